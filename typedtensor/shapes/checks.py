@@ -1,0 +1,139 @@
+"""The checks that rules are made of."""
+
+from collections.abc import Sequence
+from math import prod
+from numbers import Integral
+from typing import Any
+
+from typedtensor.shapes.dims import MAX_ELEMENTS, MAX_RANK, Dims, Symbolic, better_known, provably_less, show
+from typedtensor.shapes.dtypes import DType, ElementType, Floating, Integer, bool_
+from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
+from typedtensor.shapes.spec import Spec
+
+
+def is_kind(dtype: object, *kinds: ElementType) -> bool:
+    """Whether `dtype` is known to be of one of `kinds`."""
+    return isinstance(dtype, type) and issubclass(dtype, kinds)
+
+
+def require_floating(op: str, dtype: ElementType) -> None:
+    if is_kind(dtype, Integer, bool_):
+        hint = "use // or astype(f32)" if op == "truediv" else "use astype(f32)"
+        raise DTypeError(f"{op}: needs a floating-point tensor, got {dtype}; {hint}")
+
+
+def require_numeric(op: str, dtype: ElementType) -> None:
+    if dtype is bool_:
+        raise DTypeError(f"{op}: needs a tensor of numbers, got bool_; use astype")
+
+
+def require_integer(op: str, dtype: ElementType, role: str = "index") -> None:
+    if is_kind(dtype, Floating, bool_):
+        raise DTypeError(f"{op}: the {role} must have an integer dtype, got {dtype}")
+
+
+def require_mask(op: str, dtype: ElementType) -> None:
+    if is_kind(dtype, Floating, Integer):
+        raise DTypeError(f"{op}: the mask must be bool_, got {dtype}")
+
+
+def require_tensors(op: str, *operands: object) -> None:
+    for operand in operands:
+        if isinstance(operand, Symbolic):
+            raise Undecided
+        if not isinstance(operand, Spec):
+            raise DTypeError(f"{op}: needs a Tensor, got {type(operand).__name__}")
+
+
+def require_rank(op: str, x: Spec, *ranks: int, role: str = "tensor") -> None:
+    if len(x.shape) not in ranks:
+        allowed = " or ".join(map(str, ranks))
+        raise ShapeError(f"{op}: the {role} must have rank {allowed}, got shape {show(x.shape)}")
+
+
+def common_dtype(op: str, first: ElementType, *others: ElementType) -> ElementType:
+    for other in others:
+        if first != other:
+            raise DTypeError(f"{op}: dtypes {first} and {other} differ; tensors never promote, so use astype")
+        first = better_known(first, other)
+    return first
+
+
+def common_shape(op: str, left: Dims, right: Dims) -> Dims:
+    """The shape that both have, for ops that never broadcast."""
+    if left is right:
+        return left
+    if len(left) != len(right) or any(a != b for a, b in zip(left, right, strict=True)):
+        raise ShapeError(f"{op}: shapes {show(left)} and {show(right)} must be the same")
+    return tuple(map(better_known, left, right))
+
+
+def whole_number(op: str, role: str, value: Any) -> int:
+    """`value` as an `int`. Bools and floats are refused; symbols pass."""
+    number: int = value
+    if type(value) is int or isinstance(value, Symbolic):
+        return number
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise ShapeError(f"{op}: {role} must be an int, got {value!r}")
+    return int(value)
+
+
+def size(op: str, role: str, value: Any, least: int = 0) -> int:
+    """A whole number that is `least` or more."""
+    number = whole_number(op, role, value)
+    if provably_less(number, least):
+        raise ShapeError(f"{op}: {role} must be at least {least}, got {number}")
+    return number
+
+
+def sizes(op: str, shape: Any, least: int = 0) -> Dims:
+    """A shape that a user wrote."""
+    if isinstance(shape, Symbolic):
+        raise Undecided
+    if not isinstance(shape, tuple | list):
+        raise ShapeError(f"{op}: the shape must be a tuple of ints, got {shape!r}")
+    return tuple(size(op, f"each size in {show(tuple(shape))}", dim, least) for dim in shape)
+
+
+def within_limits(op: str, shape: Dims) -> Dims:
+    if len(shape) > MAX_RANK:
+        raise ShapeError(f"{op}: rank {len(shape)} is past the limit of {MAX_RANK}")
+    # Zeros are left out because NumPy refuses huge sizes even beside one.
+    if prod(dim for dim in shape if not isinstance(dim, Symbolic) and dim) > MAX_ELEMENTS:
+        raise ShapeError(f"{op}: shape {show(shape)} is past the limit of 2**56 elements")
+    return shape
+
+
+def axis_of(op: str, shape: Dims, axis: Any, extra: int = 0) -> int:
+    """`axis` counted from the front, among the shape's axes and `extra` new ones."""
+    if isinstance(axis, Symbolic):
+        raise Undecided
+    rank = len(shape) + extra
+    number = whole_number(op, "the axis", axis)
+    if not -rank <= number < rank:
+        raise ShapeError(f"{op}: axis {number} is out of range for shape {show(shape)}")
+    return number % rank
+
+
+def axes_of(op: str, shape: Dims, axes: Any) -> Dims:
+    """Distinct axes, in the order given, from one axis, several, or `None` for all."""
+    if axes is None:
+        return tuple(range(len(shape)))
+    listed: Sequence[Any] = axes if isinstance(axes, tuple | list) else (axes,)
+    found = tuple(axis_of(op, shape, axis) for axis in listed)
+    if len(set(found)) != len(found):
+        raise ShapeError(f"{op}: axes {show(tuple(listed))} name an axis twice")
+    return found
+
+
+def element_type(op: str, dtype: Any) -> ElementType:
+    """A dtype that a user passed."""
+    if not isinstance(dtype, Symbolic) and not (is_kind(dtype, DType) and hasattr(dtype, "itemsize")):
+        raise DTypeError(f"{op}: {dtype!r} is not one of f16, f32, f64, i8, i16, i32, i64, u8 and bool_")
+    checked: ElementType = dtype
+    return checked
+
+
+def replaced(shape: Dims, axis: int, *dims: int) -> Dims:
+    """`shape` with `dims` in place of the dim at `axis`."""
+    return (*shape[:axis], *dims, *shape[axis + 1 :])

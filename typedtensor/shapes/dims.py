@@ -1,0 +1,85 @@
+"""Arithmetic on dims that serves both readings of a rule.
+
+At run time a dim is an `int`. In the mypy plugin it may also be a `Symbolic`, which imitates one:
+`==` means "provably equal", and arithmetic gives a plain `int` whenever the symbols cancel.
+"""
+
+from typing import Any, TypeAlias
+
+from typedtensor.shapes.errors import ShapeError, Undecided
+
+Dims: TypeAlias = tuple[int, ...]
+
+MAX_RANK = 32
+MAX_ELEMENTS = 2**56
+
+
+class Symbolic:
+    """A dim, dtype or argument whose value the type checker has only a name for."""
+
+    def __truediv__(self, divisor: int) -> int:
+        """The quotient, taking the division to be exact."""
+        raise Undecided
+
+    def __rtruediv__(self, dividend: int) -> int:
+        raise Undecided
+
+    def __bool__(self) -> bool:
+        raise Undecided
+
+
+class Unknown(Symbolic):
+    """`Any`: equal to everything, and contagious in arithmetic."""
+
+    def _absorb(self, _: object = None) -> Any:
+        return self
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _absorb
+    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _absorb
+
+    def __eq__(self, other: object) -> bool:
+        return True
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __repr__(self) -> str:
+        return "Any"
+
+
+UNKNOWN: Any = Unknown()
+
+
+def is_literal(dim: object, value: int) -> bool:
+    """Whether `dim` is known to be `value`. Unlike `==`, this is false for `Any`."""
+    return not isinstance(dim, Symbolic) and dim == value
+
+
+def provably_less(left: int, right: int) -> bool:
+    """Whether `left < right` for certain. Rules reject on this, so undecided bounds pass."""
+    gap = right - left
+    return not isinstance(gap, Symbolic) and gap > 0
+
+
+def better_known(left: Any, right: Any) -> Any:
+    """Of two equal dims or dtypes, the one that is not `Any`."""
+    return right if left is UNKNOWN else left
+
+
+def divide_exactly(dividend: Any, divisor: Any, complaint: str) -> int:
+    """The exact quotient, or a `ShapeError` with `complaint` if there provably is none."""
+    if is_literal(divisor, 0):
+        raise ShapeError(complaint)
+    if isinstance(dividend, Symbolic) or isinstance(divisor, Symbolic):
+        quotient: int = dividend / divisor
+        return quotient
+    if dividend % divisor:
+        raise ShapeError(complaint)
+    return int(dividend // divisor)
+
+
+def show(shape: object) -> str:
+    """A shape as messages print it: `(5, 6)`, `(B)`, `()`."""
+    if isinstance(shape, tuple):
+        return f"({', '.join(map(str, shape))})"
+    return str(shape)

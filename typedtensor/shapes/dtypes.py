@@ -1,0 +1,82 @@
+"""Element types. They are marker classes, so that they can stand in annotations."""
+
+from typing import ClassVar, TypeAlias
+
+
+class _Marker(type):
+    def __repr__(cls) -> str:
+        return cls.__name__
+
+
+class DType(metaclass=_Marker):
+    """The base of every element type, and the bound for a dtype `TypeVar`."""
+
+    numpy_name: ClassVar[str]
+    itemsize: ClassVar[int]
+
+
+class Floating(DType):
+    """The base of `f16`, `f32` and `f64`."""
+
+
+class Integer(DType):
+    """The base of `i8`, `i16`, `i32`, `i64` and `u8`."""
+
+
+class f16(Floating):
+    """16-bit floats. Formulas on them are computed in 32 bits."""
+
+    numpy_name, itemsize = "float16", 2
+
+
+class f32(Floating):
+    """32-bit floats, the default."""
+
+    numpy_name, itemsize = "float32", 4
+
+
+class f64(Floating):
+    """64-bit floats."""
+
+    numpy_name, itemsize = "float64", 8
+
+
+class i8(Integer):
+    """8-bit signed integers."""
+
+    numpy_name, itemsize = "int8", 1
+
+
+class i16(Integer):
+    """16-bit signed integers."""
+
+    numpy_name, itemsize = "int16", 2
+
+
+class i32(Integer):
+    """32-bit signed integers."""
+
+    numpy_name, itemsize = "int32", 4
+
+
+class i64(Integer):
+    """64-bit signed integers, the default for whole numbers."""
+
+    numpy_name, itemsize = "int64", 8
+
+
+class u8(Integer):
+    """8-bit unsigned integers."""
+
+    numpy_name, itemsize = "uint8", 1
+
+
+class bool_(DType):
+    """Booleans."""
+
+    numpy_name, itemsize = "bool", 1
+
+
+ElementType: TypeAlias = type[DType]
+
+DTYPES: tuple[ElementType, ...] = (f16, f32, f64, i8, i16, i32, i64, u8, bool_)

@@ -1,0 +1,37 @@
+"""The table of rules, where both dispatch and the mypy plugin find them.
+
+A rule is registered under the public name of each op that it guards, such as `Tensor.sum`,
+`concat` or `nn.Linear.__call__`. It takes the op's name for its messages, and then the op's own
+arguments, in order, with a `Spec` for each tensor. A method of a layer gets, in place of `self`,
+the tuple of the layer's type arguments.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+Rule: TypeAlias = Callable[..., Any]
+_Function = TypeVar("_Function", bound=Rule)
+
+RULES: dict[str, Rule] = {}
+
+
+def op_name(public_name: str) -> str:
+    """What messages call an op: `add` for `Tensor.__add__`, `Linear` for `nn.Linear.__call__`."""
+    return public_name.removesuffix(".__call__").rpartition(".")[2].strip("_")
+
+
+def rule(*public_names: str) -> Callable[[_Function], _Function]:
+    """Register the decorated function as the rule of each named op."""
+
+    def register(function: _Function) -> _Function:
+        for name in public_names:
+            RULES[name] = partial(function, op_name(name))
+        return function
+
+    return register
+
+
+def methods(names: str) -> list[str]:
+    """The public names of the `Tensor` methods listed in `names`."""
+    return [f"Tensor.{name}" for name in names.split()]

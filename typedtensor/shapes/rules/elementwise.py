@@ -1,0 +1,208 @@
+"""Broadcasting, and the ops that work element by element."""
+
+from typing import Any
+
+from typedtensor.shapes import checks
+from typedtensor.shapes.dims import UNKNOWN, Dims, Symbolic, divide_exactly, is_literal, show
+from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bool_, f32, i64
+from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
+from typedtensor.shapes.registry import methods, rule
+from typedtensor.shapes.spec import Operand, Spec
+
+
+def broadcast(op: str, *shapes: Dims) -> Dims:
+    """NumPy's broadcasting, except that an operand of lower rank never stretches another."""
+    # These two cases need no rank, so they also hold in rank-generic code.
+    shapes = tuple(shape for shape in shapes if shape != ())
+    if all(shape is shapes[0] for shape in shapes):
+        return shapes[0] if shapes else ()
+    result, *others = sorted(shapes, key=len, reverse=True)
+    for shape in others:
+        result = _broadcast_pair(op, result, shape, shapes)
+    return result
+
+
+def _broadcast_pair(op: str, higher: Dims, lower: Dims, given: tuple[Dims, ...]) -> Dims:
+    lead = len(higher) - len(lower)
+    result = list(higher)
+    for axis, dim in enumerate(lower, lead):
+        own = higher[axis]
+        if is_literal(dim, 1):
+            continue
+        if (is_literal(own, 1) and not lead) or own is UNKNOWN:
+            result[axis] = dim
+        elif own != dim:
+            reason = (
+                "an operand of lower rank never stretches the other; line them up with squeeze or unsqueeze"
+                if is_literal(own, 1)
+                else f"{own} meets {dim} at axis {axis - len(higher)}, and only a 1 stretches"
+            )
+            raise ShapeError(f"{op}: shapes {' and '.join(map(show, given))} do not broadcast: {reason}")
+    return tuple(result)
+
+
+def stretch(op: str, shape: Dims, target: Dims) -> Dims:
+    """Check that `shape` broadcasts to `target` without changing it."""
+    if shape is target or shape == ():
+        return target
+    lead = len(target) - len(shape)
+    if lead < 0 or any(not is_literal(a, 1) and a != b for a, b in zip(shape, target[lead:], strict=True)):
+        raise ShapeError(
+            f"{op}: shape {show(shape)} does not broadcast to {show(target)}: "
+            "axes line up from the last, and only a 1 stretches"
+        )
+    return target
+
+
+def operand_dtype(op: str, *operands: Operand) -> ElementType:
+    """The one dtype of the tensors among `operands`, which the Python numbers must fit."""
+    dtypes = [operand.dtype for operand in operands if isinstance(operand, Spec)]
+    numbers = [operand for operand in operands if not isinstance(operand, Spec)]
+    for number in numbers:
+        if isinstance(number, Symbolic):
+            raise Undecided
+        if not isinstance(number, int | float):
+            raise DTypeError(f"{op}: needs a Tensor or a number, got {type(number).__name__}")
+    has_float = any(isinstance(number, float) for number in numbers)
+    if not dtypes:
+        return f32 if has_float else bool_ if all(isinstance(number, bool) for number in numbers) else i64
+    dtype = checks.common_dtype(op, *dtypes)
+    if has_float and checks.is_kind(dtype, Integer, bool_):
+        raise DTypeError(f"{op}: a float does not fit a tensor of {dtype}; use astype(f32)")
+    return dtype
+
+
+def _shapes(*operands: Operand) -> list[Dims]:
+    return [operand.shape for operand in operands if isinstance(operand, Spec)]
+
+
+def _combine(op: str, *operands: Operand) -> Spec:
+    dtype = operand_dtype(op, *operands)
+    return Spec(broadcast(op, *_shapes(*operands)), dtype)
+
+
+@rule(*methods("__add__ __sub__ __mul__ __floordiv__ __mod__ __pow__"), "maximum", "minimum")
+def arithmetic(op: str, a: Operand, b: Operand) -> Spec:
+    result = _combine(op, a, b)
+    checks.require_numeric(op, result.dtype)
+    return result
+
+
+@rule("Tensor.__truediv__")
+def division(op: str, a: Operand, b: Operand) -> Spec:
+    checks.require_floating(op, operand_dtype(op, a, b))
+    return _combine(op, a, b)
+
+
+@rule(*methods("__lt__ __le__ __gt__ __ge__ __eq__ __ne__"))
+def comparison(op: str, a: Operand, b: Operand) -> Spec:
+    return Spec(_combine(op, a, b).shape, bool_)
+
+
+@rule(*methods("__and__ __or__ __xor__ __invert__"))
+def bitwise(op: str, *operands: Operand) -> Spec:
+    result = _combine(op, *operands)
+    if checks.is_kind(result.dtype, Floating):
+        raise DTypeError(f"{op}: needs a bool_ or integer tensor, got {result.dtype}")
+    return result
+
+
+@rule(*methods("__neg__ __abs__ abs square sign relu crelu screlu sqrrelu"))
+def numeric(op: str, x: Spec) -> Spec:
+    checks.require_numeric(op, x.dtype)
+    return x
+
+
+@rule(*methods("exp log log1p sqrt reciprocal sin cos tan tanh sigmoid silu"))
+def floating(op: str, x: Spec) -> Spec:
+    checks.require_floating(op, x.dtype)
+    return x
+
+
+@rule("Tensor.gelu")
+def gelu(op: str, x: Spec, approximate: str = "none") -> Spec:
+    if approximate not in ("none", "tanh"):
+        raise ValueError(f'{op}: approximate must be "none" or "tanh", got {approximate!r}')
+    return floating(op, x)
+
+
+@rule("Tensor.clamp")
+def clamp(op: str, x: Spec, lo: Operand | None = None, hi: Operand | None = None) -> Spec:
+    bounds = [bound for bound in (lo, hi) if bound is not None]
+    checks.require_numeric(op, operand_dtype(op, x, *bounds))
+    for shape in _shapes(*bounds):
+        stretch(op, shape, x.shape)
+    return x
+
+
+@rule("where")
+def where(op: str, mask: Spec, a: Operand, b: Operand) -> Spec:
+    checks.require_tensors(op, mask)
+    checks.require_mask(op, mask.dtype)
+    dtype = operand_dtype(op, a, b)
+    return Spec(broadcast(op, *_shapes(mask, a, b)), dtype)
+
+
+@rule("Tensor.masked_fill")
+def masked_fill(op: str, x: Spec, mask: Spec, value: Operand) -> Spec:
+    checks.require_tensors(op, mask)
+    checks.require_mask(op, mask.dtype)
+    operand_dtype(op, x, value)
+    for shape in _shapes(mask, value):
+        stretch(op, shape, x.shape)
+    return x
+
+
+@rule("Tensor.astype")
+def astype(op: str, x: Spec, dtype: Any) -> Spec:
+    return Spec(x.shape, checks.element_type(op, dtype))
+
+
+@rule(*methods("apply_fn unary_ew"))
+def closure(op: str, x: Spec, f: object = None, df: object = None) -> Spec:
+    return numeric(op, x)
+
+
+def matching(op: str, a: Spec, b: Spec) -> Spec:
+    """Two tensors of one shape and dtype."""
+    checks.require_tensors(op, a, b)
+    dtype = checks.common_dtype(op, a.dtype, b.dtype)
+    return Spec(checks.common_shape(op, a.shape, b.shape), dtype)
+
+
+@rule("Tensor.linear_comb")
+def linear_comb(op: str, a: Spec, alpha: float, b: Spec, beta: float) -> Spec:
+    checks.require_tensors(op, b)
+    result = _combine(op, a, alpha, b, beta)
+    checks.require_numeric(op, result.dtype)
+    return result
+
+
+@rule("Tensor.abs_pow")
+def abs_pow(op: str, x: Spec, p: float) -> Spec:
+    return floating(op, _combine(op, x, p))
+
+
+@rule("Tensor.power_error")
+def power_error(op: str, x: Spec, t: Spec, p: float) -> Spec:
+    return abs_pow(op, matching(op, x, t), p)
+
+
+@rule("Tensor.squared_error")
+def squared_error(op: str, x: Spec, t: Spec) -> Spec:
+    return floating(op, matching(op, x, t))
+
+
+@rule("Tensor.softmax_crossentropy_loss")
+def softmax_crossentropy_loss(op: str, x: Spec, t: Spec) -> Spec:
+    result = squared_error(op, x, t)
+    checks.axis_of(op, x.shape, -1)
+    return result
+
+
+@rule("Tensor.pairwise_mul")
+def pairwise_mul(op: str, x: Spec) -> Spec:
+    checks.require_numeric(op, x.dtype)
+    last = checks.axis_of(op, x.shape, -1)
+    half = divide_exactly(x.shape[last], 2, f"{op}: the last dimension of {show(x.shape)} must be even")
+    return Spec(checks.replaced(x.shape, last, half), x.dtype)

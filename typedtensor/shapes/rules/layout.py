@@ -1,0 +1,159 @@
+"""Ops that rearrange elements without computing on them."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from typedtensor.shapes import checks
+from typedtensor.shapes.dims import Dims, Symbolic, better_known, divide_exactly, is_literal, provably_less, show
+from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
+from typedtensor.shapes.registry import rule
+from typedtensor.shapes.rules.elementwise import stretch
+from typedtensor.shapes.spec import Spec
+
+MAX_PARTS = 2**16
+
+
+@rule("Tensor.as_shape")
+def as_shape(op: str, x: Spec, shape: Any) -> Spec:
+    wanted = checks.sizes(op, shape)
+    if not isinstance(x.shape, tuple):
+        return Spec(wanted, x.dtype)
+    # This is how a dim gets a new name, so only two different numbers are a mismatch.
+    if len(wanted) != len(x.shape) or any(
+        provably_less(a, b) or provably_less(b, a) for a, b in zip(wanted, x.shape, strict=True)
+    ):
+        raise ShapeError(f"{op}: the tensor has shape {show(x.shape)}, not {show(wanted)}")
+    return Spec(tuple(map(better_known, wanted, x.shape)), x.dtype)
+
+
+@rule("Tensor.reshape")
+def reshape(op: str, x: Spec, shape: Any) -> Spec:
+    target = checks.sizes(op, shape, least=-1)
+    free = [axis for axis, dim in enumerate(target) if is_literal(dim, -1)]
+    if len(free) > 1:
+        raise ShapeError(f"{op}: only one size may be -1, got {show(target)}")
+    count = prod(x.shape)
+    complaint = f"{op}: {show(x.shape)} has {count} elements, which do not fill {show(target)}"
+    if free:
+        others = prod(checks.replaced(target, free[0]))
+        target = checks.replaced(target, free[0], divide_exactly(count, others, complaint))
+    elif prod(target) != count:
+        raise ShapeError(f"{complaint} with {prod(target)}")
+    return Spec(checks.within_limits(op, target), x.dtype)
+
+
+@rule("Tensor.flatten")
+def flatten(op: str, x: Spec, start: int = 0, end: int = -1) -> Spec:
+    shape = x.shape or (1,)
+    first, last = checks.axis_of(op, shape, start), checks.axis_of(op, shape, end)
+    if first > last:
+        raise ShapeError(f"{op}: start {start} comes after end {end} in shape {show(x.shape)}")
+    return Spec((*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]), x.dtype)
+
+
+@rule("Tensor.squeeze")
+def squeeze(op: str, x: Spec, axis: int) -> Spec:
+    axis = checks.axis_of(op, x.shape, axis)
+    if x.shape[axis] != 1:
+        raise ShapeError(f"{op}: axis {axis} of {show(x.shape)} has size {x.shape[axis]}, not 1")
+    return Spec(checks.replaced(x.shape, axis), x.dtype)
+
+
+@rule("Tensor.unsqueeze")
+def unsqueeze(op: str, x: Spec, axis: int) -> Spec:
+    axis = checks.axis_of(op, x.shape, axis, extra=1)
+    return Spec(checks.within_limits(op, (*x.shape[:axis], 1, *x.shape[axis:])), x.dtype)
+
+
+def permutation(op: str, shape: Dims, *axes: int) -> Dims:
+    order = checks.axes_of(op, shape, axes)
+    if len(order) != len(shape):
+        raise ShapeError(f"{op}: axes {show(axes)} must name every axis of {show(shape)} once")
+    return order
+
+
+def transposition(op: str, shape: Dims, i: int, j: int) -> Dims:
+    i, j = checks.axis_of(op, shape, i), checks.axis_of(op, shape, j)
+    return tuple(j if axis == i else i if axis == j else axis for axis in range(len(shape)))
+
+
+@rule("Tensor.permute")
+def permute(op: str, x: Spec, *axes: int) -> Spec:
+    return Spec(tuple(x.shape[axis] for axis in permutation(op, x.shape, *axes)), x.dtype)
+
+
+@rule("Tensor.transpose")
+def transpose(op: str, x: Spec, i: int, j: int) -> Spec:
+    return permute(op, x, *transposition(op, x.shape, i, j))
+
+
+@rule("Tensor.broadcast_to")
+def broadcast_to(op: str, x: Spec, shape: Any) -> Spec:
+    return Spec(stretch(op, x.shape, checks.within_limits(op, checks.sizes(op, shape))), x.dtype)
+
+
+@rule("Tensor.narrow")
+def narrow(op: str, x: Spec, axis: int, start: int, length: int) -> Spec:
+    axis = checks.axis_of(op, x.shape, axis)
+    start, length = checks.size(op, "start", start), checks.size(op, "length", length)
+    if provably_less(x.shape[axis], start + length):
+        raise ShapeError(f"{op}: {length} elements from {start} run past the end of axis {axis} of {show(x.shape)}")
+    return Spec(checks.replaced(x.shape, axis, length), x.dtype)
+
+
+@rule("Tensor.split")
+def split(op: str, x: Spec, parts: int, axis: int = 0) -> tuple[Spec, ...]:
+    axis = checks.axis_of(op, x.shape, axis)
+    parts = checks.size(op, "parts", parts, least=1)
+    complaint = f"{op}: axis {axis} of {show(x.shape)} does not divide into {parts} equal parts"
+    part = Spec(checks.replaced(x.shape, axis, divide_exactly(x.shape[axis], parts, complaint)), x.dtype)
+    if isinstance(parts, Symbolic):
+        raise Undecided
+    if parts > MAX_PARTS:
+        raise ShapeError(f"{op}: {parts} parts are past the limit of {MAX_PARTS}")
+    return (part,) * parts
+
+
+@rule("Tensor.tile")
+def tile(op: str, x: Spec, n: int, axis: int = 0) -> Spec:
+    axis = checks.axis_of(op, x.shape, axis)
+    length = checks.size(op, "n", n) * x.shape[axis]
+    return Spec(checks.within_limits(op, checks.replaced(x.shape, axis, length)), x.dtype)
+
+
+def _members(op: str, tensors: Any) -> Sequence[Spec]:
+    if isinstance(tensors, Symbolic):
+        raise Undecided
+    if not isinstance(tensors, tuple | list):
+        raise DTypeError(f"{op}: needs a tuple or list of tensors, got {type(tensors).__name__}")
+    if not tensors:
+        raise ShapeError(f"{op}: needs at least one tensor")
+    checks.require_tensors(op, *tensors)
+    return tensors
+
+
+@rule("concat")
+def concat(op: str, tensors: Sequence[Spec], axis: int = 0) -> Spec:
+    first, *others = _members(op, tensors)
+    dtype = checks.common_dtype(op, *(tensor.dtype for tensor in tensors))
+    axis = checks.axis_of(op, first.shape, axis)
+    rest, length = checks.replaced(first.shape, axis), first.shape[axis]
+    for other in others:
+        if len(other.shape) != len(first.shape) or checks.replaced(other.shape, axis) != rest:
+            raise ShapeError(
+                f"{op}: shapes {show(first.shape)} and {show(other.shape)} must be the same except at axis {axis}"
+            )
+        rest = tuple(map(better_known, rest, checks.replaced(other.shape, axis)))
+        length += other.shape[axis]
+    return Spec((*rest[:axis], length, *rest[axis:]), dtype)
+
+
+@rule("stack")
+def stack(op: str, tensors: Sequence[Spec], axis: int = 0) -> Spec:
+    shape = _members(op, tensors)[0].shape
+    dtype = checks.common_dtype(op, *(tensor.dtype for tensor in tensors))
+    for tensor in tensors:
+        shape = checks.common_shape(op, shape, tensor.shape)
+    axis = checks.axis_of(op, shape, axis, extra=1)
+    return Spec((*shape[:axis], len(tensors), *shape[axis:]), dtype)

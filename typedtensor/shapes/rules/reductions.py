@@ -1,0 +1,59 @@
+"""Ops that work along axes."""
+
+from typing import Any
+
+from typedtensor.shapes import checks
+from typedtensor.shapes.dims import Dims, is_literal, show
+from typedtensor.shapes.dtypes import Integer, bool_, i64
+from typedtensor.shapes.errors import ShapeError
+from typedtensor.shapes.registry import methods, rule
+from typedtensor.shapes.spec import Spec
+
+
+def reduced_shape(op: str, shape: Dims, axis: Any, keepdims: bool) -> Dims:
+    if axis is None and not keepdims:
+        return ()
+    axes = checks.axes_of(op, shape, axis)
+    if keepdims:
+        return tuple(1 if position in axes else dim for position, dim in enumerate(shape))
+    return tuple(dim for position, dim in enumerate(shape) if position not in axes)
+
+
+@rule("Tensor.sum")
+def total(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
+    dtype = i64 if checks.is_kind(x.dtype, Integer, bool_) else x.dtype
+    return Spec(reduced_shape(op, x.shape, axis, keepdims), dtype)
+
+
+@rule(*methods("mean logsumexp"))
+def average(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
+    checks.require_floating(op, x.dtype)
+    return Spec(reduced_shape(op, x.shape, axis, keepdims), x.dtype)
+
+
+@rule("Tensor.var")
+def variance(op: str, x: Spec, axis: Any = None, keepdims: bool = False, ddof: int = 0) -> Spec:
+    checks.size(op, "ddof", ddof)
+    return average(op, x, axis, keepdims)
+
+
+@rule(*methods("max min"))
+def extreme(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
+    shape = reduced_shape(op, x.shape, axis, keepdims)
+    if isinstance(x.shape, tuple):  # A rank-generic shape has no dims to look at.
+        for position in checks.axes_of(op, x.shape, axis):
+            if is_literal(x.shape[position], 0):
+                raise ShapeError(f"{op}: axis {position} of {show(x.shape)} is empty, so it has no extreme")
+    return Spec(shape, x.dtype)
+
+
+@rule("Tensor.argmax")
+def argmax(op: str, x: Spec, axis: int, keepdims: bool = False) -> Spec:
+    return Spec(extreme(op, x, checks.axis_of(op, x.shape, axis), keepdims).shape, i64)
+
+
+@rule(*methods("softmax log_softmax"))
+def softmax(op: str, x: Spec, axis: int = -1) -> Spec:
+    checks.require_floating(op, x.dtype)
+    checks.axis_of(op, x.shape, axis)
+    return x
