@@ -3,8 +3,11 @@
 from typedtensor.shapes.rules import (
     buffers,
     elementwise,
+    image_layers,
     indexing,
+    layers,
     layout,
+    losses,
     makers,
     products,
     reductions,
@@ -12,4 +15,17 @@ from typedtensor.shapes.rules import (
     windows,
 )
 
-__all__ = ["buffers", "elementwise", "indexing", "layout", "makers", "products", "reductions", "sparse", "windows"]
+__all__ = [
+    "buffers",
+    "elementwise",
+    "image_layers",
+    "indexing",
+    "layers",
+    "layout",
+    "losses",
+    "makers",
+    "products",
+    "reductions",
+    "sparse",
+    "windows",
+]

@@ -1,0 +1,262 @@
+"""Layers that work on the last axis or on sequences.
+
+A constructor's rule checks its arguments and returns the layer's type arguments. The rule of
+`__call__` gets that tuple back: from the layer at run time, and from the layer's type in mypy.
+"""
+
+from typing import Any, TypeAlias
+
+from typedtensor.shapes import checks
+from typedtensor.shapes.dims import UNKNOWN, Dims, Symbolic, better_known, divide_exactly, is_literal, show
+from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bool_, f32
+from typedtensor.shapes.errors import DTypeError, ShapeError
+from typedtensor.shapes.registry import rule
+from typedtensor.shapes.rules import elementwise, indexing, layout, reductions, sparse
+from typedtensor.shapes.spec import Spec
+
+TypeArguments: TypeAlias = tuple[Any, ...]
+
+
+def weight_dtype(op: str, dtype: Any) -> ElementType:
+    checked = checks.element_type(op, dtype)
+    if checks.is_kind(checked, Integer, bool_):
+        raise DTypeError(f"{op}: weights must be f16, f32 or f64, got {checked}")
+    return checked
+
+
+def input_dtype(op: str, x: Spec, dtype: ElementType) -> ElementType:
+    checks.require_tensors(op, x)
+    if x.dtype != dtype:
+        raise DTypeError(f"{op}: dtypes differ: the layer is {dtype} and its input {x.dtype}; use astype")
+    checks.require_floating(op, x.dtype)
+    known: ElementType = better_known(dtype, x.dtype)
+    return known
+
+
+def _with_width(op: str, x: Spec, width: int, dtype: ElementType, new_width: int) -> Spec:
+    dtype = input_dtype(op, x, dtype)
+    if len(x.shape) == 0 or x.shape[-1] != width:
+        raise ShapeError(f"{op}: the last dimension of the input {show(x.shape)} must be {width}")
+    return Spec((*x.shape[:-1], new_width), dtype)
+
+
+@rule("nn.Linear")
+def linear_layer(
+    op: str, in_features: int, out_features: int, bias: bool = True, dtype: Any = f32, device: object = None
+) -> TypeArguments:
+    widths = checks.size(op, "in_features", in_features), checks.size(op, "out_features", out_features)
+    return (*widths, weight_dtype(op, dtype))
+
+
+@rule("nn.Linear.__call__")
+def linear(op: str, layer: TypeArguments, x: Spec) -> Spec:
+    in_features, out_features, dtype = layer
+    return _with_width(op, x, in_features, dtype, out_features)
+
+
+@rule("nn.SparseLinear")
+def sparse_linear_layer(
+    op: str,
+    in_features: int,
+    out_features: int,
+    activation: str | None = None,
+    bias: bool = True,
+    dtype: Any = f32,
+    device: object = None,
+) -> TypeArguments:
+    sparse.require_activation(op, activation)
+    return linear_layer(op, in_features, out_features, bias, dtype)
+
+
+@rule("nn.SparseLinear.__call__")
+def sparse_linear(op: str, layer: TypeArguments, x: Spec) -> Spec:
+    return linear(op, layer, x)
+
+
+@rule("nn.Embedding")
+def embedding_layer(op: str, count: int, width: int, dtype: Any = f32, device: object = None) -> TypeArguments:
+    return checks.size(op, "count", count), checks.size(op, "width", width), weight_dtype(op, dtype)
+
+
+@rule("nn.Embedding.__call__")
+def embedding(op: str, layer: TypeArguments, index: Spec) -> Spec:
+    count, width, dtype = layer
+    return indexing.lookup(op, Spec((count, width), dtype), index)
+
+
+@rule("nn.LayerNorm")
+def layer_norm_layer(
+    op: str,
+    width: int,
+    eps: float = 1e-5,
+    elementwise_affine: bool = True,
+    bias: bool = True,
+    dtype: Any = f32,
+    device: object = None,
+) -> TypeArguments:
+    return checks.size(op, "width", width, least=1), weight_dtype(op, dtype)
+
+
+@rule("nn.RMSNorm")
+def rms_norm_layer(
+    op: str,
+    width: int,
+    eps: float | None = None,
+    elementwise_affine: bool = True,
+    dtype: Any = f32,
+    device: object = None,
+) -> TypeArguments:
+    return layer_norm_layer(op, width, dtype=dtype)
+
+
+@rule("nn.LayerNorm.__call__", "nn.RMSNorm.__call__")
+def row_norm(op: str, layer: TypeArguments, x: Spec) -> Spec:
+    width, dtype = layer
+    result = _with_width(op, x, width, dtype, width)
+    return Spec(tuple(map(better_known, result.shape, x.shape)), result.dtype)
+
+
+def _calls(names: str) -> list[str]:
+    return [f"nn.{name}.__call__" for name in names.split()]
+
+
+@rule(*_calls("ReLU CReLU SCReLU SqrReLU"))
+def numeric_activation(op: str, layer: TypeArguments, x: Spec) -> Spec:
+    checks.require_tensors(op, x)
+    return elementwise.numeric(op, x)
+
+
+@rule(*_calls("LeakyReLU ELU GELU SiLU Sigmoid Tanh Softplus Dropout"))
+def floating_activation(op: str, layer: TypeArguments, x: Spec) -> Spec:
+    checks.require_tensors(op, x)
+    return elementwise.floating(op, x)
+
+
+@rule("nn.Softmax", "nn.LogSoftmax")
+def softmax_layer(op: str, axis: int = -1) -> TypeArguments:
+    return (checks.whole_number(op, "the axis", axis),)
+
+
+@rule(*_calls("Softmax LogSoftmax"))
+def softmax(op: str, layer: TypeArguments, x: Spec) -> Spec:
+    checks.require_tensors(op, x)
+    return reductions.softmax(op, x, *layer)
+
+
+@rule("nn.Flatten")
+def flatten_layer(op: str, start: int = 1, end: int = -1) -> TypeArguments:
+    return checks.whole_number(op, "start", start), checks.whole_number(op, "end", end)
+
+
+@rule("nn.Flatten.__call__")
+def flatten(op: str, layer: TypeArguments, x: Spec) -> Spec:
+    checks.require_tensors(op, x)
+    return layout.flatten(op, x, *layer)
+
+
+def _require_attention_mask(op: str, mask: Spec | None, scores: Spec) -> None:
+    if mask is None or isinstance(mask, Symbolic):
+        return
+    checks.require_tensors(op, mask)
+    if checks.is_kind(mask.dtype, Integer):
+        raise DTypeError(f"{op}: the mask must be bool_, or {scores.dtype} to be added to the scores, got {mask.dtype}")
+    if checks.is_kind(mask.dtype, Floating):
+        checks.common_dtype(op, scores.dtype, mask.dtype)
+    elementwise.stretch(op, mask.shape, scores.shape)
+
+
+@rule("nn.attention")
+def attention(
+    op: str, q: Spec, k: Spec, v: Spec, mask: Spec | None = None, causal: bool = False, scale: float | None = None
+) -> Spec:
+    checks.require_tensors(op, q, k, v)
+    dtype = checks.common_dtype(op, q.dtype, k.dtype, v.dtype)
+    checks.require_floating(op, dtype)
+    given = f"{op}: q {show(q.shape)}, k {show(k.shape)} and v {show(v.shape)}"
+    if min(len(q.shape), len(k.shape), len(v.shape)) < 2:
+        raise ShapeError(f"{given} must have rank 2 or more")
+    if not q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
+        raise ShapeError(f"{given}: the dimensions before the last two must be the same")
+    if q.shape[-1] != k.shape[-1]:
+        raise ShapeError(f"{given}: q and k must have the same width, not {q.shape[-1]} and {k.shape[-1]}")
+    if k.shape[-2] != v.shape[-2]:
+        raise ShapeError(f"{given}: k and v must have the same length, not {k.shape[-2]} and {v.shape[-2]}")
+    _require_attention_mask(op, mask, Spec((*q.shape[:-1], k.shape[-2]), dtype))
+    return Spec((*q.shape[:-1], v.shape[-1]), dtype)
+
+
+@rule("nn.MultiHeadAttention")
+def multi_head_layer(
+    op: str, width: int, heads: int, dropout: float = 0.0, bias: bool = True, dtype: Any = f32, device: object = None
+) -> TypeArguments:
+    width, heads = checks.size(op, "width", width, least=1), checks.size(op, "heads", heads, least=1)
+    divide_exactly(width, heads, f"{op}: width {width} does not divide into {heads} heads")
+    return width, heads, weight_dtype(op, dtype)
+
+
+@rule("nn.MultiHeadAttention.__call__")
+def multi_head(
+    op: str,
+    layer: TypeArguments,
+    query: Spec,
+    key: Spec | None = None,
+    value: Spec | None = None,
+    mask: Spec | None = None,
+    causal: bool = False,
+) -> Spec:
+    width, heads, dtype = layer
+    key = query if key is None else key
+    q, k, v = (_with_width(op, x, width, dtype, width) for x in (query, key, key if value is None else value))
+    result = attention(op, q, k, v)
+    _require_attention_mask(op, mask, Spec((*q.shape[:-2], heads, q.shape[-2], k.shape[-2]), result.dtype))
+    return Spec((*result.shape[:-1], better_known(width, query.shape[-1])), result.dtype)
+
+
+@rule("nn.LSTM", "nn.GRU")
+def recurrent_layer(
+    op: str,
+    input_size: int,
+    hidden_size: int,
+    num_layers: int = 1,
+    bias: bool = True,
+    dropout: float = 0.0,
+    bidirectional: bool = False,
+    dtype: Any = f32,
+    device: object = None,
+) -> TypeArguments:
+    return (
+        checks.size(op, "input_size", input_size),
+        checks.size(op, "hidden_size", hidden_size, least=1),
+        checks.size(op, "num_layers", num_layers, least=1),
+        UNKNOWN if isinstance(bidirectional, Symbolic) else 2 if bidirectional else 1,
+        weight_dtype(op, dtype),
+    )
+
+
+def _recurrence(op: str, layer: TypeArguments, x: Spec, states: Any) -> tuple[Spec, Spec]:
+    input_size, hidden_size, layers, directions, dtype = layer
+    output = _with_width(op, x, input_size, dtype, directions * hidden_size)
+    if len(x.shape) != 3 or is_literal(x.shape[1], 0):
+        raise ShapeError(f"{op}: the input must be (batch, time, features) with at least one step, got {show(x.shape)}")
+    shape: Dims = (layers * directions, x.shape[0], hidden_size)
+    for state in states:
+        if not isinstance(state, Symbolic):
+            input_dtype(op, state, dtype)
+            if state.shape != shape:
+                raise ShapeError(f"{op}: input {show(x.shape)} needs a state of {show(shape)}, got {show(state.shape)}")
+    return output, Spec(shape, output.dtype)
+
+
+@rule("nn.GRU.__call__")
+def gru(op: str, layer: TypeArguments, x: Spec, state: Spec | None = None) -> tuple[Spec, Spec]:
+    return _recurrence(op, layer, x, () if state is None else (state,))
+
+
+@rule("nn.LSTM.__call__")
+def lstm(op: str, layer: TypeArguments, x: Spec, state: Any = None) -> tuple[Spec, tuple[Spec, Spec]]:
+    if state is None or isinstance(state, Symbolic):
+        state = ()
+    elif not isinstance(state, tuple) or len(state) != 2:
+        raise DTypeError(f"{op}: the state must be a pair (hidden, cell)")
+    output, final = _recurrence(op, layer, x, state)
+    return output, (final, final)
