@@ -1,0 +1,1 @@
+"""Devices, memory, array kernels and generated kernels."""

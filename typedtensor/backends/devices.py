@@ -1,0 +1,119 @@
+"""Where a tensor's data lives."""
+
+import re
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import ElementType
+from typedtensor.shapes.spec import Spec
+
+# A NumPy or CuPy array. The array kernels use only what the two have in common.
+Array: TypeAlias = Any
+
+
+class DeviceError(RuntimeError):
+    """Tensors on different devices met, or a device cannot be used."""
+
+
+class Device:
+    """There is one object for each device. `xp` is its array module."""
+
+    def __init__(self, name: str, xp: Any, cuda_index: int | None = None) -> None:
+        self.name = name
+        self.xp = xp
+        self.cuda_index = cuda_index
+        self.is_cuda = cuda_index is not None
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def current(self) -> AbstractContextManager[object]:
+        """A context in which new arrays are made on this device."""
+        context: AbstractContextManager[object] = (
+            self.xp.cuda.Device(self.cuda_index) if self.is_cuda else nullcontext()
+        )
+        return context
+
+    def upload(self, host: Array) -> Array:
+        """A contiguous copy of a NumPy array on this device."""
+        if self is META:
+            return ABSENT
+        with self.current():
+            return self.xp.array(host, order="C")
+
+    def download(self, array: Array) -> Array:
+        """The array's data as a NumPy array: on the CPU, the array itself."""
+        if self.is_cuda:
+            with self.current():
+                return array.get()
+        return array
+
+
+class _Absent:
+    """The data of a tensor on the meta device."""
+
+    base = None
+
+
+ABSENT = _Absent()
+CPU = Device("cpu", np)
+META = Device("meta", np)
+
+
+@cache
+def _cuda(index: int) -> Device:
+    try:
+        cupy = import_module("cupy")
+    except ImportError as error:
+        raise DeviceError(
+            'device "cuda" needs CuPy: install cupy-cuda12x or cupy-cuda13x (our extras cuda12 and cuda13), '
+            "whichever matches the CUDA version that nvidia-smi shows"
+        ) from error
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        raise DeviceError(
+            f'device "cuda" found no GPU with a working NVIDIA driver ({error}); '
+            'install or update the driver, check it with nvidia-smi, or use device="cpu"'
+        ) from error
+    if index >= count:
+        raise DeviceError(f'device "cuda:{index}" does not exist: choose from cuda:0 to cuda:{count - 1}')
+    return Device(f"cuda:{index}" if index else "cuda", cupy, index)
+
+
+def device_named(name: object) -> Device:
+    if name == "cpu":
+        return CPU
+    if name == "meta":
+        return META
+    found = re.fullmatch(r"cuda(?::([0-9]{1,4}))?", name) if isinstance(name, str) else None
+    if found is None:
+        raise ValueError(f'device must be "cpu", "cuda", "cuda:N" or "meta", got {name!r}')
+    return _cuda(int(found[1] or 0))
+
+
+class Placed(Spec):
+    """A spec on a device. Equal ones are one object, so dispatch can look them up by identity."""
+
+    __slots__ = ("__weakref__", "device")
+    device: Device
+
+
+# The "device" of a Python number, which travels with the call to wherever the tensors are.
+BY_VALUE = Device("number", np)
+
+_interned: WeakValueDictionary[tuple[Dims, ElementType, Device], Placed] = WeakValueDictionary()
+
+
+def placed(shape: Dims, dtype: ElementType, device: Device) -> Placed:
+    spec = _interned.get((shape, dtype, device))
+    if spec is None:
+        spec = _interned[shape, dtype, device] = Placed(shape, dtype)
+        spec.device = device
+    return spec

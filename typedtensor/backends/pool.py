@@ -1,0 +1,76 @@
+"""Reuse of large buffers on the CPU, where fresh pages cost more than most kernels.
+
+NumPy points the `base` of every view, however derived, at the array that owns the memory. So a block's
+reference count tells whether anything at all, tensor, NumPy view or DLPack capsule, can still reach it.
+"""
+
+import os
+import sys
+import threading
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from typedtensor.backends.devices import Array
+from typedtensor.shapes.dims import Dims
+
+SMALLEST = 1 << 18
+CAPACITY = 1 << 29
+MOST_BLOCKS = 256
+ALIGNMENT = 64
+
+
+def _references(blocks: list[Any], position: int) -> int:
+    return sys.getrefcount(blocks[position])
+
+
+_UNSHARED = _references([np.empty(1)], 0)
+
+
+class Pool:
+    """Remembers at most `capacity` bytes of blocks, and forgets the least recently used first."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._blocks: list[Any] = []
+
+    def held(self) -> int:
+        return sum([len(block) for block in self._blocks])
+
+    def take(self, size: int) -> Any:
+        """A block of at least `size` bytes that nothing else refers to."""
+        step = 1 << max(size.bit_length() - 4, 0)
+        size = -(-size // step) * step  # A few size classes an octave, so that near sizes share blocks.
+        with self._lock:
+            blocks = self._blocks
+            for position in reversed(range(len(blocks))):
+                if len(blocks[position]) == size and _references(blocks, position) == _UNSHARED:
+                    blocks.append(blocks.pop(position))
+                    return blocks[-1]
+            block = np.empty(size, np.uint8)
+            if size <= self.capacity:
+                blocks.append(block)
+                while len(blocks) > MOST_BLOCKS or self.held() > self.capacity:
+                    del blocks[0]
+            return block
+
+
+POOL = Pool(CAPACITY)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=POOL.reset)
+
+
+def aligned(block: Any, shape: Dims, dtype: np.dtype[Any]) -> Array:
+    """An array in `block` that starts on a cache line, so that no vector straddles two."""
+    return np.ndarray(shape, dtype, block, -block.ctypes.data % ALIGNMENT)
+
+
+def empty(shape: Dims, dtype: np.dtype[Any]) -> Array:
+    """An uninitialised array, from the pool if it is large."""
+    size = prod(shape) * dtype.itemsize
+    return np.empty(shape, dtype) if size < SMALLEST else aligned(POOL.take(size + ALIGNMENT), shape, dtype)

@@ -1,0 +1,70 @@
+"""The state of a tensor. The methods are in `methods/`, by family."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import TYPE_CHECKING, Any, ClassVar, Generic
+
+from typedtensor.backends.devices import Array, Placed
+from typedtensor.backends.dtypes import NUMPY_DTYPES
+from typedtensor.core.tape import Leaf, Node
+from typedtensor.core.variables import DTypeOf, E, S
+from typedtensor.shapes.errors import DTypeError
+
+if TYPE_CHECKING:
+    from typedtensor.core.tensor import Tensor
+
+
+class TensorBase(Generic[S, E]):
+    __slots__ = ("__weakref__", "_data", "_identity", "_node", "_spec")
+
+    _data: Array
+    _spec: Placed
+    _node: Node | Leaf | None  # Where its gradient goes, if it is recording.
+    _identity: Leaf  # Unset until something needs it.
+
+    _concrete: ClassVar[type[Tensor[Any, Any]]]  # Tensor itself, which is defined after the code that makes tensors.
+
+    @property
+    def shape(self) -> S:
+        """The sizes, each with its dim's type."""
+        return self._spec.shape  # type: ignore[return-value]
+
+    @property
+    def dtype(self) -> DTypeOf[E]:
+        """A NumPy dtype, which equals its marker: `t.dtype == f32`."""
+        return NUMPY_DTYPES[self._spec.dtype]  # type: ignore[return-value]
+
+    @property
+    def device(self) -> str:
+        """`"cpu"`, `"meta"`, `"cuda"` for the first GPU, or `"cuda:N"` for another."""
+        return self._spec.device.name
+
+    @property
+    def ndim(self) -> int:
+        """The rank."""
+        return len(self._spec.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return prod(self._spec.shape)
+
+
+def wrap(data: Array, spec: Placed, node: Node | Leaf | None = None) -> Tensor[Any, Any]:
+    """A tensor over `data`, which must fit `spec`."""
+    tensor = object.__new__(TensorBase._concrete)
+    tensor._data = data
+    tensor._spec = spec
+    tensor._node = node
+    return tensor
+
+
+def identity_of(tensor: TensorBase[Any, Any]) -> Node | Leaf | None:
+    """What the tensor's gradient is filed under, if it has ever been traced."""
+    return tensor._node or getattr(tensor, "_identity", None)
+
+
+def require_tensor(op: str, value: object) -> None:
+    if not isinstance(value, TensorBase):
+        raise DTypeError(f"{op}: needs a Tensor, got {type(value).__name__}")

@@ -1,0 +1,184 @@
+"""The one point that every op passes through."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from typedtensor.backends.devices import Array
+from typedtensor.core.base import TensorBase
+from typedtensor.core.planning import MOST_CALLS, QUIET, out_of_memory, plan
+from typedtensor.core.tape import WRITES, Node
+from typedtensor.primitives.base import OUTPUT, Call, Primitive
+from typedtensor.shapes.dtypes import Floating
+from typedtensor.shapes.registry import RULES
+
+if TYPE_CHECKING:
+    from typedtensor.core.tensor import Tensor
+
+
+class Interpreter(Protocol):
+    """Takes the place of the kernels on one thread: `tt.jit` builds its graph this way."""
+
+    def operands(self, operands: Sequence[Any]) -> Sequence[Any]:
+        """What to use in place of an op's operands."""
+
+    def run(self, call: Call, arrays: Sequence[Any], recording: int) -> Array:
+        """Something to stand for the result's data. `recording` has a bit for each input that records."""
+
+    def write(self, target: TensorBase[Any, Any], source: TensorBase[Any, Any]) -> None: ...
+
+    def random_key(self) -> Any: ...
+
+    def observe(self, owner: object, name: str, value: object) -> None:
+        """Note that what happens next depends on `owner.name` being `value`."""
+
+    def forbid(self, op: str) -> None:
+        """Raise: `op` needs real data, and there is none."""
+
+
+class _State(threading.local):
+    recording = True
+    interpreter: Interpreter | None = None
+
+
+STATE = _State()
+_new = object.__new__
+_quiet = QUIET.copy
+
+
+def apply(primitive: Primitive, *operands: Any, params: tuple[Any, ...] = ()) -> Tensor[Any, Any]:
+    """Check, run and record one op. Operands are tensors and Python numbers."""
+    interpreter = STATE.interpreter
+    if interpreter is not None:
+        operands = interpreter.operands(operands)  # type: ignore[assignment]
+    key: tuple[object, ...] = (repr(params),) if params else ()  # Unlike ==, repr tells 1 from 1.0 and True.
+    arrays: list[Any] = []
+    parents: list[Any] = []
+    recording, bit = 0, 1
+    for operand in operands:
+        try:
+            key += (operand._spec,)
+            arrays.append(operand._data)
+            parent = operand._node
+            if parent is not None:
+                recording |= bit
+        except AttributeError:
+            key += (type(operand),)
+            arrays.append(operand)
+            parent = None
+        parents.append(parent)
+        bit <<= 1
+    call = primitive.calls.get(key)
+    if call is None:
+        if any(isinstance(operand, np.generic) for operand in operands):
+            return apply(primitive, *map(_plain, operands), params=params)
+        if len(primitive.calls) >= MOST_CALLS:
+            primitive.calls.clear()
+        call = primitive.calls[key] = plan(primitive, list(map(_described, operands)), params)
+    if recording and not STATE.recording:
+        recording = 0
+    try:
+        data = _quiet().run(call.run, *arrays) if interpreter is None else interpreter.run(call, arrays, recording)
+    except MemoryError as error:
+        raise out_of_memory(f"{primitive.name}: a result of {call.output}", call.output.device) from error
+
+    result: Tensor[Any, Any] = _new(TensorBase._concrete)
+    result._data = data
+    result._spec = call.output
+    result._node = None
+    if recording:
+        try:
+            unneeded = call.unneeded[recording]
+        except KeyError:
+            if not issubclass(call.output.dtype, Floating):
+                return result
+            unneeded = call.unneeded[recording] = _unneeded(call, recording)
+        arrays.append(data)
+        for position in unneeded:
+            arrays[position] = None
+        result._node = node = Node()
+        node.call = call
+        node.parents = parents
+        node.arrays = arrays
+        node.clock = WRITES.clock
+    return result
+
+
+def _unneeded(call: Call, recording: int) -> tuple[int, ...]:
+    inputs = range(len(call.inputs))
+    needed = {at for position in inputs if recording >> position & 1 for at in call.primitive.needs(call, position)}
+    return tuple(position for position in (*inputs, OUTPUT) if position not in needed)
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _described(value: Any) -> Any:
+    """An argument as a rule sees it."""
+    if isinstance(value, TensorBase):
+        return value._spec
+    if type(value) in (tuple, list):
+        return type(value)(map(_described, value))
+    return _plain(value)
+
+
+def check(rule_name: str, *arguments: Any) -> Any:
+    """Run a registered rule. A composite op does this first, so that its errors carry its own name."""
+    return RULES[rule_name](*map(_described, arguments))
+
+
+@contextmanager
+def _setting(name: str, value: object) -> Iterator[None]:
+    previous = getattr(STATE, name)
+    try:
+        setattr(STATE, name, value)
+        yield
+    finally:
+        setattr(STATE, name, previous)
+
+
+@contextmanager
+def no_grad() -> Iterator[None]:
+    """Record nothing on this thread, inside a `with` block or a decorated function.
+
+    >>> x = tt.ones((2,)).trace()
+    >>> with tt.no_grad():
+    ...     y = x * 2
+    >>> (x * y).sum().backward()[x].tolist()
+    [2.0, 2.0]
+    """
+    with _setting("recording", False):
+        yield
+
+
+def recording(enabled: bool) -> AbstractContextManager[None]:
+    return _setting("recording", enabled)
+
+
+def interpreting(interpreter: Interpreter | None) -> AbstractContextManager[None]:
+    return _setting("interpreter", interpreter)
+
+
+def untraced() -> AbstractContextManager[None]:
+    """Run ops at once, even inside `tt.jit`."""
+    return interpreting(None)
+
+
+def is_recording() -> bool:
+    return STATE.recording
+
+
+def is_tracing() -> bool:
+    return STATE.interpreter is not None
+
+
+def require_data(op: str) -> None:
+    """Raise if ops on this thread are not really being run."""
+    if STATE.interpreter is not None:
+        STATE.interpreter.forbid(op)

@@ -1,0 +1,104 @@
+"""Copies and in-place writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from typedtensor.backends.devices import CPU, placed
+from typedtensor.backends.dtypes import marker
+from typedtensor.core import writes
+from typedtensor.core.backward import constant
+from typedtensor.core.base import TensorBase, wrap
+from typedtensor.core.dispatch import apply, check, is_tracing, no_grad
+from typedtensor.core.host import host_array
+from typedtensor.core.variables import E, S
+from typedtensor.primitives.elementwise import CLONE
+from typedtensor.primitives.views import NARROW, SUBSCRIPT
+from typedtensor.shapes.dtypes import Floating
+from typedtensor.shapes.errors import DTypeError
+from typedtensor.shapes.rules.buffers import row_range
+
+if TYPE_CHECKING:
+    from typedtensor.core.tensor import Tensor
+
+
+class BufferMethods(TensorBase[S, E]):
+    __slots__ = ()
+
+    def clone(self) -> Tensor[S, E]:
+        """An independent copy on the same device. Gradients pass through.
+
+        >>> x = tt.ones((2,))
+        >>> x.clone().clear()
+        >>> x.tolist()
+        [1.0, 1.0]
+        """
+        return apply(CLONE, self)
+
+    def clear(self) -> None:
+        """Zero every element, in place.
+
+        >>> x = tt.ones((2,))
+        >>> x.clear()
+        >>> x.tolist()
+        [0.0, 0.0]
+        """
+        writes.write(
+            self, constant(placed((), self._spec.dtype, self._spec.device), 0).broadcast_to(self.shape), "clear"
+        )
+
+    def write(self, data: object) -> None:
+        """Overwrite every element from host data or a tensor of the same shape. Nothing broadcasts.
+
+        >>> x = tt.zeros((2,))
+        >>> x.write([1, 2])
+        >>> x.tolist()
+        [1.0, 2.0]
+        """
+        if not isinstance(data, TensorBase):
+            dtype = self._spec.dtype
+            natural = host_array("write", data, None)
+            is_array = hasattr(data, "dtype")
+            if not is_array and natural.size and natural.dtype.kind == "f" and not issubclass(dtype, Floating):
+                raise DTypeError(f"write: floats do not fit a tensor of {dtype}")
+            host = natural if is_array else host_array("write", data, dtype)
+            data = wrap(host.copy() if is_tracing() else host, placed(host.shape, marker(host.dtype), CPU))
+        writes.write(self, data)  # type: ignore[arg-type]
+
+    def copy_slice(self, rows: slice) -> Tensor[Any, E]:
+        """An independent copy of a range of axis 0. The range is never clamped.
+
+        >>> tt.arange(5).copy_slice(slice(1, 3)).tolist()
+        [1, 2]
+        """
+        return apply(CLONE, apply(NARROW, self, params=(0, *row_range("copy_slice", self._spec, rows))))
+
+    def copy_slice_to(self, src_range: slice, dest: Tensor[Any, E], dest_range: slice) -> None:
+        """Copy a range of axis 0 over a range of `dest` of equal length. The two may overlap.
+
+        >>> x = tt.arange(4)
+        >>> x.copy_slice_to(slice(0, 3), x, slice(1, None))
+        >>> x.tolist()
+        [0, 0, 1, 2]
+        """
+        check("Tensor.copy_slice_to", self, src_range, dest, dest_range)
+        self._copy_ranges("copy_slice_to", dest, [(src_range, dest_range)])
+
+    def copy_slice_all(self, dest: Tensor[Any, E], pairs: Iterable[tuple[slice, slice]]) -> None:
+        """One copy for each (source range, destination range), in order. All are validated before any is made.
+
+        >>> x = tt.zeros((3,), i64)
+        >>> tt.arange(5).copy_slice_all(x, [(slice(4, 5), slice(0, 1)), (slice(1, 3), slice(1, 3))])
+        >>> x.tolist()
+        [4, 1, 2]
+        """
+        pairs = list(pairs)
+        check("Tensor.copy_slice_all", self, dest, pairs)
+        self._copy_ranges("copy_slice_all", dest, pairs)
+
+    def _copy_ranges(self, op: str, dest: Tensor[Any, E], pairs: list[tuple[slice, slice]]) -> None:
+        writes.require_writable(op, dest)
+        with no_grad():
+            for read, written in pairs:
+                writes.write(dest[written], apply(SUBSCRIPT, self, params=(read,)), op)

@@ -1,0 +1,135 @@
+"""Other dtypes, other devices, and the way out to Python and other libraries."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from typedtensor.backends import pending
+from typedtensor.backends.devices import ABSENT, META, Array, DeviceError, device_named, placed
+from typedtensor.backends.dtypes import marker
+from typedtensor.core.base import TensorBase, wrap
+from typedtensor.core.dispatch import STATE, apply, is_tracing, require_data
+from typedtensor.core.tape import Leaf
+from typedtensor.core.variables import DTypeLike, E, OtherDType, S
+from typedtensor.primitives.elementwise import cast
+from typedtensor.primitives.sources import TRANSFER
+from typedtensor.shapes.dims import Dims, show
+from typedtensor.shapes.dtypes import ElementType
+from typedtensor.shapes.errors import ShapeError
+
+if TYPE_CHECKING:
+    from typedtensor.core.tensor import Tensor
+
+
+class ConversionMethods(TensorBase[S, E]):
+    __slots__ = ()
+
+    def astype(self, dtype: DTypeLike[OtherDType]) -> Tensor[S, OtherDType]:
+        """The values in another dtype; this very tensor if it has that one. Floats truncate to integers.
+
+        >>> tt.tensor([1.9, -1.9]).astype(i64).tolist()
+        [1, -1]
+        """
+        wanted = marker(dtype, "astype")
+        if wanted is self._spec.dtype:
+            return self  # type: ignore[return-value]
+        return apply(cast(wanted), self)
+
+    def to(self, device: str) -> Tensor[S, E]:
+        """The tensor on `device`; this very tensor if it is there. Gradients pass through.
+
+        >>> tt.zeros((2,)).to("meta").device
+        'meta'
+        """
+        place = device_named(device)
+        result: Any = self if STATE.interpreter is None else STATE.interpreter.operands((self,))[0]
+        if place is self._spec.device or (result is not self and result._spec.device is META):
+            return self  # type: ignore[return-value]
+        if STATE.interpreter is None:
+            pending.raise_any(self._spec.device)
+        return apply(TRANSFER, self, params=(place,))
+
+    def _array(self, op: str) -> Array:
+        require_data(op)
+        if self._data is ABSENT:
+            raise DeviceError(f'{op}: a tensor on "meta" has a shape but no values')
+        pending.raise_any(self._spec.device)
+        return self._data
+
+    def _host(self, op: str) -> Array:
+        return self._spec.device.download(self._array(op))
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A read-only NumPy array: on the CPU a live view, and from a GPU a copy.
+
+        >>> tt.arange(3).numpy()
+        array([0, 1, 2])
+        """
+        view: np.ndarray[Any, Any] = self._host("numpy").view()
+        view.flags.writeable = False
+        return view
+
+    def tolist(self) -> Any:
+        """Nested lists of Python numbers."""
+        return self._host("tolist").tolist()
+
+    def _only(self, op: str) -> Any:
+        if self.size != 1:
+            hint = "; reduce it first, as with (a == b).sum()" if op == "bool" else ""
+            raise ShapeError(f"{op}: needs a tensor of one element, got shape {show(self.shape)}{hint}")
+        return self._host(op).item()
+
+    def item(self) -> Any:
+        """The one element, as a Python number.
+
+        >>> tt.arange(4).sum().item()
+        6
+        """
+        return self._only("item")
+
+    def __bool__(self) -> bool:
+        return bool(self._only("bool"))
+
+    def __float__(self) -> float:
+        return float(self._only("float"))
+
+    def __int__(self) -> int:
+        return int(self._only("int"))
+
+    def __format__(self, specification: str) -> str:
+        return format(self._only("format"), specification) if specification else repr(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array("__dlpack__").__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        device: tuple[int, int] = self._array("__dlpack_device__").__dlpack_device__()
+        return device
+
+    def __repr__(self) -> str:
+        facts = f"shape={self.shape}, dtype={self._spec.dtype}, device={self.device!r}"
+        if is_tracing() or not hasattr(type(self._data), "ndim"):
+            return f"Tensor({facts})"
+        values = np.array2string(self._host("repr"), separator=", ", prefix="Tensor(", threshold=200, precision=4)
+        return f"Tensor({values}, {facts})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy has its own identity and no history, but a parameter stays a parameter.
+        identity: Leaf | None = getattr(self, "_identity", None)
+        data = None if self._data is ABSENT else self._host("pickle")
+        role = None if identity is None else identity.role
+        return _restore, (data, self.shape, self._spec.dtype, self.device, role, role and self._node is not None)
+
+
+def _restore(data: Array, shape: Dims, dtype: ElementType, device: str, role: Any, trains: bool) -> Any:
+    place = device_named(device)
+    tensor = wrap(place.upload(data), placed(shape, dtype, place))
+    if role is not None:
+        tensor._identity = Leaf(role)
+        tensor._node = tensor._identity if trains else None
+    return tensor

@@ -1,0 +1,62 @@
+"""Starting, stopping and reading the recording."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from typedtensor.core.backward import Gradients, backward
+from typedtensor.core.base import TensorBase, wrap
+from typedtensor.core.dispatch import STATE
+from typedtensor.core.tape import Leaf, Node
+from typedtensor.core.variables import E, S
+from typedtensor.shapes import checks
+
+if TYPE_CHECKING:
+    from typedtensor.core.tensor import Tensor
+
+
+class GradientMethods(TensorBase[S, E]):
+    __slots__ = ()
+
+    def _handle(self, node: Node | Leaf | None) -> Tensor[S, E]:
+        if STATE.interpreter is not None:
+            STATE.interpreter.operands((self,))  # So that a trace knows that it read this tensor.
+        return wrap(self._data, self._spec, node)
+
+    def trace(self) -> Tensor[S, E]:
+        """A recording handle that shares this tensor's memory and identity.
+
+        On a tensor that already records, it keeps that tensor's gradient without cutting the graph.
+
+        >>> x = tt.tensor(3.0)
+        >>> (x.trace() * x.trace()).backward()[x].item()
+        6.0
+        """
+        checks.require_floating("trace", self._spec.dtype)
+        if isinstance(self._node, Node):
+            self._node.retained = True
+        elif self._node is None and not hasattr(self, "_identity"):
+            self._identity = Leaf()
+        return self._handle(self._node or self._identity)
+
+    def detach(self) -> Tensor[S, E]:
+        """The same memory with a new identity, through which no gradient passes.
+
+        >>> x = tt.tensor(3.0).trace()
+        >>> (x * x.detach()).backward()[x].item()
+        3.0
+        """
+        return self._handle(None)
+
+    def backward(
+        self, seed: Tensor[S, E] | None = None, *, keep_graph: bool = False, create_graph: bool = False
+    ) -> Gradients:
+        """The gradients of this scalar, or of its product with `seed`.
+
+        The graph is freed on the way unless `keep_graph`. With `create_graph`, the gradients record too.
+
+        >>> x = tt.tensor(2.0).trace()
+        >>> (x**3).backward(create_graph=True)[x].backward()[x].item()
+        12.0
+        """
+        return backward(self, seed, keep_graph, create_graph)

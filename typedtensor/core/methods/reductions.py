@@ -1,0 +1,131 @@
+"""Methods that work along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from typedtensor.core.base import TensorBase
+from typedtensor.core.dispatch import apply, check
+from typedtensor.core.variables import E, S
+from typedtensor.expr.nodes import Expr
+from typedtensor.primitives import rows
+from typedtensor.primitives.elementwise import SUBTRACT, cast
+from typedtensor.primitives.extremes import MAX, MIN
+from typedtensor.primitives.formulas import Formula, typed_formula
+from typedtensor.primitives.reductions import ARGMAX, SUM
+from typedtensor.primitives.views import PERMUTE, TRANSPOSE
+from typedtensor.shapes import checks
+from typedtensor.shapes.dtypes import f16, f32, i64
+
+if TYPE_CHECKING:
+    from typedtensor.core.tensor import Tensor
+
+
+Axes: TypeAlias = int | tuple[int, ...] | None
+
+
+def apply_row_formula(op: str, function: Callable[..., Expr], *operands: Any) -> Tensor[Any, Any]:
+    specs = [operand._spec if isinstance(operand, TensorBase) else operand for operand in operands]
+    return apply(typed_formula(op, function, *specs), *operands)
+
+
+class ReductionMethods(TensorBase[S, E]):
+    __slots__ = ()
+
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, Any]:
+        """The sum over some axes, or all. Bools and integers sum to `i64`.
+
+        >>> tt.tensor([[1, 2], [3, 4]]).sum(0).tolist()
+        [4, 6]
+        """
+        return apply(SUM, self, params=(axis, keepdims))
+
+    def _count(self, rule_name: str, axis: Axes, *arguments: object) -> int:
+        """Run the rule, and return how many elements go into each result."""
+        check(rule_name, self, axis, *arguments)
+        return prod([self._spec.shape[at] for at in checks.axes_of(rule_name, self._spec.shape, axis)])
+
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, E]:
+        """The average over some axes, or all.
+
+        >>> tt.tensor([[1.0, 2.0], [3.0, 4.0]]).mean(1, keepdims=True).tolist()
+        [[1.5], [3.5]]
+        """
+        count = self._count("Tensor.mean", axis, keepdims)
+        if self._spec.dtype is f16:  # Its sum could overflow where its mean does not.
+            return apply(cast(f32), self).mean(axis, keepdims).astype(f16)
+        return apply(SUM, self, params=(axis, keepdims)) / count
+
+    def var(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor[Any, E]:
+        """The variance. As in NumPy, it divides by the count less `ddof`.
+
+        >>> tt.tensor([1.0, 3.0]).var().item()
+        1.0
+        """
+        count = self._count("Tensor.var", axis, keepdims, ddof)
+        if self._spec.dtype is f16:
+            return apply(cast(f32), self).var(axis, keepdims, ddof).astype(f16)
+        return apply(SUBTRACT, self, self.mean(axis, True)).square().sum(axis, keepdims) / max(count - ddof, 0)
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, E]:
+        """The largest element over some axes, or all. Ties share the gradient.
+
+        >>> tt.tensor([[1, 5], [3, 4]]).max(0).tolist()
+        [3, 5]
+        """
+        return apply(MAX, self, params=(axis, keepdims))
+
+    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, E]:
+        """The smallest element over some axes, or all. Ties share the gradient.
+
+        >>> tt.tensor([[1, 5], [3, 4]]).min().item()
+        1
+        """
+        return apply(MIN, self, params=(axis, keepdims))
+
+    def argmax(self, axis: int, keepdims: bool = False) -> Tensor[Any, i64]:
+        """The position of the first largest element along an axis.
+
+        >>> tt.tensor([[1, 5], [4, 4]]).argmax(1).tolist()
+        [1, 0]
+        """
+        return apply(ARGMAX, self, params=(axis, keepdims))
+
+    def logsumexp(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, E]:
+        """log(sum(exp(x))), without overflow.
+
+        >>> tt.tensor([1000.0, -float("inf")]).logsumexp().item()
+        1000.0
+        """
+        count = self._count("Tensor.logsumexp", axis, keepdims)
+        folded = checks.axes_of("logsumexp", self._spec.shape, axis)
+        kept = [at for at in range(self.ndim) if at not in folded]
+        x = apply(PERMUTE, self, params=(*kept, *folded)).reshape((*(self._spec.shape[at] for at in kept), count))
+        shape = check("Tensor.logsumexp", self, axis, keepdims).shape
+        return apply_row_formula("logsumexp", rows.logsumexp, x).reshape(shape)
+
+    def _along(self, formula: Formula, axis: int) -> Tensor[Any, Any]:
+        if type(axis) is int and axis == -1:
+            return apply(formula, self)
+        check(f"Tensor.{formula.name}", self, axis)
+        if axis == self.ndim - 1:
+            return apply(formula, self)
+        return apply(formula, apply(TRANSPOSE, self, params=(axis, -1))).transpose(axis, -1)
+
+    def softmax(self, axis: int = -1) -> Tensor[S, E]:
+        """exp(x) / sum(exp(x)) along an axis, without overflow. A row of nothing but -inf gives zeros.
+
+        >>> tt.tensor([1000.0, 1000.0, -float("inf")]).softmax(0).tolist()
+        [0.5, 0.5, 0.0]
+        """
+        return self._along(rows.SOFTMAX, axis)
+
+    def log_softmax(self, axis: int = -1) -> Tensor[S, E]:
+        """The logarithm of `softmax`, without underflow.
+
+        >>> tt.tensor([0.0, -1000.0]).log_softmax(0).tolist()
+        [0.0, -1000.0]
+        """
+        return self._along(rows.LOG_SOFTMAX, axis)

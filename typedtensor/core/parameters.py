@@ -1,0 +1,62 @@
+"""Tensors that a module owns. They keep their identity through everything that changes them."""
+
+from typing import Any
+
+from typedtensor.backends.devices import device_named
+from typedtensor.core.base import require_tensor
+from typedtensor.core.dispatch import STATE, no_grad, untraced
+from typedtensor.core.tape import Leaf
+from typedtensor.core.tensor import Tensor
+from typedtensor.core.variables import E, S
+from typedtensor.shapes import checks
+
+
+def _owned(op: str, tensor: Tensor[S, E], identity: Leaf) -> Tensor[S, E]:
+    require_tensor(op, tensor)
+    copy = tensor.detach().clone()
+    copy._identity = identity
+    return copy
+
+
+def new_parameter(tensor: Tensor[S, E]) -> Tensor[S, E]:
+    """A copy that always records."""
+    copy = _owned("parameter", tensor, Leaf("parameter"))
+    checks.require_floating("parameter", copy._spec.dtype)
+    copy._node = copy._identity
+    return copy
+
+
+def new_buffer(tensor: Tensor[S, E]) -> Tensor[S, E]:
+    """A copy that is saved with a module, but not trained."""
+    return _owned("buffer", tensor, Leaf("buffer"))
+
+
+def _role(value: object) -> str | None:
+    identity: Leaf | None = getattr(value, "_identity", None) if isinstance(value, Tensor) else None
+    return None if identity is None else identity.role
+
+
+def is_parameter(value: object) -> bool:
+    return _role(value) == "parameter"
+
+
+def is_buffer(value: object) -> bool:
+    return _role(value) == "buffer"
+
+
+def is_frozen(parameter: Tensor[Any, Any]) -> bool:
+    if STATE.interpreter is not None:
+        STATE.interpreter.observe(parameter, "_node", parameter._node)
+    return parameter._node is None
+
+
+def set_frozen(parameter: Tensor[Any, Any], frozen: bool) -> None:
+    parameter._node = None if frozen else parameter._identity
+
+
+def move(tensor: Tensor[Any, Any], device: str) -> None:
+    """Move the tensor's data to `device` in place."""
+    if tensor._spec.device is not device_named(device):
+        with untraced(), no_grad():
+            moved = tensor.to(device)
+        tensor._data, tensor._spec = moved._data, moved._spec

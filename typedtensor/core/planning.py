@@ -1,0 +1,81 @@
+"""The slow half of dispatch: run a primitive's rule once for some specs, and choose its kernel."""
+
+from collections.abc import Sequence
+from contextvars import Context
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from typedtensor.backends import settings
+from typedtensor.backends.devices import ABSENT, BY_VALUE, META, Array, Placed, placed
+from typedtensor.primitives.base import Call, Kernel, Primitive
+from typedtensor.shapes import checks
+from typedtensor.shapes.errors import DTypeError
+
+MOST_CALLS = 2048
+
+# Kernels run in a copy of this context. Overflow gives inf and 0 / 0 gives NaN without a warning, on
+# every device alike, and entering a context costs a tenth of what np.errstate does.
+QUIET = Context()
+QUIET.run(np.seterr, all="ignore")
+
+
+def plan(primitive: Primitive, operands: Sequence[Any], params: tuple[Any, ...]) -> Call:
+    """The call of `primitive` on `operands`, which are specs and Python numbers."""
+    for operand in operands:
+        if not isinstance(operand, Placed | int | float):
+            hint = "; wrap it with tt.from_numpy or tt.tensor" if isinstance(operand, np.ndarray | list) else ""
+            raise DTypeError(f"{primitive.name}: needs a Tensor, got {type(operand).__name__}{hint}")
+    result = primitive.rule(*operands, *params)
+    checks.within_limits(primitive.name, result.shape)
+    inputs = tuple(
+        operand if isinstance(operand, Placed) else placed((), primitive.number_dtype(at, operands, result), BY_VALUE)
+        for at, operand in enumerate(operands)
+    )
+    call = Call(primitive, inputs, params, placed(result.shape, result.dtype, primitive.device(operands, params)))
+    call.run = _First(call)
+    return call
+
+
+class _First:
+    """Chooses the kernel when the call first runs, which a traced call never does."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+
+    def __call__(self, *arrays: Array) -> Array:
+        self.call.run = _choose_kernel(self.call)
+        return self.call.run(*arrays)
+
+
+def array_kernel(call: Call) -> Kernel:
+    device = call.output.device
+    if device is META:
+        return lambda *_: ABSENT
+    with device.current():
+        kernel = call.primitive.kernel(call)
+    if device.is_cuda:
+
+        def on_device(*arrays: Array) -> Array:
+            with device.current():
+                return kernel(*arrays)
+
+        return on_device
+    # NumPy turns rank-0 results into scalars, which cannot be viewed or written.
+    return kernel if call.output.shape else lambda *arrays: np.asarray(kernel(*arrays))
+
+
+def _choose_kernel(call: Call) -> Kernel:
+    primitive, device = call.primitive, call.output.device
+    if device is not META and settings.wants_generated(device, primitive.work(call)) and primitive.generates(call):
+        kernel: Kernel = import_module("typedtensor.primitives.launching").GeneratedKernel(call)
+        return kernel
+    return array_kernel(call)
+
+
+def out_of_memory(what: str, device: object) -> MemoryError:
+    return MemoryError(
+        f'{what} does not fit in the memory of "{device}"; use a smaller batch or dtype, '
+        "evaluate under tt.no_grad(), or drop tensors that are no longer needed"
+    )

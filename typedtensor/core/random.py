@@ -1,0 +1,113 @@
+"""Random tensors. The whole state is a seed and a count of draws, shared by all threads and devices."""
+
+import os
+import threading
+from collections.abc import Callable
+from math import prod
+from typing import Any, Literal, overload
+
+from typedtensor.backends.devices import META, device_named
+from typedtensor.backends.dtypes import marker
+from typedtensor.core.base import TensorBase, require_tensor
+from typedtensor.core.dispatch import STATE, apply, check, require_data
+from typedtensor.core.makers import arange, tensor
+from typedtensor.core.tensor import Tensor
+from typedtensor.core.variables import DTypeLike, OtherDType
+from typedtensor.expr.nodes import Expr
+from typedtensor.primitives import random
+from typedtensor.primitives.formulas import typed_formula
+from typedtensor.shapes.aliases import Shape
+from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import f32, i64
+from typedtensor.shapes.rules.elementwise import matching
+from typedtensor.shapes.spec import Spec
+
+_lock = threading.Lock()
+_state = [int.from_bytes(os.urandom(8)) >> 1, 0]
+
+
+def next_key() -> int:
+    with _lock:
+        _state[1] += 1
+        return random.key_of(*_state)
+
+
+def seed(n: int) -> None:
+    """Restart the random numbers from `n`, a whole number from 0 to 2**63 - 1.
+
+    >>> tt.seed(1); first = tt.rand((3,)).tolist()
+    >>> tt.seed(1); first == tt.rand((3,)).tolist()
+    True
+    """
+    require_data("seed")
+    if isinstance(n, bool) or not hasattr(n, "__index__") or not 0 <= n < 2**63:
+        raise ValueError(f"seed: needs a whole number from 0 to 2**63 - 1, got {n!r}")
+    with _lock:
+        _state[:] = int(n), 0
+
+
+def random_state() -> Tensor[tuple[Literal[2]], i64]:
+    """The generator's state, to save with a checkpoint."""
+    require_data("random_state")
+    return tensor(_state, i64)
+
+
+def set_random_state(state: Tensor[Any, Any]) -> None:
+    """Continue from a state that `random_state` gave."""
+    require_tensor("set_random_state", state)
+    matching("set_random_state", Spec((2,), i64), state._spec)
+    values = state.tolist()
+    with _lock:
+        _state[:] = values
+
+
+def draw(op: str, function: Callable[..., Expr], shape: Dims, device: str, *leading: Any) -> Tensor[Any, Any]:
+    """`function` of the `leading` operands, a fresh key, and each element's row start and column."""
+    if STATE.interpreter is not None:
+        key = STATE.interpreter.random_key()
+    else:
+        key = 0 if device_named(device) is META else next_key()
+    width = shape[-1] if shape else 1
+    rows = (arange(prod(shape[:-1]), device=device) * width).reshape((*shape[:-1], 1) if shape else ())
+    operands = (*leading, key, rows, arange(width, device=device).reshape(shape[-1:]))
+    formula = typed_formula(op, function, *(x._spec if isinstance(x, TensorBase) else x for x in operands))
+    return apply(formula, *operands)
+
+
+@overload
+def rand(shape: Shape, *, device: str = "cpu") -> Tensor[Any, f32]: ...
+@overload
+def rand(shape: Shape, dtype: DTypeLike[OtherDType], device: str = "cpu") -> Tensor[Any, OtherDType]: ...
+def rand(shape: Any, dtype: Any = f32, device: str = "cpu") -> Any:
+    """Numbers drawn evenly from [0, 1).
+
+    >>> tt.rand((2, 3)).shape
+    (2, 3)
+    """
+    spec = check("rand", shape, marker(dtype, "rand"))
+    return draw("rand", random.uniform(spec.dtype), spec.shape, device)
+
+
+@overload
+def randn(shape: Shape, *, device: str = "cpu") -> Tensor[Any, f32]: ...
+@overload
+def randn(shape: Shape, dtype: DTypeLike[OtherDType], device: str = "cpu") -> Tensor[Any, OtherDType]: ...
+def randn(shape: Any, dtype: Any = f32, device: str = "cpu") -> Any:
+    """Numbers drawn from the standard normal distribution.
+
+    >>> tt.randn((2, 3)).shape
+    (2, 3)
+    """
+    spec = check("randn", shape, marker(dtype, "randn"))
+    return draw("randn", random.normal(spec.dtype), spec.shape, device)
+
+
+def randperm(n: int, *, device: str = "cpu") -> Tensor[tuple[Any], i64]:
+    """0, 1, ..., n - 1 in random order.
+
+    >>> sorted(tt.randperm(4).tolist())
+    [0, 1, 2, 3]
+    """
+    bits = draw("randperm", random.random_bits, check("randperm", n).shape, device)
+    order: Tensor[tuple[Any], i64] = apply(random.ARGSORT, bits)
+    return order

@@ -1,0 +1,37 @@
+"""Running code for its shapes alone, whatever devices its tensors are on."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from typedtensor.backends.devices import ABSENT, META, Array, DeviceError, placed
+from typedtensor.core.base import TensorBase, wrap
+from typedtensor.core.dispatch import interpreting
+from typedtensor.primitives.base import Call
+
+
+class _ShapesOnly:
+    def operands(self, operands: Sequence[Any]) -> Sequence[Any]:
+        return [
+            wrap(ABSENT, placed(x.shape, x._spec.dtype, META)) if isinstance(x, TensorBase) else x for x in operands
+        ]
+
+    def run(self, call: Call, arrays: Sequence[Any], recording: int) -> Array:
+        return ABSENT
+
+    def write(self, target: TensorBase[Any, Any], source: TensorBase[Any, Any]) -> None:
+        pass
+
+    def random_key(self) -> int:
+        return 0
+
+    def observe(self, owner: object, name: str, value: object) -> None:
+        pass
+
+    def forbid(self, op: str) -> None:
+        raise DeviceError(f"{op}: there are no values to read while only shapes are being checked")
+
+
+def shapes_only() -> AbstractContextManager[None]:
+    """A context in which every tensor counts as `"meta"`: rules run, and nothing is computed, written or drawn."""
+    return interpreting(_ShapesOnly())

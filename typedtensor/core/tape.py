@@ -1,0 +1,74 @@
+"""What recording leaves behind, and the log of writes that protects it."""
+
+from __future__ import annotations
+
+import weakref
+from functools import partial
+from itertools import count
+from typing import Any, Literal
+
+from typedtensor.backends.devices import Array
+from typedtensor.primitives.base import Call
+
+
+class Leaf:
+    """The identity of a tensor that no recorded op made. Gradients are filed under it."""
+
+    __slots__ = ("role",)
+
+    def __init__(self, role: Literal["parameter", "buffer"] | None = None) -> None:
+        self.role = role
+
+
+class Node:
+    """A recorded call. `arrays` holds its inputs and then its output, with `None` for what is not needed.
+
+    A node refers to arrays and to earlier nodes, never to tensors, so the tape has no cycles.
+    """
+
+    __slots__ = ("arrays", "call", "clock", "parents", "retained")
+
+    call: Call
+    parents: list[Node | Leaf | None]
+    arrays: list[Any] | None  # None once a backward pass has freed the node.
+    clock: int
+    retained: bool  # Set only by trace(), so that recording need not.
+
+
+def owner_of(array: Array) -> Array:
+    """The array that all views of some memory lead back to."""
+    while hasattr(base := array.base, "base"):
+        array = base
+    return array
+
+
+class WriteLog:
+    """When each piece of memory was last written, on a clock that only writes advance.
+
+    Recording just notes the time, so ops pay nothing for the check that `backward` makes.
+    """
+
+    def __init__(self) -> None:
+        self.clock = 0
+        self._ticks = count(1)
+        self._entries: dict[int, list[Any]] = {}
+
+    def entry(self, array: Array) -> list[Any]:
+        """The memory's record, whose first item is the time of its last write."""
+        owner = owner_of(array)
+        key = id(owner)
+        if key not in self._entries:
+            self._entries[key] = [0, weakref.ref(owner, partial(self._entries.pop, key))]
+        return self._entries[key]
+
+    def stamp(self, entries: list[list[Any]]) -> None:
+        self.clock = now = next(self._ticks)
+        for entry in entries:
+            entry[0] = now
+
+    def written_since(self, array: Array, clock: int) -> bool:
+        entry = self._entries.get(id(owner_of(array)))
+        return entry is not None and entry[0] > clock
+
+
+WRITES = WriteLog()

@@ -1,0 +1,40 @@
+"""`Tensor`, put together from its families of methods."""
+
+from typing import NoReturn
+
+from typedtensor.core.base import TensorBase
+from typedtensor.core.methods.buffers import BufferMethods
+from typedtensor.core.methods.conversion import ConversionMethods
+from typedtensor.core.methods.elementwise import ElementwiseMethods
+from typedtensor.core.methods.gradients import GradientMethods
+from typedtensor.core.methods.indexing import IndexingMethods
+from typedtensor.core.methods.layout import LayoutMethods
+from typedtensor.core.methods.operators import OperatorMethods
+from typedtensor.core.methods.reductions import ReductionMethods
+from typedtensor.core.variables import E, S
+
+
+class Tensor(
+    OperatorMethods[S, E],
+    ElementwiseMethods[S, E],
+    ReductionMethods[S, E],
+    LayoutMethods[S, E],
+    IndexingMethods[S, E],
+    BufferMethods[S, E],
+    GradientMethods[S, E],
+    ConversionMethods[S, E],
+):
+    """An array of shape `S` and element type `E`, both of which mypy checks.
+
+    >>> x: Tensor[Rank2[L[2], L[3]], f32] = tt.zeros((2, 3))
+    >>> x.shape, x.dtype == f32, x.device
+    ((2, 3), True, 'cpu')
+    """
+
+    __slots__ = ()
+
+    def __init__(self, *_: NoReturn) -> None:
+        raise TypeError("Tensor: make one with tt.tensor, tt.zeros, tt.from_numpy or another maker")
+
+
+TensorBase._concrete = Tensor

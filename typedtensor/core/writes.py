@@ -1,0 +1,103 @@
+"""In-place writes. All of them pass through here, so that a pending backward pass can tell."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from typedtensor.backends import pending
+from typedtensor.backends.devices import META
+from typedtensor.core.base import TensorBase, require_tensor, wrap
+from typedtensor.core.dispatch import STATE, apply, no_grad
+from typedtensor.core.tape import WRITES, Node, owner_of
+from typedtensor.expr.nodes import UNIFORM, Expr, Term, as_expr, variable
+from typedtensor.expr.rewrite import lift_constants, widened
+from typedtensor.primitives.elementwise import CLONE
+from typedtensor.primitives.formulas import fixed_formula
+from typedtensor.primitives.updates import update_primitive
+from typedtensor.shapes.dims import show
+from typedtensor.shapes.rules.elementwise import matching
+
+
+def require_writable(op: str, target: TensorBase[Any, Any]) -> None:
+    require_tensor(op, target)
+    if isinstance(target._node, Node):
+        raise RuntimeError(
+            f"{op}: this tensor is a recorded intermediate, and writes are never recorded; "
+            "write to a detach() or clone made under tt.no_grad(), or compute a new tensor"
+        )
+    data = target._data
+    if any(size > 1 and not stride for size, stride in zip(target.shape, getattr(data, "strides", ()), strict=False)):
+        if target.size:
+            raise ValueError(f"{op}: cannot write into a broadcast view of shape {show(target.shape)}; clone it first")
+    elif not getattr(getattr(data, "flags", None), "writeable", True):
+        raise ValueError(f"{op}: the tensor's memory is read-only, or it is a broadcast view; clone it first")
+
+
+def _about_to_write(targets: Sequence[TensorBase[Any, Any]]) -> None:
+    device = targets[0]._spec.device
+    if device is not META:
+        if STATE.interpreter is None:
+            pending.raise_any(device)
+        WRITES.stamp([WRITES.entry(target._data) for target in targets])
+
+
+def _apart(source: Any, targets: Sequence[TensorBase[Any, Any]]) -> Any:
+    """`source` with its recording dropped, copied if it overlaps a target other than element for element."""
+    if not isinstance(source, TensorBase):
+        return source
+    plain, owner = wrap(source._data, source._spec), owner_of(source._data)
+    overlaps = any(target._data is not source._data and owner_of(target._data) is owner for target in targets)
+    return apply(CLONE, plain) if overlaps else plain
+
+
+def write(target: TensorBase[Any, Any], source: TensorBase[Any, Any], op: str = "write") -> None:
+    """Overwrite `target` with `source`, which has its shape and dtype and may be on another device."""
+    require_writable(op, target)
+    require_tensor(op, source)
+    matching(op, target._spec, source._spec)
+    device = target._spec.device
+    if STATE.interpreter is None and device is META:
+        return
+    interpreter = STATE.interpreter
+    with no_grad():
+        moved = source.to(target.device)  # type: ignore[attr-defined]
+    if interpreter is not None:
+        interpreter.write(target, moved)
+        return
+    moved = _apart(moved, [target])
+    _about_to_write([target])
+    with device.current():
+        target._data[...] = moved._data
+
+
+def update(
+    op: str, function: Callable[..., Term | Sequence[Term]], targets: Sequence[TensorBase[Any, Any]], *operands: Any
+) -> None:
+    """Write formulas over `targets` in one kernel.
+
+    `function` gets an `Expr` for each target and then each operand, and returns one for each target.
+    """
+    for target in targets:
+        require_writable(op, target)
+    working = widened(variable(0, targets[0]._spec.dtype)).dtype
+    inputs = [
+        variable(at, x._spec.dtype) if isinstance(x, TensorBase) else variable(at, working, UNIFORM)
+        for at, x in enumerate((*targets, *operands))
+    ]
+    results = function(*map(widened, inputs))
+    roots = [
+        (result if isinstance(result, Expr) else as_expr(result, working)).astype(target._spec.dtype)
+        for result, target in zip(results if isinstance(results, Sequence) else [results], targets, strict=True)
+    ]
+    roots, constants = lift_constants(roots, len(inputs))
+    inputs += [variable(at, constant.dtype, UNIFORM) for at, constant in enumerate(constants, len(inputs))]
+    numbers = [constant.value for constant in constants]
+    with no_grad():
+        if STATE.interpreter is not None:
+            values = [apply(fixed_formula(op, root, inputs), *targets, *operands, *numbers) for root in roots]
+            for target, value in zip(targets, values, strict=True):
+                write(target, value, op)
+            return
+        primitive = update_primitive(op, tuple(roots), tuple([node.dtype for node in inputs]))
+        sources = [_apart(operand, targets) for operand in operands]
+        _about_to_write(targets)
+        apply(primitive, *targets, *sources, *numbers)

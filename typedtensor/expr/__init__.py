@@ -1,0 +1,1 @@
+"""Scalar formulas: built once, then evaluated, differentiated and compiled."""

@@ -1,0 +1,283 @@
+"""`Expr`, a formula of one element."""
+
+from __future__ import annotations
+
+from numbers import Integral, Real
+from typing import Any, NoReturn, TypeAlias
+from weakref import WeakValueDictionary
+
+from typedtensor.shapes import checks
+from typedtensor.shapes.dtypes import ElementType, Floating, bool_, u8
+from typedtensor.shapes.errors import DTypeError
+
+# How often a value changes within a tensor: never, once a row of the last axis, or at every element.
+UNIFORM, ROW, ELEMENT = range(3)
+
+ROW_OPS = {"row_sum": "add", "row_max": "maximum", "row_min": "minimum"}
+COMPARISONS = ("less", "less_equal", "equal", "not_equal")
+
+# Powers that are spelt with products and roots, which are exact and vectorise.
+SIMPLE_EXPONENTS = (-2, -1, -0.5, 0, 0.5, 1, 2, 3, 4)
+
+_interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+
+
+class Expr:
+    """A formula of one element of a tensor, as a closure receives and returns it.
+
+    Comparisons give 1 or 0 in the element type. Choose between values with `where`, not `if`.
+
+    >>> tt.tensor([-2.0, 3.0]).apply_fn(lambda v: (v > 0).where(v, v / 4)).tolist()
+    [-0.5, 3.0]
+    """
+
+    __slots__ = ("__weakref__", "dtype", "level", "op", "operands", "value")
+    __array_ufunc__ = None  # So that a NumPy scalar on the left defers to us.
+
+    op: str
+    operands: tuple[Expr, ...]
+    value: Any  # A constant's number, or a variable's position or name.
+    dtype: ElementType
+    level: int
+
+    def __hash__(self) -> int:
+        # Equal formulas are one object, so identity finds common subexpressions.
+        return id(self)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("Expr: a formula has no truth value, so `if` cannot test it; use Expr.where(a, b)")
+
+    def __float__(self) -> NoReturn:
+        raise TypeError("Expr: a formula is not a number; use its own methods, such as v.exp(), not math.exp(v)")
+
+    def __repr__(self) -> str:
+        if self.op == "variable":
+            return f"x{self.value}"
+        return repr(self.value) if self.op == "constant" else f"{self.op}({', '.join(map(repr, self.operands))})"
+
+    def _like(self, other: Term) -> Expr:
+        return as_expr(other, self.dtype)
+
+    def _binary(self, op: str, other: Term) -> Expr:
+        return build(op, self, self._like(other))
+
+    def _compare(self, op: str, other: Term) -> Expr:
+        return self._binary(op, other).astype(self.dtype)
+
+    def _floating(self, op: str, *others: Term) -> Expr:
+        checks.require_floating(op, self.dtype)
+        return build(op, self, *map(self._like, others))
+
+    def _logical(self, op: str, other: Term) -> Expr:
+        right = self._like(other)
+        if issubclass(self.dtype, Floating):
+            return build(op, self.astype(bool_), right.astype(bool_)).astype(self.dtype)
+        return build(op, self, right)
+
+    def __add__(self, other: Term) -> Expr:
+        return self._binary("add", other)
+
+    def __radd__(self, other: float) -> Expr:
+        return self._like(other) + self
+
+    def __sub__(self, other: Term) -> Expr:
+        return self._binary("subtract", other)
+
+    def __rsub__(self, other: float) -> Expr:
+        return self._like(other) - self
+
+    def __mul__(self, other: Term) -> Expr:
+        return self._binary("multiply", other)
+
+    def __rmul__(self, other: float) -> Expr:
+        return self._like(other) * self
+
+    def __truediv__(self, other: Term) -> Expr:
+        return self._floating("divide", other)
+
+    def __rtruediv__(self, other: float) -> Expr:
+        return self._like(other) / self
+
+    def __floordiv__(self, other: Term) -> Expr:
+        return self._binary("floor_divide", other)
+
+    def __rfloordiv__(self, other: float) -> Expr:
+        return self._like(other) // self
+
+    def __mod__(self, other: Term) -> Expr:
+        return self._binary("remainder", other)
+
+    def __rmod__(self, other: float) -> Expr:
+        return self._like(other) % self
+
+    def __pow__(self, exponent: Term) -> Expr:
+        general = self._binary("power", exponent)
+        if isinstance(exponent, Expr) or exponent not in SIMPLE_EXPONENTS:
+            return general
+        if exponent < 0:
+            return 1 / self**-exponent
+        if exponent == 0.5:
+            return self.sqrt()
+        if exponent <= 1:
+            return self if exponent else self._like(1)
+        return self ** int(exponent - 1) * self
+
+    def __rpow__(self, base: float) -> Expr:
+        return self._like(base) ** self
+
+    def __neg__(self) -> Expr:
+        return build("negative", self)
+
+    def __pos__(self) -> Expr:
+        return self
+
+    def __lt__(self, other: Term) -> Expr:
+        return self._compare("less", other)
+
+    def __le__(self, other: Term) -> Expr:
+        return self._compare("less_equal", other)
+
+    def __gt__(self, other: Term) -> Expr:
+        return self._like(other) < self
+
+    def __ge__(self, other: Term) -> Expr:
+        return self._like(other) <= self
+
+    def __eq__(self, other: Term) -> Expr:  # type: ignore[override]
+        return self._compare("equal", other)
+
+    def __ne__(self, other: Term) -> Expr:  # type: ignore[override]
+        return self._compare("not_equal", other)
+
+    def __and__(self, other: Term) -> Expr:
+        return self._logical("bitwise_and", other)
+
+    def __or__(self, other: Term) -> Expr:
+        return self._logical("bitwise_or", other)
+
+    def __xor__(self, other: Term) -> Expr:
+        return self._logical("bitwise_xor", other)
+
+    def __invert__(self) -> Expr:
+        is_condition = issubclass(self.dtype, Floating) or self.astype(bool_).astype(self.dtype) is self
+        return build("invert", self.astype(bool_)).astype(self.dtype) if is_condition else build("invert", self)
+
+    def abs(self) -> Expr:
+        return build("absolute", self)
+
+    __abs__ = abs
+
+    def sign(self) -> Expr:
+        return build("sign", self)
+
+    def exp(self) -> Expr:
+        return self._floating("exp")
+
+    def log(self) -> Expr:
+        return self._floating("log")
+
+    def log1p(self) -> Expr:
+        return self._floating("log1p")
+
+    def sqrt(self) -> Expr:
+        return self._floating("sqrt")
+
+    def sin(self) -> Expr:
+        return self._floating("sin")
+
+    def cos(self) -> Expr:
+        return self._floating("cos")
+
+    def tan(self) -> Expr:
+        return self._floating("tan")
+
+    def tanh(self) -> Expr:
+        return self._floating("tanh")
+
+    def sigmoid(self) -> Expr:
+        return self._floating("sigmoid")
+
+    def erf(self) -> Expr:
+        return self._floating("erf")
+
+    def minimum(self, other: Term) -> Expr:
+        return self._binary("minimum", other)
+
+    def maximum(self, other: Term) -> Expr:
+        return self._binary("maximum", other)
+
+    def where(self, a: Term, b: Term) -> Expr:
+        """`a` where this is not 0, and `b` elsewhere."""
+        model = a if isinstance(a, Expr) else b if isinstance(b, Expr) else self
+        return build("where", self.astype(bool_), model._like(a), model._like(b))
+
+    def astype(self, dtype: ElementType) -> Expr:
+        """The value in another element type."""
+        if dtype is self.dtype:
+            return self
+        if self.op == "cast" and self.operands[0].dtype is bool_:
+            return self.operands[0].astype(dtype)
+        return intern("cast", (self,), None, dtype, self.level)
+
+    def detach(self) -> Expr:
+        """The same value, with no slope."""
+        return build("detach", self)
+
+    def row_sum(self) -> Expr:
+        """The sum over the tensor's last axis."""
+        return build("row_sum", self)
+
+    def row_max(self) -> Expr:
+        """The largest value along the tensor's last axis. It has no slope: use it as a stabilising shift."""
+        return build("row_max", self)
+
+
+Term: TypeAlias = Expr | float
+
+
+def intern(op: str, operands: tuple[Expr, ...], value: Any, dtype: ElementType, level: int) -> Expr:
+    key = (op, repr(value), dtype, level, *map(id, operands))
+    node = _interned.get(key)
+    if node is None:
+        node = Expr()
+        node.op, node.operands, node.value, node.dtype, node.level = op, operands, value, dtype, level
+        _interned[key] = node
+    return node
+
+
+def build(op: str, *operands: Expr) -> Expr:
+    """`op` of operands that already have the right dtypes."""
+    dtype = bool_ if op in COMPARISONS else operands[-1].dtype
+    level = ROW if op in ROW_OPS else max([operand.level for operand in operands])
+    return intern(op, operands, None, dtype, level)
+
+
+def variable(name: int | str, dtype: ElementType, level: int = ELEMENT) -> Expr:
+    return intern("variable", (), name, dtype, level)
+
+
+def integer_range(dtype: ElementType) -> tuple[int, int]:
+    half = 1 << (8 * dtype.itemsize - 1)
+    return (0, 1) if dtype is bool_ else (0, 255) if dtype is u8 else (-half, half - 1)
+
+
+def fit_number(op: str, number: float, dtype: ElementType) -> float:
+    """`number` as the Python type that matches `dtype`, if it can be held without wrapping."""
+    if issubclass(dtype, Floating):
+        return float(number)
+    if not isinstance(number, Integral):
+        raise DTypeError(f"{op}: the float {number} does not fit a tensor of {dtype}; use astype(f32)")
+    low, high = integer_range(dtype)
+    if not low <= int(number) <= high:
+        raise OverflowError(f"{op}: {number} is outside the range of {dtype}, {low} to {high}")
+    return bool(number) if dtype is bool_ else int(number)
+
+
+def as_expr(term: object, dtype: ElementType) -> Expr:
+    if isinstance(term, Expr):
+        checks.common_dtype("Expr", term.dtype, dtype)
+        return term
+    if not isinstance(term, int | float | Real):
+        raise DTypeError(f"Expr: a formula is made of Exprs and Python numbers, got {type(term).__name__}")
+    number: Any = term
+    return intern("constant", (), fit_number("Expr", number, dtype), dtype, UNIFORM)

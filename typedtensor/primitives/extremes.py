@@ -1,0 +1,25 @@
+"""max and min along axes."""
+
+from collections.abc import Collection
+
+from typedtensor.primitives.base import OUTPUT, Call, Step, Value
+from typedtensor.primitives.elementwise import DIVIDE, EQUAL, MULTIPLY, cast
+from typedtensor.primitives.reductions import SUM, Reduce, reshaped
+
+
+class Extreme(Reduce):
+    """Elements that tie for the extreme share the gradient equally."""
+
+    def needs(self, call: Call, position: int) -> Collection[int]:
+        return 0, OUTPUT
+
+    def gradient(self, step: Step, position: int, g: Value) -> Value:
+        call, (x, extreme), apply = step
+        kept = self.kept_shape(call)
+        winners = apply(cast(call.output.dtype), apply(EQUAL, x, reshaped(apply, extreme, kept)))
+        count = apply(SUM, winners, params=(self.axes(call), True))
+        return apply(MULTIPLY, winners, apply(DIVIDE, reshaped(apply, g, kept), count))
+
+
+MAX = Extreme("max", "maximum")
+MIN = Extreme("min", "minimum")

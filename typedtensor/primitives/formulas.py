@@ -1,0 +1,215 @@
+"""The primitive that is just a scalar formula. Its kernel and all its derivatives follow from that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from typedtensor.backends.devices import BY_VALUE, Array, Placed
+from typedtensor.backends.dtypes import NUMPY_DTYPES
+from typedtensor.expr.differentiate import gradient
+from typedtensor.expr.evaluate import array_function, evaluator
+from typedtensor.expr.nodes import ELEMENT, ROW, UNIFORM, Expr, Term, as_expr, fit_number, variable
+from typedtensor.expr.rewrite import substitute, variables, walk, widened
+from typedtensor.primitives.base import OUTPUT, Call, Kernel, Primitive, Step, Value
+from typedtensor.primitives.reductions import unbroadcast
+from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import ElementType, Floating, bool_, f16, f32, i64
+from typedtensor.shapes.registry import Rule
+from typedtensor.shapes.spec import Operand, Spec
+
+if TYPE_CHECKING:
+    from typedtensor.backends.generated.program import Builder, View
+
+# Generated code calls the C library for these one element at a time, where NumPy has vector versions.
+_SCALAR_IN_LOOPS = {"sin", "cos", "tan", "power", "log1p"}
+
+
+def domain_of(operands: Sequence[Operand]) -> Dims:
+    """The shape that a formula ranges over: all its operands', broadcast."""
+    shapes = {operand.shape for operand in operands if isinstance(operand, Spec)}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+
+
+def input_variables(inputs: Sequence[Placed]) -> list[Expr]:
+    return [
+        variable(position, spec.dtype, UNIFORM if spec.device is BY_VALUE else ELEMENT)
+        for position, spec in enumerate(inputs)
+    ]
+
+
+def can_generate(roots: Sequence[Expr]) -> bool:
+    # NumPy raises on a negative integer power, which a generated kernel cannot do.
+    return not any(node.op == "power" and not issubclass(node.dtype, Floating) for node in walk(roots))
+
+
+def with_numbers(call: Call, kernel: Kernel) -> Kernel:
+    """`kernel`, with each Python number among its arguments first turned into a NumPy scalar."""
+    numbers = [(at, spec.dtype) for at, spec in enumerate(call.inputs) if spec.device is BY_VALUE]
+    if not numbers:
+        return kernel
+    name = call.primitive.name
+
+    def run(*arguments: Any) -> Array:
+        arrays = list(arguments)
+        for position, dtype in numbers:
+            arrays[position] = NUMPY_DTYPES[dtype].type(fit_number(name, arrays[position], dtype))
+        return kernel(*arrays)
+
+    return run
+
+
+class Formula(Primitive):
+    """An op given by `function`, from one `Expr` for each operand to the result's.
+
+    The gradient is derived, unless `backward(g, output, *inputs)` gives it for the first operand.
+    """
+
+    def __init__(
+        self, name: str, rule: Rule, function: Callable[..., Term], backward: Callable[..., Expr] | None = None
+    ) -> None:
+        super().__init__(name, rule)
+        self.function = function
+        self.backward = backward
+
+    def number_dtype(self, position: int, operands: Sequence[Operand], output: Spec) -> ElementType:
+        dtype = output.dtype
+        if dtype is bool_:  # A comparison's number is like the tensor that it is compared with.
+            dtype = [operand.dtype for operand in operands if isinstance(operand, Spec)][-1]
+        return f32 if dtype is f16 else dtype
+
+    def build(self, call: Call) -> tuple[list[Expr], Expr]:
+        """A variable for each input, and the result in terms of them."""
+        inputs = input_variables(call.inputs)
+        result = self.function(*map(widened, inputs))
+        dtype = call.output.dtype
+        return inputs, result.astype(dtype) if isinstance(result, Expr) else as_expr(result, dtype)
+
+    def expression(self, call: Call) -> tuple[list[Expr], Expr]:
+        if call.memo is None:
+            call.memo = self.build(call), {}
+        found: tuple[list[Expr], Expr] = call.memo[0]
+        return found
+
+    def kernel(self, call: Call) -> Kernel:
+        inputs, root = self.expression(call)
+        xp, shape, domain = call.xp, call.output.shape, domain_of(call.inputs)
+        if list(map(id, root.operands)) == list(map(id, inputs)) and root.op != "detach":
+            return with_numbers(call, array_function(xp, root, domain))
+        evaluate = evaluator(xp, [root], len(inputs), domain)
+        computes = any(node.operands and node.op != "detach" for node in walk([root]))
+
+        def run(*arrays: Array) -> Array:
+            (result,) = evaluate(*arrays)
+            if computes and result.shape == shape:
+                return result
+            return xp.broadcast_to(xp.asarray(result), shape).copy()
+
+        return with_numbers(call, run)
+
+    def generates(self, call: Call) -> bool:
+        return can_generate([self.expression(call)[1]])
+
+    def work(self, call: Call) -> int:
+        inputs, root = self.expression(call)
+        if root.op in _SCALAR_IN_LOOPS and len(walk([root])) == len(inputs) + 1:
+            return 0
+        return super().work(call)
+
+    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+        builder.fuse(domain_of(call.inputs), inputs, [(self.expression(call)[1], output, None)])
+
+    def derivative(self, call: Call, position: int) -> tuple[Formula | None, list[int]] | None:
+        """The formula of one input's gradient, and which values it takes after `g`. No formula means `g` itself."""
+        inputs, root = self.expression(call)
+        known: dict[int, tuple[Formula | None, list[int]] | None] = call.memo[1]
+        if position not in known:
+            known[position] = self._derive(inputs, root, position)
+        return known[position]
+
+    def _derive(self, inputs: list[Expr], root: Expr, position: int) -> tuple[Formula | None, list[int]] | None:
+        target, level = inputs[position], ROW if root.level == ROW else ELEMENT
+        g, output = variable("g", root.dtype, level), variable(OUTPUT, root.dtype, level)
+        if self.backward is not None:
+            slope: Expr | None = self.backward(*map(widened, (g, output, *inputs)))
+        else:
+            wide_root = root.operands[0] if root.op == "cast" and root.dtype is f16 else root
+            wide_target = widened(target) if any(node is widened(target) for node in walk([root])) else target
+            slope = gradient(wide_root, wide_target, widened(g))
+            if slope is not None and root.operands:
+                (slope,) = substitute([slope], {root: output})
+        if slope is None:
+            return None
+        slope = slope.astype(target.dtype)
+        if slope is g:
+            return None, []
+        used = [node for node in variables([slope]) if node is not g]
+        return fixed_formula(f"{self.name}'", slope, [g, *used]), [node.value for node in used]
+
+    def needs(self, call: Call, position: int) -> Collection[int]:
+        found = self.derivative(call, position)
+        return found[1] if found else ()
+
+    def gradient(self, step: Step, position: int, g: Value) -> Value | None:
+        found = self.derivative(step.call, position)
+        if found is None:
+            return None
+        formula, used = found
+        if formula is not None:
+            g = step.apply(formula, g, *[step.values[at] for at in used])
+        return unbroadcast(step.apply, g, step.call.inputs[position].shape)
+
+
+class Fixed(Formula):
+    """A formula that is already an expression of typed variables."""
+
+    def __init__(self, name: str, root: Expr, inputs: tuple[Expr, ...], slope: Expr | None) -> None:
+        backward = None if slope is None else lambda g, *_: g * widened(slope)
+        super().__init__(name, self._rule, lambda *_: root, backward)
+        self.root = root
+        self.inputs = inputs
+
+    def _rule(self, *operands: Operand) -> Spec:
+        domain = domain_of(operands)
+        return Spec((*domain[:-1], 1) if self.root.level == ROW else domain, self.root.dtype)
+
+    def number_dtype(self, position: int, operands: Sequence[Operand], output: Spec) -> ElementType:
+        return self.inputs[position].dtype
+
+    def build(self, call: Call) -> tuple[list[Expr], Expr]:
+        return list(self.inputs), self.root
+
+
+_fixed = lru_cache(maxsize=4096)(Fixed)
+
+
+def fixed_formula(name: str, root: Expr, inputs: Sequence[Expr], slope: Expr | None = None) -> Formula:
+    """The primitive that computes `root` from operands for `inputs`. `slope` is its derivative in the first."""
+    numbered = tuple(variable(position, node.dtype, node.level) for position, node in enumerate(inputs))
+    root, *slopes = substitute([root] if slope is None else [root, slope], dict(zip(inputs, numbered, strict=True)))
+    return _fixed(name, root, numbered, slopes[0] if slopes else None)
+
+
+def typed_formula(name: str, function: Callable[..., Expr], *operands: object) -> Formula:
+    """`function` as a primitive for operands like these: specs, or Python numbers that keep their own kind."""
+    floats = [spec.dtype for spec in operands if isinstance(spec, Spec) and issubclass(spec.dtype, Floating)]
+    dtype = floats[0] if floats else f32
+    kinds = tuple(
+        (spec.dtype, ELEMENT if getattr(spec, "device", None) is not BY_VALUE else UNIFORM)
+        if isinstance(spec, Spec)
+        else (i64 if isinstance(spec, int) else f32 if dtype is f16 else dtype, UNIFORM)
+        for spec in operands
+    )
+    return _typed(name, function, kinds, dtype)
+
+
+@lru_cache(maxsize=1024)
+def _typed(
+    name: str, function: Callable[..., Expr], kinds: tuple[tuple[ElementType, int], ...], dtype: ElementType
+) -> Formula:
+    inputs = [variable(position, *kind) for position, kind in enumerate(kinds)]
+    root = function(*map(widened, inputs))
+    return fixed_formula(name, root.astype(f16) if dtype is f16 else root, inputs)

@@ -1,0 +1,90 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from math import prod
+from typing import TYPE_CHECKING
+
+from typedtensor.backends.devices import Array
+from typedtensor.primitives.base import Call, Kernel, Primitive, Step, Value
+from typedtensor.primitives.reductions import reshaped, unbroadcast
+from typedtensor.shapes.dtypes import f16, f32, f64
+from typedtensor.shapes.registry import RULES
+
+if TYPE_CHECKING:
+    from typedtensor.backends.generated.program import Builder, View
+
+# BLAS takes sizes as 32-bit integers.
+_BLAS_LIMIT = 2**31
+
+
+def goes_to_blas(call: Call) -> bool:
+    """Whether generated code can hand this call's products to the CPU's BLAS."""
+    sizes = [prod(spec.shape) for spec in (*call.inputs, call.output)]
+    return (
+        not call.output.device.is_cuda
+        and call.output.dtype in (f32, f64)
+        and 0 < min(sizes) <= max(sizes) < _BLAS_LIMIT
+    )
+
+
+class Product(Primitive):
+    """Matrices or stacks of them, each operand transposed or not."""
+
+    def flags(self, call: Call) -> tuple[bool, bool]:
+        transpose_a, transpose_b = call.params or (False, False)
+        return bool(transpose_a), bool(transpose_b)
+
+    def depth(self, call: Call) -> int:
+        """The length of the axis that is summed over."""
+        return call.inputs[0].shape[-2 if self.flags(call)[0] else -1]
+
+    def kernel(self, call: Call) -> Kernel:
+        transpose_a, transpose_b = self.flags(call)
+        a_shape, b_shape = (spec.shape for spec in call.inputs)
+        matmul: Kernel = call.xp.matmul
+        flat = len(a_shape) > len(b_shape) == 2 and not transpose_a
+        widen = call.output.dtype is f16 and not call.output.device.is_cuda  # BLAS has no 16-bit product.
+        if not (transpose_a or transpose_b or flat or widen):
+            return matmul
+        rows, shape = (prod(a_shape[:-1]), a_shape[-1]), call.output.shape
+
+        def product(a: Array, b: Array) -> Array:
+            if widen:
+                a, b = a.astype("float32"), b.astype("float32")
+            a, b = a.swapaxes(-1, -2) if transpose_a else a, b.swapaxes(-1, -2) if transpose_b else b
+            result = matmul(a.reshape(rows), b).reshape(shape) if flat else matmul(a, b)
+            return result.astype("float16") if widen else result
+
+        return product
+
+    def generates(self, call: Call) -> bool:
+        return goes_to_blas(call)
+
+    def work(self, call: Call) -> int:
+        return prod(call.output.shape) * self.depth(call) // 32
+
+    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+        a, b = (view.transposed() if flag else view for view, flag in zip(inputs, self.flags(call), strict=True))
+        builder.kernels.matrix_product(builder, a, b, output)
+
+    def needs(self, call: Call, position: int) -> Collection[int]:
+        return (1 - position,)
+
+    def gradient(self, step: Step, position: int, g: Value) -> Value:
+        call, (a, b, _), apply = step
+        transpose_a, transpose_b = self.flags(call)
+        shape = call.inputs[position].shape
+        if position == 0:
+            pair, flags = ((b, g), (transpose_b, True)) if transpose_a else ((g, b), (False, not transpose_b))
+        else:
+            if len(shape) == 2 and not transpose_a:
+                # One tall product sums over the stack as it goes.
+                a, g = (reshaped(apply, x, (prod(x.shape[:-1]), x.shape[-1])) for x in (a, g))
+            pair, flags = ((g, a), (True, transpose_a)) if transpose_b else ((a, g), (not transpose_a, False))
+        return unbroadcast(apply, apply(GEMM, *pair, params=flags), shape)
+
+
+MATMUL = Product("matmul", RULES["Tensor.__matmul__"])
+GEMM = Product("gemm", RULES["gemm"])

@@ -1,0 +1,76 @@
+"""Random numbers as formulas.
+
+Each element hashes a key and its own position with the SplitMix64 mixer. So a draw fuses with what uses it,
+needs no stored mask, and gives the same numbers on every device, compiled or not.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+from typedtensor.expr.nodes import Expr, as_expr, build
+from typedtensor.primitives.base import Call, Kernel, Primitive
+from typedtensor.shapes.dtypes import ElementType, f16, f32, f64, i64
+
+_GAMMA = 0x9E3779B97F4A7C15
+_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+_MANTISSA_BITS = {f16: 11, f32: 24, f64: 53}
+
+
+def _signed(bits: int) -> int:
+    return (bits + 2**63) % 2**64 - 2**63
+
+
+def key_of(seed: int, draw: int) -> int:
+    """The key of the `draw`th draw after `seed`."""
+    state = seed
+    for step in (1, draw + 1):
+        state = (state + step * _GAMMA) % 2**64
+        for shift, multiplier in _ROUNDS:
+            state = (state ^ state >> shift) * multiplier % 2**64
+        state ^= state >> 31
+    return _signed(state)
+
+
+def _shifted(bits: Expr, count: int) -> Expr:
+    return build("shift_right", bits, as_expr(count, i64))
+
+
+def random_bits(key: Expr, row: Expr, column: Expr) -> Expr:
+    """64 bits for the element at `row + column`, where `row` is the position of its row's start."""
+    state = key + (row + column) * _signed(_GAMMA)
+    for shift, multiplier in _ROUNDS:
+        state = (state ^ _shifted(state, shift)) * _signed(multiplier)
+    return state ^ _shifted(state, 31)
+
+
+def _fraction(bits: Expr, count: int, dtype: ElementType) -> Expr:
+    """The top `count` bits as a number in [0, 1)."""
+    return _shifted(bits, 64 - count).astype(f64 if dtype is f64 else f32) * 2.0**-count
+
+
+@cache
+def uniform(dtype: ElementType) -> Callable[[Expr, Expr, Expr], Expr]:
+    return lambda *place: _fraction(random_bits(*place), _MANTISSA_BITS[dtype], dtype).astype(dtype)
+
+
+@cache
+def normal(dtype: ElementType) -> Callable[[Expr, Expr, Expr], Expr]:
+    def box_muller(*place: Expr) -> Expr:
+        bits, count = random_bits(*place), 32 if dtype is f64 else 24
+        radius = (-2 * (1 - _fraction(bits, count, dtype)).log()).sqrt()
+        return (radius * (2 * math.pi * _fraction(bits * 2**32, count, dtype)).cos()).astype(dtype)
+
+    return box_muller
+
+
+def dropout(x: Expr, p: Expr, scale: Expr, *place: Expr) -> Expr:
+    return (_fraction(random_bits(*place), 24, x.dtype) >= p).where(x * scale, 0)
+
+
+class Argsort(Primitive):
+    def kernel(self, call: Call) -> Kernel:
+        return lambda x: x.argsort()
+
+
+ARGSORT = Argsort("argsort", lambda bits: bits)

@@ -1,0 +1,107 @@
+"""Sums and extremes, and broadcasting, which is the transpose of a sum."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from typedtensor.backends.dtypes import NUMPY_DTYPES
+from typedtensor.expr.nodes import Expr, variable
+from typedtensor.expr.rewrite import widened
+from typedtensor.primitives.base import Apply, Call, Kernel, Primitive, Step, Value
+from typedtensor.primitives.views import RESHAPE, Viewing
+from typedtensor.shapes import checks
+from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import f16
+from typedtensor.shapes.registry import RULES
+from typedtensor.shapes.rules.reductions import reduced_shape
+
+if TYPE_CHECKING:
+    from typedtensor.backends.generated.program import Builder, View
+
+
+class Reduce(Primitive):
+    """Folds some axes with the `Expr` op `combine`. Its parameters are `axis` and `keepdims`."""
+
+    def __init__(self, name: str, combine: str) -> None:
+        super().__init__(name, RULES[f"Tensor.{name}"])
+        self.combine = combine
+
+    def axes(self, call: Call) -> Dims:
+        return checks.axes_of(self.name, call.inputs[0].shape, call.params[0])
+
+    def kept_shape(self, call: Call) -> Dims:
+        """The result's shape with a 1 for each folded axis."""
+        if call.memo is None:
+            call.memo = reduced_shape(self.name, call.inputs[0].shape, call.params[0], True)
+        shape: Dims = call.memo
+        return shape
+
+    def term(self, call: Call, element: Expr) -> Expr:
+        """An element, in the dtype that it is accumulated in."""
+        return widened(element) if element.dtype is f16 else element.astype(call.output.dtype)
+
+    def kernel(self, call: Call) -> Kernel:
+        axes, keepdims, dtype = self.axes(call), bool(call.params[1]), NUMPY_DTYPES[call.output.dtype]
+        if self.combine != "add":
+            return lambda x: getattr(x, self.name)(axes, keepdims=keepdims)
+        if call.output.dtype is f16:
+            return lambda x: x.sum(axes, "float32", keepdims=keepdims).astype(dtype)
+        if call.output.device.is_cuda:
+            return lambda x: x.sum(axes, dtype, keepdims=keepdims)
+        reduce = call.xp.add.reduce  # Skips the Python layer of ndarray.sum.
+        return lambda x: reduce(x, axes, dtype, None, keepdims)
+
+    def generates(self, call: Call) -> bool:
+        # On a GPU, CuPy's tree reductions beat a warp for each row, and need no atomics.
+        return not call.output.device.is_cuda
+
+    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+        term = self.term(call, variable(0, call.inputs[0].dtype))
+        builder.fuse(inputs[0].shape, inputs, [(term, output.reshape(self.kept_shape(call)), self.combine)])
+
+    def gradient(self, step: Step, position: int, g: Value) -> Value:
+        shape = step.call.inputs[0].shape
+        if g.shape:
+            g = reshaped(step.apply, g, self.kept_shape(step.call))
+        return step.apply(BROADCAST, g, params=(shape,))
+
+
+class Broadcast(Viewing):
+    def kernel(self, call: Call) -> Kernel:
+        xp, shape = call.xp, call.output.shape
+        if call.inputs[0].shape or call.output.device.is_cuda:
+            return lambda x: xp.broadcast_to(x, shape)
+        # Every backward pass starts by spreading a scalar, and np.broadcast_to is slow to call.
+        strides = (0,) * len(shape)
+        return lambda x: xp.ndarray(shape, x.dtype, x, 0, strides)
+
+    def view(self, call: Call, source: View) -> View:
+        return source.broadcast(call.output.shape)
+
+    def gradient(self, step: Step, position: int, g: Value) -> Value:
+        return unbroadcast(step.apply, g, step.call.inputs[0].shape)
+
+
+class Argmax(Primitive):
+    def kernel(self, call: Call) -> Kernel:
+        axis, shape = call.params[0], call.output.shape
+        return lambda x: x.argmax(axis).reshape(shape)
+
+
+def reshaped(apply: Apply, x: Value, shape: Dims) -> Value:
+    return x if x.shape == shape else apply(RESHAPE, x, params=(shape,))
+
+
+def unbroadcast(apply: Apply, g: Value, shape: Dims) -> Value:
+    """Sum `g` over the axes along which a tensor of `shape` was stretched."""
+    if g.shape == shape:
+        return g
+    padded = (1,) * (len(g.shape) - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(g.shape) if size != padded[axis])
+    return reshaped(apply, apply(SUM, g, params=(axes, True)) if axes else g, shape)
+
+
+SUM = Reduce("sum", "add")
+BROADCAST = Broadcast("broadcast_to")
+ARGMAX = Argmax("argmax", RULES["Tensor.argmax"])

@@ -1,0 +1,62 @@
+"""Formulas over whole rows of the last axis. Each is one fused kernel."""
+
+import math
+
+from typedtensor.expr.nodes import Expr
+from typedtensor.primitives.formulas import Formula
+from typedtensor.shapes.registry import RULES
+
+
+def _shift(x: Expr) -> Expr:
+    """The row's largest value, which keeps `exp` in range; 0 if that is infinite, where it would make NaN."""
+    largest = x.row_max()
+    return (largest.abs() < math.inf).where(largest, 0)
+
+
+def _nonzero(total: Expr) -> Expr:
+    # A row of nothing but -inf sums to 0. Its probabilities are 0, not 0 / 0.
+    return (total == 0).where(1, total)
+
+
+def logsumexp(x: Expr) -> Expr:
+    total = (x - _shift(x)).exp().row_sum()
+    return (total == 0).where(-math.inf, total.log() + _shift(x))
+
+
+def _softmax(x: Expr) -> Expr:
+    weight = (x - _shift(x)).exp()
+    return weight * (1 / _nonzero(weight.row_sum()))
+
+
+def _log_softmax(x: Expr) -> Expr:
+    shifted = x - _shift(x)
+    return shifted - _nonzero(shifted.exp().row_sum()).log()
+
+
+def _crossentropy(x: Expr, t: Expr) -> Expr:
+    log_probability = _log_softmax(x)
+    return ((t == 0) & (log_probability == -math.inf)).where(0, -t * log_probability)
+
+
+def label_loss(x: Expr, label: Expr, column: Expr) -> Expr:
+    shifted = x - _shift(x)
+    return shifted.exp().row_sum().log() - (column == label).where(shifted, 0).row_sum()
+
+
+def rms_norm(x: Expr, inverse_width: Expr, eps: Expr, *affine: Expr) -> Expr:
+    """`affine` is nothing, a weight, or a weight and a bias."""
+    result = x * (1 / ((x * x).row_sum() * inverse_width + eps).sqrt())
+    if affine:
+        result = result * affine[0]
+    return result + affine[1] if len(affine) == 2 else result
+
+
+def layer_norm(x: Expr, inverse_width: Expr, eps: Expr, *affine: Expr) -> Expr:
+    return rms_norm(x - x.row_sum() * inverse_width, inverse_width, eps, *affine)
+
+
+SOFTMAX = Formula("softmax", RULES["Tensor.softmax"], _softmax, lambda g, y, x: y * (g - (g * y).row_sum()))
+LOG_SOFTMAX = Formula(
+    "log_softmax", RULES["Tensor.log_softmax"], _log_softmax, lambda g, y, x: g - y.exp() * g.row_sum()
+)
+SOFTMAX_CROSSENTROPY = Formula("softmax_crossentropy_loss", RULES["Tensor.softmax_crossentropy_loss"], _crossentropy)

@@ -1,0 +1,71 @@
+"""Primitives that put data on a device. Their last parameter is that device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from typedtensor.backends.devices import META, Array, Device, DeviceError
+from typedtensor.backends.dtypes import NUMPY_DTYPES
+from typedtensor.expr.nodes import fit_number
+from typedtensor.primitives.base import Call, Kernel, Primitive, Step, Value
+from typedtensor.shapes.registry import RULES
+
+if TYPE_CHECKING:
+    from typedtensor.backends.generated.program import Builder, View
+
+
+class _Source(Primitive):
+    def device(self, operands: Sequence[object], params: tuple[Any, ...]) -> Device:
+        device: Device = params[-1]
+        return device
+
+
+class Full(_Source):
+    def value(self, call: Call) -> float:
+        return fit_number(self.name, call.params[1], call.output.dtype)
+
+    def kernel(self, call: Call) -> Kernel:
+        xp, shape, dtype, value = call.xp, call.output.shape, NUMPY_DTYPES[call.output.dtype], self.value(call)
+        if repr(value) in ("0", "0.0"):
+            return lambda: xp.zeros(shape, dtype)
+        return lambda: xp.full(shape, value, dtype)
+
+    def generates(self, call: Call) -> bool:
+        return True
+
+    def work(self, call: Call) -> int:
+        return 0  # NumPy fills as fast as we could, and making a tensor should not start a compiler.
+
+    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+        builder.fill(output, self.value(call))
+
+
+class Arange(_Source):
+    def kernel(self, call: Call) -> Kernel:
+        (count,), dtype = call.output.shape, call.output.dtype
+        fit_number(self.name, max(count - 1, 0), dtype)
+        return lambda: call.xp.arange(count, dtype=NUMPY_DTYPES[dtype])
+
+
+class Transfer(_Source):
+    def device(self, operands: Sequence[Any], params: tuple[Any, ...]) -> Device:
+        if operands[0].device is META:
+            raise DeviceError(f'to: a tensor on "meta" has no data to move to "{params[-1]}"')
+        return super().device(operands, params)
+
+    def kernel(self, call: Call) -> Kernel:
+        source, destination = call.inputs[0].device, call.output.device
+
+        def transfer(array: Array) -> Array:
+            return destination.upload(source.download(array))
+
+        return transfer
+
+    def gradient(self, step: Step, position: int, g: Value) -> Value:
+        return step.apply(TRANSFER, g, params=(step.call.inputs[0].device,))
+
+
+FULL = Full("full", RULES["full"])
+ARANGE = Arange("arange", RULES["arange"])
+TRANSFER = Transfer("to", lambda x, device: x)

@@ -1,0 +1,158 @@
+"""Products with a sparse matrix, which is given by (batch, slot) positions and, optionally, values."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from typedtensor.backends import indexing
+from typedtensor.backends.devices import Array
+from typedtensor.expr.evaluate import evaluator
+from typedtensor.expr.nodes import Expr, as_expr, variable
+from typedtensor.expr.rewrite import widened
+from typedtensor.primitives.base import OUTPUT, Call, Kernel, Primitive, Step, Value
+from typedtensor.primitives.elementwise import ACTIVATIONS, CLAMP_BELOW, LESS, MASKED_FILL, MULTIPLY, cast
+from typedtensor.primitives.formulas import Formula
+from typedtensor.primitives.indexing import EMBEDDING
+from typedtensor.primitives.reductions import SUM, unbroadcast
+from typedtensor.primitives.views import UNSQUEEZE
+from typedtensor.shapes.dtypes import ElementType, i64
+from typedtensor.shapes.spec import Spec
+
+if TYPE_CHECKING:
+    from typedtensor.backends.generated.program import Builder, View
+
+PADDING = -1
+
+
+class Affine(NamedTuple):
+    """Which of the optional operands follow the positions and the dense matrix, and the activation."""
+
+    values: bool = False
+    bias: bool = False
+    activation: str | None = None
+
+    def unpack(self, operands: Sequence[Any]) -> tuple[Any, Any, Any, Any]:
+        """Positions, dense matrix, values and bias, with `None` for what is absent."""
+        positions, dense, *rest = operands
+        return positions, dense, rest[0] if self.values else None, rest[self.values] if self.bias else None
+
+    def activated(self, dtype: ElementType) -> Expr:
+        x = widened(variable(0, dtype))
+        return as_expr(ACTIVATIONS[self.activation].function(x) if self.activation else x, x.dtype).astype(dtype)
+
+
+class SparseAffine(Primitive):
+    """`activation(sparse @ w + bias)`."""
+
+    checks_indices = True
+
+    def recheck(self, call: Call, arrays: Sequence[Array]) -> None:
+        indexing.check_range("Sparse", arrays[0], PADDING, call.inputs[1].shape[0])
+
+    def kernel(self, call: Call) -> Kernel:
+        xp, affine, output = call.xp, call.params[0], call.output
+        activate = evaluator(xp, [affine.activated(output.dtype)], 1, output.shape)
+
+        def product(*arrays: Array) -> Array:
+            self.recheck(call, arrays)
+            positions, w, values, bias = affine.unpack(arrays)
+            total = xp.zeros(output.shape, xp.promote_types(w.dtype, "float32"))
+            for slot in range(positions.shape[1] if w.size else 0):
+                rows = w[xp.maximum(positions[:, slot], 0)]
+                terms = rows if values is None else rows * values[:, slot, None]
+                total += xp.where(positions[:, slot, None] >= 0, terms, 0)
+            return activate((total if bias is None else total + bias).astype(w.dtype, copy=False))[0]
+
+        return product
+
+    def generates(self, call: Call) -> bool:
+        return all(prod(spec.shape) for spec in call.inputs)
+
+    def work(self, call: Call) -> int:
+        return prod(call.inputs[0].shape) * call.output.shape[1]
+
+    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+        affine = call.params[0]
+        builder.kernels.sparse_affine(builder, *affine.unpack(inputs), affine.activated(output.dtype), output)
+
+    def needs(self, call: Call, position: int) -> Collection[int]:
+        affine = call.params[0]
+        factors = (2,) * affine.values if position == 1 else (1,) if affine.values and position == 2 else ()
+        return (0, *factors, *((OUTPUT,) if affine.activation else ()))
+
+    def shared_gradient(self, step: Step, g: Value) -> Value:
+        activation = step.call.params[0].activation
+        return step.apply(_SLOPES[activation], g, step.values[OUTPUT]) if activation else g
+
+    def gradient(self, step: Step, position: int, g: Value) -> Value | None:
+        call, operands, apply = step
+        affine = call.params[0]
+        positions, w, values, _ = affine.unpack(operands)
+        if position == 1:
+            return apply(SPARSE_TRANSPOSE, positions, g, *[values] * affine.values, params=(call.inputs[1].shape[0],))
+        if affine.values and position == 2:
+            return _value_gradient(step, positions, w, g)
+        return unbroadcast(apply, g, call.inputs[position].shape)
+
+
+class SparseTranspose(Primitive):
+    """`sparse.T @ g`, for a sparse matrix whose width is the one parameter."""
+
+    checks_indices = True
+
+    def recheck(self, call: Call, arrays: Sequence[Array]) -> None:
+        indexing.check_range("Sparse", arrays[0], PADDING, call.output.shape[0])
+
+    def kernel(self, call: Call) -> Kernel:
+        xp = call.xp
+
+        def product(positions: Array, g: Array, values: Array | None = None) -> Array:
+            self.recheck(call, (positions,))
+            present = positions >= 0
+            terms = g[xp.nonzero(present)[0]]
+            if values is not None:
+                terms = terms * values[present][:, None]
+            return indexing.scatter_add(xp, call.output.shape, (positions[present],), terms)
+
+        return product
+
+    def generates(self, call: Call) -> bool:
+        return all(prod(spec.shape) for spec in (*call.inputs, call.output))
+
+    def work(self, call: Call) -> int:
+        return max(prod(call.inputs[0].shape), call.output.shape[0]) * call.output.shape[1]
+
+    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+        with builder.accumulating(output) as sums:
+            builder.kernels.sparse_transpose(builder, inputs[0], inputs[1], inputs[2] if inputs[2:] else None, sums)
+
+    def needs(self, call: Call, position: int) -> Collection[int]:
+        return [at for at in range(len(call.inputs)) if at != position]
+
+    def gradient(self, step: Step, position: int, g: Value) -> Value | None:
+        positions, dense, *values = step.values[:OUTPUT]
+        if position == 2:
+            return _value_gradient(step, positions, g, dense)
+        return step.apply(SPARSE_AFFINE, positions, g, *values, params=(Affine(values=bool(values)),))
+
+
+def _value_gradient(step: Step, positions: Value, table: Value, rows: Value) -> Value | None:
+    """For each slot, the dot product of its row of `rows` with its position's row of `table`."""
+    apply = step.apply
+    if not table.shape[0]:
+        return None
+    positions = apply(cast(i64), positions)
+    picked = apply(EMBEDDING, table, apply(CLAMP_BELOW, positions, 0))
+    dots = apply(SUM, apply(MULTIPLY, picked, apply(UNSQUEEZE, rows, params=(1,))), params=(2, False))
+    return apply(MASKED_FILL, dots, apply(LESS, positions, 0), 0)
+
+
+_SLOPES = {
+    name: Formula(f"{name}'", lambda g, y: y, activation.backward)
+    for name, activation in ACTIVATIONS.items()
+    if activation.backward is not None
+}
+SPARSE_AFFINE = SparseAffine("affine", lambda positions, w, *_: Spec((positions.shape[0], w.shape[1]), w.dtype))
+SPARSE_TRANSPOSE = SparseTranspose("affine'", lambda positions, g, *rest: Spec((rest[-1], g.shape[1]), g.dtype))

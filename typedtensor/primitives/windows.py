@@ -1,0 +1,152 @@
+"""Convolution and max pooling of (batch, channel, height, width) images."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+from typedtensor.backends.devices import Array
+from typedtensor.backends.windows import fold, unfold
+from typedtensor.expr.evaluate import identity_of
+from typedtensor.primitives.base import Call, Kernel, Primitive, Step, Value
+from typedtensor.primitives.products import goes_to_blas
+from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import f32, f64
+from typedtensor.shapes.rules.windows import Window
+from typedtensor.shapes.spec import Spec
+
+if TYPE_CHECKING:
+    from typedtensor.backends.generated.program import Builder, View
+
+IMAGE, FILTERS, FEATURES = range(3)
+
+
+class Convolution(Primitive):
+    """Convolution ties three tensors together: an image, filters and features.
+
+    The op computes the one that `result` names from the other two, in that order, so the three ops are each
+    other's gradients. Parameters: the window, the number of groups, and the result's shape.
+    """
+
+    def __init__(self, name: str, result: int) -> None:
+        super().__init__(name, lambda a, b, window, groups, shape: Spec(shape, a.dtype))
+        self.result = result
+
+    def shapes(self, call: Call) -> list[Dims]:
+        shapes = [spec.shape for spec in call.inputs]
+        shapes.insert(self.result, call.output.shape)
+        return shapes
+
+    def kernel(self, call: Call) -> Kernel:
+        xp, (window, groups, shape) = call.xp, call.params
+        image, filters, features = self.shapes(call)
+        batch, places, width, depth = image[0], math.prod(features[2:]), filters[0] // groups, math.prod(filters[1:])
+
+        def columns(x: Array) -> Array:
+            return unfold(xp, x, window).reshape(batch, groups, depth, places)
+
+        def to_features(x: Array, w: Array) -> Array:
+            return xp.matmul(w.reshape(groups, width, depth), columns(x)).reshape(shape)
+
+        def to_filters(x: Array, y: Array) -> Array:
+            return xp.matmul(y.reshape(batch, groups, width, places), columns(x).swapaxes(2, 3)).sum(0).reshape(shape)
+
+        def to_image(w: Array, y: Array) -> Array:
+            cells = xp.matmul(w.reshape(groups, width, depth).swapaxes(1, 2), y.reshape(batch, groups, width, places))
+            return fold(xp, cells.reshape(*image[:2], math.prod(window.kernel), *features[2:]), window, image[2:])
+
+        kernels: list[Kernel] = [to_image, to_filters, to_features]
+        return kernels[self.result]
+
+    def generates(self, call: Call) -> bool:
+        return goes_to_blas(call)
+
+    def work(self, call: Call) -> int:
+        _, filters, features = self.shapes(call)
+        return math.prod(features) * math.prod(filters[1:]) // 16
+
+    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+        kernels = builder.kernels
+        lower = (kernels.convolve_image, kernels.convolve_filters, kernels.convolve_features)[self.result]
+        lower(builder, inputs[0], inputs[1], output, *call.params[:2])
+
+    def needs(self, call: Call, position: int) -> Collection[int]:
+        return (1 - position,)
+
+    def gradient(self, step: Step, position: int, g: Value) -> Value:
+        trio = list(step.values[:2])
+        trio.insert(self.result, g)
+        wanted = position + (position >= self.result)
+        del trio[wanted]
+        return step.apply(CONVOLUTIONS[wanted], *trio, params=(*step.call.params[:2], step.call.inputs[position].shape))
+
+
+def _pooled(x: Spec, window: Window) -> Spec:
+    return Spec((*x.shape[:2], *window.positions("max_pool", x.shape[2:])), x.dtype)
+
+
+class _Pooling(Primitive):
+    """The first operand decides which pixel wins each window: the first of the largest."""
+
+    def cells(self, call: Call, x: Array) -> Array:
+        return unfold(call.xp, x, call.params[0], identity_of("maximum", call.output.dtype))
+
+    def winners(self, call: Call, x: Array) -> Array:
+        cells = self.cells(call, x)
+        return cells.argmax(2)[:, :, None] == call.xp.arange(cells.shape[2])[:, None, None]
+
+    def generates(self, call: Call) -> bool:
+        return not call.output.device.is_cuda and call.output.dtype in (f32, f64) and all(call.inputs[0].shape)
+
+    def needs(self, call: Call, position: int) -> Collection[int]:
+        return (0,)
+
+
+class MaxPool(_Pooling):
+    def kernel(self, call: Call) -> Kernel:
+        return lambda x: self.cells(call, x).max(2)
+
+    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+        builder.kernels.max_pool(builder, inputs[0], output, call.params[0])
+
+    def gradient(self, step: Step, position: int, g: Value) -> Value:
+        return step.apply(ROUTE, step.values[0], g, params=step.call.params)
+
+
+class Route(_Pooling):
+    """Sends each window's value back to the pixel that won it."""
+
+    def kernel(self, call: Call) -> Kernel:
+        xp, window = call.xp, call.params[0]
+        return lambda x, g: fold(xp, xp.where(self.winners(call, x), g[:, :, None], 0), window, x.shape[2:])
+
+    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+        builder.kernels.route_to_winners(builder, inputs[0], inputs[1], output, call.params[0])
+
+    def gradient(self, step: Step, position: int, g: Value) -> Value | None:
+        return step.apply(PICK, step.values[0], g, params=step.call.params) if position else None
+
+
+class Pick(_Pooling):
+    """The transpose of `Route`: reads a second image at the pixels that won."""
+
+    def kernel(self, call: Call) -> Kernel:
+        xp, window = call.xp, call.params[0]
+        return lambda x, other: xp.where(self.winners(call, x), unfold(xp, other, window), 0).sum(2)
+
+    def generates(self, call: Call) -> bool:
+        return False
+
+    def gradient(self, step: Step, position: int, g: Value) -> Value | None:
+        return step.apply(ROUTE, step.values[0], g, params=step.call.params) if position else None
+
+
+CONVOLUTIONS = [
+    Convolution("convolve_transposed", IMAGE),
+    Convolution("convolve'", FILTERS),
+    Convolution("convolve", FEATURES),
+]
+MAX_POOL = MaxPool("max_pool", _pooled)
+ROUTE = Route("max_pool'", lambda x, g, window: x)
+PICK = Pick("max_pool''", lambda x, other, window: _pooled(x, window))
