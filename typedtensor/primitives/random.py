@@ -14,7 +14,7 @@ from typedtensor.shapes.dtypes import ElementType, f16, f32, f64, i64
 
 _GAMMA = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
-_MANTISSA_BITS = {f16: 11, f32: 24, f64: 53}
+_MANTISSA_BITS: dict[ElementType, int] = {f16: 11, f32: 24, f64: 53}
 
 
 def _signed(bits: int) -> int:

@@ -64,7 +64,7 @@ class BufferMethods(TensorBase[S, E]):
                 raise DTypeError(f"write: floats do not fit a tensor of {dtype}")
             host = natural if is_array else host_array("write", data, dtype)
             data = wrap(host.copy() if is_tracing() else host, placed(host.shape, marker(host.dtype), CPU))
-        writes.write(self, data)  # type: ignore[arg-type]
+        writes.write(self, data)
 
     def copy_slice(self, rows: slice) -> Tensor[Any, E]:
         """An independent copy of a range of axis 0. The range is never clamped.

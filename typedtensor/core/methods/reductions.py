@@ -55,7 +55,7 @@ class ReductionMethods(TensorBase[S, E]):
         """
         count = self._count("Tensor.mean", axis, keepdims)
         if self._spec.dtype is f16:  # Its sum could overflow where its mean does not.
-            return apply(cast(f32), self).mean(axis, keepdims).astype(f16)
+            return apply(cast(f32), self).mean(axis, keepdims).astype(self.dtype)
         return apply(SUM, self, params=(axis, keepdims)) / count
 
     def var(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor[Any, E]:
@@ -66,7 +66,7 @@ class ReductionMethods(TensorBase[S, E]):
         """
         count = self._count("Tensor.var", axis, keepdims, ddof)
         if self._spec.dtype is f16:
-            return apply(cast(f32), self).var(axis, keepdims, ddof).astype(f16)
+            return apply(cast(f32), self).var(axis, keepdims, ddof).astype(self.dtype)
         return apply(SUBTRACT, self, self.mean(axis, True)).square().sum(axis, keepdims) / max(count - ddof, 0)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, E]:
