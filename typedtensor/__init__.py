@@ -38,12 +38,15 @@ from typedtensor.shapes.errors import DTypeError, MissingGradientError, ShapeErr
 _LAZY = {
     "nn": "nn",
     "optim": "optim",
+    "distributed": "distributed",
+    "batches": "batching",
     "load": "checkpoint",
     "save": "checkpoint",
 }
 
 if TYPE_CHECKING:
-    from typedtensor import nn, optim
+    from typedtensor import distributed, nn, optim
+    from typedtensor.batching import batches
     from typedtensor.checkpoint import load, save
 else:
 
@@ -85,8 +88,10 @@ __all__ = [
     "Tensor",
     "add_unary_grad",
     "arange",
+    "batches",
     "bool_",
     "concat",
+    "distributed",
     "f16",
     "f32",
     "f64",

@@ -1,12 +1,13 @@
 """In-place writes. All of them pass through here, so that a pending backward pass can tell."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
 
 from typedtensor.backends import pending
 from typedtensor.backends.devices import META
 from typedtensor.core.base import TensorBase, require_tensor, wrap
 from typedtensor.core.dispatch import STATE, apply, no_grad
+from typedtensor.core.planning import MOST_CALLS
 from typedtensor.core.tape import WRITES, Node, owner_of
 from typedtensor.expr.nodes import UNIFORM, Expr, Term, as_expr, variable
 from typedtensor.expr.rewrite import lift_constants, widened
@@ -69,15 +70,14 @@ def write(target: TensorBase[Any, Any], source: TensorBase[Any, Any], op: str = 
         target._data[...] = moved._data
 
 
-def update(
-    op: str, function: Callable[..., Term | Sequence[Term]], targets: Sequence[TensorBase[Any, Any]], *operands: Any
-) -> None:
-    """Write formulas over `targets` in one kernel.
+_Formulas: TypeAlias = tuple[tuple[Expr, ...], tuple[Expr, ...], list[float]]
+_remembered: dict[object, _Formulas] = {}
 
-    `function` gets an `Expr` for each target and then each operand, and returns one for each target.
-    """
-    for target in targets:
-        require_writable(op, target)
+
+def _formulas(
+    function: Callable[..., Term | Sequence[Term]], targets: Sequence[TensorBase[Any, Any]], operands: Sequence[Any]
+) -> _Formulas:
+    """An update's results, its variables, and the numbers for the last of those variables."""
     working = widened(variable(0, targets[0]._spec.dtype)).dtype
     inputs = [
         variable(at, x._spec.dtype) if isinstance(x, TensorBase) else variable(at, working, UNIFORM)
@@ -90,14 +90,40 @@ def update(
     ]
     roots, constants = lift_constants(roots, len(inputs))
     inputs += [variable(at, constant.dtype, UNIFORM) for at, constant in enumerate(constants, len(inputs))]
-    numbers = [constant.value for constant in constants]
+    return tuple(roots), tuple(inputs), [constant.value for constant in constants]
+
+
+def update(
+    op: str,
+    function: Callable[..., Term | Sequence[Term]],
+    targets: Sequence[TensorBase[Any, Any]],
+    *operands: Any,
+    key: Hashable = None,
+) -> None:
+    """Write formulas over `targets` in one kernel.
+
+    `function` gets an `Expr` for each target and then each operand, and returns one for each target.
+    Calls with one `key` promise the same formulas, which are then built only once.
+    """
+    for target in targets:
+        require_writable(op, target)
+    if key is None:
+        roots, inputs, numbers = _formulas(function, targets, operands)
+    else:
+        key = (key, *[x._spec.dtype if isinstance(x, TensorBase) else None for x in (*targets, *operands)])
+        found = _remembered.get(key)
+        if found is None:
+            if len(_remembered) >= MOST_CALLS:
+                _remembered.clear()
+            found = _remembered[key] = _formulas(function, targets, operands)
+        roots, inputs, numbers = found
     with no_grad():
         if STATE.interpreter is not None:
             values = [apply(fixed_formula(op, root, inputs), *targets, *operands, *numbers) for root in roots]
             for target, value in zip(targets, values, strict=True):
                 write(target, value, op)
             return
-        primitive = update_primitive(op, tuple(roots), tuple([node.dtype for node in inputs]))
+        primitive = update_primitive(op, roots, tuple([node.dtype for node in inputs]))
         sources = [_apart(operand, targets) for operand in operands]
         _about_to_write(targets)
         apply(primitive, *targets, *sources, *numbers)

@@ -1,0 +1,67 @@
+"""Shuffling and batching tensors without losing their dims."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar, overload
+
+from typedtensor.core.random import randperm
+from typedtensor.core.tensor import Tensor
+from typedtensor.shapes import checks
+from typedtensor.shapes.aliases import Dim, Rank1, ReplaceDim, Shape
+from typedtensor.shapes.dims import show
+from typedtensor.shapes.errors import ShapeError
+
+B = TypeVar("B", bound=Dim)
+S1 = TypeVar("S1", bound=Shape)
+S2 = TypeVar("S2", bound=Shape)
+S3 = TypeVar("S3", bound=Shape)
+E1 = TypeVar("E1")
+E2 = TypeVar("E2")
+E3 = TypeVar("E3")
+
+
+@overload
+def batches(
+    a: Tensor[S1, E1], /, *, size: B, shuffle: bool = True
+) -> Iterator[tuple[Tensor[ReplaceDim[S1, Rank1[B]], E1]]]: ...
+@overload
+def batches(
+    a: Tensor[S1, E1], b: Tensor[S2, E2], /, *, size: B, shuffle: bool = True
+) -> Iterator[tuple[Tensor[ReplaceDim[S1, Rank1[B]], E1], Tensor[ReplaceDim[S2, Rank1[B]], E2]]]: ...
+@overload
+def batches(
+    a: Tensor[S1, E1], b: Tensor[S2, E2], c: Tensor[S3, E3], /, *, size: B, shuffle: bool = True
+) -> Iterator[
+    tuple[
+        Tensor[ReplaceDim[S1, Rank1[B]], E1], Tensor[ReplaceDim[S2, Rank1[B]], E2], Tensor[ReplaceDim[S3, Rank1[B]], E3]
+    ]
+]: ...
+@overload
+def batches(
+    *tensors: Tensor[Any, Any], size: int, shuffle: bool = True, keep_last: bool = False
+) -> Iterator[tuple[Tensor[Any, Any], ...]]: ...
+def batches(
+    *tensors: Tensor[Any, Any], size: int, shuffle: bool = True, keep_last: bool = False
+) -> Iterator[tuple[Tensor[Any, Any], ...]]:
+    """One pass over the rows of `tensors`, `size` rows of each at a time, in one shared random order.
+
+    Every batch has exactly `size` rows, so that its type is exact and a compiled step is traced once.
+    The rows left over are skipped, unless `keep_last` asks for them as a shorter last batch.
+
+    >>> import typedtensor as tt
+    >>> [rows.tolist() for (rows,) in tt.batches(tt.arange(5), size=2, shuffle=False, keep_last=True)]
+    [[0, 1], [2, 3], [4]]
+    """
+    size = checks.size("batches", "size", size, least=1)
+    checks.require_tensors("batches", *(each._spec if isinstance(each, Tensor) else each for each in tensors))
+    shapes = [each.shape for each in tensors]
+    if not shapes or () in shapes or len({shape[0] for shape in shapes}) != 1:
+        given = " and ".join(map(show, shapes)) or "none"
+        raise ShapeError(f"batches: needs tensors with the same number of rows, got {given}")
+    rows = shapes[0][0]
+    if rows < size and not keep_last:
+        raise ShapeError(f"batches: {rows} rows do not fill one batch of {size}; use a smaller size or keep_last=True")
+    spans = [slice(start, start + size) for start in range(0, rows if keep_last else rows - size + 1, size)]
+    if not shuffle:
+        return (tuple(each[span] for each in tensors) for span in spans)
+    order = randperm(rows, device=tensors[0].device)
+    return (tuple(each.gather(order[span].to(each.device)) for each in tensors) for span in spans)

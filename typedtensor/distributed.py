@@ -1,0 +1,206 @@
+"""Data-parallel training over MPI. Run a script under `mpiexec`; run plainly, it is a world of one."""
+
+import atexit
+import os
+import sys
+from functools import cache
+from itertools import accumulate
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from typedtensor.core.dispatch import apply, no_grad
+from typedtensor.core.functions import concat
+from typedtensor.core.makers import from_numpy, zeros_like
+from typedtensor.core.named_tensors import AnyTensor, State, on_host
+from typedtensor.core.writes import write
+from typedtensor.optim import Optimizer
+from typedtensor.optim.arguments import GradientSource
+from typedtensor.primitives.base import Call, Kernel, Primitive
+from typedtensor.shapes.dims import show
+from typedtensor.shapes.dtypes import f32, f64
+from typedtensor.shapes.errors import ShapeError
+
+__all__ = ["DataParallel", "rank", "size"]
+
+# MPICH and Intel MPI set the first; Open MPI, and Slurm with PMIx, the others.
+_LAUNCHER_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK")
+
+
+class _World:
+    """This job's processes, arranged so that when one stops early the others fail and do not wait for ever."""
+
+    def __init__(self) -> None:
+        try:
+            from mpi4py import MPI
+        except ImportError as error:
+            raise ImportError("distributed: running under mpiexec needs mpi4py; install the `mpi` extra") from error
+        self._mpi = MPI
+        self._ranks = MPI.COMM_WORLD.Dup()
+        self.rank, self.size = self._ranks.rank, self._ranks.size
+        self._exchanges = 0
+        self._fewest_exchanges = np.full(1, np.iinfo(np.int64).max)
+        self._farewell = np.zeros(1, np.int64)
+        self._departed = 0
+        self._departure = self._listen()
+        self._report, sys.excepthook = sys.excepthook, self._abort
+        atexit.register(self._leave)
+
+    def _listen(self) -> Any:
+        return self._ranks.Irecv(self._farewell) if self._departed < self.size - 1 else self._mpi.REQUEST_NULL
+
+    def _note_departure(self) -> None:
+        np.minimum(self._fewest_exchanges, self._farewell, out=self._fewest_exchanges)
+        self._departed += 1
+        self._departure = self._listen()
+
+    def _abort(self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        self._report(kind, error, traceback)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        self._ranks.Abort(1)
+
+    def _leave(self) -> None:
+        """Tell the others how many exchanges this rank took part in. `sys.exit` passes no hook but this one."""
+        if self._mpi.Is_finalized():
+            return
+        count = np.full(1, self._exchanges, np.int64)
+        notes = [self._ranks.Isend(count, other) for other in range(self.size) if other != self.rank]
+        while self._departed < self.size - 1:
+            self._departure.Wait()
+            self._note_departure()
+        self._mpi.Request.Waitall(notes)
+
+    def _finish(self, request: Any) -> None:
+        self._exchanges += 1
+        while self._fewest_exchanges[0] >= self._exchanges:
+            if self._mpi.Request.Waitany([request, self._departure]) == 0:
+                return
+            self._note_departure()
+        raise RuntimeError(f"distributed: another rank has exited while rank {self.rank} is still training")
+
+    def total(self, values: Any) -> Any:
+        """The sum of every rank's `values`."""
+        result = np.empty_like(values)
+        self._finish(self._ranks.Iallreduce(values, result))
+        return result
+
+    def broadcast(self, content: bytes) -> bytearray:
+        """Rank 0's `content`."""
+        length = self.total(np.full(1, len(content) * (self.rank == 0), np.int64))
+        received = bytearray(content if self.rank == 0 else int(length[0]))
+        self._finish(self._ranks.Ibcast(received))
+        return received
+
+
+@cache
+def _world() -> _World | None:
+    launched = any(name in os.environ for name in _LAUNCHER_VARIABLES) or "mpi4py.MPI" in sys.modules
+    return _World() if launched else None
+
+
+def rank() -> int:
+    """This process's number, from 0."""
+    world = _world()
+    return world.rank if world else 0
+
+
+def size() -> int:
+    """How many processes are in the job."""
+    world = _world()
+    return world.size if world else 1
+
+
+class _AllReduce(Primitive):
+    """The sum of a vector over all ranks. As a primitive, it is replayed by `tt.jit` like any other op."""
+
+    def kernel(self, call: Call) -> Kernel:
+        world: Any = _world()
+        if call.output.device.is_cuda:  # Through the host, which works whether or not MPI was built for CUDA.
+            return lambda bucket: call.xp.asarray(world.total(bucket.get()))
+        return lambda bucket: world.total(np.ascontiguousarray(bucket))
+
+
+_ALL_REDUCE = _AllReduce("all_reduce", lambda bucket: bucket)
+
+
+class DataParallel:
+    """An optimiser whose `step` first averages the gradients over all ranks, in one all-reduce.
+
+    Making it copies rank 0's parameters to every rank. Every rank must make it, and step it equally often.
+    """
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"DataParallel: needs an optimiser, got {type(optimizer).__name__}")
+        self.optimizer = optimizer
+        world = _world()
+        if world is None or world.size == 1:
+            return
+        parameters = optimizer.parameters()
+        _require_same_parameters(world, optimizer)
+        for weight in parameters:
+            if weight.size:
+                values = np.frombuffer(world.broadcast(on_host(weight).tobytes()), weight.dtype)
+                write(weight, from_numpy(values.reshape(weight.shape)).to(weight.device))
+
+    @property
+    def lr(self) -> float:
+        """The optimiser's learning rate."""
+        return self.optimizer.lr
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        self.optimizer.lr = lr
+
+    def average(self, grads: GradientSource) -> dict[AnyTensor, AnyTensor]:
+        """Each parameter's gradient, averaged over the ranks. To clip it, pass it on to `self.optimizer.step`."""
+        parameters = self.optimizer.parameters()
+        found = {parameters[position]: each for position, each in self.optimizer._gradients(grads).items()}
+        # Another rank may have used what this one did not, and every rank must send a bucket of one size.
+        moving = list(self.optimizer._unfrozen().values())
+        if size() == 1 or not moving:
+            return found
+        dtype: Any = f64 if any(weight.dtype == f64 for weight in moving) else f32
+        device = moving[0].device
+        with no_grad():
+            parts = [found[weight] if weight in found else zeros_like(weight) for weight in moving]
+            bucket = concat([part.astype(dtype).to(device).reshape((part.size,)) for part in parts])
+            mean = apply(_ALL_REDUCE, bucket) / size()
+            starts = accumulate((weight.size for weight in moving), initial=0)
+            return {
+                weight: mean.narrow(0, start, weight.size).reshape(weight.shape).astype(weight.dtype).to(weight.device)
+                for weight, start in zip(moving, starts, strict=False)
+            }
+
+    def step(self, grads: GradientSource) -> None:
+        """Step the optimiser by the averaged gradients."""
+        self.optimizer.step(self.average(grads))
+
+    def state_dict(self) -> dict[str, AnyTensor]:
+        """The optimiser's state, which is the same on every rank."""
+        return self.optimizer.state_dict()
+
+    def load_state_dict(self, state: State) -> None:
+        """Load the optimiser's state. Call it on every rank."""
+        self.optimizer.load_state_dict(state)
+
+
+def _require_same_parameters(world: _World, optimizer: Optimizer) -> None:
+    moving = optimizer._unfrozen()
+    own = [
+        f"{'' if at in moving else 'frozen '}{weight._spec.dtype}{show(weight.shape)}"
+        for at, weight in enumerate(optimizer.parameters())
+    ]
+    first = world.broadcast("\n".join(own).encode()).decode().split("\n")
+    differing = np.flatnonzero(world.total(np.eye(1, world.size, world.rank, np.int64)[0] * (own != first)))
+    if not differing.size:
+        return
+    detail = f"those of rank {differing[0]} differ from rank 0's"
+    if len(own) != len(first):
+        detail = f"rank 0 has {len(first)} and rank {world.rank} has {len(own)}"
+    elif own != first:
+        at = next(at for at in range(len(own)) if own[at] != first[at])
+        detail = f"parameter {at} is {first[at]} on rank 0 and {own[at]} on rank {world.rank}"
+    raise ShapeError(f"DataParallel: every rank needs parameters of the same shapes and dtypes, but {detail}")

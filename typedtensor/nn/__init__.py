@@ -1,0 +1,85 @@
+"""Modules, layers, nets and losses."""
+
+from typedtensor.nn.activations import (
+    ELU,
+    GELU,
+    CReLU,
+    Dropout,
+    Identity,
+    LeakyReLU,
+    LogSoftmax,
+    ReLU,
+    SCReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    SqrReLU,
+    Tanh,
+)
+from typedtensor.nn.attend import MultiHeadAttention, attention
+from typedtensor.nn.convolution import Conv1d, Conv2d, ConvTranspose2d
+from typedtensor.nn.linear import Embedding, Linear, SparseLinear
+from typedtensor.nn.losses import bce_with_logits, cross_entropy, huber_loss, kl_div, l1_loss, mse_loss
+from typedtensor.nn.members import buffer, parameter
+from typedtensor.nn.module import Module
+from typedtensor.nn.nets import BATCH, Constant, Each, Input, Net, Parallel, Weight
+from typedtensor.nn.normalization import BatchNorm1d, BatchNorm2d, LayerNorm, RMSNorm
+from typedtensor.nn.recurrent import GRU, LSTM
+from typedtensor.nn.resizing import AvgPool2d, Flatten, MaxPool2d, Upsample
+from typedtensor.nn.weights import Weights
+from typedtensor.shapes.aliases import Batch
+
+__all__ = [
+    "BATCH",
+    "ELU",
+    "GELU",
+    "GRU",
+    "LSTM",
+    "AvgPool2d",
+    "Batch",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "CReLU",
+    "Constant",
+    "Conv1d",
+    "Conv2d",
+    "ConvTranspose2d",
+    "Dropout",
+    "Each",
+    "Embedding",
+    "Flatten",
+    "Identity",
+    "Input",
+    "LayerNorm",
+    "LeakyReLU",
+    "Linear",
+    "LogSoftmax",
+    "MaxPool2d",
+    "Module",
+    "MultiHeadAttention",
+    "Net",
+    "Parallel",
+    "RMSNorm",
+    "ReLU",
+    "SCReLU",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
+    "SparseLinear",
+    "SqrReLU",
+    "Tanh",
+    "Upsample",
+    "Weight",
+    "Weights",
+    "attention",
+    "bce_with_logits",
+    "buffer",
+    "cross_entropy",
+    "huber_loss",
+    "kl_div",
+    "l1_loss",
+    "mse_loss",
+    "parameter",
+]

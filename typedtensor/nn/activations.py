@@ -1,0 +1,164 @@
+"""Layers that keep their input's shape and have no weights."""
+
+from typing import Any, Generic, Literal
+
+from typing_extensions import TypeVar
+
+from typedtensor.core import neural
+from typedtensor.core.tensor import Tensor
+from typedtensor.expr.nodes import Expr
+from typedtensor.nn.layer import F, Layer, S, require_probability
+from typedtensor.shapes.dtypes import f32
+from typedtensor.shapes.rules.elementwise import gelu
+from typedtensor.shapes.spec import Spec
+
+Axis = TypeVar("Axis", default=Any)
+
+
+def softplus(x: Expr) -> Expr:
+    """log(1 + eˣ), without overflow. Written with `abs`, it would lose its slope of ½ at 0."""
+    positive = x > 0
+    return positive.where(x, 0) + positive.where(-x, x).exp().log1p()
+
+
+class Identity(Layer):
+    """Returns its input."""
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        return x
+
+
+class ReLU(Layer):
+    """max(x, 0)."""
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        return x.relu()
+
+
+class CReLU(Layer):
+    """clamp(x, 0, 1)."""
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        return x.crelu()
+
+
+class SCReLU(Layer):
+    """clamp(x, 0, 1)²."""
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        return x.screlu()
+
+
+class SqrReLU(Layer):
+    """max(x, 0)²."""
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        return x.sqrrelu()
+
+
+class SiLU(Layer):
+    """x · σ(x)."""
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        return x.silu()
+
+
+class Sigmoid(Layer):
+    """σ(x) = 1 / (1 + e⁻ˣ)."""
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        return x.sigmoid()
+
+
+class Tanh(Layer):
+    """The hyperbolic tangent."""
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        return x.tanh()
+
+
+class GELU(Layer):
+    """x · Φ(x), exactly or by its tanh approximation."""
+
+    def __init__(self, approximate: Literal["none", "tanh"] = "none") -> None:
+        gelu("GELU", Spec((), f32), approximate)
+        self.approximate = approximate
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        return x.gelu(self.approximate)
+
+
+class LeakyReLU(Layer):
+    """x where it is positive, and `negative_slope` · x elsewhere."""
+
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        self.negative_slope = float(negative_slope)
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        slope = self.negative_slope
+        return x.unary_ew(lambda v: (v > 0).where(v, slope * v))
+
+
+class ELU(Layer):
+    """x where it is positive, and `alpha` · (eˣ − 1) elsewhere."""
+
+    def __init__(self, alpha: float = 1.0) -> None:
+        self.alpha = float(alpha)
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        alpha = self.alpha
+        return x.unary_ew(lambda v: (v > 0).where(v, alpha * ((v > 0).where(0, v).exp() - 1)))
+
+
+class Softplus(Layer):
+    """log(1 + eˣ)."""
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        return x.unary_ew(softplus)
+
+
+class Softmax(Layer, Generic[Axis]):
+    """eˣ / Σ eˣ along `axis`."""
+
+    def __init__(self, axis: int = -1) -> None:
+        (self.axis,) = self._configure(axis)
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        return x.softmax(self.axis)
+
+
+class LogSoftmax(Layer, Generic[Axis]):
+    """x − log Σ eˣ along `axis`."""
+
+    def __init__(self, axis: int = -1) -> None:
+        (self.axis,) = self._configure(axis)
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        return x.log_softmax(self.axis)
+
+
+class Dropout(Layer):
+    """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 − p)."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = require_probability("Dropout", "p", p)
+
+    def _describe(self) -> str:
+        return f"Dropout({self.p})"
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        return neural.dropout(x, self.p) if self.training and self.p else x

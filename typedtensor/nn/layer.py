@@ -1,0 +1,95 @@
+"""What the built-in layers share: their link to the rules, their type variables and their initial weights."""
+
+import inspect
+from typing import Any
+
+from typing_extensions import TypeVar
+
+from typedtensor.backends.dtypes import marker
+from typedtensor.core.dispatch import check
+from typedtensor.core.makers import full
+from typedtensor.core.random import rand
+from typedtensor.nn.members import parameter
+from typedtensor.nn.module import Module
+from typedtensor.shapes.aliases import Dim, Shape
+from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import f32
+from typedtensor.shapes.registry import RULES
+from typedtensor.shapes.rules.layers import TypeArguments
+
+# A layer's own. Constructors take plain ints, so that without the plugin these are Any and correct code stays clean.
+In = TypeVar("In", bound=Dim, default=Any)
+Out = TypeVar("Out", bound=Dim, default=Any)
+Width = TypeVar("Width", bound=Dim, default=Any)
+Kernel = TypeVar("Kernel", default=Any)
+Stride = TypeVar("Stride", default=Any)
+Padding = TypeVar("Padding", default=Any)
+E = TypeVar("E", default=f32)
+
+# A call's own.
+A = TypeVar("A", bound=Dim)
+B = TypeVar("B", bound=Dim)
+C = TypeVar("C", bound=Dim)
+D = TypeVar("D", bound=Dim)
+S = TypeVar("S", bound=Shape)
+F = TypeVar("F")
+
+# Stands for an omitted `dtype`, whose static type is then the default of E.
+FLOAT32: Any = f32
+# Stands for a weight that the layer was made without. As in PyTorch, the attribute is still declared a tensor.
+ABSENT: Any = None
+
+
+class Layer(Module):
+    """A module whose calls are guarded by the same rule that mypy runs."""
+
+    _call_rule: str
+    _type_arguments: TypeArguments = ()
+    _arguments: tuple[str, ...] = ()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.__module__.startswith("typedtensor."):  # A user's subclass keeps its base's rule.
+            cls._call_rule = f"nn.{cls.__name__}.__call__"
+
+    def _configure(self, *arguments: object, **named: Any) -> Any:
+        """Check the constructor's arguments by its rule, and return the layer's type arguments."""
+        if "dtype" in named:
+            named["dtype"] = marker(named["dtype"])
+        rule = RULES[self._call_rule.removesuffix(".__call__")]
+        self._type_arguments = rule(*arguments, **named)
+        signature = inspect.signature(rule)
+        defaults = {name: each.default for name, each in signature.parameters.items()}
+        self._arguments = tuple(
+            repr(value) if defaults[name] is inspect.Parameter.empty else f"{name}={value!r}"
+            for name, value in signature.bind(*arguments, **named).arguments.items()
+            if value != defaults[name]
+        )
+        return self._type_arguments
+
+    def _check(self, *inputs: object) -> Any:
+        return check(self._call_rule, self._type_arguments, *inputs)
+
+    def _describe(self) -> str:
+        return f"{type(self).__name__}({', '.join(self._arguments)})"
+
+
+def require_probability(op: str, role: str, value: float) -> float:
+    if not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise ValueError(f"{op}: {role} must be a number from 0 to 1, got {value!r}")
+    return float(value)
+
+
+def uniform(shape: Dims, bound: float, dtype: Any, device: str) -> Any:
+    """A parameter drawn evenly from ±`bound`."""
+    return parameter(rand(shape, dtype, device=device) * (2 * bound) - bound)
+
+
+def fan_in_uniform(shape: Dims, fan_in: int, dtype: Any, device: str) -> Any:
+    """A parameter drawn evenly from ±1/√`fan_in`, as PyTorch draws most weights and biases."""
+    return uniform(shape, fan_in**-0.5 if fan_in else 0.0, dtype, device)
+
+
+def constant(shape: Dims, value: float, dtype: Any, device: str) -> Any:
+    """A parameter filled with `value`."""
+    return parameter(full(shape, value, dtype, device=device))

@@ -1,0 +1,108 @@
+"""Dense and sparse linear layers, and embeddings."""
+
+from typing import Any, Generic, overload
+
+from typedtensor.core import neural
+from typedtensor.core.random import randn
+from typedtensor.core.sparse import Sparse
+from typedtensor.core.tensor import Tensor
+from typedtensor.core.variables import DTypeLike
+from typedtensor.nn.layer import ABSENT, FLOAT32, A, B, C, D, E, In, Layer, Out, fan_in_uniform
+from typedtensor.nn.members import parameter
+from typedtensor.shapes.aliases import Rank0, Rank1, Rank2, Rank3, Rank4, Rank5
+from typedtensor.shapes.errors import DTypeError
+
+
+class Linear(Layer, Generic[In, Out, E]):
+    """`x @ weightᵀ + bias`, from (..., In) to (..., Out).
+
+    >>> import typedtensor as tt
+    >>> tt.nn.Linear(3, 8)(tt.zeros((5, 3))).shape
+    (5, 8)
+    """
+
+    weight: Tensor[Rank2[Out, In], E]
+    bias: Tensor[Rank1[Out], E]
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        dtype: DTypeLike[E] = FLOAT32,
+        device: str = "cpu",
+    ) -> None:
+        self.in_features, self.out_features, _ = self._configure(in_features, out_features, bias, dtype=dtype)
+        self.weight = fan_in_uniform((out_features, in_features), in_features, dtype, device)
+        self.bias = fan_in_uniform((out_features,), in_features, dtype, device) if bias else ABSENT
+
+    @overload
+    def __call__(self, x: Tensor[Rank1[In], E]) -> Tensor[Rank1[Out], E]: ...
+    @overload
+    def __call__(self, x: Tensor[Rank2[A, In], E]) -> Tensor[Rank2[A, Out], E]: ...
+    @overload
+    def __call__(self, x: Tensor[Rank3[A, B, In], E]) -> Tensor[Rank3[A, B, Out], E]: ...
+    @overload
+    def __call__(self, x: Tensor[Rank4[A, B, C, In], E]) -> Tensor[Rank4[A, B, C, Out], E]: ...
+    @overload
+    def __call__(self, x: Tensor[Rank5[A, B, C, D, In], E]) -> Tensor[Rank5[A, B, C, D, Out], E]: ...
+    @overload
+    def __call__(self, x: Tensor[tuple[Any, Any, Any, Any, Any, In], E]) -> Tensor[Any, E]: ...
+    def __call__(self, x: Tensor[Any, E]) -> Tensor[Any, E]:
+        self._check(x)
+        return neural.linear(x, self.weight, self.bias)
+
+
+class SparseLinear(Layer, Generic[In, Out, E]):
+    """`activation(x @ weight + bias)` for a `Sparse` input, in one kernel each way. The weight is (In, Out)."""
+
+    weight: Tensor[Rank2[In, Out], E]
+    bias: Tensor[Rank1[Out], E]
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        activation: str | None = None,
+        bias: bool = True,
+        *,
+        dtype: DTypeLike[E] = FLOAT32,
+        device: str = "cpu",
+    ) -> None:
+        sizes = self._configure(in_features, out_features, activation, bias, dtype=dtype)
+        self.in_features, self.out_features, _ = sizes
+        self.activation: Any = activation
+        self.weight = fan_in_uniform((in_features, out_features), in_features, dtype, device)
+        self.bias = fan_in_uniform((out_features,), in_features, dtype, device) if bias else ABSENT
+
+    def __call__(self, x: Sparse[Rank2[B, In], E]) -> Tensor[Rank2[B, Out], E]:
+        if not isinstance(x, Sparse):
+            raise DTypeError(f"SparseLinear: needs a Sparse input, got {type(x).__name__}")
+        self._check(x)
+        return x.affine(self.weight, self.bias, self.activation)
+
+
+class Embedding(Layer, Generic[In, Out, E]):
+    """A table of `count` rows, looked up by an index of any shape: from (...) to (..., width)."""
+
+    weight: Tensor[Rank2[In, Out], E]
+
+    def __init__(self, count: int, width: int, *, dtype: DTypeLike[E] = FLOAT32, device: str = "cpu") -> None:
+        self.count, self.width, _ = self._configure(count, width, dtype=dtype)
+        initial: Tensor[Any, E] = randn((self.count, self.width), dtype, device=device)
+        self.weight = parameter(initial)
+
+    @overload
+    def __call__(self, index: Tensor[Rank0, Any]) -> Tensor[Rank1[Out], E]: ...
+    @overload
+    def __call__(self, index: Tensor[Rank1[A], Any]) -> Tensor[Rank2[A, Out], E]: ...
+    @overload
+    def __call__(self, index: Tensor[Rank2[A, B], Any]) -> Tensor[Rank3[A, B, Out], E]: ...
+    @overload
+    def __call__(self, index: Tensor[Rank3[A, B, C], Any]) -> Tensor[Rank4[A, B, C, Out], E]: ...
+    @overload
+    def __call__(self, index: Tensor[Any, Any]) -> Tensor[Any, E]: ...
+    def __call__(self, index: Tensor[Any, Any]) -> Tensor[Any, E]:
+        self._check(index)
+        return neural.embedding(self.weight, index)

@@ -1,0 +1,171 @@
+"""The base of every layer and model."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+from typedtensor.core.backward import Gradients
+from typedtensor.core.dispatch import no_grad
+from typedtensor.core.named_tensors import AnyTensor, State, accumulate, overwrite, snapshot
+from typedtensor.core.parameters import is_parameter, move, set_frozen
+from typedtensor.core.shapes_only import shapes_only
+from typedtensor.core.tensor import Tensor
+from typedtensor.core.watching import Watched
+from typedtensor.nn.members import dotted, is_state, leaves, with_constants_on
+from typedtensor.nn.summary import shapes_in, summarize
+from typedtensor.nn.weights import Weights
+from typedtensor.shapes.errors import MissingGradientError
+
+# print(model) runs a net on a batch of this size, which no other dim is likely to be a multiple of.
+_ANY_BATCH = 1_000_003
+
+
+class Module(Watched):
+    """Something that holds parameters and is called.
+
+    A subclass sets attributes and defines a typed `__call__`; it need not call `super().__init__()`.
+    Parameters, buffers and sub-modules are found in its attributes, inside lists, tuples and dicts too.
+
+    >>> import typedtensor as tt
+    >>> class Gate(tt.nn.Module):
+    ...     def __init__(self):
+    ...         self.layers = [tt.nn.Linear(4, 2)]
+    ...     def __call__(self, x):
+    ...         return self.layers[0](x).sigmoid()
+    >>> list(Gate().state_dict())
+    ['layers.0.weight', 'layers.0.bias']
+    >>> Gate().check(tt.zeros((5, 4)))
+    (5, 2)
+    """
+
+    training: bool = True
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define __call__")
+
+    def _members(self) -> Iterable[tuple[str, object]]:
+        """The values to search, with the name of each. The name "" adds nothing to its contents' names."""
+        return vars(self).items()
+
+    def _describe(self) -> str:
+        """This module's label in a summary."""
+        return type(self).__name__
+
+    def _example(self, batch: int) -> tuple[object, ...] | None:
+        """Arguments that this module can be called with, if it knows its own input."""
+        return None
+
+    def _walk(self, name: str = "", ancestors: tuple[int, ...] = ()) -> Iterator[tuple[str, object]]:
+        """This module and all below it, once for each path. A reference back to an ancestor is not followed."""
+        yield name, self
+        ancestors = (*ancestors, id(self))
+        for member_name, member in self._members():
+            for path, value in leaves(dotted(name, member_name), member):
+                if not isinstance(value, Module):
+                    yield path, value
+                elif id(value) not in ancestors:
+                    yield from value._walk(path, ancestors)
+
+    def _state(self) -> dict[str, AnyTensor]:
+        return {name: value for name, value in self._walk() if isinstance(value, Tensor) and is_state(value)}
+
+    def named_modules(self) -> "list[tuple[str, Module]]":
+        """This module, named "", and every one below it."""
+        return [(name, value) for name, value in self._walk() if isinstance(value, Module)]
+
+    def named_parameters(self) -> dict[str, AnyTensor]:
+        """The parameters themselves, by dotted name. A tied one is listed under each of its names."""
+        return {name: value for name, value in self._state().items() if is_parameter(value)}
+
+    def parameters(self) -> list[AnyTensor]:
+        """The parameters, each once."""
+        return list(dict.fromkeys(self.named_parameters().values()))
+
+    def train(self, mode: bool = True) -> Self:
+        """Put this module and all below it in training mode, which is how they start."""
+        for _, module in self.named_modules():
+            module.training = bool(mode)
+        return self
+
+    def eval(self) -> Self:
+        """Switch dropout off, and make batch normalisation use its running statistics."""
+        return self.train(False)
+
+    def freeze(self, frozen: bool = True) -> Self:
+        """Stop computing gradients for the parameters. Optimisers pass over a frozen parameter."""
+        for weight in self.parameters():
+            set_frozen(weight, frozen)
+        return self
+
+    def unfreeze(self) -> Self:
+        """Undo `freeze`."""
+        return self.freeze(False)
+
+    def to(self, device: str) -> Self:
+        """Move to `device`, in place. Parameters keep their identity, so optimisers follow."""
+        for value in dict.fromkeys(self._state().values()):
+            move(value, device)
+        for _, module in self.named_modules():
+            with_constants_on(device, vars(module))
+        return self
+
+    def state_dict(self) -> dict[str, AnyTensor]:
+        """A snapshot of the parameters and buffers."""
+        return snapshot(self._state())
+
+    def load_state_dict(self, state: State) -> None:
+        """Overwrite the parameters and buffers, all or nothing. A tied parameter loads from any one name."""
+        overwrite("load_state_dict", self._state(), state)
+
+    def get_weights(self) -> Weights:
+        """A deep copy of the parameters."""
+        return Weights(self.named_parameters())
+
+    def set_weights(self, weights: State) -> None:
+        """Overwrite the parameters, all or nothing."""
+        overwrite("set_weights", self.named_parameters(), weights)
+
+    def update_weights(self, delta: State) -> None:
+        """Add `delta` to the parameters, all or nothing. A tied parameter is added to once."""
+        accumulate("update_weights", self.named_parameters(), delta)
+
+    def read_weight_gradients(self, grads: Gradients) -> Weights:
+        """Each parameter's gradient, under the parameter's name."""
+        named = self.named_parameters()
+        if unreached := [name for name, weight in named.items() if weight not in grads]:
+            raise MissingGradientError(f"read_weight_gradients: the backward pass did not reach {', '.join(unreached)}")
+        return Weights({name: grads[weight] for name, weight in named.items()})
+
+    if TYPE_CHECKING:
+        # Declared so, `m.evaluate(x)` is checked exactly as `m(x)` is. A ParamSpec would lose a generic `__call__`.
+        @property
+        def evaluate(self) -> Self:
+            """Call the module with nothing recorded."""
+
+    else:
+
+        def evaluate(self, *args, **kwargs):
+            """Call the module with nothing recorded. This does not switch it to `eval` mode."""
+            with no_grad():
+                return self(*args, **kwargs)
+
+    def check(self, *args: object, **kwargs: object) -> Any:
+        """The shape of the output for these arguments, or the error. Nothing is computed, allocated or changed."""
+        with no_grad(), shapes_only():
+            return shapes_in(self(*args, **kwargs))
+
+    def summary(self, *args: object, **kwargs: object) -> str:
+        """A table of each layer's parameter count and, given the module's arguments, its output shape."""
+        if args or kwargs:
+            return summarize(self, lambda: self.check(*args, **kwargs))
+        example = self._example(_ANY_BATCH)
+        return summarize(self, None if example is None else lambda: self.check(*example), _ANY_BATCH)
+
+    def __str__(self) -> str:
+        try:
+            return self.summary()
+        except Exception as error:
+            # A model is printed most when it is broken.
+            return f"{summarize(self, None)}\nOutput shapes are left out: {error}"
+
+    def __repr__(self) -> str:
+        return self._describe()

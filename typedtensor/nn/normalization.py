@@ -1,0 +1,171 @@
+"""Layers that standardise their input."""
+
+from typing import Any, Generic
+
+import numpy as np
+
+from typedtensor.core import neural
+from typedtensor.core.makers import ones, zeros
+from typedtensor.core.tensor import Tensor
+from typedtensor.core.variables import DTypeLike
+from typedtensor.core.writes import update
+from typedtensor.nn.layer import ABSENT, FLOAT32, E, Layer, S, Width, constant, require_probability
+from typedtensor.nn.members import buffer
+from typedtensor.shapes.aliases import Rank0, Rank1
+from typedtensor.shapes.dims import show
+from typedtensor.shapes.dtypes import f16, f32, i64
+
+
+def _require_eps(op: str, eps: float) -> float:
+    if not isinstance(eps, int | float) or not eps >= 0:
+        raise ValueError(f"{op}: eps must be a number that is 0 or more, got {eps!r}")
+    return float(eps)
+
+
+class LayerNorm(Layer, Generic[Width, E]):
+    """(x − mean) / √(variance + eps) · weight + bias, over the last axis."""
+
+    weight: Tensor[Rank1[Width], E]
+    bias: Tensor[Rank1[Width], E]
+
+    def __init__(
+        self,
+        width: int,
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        *,
+        dtype: DTypeLike[E] = FLOAT32,
+        device: str = "cpu",
+    ) -> None:
+        self.eps = _require_eps("LayerNorm", eps)
+        self._configure(width, eps, elementwise_affine, bias, dtype=dtype)
+        self.weight = constant((width,), 1, dtype, device) if elementwise_affine else ABSENT
+        self.bias = constant((width,), 0, dtype, device) if elementwise_affine and bias else ABSENT
+
+    def __call__(self, x: Tensor[S, E]) -> Tensor[S, E]:
+        self._check(x)
+        return neural.layer_norm(x, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(Layer, Generic[Width, E]):
+    """x / √(mean(x²) + eps) · weight, over the last axis. `eps` is the arithmetic's machine epsilon unless given."""
+
+    weight: Tensor[Rank1[Width], E]
+
+    def __init__(
+        self,
+        width: int,
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        *,
+        dtype: DTypeLike[E] = FLOAT32,
+        device: str = "cpu",
+    ) -> None:
+        _, element = self._configure(width, eps, elementwise_affine, dtype=dtype)
+        precision = float(np.finfo((f32 if element is f16 else element).numpy_name).eps)
+        self.eps = _require_eps("RMSNorm", precision if eps is None else eps)
+        self.weight = constant((width,), 1, dtype, device) if elementwise_affine else ABSENT
+
+    def __call__(self, x: Tensor[S, E]) -> Tensor[S, E]:
+        self._check(x)
+        return neural.rms_norm(x, self.weight, self.eps)
+
+
+class _BatchNorm(Layer, Generic[Width, E]):
+    weight: Tensor[Rank1[Width], E]
+    bias: Tensor[Rank1[Width], E]
+    running_mean: Tensor[Rank1[Width], E]
+    running_var: Tensor[Rank1[Width], E]
+    num_batches_tracked: Tensor[Rank0, i64]
+
+    def _allocate(self, channels: Any, eps: float, momentum: float, affine: bool, dtype: Any, device: str) -> None:
+        self.eps = _require_eps(type(self).__name__, eps)
+        self.momentum = require_probability(type(self).__name__, "momentum", momentum)
+        self._configure(channels, eps, momentum, affine, dtype=dtype)
+        self.weight = constant((channels,), 1, dtype, device) if affine else ABSENT
+        self.bias = constant((channels,), 0, dtype, device) if affine else ABSENT
+        self.running_mean = buffer(zeros((channels,), dtype, device=device))
+        self.running_var = buffer(ones((channels,), dtype, device=device))
+        self.num_batches_tracked = buffer(zeros((), i64, device=device))
+
+    def _normalize(self, x: Tensor[Any, Any]) -> Tensor[Any, E]:
+        self._check(x)
+        per_channel = (1, x.shape[1], *(1 for _ in x.shape[2:]))
+        if self.training:
+            others = (0, *range(2, x.ndim))
+            count = x.size // x.shape[1]
+            if count < 2:
+                name = type(self).__name__
+                raise ValueError(
+                    f"{name}: training needs two or more values a channel, got {show(x.shape)}; use eval()"
+                )
+            mean = x.mean(others)
+            centered = x - mean.reshape(per_channel)
+            variance = centered.square().mean(others)
+            self._track(mean.detach(), variance.detach(), count)
+        else:
+            centered, variance = x - self.running_mean.reshape(per_channel), self.running_var
+        scale = (variance + self.eps).sqrt().reciprocal()
+        if self.weight is ABSENT:
+            return centered * scale.reshape(per_channel)
+        return centered * (scale * self.weight).reshape(per_channel) + self.bias.reshape(per_channel)
+
+    def _track(self, mean: Tensor[Any, E], variance: Tensor[Any, E], count: int) -> None:
+        update(
+            "running_statistics",
+            _blend,
+            (self.running_mean, self.running_var),
+            mean,
+            variance,
+            self.momentum,
+            count / (count - 1),
+            key=_blend,
+        )
+        update("count_batch", _increment, (self.num_batches_tracked,), key=_increment)
+
+
+def _blend(mean: Any, variance: Any, new_mean: Any, new_variance: Any, momentum: Any, unbias: Any) -> tuple[Any, Any]:
+    return mean + momentum * (new_mean - mean), variance + momentum * (unbias * new_variance - variance)
+
+
+def _increment(count: Any) -> tuple[Any]:
+    return (count + 1,)
+
+
+class BatchNorm1d(_BatchNorm[Width, E]):
+    """Standardises each channel of (B, C) or (B, C, L): by the batch in training, and by running statistics after."""
+
+    def __init__(
+        self,
+        channels: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        *,
+        dtype: DTypeLike[E] = FLOAT32,
+        device: str = "cpu",
+    ) -> None:
+        self._allocate(channels, eps, momentum, affine, dtype, device)
+
+    def __call__(self, x: Tensor[S, E]) -> Tensor[S, E]:
+        return self._normalize(x)
+
+
+class BatchNorm2d(_BatchNorm[Width, E]):
+    """Standardises each channel of (B, C, H, W): by the batch in training, and by running statistics after."""
+
+    def __init__(
+        self,
+        channels: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        *,
+        dtype: DTypeLike[E] = FLOAT32,
+        device: str = "cpu",
+    ) -> None:
+        self._allocate(channels, eps, momentum, affine, dtype, device)
+
+    def __call__(self, x: Tensor[S, E]) -> Tensor[S, E]:
+        return self._normalize(x)

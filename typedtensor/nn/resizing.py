@@ -1,0 +1,71 @@
+"""Layers with no weights that change a tensor's size: pools, upsampling and flattening."""
+
+from math import prod
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from typedtensor.core import neural
+from typedtensor.core.makers import full
+from typedtensor.core.tensor import Tensor
+from typedtensor.nn.convolution import Pair
+from typedtensor.nn.layer import B, C, F, Kernel, Layer, Padding, Stride
+from typedtensor.shapes.aliases import Rank4
+from typedtensor.shapes.rules.image_layers import per_axis, window_of
+
+Factor = TypeVar("Factor", default=Any)
+Start = TypeVar("Start", default=Any)
+End = TypeVar("End", default=Any)
+
+
+class MaxPool2d(Layer, Generic[Kernel, Stride, Padding]):
+    """The largest value in each window of (B, C, H, W). The stride is the kernel unless given."""
+
+    def __init__(self, kernel: Pair, stride: Pair | None = None, padding: Pair = 0) -> None:
+        self._window = window_of("MaxPool2d", *self._configure(kernel, stride, padding))
+
+    def __call__(self, x: Tensor[Rank4[B, C, Any, Any], F]) -> Tensor[Rank4[B, C, Any, Any], F]:
+        self._check(x)
+        return neural.max_pool(x, self._window)
+
+
+class AvgPool2d(Layer, Generic[Kernel, Stride, Padding]):
+    """The mean of each window of (B, C, H, W), with padding counted as zeros. The stride is the kernel unless given."""
+
+    def __init__(self, kernel: Pair, stride: Pair | None = None, padding: Pair = 0) -> None:
+        self._window = window_of("AvgPool2d", *self._configure(kernel, stride, padding))
+
+    def __call__(self, x: Tensor[Rank4[B, C, Any, Any], F]) -> Tensor[Rank4[B, C, Any, Any], F]:
+        shape = self._check(x).shape
+        window = self._window
+        batch, channels, height, width = shape
+        if window.kernel == window.stride and not any(window.before):
+            tall, wide = window.kernel
+            covered = x[:, :, : height * tall, : width * wide]
+            return covered.reshape((batch, channels, height, tall, width, wide)).mean((3, 5))
+        planes: Tensor[Any, F] = x.reshape((batch * channels, 1, *x.shape[2:]))
+        evenly: Tensor[Any, F] = full((1, 1, *window.kernel), 1 / prod(window.kernel), x.dtype, device=x.device)
+        return neural.convolve(planes, evenly, window, 1).reshape(shape)
+
+
+class Upsample(Layer, Generic[Factor]):
+    """Each pixel of (B, C, H, W) repeated `factor` times down and across: nearest-neighbour upsampling."""
+
+    def __init__(self, factor: Pair) -> None:
+        self._factors = per_axis("Upsample", *self._configure(factor))
+
+    def __call__(self, x: Tensor[Rank4[B, C, Any, Any], F]) -> Tensor[Rank4[B, C, Any, Any], F]:
+        shape = self._check(x).shape
+        (batch, channels, height, width), (tall, wide) = x.shape, self._factors
+        pixels = x.reshape((batch, channels, height, 1, width, 1))
+        return pixels.broadcast_to((batch, channels, height, tall, width, wide)).reshape(shape)
+
+
+class Flatten(Layer, Generic[Start, End]):
+    """Merges the axes from `start` to `end`: by default, all but the batch's."""
+
+    def __init__(self, start: int = 1, end: int = -1) -> None:
+        self._configure(start, end)
+
+    def __call__(self, x: Tensor[Any, F]) -> Tensor[Any, F]:
+        return x.reshape(self._check(x).shape)

@@ -1,0 +1,49 @@
+"""A model's weights as a value."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from typedtensor.core.named_tensors import AnyTensor, State, accumulate, require_state, snapshot
+from typedtensor.core.tensor import Tensor
+
+
+class Weights(Mapping[str, Tensor[Any, Any]]):
+    """A mapping from dotted names to tensors, which owns its copies of them.
+
+    It is what `get_weights` and `read_weight_gradients` return, and it saves like any state.
+    """
+
+    def __init__(self, tensors: State) -> None:
+        require_state("Weights", tensors)
+        self._tensors = snapshot(tensors)
+
+    def __getitem__(self, name: str) -> AnyTensor:
+        return self._tensors[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    def __iadd__(self, other: State) -> Self:
+        """Add `other` in place. Names and shapes must match."""
+        accumulate("Weights +=", self._tensors, other)
+        return self
+
+    def scale(self, k: float) -> "Weights":
+        """New weights, each `k` times its own."""
+        return Weights({name: value * k for name, value in self.items()})
+
+    def __eq__(self, other: object) -> bool:
+        # Mapping's own would ask for the truth of an element-wise comparison.
+        if not isinstance(other, Weights):
+            return NotImplemented
+        return self.keys() == other.keys() and all(_same(value, other[name]) for name, value in self.items())
+
+    def __repr__(self) -> str:
+        return f"Weights({', '.join(f'{name}: {value._spec}' for name, value in self.items())})"
+
+
+def _same(a: AnyTensor, b: AnyTensor) -> bool:
+    return bool(a.shape == b.shape and a.dtype == b.dtype and (a != b.to(a.device)).sum().item() == 0)

@@ -1,0 +1,20 @@
+"""Optimisers, learning-rate schedules and gradient clipping."""
+
+from typedtensor.optim.algorithms import SGD, Adam, AdamW, RMSprop
+from typedtensor.optim.clipping import clip_gradient_norm, gradient_norm
+from typedtensor.optim.optimizer import Optimizer
+from typedtensor.optim.schedules import Schedule, cosine_schedule, step_schedule, with_warmup
+
+__all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
+    "Optimizer",
+    "RMSprop",
+    "Schedule",
+    "clip_gradient_norm",
+    "cosine_schedule",
+    "gradient_norm",
+    "step_schedule",
+    "with_warmup",
+]

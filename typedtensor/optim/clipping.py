@@ -1,0 +1,40 @@
+"""Clipping gradients by their joint norm."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from typedtensor.core.makers import zeros
+from typedtensor.core.named_tensors import AnyTensor
+from typedtensor.core.tensor import Tensor
+from typedtensor.optim.arguments import GradientSource, distinct_tensors, nonnegative, require_gradients
+from typedtensor.shapes.aliases import Rank0
+from typedtensor.shapes.dtypes import f32, f64
+
+
+def _reached(op: str, grads: GradientSource, parameters: Iterable[AnyTensor]) -> dict[AnyTensor, AnyTensor]:
+    require_gradients(op, grads)
+    return {weight: grads[weight] for weight in distinct_tensors(op, parameters) if weight in grads}
+
+
+def _norm(gradients: list[AnyTensor]) -> AnyTensor:
+    if not gradients:
+        return zeros(())
+    # Squares overflow f16 long before a gradient does.
+    dtype: Any = f64 if any(gradient.dtype == f64 for gradient in gradients) else f32
+    first, *others = (gradient.astype(dtype).square().sum().to(gradients[0].device) for gradient in gradients)
+    return sum(others, first).sqrt()
+
+
+def gradient_norm(grads: GradientSource, parameters: Iterable[AnyTensor]) -> Tensor[Rank0, Any]:
+    """The Euclidean norm of the gradients of `parameters`, taken as one vector."""
+    return _norm(list(_reached("gradient_norm", grads, parameters).values()))
+
+
+def clip_gradient_norm(
+    grads: GradientSource, parameters: Iterable[AnyTensor], max_norm: float
+) -> dict[AnyTensor, AnyTensor]:
+    """The gradients of `parameters`, scaled down together if their norm is above `max_norm`. Pass them to `step`."""
+    max_norm = nonnegative("clip_gradient_norm", "max_norm", max_norm)
+    reached = _reached("clip_gradient_norm", grads, parameters)
+    scale = (max_norm / (_norm(list(reached.values())) + 1e-6)).clamp(None, 1.0)
+    return {weight: each * scale.astype(each.dtype).to(each.device) for weight, each in reached.items()}

@@ -1,0 +1,169 @@
+"""What every optimiser shares: checking gradients, keeping state, and one fused update for each parameter."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from typedtensor.core.base import require_tensor
+from typedtensor.core.dispatch import is_tracing, no_grad, untraced
+from typedtensor.core.makers import full, tensor, zeros, zeros_like
+from typedtensor.core.named_tensors import AnyTensor, State, overwrite, snapshot
+from typedtensor.core.parameters import is_frozen, is_parameter, move
+from typedtensor.core.watching import Watched
+from typedtensor.core.writes import require_writable, update, write
+from typedtensor.expr.nodes import Expr
+from typedtensor.optim.arguments import GradientSource, distinct_tensors, nonnegative, require_gradients
+from typedtensor.shapes import checks
+from typedtensor.shapes.dims import show
+from typedtensor.shapes.dtypes import f64
+from typedtensor.shapes.errors import MissingGradientError
+from typedtensor.shapes.rules.elementwise import matching
+
+
+class Optimizer(Watched):
+    """The base of the optimisers, used as `opt.step(loss.backward())`.
+
+    A subclass names the tensors that it keeps for each parameter, and gives its formula in `_advance`,
+    which may read its public attributes.
+    The rate and the step counts are tensors, so that a compiled step reads them live.
+    """
+
+    def __init__(
+        self,
+        parameters: Iterable[AnyTensor],
+        lr: float,
+        slots: Sequence[str],
+        *,
+        counts_steps: bool,
+        maximize: bool,
+        clip: tuple[float, float] | None,
+        allow_unused: bool,
+    ) -> None:
+        op = type(self).__name__
+        self._parameters = tuple(distinct_tensors(op, parameters))
+        if not self._parameters:
+            raise ValueError(f"{op}: there are no parameters to optimise")
+        for weight in self._parameters:
+            checks.require_floating(op, weight._spec.dtype)
+            require_writable(op, weight)
+        if clip is not None and not (isinstance(clip, tuple | list) and len(clip) == 2 and clip[0] <= clip[1]):
+            raise ValueError(f"{op}: clip must be (lo, hi) with lo <= hi, got {clip!r}")
+        self.clip = None if clip is None else (float(clip[0]), float(clip[1]))
+        self.maximize, self.allow_unused = maximize, allow_unused
+        self._lr = nonnegative(op, "lr", lr)
+        self._slot_names = tuple(slots)
+        device = self._parameters[0].device
+        with no_grad():
+            self._rate: AnyTensor = full((), self._lr, f64, device=device)
+            # A parameter that is frozen or unused misses steps, so each has its own count.
+            self._steps: AnyTensor | None = (
+                zeros((len(self._parameters),), f64, device=device) if counts_steps else None
+            )
+            self._slots = tuple(tuple(zeros_like(weight) for _ in slots) for weight in self._parameters)
+
+    @property
+    def lr(self) -> float:
+        """The learning rate. A compiled step sees a new one without retracing."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        if is_tracing():
+            raise RuntimeError("lr: set it outside tt.jit; inside, the value seen when tracing would be replayed")
+        self._lr = nonnegative(type(self).__name__, "lr", lr)
+        write(self._rate, full((), self._lr, f64, device=self._rate.device))
+
+    def parameters(self) -> list[AnyTensor]:
+        """The tensors that this optimiser steps, each once."""
+        return list(self._parameters)
+
+    def _factors(self, steps: Any) -> tuple[AnyTensor, ...]:
+        """Vectors with one entry for each parameter, worked out from the step counts for `_advance`."""
+        return ()
+
+    def _advance(self, weight: Expr, gradient: Expr, slots: dict[str, Expr], lr: Expr, *factors: Expr) -> Expr:
+        """One element's new weight. The new value of each slot is left in `slots`."""
+        raise NotImplementedError
+
+    def _formula(self, weight: Expr, *others: Expr) -> tuple[Expr, ...]:
+        slots = dict(zip(self._slot_names, others, strict=False))
+        gradient, *shared = others[len(slots) :]
+        lr, *factors = (each.astype(weight.dtype) for each in shared)
+        weight = self._advance(weight, -gradient if self.maximize else gradient, slots, lr, *factors)
+        if self.clip is not None:
+            weight = weight.maximum(self.clip[0]).minimum(self.clip[1])
+        return (weight, *slots.values())
+
+    def _unfrozen(self) -> dict[int, AnyTensor]:
+        # A plain tensor records only where it is traced, which does not make it frozen.
+        return {at: each for at, each in enumerate(self._parameters) if not (is_parameter(each) and is_frozen(each))}
+
+    def _gradients(self, grads: GradientSource) -> dict[int, AnyTensor]:
+        """The checked gradient of each parameter that is to move, by its position."""
+        op = f"{type(self).__name__}.step"
+        require_gradients(op, grads)
+        found = {}
+        for position, weight in self._unfrozen().items():
+            if weight in grads:
+                gradient = found[position] = grads[weight]
+                require_tensor(op, gradient)
+                matching(op, weight._spec, gradient._spec)
+                if gradient.device != weight.device:
+                    raise ValueError(f"{op}: a parameter on {weight.device} has its gradient on {gradient.device}")
+            elif not self.allow_unused:
+                raise MissingGradientError(
+                    f"{op}: parameter {position}, of shape {show(weight.shape)}, has no gradient, so nothing was "
+                    "changed; freeze it, or make the optimiser with allow_unused=True"
+                )
+        return found
+
+    def _follow_parameters(self) -> None:
+        """Catch up with `model.to(device)`."""
+        shared = [each for each in (self._rate, self._steps) if each is not None]
+        for weight, kept in [(self._parameters[0], shared), *zip(self._parameters, self._slots, strict=True)]:
+            for each in kept:
+                if each.device != weight.device:
+                    with untraced():
+                        move(each, weight.device)
+
+    def _count(self, moved: dict[int, AnyTensor]) -> None:
+        if self._steps is not None:
+            took_part = [position in moved for position in range(len(self._parameters))]
+            increment = 1.0 if all(took_part) else tensor(took_part, f64, device=self._steps.device)
+            update("count_steps", _counted, (self._steps,), increment, key=_counted)
+
+    def _settings(self) -> tuple[object, ...]:
+        """Everything that the formula depends on: it is built again only when one of these changes."""
+        return type(self), self._slot_names, repr([item for item in vars(self).items() if not item[0].startswith("_")])
+
+    def step(self, grads: GradientSource) -> None:
+        """Move each parameter by its gradient. If any gradient is missing or misshapen, nothing moves."""
+        gradients = self._gradients(grads)
+        self._follow_parameters()
+        settings = None if is_tracing() else self._settings()
+        with no_grad():
+            self._count(gradients)
+            factors = self._factors(self._steps)
+            for position, gradient in gradients.items():
+                weight = self._parameters[position]
+                scalars = (each.to(weight.device) for each in (self._rate, *(each[position] for each in factors)))
+                targets = (weight, *self._slots[position])
+                update(type(self).__name__, self._formula, targets, gradient, *scalars, key=settings)
+
+    def _state(self) -> dict[str, AnyTensor]:
+        state = {"lr": self._rate} if self._steps is None else {"lr": self._rate, "steps": self._steps}
+        for position, slots in enumerate(self._slots):
+            state |= {f"{position}.{name}": slot for name, slot in zip(self._slot_names, slots, strict=True)}
+        return state
+
+    def state_dict(self) -> dict[str, AnyTensor]:
+        """A snapshot of the learning rate, the step counts and each parameter's running averages."""
+        return snapshot(self._state())
+
+    def load_state_dict(self, state: State) -> None:
+        """Continue from `state`, all or nothing. The optimiser must have been made with the same arguments."""
+        overwrite("load_state_dict", self._state(), state)
+        self._lr = float(self._rate.item())
+
+
+def _counted(steps: Expr, increment: Expr) -> tuple[Expr]:
+    return (steps + increment,)
