@@ -1,8 +1,14 @@
 """The names that annotations are written with."""
 
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, Literal, TypeAlias
 
 from typing_extensions import TypeAliasType, TypeVar
+
+if TYPE_CHECKING:
+    from typedtensor.shapes import carriers as carriers
+
+# The plugin tells mypy that this is true, which hides the signatures that are meant for other checkers.
+WITH_TYPEDTENSOR_PLUGIN: Final = False
 
 # The Literal in the bound is what makes a checker keep `3` as `Literal[3]` when it solves a dim.
 Dim: TypeAlias = Literal[0] | int
@@ -24,6 +30,9 @@ Rank3: TypeAlias = tuple[_A, _B, _C]
 Rank4: TypeAlias = tuple[_A, _B, _C, _D]
 Rank5: TypeAlias = tuple[_A, _B, _C, _D, _E]
 Rank6: TypeAlias = tuple[_A, _B, _C, _D, _E, _F]
+
+# The dim that `nn.BATCH` stands for in a net's type. To any other checker it is Any.
+Batch = TypeAliasType("Batch", Any)
 
 # Type functions. The plugin evaluates them by their rules; to any other checker they are Any.
 Add = TypeAliasType("Add", Any, type_params=(_A, _B))

@@ -3,9 +3,19 @@
 from collections.abc import Sequence
 from math import prod
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
-from typedtensor.shapes.dims import MAX_ELEMENTS, MAX_RANK, Dims, Symbolic, better_known, provably_less, show
+from typedtensor.shapes.dims import (
+    MAX_ELEMENTS,
+    MAX_RANK,
+    AnyRank,
+    Dims,
+    Symbolic,
+    better_known,
+    has_rank,
+    provably_less,
+    show,
+)
 from typedtensor.shapes.dtypes import DType, ElementType, Floating, Integer, bool_
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.spec import Spec
@@ -88,6 +98,8 @@ def size(op: str, role: str, value: Any, least: int = 0) -> int:
 
 def sizes(op: str, shape: Any, least: int = 0) -> Dims:
     """A shape that a user wrote."""
+    if isinstance(shape, AnyRank):
+        return cast(Dims, shape)
     if isinstance(shape, Symbolic):
         raise Undecided
     if not isinstance(shape, tuple | list):
@@ -96,6 +108,8 @@ def sizes(op: str, shape: Any, least: int = 0) -> Dims:
 
 
 def within_limits(op: str, shape: Dims) -> Dims:
+    if not has_rank(shape):
+        return shape
     if len(shape) > MAX_RANK:
         raise ShapeError(f"{op}: rank {len(shape)} is past the limit of {MAX_RANK}")
     # Zeros are left out because NumPy refuses huge sizes even beside one.

@@ -48,6 +48,29 @@ class Unknown(Symbolic):
 
 
 UNKNOWN: Any = Unknown()
+# An argument of which not even the kind is known: it may be a number, a tensor or anything else.
+ANYTHING: Any = Unknown()
+
+
+class AnyRank(Symbolic):
+    """A shape whose rank is not known. It can be passed along and compared by identity, but not looked into."""
+
+    def _refuse(self, _: object = None) -> Any:
+        raise Undecided
+
+    __len__ = __iter__ = __getitem__ = _refuse
+
+
+class Repeated(Symbolic):
+    """A list or tuple of unknown length, each member of which is like `member`."""
+
+    def __init__(self, member: Any) -> None:
+        self.member = member
+
+
+def has_rank(shape: Dims) -> bool:
+    """Whether the dims of `shape` can be looked at. Always true at run time."""
+    return not isinstance(shape, Symbolic)
 
 
 def is_literal(dim: object, value: int) -> bool:
@@ -63,7 +86,7 @@ def provably_less(left: int, right: int) -> bool:
 
 def better_known(left: Any, right: Any) -> Any:
     """Of two equal dims or dtypes, the one that is not `Any`."""
-    return right if left is UNKNOWN else left
+    return right if isinstance(left, Unknown) else left
 
 
 def divide_exactly(dividend: Any, divisor: Any, complaint: str) -> int:

@@ -3,7 +3,7 @@
 A rule is registered under the public name of each op that it guards, such as `Tensor.sum`,
 `concat` or `nn.Linear.__call__`. It takes the op's name for its messages, and then the op's own
 arguments, in order, with a `Spec` for each tensor. A method of a layer gets, in place of `self`,
-the tuple of the layer's type arguments.
+the tuple of the layer's type arguments. Another package's names begin with its module: `package.op`.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ Rule: TypeAlias = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Rule)
 
 RULES: dict[str, Rule] = {}
+TYPE_FUNCTIONS: dict[str, Rule] = {}
 
 
 def op_name(public_name: str) -> str:
@@ -27,6 +28,16 @@ def rule(*public_names: str) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
         for name in public_names:
             RULES[name] = partial(function, op_name(name))
+        return function
+
+    return register
+
+
+def type_function(public_name: str) -> Callable[[_Function], _Function]:
+    """Register the decorated function as the meaning of a type function. It takes dims and shapes, and gives one."""
+
+    def register(function: _Function) -> _Function:
+        TYPE_FUNCTIONS[public_name] = function
         return function
 
     return register

@@ -1,6 +1,7 @@
 """Every op's shape and dtype rule, by family. Importing this package registers them."""
 
 from typedtensor.shapes.rules import (
+    arithmetic,
     buffers,
     elementwise,
     image_layers,
@@ -9,6 +10,7 @@ from typedtensor.shapes.rules import (
     layout,
     losses,
     makers,
+    nets,
     products,
     reductions,
     sparse,
@@ -16,6 +18,7 @@ from typedtensor.shapes.rules import (
 )
 
 __all__ = [
+    "arithmetic",
     "buffers",
     "elementwise",
     "image_layers",
@@ -24,6 +27,7 @@ __all__ = [
     "layout",
     "losses",
     "makers",
+    "nets",
     "products",
     "reductions",
     "sparse",

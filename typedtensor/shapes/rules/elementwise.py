@@ -3,7 +3,17 @@
 from typing import Any
 
 from typedtensor.shapes import checks
-from typedtensor.shapes.dims import UNKNOWN, Dims, Symbolic, divide_exactly, is_literal, show
+from typedtensor.shapes.dims import (
+    ANYTHING,
+    UNKNOWN,
+    AnyRank,
+    Dims,
+    Repeated,
+    Symbolic,
+    divide_exactly,
+    is_literal,
+    show,
+)
 from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bool_, f32, i64
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import methods, rule
@@ -59,9 +69,9 @@ def operand_dtype(op: str, *operands: Operand) -> ElementType:
     dtypes = [operand.dtype for operand in operands if isinstance(operand, Spec)]
     numbers = [operand for operand in operands if not isinstance(operand, Spec)]
     for number in numbers:
-        if isinstance(number, Symbolic):
+        if number is ANYTHING or isinstance(number, AnyRank | Repeated):
             raise Undecided
-        if not isinstance(number, int | float):
+        if not isinstance(number, int | float | Symbolic):
             raise DTypeError(f"{op}: needs a Tensor or a number, got {type(number).__name__}")
     has_float = any(isinstance(number, float) for number in numbers)
     if not dtypes:

@@ -1,11 +1,22 @@
 """select, gather and subscripts."""
 
-from typing import Any
+from typing import Any, cast
 
 from typedtensor.shapes import checks
-from typedtensor.shapes.dims import Dims, Symbolic, better_known, divide_exactly, provably_less, show
+from typedtensor.shapes.dims import (
+    ANYTHING,
+    UNKNOWN,
+    AnyRank,
+    Dims,
+    Repeated,
+    Symbolic,
+    better_known,
+    divide_exactly,
+    provably_less,
+    show,
+)
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
-from typedtensor.shapes.registry import rule
+from typedtensor.shapes.registry import rule, type_function
 from typedtensor.shapes.spec import Spec
 
 
@@ -23,11 +34,13 @@ def _shared_prefix(op: str, source: Dims, index: Dims, axis: int) -> Dims:
     return tuple(map(better_known, source[:axis], index))
 
 
+@type_function("RemoveDim")
 def remove_dim(source: Dims, index: Dims, op: str = "select") -> Dims:
     axis = len(index)
     return (*_shared_prefix(op, source, index, axis), *source[axis + 1 :])
 
 
+@type_function("ReplaceDim")
 def replace_dim(source: Dims, index: Dims, op: str = "gather") -> Dims:
     axis = len(index) - 1
     return (*_shared_prefix(op, source, index, axis), index[axis], *source[axis + 1 :])
@@ -78,6 +91,8 @@ def expand_subscript(op: str, shape: Dims, key: Any) -> list[Any]:
     """The parts of a subscript, with full slices for `...` and for the axes that it leaves out."""
     parts = list(key) if isinstance(key, tuple) else [key]
     for part in parts:
+        if part is ANYTHING or isinstance(part, AnyRank | Repeated):
+            raise Undecided
         if isinstance(part, Spec | list) or getattr(part, "shape", ()) != ():
             raise DTypeError(
                 f"{op}: t[...] takes ints, slices, None and ...; to index by a tensor use select or gather"
@@ -98,14 +113,14 @@ def _slice_length(op: str, dim: int, part: slice) -> int:
         for bound in (part.start, part.stop, part.step)
     )
     if isinstance(step, Symbolic):
-        raise Undecided
+        return cast(int, UNKNOWN)
     if step == 0:
         raise ShapeError(f"{op}: a slice's step must not be 0")
     if not any(isinstance(value, Symbolic) for value in (dim, start, stop)):
         return len(range(dim)[start:stop:step])
     step = step or 1
     if step < 0 and (start is not None or stop is not None):
-        raise Undecided
+        return cast(int, UNKNOWN)
 
     def position(bound: int | None, default: int) -> int:
         # A symbolic bound is taken to lie inside the axis.
@@ -116,7 +131,7 @@ def _slice_length(op: str, dim: int, part: slice) -> int:
         return dim if provably_less(dim, bound) else bound
 
     span = position(stop, dim) - position(start, 0)
-    return 0 if provably_less(span, 0) else (span + abs(step) - 1) // abs(step)
+    return 0 if provably_less(span, 0) else (span + (abs(step) - 1)) // abs(step)
 
 
 @rule("Tensor.__getitem__")

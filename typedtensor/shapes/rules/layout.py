@@ -2,10 +2,21 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 from typedtensor.shapes import checks
-from typedtensor.shapes.dims import Dims, Symbolic, better_known, divide_exactly, is_literal, provably_less, show
+from typedtensor.shapes.dims import (
+    UNKNOWN,
+    Dims,
+    Repeated,
+    Symbolic,
+    better_known,
+    divide_exactly,
+    has_rank,
+    is_literal,
+    provably_less,
+    show,
+)
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules.elementwise import stretch
@@ -17,7 +28,7 @@ MAX_PARTS = 2**16
 @rule("Tensor.as_shape")
 def as_shape(op: str, x: Spec, shape: Any) -> Spec:
     wanted = checks.sizes(op, shape)
-    if not isinstance(x.shape, tuple):
+    if not (has_rank(x.shape) and has_rank(wanted)):
         return Spec(wanted, x.dtype)
     # This is how a dim gets a new name, so only two different numbers are a mismatch.
     if len(wanted) != len(x.shape) or any(
@@ -30,10 +41,12 @@ def as_shape(op: str, x: Spec, shape: Any) -> Spec:
 @rule("Tensor.reshape")
 def reshape(op: str, x: Spec, shape: Any) -> Spec:
     target = checks.sizes(op, shape, least=-1)
+    if not has_rank(target):
+        return Spec(target, x.dtype)
     free = [axis for axis, dim in enumerate(target) if is_literal(dim, -1)]
     if len(free) > 1:
         raise ShapeError(f"{op}: only one size may be -1, got {show(target)}")
-    count = prod(x.shape)
+    count = prod(x.shape) if has_rank(x.shape) else UNKNOWN
     complaint = f"{op}: {show(x.shape)} has {count} elements, which do not fill {show(target)}"
     if free:
         others = prod(checks.replaced(target, free[0]))
@@ -45,6 +58,8 @@ def reshape(op: str, x: Spec, shape: Any) -> Spec:
 
 @rule("Tensor.flatten")
 def flatten(op: str, x: Spec, start: int = 0, end: int = -1) -> Spec:
+    if not has_rank(x.shape) and is_literal(start, 0) and is_literal(end, -1):
+        return Spec((UNKNOWN,), x.dtype)
     shape = x.shape or (1,)
     first, last = checks.axis_of(op, shape, start), checks.axis_of(op, shape, end)
     if first > last:
@@ -90,7 +105,8 @@ def transpose(op: str, x: Spec, i: int, j: int) -> Spec:
 
 @rule("Tensor.broadcast_to")
 def broadcast_to(op: str, x: Spec, shape: Any) -> Spec:
-    return Spec(stretch(op, x.shape, checks.within_limits(op, checks.sizes(op, shape))), x.dtype)
+    target = checks.within_limits(op, checks.sizes(op, shape))
+    return Spec(stretch(op, x.shape, target) if has_rank(x.shape) and has_rank(target) else target, x.dtype)
 
 
 @rule("Tensor.narrow")
@@ -109,7 +125,7 @@ def split(op: str, x: Spec, parts: int, axis: int = 0) -> tuple[Spec, ...]:
     complaint = f"{op}: axis {axis} of {show(x.shape)} does not divide into {parts} equal parts"
     part = Spec(checks.replaced(x.shape, axis, divide_exactly(x.shape[axis], parts, complaint)), x.dtype)
     if isinstance(parts, Symbolic):
-        raise Undecided
+        return cast(tuple[Spec, ...], Repeated(part))
     if parts > MAX_PARTS:
         raise ShapeError(f"{op}: {parts} parts are past the limit of {MAX_PARTS}")
     return (part,) * parts
@@ -122,7 +138,10 @@ def tile(op: str, x: Spec, n: int, axis: int = 0) -> Spec:
     return Spec(checks.within_limits(op, checks.replaced(x.shape, axis, length)), x.dtype)
 
 
-def _members(op: str, tensors: Any) -> Sequence[Spec]:
+def _members(op: str, tensors: Any) -> tuple[Sequence[Spec], int]:
+    """The tensors, and how many times over they come: once, unless the checker cannot see their number."""
+    if isinstance(tensors, Repeated):
+        return _members(op, [tensors.member])[0], UNKNOWN
     if isinstance(tensors, Symbolic):
         raise Undecided
     if not isinstance(tensors, tuple | list):
@@ -130,12 +149,13 @@ def _members(op: str, tensors: Any) -> Sequence[Spec]:
     if not tensors:
         raise ShapeError(f"{op}: needs at least one tensor")
     checks.require_tensors(op, *tensors)
-    return tensors
+    return tensors, 1
 
 
 @rule("concat")
 def concat(op: str, tensors: Sequence[Spec], axis: int = 0) -> Spec:
-    first, *others = _members(op, tensors)
+    tensors, times = _members(op, tensors)
+    first, *others = tensors
     dtype = checks.common_dtype(op, *(tensor.dtype for tensor in tensors))
     axis = checks.axis_of(op, first.shape, axis)
     rest, length = checks.replaced(first.shape, axis), first.shape[axis]
@@ -146,14 +166,15 @@ def concat(op: str, tensors: Sequence[Spec], axis: int = 0) -> Spec:
             )
         rest = tuple(map(better_known, rest, checks.replaced(other.shape, axis)))
         length += other.shape[axis]
-    return Spec((*rest[:axis], length, *rest[axis:]), dtype)
+    return Spec((*rest[:axis], length * times, *rest[axis:]), dtype)
 
 
 @rule("stack")
 def stack(op: str, tensors: Sequence[Spec], axis: int = 0) -> Spec:
-    shape = _members(op, tensors)[0].shape
+    tensors, times = _members(op, tensors)
+    shape = tensors[0].shape
     dtype = checks.common_dtype(op, *(tensor.dtype for tensor in tensors))
     for tensor in tensors:
         shape = checks.common_shape(op, shape, tensor.shape)
     axis = checks.axis_of(op, shape, axis, extra=1)
-    return Spec((*shape[:axis], len(tensors), *shape[axis:]), dtype)
+    return Spec((*shape[:axis], len(tensors) * times, *shape[axis:]), dtype)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from typedtensor.shapes import checks
-from typedtensor.shapes.dims import Dims, is_literal, show
+from typedtensor.shapes.dims import Dims, has_rank, is_literal, show
 from typedtensor.shapes.dtypes import Integer, bool_, i64
 from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import methods, rule
@@ -40,7 +40,7 @@ def variance(op: str, x: Spec, axis: Any = None, keepdims: bool = False, ddof: i
 @rule(*methods("max min"))
 def extreme(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
     shape = reduced_shape(op, x.shape, axis, keepdims)
-    if isinstance(x.shape, tuple):  # A rank-generic shape has no dims to look at.
+    if has_rank(x.shape):
         for position in checks.axes_of(op, x.shape, axis):
             if is_literal(x.shape[position], 0):
                 raise ShapeError(f"{op}: axis {position} of {show(x.shape)} is empty, so it has no extreme")

@@ -1,0 +1,104 @@
+"""Type functions in annotations.
+
+In a signature they are deferred, and fit anything, until a hook evaluates them for a call. In the function's own
+body they must be exact. mypy has no hook for the start of a body, so a call that serves as one is put there.
+"""
+
+from typing import cast
+
+from mypy import nodes
+from mypy.checker import TypeChecker
+from mypy.plugin import AnalyzeTypeContext, AttributeContext, FunctionContext, MethodContext
+from mypy.semanal import SemanticAnalyzer, is_trivial_body
+from mypy.semanal_shared import has_placeholder
+from mypy.typeanal import TypeAnalyser
+from mypy.types import CallableType, NoneType, Type
+
+from typedtensor.mypy_plugin.call import writer_for
+from typedtensor.mypy_plugin.names import Names
+from typedtensor.mypy_plugin.reporting import SHAPE, code_of, report
+from typedtensor.mypy_plugin.walking import ANY, has_carriers, is_carrier, rewritten, variables_in
+from typedtensor.mypy_plugin.writing import Writer
+from typedtensor.shapes.errors import DTypeError, ShapeError
+
+BODY_START = "<start of a body with type functions>"
+
+
+def type_function(names: Names, name: str, alias: nodes.SymbolNode | None, hook: AnalyzeTypeContext) -> Type:
+    arguments = [hook.api.analyze_type(argument) for argument in hook.type.args]
+    if isinstance(alias, nodes.TypeAlias) and len(arguments) != len(alias.alias_tvars):
+        message = f"{alias.name}: needs {len(alias.alias_tvars)} arguments, got {len(arguments)}"
+        hook.api.fail(message, hook.context, code=SHAPE)
+        return ANY
+    return placed(names, Writer(names).deferred(name, arguments), hook)
+
+
+def placed(names: Names, annotation: Type, hook: AnalyzeTypeContext) -> Type:
+    """An annotation with type functions in it, in the form that suits where it stands."""
+    analyzer = cast(SemanticAnalyzer, cast(TypeAnalyser, hook.api).api)
+    if has_placeholder(annotation):
+        return annotation
+    if variables_in(annotation):
+        if isinstance(analyzer.statement, nodes.FuncDef):
+            _mark_start(names, analyzer.statement)
+            return annotation
+        if not analyzer.is_func_scope():
+            return annotation
+    try:
+        return Writer(names).evaluated(annotation)
+    except (ShapeError, DTypeError) as error:
+        hook.api.fail(str(error), hook.context, code=code_of(error))
+        return _without_type_functions(annotation)
+
+
+def _mark_start(names: Names, function: nodes.FuncDef) -> None:
+    body = function.body.body
+    if not body or is_trivial_body(function.body) or _is_mark(body[0]):
+        return
+    signature = CallableType([], [], [], NoneType(), names.instance("builtins.function"), name=BODY_START)
+    call = nodes.CallExpr(nodes.TempNode(signature, context=function), [], [], [])
+    call.set_line(function)
+    statement = nodes.ExpressionStmt(call)
+    statement.set_line(function)
+    body.insert(0, statement)
+
+
+def _is_mark(statement: nodes.Statement) -> bool:
+    call = statement.expr if isinstance(statement, nodes.ExpressionStmt) else None
+    return isinstance(call, nodes.CallExpr) and isinstance(call.callee, nodes.TempNode)
+
+
+def start_body(names: Names, hook: FunctionContext) -> Type:
+    """Make the parameters and the return type exact for the body that follows."""
+    checker = cast(TypeChecker, hook.api)
+    checker.return_types[-1] = _evaluated(Writer(names), checker, checker.return_types[-1], hook.context)
+    function = checker.scope.current_function()
+    for argument in function.arguments if function else ():
+        variable = argument.variable
+        if variable.type and has_carriers(variable.type):
+            variable.type = _evaluated(writer_for(names, checker), checker, variable.type, hook.context)
+            reference = nodes.NameExpr(variable.name)
+            reference.node = variable
+            checker.binder.cleanse(reference)
+    return hook.default_return_type
+
+
+def result(names: Names, hook: FunctionContext | MethodContext | AttributeContext) -> Type:
+    """What a call or an attribute gives, with its type functions evaluated now that their variables are solved."""
+    typ = hook.default_attr_type if isinstance(hook, AttributeContext) else hook.default_return_type
+    if not has_carriers(typ):
+        return typ
+    checker = cast(TypeChecker, hook.api)
+    return _evaluated(writer_for(names, checker), checker, typ, hook.context)
+
+
+def _evaluated(writer: Writer, checker: TypeChecker, typ: Type, context: nodes.Context) -> Type:
+    try:
+        return writer.evaluated(typ)
+    except (ShapeError, DTypeError) as error:
+        report(checker, str(error), context, code_of(error))
+        return _without_type_functions(typ)
+
+
+def _without_type_functions(typ: Type) -> Type:
+    return rewritten(typ, lambda part: ANY if is_carrier(part) else None)

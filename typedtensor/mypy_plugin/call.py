@@ -1,0 +1,77 @@
+"""One call, as the plugin's hooks see it."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from mypy import nodes
+from mypy.checker import TypeChecker
+from mypy.errorcodes import ErrorCode
+from mypy.plugin import FunctionSigContext, MethodSigContext
+from mypy.types import CallableType, Instance, Type, get_proper_type
+
+from typedtensor.mypy_plugin.arguments import Arguments, type_of
+from typedtensor.mypy_plugin.names import Names
+from typedtensor.mypy_plugin.reporting import report
+from typedtensor.mypy_plugin.walking import ANY
+from typedtensor.mypy_plugin.writing import Writer
+
+
+def writer_for(names: Names, checker: TypeChecker) -> Writer:
+    """A writer that spells dims as the code around expects them."""
+    expected = [checker.type_context[-1], *checker.return_types[-1:]]
+    return Writer(names, [typ for typ in expected if typ])
+
+
+class Call:
+    """A signature hook's context, with the means to read its arguments and write its result."""
+
+    def __init__(self, names: Names, hook: FunctionSigContext | MethodSigContext) -> None:
+        self.names = names
+        self.checker = cast(TypeChecker, hook.api)
+        self.context = hook.context
+        self.signature = hook.default_signature
+        self.by_parameter = hook.args
+        receiver = get_proper_type(hook.type) if isinstance(hook, MethodSigContext) else None
+        self.receiver = receiver if isinstance(receiver, Instance) else None
+        self.arguments = Arguments(self.checker)
+        self.writer = writer_for(names, self.checker)
+
+    def as_written(self) -> tuple[list[nodes.Expression], list[nodes.ArgKind], list[str | None]]:
+        """The arguments in the order of the source, with their kinds and keywords."""
+        given = [expression for expressions in self.by_parameter for expression in expressions]
+        if isinstance(self.context, nodes.CallExpr) and all(expression in self.context.args for expression in given):
+            return self.context.args, self.context.arg_kinds, self.context.arg_names
+        return given, [nodes.ARG_POS] * len(given), [None] * len(given)
+
+    def is_spread(self, expression: nodes.Expression) -> bool:
+        expressions, kinds, _ = self.as_written()
+        return kinds[expressions.index(expression)].is_star()
+
+    def type_of(self, expression: nodes.Expression) -> Type:
+        return type_of(self.checker, expression)
+
+    def result_of(
+        self,
+        callee: Type,
+        arguments: Sequence[nodes.Expression],
+        kinds: Sequence[nodes.ArgKind],
+        keywords: Sequence[str | None],
+        place: nodes.Context,
+    ) -> tuple[Type, Type]:
+        """Check another call in place of this one. Gives its result, and its signature with the variables solved."""
+        imagined = nodes.CallExpr(nodes.TempNode(callee, context=place), [*arguments], [*kinds], [*keywords])
+        imagined.set_line(place)
+        expressions = self.checker.expr_checker
+        expressions.type_context.append(None)
+        try:
+            return expressions.check_call(callee, imagined.args, imagined.arg_kinds, imagined, imagined.arg_names)
+        finally:
+            expressions.type_context.pop()
+
+    def report(self, message: str, code: ErrorCode) -> None:
+        report(self.checker, message, self.context, code)
+
+    def settled(self, result: Type) -> CallableType:
+        """The signature of a call that has been checked here, and in which mypy should find nothing more."""
+        parameters: list[Type] = [ANY] * len(self.signature.arg_types)
+        return self.signature.copy_modified(arg_types=parameters, ret_type=result, variables=[])

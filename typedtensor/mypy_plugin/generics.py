@@ -1,0 +1,162 @@
+"""Calls of generic functions and classes that have no rule: keeping their dims, and evaluating their type functions."""
+
+from typing import Any
+
+from mypy.expandtype import expand_type
+from mypy.types import (
+    CallableType,
+    Instance,
+    LiteralType,
+    NoneType,
+    ProperType,
+    TupleType,
+    Type,
+    TypeVarId,
+    TypeVarType,
+    UnionType,
+    get_proper_type,
+)
+
+from typedtensor.mypy_plugin import names
+from typedtensor.mypy_plugin.call import Call
+from typedtensor.mypy_plugin.polynomials import Polynomial, Size, quotient, substituted
+from typedtensor.mypy_plugin.reading import Reader
+from typedtensor.mypy_plugin.reporting import code_of
+from typedtensor.mypy_plugin.walking import (
+    ANY,
+    has_carriers,
+    is_carrier,
+    is_tensor,
+    paired,
+    parts,
+    rewritten,
+    variables_in,
+)
+from typedtensor.mypy_plugin.writing import Writer
+from typedtensor.shapes.dims import UNKNOWN, AnyRank, Repeated, Unknown
+from typedtensor.shapes.errors import DTypeError, ShapeError
+
+
+def refine(call: Call) -> CallableType:
+    signature = _with_sizes(call) if call.signature.variables else call.signature
+    if not has_carriers(*signature.arg_types):
+        return signature
+    given = [call.type_of(expressions[0]) if len(expressions) == 1 else ANY for expressions in call.by_parameter]
+    signature = _solved(call, signature, given)
+    writer = Writer(call.names, given)
+    try:
+        return signature.copy_modified(arg_types=[writer.evaluated(parameter) for parameter in signature.arg_types])
+    except (ShapeError, DTypeError) as error:
+        call.report(str(error), code_of(error))
+        return call.settled(rewritten(signature.ret_type, lambda part: ANY if is_carrier(part) else None))
+
+
+def _applied(signature: CallableType, solutions: dict[TypeVarId, Type]) -> CallableType:
+    remaining = [variable for variable in signature.variables if variable.id not in solutions]
+    return expand_type(signature, solutions).copy_modified(variables=remaining)
+
+
+def _with_sizes(call: Call) -> CallableType:
+    """Solve the variables that are passed as sizes, as in `Linear(d, 4 * d)`, where mypy would see only `int`."""
+    signature = call.signature
+    sizes = {variable.id for variable in signature.variables if _is_size(signature, variable)}
+    if not sizes:
+        return signature
+    parameters = list(signature.arg_types)
+    solutions: dict[TypeVarId, Type] = {}
+    unknown: set[TypeVarId] = set()
+
+    def take(declared: Type, value: Any) -> Type:
+        declared = get_proper_type(declared)
+        if isinstance(declared, TupleType) and type(value) is tuple and len(value) == len(declared.items):
+            return declared.copy_modified(items=list(map(take, declared.items, value)))
+        if isinstance(declared, UnionType) and len(present := _without_none(declared)) == 1 and value is not None:
+            return UnionType([take(present[0], value), NoneType()])
+        if not (isinstance(declared, TypeVarType) and declared.id in sizes and _is_setting(value)):
+            return declared
+        if isinstance(value, Unknown | Repeated):
+            unknown.add(declared.id)
+        elif solutions.setdefault(declared.id, call.writer.type_of(value)) != call.writer.type_of(value):
+            return declared
+        return declared.upper_bound
+
+    for position, expressions in enumerate(call.by_parameter):
+        if len(expressions) == 1 and not call.is_spread(expressions[0]) and _mentions(parameters[position], sizes):
+            parameters[position] = take(parameters[position], call.arguments.value(expressions[0]))
+    # A size that cannot be followed is Any, unless another argument tells what it is.
+    told = variables_in(*(parameter for parameter, given in zip(parameters, call.by_parameter, strict=True) if given))
+    solutions = dict.fromkeys(unknown - told, ANY) | solutions
+    return _applied(signature.copy_modified(arg_types=parameters), solutions)
+
+
+def _without_none(union: UnionType) -> list[Type]:
+    return [item for item in union.items if not isinstance(get_proper_type(item), NoneType)]
+
+
+def _mentions(parameter: Type, sizes: set[TypeVarId]) -> bool:
+    return not any(map(is_tensor, parts(parameter))) and bool(variables_in(parameter) & sizes)
+
+
+def _is_setting(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_setting, value))
+    return value is None or isinstance(value, int | str | Polynomial | Unknown | AnyRank | Repeated)
+
+
+def _is_size(signature: CallableType, variable: Type) -> bool:
+    """Whether a variable is ours to solve: one bound by `Dim`, or by ints or tuples in a signature about tensors."""
+    if not isinstance(variable, TypeVarType) or variable.values:
+        return False
+    bound = list(parts(variable.upper_bound))
+    classes = {part.type.fullname for part in bound if isinstance(part, Instance)}
+    if "builtins.int" in classes and any(isinstance(part, LiteralType) and part.value == 0 for part in bound):
+        return True
+    if not (classes & {"builtins.int", "builtins.tuple"} or any(isinstance(p, LiteralType | TupleType) for p in bound)):
+        return False
+    return any(
+        is_tensor(part) or (isinstance(part, Instance) and part.type.has_base(names.MODULE))
+        for part in parts(signature)
+    )
+
+
+def _solved(call: Call, signature: CallableType, given: list[Type]) -> CallableType:
+    """Solve the variables now, so that the parameters' type functions can be evaluated before mypy compares them."""
+    pending = variables_in(*(part for part in parts(*signature.arg_types) if is_carrier(part)))
+    own = {variable.id for variable in signature.variables}
+    if not pending & own:
+        return signature
+    bare = variables_in(*(rewritten(p, lambda part: ANY if is_carrier(part) else None) for p in signature.arg_types))
+    hidden = (pending & own) - bare
+    # With no name, the trial call reaches no hook.
+    trial = signature.copy_modified(variables=[v for v in signature.variables if v.id not in hidden], name=None)
+    with call.checker.msg.filter_errors() as errors:
+        solved = get_proper_type(call.result_of(trial, *call.as_written(), call.context)[1])
+    if errors.has_new_errors() or not isinstance(solved, CallableType):
+        return _applied(signature, dict.fromkeys(hidden, ANY))
+    solved = solved.copy_modified(name=signature.name)
+    for variable in hidden:
+        solved = expand_type(solved, {variable: call.writer.type_of(_unwound(variable, solved, given))})
+    return solved
+
+
+def _unwound(variable: TypeVarId, signature: CallableType, given: list[Type]) -> Size:
+    """The value of a variable that only a type function holds: `N` is 3 where `Mul[2, N]` is given 6."""
+    reader = Reader()
+
+    def at(dim: Size, value: int) -> Size:
+        return substituted(dim, lambda atom: value if _is_variable(atom.source, variable) else None)
+
+    for parameter, argument in zip(signature.arg_types, given, strict=False):
+        for declared, actual in paired(parameter, argument):
+            if is_carrier(declared) and variables_in(declared) == {variable}:
+                dim = reader.dim(declared)
+                zero, one, two = (at(dim, value) for value in range(3))
+                if all(isinstance(size, int) for size in (zero, one, two)) and two - one == one - zero != 0:
+                    size = reader.dim(actual) - zero
+                    # Rounding down leaves a size that does not fit for mypy to report.
+                    return size // (one - zero) if isinstance(size, int) else quotient(size, one - zero)
+    return UNKNOWN
+
+
+def _is_variable(source: ProperType, variable: TypeVarId) -> bool:
+    return isinstance(source, TypeVarType) and source.id == variable

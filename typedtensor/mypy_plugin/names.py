@@ -1,0 +1,80 @@
+"""Finding, among the definitions that mypy has read, the ones that have a rule."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+
+from mypy.nodes import SymbolNode, SymbolTableNode, TypeInfo
+from mypy.types import Instance, Type
+
+from typedtensor.shapes.registry import RULES, TYPE_FUNCTIONS
+
+PACKAGE = "typedtensor"
+CARRIERS = "typedtensor.shapes.carriers"
+DTYPE = "typedtensor.shapes.dtypes.DType"
+TENSOR = "typedtensor.core.tensor.Tensor"
+SPARSE = "typedtensor.core.sparse.Sparse"
+DTYPE_OF = "typedtensor.core.variables.DTypeOf"
+MODULE = "typedtensor.nn.module.Module"
+NET = "typedtensor.nn.nets.Net"
+PARALLEL = "typedtensor.nn.nets.Parallel"
+BATCH = f"{CARRIERS}.BATCH"
+BATCH_ALIAS = "typedtensor.shapes.aliases.Batch"
+
+
+def is_ours(fullname: str) -> bool:
+    return fullname.partition(".")[0] == PACKAGE
+
+
+def _by_last_word(table: Mapping[str, object]) -> dict[str, list[str]]:
+    index = defaultdict(list)
+    for name in table:
+        index[name.rpartition(".")[2]].append(name)
+    return dict(index)
+
+
+class Names:
+    """Rules are registered under public names, while mypy speaks of the place where a thing is defined."""
+
+    def __init__(self, lookup: Callable[[str], SymbolTableNode | None]) -> None:
+        self._lookup = lookup
+        self._rules = _by_last_word(RULES)
+        self._type_functions = _by_last_word(TYPE_FUNCTIONS)
+
+    def node(self, fullname: str) -> SymbolNode | None:
+        symbol = self._lookup(fullname) if "." in fullname else None
+        return symbol.node if symbol else None
+
+    def instance(self, fullname: str, *arguments: Type) -> Instance:
+        info = self.node(fullname)
+        if not isinstance(info, TypeInfo):
+            raise LookupError(fullname)
+        return Instance(info, arguments)
+
+    def rule(self, fullname: str) -> str | None:
+        """The name of the rule for a function or a constructor."""
+        return self._among(self._rules, fullname)
+
+    def type_function(self, fullname: str) -> str | None:
+        return self._among(self._type_functions, fullname)
+
+    def method_rule(self, receiver: TypeInfo, method: str) -> tuple[str, TypeInfo] | None:
+        """The name of the rule for a method, and the class that it is written for. An override has no rule."""
+        owners = {self._public(name.rpartition(".")[0]): name for name in self._rules.get(method, ())}
+        for base in receiver.mro:
+            if base in owners:
+                return owners[base], base
+            if method in base.names:
+                break
+        return None
+
+    def _public(self, name: str) -> SymbolNode | None:
+        # The aliases are tried on their own because our signatures use them before the package has exported them.
+        homes = (f"{PACKAGE}.shapes.aliases.{name}", f"{PACKAGE}.{name}", name)
+        return next(filter(None, map(self.node, homes)), None)
+
+    def _among(self, index: dict[str, list[str]], fullname: str) -> str | None:
+        for name in index.get(fullname.rpartition(".")[2], ()):
+            node = self._public(name)
+            if node and node.fullname == fullname:
+                return name
+        return None

@@ -1,0 +1,146 @@
+"""Checking a call of an op by running its rule."""
+
+import inspect
+from functools import cache
+from typing import Any
+
+from mypy import nodes
+from mypy.erasetype import erase_typevars
+from mypy.maptype import map_instance_to_supertype
+from mypy.types import CallableType, Instance, Overloaded, ProperType, Type, UninhabitedType, get_proper_type
+
+from typedtensor.mypy_plugin import reshapes
+from typedtensor.mypy_plugin.call import Call
+from typedtensor.mypy_plugin.reporting import RESHAPE_ORDER, code_of
+from typedtensor.mypy_plugin.walking import ANY, blanked, is_tensor, parts, rewritten
+from typedtensor.shapes.dims import Repeated
+from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
+from typedtensor.shapes.registry import RULES, Rule
+from typedtensor.shapes.spec import Spec
+
+
+def check_method(call: Call, name: str, owner: nodes.TypeInfo, reflected: bool) -> CallableType | None:
+    """As `check`. A method's overloads are for other checkers: here the first stands for all, and fits any rank."""
+    method = owner.get_method(name.rpartition(".")[2])
+    if not (isinstance(method, nodes.OverloadedFuncDef) and isinstance(method.type, Overloaded)):
+        return check(call, name, owner, reflected)
+    if call.signature.definition is not method.type.items[0].definition:
+        return call.signature.copy_modified(arg_types=[UninhabitedType()], arg_kinds=[nodes.ARG_NAMED], arg_names=["_"])
+    return check(call, name, owner, reflected) or _for_any_rank(call)
+
+
+def check(call: Call, name: str, owner: nodes.TypeInfo | None = None, reflected: bool = False) -> CallableType | None:
+    """The signature that the rule gives this call, or `None` where it leaves the declared one to hold."""
+    try:
+        given = _bind(call, RULES[name], owner)
+        arguments = given.args[::-1] if reflected else given.args
+        result = _reshape(call, name, given) if name in _EXACT else RULES[name](*arguments, **given.kwargs)
+    except (ShapeError, DTypeError) as error:
+        call.report(str(error), code_of(error))
+        return call.settled(_failed(call))
+    except Exception:  # What a rule cannot decide, and errors of other kinds, are left to run time.
+        return None
+    if not isinstance(result, Spec | tuple | Repeated):
+        return None
+    parameters = [_blank(call, parameter) for parameter in call.signature.arg_types]
+    return call.signature.copy_modified(arg_types=parameters, ret_type=_returned(call, result), variables=[])
+
+
+@cache
+def _signature(rule: Rule) -> inspect.Signature:
+    return inspect.signature(rule)
+
+
+def _bind(call: Call, rule: Rule, owner: nodes.TypeInfo | None) -> inspect.BoundArguments:
+    """Match the op's parameters to the rule's, by name or else by position."""
+    wanted = list(_signature(rule).parameters.values())
+    if owner and call.receiver:
+        wanted, leading = wanted[wanted[0].kind != wanted[0].VAR_POSITIONAL :], [_receiver(call, call.receiver, owner)]
+    else:
+        leading = []
+    by_name: dict[str, Any] = {}
+    unbroken = True
+    declared = call.signature
+    for position, expressions in enumerate(call.by_parameter):
+        kind, name = declared.arg_kinds[position], declared.arg_names[position]
+        values = [value for expression in expressions for value in _values(call, expression, kind)]
+        unbroken = unbroken and (bool(values) or kind == nodes.ARG_STAR) and not kind.is_named()
+        counterpart = wanted[position] if position < len(wanted) else None
+        if counterpart and counterpart.name != name and counterpart.name in declared.arg_names:
+            counterpart = None
+        if unbroken and counterpart and counterpart.kind != counterpart.KEYWORD_ONLY:
+            leading.extend(values)
+        elif values and name in _signature(rule).parameters:
+            by_name[str(name)], unbroken = values[0], False
+        elif values and counterpart and not kind.is_named():
+            by_name[counterpart.name] = values[0]
+    return _signature(rule).bind(*leading, **by_name)
+
+
+def _values(call: Call, expression: nodes.Expression, kind: nodes.ArgKind) -> list[Any]:
+    value = call.arguments.value(expression)
+    if not call.is_spread(expression):
+        return [value]
+    if kind != nodes.ARG_STAR or type(value) not in (tuple, list):
+        raise Undecided
+    return list(value)
+
+
+def _receiver(call: Call, receiver: Instance, owner: nodes.TypeInfo) -> Any:
+    instance, reader = map_instance_to_supertype(receiver, owner), call.arguments.reader
+    return reader.spec(instance) if is_tensor(instance) else tuple(map(reader.type_argument, instance.args))
+
+
+_EXACT = ("Tensor.reshape", "Tensor.split")
+
+
+def _reshape(call: Call, name: str, given: inspect.BoundArguments) -> Any:
+    """Run a rule that takes `//` as exact. A floor that the tensor came with stays one, if the sizes then agree."""
+    source, *others = given.args
+    try:
+        result = RULES[name](source, *reshapes.taken_as_exact(others, reshapes.atoms_of(source.shape)), **given.kwargs)
+    except ShapeError:
+        source, *others = reshapes.taken_as_exact(given.args)
+        result = RULES[name](source, *others, **given.kwargs)
+    if isinstance(result, Spec) and (complaint := reshapes.order_complaint(source.shape, result.shape)):
+        call.report(complaint, RESHAPE_ORDER)
+    return result
+
+
+def _blank(call: Call, declared: Type) -> Type:
+    """A declared type, less all that the rule has the say on."""
+    return erase_typevars(rewritten(declared, blanked), {variable.id for variable in call.signature.variables})
+
+
+def _failed(call: Call) -> Type:
+    """A result that leads to no further errors."""
+    declared = get_proper_type(call.signature.ret_type)
+    if call.signature.is_type_obj() and isinstance(declared, Instance):
+        return declared.copy_modified(args=[ANY] * len(declared.args))
+    return _blank(call, declared)
+
+
+def _for_any_rank(call: Call) -> CallableType:
+    def unshaped(part: ProperType) -> Type | None:
+        return part.copy_modified(args=[ANY, part.args[1]]) if isinstance(part, Instance) and is_tensor(part) else None
+
+    parameters = [rewritten(parameter, unshaped) for parameter in call.signature.arg_types]
+    return call.signature.copy_modified(arg_types=parameters, ret_type=rewritten(call.signature.ret_type, unshaped))
+
+
+def _returned(call: Call, result: Any) -> Type:
+    """The rule's result as a type. One tensor takes its place in what is declared, be that sparse or an iterator."""
+    declared = _blank(call, call.signature.ret_type)
+    instance = get_proper_type(declared)
+    if call.signature.is_type_obj() and isinstance(instance, Instance) and isinstance(result, tuple):
+        return instance.copy_modified(
+            args=[call.writer.type_of(value) for _, value in zip(instance.args, result, strict=True)]
+        )
+    if not isinstance(result, Spec) or sum(map(is_tensor, parts(declared))) != 1:
+        return call.writer.type_of(result)
+    arguments = [call.writer.type_of(result.shape), call.writer.type_of(result.dtype)]
+
+    def fill(part: ProperType) -> Type | None:
+        return part.copy_modified(args=arguments) if isinstance(part, Instance) and is_tensor(part) else None
+
+    return rewritten(declared, fill)

@@ -1,0 +1,285 @@
+"""Symbolic dims: polynomials in named sizes, kept in a normal form so that equal dims look the same.
+
+Coefficients may be fractions and exponents negative, which is how an exact division is held. A division that floors
+is a new named size. Every operation gives a plain `int` once the names cancel, and `UNKNOWN` where it gives up.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import wraps
+from math import gcd, lcm, prod
+from typing import Any, NamedTuple, TypeAlias
+
+from typedtensor.shapes.dims import UNKNOWN, Symbolic
+from typedtensor.shapes.errors import ShapeError
+
+# An int, a Polynomial, or one of the sizes that absorb arithmetic.
+Size: TypeAlias = Any
+
+MAX_TERMS = 64
+MAX_DEGREE = 32
+
+
+@dataclass(frozen=True, order=True)
+class Atom:
+    """A named size. `source` is what it stands for: a mypy type, or a `Floor`."""
+
+    label: str
+    identity: str
+    source: Any = field(compare=False)
+
+
+class Floor(NamedTuple):
+    dividend: Size
+    divisor: Size
+
+
+Monomial: TypeAlias = tuple[tuple[Atom, int], ...]
+Terms: TypeAlias = dict[Monomial, Fraction]
+
+
+def _operator(method: Callable[[Size, Size], Size]) -> Callable[[Size, object], Size]:
+    """Leave it to the other operand, unless that is a number or a polynomial."""
+
+    @wraps(method)
+    def checked(self: Size, other: object) -> Size:
+        return method(self, other) if isinstance(other, int | Polynomial) else NotImplemented
+
+    return checked
+
+
+class Polynomial(Symbolic):
+    """A dim with at least one name in it."""
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = dict(sorted(terms.items(), key=lambda term: (not term[0], term[0])))
+
+    __add__ = __radd__ = _operator(lambda a, b: _collect([*_terms(a).items(), *_terms(b).items()]))
+    __sub__ = _operator(lambda a, b: a + b * -1)
+    __rsub__ = _operator(lambda a, b: b + a * -1)
+    __mul__ = __rmul__ = _operator(lambda a, b: _collect(_products(_terms(a), _terms(b))))
+    __truediv__ = _operator(lambda a, b: _divide(a, b))
+    __rtruediv__ = _operator(lambda a, b: _divide(b, a))
+    __floordiv__ = _operator(lambda a, b: _floor(a, b))
+    __rfloordiv__ = _operator(lambda a, b: _floor(b, a))
+    __mod__ = _operator(lambda a, b: a - b * (a // b))
+    __rmod__ = _operator(lambda a, b: b - a * (b // a))
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Polynomial):
+            return NotImplemented
+        if self.terms == other.terms:
+            return True
+        # Where one side divides exactly, the other side's floor has nothing to drop.
+        return not (is_whole(self) and is_whole(other)) and _same(without_floors(self), without_floors(other))
+
+    def __hash__(self) -> int:
+        return 0
+
+    def atoms(self) -> set[Atom]:
+        return {atom for monomial in self.terms for atom, _ in monomial}
+
+    def as_ratio(self) -> tuple[Size, Size]:
+        """A numerator and a denominator, neither with a division in it."""
+        powers: Counter[Atom] = Counter()
+        for monomial in self.terms:
+            powers |= Counter({atom: -power for atom, power in monomial})
+        scale = lcm(*(coefficient.denominator for coefficient in self.terms.values()))
+        denominator = _collect([(tuple(sorted(powers.items())), Fraction(scale))])
+        return self * denominator, denominator
+
+    def signed_factors(self) -> list[tuple[bool, list[int | Atom]]]:
+        """The terms of a whole polynomial, the positive ones first: whether each is negative, and its factors."""
+        found = []
+        for monomial, coefficient in self.terms.items():
+            number = [abs(coefficient.numerator)] if abs(coefficient) != 1 or not monomial else []
+            atoms: list[int | Atom] = [atom for atom, power in monomial for _ in range(power)]
+            found.append((coefficient < 0, [*number, *atoms]))
+        return sorted(found, key=lambda term: term[0])
+
+    def __repr__(self) -> str:
+        if not is_whole(self):
+            return "/".join(map(_bracketed, self.as_ratio()))
+        text = ""
+        for negative, factors in self.signed_factors():
+            labels = [factor.label if isinstance(factor, Atom) else str(factor) for factor in factors]
+            if len(labels) > 1:
+                labels = [f"({label})" if "//" in label else label for label in labels]
+            text += ("-" if negative else "+") + "*".join(labels)
+        return text.removeprefix("+")
+
+
+class PlainInt(Symbolic):
+    """A dim annotated `int`. It equals only another such dim, and nothing is known of a size computed from it."""
+
+    def _unless(self, other: object, identity: int) -> Size:
+        return self if isinstance(other, int) and other == identity else UNKNOWN
+
+    def __add__(self, other: object) -> Size:
+        return self._unless(other, 0)
+
+    def __mul__(self, other: object) -> Size:
+        return self._unless(other, 1)
+
+    def _unknown(self, _: object = None) -> Size:
+        return UNKNOWN
+
+    __radd__ = __sub__ = __add__
+    __rmul__ = __truediv__ = __floordiv__ = __mul__
+    __rsub__ = __rtruediv__ = __rfloordiv__ = __mod__ = __rmod__ = __neg__ = _unknown
+
+    def __repr__(self) -> str:
+        return "int"
+
+
+PLAIN_INT = PlainInt()
+
+
+def named(label: str, identity: str, source: object) -> Polynomial:
+    return Polynomial({((Atom(label, identity, source), 1),): Fraction(1)})
+
+
+def is_whole(size: Size) -> bool:
+    """Whether `size` is a whole number whatever its names stand for."""
+    return isinstance(size, int | Polynomial) and all(
+        coefficient.denominator == 1 and all(power > 0 for _, power in monomial)
+        for monomial, coefficient in _terms(size).items()
+    )
+
+
+def quotient(dividend: Size, divisor: Size) -> Size:
+    """The exact quotient, or `UNKNOWN` if it is not a size."""
+    try:
+        return _divide(dividend, divisor)
+    except ShapeError:
+        return UNKNOWN
+
+
+def substituted(size: Size, value_of: Callable[[Atom], Size | None]) -> Size:
+    """`size` with a value in place of each atom that `value_of` has one for."""
+    if not isinstance(size, Polynomial):
+        return size
+    if not is_whole(size):
+        return quotient(*(substituted(part, value_of) for part in size.as_ratio()))
+
+    def value(factor: int | Atom) -> Size:
+        if isinstance(factor, int):
+            return factor
+        found = value_of(factor)
+        return named(factor.label, factor.identity, factor.source) if found is None else found
+
+    return sum(prod(map(value, factors)) * (-1 if negative else 1) for negative, factors in size.signed_factors())
+
+
+def without_floors(size: Size, keep: Collection[Atom] = ()) -> Size:
+    """`size` with each `a // b`, other than those to keep, taken to be exact."""
+
+    def exact(atom: Atom) -> Size | None:
+        if not isinstance(atom.source, Floor) or atom in keep:
+            return None
+        return quotient(*(without_floors(part, keep) for part in atom.source))
+
+    return substituted(size, exact)
+
+
+def _same(a: Size, b: Size) -> bool:
+    return isinstance(a, Polynomial) and isinstance(b, Polynomial) and a.terms == b.terms
+
+
+def _bracketed(size: Size) -> str:
+    return str(size) if str(size).isalnum() else f"({size})"
+
+
+def _terms(size: Size) -> Terms:
+    return size.terms if isinstance(size, Polynomial) else {(): Fraction(size)}
+
+
+def _collect(terms: Iterable[tuple[Monomial, Fraction]]) -> Size:
+    total: Terms = {}
+    for monomial, coefficient in terms:
+        total[monomial] = total.get(monomial, 0) + coefficient
+    total = {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
+    if len(total) > MAX_TERMS or any(abs(power) > MAX_DEGREE for monomial in total for _, power in monomial):
+        return UNKNOWN
+    if any(total):
+        return Polynomial(total)
+    number = total.get((), Fraction(0))
+    if number.denominator != 1:
+        raise ShapeError(f"{number} is not a whole number")
+    return number.numerator
+
+
+def _times(a: Monomial, b: Monomial) -> Monomial:
+    powers = dict(a)
+    for atom, power in b:
+        powers[atom] = powers.get(atom, 0) + power
+    return tuple(sorted((atom, power) for atom, power in powers.items() if power))
+
+
+def _products(a: Terms, b: Terms) -> list[tuple[Monomial, Fraction]]:
+    return [(_times(m, n), c * d) for m, c in a.items() for n, d in b.items()]
+
+
+def _divide(dividend: Size, divisor: Size) -> Size:
+    """Long division, taking the leading term of what is left each time."""
+    if not (isinstance(dividend, int | Polynomial) and isinstance(divisor, int | Polynomial)) or divisor == 0:
+        return UNKNOWN
+    left, below = {m: c for m, c in _terms(dividend).items() if c}, _terms(divisor)
+    atoms = sorted({atom for monomial in (*left, *below) for atom, _ in monomial})
+
+    def degrees(monomial: Monomial) -> list[int]:
+        return [dict(monomial).get(atom, 0) for atom in atoms]
+
+    lead = max(below, key=degrees)
+    inverse = tuple((atom, -power) for atom, power in lead)
+    found: Terms = {}
+    while left:
+        if len(found) > MAX_TERMS:
+            return UNKNOWN
+        top = max(left, key=degrees)
+        step = {_times(top, inverse): left[top] / below[lead]}
+        found |= step
+        for monomial, coefficient in _products(step, below):
+            left[monomial] = left.get(monomial, 0) - coefficient
+            if not left[monomial]:
+                del left[monomial]
+    return _collect(found.items())
+
+
+def _floor(dividend: Size, divisor: Size) -> Size:
+    if not isinstance(divisor, Polynomial):
+        return _floor_by_number(dividend, divisor) if divisor > 0 else UNKNOWN
+    exact = quotient(dividend, divisor)
+    return exact if is_whole(exact) else _floor_atom(dividend, divisor)
+
+
+def _floor_by_number(dividend: Polynomial, divisor: int) -> Size:
+    """Take out what divides, so that `(H - 2) // 2 + 1` and `H // 2` come out the same."""
+    if divisor == 1:
+        return dividend
+    if any(coefficient.denominator != 1 for coefficient in dividend.terms.values()):
+        return _floor_atom(dividend, divisor)
+    whole = _collect((m, Fraction(c // divisor)) for m, c in dividend.terms.items())
+    rest = dividend - whole * divisor
+    if not isinstance(rest, Polynomial):
+        return whole
+    shared = gcd(divisor, *(c.numerator for m, c in rest.terms.items() if m))
+    if shared > 1:
+        return whole + _collect((m, Fraction(c // shared)) for m, c in rest.terms.items()) // (divisor // shared)
+    for monomial, coefficient in rest.terms.items():
+        if coefficient == 1 and len(monomial) == 1 and monomial[0][1] == 1:
+            inner = monomial[0][0].source
+            if isinstance(inner, Floor) and isinstance(inner.divisor, int):  # (x // a + y) // b is (x + a*y) // (a*b).
+                others = rest - Polynomial({monomial: coefficient})
+                return whole + (inner.dividend + inner.divisor * others) // (inner.divisor * divisor)
+    return whole + _floor_atom(rest, divisor)
+
+
+def _floor_atom(dividend: Size, divisor: Size) -> Polynomial:
+    identity = [atom.identity for part in (dividend, divisor) for monomial in _terms(part) for atom, _ in monomial]
+    return named(f"{_bracketed(dividend)}//{_bracketed(divisor)}", str(identity), Floor(dividend, divisor))

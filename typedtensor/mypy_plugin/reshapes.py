@@ -1,0 +1,51 @@
+"""What is particular to the static reading of a reshape: `//` is exact in it, and it must keep the order of dims."""
+
+from collections.abc import Collection
+from itertools import accumulate
+from operator import mul
+from typing import Any
+
+from typedtensor.mypy_plugin.polynomials import Atom, Polynomial, Size, is_whole, quotient, without_floors
+from typedtensor.shapes.dims import Dims, has_rank, show
+from typedtensor.shapes.spec import Spec
+
+
+def taken_as_exact(value: Any, keep: Collection[Atom] = ()) -> Any:
+    """An argument with each `a // b` in it, other than those to keep, turned into an exact quotient."""
+    if isinstance(value, Spec):
+        return Spec(taken_as_exact(value.shape, keep), value.dtype)
+    if isinstance(value, tuple | list):
+        return tuple(taken_as_exact(member, keep) for member in value)
+    return without_floors(value, keep)
+
+
+def atoms_of(shape: Dims) -> set[Atom]:
+    dims = shape if has_rank(shape) else ()
+    return {atom for dim in dims if isinstance(dim, Polynomial) for atom in dim.atoms()}
+
+
+def order_complaint(source: Dims, target: Dims) -> str | None:
+    """Why the reshape does more than merge or split neighbouring dims, if it does."""
+    if not (has_rank(source) and has_rank(target)):
+        return None
+    dims = (*source, *target)
+    if not all(isinstance(dim, int | Polynomial) and dim != 0 for dim in dims):
+        return None
+    quotients = [dim for dim in dims if not is_whole(dim)]
+    for a in accumulate(source, mul):
+        for b in accumulate(target, mul):
+            if not (_is_count(quotient(a, b), quotients) or _is_count(quotient(b, a), quotients)):
+                return (
+                    f"reshape: {show(source)} to {show(target)} does not just merge or split neighbouring "
+                    "dimensions; did you mean permute? If not, write flatten().reshape(...)"
+                )
+    return None
+
+
+def _is_count(size: Size, quotients: list[Size]) -> bool:
+    """Whether `size` is a whole number, given that each of `quotients` is."""
+    if is_whole(size):
+        return True
+    return isinstance(size, Polynomial) and any(
+        _is_count(quotient(size, known), quotients[position + 1 :]) for position, known in enumerate(quotients)
+    )

@@ -1,0 +1,146 @@
+"""The plugin's entry: it only decides which hook a name goes to."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+from mypy import nodes
+from mypy.checker import TypeChecker
+from mypy.checker_state import checker_state
+from mypy.operators import normal_from_reverse_op
+from mypy.options import Options
+from mypy.plugin import (
+    AnalyzeTypeContext,
+    AttributeContext,
+    FunctionContext,
+    FunctionSigContext,
+    MethodContext,
+    MethodSigContext,
+    Plugin,
+    ReportConfigContext,
+)
+from mypy.types import CallableType, FunctionLike, Type
+
+from typedtensor.mypy_plugin import annotations, generics, nets, ops
+from typedtensor.mypy_plugin.call import Call
+from typedtensor.mypy_plugin.extensions import load_rules
+from typedtensor.mypy_plugin.names import BATCH, BATCH_ALIAS, PARALLEL, Names, is_ours
+from typedtensor.mypy_plugin.walking import ANY, has_carriers
+
+_Context = TypeVar("_Context")
+_Result = TypeVar("_Result")
+
+FLAG = "WITH_TYPEDTENSOR_PLUGIN"
+# Most names that mypy asks about come from here, and none of them has a type function in it.
+_NO_TYPE_FUNCTIONS = ("builtins.", "typing.", "typing_extensions.", "numpy.", "_typeshed.", "collections.")
+_STRICT = bool(os.environ.get("TYPEDTENSOR_PLUGIN_DEBUG"))
+
+
+def _guarded(
+    hook: Callable[[_Context], _Result], default: Callable[[_Context], _Result]
+) -> Callable[[_Context], _Result]:
+    """A fault of ours must cost the user one check, and not the whole run."""
+
+    def run(context: _Context) -> _Result:
+        try:
+            return hook(context)
+        except Exception:
+            if _STRICT:
+                raise
+            return default(context)
+
+    return run
+
+
+class TypedTensorPlugin(Plugin):
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        if FLAG not in options.always_true:
+            options.always_true.append(FLAG)
+        self._digest = load_rules(options.config_file)
+        self._names = Names(self.lookup_fully_qualified)
+        self._silent_on: str | None = None
+
+    def report_config_data(self, ctx: ReportConfigContext) -> str:
+        return self._digest
+
+    def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
+        if fullname.startswith(_NO_TYPE_FUNCTIONS) or fullname == self._silent_on:
+            return None
+        if fullname == BATCH_ALIAS:
+            return _guarded(lambda _: self._names.instance(BATCH), lambda _: ANY)
+        node = self._names.node(fullname)
+        if name := self._names.type_function(fullname):
+            return _guarded(partial(annotations.type_function, self._names, name, node), lambda _: ANY)
+        if isinstance(node, nodes.TypeAlias) and node.alias_tvars and has_carriers(node.target):
+            return _guarded(partial(self._alias, fullname), lambda _: ANY)
+        return None
+
+    def get_function_signature_hook(self, fullname: str) -> Callable[[FunctionSigContext], FunctionLike] | None:
+        if not self._claims(fullname, lambda chain: chain.get_function_signature_hook):
+            return None
+        return _guarded(partial(self._function, fullname), lambda context: context.default_signature)
+
+    def get_method_signature_hook(self, fullname: str) -> Callable[[MethodSigContext], FunctionLike] | None:
+        if not self._claims(fullname, lambda chain: chain.get_method_signature_hook):
+            return None
+        return _guarded(partial(self._method, fullname.rpartition(".")[2]), lambda context: context.default_signature)
+
+    def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
+        if not self._claims(fullname, lambda chain: chain.get_function_hook):
+            return None
+        hook = annotations.start_body if fullname == annotations.BODY_START else annotations.result
+        return _guarded(partial(hook, self._names), lambda context: context.default_return_type)
+
+    def get_method_hook(self, fullname: str) -> Callable[[MethodContext], Type] | None:
+        if not self._claims(fullname, lambda chain: chain.get_method_hook):
+            return None
+        return _guarded(partial(annotations.result, self._names), lambda context: context.default_return_type)
+
+    def get_attribute_hook(self, fullname: str) -> Callable[[AttributeContext], Type] | None:
+        if not self._claims(fullname, lambda chain: chain.get_attribute_hook):
+            return None
+        return _guarded(partial(annotations.result, self._names), lambda context: context.default_attr_type)
+
+    def _claims(self, fullname: str, lookup: Callable[[Plugin], Callable[[str], Any]]) -> bool:
+        """Any call may carry dims. But the first plugin with a hook hides the rest, so we take only what they leave."""
+        checker = checker_state.type_checker
+        if not isinstance(checker, TypeChecker) or fullname == self._silent_on or is_ours(checker.tree.fullname):
+            return False
+        with self._silent(fullname):
+            return lookup(checker.plugin)(fullname) is None
+
+    @contextmanager
+    def _silent(self, fullname: str) -> Iterator[None]:
+        before, self._silent_on = self._silent_on, fullname
+        try:
+            yield
+        finally:
+            self._silent_on = before
+
+    def _alias(self, fullname: str, context: AnalyzeTypeContext) -> Type:
+        with self._silent(fullname):
+            annotation = context.api.analyze_type(context.type)
+        return annotations.placed(self._names, annotation, context)
+
+    def _function(self, fullname: str, context: FunctionSigContext) -> CallableType:
+        call = Call(self._names, context)
+        if fullname == PARALLEL:
+            return nets.parallel(call)
+        definition = call.signature.definition  # It finds the op behind `make = tt.zeros`.
+        name = self._names.rule(fullname) or (definition and self._names.rule(definition.fullname))
+        return (name and ops.check(call, name)) or generics.refine(call)
+
+    def _method(self, method: str, context: MethodSigContext) -> CallableType:
+        call = Call(self._names, context)
+        if call.receiver is None:
+            return generics.refine(call)
+        found = self._names.method_rule(call.receiver.type, method)
+        reflected = found is None and method in normal_from_reverse_op
+        if reflected:
+            found = self._names.method_rule(call.receiver.type, normal_from_reverse_op[method])
+        if found:
+            return ops.check_method(call, *found, reflected) or generics.refine(call)
+        return nets.check(call, call.receiver, method) or generics.refine(call)

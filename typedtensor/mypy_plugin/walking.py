@@ -1,0 +1,103 @@
+"""Searching and rewriting mypy's types."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from mypy.types import (
+    AnyType,
+    CallableType,
+    Instance,
+    ProperType,
+    TupleType,
+    Type,
+    TypeAliasType,
+    TypeOfAny,
+    TypeVarId,
+    TypeVarLikeType,
+    UnionType,
+    UnpackType,
+    get_proper_type,
+)
+
+from typedtensor.mypy_plugin.names import BATCH, CARRIERS, SPARSE, TENSOR
+
+ANY = AnyType(TypeOfAny.special_form)
+
+
+def is_carrier(typ: Type) -> bool:
+    return isinstance(typ, Instance) and typ.type.module_name == CARRIERS and typ.type.fullname != BATCH
+
+
+def is_tensor(typ: Type) -> bool:
+    """Whether rules see a value of this type as a `Spec`."""
+    return isinstance(typ, Instance) and typ.type.fullname in (TENSOR, SPARSE)
+
+
+def blanked(part: ProperType) -> Type | None:
+    """A tensor's type with no shape or dtype, for `rewritten`."""
+    return part.copy_modified(args=[ANY, ANY]) if isinstance(part, Instance) and is_tensor(part) else None
+
+
+def _children(typ: ProperType) -> Sequence[Type]:
+    if isinstance(typ, Instance):
+        return typ.args
+    if isinstance(typ, TupleType | UnionType):
+        return typ.items
+    if isinstance(typ, CallableType):
+        return [*typ.arg_types, typ.ret_type]
+    return [typ.type] if isinstance(typ, UnpackType) else ()
+
+
+def _is_recursive(typ: Type) -> bool:
+    return isinstance(typ, TypeAliasType) and typ.is_recursive
+
+
+def parts(*types: Type) -> Iterator[ProperType]:
+    """The types, and every type inside them."""
+    for typ in types:
+        if not _is_recursive(typ):
+            proper = get_proper_type(typ)
+            yield proper
+            yield from parts(*_children(proper))
+
+
+def has_carriers(*types: Type) -> bool:
+    return any(map(is_carrier, parts(*types)))
+
+
+def variables_in(*types: Type) -> set[TypeVarId]:
+    return {part.id for part in parts(*types) if isinstance(part, TypeVarLikeType)}
+
+
+def rewritten(typ: Type, replace: Callable[[ProperType], Type | None]) -> Type:
+    """`typ` with its outermost parts replaced, where `replace` has something for them. Callables are left whole."""
+    if _is_recursive(typ):
+        return typ
+    proper = get_proper_type(typ)
+    if (replacement := replace(proper)) is not None:
+        return replacement
+    if not isinstance(proper, Instance | TupleType | UnionType):
+        return typ
+    children = [rewritten(child, replace) for child in _children(proper)]
+    if all(new is old for new, old in zip(children, _children(proper), strict=True)):
+        return typ
+    if isinstance(proper, Instance):
+        return proper.copy_modified(args=children)
+    if isinstance(proper, TupleType):
+        fallback = rewritten(proper.partial_fallback, replace) if proper.partial_fallback.type.tuple_type else None
+        return proper.copy_modified(items=children, fallback=fallback if isinstance(fallback, Instance) else None)
+    return UnionType.make_union(children)
+
+
+def paired(declared: Type, actual: Type) -> Iterator[tuple[ProperType, ProperType]]:
+    """The parts that stand at the same place in two types, as far as these are built alike."""
+    if _is_recursive(declared):
+        return
+    left, right = get_proper_type(declared), get_proper_type(actual)
+    yield left, right
+    if isinstance(left, UnionType):
+        for item in left.items:
+            yield from paired(item, right)
+    elif isinstance(left, Instance | TupleType) and type(left) is type(right) and not is_carrier(left):
+        alike = len(_children(left)) == len(_children(right))
+        for pair in zip(_children(left), _children(right), strict=True) if alike else ():
+            yield from paired(*pair)
