@@ -6,16 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from typedtensor.backends.devices import BY_VALUE, META, Placed
 from typedtensor.core.base import TensorBase, identity_of, require_tensor, wrap
-from typedtensor.core.dispatch import apply, recording
+from typedtensor.core.dispatch import apply, check, recording
 from typedtensor.core.tape import WRITES, Leaf, Node, owner_of
 from typedtensor.core.variables import E, S
 from typedtensor.primitives.base import Step
 from typedtensor.primitives.elementwise import ADD, CLONE
 from typedtensor.primitives.sources import FULL
-from typedtensor.shapes import checks
-from typedtensor.shapes.dims import show
-from typedtensor.shapes.errors import MissingGradientError, ShapeError
-from typedtensor.shapes.rules.elementwise import matching
+from typedtensor.shapes.errors import MissingGradientError
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
@@ -102,17 +99,8 @@ def _step(node: Node) -> Step:
 
 
 def _seed(output: TensorBase[Any, Any], seed: TensorBase[Any, Any] | None) -> Any:
-    checks.require_floating("backward", output._spec.dtype)
-    if seed is not None:
-        require_tensor("backward", seed)
-        matching("backward", output._spec, seed._spec)
-        return seed
-    if output.shape:
-        raise ShapeError(
-            f"backward: a result of shape {show(output.shape)} needs a seed; "
-            "reduce it to a scalar, or call y.backward(tt.ones_like(y))"
-        )
-    return constant(output._spec, 1)
+    check("Tensor.backward", output, seed)
+    return constant(output._spec, 1) if seed is None else seed
 
 
 def _independent(found: dict[Any, Any], seed: Any) -> dict[Any, Any]:

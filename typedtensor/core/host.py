@@ -9,7 +9,8 @@ from typedtensor.backends.dtypes import MARKERS, NUMPY_DTYPES, marker
 from typedtensor.expr.nodes import fit_number
 from typedtensor.shapes import checks
 from typedtensor.shapes.dtypes import ElementType, Integer, f32
-from typedtensor.shapes.errors import DTypeError, ShapeError
+from typedtensor.shapes.errors import DTypeError
+from typedtensor.shapes.rules.host import ragged
 
 
 def host_array(op: str, data: Any, dtype: ElementType | None) -> Array:
@@ -19,7 +20,7 @@ def host_array(op: str, data: Any, dtype: ElementType | None) -> Array:
     try:
         array = np.asarray(data)
     except ValueError as error:
-        raise ShapeError(f"{op}: the rows are ragged; every list at one depth must have the same length") from error
+        raise ragged(op) from error
     if array.dtype.kind not in "biuf":
         raise DTypeError(f"{op}: needs real numbers that fit in 64 bits, or bools; got data of type {array.dtype}")
     checks.within_limits(op, array.shape)

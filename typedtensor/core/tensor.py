@@ -11,10 +11,12 @@ from typedtensor.core.methods.indexing import IndexingMethods
 from typedtensor.core.methods.layout import LayoutMethods
 from typedtensor.core.methods.operators import OperatorMethods
 from typedtensor.core.methods.reductions import ReductionMethods
+from typedtensor.core.overloads import RankOverloads
 from typedtensor.core.variables import E, S
 
 
-class Tensor(
+class Tensor(  # type: ignore[misc, unused-ignore]
+    RankOverloads[S, E],
     OperatorMethods[S, E],
     ElementwiseMethods[S, E],
     ReductionMethods[S, E],

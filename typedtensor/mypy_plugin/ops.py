@@ -26,7 +26,7 @@ def check_method(call: Call, name: str, owner: nodes.TypeInfo, reflected: bool) 
         return check(call, name, owner, reflected)
     if call.signature.definition is not method.type.items[0].definition:
         return call.signature.copy_modified(arg_types=[UninhabitedType()], arg_kinds=[nodes.ARG_NAMED], arg_names=["_"])
-    return check(call, name, owner, reflected) or _for_any_rank(call)
+    return check(call, name, owner, reflected) or _with_result(call, call.signature.ret_type)
 
 
 def check(call: Call, name: str, owner: nodes.TypeInfo | None = None, reflected: bool = False) -> CallableType | None:
@@ -42,8 +42,13 @@ def check(call: Call, name: str, owner: nodes.TypeInfo | None = None, reflected:
         return None
     if not isinstance(result, Spec | tuple | Repeated):
         return None
+    return _with_result(call, _returned(call, result))
+
+
+def _with_result(call: Call, result: Type) -> CallableType:
+    """The signature in which mypy still checks the arguments that are not tensors."""
     parameters = [_blank(call, parameter) for parameter in call.signature.arg_types]
-    return call.signature.copy_modified(arg_types=parameters, ret_type=_returned(call, result), variables=[])
+    return call.signature.copy_modified(arg_types=parameters, ret_type=result, variables=[])
 
 
 @cache
@@ -118,14 +123,6 @@ def _failed(call: Call) -> Type:
     if call.signature.is_type_obj() and isinstance(declared, Instance):
         return declared.copy_modified(args=[ANY] * len(declared.args))
     return _blank(call, declared)
-
-
-def _for_any_rank(call: Call) -> CallableType:
-    def unshaped(part: ProperType) -> Type | None:
-        return part.copy_modified(args=[ANY, part.args[1]]) if isinstance(part, Instance) and is_tensor(part) else None
-
-    parameters = [rewritten(parameter, unshaped) for parameter in call.signature.arg_types]
-    return call.signature.copy_modified(arg_types=parameters, ret_type=rewritten(call.signature.ret_type, unshaped))
 
 
 def _returned(call: Call, result: Any) -> Type:

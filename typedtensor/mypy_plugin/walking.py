@@ -18,7 +18,7 @@ from mypy.types import (
     get_proper_type,
 )
 
-from typedtensor.mypy_plugin.names import BATCH, CARRIERS, SPARSE, TENSOR
+from typedtensor.mypy_plugin.names import BATCH, CARRIERS, SHAPED, SPARSE, TENSOR
 
 ANY = AnyType(TypeOfAny.special_form)
 
@@ -34,7 +34,9 @@ def is_tensor(typ: Type) -> bool:
 
 def blanked(part: ProperType) -> Type | None:
     """A tensor's type with no shape or dtype, for `rewritten`."""
-    return part.copy_modified(args=[ANY, ANY]) if isinstance(part, Instance) and is_tensor(part) else None
+    if isinstance(part, Instance) and part.type.fullname in (TENSOR, SPARSE, SHAPED):
+        return part.copy_modified(args=[ANY, ANY])
+    return None
 
 
 def _children(typ: ProperType) -> Sequence[Type]:

@@ -1,16 +1,19 @@
 """Dense and sparse linear layers, and embeddings."""
 
-from typing import Any, Generic, overload
+from typing import TYPE_CHECKING, Any, Generic, overload
 
 from typedtensor.core import neural
 from typedtensor.core.random import randn
 from typedtensor.core.sparse import Sparse
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
-from typedtensor.nn.layer import ABSENT, FLOAT32, A, B, C, D, E, In, Layer, Out, fan_in_uniform
+from typedtensor.nn.layer import ABSENT, FLOAT32, A, B, C, E, In, Layer, Out, fan_in_uniform
 from typedtensor.nn.members import parameter
-from typedtensor.shapes.aliases import Rank0, Rank1, Rank2, Rank3, Rank4, Rank5
+from typedtensor.shapes.aliases import Rank0, Rank1, Rank2, Rank3, Rank4
 from typedtensor.shapes.errors import DTypeError
+
+if TYPE_CHECKING:
+    from typedtensor.core.overloads import Unlisted
 
 
 class Linear(Layer, Generic[In, Out, E]):
@@ -38,6 +41,8 @@ class Linear(Layer, Generic[In, Out, E]):
         self.bias = fan_in_uniform((out_features,), in_features, dtype, device) if bias else ABSENT
 
     @overload
+    def __call__(self, x: "Unlisted[E]") -> Tensor[Any, E]: ...
+    @overload
     def __call__(self, x: Tensor[Rank1[In], E]) -> Tensor[Rank1[Out], E]: ...
     @overload
     def __call__(self, x: Tensor[Rank2[A, In], E]) -> Tensor[Rank2[A, Out], E]: ...
@@ -45,11 +50,7 @@ class Linear(Layer, Generic[In, Out, E]):
     def __call__(self, x: Tensor[Rank3[A, B, In], E]) -> Tensor[Rank3[A, B, Out], E]: ...
     @overload
     def __call__(self, x: Tensor[Rank4[A, B, C, In], E]) -> Tensor[Rank4[A, B, C, Out], E]: ...
-    @overload
-    def __call__(self, x: Tensor[Rank5[A, B, C, D, In], E]) -> Tensor[Rank5[A, B, C, D, Out], E]: ...
-    @overload
-    def __call__(self, x: Tensor[tuple[Any, Any, Any, Any, Any, In], E]) -> Tensor[Any, E]: ...
-    def __call__(self, x: Tensor[Any, E]) -> Tensor[Any, E]:
+    def __call__(self, x: Any) -> Tensor[Any, E]:
         self._check(x)
         return neural.linear(x, self.weight, self.bias)
 
@@ -94,6 +95,8 @@ class Embedding(Layer, Generic[In, Out, E]):
         self.weight = parameter(initial)
 
     @overload
+    def __call__(self, index: "Unlisted[Any]") -> Tensor[Any, E]: ...
+    @overload
     def __call__(self, index: Tensor[Rank0, Any]) -> Tensor[Rank1[Out], E]: ...
     @overload
     def __call__(self, index: Tensor[Rank1[A], Any]) -> Tensor[Rank2[A, Out], E]: ...
@@ -103,6 +106,6 @@ class Embedding(Layer, Generic[In, Out, E]):
     def __call__(self, index: Tensor[Rank3[A, B, C], Any]) -> Tensor[Rank4[A, B, C, Out], E]: ...
     @overload
     def __call__(self, index: Tensor[Any, Any]) -> Tensor[Any, E]: ...
-    def __call__(self, index: Tensor[Any, Any]) -> Tensor[Any, E]:
+    def __call__(self, index: Any) -> Tensor[Any, E]:
         self._check(index)
         return neural.embedding(self.weight, index)

@@ -58,7 +58,7 @@ class Net(Module, Generic[X, Y]):
     def __call__(self, x: X) -> Y:
         raise NotImplementedError(f"{type(self).__name__} must define __call__")
 
-    def then(self, following: Callable[[Y], Any]) -> "Net[X, Any]":
+    def then(self, following: Callable[[Y], OtherY]) -> "Net[X, OtherY]":
         """Feed this net's output to a layer or a net."""
         return _Chain(self, _as_module("then", following))
 

@@ -15,9 +15,8 @@ from typedtensor.core.host import host_array
 from typedtensor.core.variables import E, S
 from typedtensor.primitives.elementwise import CLONE
 from typedtensor.primitives.views import NARROW, SUBSCRIPT
-from typedtensor.shapes.dtypes import Floating
-from typedtensor.shapes.errors import DTypeError
 from typedtensor.shapes.rules.buffers import row_range
+from typedtensor.shapes.rules.host import require_fit
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
@@ -60,8 +59,7 @@ class BufferMethods(TensorBase[S, E]):
             dtype = self._spec.dtype
             natural = host_array("write", data, None)
             is_array = hasattr(data, "dtype")
-            if not is_array and natural.size and natural.dtype.kind == "f" and not issubclass(dtype, Floating):
-                raise DTypeError(f"write: floats do not fit a tensor of {dtype}")
+            require_fit("write", dtype, not is_array and natural.size > 0 and natural.dtype.kind == "f")
             host = natural if is_array else host_array("write", data, dtype)
             data = wrap(host.copy() if is_tracing() else host, placed(host.shape, marker(host.dtype), CPU))
         writes.write(self, data)

@@ -15,9 +15,9 @@ from typedtensor.core.tape import Leaf
 from typedtensor.core.variables import DTypeLike, E, OtherDType, S
 from typedtensor.primitives.elementwise import cast
 from typedtensor.primitives.sources import TRANSFER
-from typedtensor.shapes.dims import Dims, show
+from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType
-from typedtensor.shapes.errors import ShapeError
+from typedtensor.shapes.rules.host import only_element
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
@@ -76,9 +76,7 @@ class ConversionMethods(TensorBase[S, E]):
         return self._host("tolist").tolist()
 
     def _only(self, op: str) -> Any:
-        if self.size != 1:
-            hint = "; reduce it first, as with (a == b).sum()" if op == "bool" else ""
-            raise ShapeError(f"{op}: needs a tensor of one element, got shape {show(self.shape)}{hint}")
+        only_element(op, self._spec)
         return self._host(op).item()
 
     def item(self) -> Any:

@@ -92,16 +92,16 @@ class OperatorMethods(TensorBase[S, E]):
     def __rxor__(self, other: int) -> Tensor[S, E]:
         return apply(elementwise.XOR, other, self)
 
-    def __lt__(self, other: Tensor[Any, E] | float) -> Tensor[Any, bool_]:
+    def __lt__(self, other: Tensor[Any, E] | float) -> Tensor[Any, bool_]:  # type: ignore[misc, unused-ignore]
         return apply(elementwise.LESS, self, other)
 
-    def __le__(self, other: Tensor[Any, E] | float) -> Tensor[Any, bool_]:
+    def __le__(self, other: Tensor[Any, E] | float) -> Tensor[Any, bool_]:  # type: ignore[misc, unused-ignore]
         return apply(elementwise.LESS_EQUAL, self, other)
 
-    def __gt__(self, other: Tensor[Any, E] | float) -> Tensor[Any, bool_]:
+    def __gt__(self, other: Tensor[Any, E] | float) -> Tensor[Any, bool_]:  # type: ignore[misc, unused-ignore]
         return apply(elementwise.GREATER, self, other)
 
-    def __ge__(self, other: Tensor[Any, E] | float) -> Tensor[Any, bool_]:
+    def __ge__(self, other: Tensor[Any, E] | float) -> Tensor[Any, bool_]:  # type: ignore[misc, unused-ignore]
         return apply(elementwise.GREATER_EQUAL, self, other)
 
     def __eq__(self, other: Tensor[Any, E] | float) -> Tensor[Any, bool_]:  # type: ignore[override]

@@ -52,13 +52,6 @@ def copy_slice_to(op: str, source: Spec, src_range: slice, dest: Spec, dest_rang
     copy_slice_all(op, source, dest, [(src_range, dest_range)])
 
 
-@rule("Tensor.write")
-def write(op: str, x: Spec, data: Spec) -> None:
-    if not isinstance(data, Spec):  # Host data has a shape only once it is read.
-        raise Undecided
-    matching(op, x, data)
-
-
 @rule("add_unary_grad")
 def add_unary_grad(op: str, x: Spec, x_grad: Spec, out_grad: Spec, df: object = None) -> None:
     checks.require_numeric(op, matching(op, matching(op, x, x_grad), out_grad).dtype)

@@ -106,6 +106,8 @@ def division(op: str, a: Operand, b: Operand) -> Spec:
 
 @rule(*methods("__lt__ __le__ __gt__ __ge__ __eq__ __ne__"))
 def comparison(op: str, a: Operand, b: Operand) -> Spec:
+    if op in ("eq", "ne") and isinstance(b, str | None):  # These never reach the op: they are just unequal.
+        raise Undecided
     return Spec(_combine(op, a, b).shape, bool_)
 
 

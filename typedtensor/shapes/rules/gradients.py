@@ -1,0 +1,20 @@
+"""Starting a backward pass."""
+
+from typedtensor.shapes import checks
+from typedtensor.shapes.dims import show
+from typedtensor.shapes.errors import ShapeError
+from typedtensor.shapes.registry import rule
+from typedtensor.shapes.rules.elementwise import matching
+from typedtensor.shapes.spec import Spec
+
+
+@rule("Tensor.backward")
+def backward(op: str, output: Spec, seed: Spec | None = None) -> None:
+    checks.require_floating(op, output.dtype)
+    if seed is not None:
+        matching(op, output, seed)
+    elif output.shape:
+        raise ShapeError(
+            f"{op}: a result of shape {show(output.shape)} needs a seed; "
+            "reduce it to a scalar, or call y.backward(tt.ones_like(y))"
+        )

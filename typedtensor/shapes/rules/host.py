@@ -1,0 +1,67 @@
+"""Between tensors and Python's own values."""
+
+from typing import Any
+
+from typedtensor.shapes import checks
+from typedtensor.shapes.dims import ANYTHING, UNKNOWN, Dims, Repeated, Symbolic, better_known, show
+from typedtensor.shapes.dtypes import Integer, bool_, f32, i64
+from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
+from typedtensor.shapes.registry import rule
+from typedtensor.shapes.rules.elementwise import matching
+from typedtensor.shapes.spec import Spec
+
+
+def ragged(op: str) -> ShapeError:
+    return ShapeError(f"{op}: the rows are ragged; every list at one depth must have the same length")
+
+
+def _nested(op: str, data: Any, kinds: set[object]) -> Dims:
+    """The shape of nested lists, whose numbers' dtypes are added to `kinds`. At run time NumPy reads them."""
+    if isinstance(data, Repeated):
+        return (UNKNOWN, *_nested(op, data.member, kinds))
+    if isinstance(data, list | tuple):
+        first, *others = [_nested(op, row, kinds) for row in data] or [()]
+        for shape in others:
+            if shape != first:
+                raise ragged(op)
+            first = tuple(map(better_known, first, shape))
+        return (len(data), *first)
+    if data is ANYTHING or not isinstance(data, int | float | Symbolic) or hasattr(data, "__len__"):
+        raise Undecided
+    kinds.add(bool_ if isinstance(data, bool) else f32 if isinstance(data, float) else i64)
+    return ()
+
+
+@rule("tensor")
+def tensor(op: str, data: Any, dtype: Any = None, device: object = None) -> Spec:
+    if not isinstance(data, Spec):
+        kinds: set[object] = set()
+        shape = checks.within_limits(op, _nested(op, data, kinds))
+        data = Spec(shape, next((kind for kind in (f32, i64, bool_) if kind in kinds), f32))
+    return Spec(data.shape, data.dtype if dtype is None else checks.element_type(op, dtype))
+
+
+def require_fit(op: str, dtype: Any, has_floats: bool) -> None:
+    if has_floats and checks.is_kind(dtype, Integer, bool_):
+        raise DTypeError(f"{op}: floats do not fit a tensor of {dtype}")
+
+
+@rule("Tensor.write")
+def write(op: str, x: Spec, data: Any) -> None:
+    if not isinstance(data, Spec):
+        kinds: set[object] = set()
+        data = Spec(_nested(op, data, kinds), x.dtype)
+        require_fit(op, x.dtype, f32 in kinds)
+    matching(op, x, data)
+
+
+@rule("Tensor.item")
+def only_element(op: str, x: Spec) -> None:
+    if any(not isinstance(dim, Symbolic) and dim != 1 for dim in x.shape):
+        hint = "; reduce it first, as with (a == b).sum()" if op == "bool" else ""
+        raise ShapeError(f"{op}: needs a tensor of one element, got shape {show(x.shape)}{hint}")
+
+
+@rule("Tensor.__iter__")
+def rows(op: str, x: Spec) -> Spec:
+    return Spec(x.shape[1:], x.dtype)
