@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, Generic, overload
 
 from typedtensor.core import neural
 from typedtensor.core.random import randn
-from typedtensor.core.sparse import Sparse
+from typedtensor.core.sparse import Activation, Sparse
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
 from typedtensor.nn.layer import ABSENT, FLOAT32, A, B, C, E, In, Layer, Out, fan_in_uniform
@@ -65,7 +65,7 @@ class SparseLinear(Layer, Generic[In, Out, E]):
         self,
         in_features: int,
         out_features: int,
-        activation: str | None = None,
+        activation: Activation | None = None,
         bias: bool = True,
         *,
         dtype: DTypeLike[E] = FLOAT32,
@@ -73,14 +73,14 @@ class SparseLinear(Layer, Generic[In, Out, E]):
     ) -> None:
         sizes = self._configure(in_features, out_features, activation, bias, dtype=dtype)
         self.in_features, self.out_features, _ = sizes
-        self.activation: Any = activation
+        self.activation: Activation | None = activation
         self.weight = fan_in_uniform((in_features, out_features), in_features, dtype, device)
         self.bias = fan_in_uniform((out_features,), in_features, dtype, device) if bias else ABSENT
 
     def __call__(self, x: Sparse[Rank2[B, In], E]) -> Tensor[Rank2[B, Out], E]:
         if not isinstance(x, Sparse):
             raise DTypeError(f"SparseLinear: needs a Sparse input, got {type(x).__name__}")
-        self._check(x)
+        self._check(x._matrix)
         return x.affine(self.weight, self.bias, self.activation)
 
 

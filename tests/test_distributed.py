@@ -1,0 +1,99 @@
+"""Data-parallel training, on two ranks of this machine. Each rank runs this file as a script."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import typedtensor as tt
+from typedtensor import distributed, nn, optim
+
+ROOT = Path(__file__).parents[1]
+
+
+def launch(*arguments):
+    """Run Python on two ranks that talk over loopback and shared memory alone."""
+    pytest.importorskip("mpi4py")
+    mpiexec = shutil.which("mpiexec.hydra", path=Path(sys.executable).parent)
+    if mpiexec is None:
+        pytest.skip("needs MPICH: pip install mpich")
+    command = [mpiexec, "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo", "-n", "2", sys.executable]
+    environment = os.environ | {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm", "PYTHONPATH": str(ROOT)}
+    # mpiexec's own time limit ends the ranks too, if one hangs.
+    environment["MPIEXEC_TIMEOUT"] = "100"
+    return subprocess.run([*command, *arguments], env=environment, capture_output=True, text=True, check=False)
+
+
+def train(wrap=lambda step: step):
+    """Ranks start from different weights, and each sees its own share of every batch."""
+    rank, ranks = distributed.rank(), distributed.size()
+    tt.seed(rank)
+    model = nn.Input((nn.BATCH, 4)).then(nn.Linear(4, 8)).then(nn.Tanh()).then(nn.Linear(8, 3))
+    optimizer = distributed.DataParallel(optim.SGD(model.parameters(), lr=0.1, momentum=0.9))
+    step = wrap(lambda x, y: optimizer.step(nn.cross_entropy(model(x), y).backward()))
+    tt.seed(99)
+    for _ in range(6):
+        x = tt.randn((8, 4))
+        step(x.split(ranks, 0)[rank], x[:, :3].argmax(1).split(ranks, 0)[rank])
+        optimizer.lr *= 0.9
+    return model.state_dict()
+
+
+def rank_trains(folder):
+    tt.save(train(), Path(folder, f"eager{distributed.rank()}"))
+    # Each rank uses a parameter that the other does not.
+    weights = [nn.parameter(tt.zeros((), tt.f64)), nn.parameter(tt.zeros((), tt.f16))]
+    optimizer = distributed.DataParallel(optim.SGD(weights, lr=1, allow_unused=True))
+    optimizer.step((weights[distributed.rank()] * 1).backward())
+    tt.save(dict(zip("ab", weights, strict=True)), Path(folder, f"unused{distributed.rank()}"))
+
+
+def rank_fails(how):
+    weight = nn.parameter(tt.zeros((3 + distributed.rank() * (how == "shape"),)))
+    optimizer = distributed.DataParallel(optim.SGD([weight]))
+    if distributed.rank() == 1:
+        sys.exit(1 // 0 if how == "raise" else 0)
+    optimizer.step(weight.sum().backward())
+
+
+def test_without_mpiexec_the_world_is_one_process():
+    assert (distributed.rank(), distributed.size()) == (0, 1)
+    weight = nn.parameter(tt.zeros(()))
+    distributed.DataParallel(optim.SGD([weight], lr=0.5)).step((weight * 1).backward())
+    assert weight.item() == -0.5
+
+
+def test_two_ranks_on_half_a_batch_each_reach_one_processes_weights(tmp_path):
+    job = launch(__file__, "rank_trains", tmp_path)
+    assert job.returncode == 0, job.stderr
+    expected = train()
+    for mode in ("eager",):
+        first, second = (tt.load(tmp_path / f"{mode}{rank}") for rank in range(2))
+        for name, value in expected.items():
+            assert first[name].tolist() == second[name].tolist()
+            np.testing.assert_allclose(first[name].numpy(), value.numpy(), atol=1e-6)
+    for rank in range(2):
+        assert [each.item() for each in tt.load(tmp_path / f"unused{rank}").values()] == [-0.5, -0.5]
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ("raise", "ZeroDivisionError"),
+        ("exit", "another rank has exited while rank 0 is still training"),
+        ("shape", "parameter 0 is f32(3) on rank 0 and f32(4) on rank 1"),
+    ],
+)
+def test_a_rank_that_fails_ends_the_job(how, message):
+    job = launch(__file__, "rank_fails", how)
+    assert job.returncode != 0
+    assert message in job.stderr
+    assert "TIMED OUT" not in job.stdout + job.stderr
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](sys.argv[2])
