@@ -36,6 +36,8 @@ from typedtensor.shapes.errors import DTypeError, MissingGradientError, ShapeErr
 
 # Loaded on first use, to keep `import typedtensor` quick: each name, and the module that is or holds it.
 _LAZY = {
+    "checked": "checking",
+    "testing": "testing",
     "nn": "nn",
     "optim": "optim",
     "distributed": "distributed",
@@ -45,8 +47,9 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
-    from typedtensor import distributed, nn, optim
+    from typedtensor import distributed, nn, optim, testing
     from typedtensor.batching import batches
+    from typedtensor.checking import checked
     from typedtensor.checkpoint import load, save
 else:
 
@@ -90,6 +93,7 @@ __all__ = [
     "arange",
     "batches",
     "bool_",
+    "checked",
     "concat",
     "distributed",
     "f16",
@@ -120,6 +124,7 @@ __all__ = [
     "set_random_state",
     "stack",
     "tensor",
+    "testing",
     "u8",
     "use_kernels",
     "where",

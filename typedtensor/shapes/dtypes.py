@@ -4,8 +4,12 @@ from typing import ClassVar, TypeAlias
 
 
 class _Marker(type):
-    def __repr__(cls) -> str:
+    def __str__(cls) -> str:
         return cls.__name__
+
+    def __repr__(cls) -> str:
+        # beartype refuses a class whose repr is not what `typing` would print.
+        return f"{cls.__module__}.{cls.__name__}"
 
 
 class DType(metaclass=_Marker):

@@ -1,0 +1,187 @@
+"""The wrapper. A verdict depends only on shapes, dtypes and sizes, so each combination is matched once."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from functools import wraps
+from itertools import compress
+from typing import Any, Literal, TypeAlias, TypeVar, cast, get_args, get_origin
+
+import numpy as np
+
+from typedtensor.checking.annotations import enclosing_names, resolved, symbols_in_tensors
+from typedtensor.checking.matching import Binding, Matcher
+from typedtensor.core.sparse import Sparse
+from typedtensor.core.tensor import Tensor
+from typedtensor.shapes import checks
+from typedtensor.shapes.dtypes import DType
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# What `__init__` bound: (class, position among its type parameters, value). Names keep it picklable.
+_ClassDims: TypeAlias = frozenset[tuple[str, int, Any]]
+_CLASS_DIMS = "_checked_dims"
+
+MOST_REMEMBERED = 1024
+
+
+def _summary(value: Any) -> Any:
+    """All that a check can see of `value`, as something hashable."""
+    kind = type(value)
+    if kind is Tensor:
+        return value._spec
+    if kind is int or isinstance(value, type | np.integer | np.dtype):
+        return kind, value
+    if isinstance(value, tuple | list):
+        return kind, *map(_summary, value)
+    if kind is Sparse:
+        return kind, value.shape, value.values is not None and value.values._spec
+    if isinstance(value, Mapping):
+        return kind, *map(_summary, value.values())
+    return kind
+
+
+def _known_parameters(instance: Any, owner: type, recorded: _ClassDims) -> dict[Any, Binding]:
+    """The values of `owner`'s type parameters: bound by a checked `__init__`, or fixed by a subclass."""
+    values = {(name, position): value for name, position, value in recorded}
+    links = [
+        (child, get_origin(base), position, argument)
+        for child in type(instance).__mro__
+        for base in vars(child).get("__orig_bases__", ())
+        for position, argument in enumerate(get_args(base))
+        if hasattr(get_origin(base), "__parameters__")
+    ]
+    for child, base, position, argument in links + links[::-1]:
+        above = base.__qualname__, position
+        if get_origin(argument) is Literal and len(get_args(argument)) == 1:
+            values[above] = get_args(argument)[0]
+        elif checks.is_kind(argument, DType) and hasattr(argument, "itemsize"):
+            values[above] = argument
+        elif argument in _parameters(child):
+            below = child.__qualname__, _parameters(child).index(argument)
+            for known, other in ((above, below), (below, above)):
+                if known in values:
+                    values.setdefault(other, values[known])
+    return {
+        parameter: Binding(values[owner.__qualname__, position], f"for this {owner.__name__}")
+        for position, parameter in enumerate(_parameters(owner))
+        if (owner.__qualname__, position) in values
+    }
+
+
+def _parameters(owner: type | None) -> tuple[Any, ...]:
+    return getattr(owner, "__parameters__", ())
+
+
+class _Contract:
+    """A function's annotations. They are read at the first call, when the names in them exist."""
+
+    def __init__(self, function: Any, names: dict[str, Any], first: object) -> None:
+        source = inspect.unwrap(function)
+        self.name = function.__qualname__.rpartition("<locals>.")[2]
+        self.signature = inspect.signature(function)
+        scope = function.__qualname__.rpartition(".")[0]
+        self.owner = next((base for base in type(first).__mro__ if base.__qualname__ == scope), None)
+        for holder in (self.owner, source):
+            names.update({parameter.__name__: parameter for parameter in getattr(holder, "__type_params__", ())})
+        if self.owner is not None:
+            names.setdefault(self.owner.__name__, self.owner)
+        hints = {name: resolved(source, hint, names) for name, hint in inspect.get_annotations(source).items()}
+        self.symbols = set(_parameters(self.owner)).union(*map(symbols_in_tensors, hints.values()))
+        self.hints = {name: hint for name, hint in hints.items() if self.matcher({}).concerns(hint)}
+        self.result = self.hints.pop("return", None)
+        if inspect.iscoroutinefunction(source):
+            self.result = None
+        parameters = self.signature.parameters.values()
+        self.has_variadic = any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters if p.name in self.hints)
+        self.watched = [parameter.name in self.hints for parameter in parameters]
+        self.is_generic = bool(_parameters(self.owner))
+        self.binds_class = self.is_generic and function.__name__ == "__init__"
+        self.verdicts: dict[Any, tuple[Matcher, set[Any], _ClassDims]] = {}
+
+    def matcher(self, bindings: dict[Any, Binding]) -> Matcher:
+        return Matcher(self.name, self.symbols, bindings)
+
+    def admit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Matcher, set[Any], _ClassDims]:
+        """Check the arguments. Returns the bindings, a set for results seen to fit, and the class's dims."""
+        try:
+            call = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}() {error}") from None
+        call.apply_defaults()
+        recorded: _ClassDims = frozenset()
+        known = {}
+        if self.owner is not None and self.is_generic and args:
+            recorded = getattr(args[0], "__dict__", {}).get(_CLASS_DIMS, recorded)
+            known = _known_parameters(args[0], self.owner, recorded)
+        matcher = self.matcher(known)
+        for name, hint in self.hints.items():
+            parameter, value = self.signature.parameters[name], call.arguments[name]
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                hint = list[hint]  # type: ignore[valid-type]
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                hint = dict[str, hint]  # type: ignore[valid-type]
+            matcher.value(hint, value, f"argument {name}")
+        matcher.settle()
+        if self.owner is not None:
+            recorded |= {
+                (self.owner.__qualname__, position, matcher.bindings[parameter].value)
+                for position, parameter in enumerate(_parameters(self.owner))
+                if parameter in matcher.bindings
+            }
+        return matcher, set(), recorded
+
+
+def checked(function: _Function) -> _Function:
+    """Enforce the function's `Tensor` and `Sparse` annotations at every call.
+
+    A dim, shape or dtype name means one thing across the arguments and the result. A class's parameters are
+    bound by its checked `__init__`. With `TYPEDTENSOR_CHECKED=0`, the function is returned as it is.
+
+    >>> @tt.checked
+    ... def norm(x: Tensor[Rank2[int, L[3]], f32]) -> Tensor[Rank1[int], f32]:
+    ...     return x.square().sum(1).sqrt()
+    >>> norm(tt.ones((5, 4)))
+    Traceback (most recent call last):
+    typedtensor.shapes.errors.ShapeError: norm: argument x has shape (5, 4), expected (int, 3)
+    """
+    given: Any = function
+    if isinstance(given, staticmethod | classmethod):
+        return cast(_Function, type(given)(checked(given.__func__)))
+    if not (callable(given) and inspect.isfunction(inspect.unwrap(given))):
+        raise TypeError(f"checked: needs a function or a method, got {given!r}; in a class, decorate each method")
+    if os.environ.get("TYPEDTENSOR_CHECKED", "").lower() in ("0", "false", "no", "off"):
+        return function
+    names = enclosing_names(function)
+    contract: _Contract | None = None
+
+    @wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        nonlocal contract, names
+        if contract is None:
+            contract, names = _Contract(function, dict(names), args[0] if args else None), {}
+        key = [len(args), *map(_summary, args if contract.has_variadic else compress(args, contract.watched))]
+        if kwargs:
+            hints, every = contract.hints, contract.has_variadic
+            key += [(name, (every or name in hints) and _summary(value)) for name, value in kwargs.items()]
+        if contract.is_generic and args:
+            state = getattr(args[0], "__dict__", {})
+            key += type(args[0]), state.get(_CLASS_DIMS)
+        verdict = contract.verdicts.get(tuple(key))
+        if verdict is None:
+            if len(contract.verdicts) >= MOST_REMEMBERED:
+                contract.verdicts.clear()
+            verdict = contract.verdicts[tuple(key)] = contract.admit(args, kwargs)
+        matcher, results, class_dims = verdict
+        if contract.binds_class:
+            state[_CLASS_DIMS] = class_dims
+        result = function(*args, **kwargs)
+        if contract.result is not None and (seen := _summary(result)) not in results:
+            matcher = matcher.copy()
+            matcher.value(contract.result, result, "the result")
+            matcher.settle()
+            if len(results) < MOST_REMEMBERED:
+                results.add(seen)
+        return result
+
+    return cast(_Function, wrapper)

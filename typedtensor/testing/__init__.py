@@ -1,0 +1,20 @@
+"""Assertions for tests of tensor code. Hypothesis strategies are in `typedtensor.testing.strategies`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from typedtensor.testing.assertions import assert_close, assert_shape
+from typedtensor.testing.gradients import check_gradients
+
+if TYPE_CHECKING:
+    from typedtensor.testing import strategies as strategies
+else:
+
+    def __getattr__(name):
+        # Only the strategies need Hypothesis.
+        if name != "strategies":
+            raise AttributeError(f"module 'typedtensor.testing' has no attribute {name!r}")
+        return import_module("typedtensor.testing.strategies")
+
+
+__all__ = ["assert_close", "assert_shape", "check_gradients"]

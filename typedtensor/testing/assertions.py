@@ -1,0 +1,66 @@
+"""Assertions on shapes and values."""
+
+from typing import Any
+
+import numpy as np
+
+from typedtensor.backends.dtypes import marker
+from typedtensor.core.base import require_tensor
+from typedtensor.core.host import host_array
+from typedtensor.core.tensor import Tensor
+from typedtensor.shapes.dims import show
+from typedtensor.shapes.dtypes import ElementType, f16, f32, f64
+
+# Relative and absolute. Integers and bools must be equal.
+TOLERANCES: dict[ElementType, tuple[float, float]] = {f16: (2e-3, 1e-3), f32: (1e-5, 1e-6), f64: (1e-9, 1e-12)}
+
+
+def assert_shape(tensor: Tensor[Any, Any], shape: tuple[int | None, ...], dtype: Any = None) -> None:
+    """Raise `AssertionError` unless the tensor has this shape, and this dtype if one is given. `None` is any size.
+
+    >>> tt.testing.assert_shape(tt.zeros((5, 3)), (None, 3), f32)
+    """
+    __tracebackhide__ = True
+    require_tensor("assert_shape", tensor)
+    if len(shape) != tensor.ndim or any(a not in (None, b) for a, b in zip(shape, tensor.shape, strict=True)):
+        raise AssertionError(f"assert_shape: the tensor has shape {show(tensor.shape)}, expected {show(tuple(shape))}")
+    if dtype is not None and marker(dtype, "assert_shape") is not tensor._spec.dtype:
+        raise AssertionError(f"assert_shape: the tensor has dtype {tensor._spec.dtype}, expected {marker(dtype)}")
+
+
+def assert_close(
+    actual: Tensor[Any, Any], expected: object, *, rtol: float | None = None, atol: float | None = None
+) -> None:
+    """Raise `AssertionError` unless |actual - expected| <= atol + rtol · |expected| everywhere.
+
+    `expected` is a tensor of the same dtype on any device, or host data. Nothing broadcasts, and NaN equals NaN.
+    The tolerances default to ones that suit `actual`'s dtype.
+
+    >>> tt.testing.assert_close(tt.tensor([0.1, 0.2]) * 3, [0.3, 0.6])
+    """
+    __tracebackhide__ = True
+    require_tensor("assert_close", actual)
+    dtype = actual._spec.dtype
+    if isinstance(expected, Tensor):
+        if expected._spec.dtype is not dtype:
+            raise AssertionError(f"assert_close: the tensor has dtype {dtype}, expected {expected._spec.dtype}")
+        wanted = expected.numpy()
+    else:
+        host_array("assert_close", expected, f64)  # Refuses what is not numbers.
+        wanted = np.asarray(expected)
+    got = actual.numpy()
+    if got.shape != wanted.shape:
+        raise AssertionError(f"assert_close: the tensor has shape {show(got.shape)}, expected {show(wanted.shape)}")
+    usual = TOLERANCES.get(dtype, (0, 0))
+    rtol, atol = usual[0] if rtol is None else rtol, usual[1] if atol is None else atol
+    if rtol or atol or dtype in TOLERANCES:
+        with np.errstate(all="ignore"):
+            wrong = ~np.isclose(got.astype(float), wanted.astype(float), rtol, atol, equal_nan=True)
+    else:
+        wrong = got != wanted
+    if wrong.any():
+        first = tuple(map(int, np.argwhere(wrong)[0]))
+        raise AssertionError(
+            f"assert_close: {wrong.sum()} of {got.size} elements differ (rtol={rtol}, atol={atol}); "
+            f"the first is at {list(first)}: {got[first]!s}, expected {wanted[first]!s}"
+        )
