@@ -61,6 +61,7 @@ class Sparse(Generic[S, E]):
         """The whole matrix: `f32`, unless there are values."""
         spec, indices = check("Sparse.to_dense", self._matrix), self.indices.astype(i64)
         (rows, width), slots = spec.shape, indices.size
+        apply(CHECK_RANGE, self.indices, params=("Sparse", PADDING, width))  # They may have been written since.
         starts = (arange(rows, device=self.device) * width).unsqueeze(1)
         flat = (indices + starts).masked_fill(indices < 0, PADDING).reshape((slots, 1))
         entries = (

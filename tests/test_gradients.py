@@ -1,0 +1,138 @@
+"""Recording and the backward pass."""
+
+import gc
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import typedtensor as tt
+from typedtensor.testing import assert_close
+
+
+def test_trace_shares_storage_and_identity(any_device):
+    x = tt.tensor([1.0, 2.0], device=any_device)
+    handle = x.trace()
+    gradients = (handle * x.trace() + x).sum().backward()
+    assert gradients[x].tolist() == gradients[handle].tolist() == [2, 4]
+    assert x not in (x * x).sum().backward()
+    x.clear()
+    assert handle.tolist() == [0, 0]
+
+
+def test_tracing_an_intermediate_keeps_its_gradient_and_the_graph():
+    x = tt.tensor(3.0).trace()
+    hidden, unkept = x * 2, x * 5
+    gradients = (hidden.trace().square() + unkept).backward()
+    assert (gradients[hidden].item(), gradients[x].item(), len(gradients)) == (12, 29, 2)
+    with pytest.raises(tt.MissingGradientError, match="did not reach"):
+        gradients[unkept]
+
+
+def test_detach_and_no_grad_stop_the_gradient():
+    weight = tt.nn.parameter(tt.tensor(3.0))
+    with tt.no_grad():
+        frozen = weight * 2
+    gradients = (weight * frozen * weight.detach()).backward()
+    assert gradients[weight].item() == 18
+    assert weight.detach() not in gradients
+
+
+def test_a_non_scalar_needs_a_seed_of_its_own_shape():
+    x = tt.ones((2,)).trace()
+    with pytest.raises(tt.ShapeError, match="needs a seed"):
+        (x * 2).backward()
+    with pytest.raises(tt.ShapeError, match="backward"):
+        (x * 2).backward(tt.ones((1,)))
+    assert (x * 2).backward(tt.tensor([1.0, 5.0]))[x].tolist() == [2, 10]
+
+
+def test_backward_frees_the_graph_unless_asked():
+    x = tt.tensor(2.0).trace()
+    y = x * x
+    assert y.backward(keep_graph=True)[x].item() == y.backward()[x].item() == 4
+    with pytest.raises(RuntimeError, match="keep_graph=True"):
+        y.backward()
+
+
+def test_gradients_of_any_order(any_device):
+    x, y = (tt.tensor(value, device=any_device).trace() for value in (1.0, 0.4))
+    second = (x * y**2).backward(create_graph=True)[x].backward(create_graph=True)[y]
+    assert_close(second, 0.8)
+    assert_close(second.backward()[y], 2.0)
+
+
+def test_each_gradient_has_its_own_memory(any_device):
+    x, y, seed = (tt.ones((2,), device=any_device) for _ in range(3))
+    gradients = (x.trace() + y.trace()).backward(seed)
+    gradients[x].clear()
+    assert gradients[y].tolist() == seed.tolist() == [1, 1]
+    x.trace().sum().backward()[x].clear()
+
+
+def test_gradients_pass_through_casts_but_not_through_integers():
+    x = tt.tensor([1.5]).trace()
+    gradient = (x.astype(tt.f64) * 3 + x.astype(tt.i64).astype(tt.f64)).sum().backward()[x]
+    assert (gradient.dtype, gradient.tolist()) == (tt.f32, [3])
+    with pytest.raises(tt.DTypeError, match="trace"):
+        tt.arange(2).trace()
+
+
+@pytest.mark.parametrize("finish", ["backward", "dropped"])
+def test_a_chain_of_100_000_ops(finish):
+    x = y = tt.tensor(1.0).trace()
+    for _ in range(100_000):
+        y = -y
+    assert (y.backward()[x] if finish == "backward" else y).item() == 1
+    del y
+
+
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def test_memory_is_freed_without_the_cycle_collector(no_collector):
+    x = tt.ones((8,)).trace()
+    hidden = x.exp()
+    needed, unneeded = weakref.ref(hidden._data), weakref.ref((shifted := hidden + 1)._data)
+    loss = shifted.sum()
+    del hidden, shifted
+    assert needed() is not None and unneeded() is None
+    gradient = weakref.ref(loss.backward()[x]._data)
+    assert needed() is None and gradient() is None
+
+    second_order = x.exp().sum().backward(create_graph=True)[x]
+    kept = weakref.ref(second_order._data)
+    del second_order
+    assert kept() is None
+
+
+def test_recording_is_per_thread():
+    x = tt.tensor(2.0).trace()
+    both = threading.Barrier(2, timeout=30)
+
+    def quiet():
+        with tt.no_grad():
+            both.wait()
+            y = x * x
+            both.wait()
+        return y
+
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(quiet)
+        both.wait()
+        mine = x * x
+        both.wait()
+        assert x not in other.result().backward()
+    assert mine.backward()[x].item() == 4
+
+
+def test_no_grad_ends_with_its_block_even_after_an_error():
+    x = tt.tensor(2.0).trace()
+    with pytest.raises(ZeroDivisionError), tt.no_grad():
+        raise ZeroDivisionError
+    assert x in (x * x).backward()
