@@ -20,7 +20,7 @@ def _validated(choice: Kernels | str) -> str:
     return choice
 
 
-current = _validated(os.environ.get("TYPEDTENSOR_KERNELS", "").lower() or "numpy")
+current = _validated(os.environ.get("TYPEDTENSOR_KERNELS", "").lower() or "auto")
 
 
 def _choose(choice: str) -> None:

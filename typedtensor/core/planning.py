@@ -69,7 +69,7 @@ def array_kernel(call: Call) -> Kernel:
 def _choose_kernel(call: Call) -> Kernel:
     primitive, device = call.primitive, call.output.device
     if device is not META and settings.wants_generated(device, primitive.work(call)) and primitive.generates(call):
-        kernel: Kernel = import_module("typedtensor.primitives.launching").GeneratedKernel(call)
+        kernel: Kernel = import_module("typedtensor.primitives.launching").generated_kernel(call)
         return kernel
     return array_kernel(call)
 

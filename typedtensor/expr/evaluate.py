@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -21,6 +22,12 @@ def identity_of(op: str, dtype: ElementType) -> float:
     return low if op == "maximum" else high
 
 
+def _integer_power(xp: Any, base: Any, exponent: Any) -> Any:
+    if (exponent < 0).any():
+        raise ValueError("pow: an integer has no negative powers; use astype(f32)")
+    return xp.power(base, exponent)
+
+
 def array_function(xp: Any, node: Expr, shape: Dims) -> Callable[..., Any]:
     """The function of `xp` that computes `node` from its operands, within a tensor of `shape`."""
     dtype = xp.dtype(node.dtype.numpy_name)
@@ -34,6 +41,8 @@ def array_function(xp: Any, node: Expr, shape: Dims) -> Callable[..., Any]:
         case "erf":
             special = import_module("scipy.special" if xp.__name__ == "numpy" else "cupyx.scipy.special")
             return lambda x: special.erf(x)
+        case "power" if not issubclass(node.dtype, Floating):
+            return partial(_integer_power, xp)
         case "shift_right":
             return lambda x, bits: (x.astype("uint64") >> bits.astype("uint64")).astype(dtype)
         case op if op in ROW_OPS:

@@ -68,9 +68,13 @@ class Expr:
         checks.require_floating(op, self.dtype)
         return build(op, self, *map(self._like, others))
 
+    def _is_condition(self) -> bool:
+        """Whether `&`, `|` and `~` treat it as true or false, and not as bits."""
+        return issubclass(self.dtype, Floating) or (self.op == "cast" and self.operands[0].dtype is bool_)
+
     def _logical(self, op: str, other: Term) -> Expr:
         right = self._like(other)
-        if issubclass(self.dtype, Floating):
+        if self._is_condition() and right._is_condition():
             return build(op, self.astype(bool_), right.astype(bool_)).astype(self.dtype)
         return build(op, self, right)
 
@@ -159,8 +163,7 @@ class Expr:
         return self._logical("bitwise_xor", other)
 
     def __invert__(self) -> Expr:
-        is_condition = issubclass(self.dtype, Floating) or self.astype(bool_).astype(self.dtype) is self
-        return build("invert", self.astype(bool_)).astype(self.dtype) if is_condition else build("invert", self)
+        return build("invert", self.astype(bool_)).astype(self.dtype) if self._is_condition() else build("invert", self)
 
     def abs(self) -> Expr:
         return build("absolute", self)
@@ -264,7 +267,10 @@ def integer_range(dtype: ElementType) -> tuple[int, int]:
 def fit_number(op: str, number: float, dtype: ElementType) -> float:
     """`number` as the Python type that matches `dtype`, if it can be held without wrapping."""
     if issubclass(dtype, Floating):
-        return float(number)
+        try:
+            return float(number)
+        except OverflowError:
+            raise OverflowError(f"{op}: the number is too large for any float") from None
     if not isinstance(number, Integral):
         raise DTypeError(f"{op}: the float {number} does not fit a tensor of {dtype}; use astype(f32)")
     low, high = integer_range(dtype)

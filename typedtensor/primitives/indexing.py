@@ -48,7 +48,7 @@ class Take(Primitive):
         return take
 
     def generates(self, call: Call) -> bool:
-        return prod(call.output.shape) > 0
+        return prod(call.output.shape) > 0 and prod(call.inputs[0].shape) > 0
 
     def work(self, call: Call) -> int:
         # Only the elements that are read count, but each lookup costs NumPy several operations.

@@ -97,7 +97,10 @@ class _Pooling(Primitive):
         return cells.argmax(2)[:, :, None] == call.xp.arange(cells.shape[2])[:, None, None]
 
     def generates(self, call: Call) -> bool:
-        return not call.output.device.is_cuda and call.output.dtype in (f32, f64) and all(call.inputs[0].shape)
+        small = math.prod(call.params[0].kernel) <= 64  # The kernel has a few lines for each cell of the window.
+        return (
+            small and not call.output.device.is_cuda and call.output.dtype in (f32, f64) and all(call.inputs[0].shape)
+        )
 
     def needs(self, call: Call, position: int) -> Collection[int]:
         return (0,)

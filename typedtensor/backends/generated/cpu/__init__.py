@@ -1,0 +1,1 @@
+"""Generated kernels on the CPU: Numba compiles them, and our own threads run them."""

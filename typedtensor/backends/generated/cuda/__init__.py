@@ -1,0 +1,1 @@
+"""Generated kernels on a GPU: CuPy compiles and launches them."""

@@ -1,0 +1,133 @@
+"""Convolution on the CPU. Each image is unfolded into a small buffer that stays in cache, and multiplied there."""
+
+from collections.abc import Callable
+from functools import cache
+from math import prod
+from typing import Any
+
+from typedtensor.backends.generated.cpu import blas
+from typedtensor.backends.generated.kernels.fused import fold_copies
+from typedtensor.backends.generated.loops import CPU_TARGET, Kernel, Loops, quotient
+from typedtensor.backends.generated.memory import View
+from typedtensor.backends.generated.program import Builder, chunks_for
+from typedtensor.expr.nodes import Expr
+from typedtensor.shapes.dtypes import ElementType
+from typedtensor.shapes.rules.windows import Window
+
+
+def with_border(builder: Builder, image: View, window: Window) -> tuple[View, View] | None:
+    """A temporary for the padded image, and the image's place in it. `None` if there is no padding."""
+    if not any(window.before + window.after):
+        return None
+    padded = builder.temporary((*image.shape[:2], *window.padded(image.shape[2:])), image.dtype)
+    inside = [slice(before, before + size) for before, size in zip(window.before, image.shape[2:], strict=True)]
+    return padded, padded.sliced([slice(None), slice(None), *inside])
+
+
+def padded_copy(builder: Builder, image: View, window: Window, padding: float) -> View:
+    """The image, dense and with its border."""
+    bordered = with_border(builder, image, window)
+    if bordered is None:
+        return builder.dense(image)
+    builder.fill(bordered[0], padding)
+    builder.copy(image, bordered[1])
+    return bordered[0]
+
+
+def _each_cell(loops: Loops, image: Expr, columns: Expr, strided: bool, body: Callable[[Expr, Expr], None]) -> None:
+    """Call `body` with the offsets of a pixel and of its cell in the unfolded image."""
+    size = loops.size
+    with (
+        loops.range(0, size("channels")) as channel,
+        loops.range(0, size("kernel_height")) as down,
+        loops.range(0, size("kernel_width")) as along,
+    ):
+        tap = (channel * size("kernel_height") + down) * size("kernel_width") + along
+        cells = loops.value(columns + tap * size("places"))
+        pixels = loops.value(image + channel * size("plane") + down * size("tap_down") + along * size("tap_along"))
+        with loops.range(0, size("height")) as row, loops.lanes(0, size("width")) as lane:
+            pixel = pixels + row * size("step_down") + (lane * size("step_along") if strided else lane)
+            body(pixel, cells + row * size("width") + lane)
+
+
+@cache
+def _describe(result: str, dtype: ElementType, strided: bool) -> Kernel:
+    """An item is one group of one image."""
+    loops = Loops(f"convolve_{result}", CPU_TARGET)
+    size = loops.size
+    image, filters, features, scratch = (
+        loops.array(name, dtype) for name in ("image", "filters", "features", "scratch")
+    )
+    outputs, depth, places = size("outputs"), size("depth"), size("places")
+    with loops.items() as item:
+        group = item - quotient(item, size("groups")) * size("groups")
+        start, columns = loops.value(item * size("channels") * size("plane")), loops.value(loops.chunk * depth * places)
+        w = (filters, (loops.chunk * size("copies") + group) * outputs * depth, depth)
+        y, unfolded = (features, item * outputs * places, places), (scratch, columns, places)
+        if result == "image":
+            loops.gemm((depth, places, outputs), (*w, 1), (*y, 0), (*unfolded, 0))
+            with loops.lanes(0, size("channels") * size("plane")) as lane:
+                loops.store(image, start + lane, 0)
+            _each_cell(
+                loops, start, columns, strided, lambda x, cell: loops.add_to(image, x, loops.load(scratch, cell))
+            )
+        else:
+            _each_cell(loops, start, columns, strided, lambda x, cell: loops.store(scratch, cell, loops.load(image, x)))
+            if result == "features":
+                loops.gemm((outputs, places, depth), (*w, 0), (*unfolded, 0), (*y, 0))
+            else:
+                loops.gemm((outputs, depth, places), (*y, 0), (*unfolded, 1), (*w, 0), add=True)
+    return loops.finish()
+
+
+def _launch(
+    builder: Builder, result: str, image: View, filters: View, features: View, window: Window, groups: int
+) -> None:
+    (height, width), line = features.shape[2:], image.shape[3]
+    depth, items = prod(filters.shape[1:]), image.shape[0] * groups
+    chunks = chunks_for(
+        features.size * depth // 16, items, most=min(4 * blas.threads(), 16) if blas.threads() > 1 else 1
+    )
+    weights = builder.temporary((chunks, *filters.shape), filters.dtype) if result == "filters" else filters
+    if weights is not filters:
+        builder.fill(weights, 0)
+    arguments: dict[str, Any] = {
+        "image": image,
+        "filters": weights,
+        "features": features,
+        "scratch": builder.temporary((chunks, depth, height, width), image.dtype),
+        "blas": blas.gemm(image.dtype),
+        "groups": groups,
+        "copies": 0 if weights is filters else groups,
+        "channels": filters.shape[1],
+        "outputs": filters.shape[0] // groups,
+        "depth": depth,
+        "plane": prod(image.shape[2:]),
+        "places": height * width,
+        "height": height,
+        "width": width,
+        "kernel_height": window.kernel[0],
+        "kernel_width": window.kernel[1],
+        "tap_down": window.dilation[0] * line,
+        "tap_along": window.dilation[1],
+        "step_down": window.stride[0] * line,
+        "step_along": window.stride[1],
+    }
+    builder.launch(_describe(result, image.dtype, window.stride[1] > 1), items, chunks, **arguments)
+    if weights is not filters:
+        fold_copies(builder, weights, filters)
+
+
+def convolve_features(builder: Builder, image: View, filters: View, output: View, window: Window, groups: int) -> None:
+    _launch(builder, "features", padded_copy(builder, image, window, 0), builder.dense(filters), output, window, groups)
+
+
+def convolve_filters(builder: Builder, image: View, features: View, output: View, window: Window, groups: int) -> None:
+    _launch(builder, "filters", padded_copy(builder, image, window, 0), output, builder.dense(features), window, groups)
+
+
+def convolve_image(builder: Builder, filters: View, features: View, output: View, window: Window, groups: int) -> None:
+    padded, inside = with_border(builder, output, window) or (output, output)
+    _launch(builder, "image", padded, builder.dense(filters), builder.dense(features), window, groups)
+    if padded is not output:
+        builder.copy(inside, output)

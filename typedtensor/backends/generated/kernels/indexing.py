@@ -1,0 +1,131 @@
+"""Reading and adding through an index. A bad index is flagged, and touches no memory."""
+
+from functools import lru_cache
+from math import prod
+
+from typedtensor.backends.generated.kernels.sweep import Cursor, Form, Sweep
+from typedtensor.backends.generated.loops import Kernel, Loops, Target, quotient
+from typedtensor.backends.generated.memory import View
+from typedtensor.backends.generated.program import Builder, chunks_for
+from typedtensor.expr.nodes import Expr
+from typedtensor.shapes.dtypes import ElementType, i64
+
+# Bytes of output that one item of a scatter zeroes and then adds into, while they are still in cache.
+_BLOCK = 1 << 19
+
+_TABLE, _INDEX, _VALUES = range(3)
+
+
+def outside(position: Expr, low: Expr | int, high: Expr) -> Expr:
+    return (position < low) | (position >= high)
+
+
+@lru_cache(maxsize=1024)
+def _describe_indexed(target: Target, form: Form, adds: bool) -> Kernel:
+    loops = Loops("scatter_add" if adds else "take", target)
+    with loops.items() as item:
+        cursor = Cursor(loops, form, item)
+
+        def locate(lane: Expr | None) -> tuple[Expr, Expr]:
+            position = cursor.load(_INDEX, lane).astype(i64)
+            bad = loops.value(outside(position, 0, loops.size("length")))
+            loops.fail_if(bad)
+            return bad, loops.value(bad.where(0, position) * loops.size("step"))
+
+        found = None if cursor.moves(_INDEX) else locate(None)
+        with cursor.lanes() as lane:
+            bad, shift = found or locate(lane)
+            offset = cursor.offset(_TABLE, lane, shift)
+            if adds:
+                loops.add_to(cursor.array(_TABLE), offset, bad.where(0, cursor.load(_VALUES, lane)))
+            else:
+                value = loops.load(cursor.array(_TABLE), offset)
+                loops.store(cursor.array(_VALUES), cursor.offset(_VALUES, lane), value)
+    return loops.finish()
+
+
+def _indexed(builder: Builder, table: View, index: View, values: View, axis: int, adds: bool) -> None:
+    """Pair each element of `values` with the element of `table` that the index names."""
+    shape, after = values.shape, len(table.shape) - axis - 1
+    spread = (*table.strides[:axis], *[0] * (len(index.shape) - axis), *table.strides[axis + 1 :])
+    views = [table.laid(shape, spread), index.laid(shape, (*index.strides, *[0] * after)), values]
+    sweep = Sweep(builder.target, shape, views)
+    chunks = chunks_for(values.size + 16 * index.size, sweep.items)
+    kernel = _describe_indexed(builder.target, sweep.form, adds)
+    builder.launch(kernel, sweep.items, chunks, **sweep.arguments, length=table.shape[axis], step=table.strides[axis])
+
+
+def take(builder: Builder, source: View, index: View, output: View, axis: int) -> None:
+    _indexed(builder, builder.in_memory(source), index, output, axis, adds=False)
+
+
+@lru_cache(maxsize=256)
+def _describe_owned(target: Target, dtypes: tuple[ElementType, ...], along: int | None) -> Kernel:
+    """Each item owns a block of one table's rows, and scans the whole index for them: no atomics, one order."""
+    loops = Loops("scatter_add", target)
+    output, index, values = map(loops.array, ("output", "index", "values"), dtypes)
+    size = loops.size
+    with loops.items() as item:
+        table = quotient(item, size("blocks"))
+        low = (item - table * size("blocks")) * size("block")
+        high = loops.value(size("length").minimum(low + size("block")))
+        origin = loops.value(table * size("length") * size("width"))
+        with loops.lanes(low * size("width"), high * size("width")) as lane:
+            loops.store(output, origin + lane, 0)
+        with loops.range(0, size("count")) as entry:
+            position = loops.load(index, table * size("index_table") + entry * size("index_entry")).astype(i64)
+            loops.fail_if(outside(position, 0, size("length")))
+            with loops.when(~outside(position, low, high)):
+                source = table * size("values_table") + entry * size("values_entry")
+                if along is None:
+                    loops.add_to(output, origin + position, loops.load(values, source))
+                else:
+                    with loops.lanes(0, size("width")) as lane:
+                        offset = source + (lane if along == 1 else lane * size("along")) if along else source
+                        loops.add_to(output, origin + position * size("width") + lane, loops.load(values, offset))
+    return loops.finish()
+
+
+def scatter_add(builder: Builder, values: View, index: View, output: View, axis: int) -> None:
+    if builder.target.is_cuda:
+        builder.fill(output, 0)
+        _indexed(builder, output, index, values, axis, adds=True)
+        return
+    tables, length, width = prod(output.shape[:axis]), output.shape[axis], prod(output.shape[axis + 1 :])
+    count = prod(index.shape[axis:])
+    index = builder.reshaped(builder.in_memory(index), (tables, count))
+    values = builder.reshaped(builder.in_memory(values), (tables, count, width))
+    # Every block scans the index, so there are only as many as the real work pays for.
+    wanted = max(length * width * output.dtype.itemsize // _BLOCK, chunks_for(count * width, 8) // tables)
+    block = -(-length // max(1, min(wanted, (length + count) * width // (8 * count))))
+    blocks = -(-length // block)
+    along = None if width == 1 else values.strides[2] if values.strides[2] in (0, 1) else 2
+    builder.launch(
+        _describe_owned(builder.target, (output.dtype, index.dtype, values.dtype), along),
+        tables * blocks,
+        chunks_for(output.size + values.size, tables * blocks),
+        output=output,
+        length=length,
+        width=width,
+        count=count,
+        block=block,
+        blocks=blocks,
+        **dict(zip(("index", "index_table", "index_entry"), (index, *index.strides), strict=True)),
+        **dict(zip(("values", "values_table", "values_entry", "along"), (values, *values.strides), strict=True)),
+    )
+
+
+@lru_cache(maxsize=256)
+def _describe_check(target: Target, form: Form) -> Kernel:
+    loops = Loops("check_range", target)
+    with loops.items() as item:
+        cursor = Cursor(loops, form, item)
+        with cursor.lanes() as lane:
+            loops.fail_if(outside(cursor.load(0, lane).astype(i64), loops.size("low"), loops.size("high")))
+    return loops.finish()
+
+
+def check_range(builder: Builder, index: View, low: int, high: int) -> None:
+    sweep = Sweep(builder.target, index.shape, [index])
+    kernel = _describe_check(builder.target, sweep.form)
+    builder.launch(kernel, sweep.items, chunks_for(index.size, sweep.items), **sweep.arguments, low=low, high=high)

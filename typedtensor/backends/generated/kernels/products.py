@@ -1,0 +1,78 @@
+"""Matrix products on the CPU, as single-threaded BLAS calls spread over our own threads."""
+
+from functools import cache
+from math import prod
+
+from typedtensor.backends.generated.cpu import blas
+from typedtensor.backends.generated.loops import CPU_TARGET, Kernel, Loops, quotient
+from typedtensor.backends.generated.memory import View, merge_axes
+from typedtensor.backends.generated.program import MOST_CHUNKS, Builder, chunks_for
+from typedtensor.shapes.dtypes import ElementType
+
+# Every call packs the other operand afresh, which a tile must be tall enough to pay for.
+_TALL = 512
+
+
+@cache
+def _describe(dtype: ElementType) -> Kernel:
+    """The items are the rows, or else the columns, of all the stack's products, end to end."""
+    loops = Loops("product", CPU_TARGET)
+    size, length = loops.size, loops.size("length")
+    with loops.range(quotient(loops.first_item, length), quotient(loops.last_item + length - 1, length)) as member:
+        first = (loops.first_item - member * length).maximum(0)
+        count = (loops.last_item - member * length).minimum(length) - first
+        outer = quotient(member, size("inner_stack"))
+        steps = {"outer": outer, "inner": member - outer * size("inner_stack"), "item": first}
+        matrices = [
+            (
+                loops.array(name, dtype),
+                sum(coordinate * size(f"{name}_{axis}") for axis, coordinate in steps.items()),
+                size(f"{name}_line"),
+                size(f"{name}_transposed"),
+            )
+            for name in "abc"
+        ]
+        rows, columns = size("by_rows").where(count, size("rows")), size("by_rows").where(size("columns"), count)
+        with loops.when(count > 0):
+            loops.gemm((rows, columns, size("depth")), *matrices)
+    return loops.finish()
+
+
+def _for_blas(matrix: View) -> tuple[int, bool] | None:
+    """The line stride, and whether the lines are columns, if BLAS can read the matrix where it lies."""
+    (rows, columns), (down, along) = matrix.shape[-2:], matrix.strides[-2:]
+    if not matrix.buffer.by_value and max(down, along) < 2**31:
+        if (along == 1 or columns == 1) and (down >= columns or rows == 1):
+            return max(down, columns), False
+        if (down == 1 or rows == 1) and (along >= rows or columns == 1):
+            return max(along, rows), True
+    return None
+
+
+def matrix_product(builder: Builder, a: View, b: View, output: View) -> None:
+    c = output
+    if len(b.shape) == 2 and (tall := a.reshaped((prod(a.shape[:-1]), a.shape[-1]))) is not None:
+        a, c = tall, output.reshape((tall.shape[0], b.shape[1]))
+    stack, (rows, columns), depth = c.shape[:-2], c.shape[-2:], a.shape[-1]
+
+    def stack_axes() -> list[tuple[int, tuple[int, ...]]]:
+        return merge_axes(stack, [x.broadcast((*stack, *x.shape[-2:])).strides[:-2] for x in (a, b, c)])
+
+    a, b = (x if _for_blas(x) and len(stack_axes()) <= 2 else builder.dense(x) for x in (a, b))
+    (_, outer), (inner_stack, inner) = [(1, (0, 0, 0)), (1, (0, 0, 0)), *stack_axes()][-2:]
+    threads = blas.threads()
+    by_rows = bool(stack) or rows >= min(columns, 128 * threads)
+    along = (a.strides[-2], 0, c.strides[-2]) if by_rows else (0, b.strides[-1], c.strides[-1])
+    length = rows if by_rows else columns
+    arguments = {"rows": rows, "columns": columns, "depth": depth, "length": length, "inner_stack": inner_stack}
+    for at, (name, matrix) in enumerate(zip("abc", (a, b, c), strict=True)):
+        line, transposed = _for_blas(matrix) or (0, False)
+        arguments |= {f"{name}_outer": outer[at], f"{name}_inner": inner[at], f"{name}_item": along[at]}
+        arguments |= {f"{name}_line": line, f"{name}_transposed": transposed}
+    items = prod(stack) * length
+    tiles = threads * max(1, items // (_TALL * threads)) if threads > 1 else 1
+    chunks = chunks_for(c.size * depth // 32, max(items // 8, 1), min(tiles, MOST_CHUNKS))
+    launch = builder.launch(
+        _describe(c.dtype), items, chunks, a=a, b=b, c=c, by_rows=by_rows, blas=blas.gemm(c.dtype), **arguments
+    )
+    launch.by_rows = output if by_rows else None

@@ -1,0 +1,56 @@
+"""One eager op as a program of generated kernels."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from typedtensor.backends import pending, pool
+from typedtensor.backends.devices import BY_VALUE, Array, Placed
+from typedtensor.backends.dtypes import NUMPY_DTYPES
+from typedtensor.backends.generated.memory import Buffer, View
+from typedtensor.backends.generated.program import Builder, Executable
+from typedtensor.primitives.base import Call, Kernel
+from typedtensor.primitives.formulas import with_numbers
+
+MOST_LAYOUTS = 64
+
+
+def given_view(position: int, spec: Placed, byte_strides: tuple[int, ...] | None = None) -> View:
+    """The view of the array or number that each run is given at `position`."""
+    return View.of(Buffer(position=position, by_value=spec.device is BY_VALUE), spec.dtype, spec.shape, byte_strides)
+
+
+def allocate(spec: Placed) -> Array:
+    if not spec.device.is_cuda:
+        return pool.empty(spec.shape, NUMPY_DTYPES[spec.dtype])
+    with spec.device.current():
+        return spec.device.xp.empty(spec.shape, NUMPY_DTYPES[spec.dtype])
+
+
+def generated_kernel(call: Call) -> Kernel:
+    """Like the array kernel, a function from arrays to a new array. It keeps a program for each set of strides."""
+    primitive, device = call.primitive, call.output.device
+    executables: dict[tuple[Any, ...], Executable] = {}
+
+    def load(strides: Sequence[tuple[int, ...]]) -> Executable:
+        builder = Builder(device)
+        inputs = [given_view(at, spec, strides[at]) for at, spec in enumerate(call.inputs)]
+        primitive.lower(call, builder, inputs, given_view(len(inputs), call.output))
+        return builder.finish().load()
+
+    def run(*arrays: Array) -> Array:
+        strides = tuple([array.strides for array in arrays])
+        executable = executables.get(strides)
+        if executable is None:
+            if len(executables) >= MOST_LAYOUTS:
+                executables.clear()
+            executable = executables[strides] = load(strides)
+        output = allocate(call.output)
+        if not executable.run((*arrays, output)):
+            primitive.recheck(call, arrays)
+            raise IndexError(f"{primitive.name}: Index out of bounds: another thread changed the index during the op")
+        if device.is_cuda and primitive.checks_indices:
+            pending.defer(device, partial(primitive.recheck, call, arrays))
+        return output
+
+    return with_numbers(call, run)
