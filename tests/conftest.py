@@ -62,3 +62,9 @@ def device(request):
 def any_device(request):
     """Like `device`, without the CPU's generated kernels, each of which takes a moment to compile."""
     yield from _on(request)
+
+
+@pytest.fixture(scope="session")
+def mypy_folder(tmp_path_factory):
+    """Where `typecheck.run` keeps mypy's cache, so that only the first run reads NumPy and this package."""
+    return tmp_path_factory.mktemp("mypy")

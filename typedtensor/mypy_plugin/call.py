@@ -7,7 +7,7 @@ from mypy import nodes
 from mypy.checker import TypeChecker
 from mypy.errorcodes import ErrorCode
 from mypy.plugin import FunctionSigContext, MethodSigContext
-from mypy.types import CallableType, Instance, Type, get_proper_type
+from mypy.types import CallableType, Instance, LiteralType, Type, get_proper_type
 
 from typedtensor.mypy_plugin.arguments import Arguments, type_of
 from typedtensor.mypy_plugin.names import Names
@@ -32,6 +32,8 @@ class Call:
         self.signature = hook.default_signature
         self.by_parameter = hook.args
         receiver = get_proper_type(hook.type) if isinstance(hook, MethodSigContext) else None
+        if isinstance(receiver, LiteralType):
+            receiver = receiver.fallback
         self.receiver = receiver if isinstance(receiver, Instance) else None
         self.arguments = Arguments(self.checker)
         self.writer = writer_for(names, self.checker)

@@ -2,8 +2,11 @@
 
 from typing import Any
 
-from mypy.expandtype import expand_type
+from mypy.expandtype import expand_type, freshen_function_type_vars
+from mypy.nodes import LambdaExpr
+from mypy.subtypes import is_equivalent, is_subtype
 from mypy.types import (
+    AnyType,
     CallableType,
     Instance,
     LiteralType,
@@ -13,6 +16,7 @@ from mypy.types import (
     Type,
     TypeVarId,
     TypeVarType,
+    UninhabitedType,
     UnionType,
     get_proper_type,
 )
@@ -31,6 +35,7 @@ from typedtensor.mypy_plugin.walking import (
     parts,
     rewritten,
     variables_in,
+    without_none,
 )
 from typedtensor.mypy_plugin.writing import Writer
 from typedtensor.shapes.dims import UNKNOWN, AnyRank, Repeated, Unknown
@@ -38,10 +43,21 @@ from typedtensor.shapes.errors import DTypeError, ShapeError
 
 
 def refine(call: Call) -> CallableType:
-    signature = _with_sizes(call) if call.signature.variables else call.signature
+    """The signature with its dims solved, and with the type functions in its parameters evaluated."""
+    signature = call.signature
+    if not any(_is_size(signature, variable) for variable in signature.variables) and not has_carriers(signature):
+        return signature
+    # In a recursive call, the callee's variables would otherwise be taken for the caller's.
+    signature = freshen_function_type_vars(signature)
+    given = [
+        call.type_of(expressions[0])
+        if len(expressions) == 1 and not call.is_spread(expressions[0]) and not isinstance(expressions[0], LambdaExpr)
+        else ANY
+        for expressions in call.by_parameter
+    ]
+    signature = _with_sizes(call, signature, _told_by_tensors(signature, given))
     if not has_carriers(*signature.arg_types):
         return signature
-    given = [call.type_of(expressions[0]) if len(expressions) == 1 else ANY for expressions in call.by_parameter]
     signature = _solved(call, signature, given)
     writer = Writer(call.names, given)
     try:
@@ -56,27 +72,41 @@ def _applied(signature: CallableType, solutions: dict[TypeVarId, Type]) -> Calla
     return expand_type(signature, solutions).copy_modified(variables=remaining)
 
 
-def _with_sizes(call: Call) -> CallableType:
-    """Solve the variables that are passed as sizes, as in `Linear(d, 4 * d)`, where mypy would see only `int`."""
-    signature = call.signature
-    sizes = {variable.id for variable in signature.variables if _is_size(signature, variable)}
-    if not sizes:
-        return signature
-    parameters = list(signature.arg_types)
+def _told_by_tensors(signature: CallableType, given: list[Type]) -> dict[TypeVarId, Type]:
+    """Solve each variable from the first tensor that tells it. A clash is then an error that shows both shapes."""
+    own = {variable.id: variable.upper_bound for variable in signature.variables if not getattr(variable, "values", ())}
     solutions: dict[TypeVarId, Type] = {}
+    for parameter, argument in zip(signature.arg_types, given, strict=True):
+        for tensor, actual in paired(parameter, argument):
+            for declared, part in paired(tensor, actual) if is_tensor(tensor) and is_tensor(actual) else ():
+                if isinstance(declared, TypeVarType) and declared.id in own and _is_exact(part, own[declared.id]):
+                    solutions.setdefault(declared.id, part)
+    return solutions
+
+
+def _is_exact(typ: Type, bound: Type) -> bool:
+    return not any(isinstance(part, AnyType | UninhabitedType) for part in parts(typ)) and is_subtype(typ, bound)
+
+
+def _with_sizes(call: Call, signature: CallableType, solutions: dict[TypeVarId, Type]) -> CallableType:
+    """Solve the variables that are passed as sizes, as in `Linear(d, 4 * d)`, where mypy would see only `int`."""
+    sizes = {variable.id for variable in signature.variables if _is_size(signature, variable)}
+    parameters = list(signature.arg_types)
     unknown: set[TypeVarId] = set()
 
     def take(declared: Type, value: Any) -> Type:
         declared = get_proper_type(declared)
         if isinstance(declared, TupleType) and type(value) is tuple and len(value) == len(declared.items):
             return declared.copy_modified(items=list(map(take, declared.items, value)))
-        if isinstance(declared, UnionType) and len(present := _without_none(declared)) == 1 and value is not None:
+        if isinstance(declared, UnionType) and len(present := without_none(declared)) == 1 and value is not None:
             return UnionType([take(present[0], value), NoneType()])
         if not (isinstance(declared, TypeVarType) and declared.id in sizes and _is_setting(value)):
             return declared
         if isinstance(value, Unknown | Repeated):
             unknown.add(declared.id)
-        elif solutions.setdefault(declared.id, call.writer.type_of(value)) != call.writer.type_of(value):
+        elif not is_equivalent(
+            solutions.setdefault(declared.id, call.writer.type_of(value)), call.writer.type_of(value)
+        ):
             return declared
         return declared.upper_bound
 
@@ -87,10 +117,6 @@ def _with_sizes(call: Call) -> CallableType:
     told = variables_in(*(parameter for parameter, given in zip(parameters, call.by_parameter, strict=True) if given))
     solutions = dict.fromkeys(unknown - told, ANY) | solutions
     return _applied(signature.copy_modified(arg_types=parameters), solutions)
-
-
-def _without_none(union: UnionType) -> list[Type]:
-    return [item for item in union.items if not isinstance(get_proper_type(item), NoneType)]
 
 
 def _mentions(parameter: Type, sizes: set[TypeVarId]) -> bool:

@@ -52,7 +52,7 @@ class Names:
         return Instance(info, arguments)
 
     def rule(self, fullname: str) -> str | None:
-        """The name of the rule for a function or a constructor."""
+        """The name of the rule for a function."""
         return self._among(self._rules, fullname)
 
     def type_function(self, fullname: str) -> str | None:
@@ -65,6 +65,15 @@ class Names:
             if base in owners:
                 return owners[base], base
             if method in base.names:
+                break
+        return None
+
+    def constructor_rule(self, made: TypeInfo) -> tuple[str, TypeInfo] | None:
+        """The same for a constructor, which a subclass of a layer may inherit."""
+        for base in made.mro:
+            if name := self.rule(base.fullname):
+                return name, base
+            if "__init__" in base.names:
                 break
         return None
 

@@ -6,16 +6,29 @@ from typing import Any
 
 from mypy import nodes
 from mypy.erasetype import erase_typevars
+from mypy.expandtype import expand_type
 from mypy.maptype import map_instance_to_supertype
-from mypy.types import CallableType, Instance, Overloaded, ProperType, Type, UninhabitedType, get_proper_type
+from mypy.messages import format_type
+from mypy.subtypes import is_subtype
+from mypy.types import (
+    CallableType,
+    Instance,
+    Overloaded,
+    ProperType,
+    Type,
+    TypeVarId,
+    TypeVarType,
+    UninhabitedType,
+    get_proper_type,
+)
 
 from typedtensor.mypy_plugin import reshapes
 from typedtensor.mypy_plugin.call import Call
-from typedtensor.mypy_plugin.reporting import RESHAPE_ORDER, code_of
+from typedtensor.mypy_plugin.reporting import DTYPE, RESHAPE_ORDER, code_of
 from typedtensor.mypy_plugin.walking import ANY, blanked, is_tensor, parts, rewritten
 from typedtensor.shapes.dims import Repeated
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
-from typedtensor.shapes.registry import RULES, Rule
+from typedtensor.shapes.registry import RULES, Rule, op_name
 from typedtensor.shapes.spec import Spec
 
 
@@ -26,7 +39,13 @@ def check_method(call: Call, name: str, owner: nodes.TypeInfo, reflected: bool) 
         return check(call, name, owner, reflected)
     if call.signature.definition is not method.type.items[0].definition:
         return call.signature.copy_modified(arg_types=[UninhabitedType()], arg_kinds=[nodes.ARG_NAMED], arg_names=["_"])
-    return check(call, name, owner, reflected) or _with_result(call, call.signature.ret_type)
+    if signature := check(call, name, owner, reflected):
+        return signature
+    for declared, expressions in zip(call.signature.arg_types, call.by_parameter, strict=True):
+        for given in (call.type_of(each) for each in expressions if not call.is_spread(each)):
+            if not is_subtype(given, _blank(call, declared)):  # mypy would answer with the list of overloads.
+                call.report(f"{op_name(name)}: needs a Tensor, got {format_type(given, call.checker.options)}", DTYPE)
+    return call.settled(call.signature.ret_type)
 
 
 def check(call: Call, name: str, owner: nodes.TypeInfo | None = None, reflected: bool = False) -> CallableType | None:
@@ -42,13 +61,14 @@ def check(call: Call, name: str, owner: nodes.TypeInfo | None = None, reflected:
         return None
     if not isinstance(result, Spec | tuple | Repeated):
         return None
-    return _with_result(call, _returned(call, result))
-
-
-def _with_result(call: Call, result: Type) -> CallableType:
-    """The signature in which mypy still checks the arguments that are not tensors."""
+    returned = (
+        _layer(call, owner, result)
+        if owner and call.signature.is_type_obj() and isinstance(result, tuple)
+        else _returned(call, result)
+    )
+    # mypy is left to check the arguments that are not tensors.
     parameters = [_blank(call, parameter) for parameter in call.signature.arg_types]
-    return call.signature.copy_modified(arg_types=parameters, ret_type=result, variables=[])
+    return call.signature.copy_modified(arg_types=parameters, ret_type=returned, variables=[])
 
 
 @cache
@@ -125,14 +145,22 @@ def _failed(call: Call) -> Type:
     return _blank(call, declared)
 
 
+def _layer(call: Call, owner: nodes.TypeInfo, values: tuple[Any, ...]) -> Type:
+    """The layer that is made, given the type arguments of `owner`, which is its class or a base of that."""
+    made = get_proper_type(call.signature.ret_type)
+    if not isinstance(made, Instance):
+        return made
+    own = {variable.id for variable in call.signature.variables}
+    solutions: dict[TypeVarId, Type] = dict.fromkeys(own, ANY)
+    for declared, value in zip(map_instance_to_supertype(made, owner).args, values, strict=True):
+        if isinstance(declared, TypeVarType) and declared.id in own:
+            solutions[declared.id] = call.writer.type_of(value)
+    return expand_type(made, solutions)
+
+
 def _returned(call: Call, result: Any) -> Type:
     """The rule's result as a type. One tensor takes its place in what is declared, be that sparse or an iterator."""
     declared = _blank(call, call.signature.ret_type)
-    instance = get_proper_type(declared)
-    if call.signature.is_type_obj() and isinstance(instance, Instance) and isinstance(result, tuple):
-        return instance.copy_modified(
-            args=[call.writer.type_of(value) for _, value in zip(instance.args, result, strict=True)]
-        )
     if not isinstance(result, Spec) or sum(map(is_tensor, parts(declared))) != 1:
         return call.writer.type_of(result)
     arguments = [call.writer.type_of(result.shape), call.writer.type_of(result.dtype)]

@@ -44,10 +44,10 @@ def _operator(method: Callable[[Size, Size], Size]) -> Callable[[Size, object], 
     """Leave it to the other operand, unless that is a number or a polynomial."""
 
     @wraps(method)
-    def checked(self: Size, other: object) -> Size:
+    def guarded(self: Size, other: object) -> Size:
         return method(self, other) if isinstance(other, int | Polynomial) else NotImplemented
 
-    return checked
+    return guarded
 
 
 class Polynomial(Symbolic):

@@ -23,7 +23,7 @@ from mypy.plugin import (
 )
 from mypy.types import CallableType, FunctionLike, Type
 
-from typedtensor.mypy_plugin import annotations, generics, nets, ops
+from typedtensor.mypy_plugin import annotations, generics, nets, numbers, ops
 from typedtensor.mypy_plugin.call import Call
 from typedtensor.mypy_plugin.extensions import load_rules
 from typedtensor.mypy_plugin.names import BATCH, BATCH_ALIAS, PARALLEL, Names, is_ours
@@ -97,7 +97,8 @@ class TypedTensorPlugin(Plugin):
     def get_method_hook(self, fullname: str) -> Callable[[MethodContext], Type] | None:
         if not self._claims(fullname, lambda chain: chain.get_method_hook):
             return None
-        return _guarded(partial(annotations.result, self._names), lambda context: context.default_return_type)
+        hook = numbers.real_power if fullname in numbers.POWERS else partial(annotations.result, self._names)
+        return _guarded(hook, lambda context: context.default_return_type)
 
     def get_attribute_hook(self, fullname: str) -> Callable[[AttributeContext], Type] | None:
         if not self._claims(fullname, lambda chain: chain.get_attribute_hook):
@@ -129,6 +130,9 @@ class TypedTensorPlugin(Plugin):
         call = Call(self._names, context)
         if fullname == PARALLEL:
             return nets.parallel(call)
+        if call.signature.is_type_obj():
+            found = self._names.constructor_rule(call.signature.type_object())
+            return (found and ops.check(call, *found)) or generics.refine(call)
         definition = call.signature.definition  # It finds the op behind `make = tt.zeros`.
         name = self._names.rule(fullname) or (definition and self._names.rule(definition.fullname))
         return (name and ops.check(call, name)) or generics.refine(call)
@@ -137,6 +141,8 @@ class TypedTensorPlugin(Plugin):
         call = Call(self._names, context)
         if call.receiver is None:
             return generics.refine(call)
+        if method in ("__eq__", "__ne__") and call.receiver.type.fullname in numbers.CLASSES:
+            return numbers.comparison(call)
         found = self._names.method_rule(call.receiver.type, method)
         reflected = found is None and method in normal_from_reverse_op
         if reflected:

@@ -6,6 +6,7 @@ from mypy.types import (
     AnyType,
     CallableType,
     Instance,
+    NoneType,
     ProperType,
     TupleType,
     Type,
@@ -70,6 +71,10 @@ def variables_in(*types: Type) -> set[TypeVarId]:
     return {part.id for part in parts(*types) if isinstance(part, TypeVarLikeType)}
 
 
+def without_none(union: UnionType) -> list[Type]:
+    return [item for item in union.items if not isinstance(get_proper_type(item), NoneType)]
+
+
 def rewritten(typ: Type, replace: Callable[[ProperType], Type | None]) -> Type:
     """`typ` with its outermost parts replaced, where `replace` has something for them. Callables are left whole."""
     if _is_recursive(typ):
@@ -96,9 +101,8 @@ def paired(declared: Type, actual: Type) -> Iterator[tuple[ProperType, ProperTyp
         return
     left, right = get_proper_type(declared), get_proper_type(actual)
     yield left, right
-    if isinstance(left, UnionType):
-        for item in left.items:
-            yield from paired(item, right)
+    if isinstance(left, UnionType) and len(present := without_none(left)) == 1:
+        yield from paired(present[0], right)
     elif isinstance(left, Instance | TupleType) and type(left) is type(right) and not is_carrier(left):
         alike = len(_children(left)) == len(_children(right))
         for pair in zip(_children(left), _children(right), strict=True) if alike else ():

@@ -1,4 +1,4 @@
-"""Starting a backward pass."""
+"""Starting to record, and starting a backward pass."""
 
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import show
@@ -6,6 +6,12 @@ from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules.elementwise import matching
 from typedtensor.shapes.spec import Spec
+
+
+@rule("Tensor.trace")
+def trace(op: str, x: Spec) -> Spec:
+    checks.require_floating(op, x.dtype)
+    return x
 
 
 @rule("Tensor.backward")

@@ -1,0 +1,92 @@
+"""The `typedtensor` command, run as a user runs it."""
+
+import subprocess
+import sys
+
+import pytest
+
+pytest.importorskip("mypy")
+
+PROGRAM = """\
+import numpy as np
+import sklearn
+import typedtensor as tt
+from typedtensor import nn
+
+def unannotated():
+    x = tt.zeros((5, 3))
+    x = nn.Linear(3, 4)(x)
+    return x + tt.ones((3,))
+
+def lost(n: int, known: tt.Tensor[tt.Rank1[tt.Dim], tt.i64]) -> None:
+    data = tt.from_numpy(np.zeros(3))
+    later = data.relu()
+    left, right = tt.ones((n, 4)).split(2, 1)
+    for row in tt.ones((2, 7)):
+        count = n + 1
+"""
+COMPLAINT = "model.py:9: error: add: shapes (5, 4) and (3) do not broadcast"
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    # As an editor on Windows would save it.
+    (folder / "model.py").write_text(PROGRAM, encoding="utf-8-sig", newline="\r\n")
+    (folder / "fine.py").write_text("import typedtensor as tt\n\nx = tt.zeros((2,))\n")
+    return folder
+
+
+def typedtensor(folder, *arguments):
+    return subprocess.run([sys.executable, "-m", "typedtensor", *arguments], cwd=folder, capture_output=True, text=True)
+
+
+def test_check_needs_no_configuration(project):
+    done = typedtensor(project, "check", "model.py")
+    assert done.returncode == 1
+    assert done.stdout.startswith(COMPLAINT)
+    assert "Found 1 error in 1 file" in done.stdout
+    done = typedtensor(project, "check", "fine.py")
+    assert (done.returncode, done.stdout) == (0, "Success: no issues found in 1 source file\n")
+
+
+def test_shapes_are_printed_beside_the_source(project):
+    done = typedtensor(project, "shapes", "model.py")
+    lines = [line.partition("  # ") for line in done.stdout.splitlines()]
+    assert [code.rstrip() for code, _, _ in lines] == PROGRAM.splitlines()
+    assert [note for _, _, note in lines if note] == [
+        "x: f32(5, 3)",
+        "x: f32(5, 4)",
+        "return: Any[Any] <- shape lost to Any",
+        "known: i64(int)",
+        "data: Any[Any] <- shape lost to Any",
+        "later: Any[Any]",
+        "left: f32(Any, 2) <- shape lost to Any; right: f32(Any, 2) <- shape lost to Any",
+        "row: f32(7)",
+    ]
+    assert (done.returncode, done.stderr.startswith(COMPLAINT)) == (1, True)
+
+
+def test_the_settings_of_a_project_come_before_the_recommended_ones(tmp_path, monkeypatch):
+    from typedtensor.cli.checking import settings
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.py").touch()
+    (tmp_path / "pyproject.toml").write_text(
+        '[tool.mypy]\nfiles = ["a.py"]\ncheck_untyped_defs = false\ndisable_error_code = ["reshape-order"]\n'
+    )
+    sources, options = settings([])
+    assert [source.path for source in sources] == ["a.py"]
+    assert (options.check_untyped_defs, options.allow_redefinition) == (False, True)
+    assert set(options.disable_error_code) == {"reshape-order", "import-untyped"}
+    assert settings(["--check-untyped-defs"])[1].check_untyped_defs
+
+
+@pytest.mark.parametrize("command", ["check", "shapes"])
+@pytest.mark.parametrize(("file", "cause"), [("absent.py", "No such file"), ("broken.py", "[syntax]")])
+def test_a_file_that_cannot_be_checked_is_named_with_the_cause(tmp_path, command, file, cause):
+    (tmp_path / "broken.py").write_text("def (\n")
+    done = typedtensor(tmp_path, command, file)
+    assert done.returncode == 2
+    assert file in done.stdout + done.stderr
+    assert cause in done.stdout + done.stderr

@@ -1,0 +1,285 @@
+"""The mirror law: mypy rejects an op on literal shapes exactly when running it raises, in the same words.
+
+Otherwise it infers exactly the shape that comes out. Hypothesis writes the programs, and one mypy run reads them all.
+"""
+
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import typedtensor as tt
+from typedtensor import nn
+from typedtensor.backends.dtypes import marker
+from typedtensor.shapes.dtypes import DTYPES
+from typedtensor.shapes.registry import RULES
+
+pytest.importorskip("mypy")
+
+from typecheck import run
+
+OPERATORS = "add + sub - mul * truediv / floordiv // mod % pow ** lt < le <= gt > ge >= eq == ne != and & or | xor ^"
+REDUCTIONS = "sum mean var max min logsumexp"
+ALONG_AN_AXIS = "argmax softmax log_softmax squeeze unsqueeze"
+LOSSES = "mse_loss l1_loss huber_loss bce_with_logits kl_div"
+UNARY = """abs square sign relu crelu screlu sqrrelu exp log log1p sqrt reciprocal sin cos tan tanh sigmoid silu
+pairwise_mul item trace"""
+ACTIVATIONS = "ReLU CReLU SCReLU SqrReLU LeakyReLU ELU GELU SiLU Sigmoid Tanh Softplus"
+SIGNS = re.findall(r"(\w+) (\S+)", OPERATORS)
+SPARSE = "tt.Sparse({positions}, {last_or_so}{values})"
+WINDOW = "{window}, stride={window}, padding={padding}"
+
+# For each rule, the source of a call on `x`. `Draws` fills the braces. A row may guard several rules.
+CALLS = {
+    **{f"Tensor.__{name}__": f"x {sign} {{operand}} ;; {{number}} {sign} x" for name, sign in SIGNS},
+    **{f"Tensor.{name}": f"x.{name}()" for name in UNARY.split()},
+    **{f"Tensor.{name}": f"x.{name}({{axes}}, keepdims={{flag}})" for name in REDUCTIONS.split()},
+    **{f"Tensor.{name}": f"x.{name}({{axis}})" for name in ALONG_AN_AXIS.split()},
+    **{f"Tensor.{name}": f"x.{name}({{like}})" for name in ("squared_error", "softmax_crossentropy_loss")},
+    **{f"Tensor.{name}": f"x.{name}({{index}})" for name in ("select", "gather", "gather_batched")},
+    **{f"Tensor.{name}": f"x.{name}(lambda v: v * v)" for name in ("apply_fn", "unary_ew")},
+    **{name: f"tt.{name}({{shape}}, {{dtype}})" for name in ("zeros", "ones", "rand", "randn")},
+    **{name: f"tt.{name}(x, {{operand}})" for name in ("maximum", "minimum")},
+    **{name: f"tt.{name}([x, {{like}}], {{axis}}) ;; tt.{name}((x, x, x))" for name in ("concat", "stack")},
+    "Tensor.__neg__": "-x",
+    "Tensor.__abs__": "x.__abs__()",
+    "Tensor.__invert__": "~x",
+    "Tensor.__matmul__": "x @ {factor}",
+    "Tensor.__getitem__": "x[{subscript}]",
+    "Tensor.__iter__": "next(x.__iter__())",
+    "Tensor.gelu": "x.gelu('tanh')",
+    "Tensor.clamp": "x.clamp({number}, hi={operand})",
+    "Tensor.masked_fill": "x.masked_fill({mask}, {number})",
+    "Tensor.astype": "x.astype({dtype})",
+    "Tensor.linear_comb": "x.linear_comb({number}, {like}, 2)",
+    "Tensor.abs_pow": "x.abs_pow({number})",
+    "Tensor.power_error": "x.power_error({like}, 2)",
+    "Tensor.select_bucket": "x.select_bucket({index}, {size})",
+    "Tensor.copy_slice": "x.copy_slice({rows})",
+    "Tensor.copy_slice_to": "x.copy_slice_to({rows}, {like}, {rows})",
+    "Tensor.copy_slice_all": "x.copy_slice_all({like}, [({rows}, {rows})])",
+    "Tensor.write": "tt.zeros_like(x).write({like}) ;; tt.zeros_like(x).write({nested})",
+    "Tensor.backward": "x.backward() ;; x.backward({like})",
+    "Tensor.as_shape": "x.as_shape({shape})",
+    "Tensor.reshape": "x.reshape({shape}) ;; x.reshape((-1, {size}))",
+    "Tensor.flatten": "x.flatten({axis}, {axis}) ;; x.flatten()",
+    "Tensor.permute": "x.permute({order})",
+    "Tensor.transpose": "x.transpose({axis}, {axis})",
+    "Tensor.broadcast_to": "x.broadcast_to({shape}) ;; x.broadcast_to((2, *x.shape))",
+    "Tensor.narrow": "x.narrow({axis}, {size}, {size})",
+    "Tensor.split": "x.split({size}, {axis})",
+    "Tensor.tile": "x.tile({size}, {axis})",
+    "add_unary_grad": "tt.add_unary_grad(x, {like}, {like}, lambda v: v)",
+    "where": "tt.where({mask}, x, {operand}) ;; tt.where({mask}, {number}, {number})",
+    "gemm": "tt.gemm(x, {factor}, {flag}, transpose_b={flag})",
+    "tensor": "tt.tensor({nested}) ;; tt.tensor({nested}, {dtype}) ;; tt.tensor(x)",
+    "full": "tt.full({shape}, {number}, {dtype})",
+    "arange": "tt.arange({size} - 1, {dtype})",
+    "randperm": "tt.randperm({size} - 1)",
+    "Sparse Sparse.to_dense": f"{SPARSE}.to_dense()",
+    "Sparse.__matmul__": "tt.Sparse({positions}, {first_or_so}{values}) @ x",
+    "Sparse.affine": "tt.Sparse({positions}, {first_or_so}{values}).affine(x, tt.ones(({last_or_so},)), 'relu')",
+    **{f"nn.{name}.__call__": f"nn.{name}()(x)" for name in ACTIVATIONS.split()},
+    **{f"nn.{name}": f"nn.{name}(x, {{like}})" for name in LOSSES.split()},
+    "nn.Dropout.__call__": "nn.Dropout(0.5)(x)",
+    "nn.cross_entropy": "nn.cross_entropy(x, {labels})",
+    "nn.attention": "nn.attention(x, {like}, {like}) ;; nn.attention(x, x, x, {mask})",
+}
+LAYERS = {
+    "Linear": "({last_or_so}, {size}, dtype={own_dtype})(x)",
+    "SparseLinear": "({last_or_so}, {size})(" + SPARSE + ")",
+    "Embedding": "(3, {size})({index})",
+    "Flatten": "({axis}, {axis})(x)",
+    "MultiHeadAttention": "({last_or_so}, {size})(x, {like})",
+    "ConvTranspose2d": f"({{second_or_so}}, {{size}}, {WINDOW}, output_padding={{padding}})(x)",
+    "Upsample": "({window})(x)",
+    "Input": "({shape}, {own_dtype})(x)",
+    **dict.fromkeys(("LayerNorm", "RMSNorm"), "({last_or_so})(x)"),
+    **dict.fromkeys(("Softmax", "LogSoftmax"), "({axis})(x)"),
+    **dict.fromkeys(("LSTM", "GRU"), "({last_or_so}, {size}, bidirectional={flag})(x)"),
+    **dict.fromkeys(("Conv1d", "Conv2d"), f"({{second_or_so}}, {{size}}, {WINDOW}, dilation={{window}})(x)"),
+    **dict.fromkeys(("MaxPool2d", "AvgPool2d"), f"({WINDOW})(x)"),
+    **dict.fromkeys(("BatchNorm1d", "BatchNorm2d"), "({second_or_so}).eval()(x)"),
+}
+CALLS |= {f"nn.{name} nn.{name}.__call__": f"nn.{name}{call}" for name, call in LAYERS.items()}
+# The rank that a row needs, where it is likely to be refused with any other.
+RANKS = {"2d": 4, "Upsample": 4, "1d": 3, "LSTM": 3, "GRU": 3, "Sparse": 2, "bucket": 2, "batched": 2}
+
+
+class Draws:
+    """Source text for arguments, which mostly fit the tensor and now and then do not."""
+
+    def __init__(self, random, shape, dtype):
+        self.random, self.own_shape, self.dtype_name = random, shape, dtype
+
+    def __getitem__(self, name):
+        return getattr(self, name)()
+
+    def mostly(self, usual, *others):
+        return self.random.choice(others) if self.random.random() < 0.15 else usual
+
+    def size(self):
+        return self.mostly(self.random.randint(1, 3), 0, 4)
+
+    def dim(self, axis):
+        usual = self.own_shape[axis] if -len(self.own_shape) <= axis < len(self.own_shape) else 2
+        return self.mostly(usual, 1, usual + 1)
+
+    def first_or_so(self):
+        return self.dim(0)
+
+    def second_or_so(self):
+        return self.dim(1)
+
+    def last_or_so(self):
+        return self.dim(-1)
+
+    def shape(self):
+        dims = tuple(map(self.dim, range(len(self.own_shape))))
+        return self.mostly(dims, dims[1:], dims[::-1], (*dims, 1), (2, *dims))
+
+    def dtype(self):
+        return f"tt.{self.random.choice(DTYPES)}"
+
+    def own_dtype(self):
+        return self.mostly(self.dtype_name, self.dtype())
+
+    def flag(self):
+        return self.random.choice([False, True])
+
+    def number(self):
+        return self.mostly(2, 0.5, True)
+
+    def axis(self):
+        rank = len(self.own_shape)
+        return self.mostly(self.random.randint(-rank, max(rank - 1, 0)), rank, -rank - 1)
+
+    def axes(self):
+        return self.random.choice([None, self.axis(), (self.axis(), self.axis()), ()])
+
+    def order(self):
+        order = self.random.sample(range(len(self.own_shape)), len(self.own_shape))
+        return ", ".join(map(str, self.mostly(order, order[1:], [0, *order[1:]])))
+
+    def like(self):
+        return f"tt.ones({self.shape()}, {self.own_dtype()})"
+
+    def operand(self):
+        return self.mostly(self.like(), self.number())
+
+    def factor(self):
+        shape = (*self.shape()[:-2], self.dim(-1), self.size())
+        return f"tt.ones({self.random.choice([shape, shape[-2:], shape[-2:-1]])}, {self.own_dtype()})"
+
+    def mask(self):
+        return f"tt.ones({self.shape()}, {self.mostly('tt.bool_', self.dtype())})"
+
+    def integers(self, shape):
+        return f"tt.zeros({shape}, {self.mostly('tt.i64', self.dtype())})"
+
+    def index(self):
+        return self.integers(self.shape()[: self.random.randint(0, len(self.own_shape))])
+
+    def labels(self):
+        return self.integers(self.shape()[:-1])
+
+    def positions(self):
+        return self.integers(self.mostly((3, 2), (3,)))
+
+    def values(self):
+        return self.random.choice(["", f", tt.ones({self.mostly((3, 2), (2, 3))}, {self.own_dtype()})"])
+
+    def rows(self):
+        return f"slice({self.mostly(0, None, 1)}, {self.mostly(1, None, 2)})"
+
+    def subscript(self):
+        choices = ["0", "-1", ":", "1:", ":-1", "::2", "::-1", "5:1:-2", "1:9", "None", "..."]
+        return ", ".join(self.random.choices(choices, k=self.random.randint(1, 3)))
+
+    def nested(self, shape=None):
+        shape = self.shape()[:2] if shape is None else shape
+        if not shape:
+            return self.number()
+        return [self.nested(shape[1:]) for _ in range(self.mostly(shape[0], shape[0], shape[0], 1))]
+
+    def window(self):
+        return self.mostly(self.random.randint(1, 2), (1, 2), 3, 0)
+
+    def padding(self):
+        return self.mostly(0, 1, (0, 1))
+
+
+def annotation(value):
+    """The exact type of a result, if it is made of tensors."""
+    if isinstance(value, tt.Tensor):
+        dims = ", ".join(f"L[{dim}]" for dim in value.shape)
+        return f"Tensor[tuple[{dims or '()'}], tt.{marker(value.dtype)}]"
+    if isinstance(value, tuple):
+        return f"tuple[{', '.join(map(annotation, value))}]"
+    return None
+
+
+def program(random, names):
+    """Run a call of each row in turn on the last result, and give lines that state what happened."""
+    rank = next((rank for word, rank in RANKS.items() if word in names[0]), random.randint(1, 3))
+    draws = Draws(random, (), "tt.f32")
+    shape = tuple(draws.mostly(random.randint(2, 4), 1, 1, 0) for _ in range(draws.mostly(rank, 0, 2, 4)))
+    usual = "tt.i32" if re.search("and__|or__|invert", names[0]) else "tt.f32"
+    source, lines, x = f"tt.ones({shape}, {draws.mostly(usual, draws.dtype())})", [], None
+    for name in [*names, None]:
+        try:
+            result = eval(source, {"tt": tt, "nn": nn, "x": x})
+        except (tt.ShapeError, tt.DTypeError) as error:
+            code = "shape" if isinstance(error, tt.ShapeError) else "dtype"
+            lines.append(f"{source}  # error: {error} [{code}]")
+        except (IndexError, ValueError, TypeError, ArithmeticError, RuntimeError, StopIteration):
+            lines.append(source)  # An error about values: mypy must have nothing to say.
+        else:
+            exact = annotation(result)
+            lines.append(f"assert_type({source}, {exact})" if exact else source)
+            if isinstance(result, tt.Tensor):
+                lines.append(f"x = {source}")
+                x = result
+        if name:
+            template = random.choice(CALLS[name].split(" ;; "))
+            source = template.format_map(Draws(random, x.shape, f"tt.{marker(x.dtype)}"))
+    return lines
+
+
+def test_every_rule_has_a_row():
+    ours = {name for name, rule in RULES.items() if rule.func.__module__.startswith("typedtensor.shapes.")}
+    assert {name for names in CALLS for name in names.split()} == ours
+
+
+def test_every_op_has_a_rule():
+    # These keep the shape and dtype, which their signatures say, or do not give a tensor.
+    plain = "clear clone detach device dtype ndim numpy shape size to tolist"
+    public = {name for name in dir(tt.Tensor) if not name.startswith("_")}
+    assert {name for name in public if f"Tensor.{name}" not in RULES} == set(plain.split())
+    layers = {name for name in nn.__all__ if isinstance(vars(nn)[name], type) and issubclass(vars(nn)[name], nn.Module)}
+    composed = {"Module", "Net", "Identity", "Constant", "Weight", "Parallel", "Each"}
+    assert {name for name in layers if f"nn.{name}.__call__" not in RULES} == composed
+
+
+def test_mypy_and_run_time_agree(tmp_path, mypy_folder):
+    programs = []
+
+    @settings(max_examples=6)
+    @given(st.randoms(use_true_random=True))
+    def write_one_for_each_op(random):
+        programs.extend(program(random, [name, random.choice(list(CALLS))]) for name in CALLS)
+
+    with tt.use_kernels("numpy"):
+        write_one_for_each_op()
+    path = tmp_path / "mirror.py"
+    path.write_text(
+        '# mypy: disable-error-code="reshape-order, func-returns-value"\n'
+        "from typing import Literal as L, assert_type\nimport typedtensor as tt\nfrom typedtensor import Tensor, nn\n"
+        + "".join(f"def f{at}() -> None:\n    " + "\n    ".join(lines) + "\n" for at, lines in enumerate(programs))
+    )
+    lines = path.read_text().splitlines()
+    assert min(sum(mark in line for line in lines) for mark in ("# error", "assert_type")) > 300
+    # A line that makes a layer and calls it may hold two mistakes, of which a run meets only the first.
+    found = run.differences([path], run.reported([path], mypy_folder), once=False)
+    assert not found, "\n".join(f"{lines[int(each.split(':')[1]) - 1]}\n    {each}" for each in found)

@@ -1,0 +1,65 @@
+"""Symbolic dims against plain integers."""
+
+import operator
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from typedtensor.shapes.dims import UNKNOWN
+
+pytest.importorskip("mypy")
+
+from typedtensor.mypy_plugin.polynomials import Floor, named, quotient, substituted
+
+NAMES = {name: named(name, name, None) for name in "ABC"}
+leaves = st.one_of(st.sampled_from("ABC"), st.integers(1, 6))
+operators = st.sampled_from([operator.add, operator.sub, operator.mul])
+expressions = st.recursive(
+    leaves,
+    lambda inner: (
+        st.tuples(operators, inner, inner)
+        | st.tuples(st.sampled_from([operator.floordiv, operator.mod]), inner, leaves)
+    ),
+    max_leaves=8,
+)
+assignments = st.fixed_dictionaries(dict.fromkeys("ABC", st.integers(1, 50)))
+
+
+def evaluate(expression, values):
+    if isinstance(expression, tuple):
+        return expression[0](*(evaluate(part, values) for part in expression[1:]))
+    return values.get(expression, expression)
+
+
+def at(size, values):
+    def value_of(atom):
+        if isinstance(atom.source, Floor):
+            return at(atom.source.dividend, values) // at(atom.source.divisor, values)
+        return values[atom.label]
+
+    return substituted(size, value_of)
+
+
+@settings(max_examples=400)
+@given(expressions, assignments)
+def test_the_normal_form_has_the_value_of_the_expression(expression, values):
+    size = evaluate(expression, NAMES)
+    assert size is UNKNOWN or at(size, values) is not UNKNOWN
+    assert at(size, values) == evaluate(expression, values)
+
+
+@given(expressions, expressions)
+def test_a_product_divides_back_exactly(first, second):
+    a, b = evaluate(first, NAMES), evaluate(second, NAMES)
+    if b != 0:
+        assert repr(quotient(a * b, b)) == repr(a)
+
+
+def test_equality_must_be_provable():
+    a, b = NAMES["A"], NAMES["B"]
+    assert (a - 2) // 2 + 1 == a // 2 == a / 2
+    assert (a / b) * b == a
+    assert (a // b) * b != a
+    assert (a + 1) // 2 != a // 2
+    assert a != b and a != 3
