@@ -1,0 +1,117 @@
+"""Everything that another package needs to define an op or a type function which mypy then checks."""
+
+from collections.abc import Callable, Collection, Sequence
+from itertools import takewhile
+from typing import Any
+
+from typedtensor.backends.devices import Array
+from typedtensor.backends.dtypes import marker
+from typedtensor.core.dispatch import apply
+from typedtensor.core.tensor import Tensor
+from typedtensor.primitives.base import Call, Kernel, Primitive, Step, Value
+from typedtensor.shapes.checks import axis_of, common_dtype, common_shape, require_floating, require_rank, size
+from typedtensor.shapes.dims import divide_exactly, provably_less, show
+from typedtensor.shapes.errors import DTypeError, ShapeError
+from typedtensor.shapes.registry import RULES, op_name, rule, type_function
+from typedtensor.shapes.rules.elementwise import matching
+from typedtensor.shapes.spec import Spec
+
+__all__ = [
+    "Op",
+    "Spec",
+    "axis_of",
+    "common_dtype",
+    "common_shape",
+    "divide_exactly",
+    "provably_less",
+    "require_floating",
+    "require_rank",
+    "rule",
+    "show",
+    "size",
+    "type_function",
+]
+
+
+class Op:
+    """An op of your own. It is called with its tensors, and then its settings: numbers, strings, None or tuples.
+
+    `name` is the one that its rule is registered under. `kernel(xp, *arrays, *settings)` computes the result with
+    `xp`, which is NumPy or CuPy, and must not write to the arrays. `gradient(g, *tensors, *settings)` gives a tuple
+    with each tensor's gradient, or `None` for zero. It is written with ops, so it has gradients of its own.
+
+    >>> from typedtensor.extend import Op, Spec, rule
+    >>> @rule("manual.flip")
+    ... def flip_rule(op: str, x: Spec, axis: int) -> Spec:
+    ...     return x
+    >>> flip = Op("manual.flip", lambda xp, x, axis: xp.flip(x, axis), lambda g, x, axis: (flip(g, axis),))
+    >>> x = tt.tensor([1.0, 2.0]).trace()
+    >>> flip(x, 0).tolist(), flip(x, 0)[0].backward()[x].tolist()
+    ([2.0, 1.0], [0.0, 1.0])
+    """
+
+    def __init__(
+        self,
+        name: str,
+        kernel: Callable[..., Any],
+        gradient: Callable[..., Sequence[Tensor[Any, Any] | None]] | None = None,
+    ) -> None:
+        if name not in RULES:
+            raise LookupError(
+                f"Op: no rule is registered as {name!r}; import the module that has @rule({name!r}) first"
+            )
+        self._primitive = _Custom(name, kernel, gradient)
+
+    def __call__(self, *arguments: object) -> Tensor[Any, Any]:
+        tensors = list(takewhile(lambda argument: isinstance(argument, Tensor), arguments))
+        settings = arguments[len(tensors) :]
+        if not tensors or not _is_plain(settings):
+            given = ", ".join(type(argument).__name__ for argument in arguments)
+            raise DTypeError(f"{self._primitive}: needs tensors, then numbers, strings, None or tuples; got ({given})")
+        return apply(self._primitive, *tensors, params=settings)
+
+
+def _is_plain(setting: object) -> bool:
+    """Whether `setting` is known by its repr, as dispatch's cache needs it to be."""
+    if isinstance(setting, tuple):
+        return all(map(_is_plain, setting))
+    return isinstance(setting, int | float | str | type | None)
+
+
+class _Custom(Primitive):
+    def __init__(self, name: str, kernel: Callable[..., Any], gradient: Callable[..., Any] | None) -> None:
+        super().__init__(op_name(name), RULES[name])
+        self._kernel = kernel
+        self._gradient = gradient
+
+    def kernel(self, call: Call) -> Kernel:
+        def run(*arrays: Array) -> Array:
+            # Always a copy: the kernel may have given a view of an input, or an array that it keeps.
+            result = call.xp.array(self._kernel(call.xp, *arrays, *call.params), order="C")
+            found = Spec(result.shape, marker(result.dtype, self.name))
+            # Compiled kernels downstream trust the rule, so a kernel that strays from it must be stopped here.
+            if found.shape != call.output.shape or found.dtype is not call.output.dtype:
+                error = DTypeError if found.shape == call.output.shape else ShapeError
+                raise error(f"{self.name}: the kernel gave {found}, but the rule says {call.output}")
+            return result
+
+        return run
+
+    def needs(self, call: Call, position: int) -> Collection[int]:
+        return range(len(call.inputs))
+
+    def shared_gradient(self, step: Step, g: Value) -> Any:
+        if self._gradient is None:
+            raise NotImplementedError(f"{self.name}: it has no gradient; give Op one, or detach its inputs")
+        count = len(step.call.inputs)
+        gradients = self._gradient(g, *step.values[:count], *step.call.params)
+        if not isinstance(gradients, tuple | list) or len(gradients) != count:
+            raise TypeError(f"{self.name}: the gradient must give a tuple with one item for each of {count} tensors")
+        for spec, gradient in zip(step.call.inputs, gradients, strict=True):
+            if gradient is not None:
+                matching(f"the gradient of {self.name}", spec, getattr(gradient, "_spec", gradient))
+        return gradients
+
+    def gradient(self, step: Step, position: int, g: Any) -> Value | None:
+        gradient: Value | None = g[position]
+        return gradient
