@@ -42,6 +42,8 @@ _LAZY = {
     "optim": "optim",
     "distributed": "distributed",
     "batches": "batching",
+    "jit": "compiler.jit",
+    "profile": "compiler.profiling",
     "load": "checkpoint",
     "save": "checkpoint",
 }
@@ -51,6 +53,8 @@ if TYPE_CHECKING:
     from typedtensor.batching import batches
     from typedtensor.checking import checked
     from typedtensor.checkpoint import load, save
+    from typedtensor.compiler.jit import jit
+    from typedtensor.compiler.profiling import profile
 else:
 
     def __getattr__(name):
@@ -107,6 +111,7 @@ __all__ = [
     "i16",
     "i32",
     "i64",
+    "jit",
     "load",
     "maximum",
     "minimum",
@@ -115,6 +120,7 @@ __all__ = [
     "ones",
     "ones_like",
     "optim",
+    "profile",
     "rand",
     "randn",
     "random_state",

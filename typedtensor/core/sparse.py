@@ -35,11 +35,12 @@ class Sparse(Generic[S, E]):
         self.indices = indices
         self.values = values
 
-    def _with(self, indices: Tensor[Any, Any], values: Tensor[Any, E] | None) -> "Sparse[S, E]":
-        """The same matrix over other tensors that hold the same data."""
-        other: Sparse[S, E] = object.__new__(Sparse)
-        other._matrix, other.indices, other.values = self._matrix, indices, values
-        return other
+    @staticmethod
+    def _unchecked(indices: Tensor[Any, Any], size: int, values: Tensor[Any, Any] | None) -> "Sparse[Any, Any]":
+        """A matrix over positions that have been checked before."""
+        matrix: Sparse[Any, Any] = object.__new__(Sparse)
+        matrix._matrix, matrix.indices, matrix.values = check("Sparse", indices, size, values), indices, values
+        return matrix
 
     @property
     def shape(self) -> S:
@@ -53,9 +54,13 @@ class Sparse(Generic[S, E]):
     def __repr__(self) -> str:
         return f"Sparse(shape={self.shape}, slots={self.indices.shape[1]}, device={self.device!r})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sparse, (self.indices, self._matrix.shape[1], self.values)
+
     def to(self, device: str) -> "Sparse[S, E]":
         """The matrix on `device`."""
-        return self._with(self.indices.to(device), None if self.values is None else self.values.to(device))
+        values = None if self.values is None else self.values.to(device)
+        return self._unchecked(self.indices.to(device), self._matrix.shape[1], values)
 
     def to_dense(self) -> Tensor[S, E]:
         """The whole matrix: `f32`, unless there are values."""

@@ -14,6 +14,7 @@ from typedtensor.shapes.errors import DTypeError
 UNIFORM, ROW, ELEMENT = range(3)
 
 ROW_OPS = {"row_sum": "add", "row_max": "maximum", "row_min": "minimum"}
+ROW_OP_OF = {combine: op for op, combine in ROW_OPS.items()}
 COMPARISONS = ("less", "less_equal", "equal", "not_equal")
 
 # Powers that are spelt with products and roots, which are exact and vectorise.

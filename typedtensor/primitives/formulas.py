@@ -75,6 +75,11 @@ class Formula(Primitive):
         self.function = function
         self.backward = backward
 
+    @property
+    def is_gradient(self) -> bool:
+        """Whether it is some op's gradient, and so linear in its first operand. A prime in the name says so."""
+        return self.name.endswith("'")
+
     def number_dtype(self, position: int, operands: Sequence[Operand], output: Spec) -> ElementType:
         dtype = output.dtype
         if dtype is bool_:  # A comparison's number is like the tensor that it is compared with.

@@ -106,6 +106,25 @@ class Unslice(Primitive):
         return step.apply(SUBSCRIPT, g, params=(step.call.params[1],))
 
 
+class Overwrite(Primitive):
+    """A copy of the first input with the second at `key`: a write through a view, with no side effect."""
+
+    def kernel(self, call: Call) -> Kernel:
+        def overwrite(whole: Any, part: Any) -> Any:
+            result = whole.copy()
+            result[call.params[0]] = part
+            return result
+
+        return overwrite
+
+    def generates(self, call: Call) -> bool:
+        return True
+
+    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+        builder.copy(inputs[0], output)
+        builder.copy(inputs[1], output.sliced(call.params[0]))
+
+
 class Concat(Primitive):
     def bounds(self, call: Call) -> tuple[int, list[int]]:
         """The axis, and where along it each input starts and the last one ends."""
@@ -153,4 +172,5 @@ TRANSPOSE = Permute("transpose", layout.transposition)
 NARROW = Slice("narrow", _narrow_key)
 SUBSCRIPT = Slice("__getitem__", indexing.expand_subscript)
 UNSLICE = Unslice("unslice", lambda part, shape, key: Spec(shape, part.dtype))
+OVERWRITE = Overwrite("write", lambda whole, part, key: whole)
 CONCAT = Concat("concat", lambda *arguments: RULES["concat"](arguments[:-1], arguments[-1]))

@@ -35,7 +35,7 @@ class Launch:
         self.chunks = chunks
         self.arguments = [arguments[parameter.name] for parameter in kernel.parameters]
         self.views = [argument for argument in self.arguments if isinstance(argument, View)]
-        self.label = 0
+        self.label: int | None = None
         self.by_rows: View | None = None  # Its output, if the items are that output's rows.
         self.follows = False  # Each chunk runs straight after the previous launch's, while that is in cache.
         self.in_place: list[tuple[Buffer, Buffer]] = []  # Inputs that an output may be written over.
@@ -49,7 +49,7 @@ class ArrayStep:
     def __init__(self, function: Callable[..., Array] | None, views: Sequence[View]) -> None:
         self.function = function
         self.views = list(views)  # The inputs, and then the output.
-        self.label = 0
+        self.label: int | None = None
 
 
 class Executable(Protocol):
@@ -79,10 +79,11 @@ class Program:
         for step, now in zip(self.steps, times, strict=True):
             for old, new in step.in_place if isinstance(step, Launch) else ():
                 host = hosts.get(old, old)
-                if host in lifetimes and new in lifetimes and lifetimes[host][1] == now == lifetimes[new][0]:
-                    if lifetimes[new][1] > now and host.size >= new.size:
-                        lifetimes[host] = lifetimes[host][0], lifetimes.pop(new)[1]
-                        hosts[new] = host
+                if host not in lifetimes or new not in lifetimes or host.size < new.size:
+                    continue
+                if lifetimes[host][1] == now == lifetimes[new][0] < lifetimes[new][1]:
+                    lifetimes[host] = lifetimes[host][0], lifetimes.pop(new)[1]
+                    hosts[new] = host
         offsets, size = pack(lifetimes)
         return offsets | {guest: offsets[host] for guest, host in hosts.items()}, size
 
@@ -105,24 +106,29 @@ class Builder:
         self.device = device
         self.target = CUDA_TARGET if device.is_cuda else CPU_TARGET
         self.steps: list[Launch | ArrayStep] = []
+        self.label: int | None = None  # What the steps that are added now belong to, for a profile.
         self.kernels: Any = import_module("typedtensor.backends.generated.kernels")  # Which imports this module.
 
     def finish(self) -> Program:
         return Program(self.device, self.steps)
 
+    def _add(self, step: Launch | ArrayStep) -> None:
+        step.label = self.label
+        self.steps.append(step)
+
     def launch(self, kernel: Kernel, items: int, chunks: int, **arguments: Any) -> Launch:
         launch = Launch(kernel, items, chunks, arguments)
         if items:
-            self.steps.append(launch)
+            self._add(launch)
         return launch
 
     def call(self, function: Callable[..., Array], inputs: Sequence[View], output: View) -> None:
-        self.steps.append(ArrayStep(function, [*inputs, output]))
+        self._add(ArrayStep(function, [*inputs, output]))
 
     def settle_checks(self) -> None:
         """Nothing after this runs if an index so far was bad. The CPU always stops at once; a GPU must be asked."""
         if self.device.is_cuda and any(isinstance(step, Launch) and step.kernel.checks_indices for step in self.steps):
-            self.steps.append(ArrayStep(None, []))
+            self._add(ArrayStep(None, []))
 
     def temporary(self, shape: Dims, dtype: ElementType) -> View:
         return View.of(Buffer(prod(shape) * dtype.itemsize), dtype, shape)

@@ -9,12 +9,11 @@ from typedtensor.backends.generated.loops import Kernel, Loops, Target
 from typedtensor.backends.generated.memory import View
 from typedtensor.backends.generated.program import MOST_CHUNKS, Builder, Launch, Output, chunks_for
 from typedtensor.expr.evaluate import identity_of
-from typedtensor.expr.nodes import ROW_OPS, Expr, build
+from typedtensor.expr.nodes import ROW_OP_OF, ROW_OPS, Expr, build
 from typedtensor.expr.rewrite import substitute, walk
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType
 
-_ROW_OP_OF = {combine: op for op, combine in ROW_OPS.items()}
 _LONGEST_ROW = 1 << 14  # A longer sum is cut into pieces, for accuracy and for threads.
 _MOST_PARTIAL_SUMS = 16
 
@@ -53,7 +52,7 @@ def _describe(target: Target, form: Form, roots: tuple[Expr, ...], combines: tup
     with loops.items() as item:
         cursor = Cursor(loops, form, item)
         outputs = [
-            (at, build(_ROW_OP_OF[combine], root) if combine and not cursor.moves(at) else root, combine)
+            (at, build(ROW_OP_OF[combine], root) if combine and not cursor.moves(at) else root, combine)
             for at, (root, combine) in enumerate(zip(roots, combines, strict=True), len(form.operands) - len(roots))
         ]
         row = _Row(cursor, [root for _, root, _ in outputs])
@@ -78,7 +77,7 @@ def _as_row_formula(output: Output, domain: Dims) -> Output:
     if combine and view.shape == domain:
         return root, view, None
     if combine and view.shape[:-1] == domain[:-1] and 0 < domain[-1] <= _LONGEST_ROW:
-        return build(_ROW_OP_OF[combine], root), view, None
+        return build(ROW_OP_OF[combine], root), view, None
     return output
 
 

@@ -61,7 +61,8 @@ def matrix_product(builder: Builder, a: View, b: View, output: View) -> None:
     a, b = (x if _for_blas(x) and len(stack_axes()) <= 2 else builder.dense(x) for x in (a, b))
     (_, outer), (inner_stack, inner) = [(1, (0, 0, 0)), (1, (0, 0, 0)), *stack_axes()][-2:]
     threads = blas.threads()
-    by_rows = bool(stack) or rows >= min(columns, 128 * threads)
+    work = c.size * depth // 32
+    by_rows = bool(stack) or rows >= min(columns, 128 * threads) or chunks_for(work, threads) == 1
     along = (a.strides[-2], 0, c.strides[-2]) if by_rows else (0, b.strides[-1], c.strides[-1])
     length = rows if by_rows else columns
     arguments = {"rows": rows, "columns": columns, "depth": depth, "length": length, "inner_stack": inner_stack}
@@ -71,7 +72,7 @@ def matrix_product(builder: Builder, a: View, b: View, output: View) -> None:
         arguments |= {f"{name}_line": line, f"{name}_transposed": transposed}
     items = prod(stack) * length
     tiles = threads * max(1, items // (_TALL * threads)) if threads > 1 else 1
-    chunks = chunks_for(c.size * depth // 32, max(items // 8, 1), min(tiles, MOST_CHUNKS))
+    chunks = chunks_for(work, max(items // 8, 1), min(tiles, MOST_CHUNKS))
     launch = builder.launch(
         _describe(c.dtype), items, chunks, a=a, b=b, c=c, by_rows=by_rows, blas=blas.gemm(c.dtype), **arguments
     )

@@ -1,0 +1,146 @@
+"""From groups of ops to a program: give every value a place in memory, and every group its launches."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from typedtensor.backends.devices import BY_VALUE, Array, Device
+from typedtensor.backends.generated.memory import Buffer, View
+from typedtensor.backends.generated.program import Builder, Output, Program
+from typedtensor.compiler.fusion import Group, folds_rows
+from typedtensor.compiler.graph import Graph, Node
+from typedtensor.core.planning import QUIET, array_kernel
+from typedtensor.expr.nodes import ROW_OP_OF, Expr, build, variable
+from typedtensor.expr.rewrite import substitute
+from typedtensor.primitives.formulas import Formula
+from typedtensor.primitives.launching import given_view
+from typedtensor.primitives.reductions import Reduce
+from typedtensor.primitives.views import Reshape, Viewing
+
+
+def fixed_view(node: Node, array: Array) -> View:
+    """The view of an array that is the same at every run."""
+    return View.of(Buffer(value=array), node.spec.dtype, node.shape, array.strides)
+
+
+def _memory_behind(node: Node) -> Node:
+    while isinstance(node.primitive, Viewing):
+        node = node.inputs[0]
+    return node
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, device: Device, inputs: Mapping[Node, View]) -> None:
+        self.graph = graph
+        self.builder = Builder(device)
+        self.views = dict(inputs)
+        self.users = graph.users()
+        self.homes: dict[Node, View] = {}  # Values that are computed straight into a result or a written input.
+
+    def view(self, node: Node) -> View:
+        chain = []
+        while node not in self.views and isinstance(node.primitive, Viewing):
+            chain.append(node)
+            node = node.inputs[0]
+        if node not in self.views:
+            is_number = node.spec.device is BY_VALUE
+            self.views[node] = (
+                self.builder.number(node.value, node.spec.dtype) if is_number else fixed_view(node, node.value)
+            )
+        view = self.views[node]
+        for step in reversed(chain):
+            viewing: Any = step.primitive
+            view = self.views[step] = viewing.view(step.call, view) or self.builder.reshaped(view, step.shape)
+        return view
+
+    def define(self, node: Node) -> View:
+        self.views[node] = self.homes.get(node) or self.builder.temporary(node.shape, node.spec.dtype)
+        return self.views[node]
+
+    def single(self, node: Node) -> None:
+        call: Any = node.call
+        inputs = list(map(self.view, node.inputs))
+        if call.primitive.generates(call):
+            call.primitive.lower(call, self.builder, inputs, self.define(node))
+        else:
+            kernel = array_kernel(call)
+            self.builder.call(lambda *arrays: QUIET.copy().run(kernel, *arrays), inputs, self.define(node))
+
+    def fused(self, group: Group) -> None:
+        members = set(group.nodes)
+        outside = list(dict.fromkeys(x for node in group.nodes for x in node.inputs if x not in members))
+        inputs = list(map(self.view, outside))
+        formulas = {node: variable(at, node.spec.dtype) for at, node in enumerate(outside)}
+        outputs: list[Output] = []
+        for node in group.nodes:
+            formulas[node], combine = _formula(node, [formulas[x] for x in node.inputs])
+            if not members.issuperset(self.users[node]):
+                outputs.append((formulas[node], self.define(node), combine))
+        self.builder.fuse(group.domain or (), inputs, outputs, follow=not group.is_update)
+
+    def place_results(self, results: Sequence[View]) -> None:
+        for node, result in zip(self.graph.outputs, results, strict=True):
+            while isinstance(node.primitive, Reshape):
+                node = node.inputs[0]
+            if node.call is not None and not isinstance(node.primitive, Viewing):
+                self.homes.setdefault(node, result.reshape(node.shape))
+
+    def place_updates(self, updates: Sequence[Group]) -> None:
+        """An update goes straight over its target, if nothing reads the old value later or at another position."""
+        turn_of = {node: turn for turn, group in enumerate(updates) for node in group.nodes}
+        reads: dict[Node, list[tuple[int, Node]]] = {}
+        for node, turn in turn_of.items():
+            for x in node.inputs:
+                reads.setdefault(_memory_behind(x), []).append((turn, x))
+        for target, value in self.graph.writes.items():
+            turn = turn_of.get(value, -1)
+            if turn >= 0 and all(when < turn or (when == turn and x is target) for when, x in reads.get(target, ())):
+                self.homes[value] = self.views[target]
+
+
+def _formula(node: Node, operands: list[Expr]) -> tuple[Expr, str | None]:
+    """An op's value from its operands', and the op that folds it into its output if one must."""
+    call: Any = node.call
+    if isinstance(node.primitive, Reduce):
+        term, combine = node.primitive.term(call, operands[0]), node.primitive.combine
+        return (build(ROW_OP_OF[combine], term).astype(node.spec.dtype), None) if folds_rows(node) else (term, combine)
+    formula: Formula = call.primitive
+    variables, root = formula.expression(call)
+    return substitute([root], dict(zip(variables, operands, strict=True)))[0], None
+
+
+def lower(
+    graph: Graph, groups: Sequence[Group], device: Device, inputs: Mapping[Node, View], first_result: int
+) -> Program:
+    """Results are the arrays that a run is given from `first_result` on. Each step's label is its group's position."""
+    lowering = _Lowering(graph, device, inputs)
+    builder = lowering.builder
+    results = [given_view(at, node.spec) for at, node in enumerate(graph.outputs, first_result)]
+    lowering.place_results(results)
+    lowering.place_updates([group for group in groups if group.is_update])
+
+    def emit(updates: bool) -> None:
+        for label, group in enumerate(groups):
+            if group.is_update == updates:
+                builder.label = label
+                if group.domain is None:
+                    lowering.single(group.nodes[0])
+                else:
+                    lowering.fused(group)
+        builder.label = None
+
+    emit(updates=False)
+    for node, result in zip(graph.outputs, results, strict=True):
+        if lowering.view(node).buffer is not result.buffer:
+            builder.copy(lowering.view(node), result)
+    # A written value that is itself a written input is set aside before that changes.
+    sources: dict[Node, View] = {}
+    for value in graph.writes.values():
+        if _memory_behind(value) in graph.writes:
+            sources[value] = builder.temporary(value.shape, value.spec.dtype)
+            builder.copy(lowering.view(value), sources[value])
+    builder.settle_checks()
+    emit(updates=True)
+    for target, value in graph.writes.items():
+        if (source := sources.get(value) or lowering.view(value)) != inputs[target]:
+            builder.copy(source, inputs[target])
+    return builder.finish()

@@ -1,0 +1,45 @@
+"""Passes: each takes a graph and gives one that computes the same."""
+
+from collections.abc import Callable
+
+from typedtensor.compiler.graph import Graph, check_graph
+from typedtensor.compiler.passes.cleaning import dead_code, fold_constants, share_subexpressions, simplify_views
+from typedtensor.compiler.passes.moving import (
+    delay_broadcasts,
+    delay_scatters,
+    hasten_picks,
+    join_unslices,
+    push_into_concats,
+)
+from typedtensor.compiler.passes.products import (
+    fold_transposes,
+    fuse_sparse_layers,
+    spell_out_thin_products,
+    split_concat_products,
+)
+
+PASSES: list[Callable[[Graph], Graph]] = [
+    simplify_views,
+    delay_broadcasts,
+    fold_constants,
+    share_subexpressions,
+    fold_transposes,
+    join_unslices,
+    push_into_concats,
+    split_concat_products,
+    delay_scatters,
+    hasten_picks,
+    share_subexpressions,
+    fuse_sparse_layers,
+    spell_out_thin_products,
+    simplify_views,
+    share_subexpressions,
+]
+
+
+def optimise(graph: Graph) -> Graph:
+    graph = dead_code(graph)
+    for improve in PASSES:
+        graph = dead_code(improve(graph))
+    check_graph(graph)
+    return graph

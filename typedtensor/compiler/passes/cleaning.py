@@ -1,0 +1,82 @@
+"""Passes that only take work away."""
+
+from math import prod
+
+from typedtensor.backends.devices import BY_VALUE
+from typedtensor.compiler.graph import Graph, Node, make, ordered
+from typedtensor.core.planning import QUIET, array_kernel
+from typedtensor.primitives.elementwise import CLONE
+from typedtensor.primitives.formulas import Formula
+from typedtensor.primitives.reductions import BROADCAST, Reduce
+from typedtensor.primitives.sources import ARANGE, FULL
+from typedtensor.primitives.views import RESHAPE, Reshape, Viewing
+from typedtensor.shapes.dims import Dims
+
+# A larger constant is cheaper to compute inside the kernel that uses it than to keep and read.
+_LARGEST_CONSTANT = 1 << 16
+
+
+def reshape(node: Node, shape: Dims) -> Node:
+    while isinstance(node.primitive, Reshape):
+        node = node.inputs[0]
+    return node if node.shape == shape else make(RESHAPE, node, params=(shape,))
+
+
+def broadcast(node: Node, shape: Dims) -> Node:
+    return node if node.shape == shape else make(BROADCAST, node, params=(shape,))
+
+
+def dead_code(graph: Graph) -> Graph:
+    """Drop what no result, write or index check depends on."""
+    live = set(graph.inputs)
+    ordered(graph.roots(), live)
+    return graph._replace(nodes=[node for node in graph.nodes if node in live])
+
+
+def share_subexpressions(graph: Graph) -> Graph:
+    """Compute each op once for the same inputs."""
+    known: dict[tuple[object, ...], Node] = {}
+
+    def share(node: Node, _: Node) -> Node | None:
+        if node.call is not None:
+            return known.setdefault((node.primitive, repr(node.params), *node.inputs), node)
+        if node.spec.device is BY_VALUE and node.value is not None:
+            return known.setdefault((node.spec, repr(node.value)), node)
+        return None
+
+    return graph.rewritten(share)
+
+
+def fold_constants(graph: Graph) -> Graph:
+    """Compute now what depends on no input. Captured tensors are inputs, so they are never folded."""
+
+    def fold(node: Node, _: Node) -> Node | None:
+        primitive = node.primitive
+        if node.call is None or any(operand.value is None for operand in node.inputs):
+            return None
+        small = isinstance(primitive, Formula | Reduce) and prod(node.shape) <= _LARGEST_CONSTANT
+        if not (small or isinstance(primitive, Viewing) or primitive in (ARANGE, FULL)):
+            return None
+        return Node(node.spec, value=QUIET.copy().run(array_kernel(node.call), *(x.value for x in node.inputs)))
+
+    return graph.rewritten(fold)
+
+
+def simplify_views(graph: Graph) -> Graph:
+    """One spelling for each: no copies, no chains of reshapes, reductions that keep their axes, fills as broadcasts."""
+
+    def simplify(node: Node, _: Node) -> Node | None:
+        primitive, call = node.primitive, node.call
+        if primitive is CLONE:
+            return node.inputs[0]
+        if isinstance(primitive, Reshape):
+            return reshape(node.inputs[0], node.shape)
+        if primitive is BROADCAST:
+            return broadcast(node.inputs[0], node.shape)
+        if primitive is FULL and node.shape:
+            return broadcast(make(FULL, params=((), *node.params[1:])), node.shape)
+        if isinstance(primitive, Reduce) and call is not None:
+            return reshape(make(primitive, *node.inputs, params=(primitive.axes(call), True)), node.shape)
+        return None
+
+    return graph.rewritten(simplify)

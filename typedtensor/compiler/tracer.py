@@ -1,0 +1,204 @@
+"""The interpreter that builds a graph in place of running kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from typedtensor.backends.devices import ABSENT, BY_VALUE, Array, Placed, placed
+from typedtensor.backends.generated.memory import Buffer, View
+from typedtensor.compiler.graph import Graph, Node, make, ordered
+from typedtensor.compiler.guards import Guards
+from typedtensor.core import tape
+from typedtensor.core.base import TensorBase, wrap
+from typedtensor.core.planning import plan
+from typedtensor.expr.nodes import fit_number
+from typedtensor.primitives.base import Call, Primitive, Step, Value
+from typedtensor.primitives.views import OVERWRITE, Slice, Viewing
+from typedtensor.shapes.dtypes import i64
+
+
+class Uncompilable(BaseException):
+    """No graph has the function's meaning for these arguments, so it runs op by op. User code must not catch this."""
+
+
+class Traced:
+    """Stands for a tensor's array during a trace. Like an array, it is either memory or a view of some."""
+
+    __slots__ = ("__weakref__", "base", "call", "flags", "layout", "node", "tracer", "writes_seen")
+
+    def __init__(self, tracer: Tracer, node: Node, layout: View, base: Array = None, call: Call | None = None) -> None:
+        self.tracer = tracer
+        self.node = node
+        self.layout = layout
+        self.base = base  # What it views, through `call`.
+        self.call = call
+        self.writes_seen = tracer.write_count
+        self.flags: Any = getattr(base, "flags", None)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self.layout.strides
+
+    def _escaped(self, *_: object, **__: object) -> NoReturn:
+        raise RuntimeError(
+            "jit: this tensor was made while tracing and kept past it, so it has no data; "
+            "return it from the function, or write it into a tensor that was made outside"
+        )
+
+    __array__ = __getitem__ = __setitem__ = _escaped
+    reshape = transpose = swapaxes = view = astype = copy = item = tolist = tobytes = _escaped
+
+
+class _Boundary(Primitive):
+    """Where the tape from before the call begins. That tape differs at every call, so no graph can include it."""
+
+    def gradient(self, step: Step, position: int, g: Value) -> NoReturn:
+        raise Uncompilable
+
+
+_BOUNDARY = _Boundary("jit", lambda x: x)
+
+
+class Tracer:
+    def __init__(self) -> None:
+        self.guards = Guards()
+        self.write_count = 0
+        self.inputs: list[Node] = []
+        self.arguments: list[Node] = []  # The input that each tensor argument became.
+        self.captured: dict[Node, Array] = {}
+        self.keys: list[Node] = []
+        self.origins: dict[tape.Leaf, tape.Node] = {}  # The outer node behind each boundary.
+        self.leaves: dict[tape.Leaf, Node] = {}  # The value that each identity was last read as.
+        self._memory: dict[int, tuple[Array, Node, Traced]] = {}  # By the id of an outside array.
+        self._stand_ins: dict[tape.Node, tape.Node] = {}
+        self._nodes: list[Node] = []
+        self._placed: set[Node] = set()
+
+    def _add(self, node: Node) -> Node:
+        self._nodes += ordered([node], self._placed)
+        return node
+
+    def _input(self, spec: Placed) -> Node:
+        self.inputs.append(self._add(Node(spec)))
+        return self.inputs[-1]
+
+    def _memory_of(self, array: Array, spec: Placed) -> Traced:
+        """The cell of an array from outside, which becomes an input."""
+        if array is ABSENT:  # All meta tensors share it, and there is nothing to read.
+            return Traced(self, self._add(Node(spec, value=ABSENT)), View.of(Buffer(), spec.dtype, spec.shape))
+        if id(array) not in self._memory:
+            node = self._input(spec)
+            cell = Traced(self, node, View.of(Buffer(), spec.dtype, spec.shape, array.strides), base=array)
+            self._memory[id(array)] = array, node, cell
+        return self._memory[id(array)][2]
+
+    def _cell(self, data: Array, spec: Placed) -> Traced:
+        if isinstance(data, Traced):
+            return data if data.tracer is self else data._escaped()
+        cell = self._memory_of(data, spec)
+        if data is not ABSENT:
+            self.captured[self._memory[id(data)][1]] = data
+        return cell
+
+    def _boundary(self, node: tape.Node, spec: Placed) -> tape.Node:
+        if node not in self._stand_ins:
+            stand_in, leaf = tape.Node(), tape.Leaf()
+            stand_in.call, stand_in.parents, stand_in.arrays = plan(_BOUNDARY, [spec], ()), [leaf], [None, None]
+            stand_in.clock = 0
+            self._stand_ins[node], self.origins[leaf] = stand_in, node
+        return self._stand_ins[node]
+
+    def argument(self, tensor: TensorBase[Any, Any]) -> Any:
+        """What the function gets in place of a tensor argument."""
+        node = self._boundary(tensor._node, tensor._spec) if isinstance(tensor._node, tape.Node) else tensor._node
+        cell = self._memory_of(tensor._data, tensor._spec)
+        self.arguments.append(cell.node)
+        proxy = wrap(cell, tensor._spec, node)
+        if hasattr(tensor, "_identity"):
+            proxy._identity = tensor._identity
+        return proxy
+
+    def value_of(self, data: Array, spec: Placed) -> Node:
+        """The node that holds the data now. A view is taken again if anything has been written since."""
+        if isinstance(data, int | float):
+            return self._add(Node(spec, value=data))
+        stale, cell = [], self._cell(data, spec)
+        while cell.call is not None and cell.writes_seen != self.write_count:
+            stale.append(cell)
+            cell = cell.base
+        for view in reversed(stale):
+            if view.node.inputs != (cell.node,):
+                view.node = self._add(Node(view.node.spec, view.call, [cell.node], recording=view.node.recording))
+            view.writes_seen, cell = self.write_count, view
+        return cell.node
+
+    def operands(self, operands: Sequence[Any]) -> Sequence[Any]:
+        used = list(operands)
+        for at, operand in enumerate(operands):
+            if not isinstance(operand, TensorBase):
+                continue
+            node = operand._node
+            if not isinstance(operand._data, Traced):
+                if hasattr(operand, "_identity"):  # A module's tensor, which may be moved or frozen.
+                    self.observe(operand, "_data", operand._data)
+                    self.observe(operand, "_node", node)
+                if isinstance(node, tape.Node) and node not in self._stand_ins.values():
+                    node = self._boundary(node, operand._spec)
+                    used[at] = wrap(operand._data, operand._spec, node)
+            leaf = node.parents[0] if isinstance(node, tape.Node) and node.call.primitive is _BOUNDARY else node
+            if isinstance(leaf, tape.Leaf):
+                self.leaves[leaf] = self.value_of(operand._data, operand._spec)
+        return used
+
+    def run(self, call: Call, arrays: Sequence[Any], recording: int) -> Traced:
+        spec, primitive = call.output, call.primitive
+        for array, operand in zip(arrays, call.inputs, strict=True):
+            if isinstance(array, int | float):
+                fit_number(primitive.name, array, operand.dtype)
+        node = self._add(Node(spec, call, map(self.value_of, arrays, call.inputs), recording=recording))
+        if isinstance(primitive, Viewing):
+            source = self._cell(arrays[0], call.inputs[0])
+            if (layout := primitive.view(call, source.layout)) is not None:
+                return Traced(self, node, layout, source, call)
+        return Traced(self, node, View.of(Buffer(), spec.dtype, spec.shape))
+
+    def write(self, target: TensorBase[Any, Any], source: TensorBase[Any, Any]) -> None:
+        self.operands((target, source))
+        value, cell = self.value_of(source._data, source._spec), self._cell(target._data, target._spec)
+        while (call := cell.call) is not None:  # Turn a write to a view into a write to what it views.
+            if isinstance(call.primitive, Slice):
+                value = make(
+                    OVERWRITE, self.value_of(cell.base, call.inputs[0]), value, params=(call.primitive.key(call),)
+                )
+            else:  # A view that keeps every element is undone by its own transpose.
+                value = call.primitive.gradient(Step(call, (), make), 0, value)  # type: ignore[assignment]
+            cell = cell.base
+        cell.node = self._add(value)
+        self.write_count += 1
+        tape.WRITES.stamp([tape.WRITES.entry(target._data)])
+
+    def random_key(self) -> Any:
+        spec = placed((), i64, BY_VALUE)
+        self.keys.append(self._input(spec))
+        return wrap(Traced(self, self.keys[-1], View.of(Buffer(), i64, ())), spec)
+
+    def observe(self, owner: object, name: str, value: object) -> None:
+        self.guards.observe(owner, name, value)
+
+    def forbid(self, op: str) -> NoReturn:
+        raise RuntimeError(
+            f"{op}: tensors have no values while tt.jit is tracing, so they cannot be read or branched on; "
+            "use tt.where, or return the tensor and do this outside the function"
+        )
+
+    def outside_arrays(self) -> dict[Node, Array]:
+        return {node: array for array, node, _ in self._memory.values()}
+
+    def finish(self, results: Sequence[TensorBase[Any, Any]]) -> Graph:
+        outputs = [self.value_of(result._data, result._spec) for result in results]
+        writes = {node: cell.node for _, node, cell in self._memory.values() if cell.node is not node}
+        live: set[Node] = set()
+        ordered([*outputs, *writes.values()], live)
+        checks = [x for x in self._nodes if x.call is not None and x.call.primitive.checks_indices and x not in live]
+        return Graph(self.inputs, self._nodes, outputs, writes, checks)

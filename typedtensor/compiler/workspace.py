@@ -1,0 +1,30 @@
+"""The memory that a compiled function works in."""
+
+import numpy as np
+
+from typedtensor.backends import pool
+from typedtensor.backends.devices import Array, Device
+from typedtensor.core.planning import out_of_memory
+
+
+class Workspace:
+    """One arena serves all of a function's traces. A second is made only if two threads call at once."""
+
+    def __init__(self) -> None:
+        self._idle: dict[Device, Array] = {}
+
+    def borrow(self, device: Device, size: int) -> Array:
+        arena = self._idle.pop(device, None)
+        if arena is not None and len(arena) >= size:
+            return arena
+        del arena
+        try:
+            if device.is_cuda:
+                with device.current():
+                    return device.xp.empty(size, np.uint8)
+            return pool.aligned(np.empty(size + pool.ALIGNMENT, np.uint8), (size,), np.dtype(np.uint8))
+        except MemoryError as error:
+            raise out_of_memory(f"jit: {size:,} bytes of intermediate results", device) from error
+
+    def give_back(self, device: Device, arena: Array) -> None:
+        self._idle[device] = arena
