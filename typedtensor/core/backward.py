@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from typedtensor.backends.devices import BY_VALUE, META, Placed
+from typedtensor.backends.devices import BY_VALUE, META, DeviceError, Placed
 from typedtensor.core.base import TensorBase, identity_of, require_tensor, wrap
-from typedtensor.core.dispatch import apply, check, recording
+from typedtensor.core.dispatch import apply, check, is_tracing, recording
 from typedtensor.core.tape import WRITES, Leaf, Node, owner_of
 from typedtensor.core.variables import E, S
 from typedtensor.primitives.base import Step
@@ -100,6 +100,8 @@ def _step(node: Node) -> Step:
 
 def _seed(output: TensorBase[Any, Any], seed: TensorBase[Any, Any] | None) -> Any:
     check("Tensor.backward", output, seed)
+    if seed is not None and seed.device != output.device and not is_tracing():
+        raise DeviceError(f'backward: the result is on "{output.device}" and the seed on "{seed.device}"')
     return constant(output._spec, 1) if seed is None else seed
 
 

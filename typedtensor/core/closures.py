@@ -34,7 +34,8 @@ def apply_closure(op: str, x: TensorBase[Any, Any], f: Closure, df: Closure | No
     dtype = x._spec.dtype
     checks.require_numeric(op, dtype)
     element = variable(0, dtype)
-    roots = [formula_of(op, closure, widened(element)).astype(dtype) for closure in (f, df) if closure is not None]
+    closures = [f] if df is None else [f, df]
+    roots = [formula_of(op, closure, widened(element)).astype(dtype) for closure in closures]
     if any(node.level == ROW for node in walk(roots)):
         raise ValueError(f"{op}: a closure works on one element, so it cannot use row_sum or row_max")
     (root, *slope), constants = lift_constants(roots, 1)

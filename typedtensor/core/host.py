@@ -41,4 +41,4 @@ def _holds_arrays(data: Any) -> bool:
     """Whether nested lists end in arrays, which keep their dtype, and not in numbers."""
     while isinstance(data, list | tuple) and data:
         data = data[0]
-    return isinstance(data, np.ndarray)
+    return hasattr(data, "dtype") and not isinstance(data, np.generic)

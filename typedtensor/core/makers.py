@@ -82,7 +82,12 @@ def from_dlpack(source: Any) -> Tensor[Any, Any]:
         raise DTypeError(f"from_dlpack: {type(source).__name__} does not speak DLPack; tt.tensor copies other data")
     kind, index = source.__dlpack_device__()
     if kind in (1, 3):  # Host memory, pinned or not.
-        return from_numpy(np.from_dlpack(source))
+        try:
+            array = np.from_dlpack(source)
+        except (BufferError, RuntimeError) as error:
+            raise DTypeError(f"from_dlpack: cannot share this {type(source).__name__}: {error}") from error
+        marker(array.dtype, "from_dlpack")
+        return from_numpy(array)
     if kind not in (2, 13):  # CUDA memory, managed or not.
         raise DeviceError(f"from_dlpack: DLPack device type {int(kind)} is neither the CPU nor CUDA")
     device = device_named(f"cuda:{index}")

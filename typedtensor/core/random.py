@@ -6,6 +6,8 @@ from collections.abc import Callable
 from math import prod
 from typing import Any, Literal, overload
 
+import numpy as np
+
 from typedtensor.backends.devices import META, device_named
 from typedtensor.backends.dtypes import marker
 from typedtensor.core.base import TensorBase, require_tensor
@@ -40,7 +42,7 @@ def seed(n: int) -> None:
     True
     """
     require_data("seed")
-    if isinstance(n, bool) or not hasattr(n, "__index__") or not 0 <= n < 2**63:
+    if isinstance(n, bool) or not isinstance(n, int | np.integer) or not 0 <= n < 2**63:
         raise ValueError(f"seed: needs a whole number from 0 to 2**63 - 1, got {n!r}")
     with _lock:
         _state[:] = int(n), 0

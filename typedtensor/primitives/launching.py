@@ -50,7 +50,8 @@ def generated_kernel(call: Call) -> Kernel:
             primitive.recheck(call, arrays)
             raise IndexError(f"{primitive.name}: Index out of bounds: another thread changed the index during the op")
         if device.is_cuda and primitive.checks_indices:
-            pending.defer(device, partial(primitive.recheck, call, arrays))
+            indices = [None if array.dtype.kind == "f" else array for array in arrays]  # The rest can be freed.
+            pending.defer(device, partial(primitive.recheck, call, indices))
         return output
 
     return with_numbers(call, run)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from typedtensor.backends.devices import Array
 from typedtensor.primitives.base import Call, Kernel, Primitive, Step, Value
 from typedtensor.primitives.reductions import reshaped, unbroadcast
-from typedtensor.shapes.dtypes import f16, f32, f64
+from typedtensor.shapes.dtypes import Integer, f16, f32, f64
 from typedtensor.shapes.registry import RULES
 
 if TYPE_CHECKING:
@@ -29,6 +29,11 @@ def goes_to_blas(call: Call) -> bool:
     )
 
 
+def _integer_product(a: Array, b: Array) -> Array:
+    """CuPy multiplies stacks in floating point, which rounds large integers and does not wrap."""
+    return (a[..., None] * b[..., None, :, :]).sum(-2, a.dtype)
+
+
 class Product(Primitive):
     """Matrices or stacks of them, each operand transposed or not."""
 
@@ -44,6 +49,8 @@ class Product(Primitive):
         transpose_a, transpose_b = self.flags(call)
         a_shape, b_shape = (spec.shape for spec in call.inputs)
         matmul: Kernel = call.xp.matmul
+        if call.output.device.is_cuda and issubclass(call.output.dtype, Integer):
+            matmul = _integer_product if len(b_shape) > 2 or transpose_a else matmul
         flat = len(a_shape) > len(b_shape) == 2 and not transpose_a
         widen = call.output.dtype is f16 and not call.output.device.is_cuda  # BLAS has no 16-bit product.
         if not (transpose_a or transpose_b or flat or widen):

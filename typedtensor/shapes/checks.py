@@ -88,6 +88,13 @@ def whole_number(op: str, role: str, value: Any) -> int:
     return int(value)
 
 
+def flag(op: str, role: str, value: Any) -> bool:
+    """A bool, Python's or NumPy's. Anything else is most likely an argument in the wrong place."""
+    if not isinstance(value, Symbolic) and type(value).__name__ != "bool":
+        raise TypeError(f"{op}: {role} must be True or False, got {value!r}")
+    return bool(value)
+
+
 def size(op: str, role: str, value: Any, least: int = 0) -> int:
     """A whole number that is `least` or more."""
     number = whole_number(op, role, value)

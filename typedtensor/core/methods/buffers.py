@@ -91,6 +91,8 @@ class BufferMethods(TensorBase[S, E]):
         >>> x.tolist()
         [4, 1, 2]
         """
+        if not isinstance(pairs, Iterable):
+            raise TypeError(f"copy_slice_all: needs pairs of ranges, got {type(pairs).__name__}")
         pairs = list(pairs)
         check("Tensor.copy_slice_all", self, dest, pairs)
         self._copy_ranges("copy_slice_all", dest, pairs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -103,7 +104,15 @@ class ConversionMethods(TensorBase[S, E]):
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._array("__dlpack__").__dlpack__(**options)
+        array = self._array("__dlpack__")
+        # PyTorch aborts on a negative stride, and the first version of DLPack cannot say "read-only".
+        unsayable = options.get("max_version") is None and not getattr(array.flags, "writeable", True)
+        with self._spec.device.current():
+            if unsayable or min(array.strides, default=0) < 0:
+                if options.get("copy") is False:
+                    raise BufferError("__dlpack__: a reversed or read-only view cannot be shared; clone it first")
+                array = array.copy()
+            return array.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         device: tuple[int, int] = self._array("__dlpack_device__").__dlpack_device__()
@@ -111,9 +120,13 @@ class ConversionMethods(TensorBase[S, E]):
 
     def __repr__(self) -> str:
         facts = f"shape={self.shape}, dtype={self._spec.dtype}, device={self.device!r}"
-        if is_tracing() or not hasattr(type(self._data), "ndim"):
+        edge = 3 if self.ndim < 3 else 1
+        shown = prod(min(size, 2 * edge) or 1 for size in self._spec.shape)
+        if is_tracing() or not hasattr(type(self._data), "ndim") or shown > 256:
             return f"Tensor({facts})"
-        values = np.array2string(self._host("repr"), separator=", ", prefix="Tensor(", threshold=200, precision=4)
+        values = np.array2string(
+            self._host("repr"), separator=", ", prefix="Tensor(", threshold=200, edgeitems=edge, precision=4
+        )
         return f"Tensor({values}, {facts})"
 
     def __reduce__(self) -> tuple[Any, ...]:

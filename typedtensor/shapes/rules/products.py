@@ -37,4 +37,5 @@ def matmul(op: str, a: Spec, b: Spec) -> Spec:
 
 @rule("gemm")
 def gemm(op: str, a: Spec, b: Spec, transpose_a: bool = False, transpose_b: bool = False) -> Spec:
-    return _product(op, a, b, 2, transpose_a, transpose_b)
+    flags = checks.flag(op, "transpose_a", transpose_a), checks.flag(op, "transpose_b", transpose_b)
+    return _product(op, a, b, 2, *flags)

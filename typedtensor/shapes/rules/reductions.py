@@ -11,6 +11,7 @@ from typedtensor.shapes.spec import Spec
 
 
 def reduced_shape(op: str, shape: Dims, axis: Any, keepdims: bool) -> Dims:
+    keepdims = checks.flag(op, "keepdims", keepdims)
     if axis is None and not keepdims:
         return ()
     axes = checks.axes_of(op, shape, axis)
