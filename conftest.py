@@ -7,6 +7,9 @@ import pytest
 
 import typedtensor as tt
 
+# It has no examples, and cannot be imported without CuPy.
+collect_ignore = ["typedtensor/backends/generated/cuda/executable.py"]
+
 
 @pytest.fixture(autouse=True)
 def _docstring_names(doctest_namespace):

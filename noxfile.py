@@ -1,11 +1,14 @@
 """Every check and benchmark. Plain `nox` runs the checks."""
 
+from pathlib import Path
+
 import nox
 
-nox.options.sessions = ["lint", "tests"]
+nox.options.sessions = ["lint", "tests", "checkers"]
 nox.options.reuse_venv = "yes"
 
 TEST_TOOLS = ["pytest", "pytest-xdist", "hypothesis", "jaxtyping", "beartype", "pydantic"]
+OLDEST_MYPY, MYPY_LIMIT = "2.0.0", "2.6"  # The range that pyproject.toml states.
 PEERS = ["torch==2.13.0", "jax"]
 
 
@@ -27,10 +30,29 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def checkers(session: nox.Session) -> None:
+    """The plugin at both ends of its mypy range and in each way of running mypy, and the checkers without it."""
+    examples = sorted(map(str, Path("examples").glob("*.py")))
+    session.install("-e", ".", f"mypy=={OLDEST_MYPY}", "pyright[nodejs]", "pyrefly", "pytest", "pydantic")
+    session.run("python", "typecheck/run.py")
+    session.install("--upgrade", f"mypy<{MYPY_LIMIT}")
+    session.run("pytest", "typecheck/test_setups.py")
+    for checker in ("mypy", "pyright", "pyrefly"):
+        session.run("python", "typecheck/run.py", "--checker", checker, *examples)
+
+
+@nox.session
 def parity(session: nox.Session) -> None:
     """Values and gradients beside PyTorch's."""
     session.install("-e", ".[examples]", *TEST_TOOLS, *PEERS, "transformers")
     session.run("pytest", "tests/parity", *session.posargs)
+
+
+@nox.session
+def cuda_source(session: nox.Session) -> None:
+    """The CUDA kernels with no GPU: compiled by NVRTC, and run on the CPU under g++'s AddressSanitizer."""
+    session.install("-e", ".[mypy,cuda13]", "nvidia-cuda-nvrtc", "nvidia-cuda-runtime", *TEST_TOOLS)
+    session.run("pytest", "-m", "cuda_source", "tests/cuda", *session.posargs)
 
 
 @nox.session

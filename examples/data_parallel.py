@@ -6,6 +6,7 @@ Every rank draws the same batches and computes the gradient of its own share of 
 from typing import Literal as L
 from typing import NewType, TypeVar
 
+import numpy as np
 from sklearn.datasets import load_digits
 
 import typedtensor as tt
@@ -21,11 +22,11 @@ BATCH, EPOCHS = 64, 30
 def main() -> None:
     rank, ranks = distributed.rank(), distributed.size()
     tt.seed(0)
-    digits = load_digits()
-    count = Images(len(digits.target))
+    data, target = map(np.asarray, load_digits(return_X_y=True))
+    count = Images(len(target))
     order = tt.randperm(count)
-    pixels = tt.tensor(digits.data / 16, f32).as_shape((count, 64)).gather(order)
-    labels = tt.tensor(digits.target, i64).as_shape((count,)).gather(order)
+    pixels = tt.tensor(data / 16, f32).as_shape((count, 64)).gather(order)
+    labels = tt.tensor(target, i64).as_shape((count,)).gather(order)
     held_out, kept = tt.arange(360), tt.arange(count - 360) + 360
 
     model = nn.Input((nn.BATCH, 64)).then(nn.Linear(64, 128)).then(nn.ReLU()).then(nn.Linear(128, 10))

@@ -3,6 +3,7 @@
 from typing import Literal as L
 from typing import NewType, TypeVar
 
+import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from tqdm import trange
@@ -38,8 +39,8 @@ def accuracy(logits: Tensor[Rank2[B, L[10]], f32], labels: Tensor[Rank1[B], i64]
 
 def main() -> None:
     tt.seed(0)
-    digits = load_digits()
-    x, held_x, y, held_y = train_test_split(digits.data / 16, digits.target, test_size=0.2, random_state=0)
+    data, target = map(np.asarray, load_digits(return_X_y=True))
+    x, held_x, y, held_y = train_test_split(data / 16, target, test_size=0.2, random_state=0)
     train, test = Train(len(y)), Test(len(held_y))
     train_pixels, train_labels = tt.tensor(x, f32).as_shape((train, 64)), tt.tensor(y, i64).as_shape((train,))
     test_pixels, test_labels = tt.tensor(held_x, f32).as_shape((test, 64)), tt.tensor(held_y, i64).as_shape((test,))

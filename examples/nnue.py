@@ -151,6 +151,7 @@ def train(data: Data[Train], validation: Data[Validation], epochs: int, batch: B
     def step(mover: Features[Batch], opponent: Features[Batch], target: Scores[Batch]) -> None:
         optimizer.step(error(model(mover, opponent), target).backward())
 
+    loss = float("nan")
     progress = trange(epochs, desc="Training", unit="epoch")
     for epoch in progress:
         optimizer.lr = schedule(epoch)

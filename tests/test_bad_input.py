@@ -44,7 +44,10 @@ VALID = {
     "tensors": lambda: [matrix()],
     "state": tt.random_state,
 }
-OPERATORS = [f"__{name}__" for name in ["add", "radd", "truediv", "pow", "rpow", "matmul", "rmatmul", "eq", "lt", "and", "getitem"]]
+OPERATORS = [
+    f"__{name}__"
+    for name in ["add", "radd", "truediv", "pow", "rpow", "matmul", "rmatmul", "eq", "lt", "and", "getitem"]
+]
 METHODS = [name for name, _ in inspect.getmembers(tt.Tensor, inspect.isfunction) if name[0] != "_"] + OPERATORS
 # Files, decorators and settings have tests of their own.
 ELSEWHERE = {"load", "save", "jit", "checked", "no_grad"}

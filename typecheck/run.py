@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
+PLUGIN = "typedtensor.mypy_plugin"
 EXPECTED = re.compile(r"\s# error(?:: (.*))?$")
 
 Reports = dict[tuple[Path, int], list[str]]
@@ -34,25 +35,28 @@ def _output(command: Sequence[object], folder: Path) -> str:
     return done.stdout
 
 
-def _mypy(paths: Sequence[Path], folder: Path, plugins: Sequence[str]) -> Iterator[tuple[str, int, str]]:
-    (folder / "mypy.ini").write_text(
-        f"[mypy]\nstrict = True\nallow_redefinition = True\ndisable_error_code = import-untyped\n"
-        f"plugins = {', '.join(plugins)}\n"
-    )
-    for line in _output(["mypy", "--output", "json", *paths], folder).splitlines():
+def configure(folder: Path, plugins: Sequence[str] = (PLUGIN,)) -> None:
+    """Write mypy's settings."""
+    settings = "strict = True\nallow_redefinition = True\nignore_missing_imports = True"
+    (folder / "mypy.ini").write_text(f"[mypy]\n{settings}\nplugins = {', '.join(plugins)}\n")
+
+
+def _mypy(arguments: Sequence[object], folder: Path) -> Iterator[tuple[str, int, str]]:
+    for line in _output(["mypy", "--output", "json", *arguments], folder).splitlines():
         if line and (report := json.loads(line))["severity"] == "error":
             yield report["file"], report["line"], f"{report['message']} [{report['code']}]"
 
 
 def _pyright(paths: Sequence[Path], folder: Path) -> Iterator[tuple[str, int, str]]:
-    output = _output(["pyright", "--outputjson", "--pythonpath", sys.executable, *paths], folder)
+    (folder / "pyrightconfig.json").write_text('{"reportMissingImports": false}')
+    output = _output(["pyright", "--project", folder, "--outputjson", "--pythonpath", sys.executable, *paths], folder)
     for report in json.loads(output[output.index("{") :])["generalDiagnostics"]:
         if report["severity"] == "error":
             yield report["file"], report["range"]["start"]["line"] + 1, report["message"]
 
 
 def _pyrefly(paths: Sequence[Path], folder: Path) -> Iterator[tuple[str, int, str]]:
-    (folder / "pyrefly.toml").write_text("")
+    (folder / "pyrefly.toml").write_text("[errors]\nmissing-import = false\n")
     options = ["--config", "pyrefly.toml", "--output-format", "json", "--python-interpreter-path", sys.executable]
     reports: list[Any] = json.loads(_output(["pyrefly", "check", *options, *paths], folder))["errors"]
     for report in reports:
@@ -60,11 +64,14 @@ def _pyrefly(paths: Sequence[Path], folder: Path) -> Iterator[tuple[str, int, st
             yield report["path"], report["line"], report["description"]
 
 
-def reported(paths: Sequence[Path], folder: Path, checker: str = "plugin", beside: Sequence[str] = ()) -> Reports:
-    """The errors on each line. `folder` takes the checker's settings and cache, and `beside` names other plugins."""
+def reported(
+    paths: Sequence[Path], folder: Path, checker: str = "plugin", beside: Sequence[str] = (), flags: Sequence[str] = ()
+) -> Reports:
+    """The errors on each line. `folder` takes the settings and cache; `beside` names other mypy plugins."""
     paths = [path.resolve() for path in paths]
     if checker in ("plugin", "mypy"):
-        found = _mypy(paths, folder, ["typedtensor.mypy_plugin", *beside] if checker == "plugin" else beside)
+        configure(folder, [PLUGIN, *beside] if checker == "plugin" else beside)
+        found = _mypy([*flags, *paths], folder)
     else:
         found = {"pyright": _pyright, "pyrefly": _pyrefly}[checker](paths, folder)
     reports: Reports = defaultdict(list)
@@ -87,9 +94,7 @@ def differences(paths: Sequence[Path], reports: Reports, once: bool = True) -> l
 
 def programs(checker: str = "plugin") -> list[Path]:
     """The programs that a checker is held to."""
-    folders = ["plain"]
-    if checker == "plugin":
-        folders += ["plugin", "python312"] if sys.version_info >= (3, 12) else ["plugin"]
+    folders = ["plain", "plugin"] if checker == "plugin" else ["plain"]
     return [path for folder in folders for path in sorted((HERE / folder).glob("*.py"))]
 
 

@@ -64,6 +64,12 @@ def unrecorded(x: Vector[N]) -> Doubled[N]:
     return double(x)
 
 
+@tt.jit
+@tt.checked
+def compiled(x: Vector[N]) -> Doubled[N]:
+    return double(x)
+
+
 @functools.cache
 def cached(x: Vector[N]) -> Doubled[N]:
     return double(x)
@@ -161,6 +167,9 @@ def uses(v: V3, six: V6, wide: Wide[L[3]], aliased: Doubled[L[3]], optional: V3 
     assert_type(nested(v), V6)
     assert_type(decorated(v), V6)
     assert_type(unrecorded(v), V6)
+    assert_type(compiled(v), V6)
+    assert_type(tt.jit(double)(v), V6)
+    assert_type(tt.jit(wide)(v), V6)
     assert_type(either(v), V6)
     assert_type(either(optional), V6 | None)
     assert_type(applied(double, v), V6)

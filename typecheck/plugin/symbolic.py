@@ -10,6 +10,8 @@ from typing import (
 )
 from typing import Literal as L
 
+import numpy as np
+
 import typedtensor as tt
 from typedtensor import (
     Add,
@@ -119,6 +121,22 @@ def merge_heads(x: Tensor[Rank4[B, H, T, Div[D, H]], f32], d: D) -> Tensor[Rank3
     b, _, t, _ = x.shape
     x.reshape((b, t, d))  # error: [reshape-order]
     return x.transpose(1, 2).reshape((b, t, d))
+
+
+def merge_floored_heads(x: Tensor[Rank3[T, H, FloorDiv[D, H]], f32], d: D) -> Tensor[Rank2[T, D], f32]:
+    return x.reshape((x.shape[0], -1)) + x.reshape((-1, d))
+
+
+Halved: TypeAlias = FloorDiv[Add[N, L[1]], L[2]]
+
+
+def every_fourth(x: Vector[N]) -> Vector[Halved[Halved[N]]]:
+    return x[::2][::2]
+
+
+def scaled(x: Vector[D], d: D) -> None:
+    assert_type(x * d**-0.5 / np.sqrt(d) * np.float32(2), Vector[D])
+    assert_type(every_fourth(tt.zeros((9,))), Vector[L[3]])
 
 
 def call_sites(

@@ -12,7 +12,7 @@ from mypy.plugin import AnalyzeTypeContext, AttributeContext, FunctionContext, M
 from mypy.semanal import SemanticAnalyzer, is_trivial_body
 from mypy.semanal_shared import has_placeholder
 from mypy.typeanal import TypeAnalyser
-from mypy.types import CallableType, NoneType, Type
+from mypy.types import CallableType, NoneType, Type, UnionType
 
 from typedtensor.mypy_plugin.call import writer_for
 from typedtensor.mypy_plugin.names import Names
@@ -30,7 +30,10 @@ def type_function(names: Names, name: str, alias: nodes.SymbolNode | None, hook:
         message = f"{alias.name}: needs {len(alias.alias_tvars)} arguments, got {len(arguments)}"
         hook.api.fail(message, hook.context, code=SHAPE)
         return ANY
-    return placed(names, Writer(names).deferred(name, arguments), hook)
+    annotation = placed(names, Writer(names).deferred(name, arguments), hook)
+    analyser = cast(TypeAnalyser, hook.api)
+    # mypy counts the arguments of a class that is the whole of an alias, but does not look inside a union.
+    return UnionType([annotation]) if analyser.defining_alias and analyser.nesting_level == 0 else annotation
 
 
 def placed(names: Names, annotation: Type, hook: AnalyzeTypeContext) -> Type:

@@ -19,7 +19,9 @@ from mypy.types import (
     TypeVarId,
     TypeVarType,
     UninhabitedType,
+    UnionType,
     get_proper_type,
+    is_named_instance,
 )
 
 from typedtensor.mypy_plugin import reshapes
@@ -67,7 +69,7 @@ def check(call: Call, name: str, owner: nodes.TypeInfo | None = None, reflected:
         else _returned(call, result)
     )
     # mypy is left to check the arguments that are not tensors.
-    parameters = [_blank(call, parameter) for parameter in call.signature.arg_types]
+    parameters = [ANY if _is_operand(each) else _blank(call, each) for each in call.signature.arg_types]
     return call.signature.copy_modified(arg_types=parameters, ret_type=returned, variables=[])
 
 
@@ -116,18 +118,18 @@ def _receiver(call: Call, receiver: Instance, owner: nodes.TypeInfo) -> Any:
     return reader.spec(instance) if is_tensor(instance) else tuple(map(reader.type_argument, instance.args))
 
 
-_EXACT = ("Tensor.reshape", "Tensor.split")
+_EXACT = ("Tensor.reshape", "Tensor.flatten", "Tensor.split")
 
 
 def _reshape(call: Call, name: str, given: inspect.BoundArguments) -> Any:
     """Run a rule that takes `//` as exact. A floor that the tensor came with stays one, if the sizes then agree."""
-    source, *others = given.args
     try:
-        result = RULES[name](source, *reshapes.taken_as_exact(others, reshapes.atoms_of(source.shape)), **given.kwargs)
+        source, *others = reshapes.taken_as_exact(given.args, reshapes.true_floors(given.args[0].shape))
+        result = RULES[name](source, *others, **given.kwargs)
     except ShapeError:
         source, *others = reshapes.taken_as_exact(given.args)
         result = RULES[name](source, *others, **given.kwargs)
-    if isinstance(result, Spec) and (complaint := reshapes.order_complaint(source.shape, result.shape)):
+    if name == "Tensor.reshape" and (complaint := reshapes.order_complaint(source.shape, result.shape)):
         call.report(complaint, RESHAPE_ORDER)
     return result
 
@@ -135,6 +137,13 @@ def _reshape(call: Call, name: str, given: inspect.BoundArguments) -> Any:
 def _blank(call: Call, declared: Type) -> Type:
     """A declared type, less all that the rule has the say on."""
     return erase_typevars(rewritten(declared, blanked), {variable.id for variable in call.signature.variables})
+
+
+def _is_operand(declared: Type) -> bool:
+    """Whether a parameter takes a tensor or a number. The rule has then seen what it got, NumPy's scalars included."""
+    union = get_proper_type(declared)
+    options = list(map(get_proper_type, union.items)) if isinstance(union, UnionType) else []
+    return any(map(is_tensor, options)) and any(is_named_instance(option, "builtins.float") for option in options)
 
 
 def _failed(call: Call) -> Type:

@@ -22,7 +22,7 @@ from mypy.types import (
 
 from typedtensor.mypy_plugin import names
 from typedtensor.mypy_plugin.polynomials import PLAIN_INT, Size, named
-from typedtensor.mypy_plugin.walking import ANY, is_carrier, is_tensor, parts
+from typedtensor.mypy_plugin.walking import ANY, is_carrier, is_tensor, parts, unwrapped
 from typedtensor.shapes import dtypes
 from typedtensor.shapes.dims import ANYTHING, UNKNOWN, AnyRank, Repeated, Symbolic, show
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
@@ -55,7 +55,7 @@ class GenericShape(AnyRank):
 
 def _is_a(typ: Type, fullname: str) -> bool:
     """Whether every value of `typ` is an instance of the named class. mypy's own test is not ready this early."""
-    typ = get_proper_type(typ)
+    typ = unwrapped(typ)
     if isinstance(typ, TypeVarType):
         return _is_a(typ.upper_bound, fullname)
     if isinstance(typ, UnionType):
@@ -86,7 +86,7 @@ class Reader:
         self._dtypes: dict[str, type] = {}
 
     def dim(self, typ: Type) -> Size:
-        typ = get_proper_type(typ)
+        typ = unwrapped(typ)
         if literal := _literal(typ):
             return literal.value if type(literal.value) is int else UNKNOWN
         if isinstance(typ, Instance) and is_carrier(typ):
@@ -103,7 +103,7 @@ class Reader:
         return UNKNOWN
 
     def shape(self, typ: Type) -> Any:
-        typ = get_proper_type(typ)
+        typ = unwrapped(typ)
         if isinstance(typ, TupleType) and _is_fixed_tuple(typ):
             return tuple(map(self.dim, typ.items))
         source: ProperType | Stuck = typ
@@ -114,7 +114,7 @@ class Reader:
         return self._shapes.setdefault(_identity(typ), GenericShape(source))
 
     def dtype(self, typ: Type) -> Any:
-        typ = get_proper_type(typ)
+        typ = unwrapped(typ)
         if isinstance(typ, Instance) and typ.type.module_name == dtypes.__name__:
             return getattr(dtypes, typ.type.name)
         if not isinstance(typ, TypeVarType):
@@ -131,7 +131,7 @@ class Reader:
 
     def type_argument(self, typ: Type) -> Any:
         """What an argument of a layer's class, or of a type function, stands for."""
-        typ = get_proper_type(typ)
+        typ = unwrapped(typ)
         if literal := _literal(typ):
             return literal.value
         if isinstance(typ, NoneType):
@@ -149,7 +149,7 @@ class Reader:
 
     def value(self, typ: Type) -> Any:
         """What a rule gets for an argument of this type."""
-        typ = get_proper_type(typ)
+        typ = unwrapped(typ)
         if literal := _literal(typ):
             return literal.value
         if isinstance(typ, NoneType):
@@ -208,7 +208,9 @@ class Reader:
             return ...
         if fullname == "builtins.bool":
             return ANYTHING
-        return SOME_FLOAT if typ.type.has_base("builtins.float") else None
+        if typ.type.has_base("numpy.integer"):
+            return UNKNOWN
+        return SOME_FLOAT if typ.type.has_base("builtins.float") or typ.type.has_base("numpy.floating") else None
 
     def _one_of(self, options: list[Any]) -> Any:
         present = [option for option in options if option is not None]

@@ -5,7 +5,7 @@ from itertools import accumulate
 from operator import mul
 from typing import Any
 
-from typedtensor.mypy_plugin.polynomials import Atom, Polynomial, Size, is_whole, quotient, without_floors
+from typedtensor.mypy_plugin.polynomials import Atom, Floor, Polynomial, Size, is_whole, quotient, without_floors
 from typedtensor.shapes.dims import Dims, has_rank, show
 from typedtensor.shapes.spec import Spec
 
@@ -19,9 +19,12 @@ def taken_as_exact(value: Any, keep: Collection[Atom] = ()) -> Any:
     return without_floors(value, keep)
 
 
-def atoms_of(shape: Dims) -> set[Atom]:
+def true_floors(shape: Dims) -> set[Atom]:
+    """The floors in `shape` that may have dropped something, as pooling does. `D // H` beside `H` is a head split."""
     dims = shape if has_rank(shape) else ()
-    return {atom for dim in dims if isinstance(dim, Polynomial) for atom in dim.atoms()}
+    atoms = {atom for dim in dims if isinstance(dim, Polynomial) for atom in dim.atoms()}
+    known = [dim for dim in dims if isinstance(dim, int | Polynomial)]
+    return {atom for atom in atoms if isinstance(atom.source, Floor) and atom.source.divisor not in known}
 
 
 def order_complaint(source: Dims, target: Dims) -> str | None:

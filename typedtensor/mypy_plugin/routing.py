@@ -97,7 +97,7 @@ class TypedTensorPlugin(Plugin):
     def get_method_hook(self, fullname: str) -> Callable[[MethodContext], Type] | None:
         if not self._claims(fullname, lambda chain: chain.get_method_hook):
             return None
-        hook = numbers.real_power if fullname in numbers.POWERS else partial(annotations.result, self._names)
+        hook = numbers.root if numbers.may_be_root(fullname) else partial(annotations.result, self._names)
         return _guarded(hook, lambda context: context.default_return_type)
 
     def get_attribute_hook(self, fullname: str) -> Callable[[AttributeContext], Type] | None:

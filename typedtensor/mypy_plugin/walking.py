@@ -71,6 +71,12 @@ def variables_in(*types: Type) -> set[TypeVarId]:
     return {part.id for part in parts(*types) if isinstance(part, TypeVarLikeType)}
 
 
+def unwrapped(typ: Type) -> ProperType:
+    """The type behind aliases, and behind a union of one."""
+    proper = get_proper_type(typ)
+    return unwrapped(proper.items[0]) if isinstance(proper, UnionType) and len(proper.items) == 1 else proper
+
+
 def without_none(union: UnionType) -> list[Type]:
     return [item for item in union.items if not isinstance(get_proper_type(item), NoneType)]
 
@@ -99,7 +105,7 @@ def paired(declared: Type, actual: Type) -> Iterator[tuple[ProperType, ProperTyp
     """The parts that stand at the same place in two types, as far as these are built alike."""
     if _is_recursive(declared):
         return
-    left, right = get_proper_type(declared), get_proper_type(actual)
+    left, right = unwrapped(declared), unwrapped(actual)
     yield left, right
     if isinstance(left, UnionType) and len(present := without_none(left)) == 1:
         yield from paired(present[0], right)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import cupy
 import numpy as np
 
 from typedtensor.backends import pending
@@ -20,15 +21,14 @@ _MOST_BLOCKS = 8192  # Enough to fill any card; the kernels stride over the rest
 
 
 @lru_cache(maxsize=4096)
-def _raw_kernel(xp: Any, kernel: Kernel) -> Any:
-    return xp.RawKernel(cuda_source(kernel), kernel.name)
+def _raw_kernel(kernel: Kernel) -> cupy.RawKernel:
+    return cupy.RawKernel(cuda_source(kernel), kernel.name)
 
 
 class Executable:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.xp = program.device.xp
-        self._kernels = {step: _raw_kernel(self.xp, step.kernel) for step in program.steps if isinstance(step, Launch)}
+        self._kernels = {step: _raw_kernel(step.kernel) for step in program.steps if isinstance(step, Launch)}
 
     def _source(self, view: View, arrays: Sequence[Any], arena: Array) -> Any:
         """A number's value, or a pointer to the view's first element."""
@@ -41,14 +41,14 @@ class Executable:
     def _array(self, view: View, arrays: Sequence[Any], arena: Array) -> Array:
         dtype = NUMPY_DTYPES[view.dtype]
         if not view.size:
-            return self.xp.empty(view.shape, dtype)
+            return cupy.empty(view.shape, dtype)
         source = self._source(view, arrays, arena)
         if view.buffer.by_value:
-            return self.xp.full(view.shape, source, dtype)
-        return self.xp.ndarray(view.shape, dtype, source, tuple(step * dtype.itemsize for step in view.strides))
+            return cupy.full(view.shape, source, dtype)
+        return cupy.ndarray(view.shape, dtype, source, tuple(step * dtype.itemsize for step in view.strides))
 
     def _launch(self, step: Launch, arrays: Sequence[Any], arena: Array) -> None:
-        arguments: list[Any] = [np.int64(step.items), pending.flag(self.program.device)]
+        arguments: list[Any] = [np.int64(step.items), np.int64(pending.flag(self.program.device).data.ptr)]
         for parameter, argument in zip(step.kernel.parameters, step.arguments, strict=True):
             value = argument if parameter.kind == "size" else self._source(argument, arrays, arena)
             arguments.append(value if parameter.kind == "number" else np.int64(getattr(value, "ptr", value)))
@@ -59,7 +59,7 @@ class Executable:
         device = self.program.device
         with device.current():
             if arena is None:
-                arena = self.xp.empty(self.program.arena_size, "uint8")
+                arena = cupy.empty(self.program.arena_size, "uint8")
             for at, step in enumerate(self.program.steps):
                 started = time.perf_counter()
                 if isinstance(step, Launch):
@@ -71,6 +71,6 @@ class Executable:
                     pending.flag(device).fill(0)
                     return False
                 if times is not None:
-                    self.xp.cuda.get_current_stream().synchronize()
+                    cupy.cuda.get_current_stream().synchronize()
                     times[at] += time.perf_counter() - started
         return True

@@ -24,7 +24,7 @@ def _cast(text: str, source: ElementType, dtype: ElementType) -> str:
     if source is f16:
         text = f"__half2float({text})"
     if dtype is f16:
-        return f"__float2half((float){text})"
+        return f"__double2half({text})" if source is f64 else f"__float2half((float){text})"
     through = "(long long)" if issubclass(source, Floating) and issubclass(dtype, Integer) else ""
     return f"(({C_TYPES[dtype]}){through}{text})"
 

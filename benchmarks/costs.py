@@ -1,0 +1,78 @@
+"""Costs that need a process of their own: importing, compiling, peak memory, and growth with the batch."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from pathlib import Path
+
+
+def _kilobytes(field: str) -> int:
+    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def probe(name: str, contender: str, scale: int) -> dict[str, float]:
+    """The first step's seconds, a steady step's, and how far resident memory rose above where it started."""
+    from benchmarks.models import workload
+
+    work = workload(name, scale)
+    if contender == "ours":
+        step = work.our_step("cpu")
+    else:
+        from benchmarks.torch_models import torch_step
+
+        step = torch_step(name, work, "cpu", compiled=contender == "torch.compile")
+    Path("/proc/self/clear_refs").write_text("5")  # Linux forgets the peak so far.
+    before = _kilobytes("VmRSS")
+    first = timeit.timeit(step, number=1)
+    steady = min(timeit.repeat(step, number=1, repeat=20 if scale == 1 else 5))
+    return {
+        "first": first,
+        "steady": steady,
+        "rise": (_kilobytes("VmHWM") - before) / 1024,
+        "peak": _kilobytes("VmHWM") / 1024,
+    }
+
+
+def _in_process(name: str, contender: str, cache: str, scale: int = 1) -> dict[str, float]:
+    caches = {"TYPEDTENSOR_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
+    command = [sys.executable, "-m", "benchmarks.costs", name, contender, str(scale)]
+    done = subprocess.run(command, env=os.environ | caches, capture_output=True, text=True, check=True)
+    figures: dict[str, float] = json.loads(done.stdout)
+    return figures
+
+
+def _import_seconds(modules: list[str]) -> list[float]:
+    def once(module: str) -> float:
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-c", f"import {module}"], check=True)
+        return time.perf_counter() - started
+
+    empty, *times = map(min, zip(*[list(map(once, ["sys", *modules])) for _ in range(15)], strict=True))
+    return [seconds - empty for seconds in times]
+
+
+def report(names: list[str]) -> None:
+    numpy, ours = _import_seconds(["numpy", "typedtensor"])
+    print(f"import: {1e3 * ours:.0f} ms, {ours / numpy:.2f}× NumPy's\n")
+    print("| Step | Cold compile | From the cache | Peak memory | Its rise | Time at 10× | Rise at 10× |")
+    print("|---|---|---|---|---|---|---|")
+    for name in names:
+        with tempfile.TemporaryDirectory() as cache:
+            cold, warm, eager = (_in_process(name, contender, cache) for contender in ("ours", "ours", "PyTorch"))
+            rival = f" ({_in_process(name, 'torch.compile', cache)['first']:.1f} s)" if name == "gpt" else ""
+            large = [_in_process(name, "ours", cache, 10) for _ in range(2)][1]
+        print(
+            f"| {name} | {cold['first']:.1f} s{rival} | {warm['first']:.2f} s "
+            f"| {warm['peak']:.0f} MiB ({eager['peak']:.0f}) | {warm['rise']:.0f} MiB ({eager['rise']:.0f}) "
+            f"| {large['steady'] / warm['steady']:.1f}× | {large['rise'] / warm['rise']:.1f}× |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    print(json.dumps(probe(sys.argv[1], sys.argv[2], int(sys.argv[3]))))

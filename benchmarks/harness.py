@@ -1,0 +1,70 @@
+"""Timing contenders against each other, in turns, once their results are known to agree."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+OURS = "typedtensor"
+HAS_JAX = find_spec("jax") is not None
+
+# Long enough for the last contender's threads to stop spinning.
+PAUSE = 0.05
+TURN = 0.25
+
+
+@dataclass
+class Case:
+    """Each contender is a function that does the work once and returns its results."""
+
+    name: str
+    target: float | None
+    contenders: dict[str, Callable[[], Any]]
+    steps_compared: int = 1
+    tolerance: float = 1e-3
+
+
+def to_numpy(value: Any) -> np.ndarray[Any, Any]:
+    if hasattr(value, "cpu"):
+        value = value.detach().cpu()
+    return np.array(value)
+
+
+def check_agreement(case: Case) -> None:
+    results = {
+        name: [to_numpy(value) for _ in range(case.steps_compared) for value in run()]
+        for name, run in case.contenders.items()
+    }
+    for name, values in results.items():
+        for value, ours in zip(values, results[OURS], strict=True):
+            atol = case.tolerance * np.abs(ours).max()
+            np.testing.assert_allclose(value, ours, rtol=case.tolerance, atol=atol, err_msg=f"{case.name}: {name}")
+
+
+def _turn(run: Callable[[], Any], calls: int, wait: Callable[[], None]) -> float:
+    started = time.perf_counter()
+    for _ in range(calls):
+        run()
+    wait()
+    return (time.perf_counter() - started) / calls
+
+
+def measure(case: Case, rounds: int, wait: Callable[[], None]) -> dict[str, float]:
+    """Each contender's median, over the rounds, of its mean seconds a call."""
+    check_agreement(case)
+    calls = {}
+    for name, run in case.contenders.items():
+        _turn(run, 2, wait)
+        calls[name] = max(2, int(TURN / _turn(run, 3, wait)))
+    times: dict[str, list[float]] = {name: [] for name in case.contenders}
+    for _ in range(rounds):
+        for name, run in case.contenders.items():
+            time.sleep(PAUSE)
+            run()
+            wait()
+            times[name].append(_turn(run, calls[name], wait))
+    return {name: statistics.median(turns) for name, turns in times.items()}

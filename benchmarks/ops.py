@@ -1,0 +1,154 @@
+"""Single ops, forward and backward, run eagerly on our side."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+import typedtensor as tt
+from benchmarks.harness import HAS_JAX, OURS, Case
+
+if HAS_JAX:
+    import jax
+    import jax.numpy as jnp
+
+RANDOM = np.random.default_rng(0)
+Op = Callable[..., Any]
+
+
+def normal(*shape: int) -> np.ndarray[Any, Any]:
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def both_ways(
+    name: str, target: float, device: str, floats: list[Any], index: Any, ours: Op, theirs: Op, jaxs: Op
+) -> Case:
+    """Each contender computes the op, and then its inputs' gradients from one given output gradient."""
+    our_floats, our_index = [tt.tensor(x, device=device) for x in floats], tt.tensor(index, device=device)
+    seed = normal(*ours(*our_floats, our_index).shape)
+    our_seed = tt.tensor(seed, device=device)
+
+    def run_ours() -> list[Any]:
+        y = ours(*[x.trace() for x in our_floats], our_index)
+        grads = y.backward(our_seed)
+        return [y, *[grads[x] for x in our_floats]]
+
+    leaves = [torch.tensor(x, device=device, requires_grad=True) for x in floats]
+    torch_index, torch_seed = torch.tensor(index, device=device), torch.tensor(seed, device=device)
+
+    def with_torch(op: Op) -> Callable[[], list[Any]]:
+        def run() -> list[Any]:
+            y = op(*leaves, torch_index)
+            return [y, *torch.autograd.grad(y, leaves, torch_seed)]
+
+        return run
+
+    contenders = {OURS: run_ours, "PyTorch": with_torch(theirs)}
+    if device == "cpu":
+        contenders["torch.compile"] = with_torch(torch.compile(theirs))
+    if device == "cpu" and HAS_JAX:
+
+        @jax.jit
+        def forward_and_backward(inputs: list[Any], index: Any, seed: Any) -> list[Any]:
+            y, pull_back = jax.vjp(lambda *inputs: jaxs(*inputs, index), *inputs)
+            return [y, *pull_back(seed)]
+
+        arguments = jax.device_put((floats, index, seed))
+        contenders["jax.jit"] = lambda: jax.block_until_ready(forward_and_backward(*arguments))
+    return Case(name, target, contenders)
+
+
+def gather_rows(device: str) -> Case:
+    return both_ways(
+        "gather 32,768 rows of 50,000 × 256",
+        2 if device == "cpu" else 1,
+        device,
+        [normal(50_000, 256)],
+        RANDOM.integers(0, 50_000, 32_768),
+        lambda table, index: table.gather(index),
+        lambda table, index: table.index_select(0, index),
+        lambda table, index: table[index],
+    )
+
+
+def select(device: str) -> Case:
+    return both_ways(
+        "select on (8192, 1000)",
+        1,
+        device,
+        [normal(8192, 1000)],
+        RANDOM.integers(0, 1000, 8192),
+        lambda x, index: x.select(index),
+        lambda x, index: x.gather(1, index[:, None])[:, 0],
+        lambda x, index: jnp.take_along_axis(x, index[:, None], 1)[:, 0],
+    )
+
+
+def gather_last(device: str) -> Case:
+    return both_ways(
+        "gather 64 from (64, 256, 512)",
+        1,
+        device,
+        [normal(64, 256, 512)],
+        RANDOM.integers(0, 512, (64, 256, 64)),
+        lambda x, index: x.gather(index),
+        lambda x, index: x.gather(2, index),
+        lambda x, index: jnp.take_along_axis(x, index, 2),
+    )
+
+
+def quick_gelu(device: str) -> Case:
+    return both_ways(
+        "closure x·sigmoid(1.702x), 4M",
+        1.5 if device == "cpu" else 2,
+        device,
+        [normal(1 << 22)],
+        0,
+        lambda x, _: x.unary_ew(lambda v: v * (1.702 * v).sigmoid()),
+        lambda x, _: x * torch.sigmoid(1.702 * x),
+        lambda x, _: x * jax.nn.sigmoid(1.702 * x),
+    )
+
+
+def tanh_gelu(device: str) -> Case:
+    return both_ways(
+        "closure tanh-GELU, 4M",
+        1.5 if device == "cpu" else 2,
+        device,
+        [normal(1 << 22)],
+        0,
+        lambda x, _: x.unary_ew(lambda v: 0.5 * v * (1 + (0.7978845608 * (v + 0.044715 * v**3)).tanh())),
+        lambda x, _: F.gelu(x, approximate="tanh"),
+        lambda x, _: jax.nn.gelu(x, approximate=True),
+    )
+
+
+def sparse_affine(device: str) -> Case:
+    case = both_ways(
+        "sparse affine with screlu, 768 → 128",
+        4 if device == "cpu" else 2,
+        device,
+        [normal(768, 128) * 0.05, normal(128) * 0.05],
+        RANDOM.integers(0, 768, (16_384, 32)),
+        lambda w, bias, index: tt.Sparse(index, 768).affine(w, bias, "screlu"),
+        lambda w, bias, index: (F.embedding_bag(index, w, mode="sum") + bias).clamp(0, 1).square(),
+        lambda w, bias, index: jnp.clip(w[index].sum(1) + bias, 0, 1) ** 2,
+    )
+    case.tolerance = 1e-2  # The slope jumps at 1, so a rounding error there moves a whole term.
+    return case
+
+
+def small_op(device: str) -> Case:
+    data = normal(8, 8)
+    x, y = tt.tensor(data, device=device).trace(), tt.tensor(data, device=device).trace()
+    a, b = (torch.tensor(data, device=device, requires_grad=True) for _ in range(2))
+    contenders = {
+        OURS: lambda: [x + y, x * y, x.exp(), x @ y],
+        "PyTorch": lambda: [a + b, a * b, a.exp(), a @ b],
+    }
+    return Case("four recorded ops on 8 × 8", 1 if device == "cpu" else None, contenders)
+
+
+CASES = [gather_rows, select, gather_last, small_op, quick_gelu, tanh_gelu, sparse_affine]

@@ -1,0 +1,32 @@
+"""Whole training steps, optimiser included, under `tt.jit` on our side."""
+
+from collections.abc import Callable
+from functools import partial
+
+from benchmarks.harness import HAS_JAX, OURS, Case
+from benchmarks.models import workload
+from benchmarks.torch_models import torch_step
+
+STEPS = {
+    "nnue": ("NNUE (768 → 128)×2 → 1, batch 16,384", 5),
+    "small_mlp": ("MLP 64-64-10, batch 32", 1.2),
+    "mlp": ("MLP 784-256-10, batch 256", 1.1),
+    "gpt": ("GPT, 4 layers, width 128, 16 × 128 tokens", 1.2),
+    "cnn": ("MNIST CNN, batch 64", 0.8),
+}
+
+
+def step_case(name: str, device: str) -> Case:
+    work, (title, target) = workload(name), STEPS[name]
+    peers = {"PyTorch": torch_step(name, work, device, compiled=False)}
+    if device == "cpu":
+        peers["torch.compile"] = torch_step(name, work, device, compiled=True)
+    if device == "cpu" and HAS_JAX:
+        from benchmarks.jax_models import jax_step
+
+        peers["jax.jit"] = jax_step(name, work)
+    # Later losses agree only if the gradients and the optimisers do.
+    return Case(title, target if device == "cpu" else None, {OURS: work.our_step(device), **peers}, steps_compared=4)
+
+
+CASES: dict[str, Callable[[str], Case]] = {name: partial(step_case, name) for name in STEPS}

@@ -1,0 +1,109 @@
+"""What is particular to a GPU, and whole training steps there."""
+
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import typedtensor as tt
+from typedtensor import nn
+from typedtensor.backends import devices, pending
+from typedtensor.testing import assert_close
+
+
+def _no_driver():
+    raise RuntimeError("cudaErrorInsufficientDriver")
+
+
+def _cupy(count):
+    return SimpleNamespace(cuda=SimpleNamespace(runtime=SimpleNamespace(getDeviceCount=count)))
+
+
+@pytest.mark.parametrize(
+    ("cupy", "advice"),
+    [(None, "install cupy-cuda12x"), (_cupy(_no_driver), "update the driver"), (_cupy(lambda: 2), "cuda:0 to cuda:1")],
+)
+def test_a_missing_gpu_says_what_to_do(monkeypatch, cupy, advice):
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    with pytest.raises(devices.DeviceError, match=advice):
+        tt.zeros((1,), device="cuda:99")
+
+
+@pytest.mark.gpu
+def test_mixed_devices_and_lack_of_memory(cuda):
+    with pytest.raises(tt.DeviceError, match="move one with"):
+        tt.ones((2,)) + tt.ones((2,), device=cuda)
+    with pytest.raises(MemoryError, match="smaller batch"):
+        tt.ones((2**48,), device=cuda)
+
+
+@pytest.mark.gpu
+def test_gradients_cross_devices_and_files(cuda, tmp_path):
+    x = tt.tensor([1.0, 2.0])
+    y = x.trace().to(cuda).square()
+    assert_close(y.sum().backward()[x], [2, 4])
+    tt.save({"y": y}, tmp_path / "y.safetensors")
+    assert_close(tt.load(tmp_path / "y.safetensors")["y"], [1, 4])
+
+
+@pytest.mark.gpu
+def test_a_bad_index_raises_before_any_write_or_after_a_bounded_wait(cuda):
+    x, index = tt.ones((3,), device=cuda), tt.tensor([3], device=cuda)
+    x.gather(index)
+    with pytest.raises(IndexError, match=r"index=\[3\]"):
+        x.clear()
+    with pytest.raises(IndexError, match=r"index=\[3\]"):
+        for _ in range(pending.MOST_UNCHECKED):
+            x.gather(index)
+    assert x.tolist() == [1, 1, 1]
+
+
+@pytest.mark.gpu
+def test_stacks_of_large_integers_multiply_exactly(cuda):
+    a = np.full((2, 1, 2), 2**30 + 1)
+    assert_close(tt.tensor(a, device=cuda) @ tt.tensor(a.mT, device=cuda), a @ a.mT)
+
+
+def _transformer():
+    layers = [nn.Embedding(5, 6), nn.LayerNorm(6), nn.MultiHeadAttention(6, 2), nn.Dropout(0.25), nn.Linear(6, 5)]
+    return layers, lambda labels: labels, (2, 3)
+
+
+def _convolutional():
+    images = tt.randn((2, 1, 6, 6))
+    layers = [nn.Conv2d(1, 2, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 5)]
+    return layers, lambda labels: images.to(labels.device), (2,)
+
+
+def _sparse():
+    return [nn.SparseLinear(5, 37, "screlu"), nn.Linear(37, 5)], lambda labels: tt.Sparse(labels[:, None] - 1, 5), (3,)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("model", [_transformer, _convolutional, _sparse])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_training_follows_the_cpu(cuda, model, compiled):
+    def train(device, wrap):
+        tt.seed(0)
+        layers, inputs_for, shape = model()
+        optimiser = tt.optim.AdamW([p for layer in layers for p in layer.to(device).parameters()], lr=0.01, eps=1e-3)
+
+        @wrap
+        def step(x, labels):
+            for layer in layers:
+                x = layer(x)
+            loss = nn.cross_entropy(x, labels)
+            optimiser.step(loss.backward())
+            return loss
+
+        labels = tt.tensor(np.arange(np.prod(shape)).reshape(shape) % 5, device=device)
+        first = step(inputs_for(labels), labels)
+        with pytest.raises(IndexError, match="Index out of bounds"):
+            step(inputs_for(labels), labels + 5)
+        return tt.stack([first, step(inputs_for(labels), labels)])
+
+    wrap = tt.jit if compiled else lambda function: function
+    with tt.use_kernels("numpy"):
+        expected = train("cpu", wrap)
+    assert_close(train(cuda, wrap), expected, rtol=1e-4)

@@ -1,0 +1,93 @@
+"""The plugin with mypy's cache, with its daemon, beside another plugin, and on newer syntax."""
+
+import subprocess
+import sys
+
+import pytest
+
+from typecheck import run
+
+LIBRARY = """\
+from typing import Generic, Literal, TypeVar
+import typedtensor as tt
+from typedtensor import Dim, Mul, Rank1, Tensor, f32, nn
+
+N = TypeVar("N", bound=Dim)
+
+def widened(x: Tensor[Rank1[N], f32]) -> Tensor[Rank1[Mul[Literal[2], N]], f32]:
+    return x.tile(2, 0)
+
+class Model(nn.Module, Generic[N]):
+    def __init__(self, n: N) -> None:
+        self.layer = nn.Linear(n, 2 * n)
+"""
+PROGRAM = """\
+import typedtensor as tt
+from library import Model, widened
+
+a = widened(tt.ones((3,))) + tt.ones((6,))
+b = Model(3).layer(tt.ones((3,))) + tt.ones((6,))
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("setups")
+
+
+def errors(folder, *command):
+    done = subprocess.run([sys.executable, "-m", *command], cwd=folder, capture_output=True, text=True)
+    assert done.returncode < 2, done.stdout + done.stderr
+    return [line for line in done.stdout.splitlines() if ": error:" in line]
+
+
+def follow_edits(folder, *command):
+    library, program = folder / "library.py", folder / "program.py"
+    library.write_text(LIBRARY)
+    program.write_text(PROGRAM)
+    assert errors(folder, *command) == []
+    program.write_text(PROGRAM.replace("(6,)", "(70,)"))
+    assert [error.count("shapes (6) and (70)") for error in errors(folder, *command)] == [1, 1]
+    program.write_text(PROGRAM)
+    library.write_text(LIBRARY.replace("2", "10"))
+    assert [error.count("shapes (30) and (6)") for error in errors(folder, *command)] == [1, 1]
+    library.write_text(LIBRARY.replace("x.tile(2, 0)", "x"))
+    assert [error.split(":")[:2] for error in errors(folder, *command)] == [["library.py", "8"]]
+
+
+def test_the_newest_mypy_reads_the_programs_alike_afresh_and_from_its_cache(folder):
+    for _ in range(2):
+        assert run.differences(run.programs(), run.reported(run.programs(), folder)) == []
+
+
+def test_edits_are_followed_through_the_cache(folder):
+    run.configure(folder)
+    follow_edits(folder, "mypy", "program.py", "library.py")
+
+
+def test_edits_are_followed_by_the_daemon(tmp_path):
+    run.configure(tmp_path)
+    try:
+        follow_edits(tmp_path, "mypy.dmypy", "run", "--timeout", "120", "--", "program.py", "library.py")
+    finally:
+        errors(tmp_path, "mypy.dmypy", "stop")
+
+
+def test_type_parameter_syntax(tmp_path):
+    # mypy's own parser reads syntax that is newer than the Python that runs it.
+    programs = sorted((run.HERE / "python312").glob("*.py"))
+    reports = run.reported(programs, tmp_path, flags=["--native-parser", "--python-version", "3.12"])
+    assert run.differences(programs, reports) == []
+
+
+def test_the_plugin_of_pydantic_still_speaks_after_ours(tmp_path):
+    program = tmp_path / "settings.py"
+    program.write_text(
+        "import functools\nimport pydantic\nimport typedtensor as tt\n"
+        "class Settings(pydantic.BaseModel, frozen=True):\n"
+        "    width: int\n"
+        "Settings.model_construct()  # error: Missing named argument\n"
+        "functools.partial(chr, 'a')  # error: [arg-type]\n"
+        "tt.zeros((Settings(width=3).width, 2)).sum(2)  # error: axis 2 is out of range for shape (Any, 2)\n"
+    )
+    assert run.differences([program], run.reported([program], tmp_path, beside=["pydantic.mypy"])) == []
