@@ -26,7 +26,7 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
 
 def nnue(w: Weights, mover: Any, waiter: Any, target: Any) -> Any:
     sides = [w["features.weight"][x].sum(1) + w["features.bias"] for x in (mover, waiter)]
-    return ((jax.nn.sigmoid(linear(w, "output", jnp.clip(jnp.concat(sides, 1), 0, 1) ** 2)) - target) ** 2).mean()
+    return ((jax.nn.sigmoid(linear(w, "output", jnp.clip(jnp.concat(sides, axis=1), 0, 1) ** 2)) - target) ** 2).mean()
 
 
 def mlp(w: Weights, x: Any, labels: Any) -> Any:
