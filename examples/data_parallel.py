@@ -32,6 +32,7 @@ def main() -> None:
     model = nn.Input((nn.BATCH, 64)).then(nn.Linear(64, 128)).then(nn.ReLU()).then(nn.Linear(128, 10))
     optimizer = distributed.DataParallel(optim.AdamW(model.parameters(), lr=5e-3))
 
+    @tt.jit
     def step(x: Tensor[Rank2[B, L[64]], f32], y: Tensor[Rank1[B], i64]) -> None:
         optimizer.step(nn.cross_entropy(model(x), y).backward())
 

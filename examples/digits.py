@@ -49,6 +49,7 @@ def main() -> None:
     optimizer = optim.AdamW(model.parameters())
     schedule = optim.cosine_schedule(1e-2, EPOCHS)
 
+    @tt.jit
     def step(pixels: Tensor[Rank2[B, L[64]], f32], labels: Tensor[Rank1[B], i64]) -> Tensor[Rank0, f32]:
         loss = surprise(model(pixels), labels)
         optimizer.step(loss.backward())

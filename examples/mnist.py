@@ -56,6 +56,7 @@ def main() -> None:
     optimizer = optim.AdamW(model.parameters())
     schedule = optim.with_warmup(optim.cosine_schedule(5e-3, arguments.epochs * (4000 // 64)), 10)
 
+    @tt.jit
     def step(batch: Tensor[Rank4[B, L[1], L[28], L[28]], f32], answers: Tensor[Rank1[B], i64]) -> Tensor[Rank0, f32]:
         loss = nn.cross_entropy(model(batch), answers)
         optimizer.step(loss.backward())

@@ -148,18 +148,21 @@ def train(data: Data[Train], validation: Data[Validation], epochs: int, batch: B
     optimizer = optim.AdamW(model.parameters(), weight_decay=0.1, clip=(-1.98, 1.98))
     schedule = optim.cosine_schedule(lr, epochs)
 
+    @tt.jit
     def step(mover: Features[Batch], opponent: Features[Batch], target: Scores[Batch]) -> None:
         optimizer.step(error(model(mover, opponent), target).backward())
 
-    loss = float("nan")
+    @tt.jit
+    def validation_loss() -> Tensor[Rank0, f32]:
+        return error(model.evaluate(validation.mover, validation.opponent), validation.target)
+
     progress = trange(epochs, desc="Training", unit="epoch")
     for epoch in progress:
         optimizer.lr = schedule(epoch)
         for mover, opponent, target in tt.batches(data.mover, data.opponent, data.target, size=batch):
             step(mover, opponent, target)
-        loss = float(error(model.evaluate(validation.mover, validation.opponent), validation.target))
-        progress.set_postfix(validation=f"{loss:.5f}")
-    print(f"Validation loss: {loss:.5f} (a constant gives {float(validation.target.var()):.5f})")
+        progress.set_postfix(validation=f"{float(validation_loss()):.5f}")
+    print(f"Validation loss: {float(validation_loss()):.5f} (a constant gives {float(validation.target.var()):.5f})")
     return model
 
 

@@ -45,6 +45,7 @@ def train(wrap=lambda step: step):
 
 def rank_trains(folder):
     tt.save(train(), Path(folder, f"eager{distributed.rank()}"))
+    tt.save(train(tt.jit), Path(folder, f"jit{distributed.rank()}"))
     # Each rank uses a parameter that the other does not.
     weights = [nn.parameter(tt.zeros((), tt.f64)), nn.parameter(tt.zeros((), tt.f16))]
     optimizer = distributed.DataParallel(optim.SGD(weights, lr=1, allow_unused=True))
@@ -55,9 +56,16 @@ def rank_trains(folder):
 def rank_fails(how):
     weight = nn.parameter(tt.zeros((3 + distributed.rank() * (how == "shape"),)))
     optimizer = distributed.DataParallel(optim.SGD([weight]))
+
+    def step():
+        optimizer.step(weight.sum().backward())
+
+    if how.endswith("jit"):
+        step = tt.jit(step)
+    step()
     if distributed.rank() == 1:
-        sys.exit(1 // 0 if how == "raise" else 0)
-    optimizer.step(weight.sum().backward())
+        sys.exit(1 // 0 if how.startswith("raise") else 0)
+    step()
 
 
 def test_without_mpiexec_the_world_is_one_process():
@@ -71,7 +79,7 @@ def test_two_ranks_on_half_a_batch_each_reach_one_processes_weights(tmp_path):
     job = launch(__file__, "rank_trains", tmp_path)
     assert job.returncode == 0, job.stderr
     expected = train()
-    for mode in ("eager",):
+    for mode in ("eager", "jit"):
         first, second = (tt.load(tmp_path / f"{mode}{rank}") for rank in range(2))
         for name, value in expected.items():
             assert first[name].tolist() == second[name].tolist()
@@ -85,6 +93,8 @@ def test_two_ranks_on_half_a_batch_each_reach_one_processes_weights(tmp_path):
     [
         ("raise", "ZeroDivisionError"),
         ("exit", "another rank has exited while rank 0 is still training"),
+        ("raise under jit", "ZeroDivisionError"),
+        ("exit under jit", "another rank has exited while rank 0 is still training"),
         ("shape", "parameter 0 is f32(3) on rank 0 and f32(4) on rank 1"),
     ],
 )

@@ -61,7 +61,8 @@ class Layer(Module):
         signature = inspect.signature(rule)
         defaults = {name: each.default for name, each in signature.parameters.items()}
         self._arguments = tuple(
-            repr(value) if defaults[name] is inspect.Parameter.empty else f"{name}={value!r}"
+            ("" if defaults[name] is inspect.Parameter.empty else f"{name}=")
+            + (repr(value) if isinstance(value, str) else str(value))
             for name, value in signature.bind(*arguments, **named).arguments.items()
             if value != defaults[name]
         )
