@@ -6,10 +6,18 @@ import nox
 
 nox.options.sessions = ["lint", "tests", "checkers"]
 nox.options.reuse_venv = "yes"
+nox.options.default_venv_backend = "uv|virtualenv"
 
 TEST_TOOLS = ["pytest", "pytest-xdist", "hypothesis", "jaxtyping", "beartype", "pydantic"]
 OLDEST_MYPY, MYPY_LIMIT = "2.0.0", "2.6"  # The range that pyproject.toml states.
 PEERS = ["torch==2.13.0", "jax"]
+
+
+@nox.session
+def demo(session: nox.Session) -> None:
+    """Type-check the digits example, see mypy reject a broken copy of it, and train it."""
+    session.install("-e", ".[mypy]", "scikit-learn", "tqdm", "types-tqdm")
+    session.run("python", "scripts/demo.py")
 
 
 @nox.session
@@ -26,7 +34,7 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The test suite, with typecheck/, the docstrings and the manual's examples."""
     session.install("-e", ".[mypy,examples,mpi]", "mpich", *TEST_TOOLS)
-    session.run("pytest", "-n", "auto", "--ignore", "tests/parity", *session.posargs)
+    session.run("pytest", "-n", "auto", "--ignore", "tests/parity", "-m", "not cuda_source", *session.posargs)
 
 
 @nox.session
@@ -41,10 +49,11 @@ def checkers(session: nox.Session) -> None:
         session.run("python", "typecheck/run.py", "--checker", checker, *examples)
 
 
-@nox.session
+# Sessions with PyTorch use pip, whose own settings may point at the small CPU build.
+@nox.session(venv_backend="virtualenv")
 def parity(session: nox.Session) -> None:
     """Values and gradients beside PyTorch's."""
-    session.install("-e", ".[examples]", *TEST_TOOLS, *PEERS, "transformers")
+    session.install("--no-compile", "-e", ".[examples]", "pytest", "hypothesis", *PEERS, "transformers")
     session.run("pytest", "tests/parity", *session.posargs)
 
 
@@ -55,7 +64,7 @@ def cuda_source(session: nox.Session) -> None:
     session.run("pytest", "-m", "cuda_source", "tests/cuda", *session.posargs)
 
 
-@nox.session
+@nox.session(venv_backend="virtualenv")
 def bench(session: nox.Session) -> None:
     """Our times beside PyTorch, torch.compile and jax.jit."""
     session.install("-e", ".[mypy]", *PEERS, "matplotlib")

@@ -221,7 +221,7 @@ def test_a_compiled_write_is_seen_by_a_pending_backward(kernels):
 
 @pytest.mark.parametrize("read", [bool, float, tt.Tensor.item, tt.Tensor.tolist, np.asarray])
 def test_reading_a_value_while_tracing_is_an_error(read):
-    with pytest.raises(RuntimeError, match="no values while tt.jit is tracing"):
+    with pytest.raises(RuntimeError, match=r"no values while tt\.jit is tracing"):
         tt.jit(lambda x: read(x.sum()))(tt.ones((2,)))
     assert (tt.ones((2,)) + 1).tolist() == [2, 2]
 

@@ -1,15 +1,14 @@
 """The part of CuPy that differs from NumPy and that we use. CuPy ships no types for it."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from cupy import cuda as cuda
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import disjoint_base
 
-from cupy import cuda as cuda
-
-@disjoint_base
 class ndarray:
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self: ...
     def __init__(self, *args: Any, **kwargs: Any) -> None: ...
     @property
     def data(self) -> cuda.MemoryPointer: ...

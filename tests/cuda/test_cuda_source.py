@@ -63,8 +63,9 @@ def test_nvrtc_compiles_every_kernel(nvrtc, folder, outcome):
 
     def compile_for(architecture):
         program = nvrtc.createProgram("\n".join(map(renamed, sources)), "kernels.cu", [], [])
+        options = [f"-arch={architecture}", f"-I{find_nvidia_header_directory('cudart')}", "--Ofast-compile=max"]
         try:
-            nvrtc.compileProgram(program, [f"-arch={architecture}", f"-I{find_nvidia_header_directory('cudart')}"])
+            nvrtc.compileProgram(program, options)
         except nvrtc.NVRTCError:
             pytest.fail(nvrtc.getProgramLog(program)[:5000])
         return nvrtc.getCUBIN(program)
@@ -78,3 +79,10 @@ def test_the_stubs_match_cupy(nvrtc):
     command = [sys.executable, "-m", "mypy.stubtest", "cupy", "--ignore-missing-stub", "--concise"]
     result = subprocess.run(command, cwd=ROOT / "stubs", capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize("setting", ["0", "1"])
+def test_the_documented_setting_chooses_tf32(nvrtc, setting):
+    program = "from cupy._core import _routines_linalg as m; print(int(m.get_compute_type('f') == m.COMPUTE_TYPE_TF32))"
+    chosen = subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"CUPY_TF32": setting}, text=True)
+    assert chosen.strip() == setting

@@ -50,7 +50,7 @@ class Compiled:
         self, tracer: Tracer, function: Callable[..., Any], outline: Outline, tensors: Sequence[Any], jit: Any
     ) -> None:
         proxies = [tracer.argument(tensor) for tensor in tensors]
-        first = {tensor: proxy for tensor, proxy in zip(tensors[::-1], proxies[::-1], strict=True)}
+        first = dict(zip(tensors[::-1], proxies[::-1], strict=True))  # A tensor that is passed twice is one input.
         proxies = [first[tensor] for tensor in tensors]
         args, kwargs = rebuild(outline, iter(proxies), lambda leaf: leaf)
         results: list[Any] = []
@@ -118,7 +118,7 @@ class Compiled:
         for spec in {value._spec for value in values}:
             pending.raise_any(spec.device)
         for target, value in zip(graph.writes, values[len(graph.outputs) :], strict=False):
-            write(inputs[target], value)  # type: ignore[arg-type]
+            write(inputs[target], value)
         return [value._data for value in values[: len(graph.outputs)]]
 
     def _execute(self, tensors: Sequence[Any], keys: Sequence[int], workspace: Workspace) -> list[Array]:

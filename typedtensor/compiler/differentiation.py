@@ -50,7 +50,7 @@ class CompiledResult(Primitive):
                 for x, source in zip(inputs, self.sources, strict=True)
             ]
             grads = replay(self.graph, handles)[0].backward(g, create_graph=higher_order)
-        return [grads[handle] if handle in grads else None for handle in handles]
+        return [grads[handle] if handle in grads else None for handle in handles]  # noqa: SIM401
 
     def needs(self, call: Call, position: int) -> Collection[int]:
         return range(len(call.inputs))

@@ -49,11 +49,10 @@ def _updates(graph: Graph) -> set[Node]:
     found: set[Node] = set()
     for node in reversed(graph.nodes):
         readers = [user for user in users[node] if user is not None]
-        if len(users[node]) - len(readers) == (node in written) and all(
-            x in found and x.shape == node.shape for x in readers
-        ):
-            if is_elementwise(node) and _domain(node) is not None:
-                found.add(node)
+        is_result = len(users[node]) - len(readers) != (node in written)
+        feeds_updates = all(x in found and x.shape == node.shape for x in readers)
+        if feeds_updates and not is_result and is_elementwise(node) and _domain(node) is not None:
+            found.add(node)
     return found
 
 
@@ -91,9 +90,9 @@ class _Grouping:
         # into a group that has been read, if its other inputs are ready by then.
         joined: list[Group] = []
         for group in fitting:
-            if not group.is_read and group.domain == (joined or [group])[0].domain:
-                if sum(len(x.nodes) for x in (*joined, group)) < MOST_OPS:
-                    joined.append(group)
+            has_room = sum(len(x.nodes) for x in (*joined, group)) < MOST_OPS
+            if has_room and not group.is_read and group.domain == (joined or [group])[0].domain:
+                joined.append(group)
         earlier = [
             group
             for group in fitting

@@ -59,7 +59,7 @@ def _kernels(compiled: Compiled, calls: int, times: list[float]) -> list[KernelT
         KernelTime(
             tuple(str(node.primitive) for node in nodes) or ("copy",),
             str(nodes[-1].spec) if nodes else "",
-            tuple(sorted({at for node in nodes for x in node.inputs if (at := source(x)) not in (None, line)})),  # type: ignore[type-var,arg-type]
+            tuple(sorted({at for node in nodes for x in node.inputs if (at := source(x)) is not None} - {line})),
             seconds[label],
         )
         for line, (label, nodes) in enumerate(members.items())

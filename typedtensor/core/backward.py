@@ -67,9 +67,7 @@ def _count_uses(root: Node | Leaf) -> dict[Node | Leaf, int]:
         if isinstance(node, Leaf):
             continue
         if node.arrays is None:
-            raise RuntimeError(
-                "backward: an earlier backward freed this graph; pass keep_graph=True to that one to go through it again"
-            )
+            raise RuntimeError("backward: an earlier backward freed this graph; give that one keep_graph=True")
         if node.clock != WRITES.clock:
             for array in node.arrays:
                 if hasattr(array, "base") and WRITES.written_since(array, node.clock):

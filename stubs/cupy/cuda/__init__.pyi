@@ -1,6 +1,5 @@
-from typing_extensions import disjoint_base
-
 from cupy.cuda import runtime as runtime
+from typing_extensions import disjoint_base
 
 @disjoint_base
 class Device:
@@ -10,11 +9,15 @@ class Device:
 
 @disjoint_base
 class MemoryPointer:
+    def __init__(self, *args: object, **kwargs: object) -> None: ...
     @property
     def ptr(self) -> int: ...
     def __add__(self, offset: int, /) -> MemoryPointer: ...
 
 class Stream:
+    def __init__(
+        self, null: bool = False, non_blocking: bool = False, ptds: bool = False, priority: int | None = None
+    ) -> None: ...
     def synchronize(self) -> None: ...
 
 def get_current_stream(device_id: int = -1) -> Stream: ...

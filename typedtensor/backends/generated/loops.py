@@ -220,6 +220,6 @@ class Loops:
         self._add("fail", None, (condition.astype(bool_),))
 
     def gemm(self, sizes: tuple[Term, ...], *matrices: tuple[Expr, Term, Term, Term], add: bool = False) -> None:
-        """c (+)= a @ b, with `sizes` (rows, columns, depth). Each matrix is (array, offset, line stride, transposed)."""
+        """c (+)= a @ b, of `sizes` (rows, columns, depth). A matrix is (array, offset, line stride, transposed)."""
         parts = [part for array, *rest in matrices for part in (array, *map(index, rest))]
         self._add("gemm", None, (self.size("blas"), *map(index, sizes), *parts, index(int(add))), matrices[0][0].dtype)

@@ -73,12 +73,13 @@ class View(NamedTuple):
         axes = zip(self.shape, self.strides, strict=True)
         for part in key:
             size, step = (1, 0) if part is None else next(axes)
-            picked = range(size)[slice(None) if part is None else part]
+            picked: range | int = range(size)[slice(None) if part is None else part]
             if isinstance(picked, range):
                 shape.append(len(picked))
                 strides.append(step * picked.step)
-                picked = picked.start if picked else 0
-            shift += step * picked
+                shift += step * picked.start if picked else 0
+            else:
+                shift += step * picked
         return self.laid(shape, strides, shift)
 
     def reshaped(self, shape: Dims) -> View | None:

@@ -21,10 +21,9 @@ def fold_transposes(graph: Graph) -> Graph:
             return None
         operands, flags = list(node.inputs), list(node.primitive.flags(node.call))
         for at, x in enumerate(node.inputs):
-            rank = len(x.shape)
-            if x.call and isinstance(x.primitive, Permute):
-                if x.primitive.order(x.call) == (*range(rank - 2), rank - 1, rank - 2):
-                    operands[at], flags[at] = x.inputs[0], not flags[at]
+            *stack, rows, columns = range(max(len(x.shape), 2))
+            if x.call and isinstance(x.primitive, Permute) and x.primitive.order(x.call) == (*stack, columns, rows):
+                operands[at], flags[at] = x.inputs[0], not flags[at]
         return make(GEMM, *operands, params=tuple(flags))
 
     return graph.rewritten(fold)
