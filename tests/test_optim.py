@@ -58,6 +58,15 @@ def test_a_missing_or_misshapen_gradient_changes_nothing(kind):
     assert b.tolist() == [2, 3]
 
 
+@pytest.mark.parametrize("kind", [optim.SGD, optim.RMSprop])
+def test_momentum_that_is_switched_on_later_is_refused_and_not_ignored(kind):
+    (weight,) = weights([1.0])
+    optimizer = kind([weight])
+    optimizer.momentum = 0.9
+    with pytest.raises(ValueError, match="made without momentum"):
+        optimizer.step(weight.sum().backward())
+
+
 def test_a_frozen_parameter_neither_moves_nor_decays():
     first, second = nn.LayerNorm(2), nn.LayerNorm(2)
     optimizer = optim.AdamW(first.parameters() + second.parameters(), lr=0.1)
@@ -118,6 +127,13 @@ def test_a_cosine_after_a_warm_up():
         (lambda w: optim.Adam(w, betas=(0.9, 1.0)), "less than 1"),
         (lambda w: optim.AdamW(w, clip=(1, -1)), r"AdamW: clip must be \(lo, hi\)"),
         (lambda w: setattr(optim.RMSprop(w), "lr", float("nan")), "RMSprop: lr must be"),
+        (lambda w: optim.SGD(w, clip=(None, 1)), "two numbers"),
+        (lambda w: optim.SGD(w, lr=True), "lr must be"),
+        (lambda w: optim.SGD(w).step("grads"), "needs the gradients"),
+        (lambda w: optim.SGD(w).load_state_dict({"lr": tt.tensor(-1.0)}), "load_state_dict: lr must be"),
+        (lambda w: optim.clip_gradient_norm({w[0]: 3}, w, 1), "clip_gradient_norm: needs a Tensor"),
+        (lambda w: optim.cosine_schedule(1.0, 5)(-1), "cosine_schedule: the step must be at least 0"),
+        (lambda w: optim.with_warmup(0.1, 5), "with_warmup: needs a schedule"),
         (lambda w: optim.step_schedule(1.0, 0), "every must be at least 1"),
     ],
 )

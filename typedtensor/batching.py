@@ -47,7 +47,6 @@ def batches(
     Every batch has exactly `size` rows, so that its type is exact and a compiled step is traced once.
     The rows left over are skipped, unless `keep_last` asks for them as a shorter last batch.
 
-    >>> import typedtensor as tt
     >>> [rows.tolist() for (rows,) in tt.batches(tt.arange(5), size=2, shuffle=False, keep_last=True)]
     [[0, 1], [2, 3], [4]]
     """

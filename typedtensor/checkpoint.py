@@ -31,6 +31,7 @@ def save(state: State, path: str | os.PathLike[str]) -> None:
     from safetensors.numpy import save as serialize
 
     require_state("save", state)
+    path = _file_name("save", path)
     if "__metadata__" in state:
         raise ValueError('save: the format reserves the name "__metadata__"')
     if empty := [name for name, value in state.items() if value.device == "meta"]:
@@ -40,6 +41,12 @@ def save(state: State, path: str | os.PathLike[str]) -> None:
     # Loaders from Hugging Face ask for "format" to learn whose layouts the tensors have.
     content = serialize(arrays, {_VERSION_KEY: str(FORMAT_VERSION), "format": "pt"})
     _replace_atomically(Path(os.path.realpath(path)), content)
+
+
+def _file_name(op: str, path: object) -> str:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise TypeError(f"{op}: needs a file's path, got {type(path).__name__}")
+    return os.fsdecode(path)
 
 
 def _replace_atomically(target: Path, content: bytes) -> None:
@@ -63,6 +70,7 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> dict[str, Tensor[
     import ml_dtypes  # Importing it is also what teaches NumPy the name "bfloat16".
     from safetensors import SafetensorError, safe_open
 
+    path = _file_name("load", path)
     with open(path, "rb") as raw:
         start = raw.read(32)
     try:

@@ -7,7 +7,8 @@ from typing_extensions import TypeVar
 from typedtensor.core import neural
 from typedtensor.core.tensor import Tensor
 from typedtensor.expr.nodes import Expr
-from typedtensor.nn.layer import F, Layer, S, require_probability
+from typedtensor.nn.arguments import finite, probability
+from typedtensor.nn.layer import F, Layer, S
 from typedtensor.shapes.dtypes import f32
 from typedtensor.shapes.rules.elementwise import gelu
 from typedtensor.shapes.spec import Spec
@@ -100,7 +101,7 @@ class LeakyReLU(Layer):
     """x where it is positive, and `negative_slope` · x elsewhere."""
 
     def __init__(self, negative_slope: float = 0.01) -> None:
-        self.negative_slope = float(negative_slope)
+        self.negative_slope = finite("LeakyReLU", "negative_slope", negative_slope)
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
@@ -112,7 +113,7 @@ class ELU(Layer):
     """x where it is positive, and `alpha` · (eˣ − 1) elsewhere."""
 
     def __init__(self, alpha: float = 1.0) -> None:
-        self.alpha = float(alpha)
+        self.alpha = finite("ELU", "alpha", alpha)
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
@@ -154,7 +155,7 @@ class Dropout(Layer):
     """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 − p)."""
 
     def __init__(self, p: float = 0.5) -> None:
-        self.p = require_probability("Dropout", "p", p)
+        self.p = probability("Dropout", "p", p)
 
     def _describe(self) -> str:
         return f"Dropout({self.p})"

@@ -12,7 +12,8 @@ from typedtensor.core.makers import arange
 from typedtensor.core.named_tensors import AnyTensor
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
-from typedtensor.nn.layer import ABSENT, FLOAT32, E, F, Layer, S, Width, constant, require_probability, uniform
+from typedtensor.nn.arguments import finite, flag, probability
+from typedtensor.nn.layer import ABSENT, FLOAT32, E, F, Layer, S, Width, constant, uniform
 from typedtensor.nn.linear import Linear
 from typedtensor.shapes.aliases import Dim, Rank1, Rank2
 from typedtensor.shapes.dtypes import bool_, i32
@@ -20,11 +21,14 @@ from typedtensor.shapes.dtypes import bool_, i32
 Heads = TypeVar("Heads", bound=Dim, default=Any)
 
 
-def _attention_weights(q: AnyTensor, k: AnyTensor, mask: AnyTensor | None, causal: bool, scale: float | None) -> Any:
-    scores = gemm(q, k, transpose_b=True) * (1 / sqrt(q.shape[-1] or 1) if scale is None else float(scale))
+def _attention_weights(
+    op: str, q: AnyTensor, k: AnyTensor, mask: AnyTensor | None, causal: bool, scale: float | None = None
+) -> Any:
+    scale = 1 / sqrt(q.shape[-1] or 1) if scale is None else finite(op, "scale", scale)
+    scores = gemm(q, k, transpose_b=True) * scale
     if mask is not None:
         scores = where(mask, scores, -inf) if mask.dtype == bool_ else scores + mask
-    if causal:
+    if flag(op, "causal", causal):
         queries, keys = (arange(x.shape[-2], i32, device=q.device) for x in (q, k))
         scores = where(keys.unsqueeze(0) <= queries.unsqueeze(1), scores, -inf)
     return scores.softmax(-1)
@@ -44,13 +48,12 @@ def attention(
     may look, and a floating one is added to the scores. With `causal`, query i sees keys 0 to i.
     A query that may look nowhere gives zeros.
 
-    >>> import typedtensor as tt
     >>> q = tt.zeros((3, 4))
     >>> tt.nn.attention(q, q, tt.tensor([[2.0], [4.0], [6.0]]), causal=True).tolist()
     [[2.0], [3.0], [4.0]]
     """
     check("nn.attention", q, k, v, mask)
-    result: Tensor[Any, F] = _attention_weights(q, k, mask, causal, scale) @ v
+    result: Tensor[Any, F] = _attention_weights("attention", q, k, mask, causal, scale) @ v
     return result
 
 
@@ -59,6 +62,9 @@ class MultiHeadAttention(Layer, Generic[Width, Heads, E]):
 
     `key` is the query and `value` the key unless given. The mask is as for `attention`, against
     (..., heads, query time, key time). The weights have the names of `torch.nn.MultiheadAttention`.
+
+    >>> tt.nn.MultiHeadAttention(8, 2)(tt.zeros((3, 5, 8)), causal=True).shape
+    (3, 5, 8)
     """
 
     in_proj_weight: Tensor[Rank2[Any, Width], E]
@@ -75,7 +81,7 @@ class MultiHeadAttention(Layer, Generic[Width, Heads, E]):
         dtype: DTypeLike[E] = FLOAT32,
         device: str = "cpu",
     ) -> None:
-        self.dropout = require_probability("MultiHeadAttention", "dropout", dropout)
+        self.dropout = probability("MultiHeadAttention", "dropout", dropout)
         self.width, self.heads, _ = self._configure(width, heads, dropout, bias, dtype=dtype)
         self.in_proj_weight = uniform((3 * width, width), sqrt(6 / (4 * width)), dtype, device)
         self.in_proj_bias = constant((3 * width,), 0, dtype, device) if bias else ABSENT
@@ -104,7 +110,7 @@ class MultiHeadAttention(Layer, Generic[Width, Heads, E]):
             x.reshape((*x.shape[:-1], self.heads, self.width // self.heads)).transpose(-3, -2)
             for x in self._project(query, key, key if value is None else value)
         )
-        weights = _attention_weights(q, k, mask, causal, None)
+        weights = _attention_weights("MultiHeadAttention", q, k, mask, causal)
         if self.training and self.dropout:
             weights = neural.dropout(weights, self.dropout)
         result: Tensor[S, E] = self.out_proj((weights @ v).transpose(-3, -2).flatten(-2))

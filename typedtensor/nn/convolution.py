@@ -64,7 +64,6 @@ class Conv2d(Layer, Generic[In, Out, Kernel, Stride, Padding, Dilation, E]):
 
     H' = (H + 2·padding − dilation·(kernel − 1) − 1) // stride + 1.
 
-    >>> import typedtensor as tt
     >>> tt.nn.Conv2d(1, 6, 5, stride=2)(tt.zeros((8, 1, 28, 28))).shape
     (8, 6, 12, 12)
     """
@@ -102,6 +101,9 @@ class ConvTranspose2d(Layer, Generic[In, Out, Kernel, Stride, Padding, OutputPad
     """The transpose of `Conv2d`, which enlarges an image. The weight is (In, Out / groups, kernel, kernel).
 
     H' = (H − 1)·stride − 2·padding + dilation·(kernel − 1) + output_padding + 1.
+
+    >>> tt.nn.ConvTranspose2d(8, 4, 2, stride=2)(tt.zeros((1, 8, 7, 7))).shape
+    (1, 4, 14, 14)
     """
 
     weight: Tensor[Rank4[In, Any, Any, Any], E]

@@ -9,6 +9,7 @@ from typedtensor.backends.dtypes import marker
 from typedtensor.core.dispatch import check
 from typedtensor.core.makers import full
 from typedtensor.core.random import rand
+from typedtensor.nn.arguments import flag
 from typedtensor.nn.members import parameter
 from typedtensor.nn.module import Module
 from typedtensor.shapes.aliases import Dim, Shape
@@ -60,10 +61,14 @@ class Layer(Module):
         self._type_arguments = rule(*arguments, **named)
         signature = inspect.signature(rule)
         defaults = {name: each.default for name, each in signature.parameters.items()}
+        given = signature.bind(*arguments, **named).arguments
+        for name, value in given.items():
+            if isinstance(defaults[name], bool):
+                flag(type(self).__name__, name, value)
         self._arguments = tuple(
             ("" if defaults[name] is inspect.Parameter.empty else f"{name}=")
             + (repr(value) if isinstance(value, str) else str(value))
-            for name, value in signature.bind(*arguments, **named).arguments.items()
+            for name, value in given.items()
             if value != defaults[name]
         )
         return self._type_arguments
@@ -73,12 +78,6 @@ class Layer(Module):
 
     def _describe(self) -> str:
         return f"{type(self).__name__}({', '.join(self._arguments)})"
-
-
-def require_probability(op: str, role: str, value: float) -> float:
-    if not isinstance(value, int | float) or not 0 <= value <= 1:
-        raise ValueError(f"{op}: {role} must be a number from 0 to 1, got {value!r}")
-    return float(value)
 
 
 def uniform(shape: Dims, bound: float, dtype: Any, device: str) -> Any:

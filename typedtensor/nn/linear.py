@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 class Linear(Layer, Generic[In, Out, E]):
     """`x @ weightᵀ + bias`, from (..., In) to (..., Out).
 
-    >>> import typedtensor as tt
     >>> tt.nn.Linear(3, 8)(tt.zeros((5, 3))).shape
     (5, 8)
     """
@@ -56,7 +55,11 @@ class Linear(Layer, Generic[In, Out, E]):
 
 
 class SparseLinear(Layer, Generic[In, Out, E]):
-    """`activation(x @ weight + bias)` for a `Sparse` input, in one kernel each way. The weight is (In, Out)."""
+    """`activation(x @ weight + bias)` for a `Sparse` input, in one kernel each way. The weight is (In, Out).
+
+    >>> tt.nn.SparseLinear(768, 16, "screlu")(tt.Sparse(tt.tensor([[5, 700, -1]]), 768)).shape
+    (1, 16)
+    """
 
     weight: Tensor[Rank2[In, Out], E]
     bias: Tensor[Rank1[Out], E]
@@ -85,7 +88,11 @@ class SparseLinear(Layer, Generic[In, Out, E]):
 
 
 class Embedding(Layer, Generic[In, Out, E]):
-    """A table of `count` rows, looked up by an index of any shape: from (...) to (..., width)."""
+    """A table of `count` rows, looked up by an index of any shape: from (...) to (..., width).
+
+    >>> tt.nn.Embedding(100, 8)(tt.tensor([[4, 99, 4]])).shape
+    (1, 3, 8)
+    """
 
     weight: Tensor[Rank2[In, Out], E]
 

@@ -7,7 +7,8 @@ from typedtensor.core.dispatch import apply, check
 from typedtensor.core.tensor import Tensor
 from typedtensor.expr.nodes import Expr
 from typedtensor.nn.activations import softplus
-from typedtensor.nn.layer import F, S, require_probability
+from typedtensor.nn.arguments import positive, probability
+from typedtensor.nn.layer import F, S
 from typedtensor.primitives.formulas import Formula
 from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import Rank0
@@ -32,28 +33,42 @@ _KL = Formula("kl_div", lambda x, t: matching("kl_div", x, t), _kl_term)
 
 
 def mse_loss(prediction: Tensor[S, F], target: Tensor[S, F]) -> Tensor[Rank0, F]:
-    """The mean of (prediction − target)²."""
+    """The mean of (prediction − target)².
+
+    >>> tt.nn.mse_loss(tt.tensor([1.0, 3.0]), tt.zeros((2,))).item()
+    5.0
+    """
     check("nn.mse_loss", prediction, target)
     return prediction.squared_error(target).mean()
 
 
 def l1_loss(prediction: Tensor[S, F], target: Tensor[S, F]) -> Tensor[Rank0, F]:
-    """The mean of |prediction − target|."""
+    """The mean of |prediction − target|.
+
+    >>> tt.nn.l1_loss(tt.tensor([1.0, -3.0]), tt.zeros((2,))).item()
+    2.0
+    """
     check("nn.l1_loss", prediction, target)
     return (prediction - target).abs().mean()
 
 
 def huber_loss(prediction: Tensor[S, F], target: Tensor[S, F], delta: float = 1.0) -> Tensor[Rank0, F]:
-    """The mean of ½e² for errors within `delta`, and of delta·(|e| − ½delta) beyond it."""
+    """The mean of ½e² for errors within `delta`, and of delta·(|e| − ½delta) beyond it.
+
+    >>> tt.nn.huber_loss(tt.tensor([1.0, 3.0]), tt.zeros((2,))).item()
+    1.5
+    """
     check("nn.huber_loss", prediction, target)
-    if not isinstance(delta, int | float) or not delta > 0:
-        raise ValueError(f"huber_loss: delta must be a positive number, got {delta!r}")
-    losses: Tensor[S, F] = apply(_HUBER, prediction, target, float(delta))
+    losses: Tensor[S, F] = apply(_HUBER, prediction, target, positive("huber_loss", "delta", delta))
     return losses.mean()
 
 
 def bce_with_logits(logits: Tensor[S, F], target: Tensor[S, F]) -> Tensor[Rank0, F]:
-    """The mean binary cross-entropy of σ(logits) against probabilities. It is stable for any logit."""
+    """The mean binary cross-entropy of σ(logits) against probabilities. It is stable for any finite logit.
+
+    >>> tt.nn.bce_with_logits(tt.tensor([500.0, 500.0]), tt.tensor([1.0, 0.0])).item()
+    250.0
+    """
     check("nn.bce_with_logits", logits, target)
     losses: Tensor[S, F] = apply(_BCE, logits, target)
     return losses.mean()
@@ -64,6 +79,9 @@ def kl_div(log_probabilities: Tensor[S, F], target: Tensor[S, F]) -> Tensor[Rank
 
     The mean is over every element, as in PyTorch's default: multiply by the number of classes for the
     divergence per example.
+
+    >>> tt.nn.kl_div(tt.tensor([-3.0, -0.05]), tt.tensor([1.0, 0.0])).item()
+    1.5
     """
     check("nn.kl_div", log_probabilities, target)
     losses: Tensor[S, F] = apply(_KL, log_probabilities, target)
@@ -78,12 +96,11 @@ def cross_entropy(
     Labels equal to `ignore_index` count for nothing, and if all are ignored the loss is 0.
     `label_smoothing` moves that share of each label's weight onto all classes evenly.
 
-    >>> import typedtensor as tt
     >>> round(tt.nn.cross_entropy(tt.zeros((2, 4)), tt.tensor([0, 3])).exp().item(), 4)
     4.0
     """
     check("nn.cross_entropy", logits, labels)
-    smoothing = require_probability("cross_entropy", "label_smoothing", label_smoothing)
+    smoothing = probability("cross_entropy", "label_smoothing", label_smoothing)
     if ignore_index is None:
         return _smoothed_losses(logits, labels, smoothing).mean()
     labels = labels.astype(i64)

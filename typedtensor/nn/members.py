@@ -9,7 +9,12 @@ from typedtensor.core.variables import E, S
 
 
 def parameter(t: Tensor[S, E]) -> Tensor[S, E]:
-    """A trainable copy of `t`. It always records, and a module that holds it saves it."""
+    """A trainable copy of `t`. It always records, and a module that holds it saves it.
+
+    >>> w = tt.nn.parameter(tt.tensor([1.0, 2.0]))
+    >>> w.square().sum().backward()[w].tolist()
+    [2.0, 4.0]
+    """
     return new_parameter(t)
 
 

@@ -10,10 +10,11 @@ from typedtensor.core.parameters import is_parameter, move, set_frozen
 from typedtensor.core.shapes_only import shapes_only
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.watching import Watched
+from typedtensor.nn.arguments import flag
 from typedtensor.nn.members import dotted, is_state, leaves, with_constants_on
 from typedtensor.nn.summary import shapes_in, summarize
 from typedtensor.nn.weights import Weights
-from typedtensor.shapes.errors import MissingGradientError
+from typedtensor.shapes.errors import DTypeError, MissingGradientError
 
 # print(model) runs a net on a batch of this size, which no other dim is likely to be a multiple of.
 _ANY_BATCH = 1_000_003
@@ -25,7 +26,6 @@ class Module(Watched):
     A subclass sets attributes and defines a typed `__call__`; it need not call `super().__init__()`.
     Parameters, buffers and sub-modules are found in its attributes, inside lists, tuples and dicts too.
 
-    >>> import typedtensor as tt
     >>> class Gate(tt.nn.Module):
     ...     def __init__(self):
     ...         self.layers = [tt.nn.Linear(4, 2)]
@@ -82,8 +82,9 @@ class Module(Watched):
 
     def train(self, mode: bool = True) -> Self:
         """Put this module and all below it in training mode, which is how they start."""
+        mode = flag("train", "mode", mode)
         for _, module in self.named_modules():
-            module.training = bool(mode)
+            module.training = mode
         return self
 
     def eval(self) -> Self:
@@ -92,6 +93,7 @@ class Module(Watched):
 
     def freeze(self, frozen: bool = True) -> Self:
         """Stop computing gradients for the parameters. Optimisers pass over a frozen parameter."""
+        frozen = flag("freeze", "frozen", frozen)
         for weight in self.parameters():
             set_frozen(weight, frozen)
         return self
@@ -130,6 +132,8 @@ class Module(Watched):
 
     def read_weight_gradients(self, grads: Gradients) -> Weights:
         """Each parameter's gradient, under the parameter's name."""
+        if not isinstance(grads, Gradients | dict):
+            raise DTypeError(f"read_weight_gradients: needs what loss.backward() returns, got {type(grads).__name__}")
         named = self.named_parameters()
         if unreached := [name for name, weight in named.items() if weight not in grads]:
             raise MissingGradientError(f"read_weight_gradients: the backward pass did not reach {', '.join(unreached)}")

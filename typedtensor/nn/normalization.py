@@ -9,17 +9,12 @@ from typedtensor.core.makers import ones, zeros
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
 from typedtensor.core.writes import update
-from typedtensor.nn.layer import ABSENT, FLOAT32, E, Layer, S, Width, constant, require_probability
+from typedtensor.nn.arguments import nonnegative, probability
+from typedtensor.nn.layer import ABSENT, FLOAT32, E, Layer, S, Width, constant
 from typedtensor.nn.members import buffer
 from typedtensor.shapes.aliases import Rank0, Rank1
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import f16, f32, i64
-
-
-def _require_eps(op: str, eps: float) -> float:
-    if not isinstance(eps, int | float) or not eps >= 0:
-        raise ValueError(f"{op}: eps must be a number that is 0 or more, got {eps!r}")
-    return float(eps)
 
 
 class LayerNorm(Layer, Generic[Width, E]):
@@ -38,7 +33,7 @@ class LayerNorm(Layer, Generic[Width, E]):
         dtype: DTypeLike[E] = FLOAT32,
         device: str = "cpu",
     ) -> None:
-        self.eps = _require_eps("LayerNorm", eps)
+        self.eps = nonnegative("LayerNorm", "eps", eps)
         self._configure(width, eps, elementwise_affine, bias, dtype=dtype)
         self.weight = constant((width,), 1, dtype, device) if elementwise_affine else ABSENT
         self.bias = constant((width,), 0, dtype, device) if elementwise_affine and bias else ABSENT
@@ -64,7 +59,7 @@ class RMSNorm(Layer, Generic[Width, E]):
     ) -> None:
         _, element = self._configure(width, eps, elementwise_affine, dtype=dtype)
         precision = float(np.finfo((f32 if element is f16 else element).numpy_name).eps)
-        self.eps = _require_eps("RMSNorm", precision if eps is None else eps)
+        self.eps = nonnegative("RMSNorm", "eps", precision if eps is None else eps)
         self.weight = constant((width,), 1, dtype, device) if elementwise_affine else ABSENT
 
     def __call__(self, x: Tensor[S, E]) -> Tensor[S, E]:
@@ -80,8 +75,8 @@ class _BatchNorm(Layer, Generic[Width, E]):
     num_batches_tracked: Tensor[Rank0, i64]
 
     def _allocate(self, channels: Any, eps: float, momentum: float, affine: bool, dtype: Any, device: str) -> None:
-        self.eps = _require_eps(type(self).__name__, eps)
-        self.momentum = require_probability(type(self).__name__, "momentum", momentum)
+        self.eps = nonnegative(type(self).__name__, "eps", eps)
+        self.momentum = probability(type(self).__name__, "momentum", momentum)
         self._configure(channels, eps, momentum, affine, dtype=dtype)
         self.weight = constant((channels,), 1, dtype, device) if affine else ABSENT
         self.bias = constant((channels,), 0, dtype, device) if affine else ABSENT

@@ -10,7 +10,8 @@ from typedtensor.core.makers import zeros
 from typedtensor.core.named_tensors import AnyTensor
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
-from typedtensor.nn.layer import FLOAT32, A, B, E, In, Layer, Width, fan_in_uniform, require_probability
+from typedtensor.nn.arguments import probability
+from typedtensor.nn.layer import FLOAT32, A, B, E, In, Layer, Width, fan_in_uniform
 from typedtensor.shapes.aliases import Dim, Rank3
 
 Layers = TypeVar("Layers", bound=Dim, default=Any)
@@ -35,7 +36,7 @@ class _Recurrent(Layer, Generic[In, Width, Layers, Directions, E]):
         dtype: Any,
         device: str,
     ) -> None:
-        self.dropout = require_probability(type(self).__name__, "dropout", dropout)
+        self.dropout = probability(type(self).__name__, "dropout", dropout)
         sizes = self._configure(inputs, hidden, layers, bias, dropout, both_ways, dtype=dtype)
         self.input_size, self.hidden_size, self.num_layers, self._directions, _ = sizes
         rows = self._gates * hidden
@@ -90,6 +91,10 @@ class LSTM(_Recurrent[In, Width, Layers, Directions, E]):
 
     Takes (B, T, In) and returns `(output, (hidden, cell))`. The output is (B, T, directions · hidden_size),
     and each part of the state is (num_layers · directions, B, hidden_size).
+
+    >>> output, (hidden, cell) = tt.nn.LSTM(3, 4, bidirectional=True)(tt.zeros((5, 7, 3)))
+    >>> output.shape, hidden.shape
+    ((5, 7, 8), (2, 5, 4))
     """
 
     _gates, _carried = 4, 2

@@ -5,12 +5,18 @@ from typing import Any, Self
 
 from typedtensor.core.named_tensors import AnyTensor, State, accumulate, require_state, snapshot
 from typedtensor.core.tensor import Tensor
+from typedtensor.nn.arguments import finite
 
 
 class Weights(Mapping[str, Tensor[Any, Any]]):
     """A mapping from dotted names to tensors, which owns its copies of them.
 
     It is what `get_weights` and `read_weight_gradients` return, and it saves like any state.
+
+    >>> weights = tt.nn.Weights({"w": tt.tensor([1.0, 2.0])})
+    >>> weights += weights.scale(0.5)
+    >>> weights["w"].tolist()
+    [1.5, 3.0]
     """
 
     def __init__(self, tensors: State) -> None:
@@ -33,6 +39,7 @@ class Weights(Mapping[str, Tensor[Any, Any]]):
 
     def scale(self, k: float) -> "Weights":
         """New weights, each `k` times its own."""
+        k = finite("Weights.scale", "k", k)
         return Weights({name: value * k for name, value in self.items()})
 
     def __eq__(self, other: object) -> bool:

@@ -22,10 +22,15 @@ def _average(slots: dict[str, Expr], name: str, sample: Expr, keep: float) -> Ex
     return slots[name]
 
 
+def _has_momentum(op: str, momentum: float, slots: dict[str, Expr]) -> bool:
+    if momentum and "momentum_buffer" not in slots:
+        raise ValueError(f"{op}: it was made without momentum, so it has no buffer for one; make a new optimiser")
+    return "momentum_buffer" in slots
+
+
 class SGD(Optimizer):
     """Gradient descent, with optional momentum.
 
-    >>> import typedtensor as tt
     >>> w = tt.nn.parameter(tt.tensor([1.0, 2.0]))
     >>> tt.optim.SGD([w], lr=0.25).step(w.square().sum().backward())
     >>> w.tolist()
@@ -62,7 +67,7 @@ class SGD(Optimizer):
 
     def _advance(self, weight: Expr, gradient: Expr, slots: dict[str, Expr], lr: Expr, *factors: Expr) -> Expr:
         gradient = _decayed(gradient, weight, self.weight_decay)
-        if slots:
+        if _has_momentum("SGD", self.momentum, slots):
             velocity = self.momentum * slots["momentum_buffer"] + (factors[0] * gradient if factors else gradient)
             slots["momentum_buffer"] = velocity
             gradient = gradient + self.momentum * velocity if self.nesterov else velocity
@@ -114,7 +119,13 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam, with weight decay applied to the weights and not added to the gradient."""
+    """Adam, with weight decay applied to the weights and not added to the gradient.
+
+    >>> w = tt.nn.parameter(tt.tensor([1.0]))
+    >>> tt.optim.AdamW([w], lr=0.5, weight_decay=0.5).step(w.sum().backward())
+    >>> w.tolist()
+    [0.25]
+    """
 
     def __init__(
         self,
@@ -171,6 +182,6 @@ class RMSprop(Optimizer):
             # Rounding can take this variance just below zero.
             square = (square - mean * mean).maximum(0)
         change = gradient / (square.sqrt() + self.eps)
-        if "momentum_buffer" in slots:
+        if _has_momentum("RMSprop", self.momentum, slots):
             change = slots["momentum_buffer"] = self.momentum * slots["momentum_buffer"] + change
         return weight - lr * change

@@ -1,13 +1,15 @@
 """What optimisers, schedules and clipping are given, and the checks on it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 from numbers import Real
 from typing import Protocol
 
+from typedtensor.core.base import require_tensor
 from typedtensor.core.named_tensors import AnyTensor
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes.errors import DTypeError
+from typedtensor.shapes.rules.elementwise import matching
 
 
 class GradientSource(Protocol):
@@ -19,8 +21,18 @@ class GradientSource(Protocol):
 
 def require_gradients(op: str, grads: object) -> None:
     named = isinstance(grads, Mapping) and any(isinstance(key, str) for key in grads)
-    if named or isinstance(grads, Tensor | list | tuple) or not hasattr(grads, "__contains__"):
+    if named or isinstance(grads, Sequence) or not (hasattr(grads, "__contains__") and hasattr(grads, "__getitem__")):
         raise DTypeError(f"{op}: needs the gradients that loss.backward() returns, got {type(grads).__name__}")
+
+
+def gradient_of(op: str, grads: GradientSource, weight: AnyTensor) -> AnyTensor:
+    """`grads[weight]`, which in a dict of the caller's own could be anything."""
+    gradient = grads[weight]
+    require_tensor(op, gradient)
+    matching(op, weight._spec, gradient._spec)
+    if gradient.device != weight.device:
+        raise ValueError(f"{op}: a parameter on {weight.device} has its gradient on {gradient.device}")
+    return gradient
 
 
 def distinct_tensors(op: str, parameters: Iterable[AnyTensor]) -> list[AnyTensor]:
@@ -34,9 +46,19 @@ def distinct_tensors(op: str, parameters: Iterable[AnyTensor]) -> list[AnyTensor
     return list(dict.fromkeys(listed))
 
 
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def bounds(op: str, clip: tuple[float, float]) -> tuple[float, float]:
+    if not (isinstance(clip, tuple | list) and len(clip) == 2 and all(map(_is_number, clip)) and clip[0] <= clip[1]):
+        raise ValueError(f"{op}: clip must be (lo, hi), two numbers with lo <= hi, got {clip!r}")
+    return float(clip[0]), float(clip[1])
+
+
 def nonnegative(op: str, role: str, value: float, below: float = inf) -> float:
     """A number that is 0 or more and less than `below`."""
-    if not isinstance(value, Real) or not 0 <= float(value) < below:
+    if not _is_number(value) or not 0 <= value < below:
         limit = "finite" if below == inf else f"less than {below}"
         raise ValueError(f"{op}: {role} must be a number that is 0 or more and {limit}, got {value!r}")
     return float(value)

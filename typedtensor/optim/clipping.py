@@ -6,14 +6,14 @@ from typing import Any
 from typedtensor.core.makers import zeros
 from typedtensor.core.named_tensors import AnyTensor
 from typedtensor.core.tensor import Tensor
-from typedtensor.optim.arguments import GradientSource, distinct_tensors, nonnegative, require_gradients
+from typedtensor.optim.arguments import GradientSource, distinct_tensors, gradient_of, nonnegative, require_gradients
 from typedtensor.shapes.aliases import Rank0
 from typedtensor.shapes.dtypes import f32, f64
 
 
 def _reached(op: str, grads: GradientSource, parameters: Iterable[AnyTensor]) -> dict[AnyTensor, AnyTensor]:
     require_gradients(op, grads)
-    return {weight: grads[weight] for weight in distinct_tensors(op, parameters) if weight in grads}
+    return {weight: gradient_of(op, grads, weight) for weight in distinct_tensors(op, parameters) if weight in grads}
 
 
 def _norm(gradients: list[AnyTensor]) -> AnyTensor:
@@ -26,14 +26,25 @@ def _norm(gradients: list[AnyTensor]) -> AnyTensor:
 
 
 def gradient_norm(grads: GradientSource, parameters: Iterable[AnyTensor]) -> Tensor[Rank0, Any]:
-    """The Euclidean norm of the gradients of `parameters`, taken as one vector."""
+    """The Euclidean norm of the gradients of `parameters`, taken as one vector.
+
+    >>> w = tt.nn.parameter(tt.tensor([1.5, 2.0]))
+    >>> tt.optim.gradient_norm(w.square().sum().backward(), [w]).item()
+    5.0
+    """
     return _norm(list(_reached("gradient_norm", grads, parameters).values()))
 
 
 def clip_gradient_norm(
     grads: GradientSource, parameters: Iterable[AnyTensor], max_norm: float
 ) -> dict[AnyTensor, AnyTensor]:
-    """The gradients of `parameters`, scaled down together if their norm is above `max_norm`. Pass them to `step`."""
+    """The gradients of `parameters`, scaled down together if their norm is above `max_norm`. Pass them to `step`.
+
+    >>> w = tt.nn.parameter(tt.tensor([1.5, 2.0]))
+    >>> clipped = tt.optim.clip_gradient_norm(w.square().sum().backward(), [w], 1.0)
+    >>> [round(each, 3) for each in clipped[w].tolist()]
+    [0.6, 0.8]
+    """
     max_norm = nonnegative("clip_gradient_norm", "max_norm", max_norm)
     reached = _reached("clip_gradient_norm", grads, parameters)
     scale = (max_norm / (_norm(list(reached.values())) + 1e-6)).clamp(None, 1.0)

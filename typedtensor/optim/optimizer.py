@@ -3,29 +3,35 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from typedtensor.core.base import require_tensor
 from typedtensor.core.dispatch import is_tracing, no_grad, untraced
 from typedtensor.core.makers import full, tensor, zeros, zeros_like
-from typedtensor.core.named_tensors import AnyTensor, State, overwrite, snapshot
+from typedtensor.core.named_tensors import AnyTensor, State, overwrite, require_state, snapshot
 from typedtensor.core.parameters import is_frozen, is_parameter, move
 from typedtensor.core.watching import Watched
-from typedtensor.core.writes import require_writable, update, write
+from typedtensor.core.writes import require_writable, update
 from typedtensor.expr.nodes import Expr
-from typedtensor.optim.arguments import GradientSource, distinct_tensors, nonnegative, require_gradients
+from typedtensor.optim.arguments import (
+    GradientSource,
+    bounds,
+    distinct_tensors,
+    gradient_of,
+    nonnegative,
+    require_gradients,
+)
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import f64
 from typedtensor.shapes.errors import MissingGradientError
-from typedtensor.shapes.rules.elementwise import matching
 
 
 class Optimizer(Watched):
-    """The base of the optimisers, used as `opt.step(loss.backward())`.
+    """The type of every optimiser, which is used as `opt.step(loss.backward())`.
 
-    A subclass names the tensors that it keeps for each parameter, and gives its formula in `_advance`,
-    which may read its public attributes.
-    The rate and the step counts are tensors, so that a compiled step reads them live.
+    It is public for annotations and `isinstance`. Its constructor and its hooks for subclasses are not.
     """
+
+    # A subclass names the tensors that it keeps for each parameter, and gives its formula in `_advance`, which may
+    # read its public attributes. The rate and the step counts are tensors, so that a compiled step reads them live.
 
     def __init__(
         self,
@@ -45,9 +51,7 @@ class Optimizer(Watched):
         for weight in self._parameters:
             checks.require_floating(op, weight._spec.dtype)
             require_writable(op, weight)
-        if clip is not None and not (isinstance(clip, tuple | list) and len(clip) == 2 and clip[0] <= clip[1]):
-            raise ValueError(f"{op}: clip must be (lo, hi) with lo <= hi, got {clip!r}")
-        self.clip = None if clip is None else (float(clip[0]), float(clip[1]))
+        self.clip = None if clip is None else bounds(op, clip)
         self.maximize, self.allow_unused = maximize, allow_unused
         self._lr = nonnegative(op, "lr", lr)
         self._slot_names = tuple(slots)
@@ -70,7 +74,7 @@ class Optimizer(Watched):
         if is_tracing():
             raise RuntimeError("lr: set it outside tt.jit; inside, the value seen when tracing would be replayed")
         self._lr = nonnegative(type(self).__name__, "lr", lr)
-        write(self._rate, full((), self._lr, f64, device=self._rate.device))
+        self._rate.write(self._lr)
 
     def parameters(self) -> list[AnyTensor]:
         """The tensors that this optimiser steps, each once."""
@@ -104,11 +108,7 @@ class Optimizer(Watched):
         found = {}
         for position, weight in self._unfrozen().items():
             if weight in grads:
-                gradient = found[position] = grads[weight]
-                require_tensor(op, gradient)
-                matching(op, weight._spec, gradient._spec)
-                if gradient.device != weight.device:
-                    raise ValueError(f"{op}: a parameter on {weight.device} has its gradient on {gradient.device}")
+                found[position] = gradient_of(op, grads, weight)
             elif not self.allow_unused:
                 raise MissingGradientError(
                     f"{op}: parameter {position}, of shape {show(weight.shape)}, has no gradient, so nothing was "
@@ -161,6 +161,9 @@ class Optimizer(Watched):
 
     def load_state_dict(self, state: State) -> None:
         """Continue from `state`, all or nothing. The optimiser must have been made with the same arguments."""
+        require_state("load_state_dict", state)
+        if "lr" in state and state["lr"].shape == ():
+            nonnegative("load_state_dict", "lr", state["lr"].item())
         overwrite("load_state_dict", self._state(), state)
         self._lr = float(self._rate.item())
 
