@@ -64,7 +64,7 @@ def pieces_on(board: str) -> list[tuple[int, int, int]]:
 
 def number(role: str, text: str, least: float, most: float) -> float:
     try:
-        value = float(text)
+        value = float(text.replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         value = math.nan
     if not least <= value <= most:
@@ -73,9 +73,9 @@ def number(role: str, text: str, least: float, most: float) -> float:
 
 
 def parse(line: str) -> Position:
-    fields = [field.strip() for field in line.split("|")]
+    fields = [field.strip() for field in line.rstrip().removesuffix("|").split("|")]
     if len(fields) != 3:
-        raise ValueError(f"expected FEN | centipawns | result, got {line.strip()[:100]!r}")
+        raise ValueError(f"expected 3 fields, FEN | centipawns | result, got {len(fields)} in {line.strip()[:99]!r}")
     fen = fields[0].split()
     if len(fen) < 2 or fen[1].lower() not in ("w", "b"):
         raise ValueError(f"the FEN must be a board and then w or b, got {fields[0][:100]!r}")
@@ -83,6 +83,8 @@ def parse(line: str) -> Position:
     seen = [(colour ^ black, kind, square ^ (56 * black)) for colour, kind, square in pieces_on(fen[0])]
     padding = [-1] * (32 - len(seen))
     centipawns = number("score", fields[1], -1e6, 1e6)
+    if not centipawns.is_integer():  # A score in pawns would otherwise be read as a level position.
+        raise ValueError(f"the score must be a whole number of centipawns, got {fields[1]!r}")
     result = number("result", RESULTS.get(fields[2], fields[2]), 0, 1)
     return Position(
         [384 * colour + 64 * kind + square for colour, kind, square in seen] + padding,
@@ -93,14 +95,15 @@ def parse(line: str) -> Position:
 
 
 def read(path: Path) -> list[Position]:
-    """The positions in a UTF-8 text file, which is gzipped if its name ends in .gz. Blank lines are skipped."""
+    """The positions in a UTF-8 text file, which is gzipped if its name ends in .gz. Blank and # lines are skipped."""
     positions = []
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
             for line_number, line in enumerate(file, 1):
                 try:
-                    positions += [parse(line)] if line.strip() else []
+                    if line.strip("| \t\n") and not line.startswith("#"):
+                        positions.append(parse(line))
                 except ValueError as error:
                     raise ValueError(f"{path}, line {line_number}: {error}") from None
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
@@ -145,7 +148,7 @@ def error(scores: Scores[B], target: Scores[B]) -> Tensor[Rank0, f32]:
 
 def train(data: Data[Train], validation: Data[Validation], epochs: int, batch: Batch, lr: float) -> Evaluator:
     model = Evaluator()
-    optimizer = optim.AdamW(model.parameters(), weight_decay=0.1, clip=(-1.98, 1.98))
+    optimizer = optim.AdamW(model.parameters(), weight_decay=1.0, clip=(-1.98, 1.98))
     schedule = optim.cosine_schedule(lr, epochs)
 
     @tt.jit
@@ -170,7 +173,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("positions", nargs="?", type=Path, default=SAMPLE, help="plain text, or gzip if named .gz")
     parser.add_argument("--validation", type=Path, help="by default, the last tenth of the positions")
-    parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--batch", type=int, default=1024)
     parser.add_argument("--lr", type=float, default=1e-2)
     parser.add_argument("--blend", type=float, default=0.0, help="the game result's share of the target, 0 to 1")

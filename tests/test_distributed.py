@@ -15,14 +15,14 @@ from typedtensor import distributed, nn, optim
 ROOT = Path(__file__).parents[1]
 
 
-def launch(*arguments):
+def launch(*arguments, **variables):
     """Run Python on two ranks that talk over loopback and shared memory alone."""
     pytest.importorskip("mpi4py")
     mpiexec = shutil.which("mpiexec.hydra", path=Path(sys.executable).parent)
     if mpiexec is None:
         pytest.skip("needs MPICH: pip install mpich")
     command = [mpiexec, "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo", "-n", "2", sys.executable]
-    environment = os.environ | {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm", "PYTHONPATH": str(ROOT)}
+    environment = os.environ | {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm", "PYTHONPATH": str(ROOT)} | variables
     # mpiexec's own time limit ends the ranks too, if one hangs.
     environment["MPIEXEC_TIMEOUT"] = "100"
     return subprocess.run([*command, *arguments], env=environment, capture_output=True, text=True, check=False)

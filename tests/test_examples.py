@@ -1,0 +1,154 @@
+"""Each example is type-checked and run. The pretrained ones get random weights here, and real ones in parity/."""
+
+import gzip
+import importlib
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from test_distributed import launch
+
+import typedtensor as tt
+from scripts import demo
+from typecheck import run
+
+pytest.importorskip("sklearn")
+
+EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
+KINGS = "4k3/8/8/8/8/8/P7/4K3"
+
+
+def example(name):
+    return importlib.import_module(f"examples.{name}")
+
+
+@pytest.fixture
+def output_of(monkeypatch, capsys):
+    """Runs an example's command line on the array kernels, which need no compiling."""
+
+    def main(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        with tt.use_kernels("numpy"):
+            example(name).main()
+        return capsys.readouterr().out
+
+    return main
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """The folder that stands in for every repository on Hugging Face."""
+    for name in ("gpt2", "resnet"):
+        monkeypatch.setattr(example(name), "hf_hub_download", lambda _, file: str(tmp_path / file))
+    return tmp_path
+
+
+def percentage(output):
+    return float(re.search(r"([\d.]+)%", output)[1])
+
+
+def test_they_type_check_and_the_demos_bug_does_not(mypy_folder, tmp_path):
+    pytest.importorskip("mypy")
+    wrong = tmp_path.resolve() / "wrong_digits.py"
+    wrong.write_bytes((demo.ROOT / demo.EXAMPLE).read_bytes().replace(demo.RIGHT.encode(), demo.WRONG.encode()))
+    (((path, _), (message,)),) = run.reported([*EXAMPLES, wrong], mypy_folder).items()
+    assert path == wrong
+    assert demo.REJECTION in message
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
+def test_none_escapes_the_checker(path):
+    assert re.findall(r"\bAny\b|\bcast\b|type: *ignore", path.read_text(encoding="utf-8")) == []
+
+
+def test_digits(output_of):
+    assert percentage(output_of("digits")) >= demo.LEAST_ACCURACY
+
+
+def test_data_parallel():
+    briefly = "from examples import data_parallel; data_parallel.EPOCHS = 4; data_parallel.main()"
+    job = launch("-c", briefly, TYPEDTENSOR_KERNELS="numpy", OMP_NUM_THREADS="1")
+    assert job.returncode == 0, job.stderr
+    assert job.stdout.startswith("Ranks: 2.")
+    assert percentage(job.stdout) >= 90
+
+
+def test_mnist(output_of, tmp_path):
+    assert percentage(output_of("mnist", "--epochs", 1, "--plot", tmp_path / "run.png")) >= 85
+    assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_gpt2_generates_what_it_would_without_its_cache(output_of, hub):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    words = list("abcdefghijk")
+    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, "a"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(hub / "tokenizer.json"))
+    config = {"vocab_size": len(words), "n_positions": 8, "n_embd": 6, "n_head": 2, "n_layer": 2}
+    (hub / "config.json").write_text(json.dumps(config))
+    model = example("gpt2").GPT2(*config.values())
+    model.set_weights({name: tt.randn(value.shape) for name, value in model.get_weights().items()})
+    published = {name: value.transpose(0, -1) if ".c_" in name else value for name, value in model.state_dict().items()}
+    tt.save(published, hub / "model.safetensors")
+
+    tokens = [1, 2]
+    for _ in range(6):
+        tokens.append(model.evaluate(tt.tensor([tokens]), model.new_caches(1))[0, -1].argmax(0).item())
+    assert output_of("gpt2", "b c", "--tokens", 6, "--temperature", 0).split() == [words[each] for each in tokens]
+    with pytest.raises(SystemExit):
+        output_of("gpt2", "b c", "--tokens", 7)
+
+
+def test_resnet(output_of, hub):
+    from PIL import Image
+
+    with tt.use_kernels("numpy"):
+        layout = example("resnet").ResNet18().state_dict()
+        state = {name: tt.zeros_like(value) for name, value in layout.items()}
+    state["fc.bias"] = (tt.arange(1000) == 7).astype(tt.f32) * 30
+    tt.save(state, hub / "model.safetensors")
+    (hub / "config.json").write_text(json.dumps({"id2label": {label: f"class {label}" for label in range(1000)}}))
+    Image.new("LA", (30, 20)).save(hub / "grey.png")
+    assert output_of("resnet", hub / "grey.png").startswith("100.0%  class 7\n")
+
+
+def test_nnue_beats_a_constant_on_the_sample(output_of, tmp_path):
+    output = output_of("nnue", "--epochs", 3, "--batch", 256, "--blend", 0.1, "--save", tmp_path / "net")
+    loss, constant = map(float, re.findall(r"0\.\d+", output))
+    assert loss < constant / 2
+    assert tt.load(tmp_path / "net")["perspective.weight"].shape == (768, 128)
+
+
+def test_nnue_sees_a_position_from_the_movers_side():
+    white, black = (example("nnue").parse(f"{KINGS} {side} - - 0 1 | 120 | 1.0") for side in "wb")
+    white_view, black_view = [320 + 4, 8, 384 + 320 + 60], [384 + 320 + 60, 384 + 48, 320 + 4]
+    assert white == (white_view + [-1] * 29, black_view + [-1] * 29, 120, 1)
+    assert black == (white.opponent, white.mover, -120, 0)
+
+
+@pytest.mark.parametrize("name", ["positions.txt", "positions.gz"])
+def test_nnue_reads_files_as_people_save_them(tmp_path, name):
+    content = f"\ufeff# Notes\r\n{KINGS} w | -35 | 0.5 |\r\n | | \r\n\r\n {KINGS} w|\u221235|1/2-1/2".encode()
+    (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+    assert [each[2:] for each in example("nnue").read(tmp_path / name)] == [(-35, 0.5)] * 2
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (f"{KINGS} w | 0", "FEN | centipawns | result, got 2"),
+        (f"{KINGS} | 0 | 1", "a board and then w or b"),
+        (f"{KINGS}P w | 0 | 1", "rank 1 has 9 squares"),
+        (f"{KINGS.lower()} w | 0 | 1", "one K, one k"),
+        (f"{KINGS} w | nan | 1", "the score must be"),
+        (f"{KINGS} w | 1.234 | 1", "the score must be a whole number of centipawns"),
+        (f"{KINGS} w | 0 | -1", "the result must be"),
+    ],
+)
+def test_nnue_reports_a_bad_line_by_its_number(tmp_path, line, cause):
+    (tmp_path / "bad.txt").write_text(f"{KINGS} w | 0 | 1\n\n{line}\n")
+    with pytest.raises(ValueError, match=rf"bad\.txt, line 3: .*{re.escape(cause)}"):
+        example("nnue").read(tmp_path / "bad.txt")
