@@ -79,10 +79,3 @@ def test_the_stubs_match_cupy(nvrtc):
     command = [sys.executable, "-m", "mypy.stubtest", "cupy", "--ignore-missing-stub", "--concise"]
     result = subprocess.run(command, cwd=ROOT / "stubs", capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
-
-
-@pytest.mark.parametrize("setting", ["0", "1"])
-def test_the_documented_setting_chooses_tf32(nvrtc, setting):
-    program = "from cupy._core import _routines_linalg as m; print(int(m.get_compute_type('f') == m.COMPUTE_TYPE_TF32))"
-    chosen = subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"CUPY_TF32": setting}, text=True)
-    assert chosen.strip() == setting

@@ -1,5 +1,7 @@
 """What is particular to a GPU, and whole training steps there."""
 
+import os
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -107,3 +109,17 @@ def test_training_follows_the_cpu(cuda, model, compiled):
     with tt.use_kernels("numpy"):
         expected = train("cpu", wrap)
     assert_close(train(cuda, wrap), expected, rtol=1e-4)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("setting", ["0", "1"])
+def test_products_keep_every_bit_unless_tf32_is_asked_for(cuda, setting):
+    if not hasattr(sys.modules["cupy"], "__path__") or int(sys.modules["cupy"].cuda.Device().compute_capability) < 80:
+        pytest.skip("needs a card with TF32")
+    program = """
+import numpy as np, typedtensor as tt
+a = tt.full((512, 512), 1 + 2**-20, device="cuda")
+print(int((a @ tt.tensor(np.eye(512, dtype="f"), device="cuda")).max().item() == 1))
+"""
+    environment = os.environ | {"CUPY_TF32": setting, "PYTHONPATH": os.pathsep.join(sys.path)}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).strip() == setting

@@ -52,6 +52,15 @@ class Statement(NamedTuple):
     body: list[Statement]
 
 
+class Matrix(NamedTuple):
+    """Its lines are `line` elements apart, and are its columns if it is `transposed`."""
+
+    array: Expr
+    offset: Expr
+    line: Expr
+    transposed: bool = False
+
+
 class Kernel:
     def __init__(self, name: str, parameters: list[Parameter], body: list[Statement], kinds: set[str]) -> None:
         self.name = name
@@ -192,6 +201,15 @@ class Loops:
         value = value.astype(array.dtype) if isinstance(value, Expr) else as_expr(value, array.dtype)
         self._add("store", None, (array, offset, value), access)
 
+    def load_run(self, array: Expr, start: Expr, count: Expr | None = None) -> Expr:
+        """One vector of neighbouring elements, with zeros after the first `count`. On the CPU only."""
+        result = self._fresh(array.dtype, True)
+        self._add("load", result, (array, start, index(self.target.lanes if count is None else count)), "run")
+        return result
+
+    def store_run(self, array: Expr, start: Expr, value: Expr, count: Expr | None = None) -> None:
+        self._add("store", None, (array, start, value, index(self.target.lanes if count is None else count)), "run")
+
     def add_to(self, array: Expr, offset: Term, value: Expr) -> None:
         """Atomic on a GPU. On the CPU, no other chunk may touch the element."""
         if self.target.is_cuda:
@@ -200,16 +218,21 @@ class Loops:
         else:
             self.store(array, offset, self.load(array, offset) + value.astype(array.dtype))
 
-    def accumulator(self, op: str, dtype: ElementType) -> Expr:
-        """A value for each lane, for `accumulate` to fold with `op`. Read it only once that is done."""
-        total = self._fresh(dtype, True)
-        self._add("declare", total, (as_expr(identity_of(op, dtype), dtype),))
+    def declare(self, initial: Expr) -> Expr:
+        """A value for each lane, which `assign` changes. Read it elsewhere only once that is done."""
+        total = self._fresh(initial.dtype, True)
+        self._add("declare", total, (initial,))
         return total
 
+    def assign(self, total: Expr, value: Expr) -> None:
+        self._add("assign", total, (value,))
+        del self._known[-1][value]
+
+    def accumulator(self, op: str, dtype: ElementType) -> Expr:
+        return self.declare(as_expr(identity_of(op, dtype), dtype))
+
     def accumulate(self, total: Expr, op: str, value: Expr) -> None:
-        folded = build(op, total, value)
-        self._add("assign", total, (folded,))
-        del self._known[-1][folded]
+        self.assign(total, build(op, total, value))
 
     def across(self, op: str, total: Expr) -> Expr:
         result = self._fresh(total.dtype, False)
@@ -219,7 +242,7 @@ class Loops:
     def fail_if(self, condition: Expr) -> None:
         self._add("fail", None, (condition.astype(bool_),))
 
-    def gemm(self, sizes: tuple[Term, ...], *matrices: tuple[Expr, Term, Term, Term], add: bool = False) -> None:
-        """c (+)= a @ b, of `sizes` (rows, columns, depth). A matrix is (array, offset, line stride, transposed)."""
-        parts = [part for array, *rest in matrices for part in (array, *map(index, rest))]
-        self._add("gemm", None, (self.size("blas"), *map(index, sizes), *parts, index(int(add))), matrices[0][0].dtype)
+    def gemm(self, sizes: tuple[Expr, Expr, Expr], a: Matrix, b: Matrix, c: Matrix, add: bool = False) -> None:
+        """c = a @ b, or with `add` c += a @ b. `sizes` are the rows, the columns and the depth."""
+        parts = [part for x in (a, b, c) for part in (x.array, x.offset, x.line, index(int(x.transposed)))]
+        self._add("gemm", None, (self.size("blas"), *sizes, *parts, index(int(add))), c.array.dtype)

@@ -92,7 +92,7 @@ class Executable:
         segments = []
         for first, last in zip(starts, [*starts[1:], len(continues)], strict=False):
             launches = [step for step in self.program.steps[first:last] if isinstance(step, Launch)]
-            spare = [(step.chunks - 1) * (_WORTH_WAKING if step.kernel.calls_blas else 1) for step in launches]
+            spare = [(step.chunks - 1) * (_WORTH_WAKING if step.has_long_chunks else 1) for step in launches]
             most = min(THREADS, max([step.chunks for step in launches], default=1))
             segments.append((first, last, most - 1 if sum(spare) >= _WORTH_WAKING else 0))
         return segments

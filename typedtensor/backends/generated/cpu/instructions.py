@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from llvmlite import binding, ir
+from llvmlite import ir
 
+from typedtensor.backends.generated.cpu.features import HAS_AVX512
 from typedtensor.backends.generated.cpu.vector_math import FLOAT32
 from typedtensor.backends.generated.expansions import EXPANSIONS
 from typedtensor.backends.generated.loops import CPU_TARGET
@@ -15,9 +16,6 @@ from typedtensor.shapes.dtypes import ElementType, Floating, bool_, f16, f32, f6
 LANES = CPU_TARGET.lanes
 INT32, INT64, POINTER = ir.IntType(32), ir.IntType(64), ir.PointerType()
 
-# Without AVX-512 a masked access is slow, so full vectors branch round it.
-_MASKS_ARE_FREE = bool(binding.get_host_cpu_features().get("avx512f"))
-
 _FLOATS: dict[ElementType, Any] = {f16: ir.HalfType(), f32: ir.FloatType(), f64: ir.DoubleType()}
 _FLOAT_METHODS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv", "negative": "fneg"}
 _FLOAT_METHODS |= {"truncated_remainder": "frem"}
@@ -26,6 +24,7 @@ _FLOAT_INTRINSICS |= {"copy_sign": "copysign"}
 _INTEGER_METHODS = {"add": "add", "subtract": "sub", "multiply": "mul", "invert": "not_", "shift_right": "lshr"}
 _INTEGER_METHODS |= {"bitwise_and": "and_", "bitwise_or": "or_", "bitwise_xor": "xor", "shift_right_signed": "ashr"}
 _SIGNED_METHODS = {"truncated_divide": ("sdiv", "udiv"), "truncated_remainder": ("srem", "urem")}
+_ZIPS = {"zip_low": 0, "zip_high": LANES // 2}  # Two vectors' lanes in turns, from this one on.
 _SIGNS = dict(zip(COMPARISONS, ("<", "<=", "==", "!="), strict=True))
 
 
@@ -86,6 +85,9 @@ class Instructions:
             return Value(self.builder.select(*codes), dtype)
         if op == "cast":
             return Value(self._cast(codes[0], source, dtype, varying), dtype)
+        if op in _ZIPS:
+            order = [_ZIPS[op] + lane // 2 + lane % 2 * LANES for lane in range(LANES)]
+            return Value(self.builder.shuffle_vector(*codes, ir.Constant(ir.VectorType(INT32, LANES), order)), dtype)
         if op == "reinterpret":
             return Value(self.builder.bitcast(codes[0], llvm_type(dtype, varying)), dtype)
         return Value(
@@ -192,9 +194,9 @@ class Instructions:
 
         if not varying:
             result = plain()
-        elif _MASKS_ARE_FREE or isinstance(address.type, ir.VectorType):
+        elif HAS_AVX512 or isinstance(address.type, ir.VectorType):
             result = masked()
-        else:
+        else:  # Here a masked access is slow, so full vectors branch round it.
             outcomes = []
             with builder.if_else(builder.icmp_signed(">=", count, INT64(LANES)), likely=True) as branches:
                 for branch, way in zip(branches, (plain, masked), strict=True):

@@ -38,7 +38,7 @@ def _lines(statement: Statement, count: str | None) -> Iterator[str]:
         case "declare":
             yield f"{result} = spread({listed})"
         case "assign":
-            yield f"{result} = first_lanes({count}, {listed}, {result})"
+            yield f"{result} = {listed if count is None else f'first_lanes({count}, {listed}, {result})'}"
         case "across":
             yield f"{result} = across_{detail}({listed})"
         case "fail":

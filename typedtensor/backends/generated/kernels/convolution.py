@@ -3,16 +3,19 @@
 from collections.abc import Callable
 from functools import cache
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 from typedtensor.backends.generated.cpu import blas
+from typedtensor.backends.generated.kernels import tiles
 from typedtensor.backends.generated.kernels.fused import fold_copies
-from typedtensor.backends.generated.loops import CPU_TARGET, Kernel, Loops, quotient
+from typedtensor.backends.generated.loops import CPU_TARGET, Kernel, Loops, Matrix, quotient
 from typedtensor.backends.generated.memory import View
 from typedtensor.backends.generated.program import Builder, chunks_for
 from typedtensor.expr.nodes import Expr
 from typedtensor.shapes.dtypes import ElementType
 from typedtensor.shapes.rules.windows import Window
+
+_Size = TypeVar("_Size", int, Expr)
 
 
 def with_border(builder: Builder, image: View, window: Window) -> tuple[View, View] | None:
@@ -50,22 +53,30 @@ def _each_cell(loops: Loops, image: Expr, columns: Expr, strided: bool, body: Ca
             body(pixel, cells + row * size("width") + lane)
 
 
+def _product_sizes(result: str, outputs: _Size, places: _Size, depth: _Size) -> tuple[_Size, _Size, _Size]:
+    """The rows, columns and depth of the product that gives one image's part of `result`."""
+    if result == "image":
+        return depth, places, outputs
+    return (outputs, places, depth) if result == "features" else (outputs, depth, places)
+
+
 @cache
-def _describe(result: str, dtype: ElementType, strided: bool) -> Kernel:
+def _describe(result: str, dtype: ElementType, strided: bool, tiled: bool) -> Kernel:
     """An item is one group of one image."""
     loops = Loops(f"convolve_{result}", CPU_TARGET)
-    size = loops.size
+    size, multiply = loops.size, tiles.multiply if tiled else Loops.gemm
     image, filters, features, scratch = (
         loops.array(name, dtype) for name in ("image", "filters", "features", "scratch")
     )
     outputs, depth, places = size("outputs"), size("depth"), size("places")
+    sizes = _product_sizes(result, outputs, places, depth)
     with loops.items() as item:
         group = item - quotient(item, size("groups")) * size("groups")
         start, columns = loops.value(item * size("channels") * size("plane")), loops.value(loops.chunk * depth * places)
         w = (filters, (loops.chunk * size("copies") + group) * outputs * depth, depth)
         y, unfolded = (features, item * outputs * places, places), (scratch, columns, places)
         if result == "image":
-            loops.gemm((depth, places, outputs), (*w, 1), (*y, 0), (*unfolded, 0))
+            multiply(loops, sizes, Matrix(*w, True), Matrix(*y), Matrix(*unfolded))
             with loops.lanes(0, size("channels") * size("plane")) as lane:
                 loops.store(image, start + lane, 0)
             _each_cell(
@@ -74,9 +85,9 @@ def _describe(result: str, dtype: ElementType, strided: bool) -> Kernel:
         else:
             _each_cell(loops, start, columns, strided, lambda x, cell: loops.store(scratch, cell, loops.load(image, x)))
             if result == "features":
-                loops.gemm((outputs, places, depth), (*w, 0), (*unfolded, 0), (*y, 0))
+                multiply(loops, sizes, Matrix(*w), Matrix(*unfolded), Matrix(*y))
             else:
-                loops.gemm((outputs, depth, places), (*y, 0), (*unfolded, 1), (*w, 0), add=True)
+                multiply(loops, sizes, Matrix(*y), Matrix(*unfolded, True), Matrix(*w), True)
     return loops.finish()
 
 
@@ -96,6 +107,7 @@ def _launch(
         "filters": weights,
         "features": features,
         "scratch": builder.temporary((chunks, depth, height, width), image.dtype),
+        "panels": tiles.panels(builder, chunks),
         "blas": blas.gemm(image.dtype),
         "groups": groups,
         "copies": 0 if weights is filters else groups,
@@ -113,7 +125,9 @@ def _launch(
         "step_down": window.stride[0] * line,
         "step_along": window.stride[1],
     }
-    builder.launch(_describe(result, image.dtype, window.stride[1] > 1), items, chunks, **arguments)
+    sizes = _product_sizes(result, arguments["outputs"], height * width, depth)
+    kernel = _describe(result, image.dtype, window.stride[1] > 1, tiles.suit(image.dtype, *sizes))
+    builder.launch(kernel, items, chunks, **arguments).has_long_chunks = True
     if weights is not filters:
         fold_copies(builder, weights, filters)
 

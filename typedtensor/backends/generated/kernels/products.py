@@ -1,10 +1,11 @@
-"""Matrix products on the CPU, as single-threaded BLAS calls spread over our own threads."""
+"""Matrix products on the CPU, cut into single-threaded ones that are spread over our own threads."""
 
 from functools import cache
 from math import prod
 
 from typedtensor.backends.generated.cpu import blas
-from typedtensor.backends.generated.loops import CPU_TARGET, Kernel, Loops, quotient
+from typedtensor.backends.generated.kernels import tiles
+from typedtensor.backends.generated.loops import CPU_TARGET, Kernel, Loops, Matrix, index, quotient
 from typedtensor.backends.generated.memory import View, merge_axes
 from typedtensor.backends.generated.program import MOST_CHUNKS, Builder, chunks_for
 from typedtensor.shapes.dtypes import ElementType
@@ -14,7 +15,7 @@ _TALL = 512
 
 
 @cache
-def _describe(dtype: ElementType) -> Kernel:
+def _describe(dtype: ElementType, transposed: tuple[bool, ...], tiled: bool) -> Kernel:
     """The items are the rows, or else the columns, of all the stack's products, end to end."""
     loops = Loops("product", CPU_TARGET)
     size, length = loops.size, loops.size("length")
@@ -23,18 +24,14 @@ def _describe(dtype: ElementType) -> Kernel:
         count = (loops.last_item - member * length).minimum(length) - first
         outer = quotient(member, size("inner_stack"))
         steps = {"outer": outer, "inner": member - outer * size("inner_stack"), "item": first}
-        matrices = [
-            (
-                loops.array(name, dtype),
-                sum(coordinate * size(f"{name}_{axis}") for axis, coordinate in steps.items()),
-                size(f"{name}_line"),
-                size(f"{name}_transposed"),
-            )
-            for name in "abc"
-        ]
+        offsets = [loops.value(index(sum(at * size(f"{x}_{axis}") for axis, at in steps.items()))) for x in "abc"]
+        a, b, c = (
+            Matrix(loops.array(name, dtype), offset, size(f"{name}_line"), flag)
+            for name, offset, flag in zip("abc", offsets, transposed, strict=True)
+        )
         rows, columns = size("by_rows").where(count, size("rows")), size("by_rows").where(size("columns"), count)
         with loops.when(count > 0):
-            loops.gemm((rows, columns, size("depth")), *matrices)
+            (tiles.multiply if tiled else Loops.gemm)(loops, (rows, columns, size("depth")), a, b, c)
     return loops.finish()
 
 
@@ -66,14 +63,14 @@ def matrix_product(builder: Builder, a: View, b: View, output: View) -> None:
     along = (a.strides[-2], 0, c.strides[-2]) if by_rows else (0, b.strides[-1], c.strides[-1])
     length = rows if by_rows else columns
     arguments = {"rows": rows, "columns": columns, "depth": depth, "length": length, "inner_stack": inner_stack}
-    for at, (name, matrix) in enumerate(zip("abc", (a, b, c), strict=True)):
-        line, transposed = _for_blas(matrix) or (0, False)
+    lines, transposed = zip(*[_for_blas(matrix) or (0, False) for matrix in (a, b, c)], strict=True)
+    for at, name in enumerate("abc"):
         arguments |= {f"{name}_outer": outer[at], f"{name}_inner": inner[at], f"{name}_item": along[at]}
-        arguments |= {f"{name}_line": line, f"{name}_transposed": transposed}
+        arguments[f"{name}_line"] = lines[at]
     items = prod(stack) * length
-    tiles = threads * max(1, items // (_TALL * threads)) if threads > 1 else 1
-    chunks = chunks_for(work, max(items // 8, 1), min(tiles, MOST_CHUNKS))
-    launch = builder.launch(
-        _describe(c.dtype), items, chunks, a=a, b=b, c=c, by_rows=by_rows, blas=blas.gemm(c.dtype), **arguments
-    )
-    launch.by_rows = output if by_rows else None
+    wanted = threads * max(1, items // (_TALL * threads)) if threads > 1 else 1
+    chunks = chunks_for(work, max(items // 8, 1), min(wanted, MOST_CHUNKS))
+    kernel = _describe(c.dtype, transposed, tiles.suit(c.dtype, rows, columns, depth))
+    arguments |= {"by_rows": by_rows, "blas": blas.gemm(c.dtype)}
+    launch = builder.launch(kernel, items, chunks, a=a, b=b, c=c, panels=tiles.panels(builder, chunks), **arguments)
+    launch.by_rows, launch.has_long_chunks = output if by_rows else None, True
