@@ -1,5 +1,6 @@
 """The plugin with mypy's cache, with its daemon, beside another plugin, and on newer syntax."""
 
+import re
 import subprocess
 import sys
 
@@ -49,7 +50,7 @@ def follow_edits(folder, *command):
     program.write_text(PROGRAM.replace("(6,)", "(70,)"))
     assert [error.count("shapes (6) and (70)") for error in errors(folder, *command)] == [1, 1]
     program.write_text(PROGRAM)
-    library.write_text(LIBRARY.replace("2", "10"))
+    library.write_text(re.sub(r"\b2\b", "10", LIBRARY))
     assert [error.count("shapes (30) and (6)") for error in errors(folder, *command)] == [1, 1]
     library.write_text(LIBRARY.replace("x.tile(2, 0)", "x"))
     assert [error.split(":")[:2] for error in errors(folder, *command)] == [["library.py", "8"]]

@@ -127,7 +127,7 @@ def reductions(x: Tensor[Rank3[B, M, N], f32], axis: int, keep: bool) -> None:
     assert_type(x.max(1) + x.min(1) + x.var(-2) + x.logsumexp(axis=1), Matrix[B, N])
     assert_type(x.argmax(-1), Tensor[Rank2[B, M], i64])
     assert_type(x.softmax(0).log_softmax(axis), Tensor[Rank3[B, M, N], f32])
-    assert_type(x.mean(axis), Tensor[Any, f32])
+    assert_type(x.mean(axis), Tensor[tuple[Any, Any], f32])
     assert_type(x.mean(0, keep), Tensor[Any, f32])
     x.sum(3)  # error: sum: axis 3 is out of range
     x.var((0, -3))  # error: var: axes (0, -3) name an axis twice

@@ -13,6 +13,7 @@ from mypy.types import AnyType, CallableType, Instance, TupleType, Type, UnionTy
 
 from typedtensor.cli.checking import analyze, settings
 from typedtensor.mypy_plugin.reading import Reader
+from typedtensor.mypy_plugin.statements import walk
 from typedtensor.mypy_plugin.walking import is_tensor, parts
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.errors import ShapeError
@@ -61,10 +62,8 @@ class _Bindings:
         self._types = types
 
     def in_block(self, statements: Sequence[nodes.Statement]) -> Iterator[Binding]:
-        for statement in statements:
+        for statement in walk(statements):
             yield from self._in_statement(statement)
-            for block in _blocks(statement):
-                yield from self.in_block(block.body if isinstance(block, nodes.Block) else [block])
 
     def _in_statement(self, statement: nodes.Statement) -> Iterator[Binding]:
         if isinstance(statement, nodes.FuncDef) and isinstance(statement.type, CallableType):
@@ -91,19 +90,6 @@ class _Bindings:
                 yield from self._targets(
                     item, whole.items[position] if isinstance(whole, TupleType) and fits else None, source
                 )
-
-
-def _blocks(statement: nodes.Statement) -> list[nodes.Statement]:
-    """The statements directly inside a compound one."""
-    if isinstance(statement, nodes.ClassDef):
-        return [statement.defs]
-    if isinstance(statement, nodes.OverloadedFuncDef):
-        return [*statement.items, *filter(None, [statement.impl])]
-    found = []
-    for field in ("func", "body", "bodies", "handlers", "else_body", "finally_body"):
-        value = getattr(statement, field, None)
-        found += value if isinstance(value, list) else [value] if value else []
-    return found
 
 
 def _note(binding: Binding, types: Mapping[nodes.Expression, Type]) -> str | None:

@@ -16,6 +16,7 @@ from mypy.types import CallableType, NoneType, Type, UnionType
 
 from typedtensor.mypy_plugin.call import writer_for
 from typedtensor.mypy_plugin.names import Names
+from typedtensor.mypy_plugin.rebinding import forget_shapes
 from typedtensor.mypy_plugin.reporting import SHAPE, code_of, report
 from typedtensor.mypy_plugin.walking import ANY, has_carriers, is_carrier, rewritten, variables_in
 from typedtensor.mypy_plugin.writing import Writer
@@ -89,10 +90,11 @@ def start_body(names: Names, hook: FunctionContext) -> Type:
 def result(names: Names, hook: FunctionContext | MethodContext | AttributeContext) -> Type:
     """What a call or an attribute gives, with its type functions evaluated now that their variables are solved."""
     typ = hook.default_attr_type if isinstance(hook, AttributeContext) else hook.default_return_type
-    if not has_carriers(typ):
-        return typ
     checker = cast(TypeChecker, hook.api)
-    return _evaluated(writer_for(names, checker), checker, typ, hook.context)
+    if has_carriers(typ):
+        typ = _evaluated(writer_for(names, checker), checker, typ, hook.context)
+    forget_shapes(checker, hook.context, typ)
+    return typ
 
 
 def _evaluated(writer: Writer, checker: TypeChecker, typ: Type, context: nodes.Context) -> Type:

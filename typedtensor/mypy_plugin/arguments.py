@@ -4,18 +4,22 @@ mypy types `4 * d` as `int` and `[1, 2]` as `list[int]`, so what the syntax says
 """
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
 from mypy import nodes
 from mypy.checker import TypeChecker
 from mypy.nodes import Expression
-from mypy.types import Type
+from mypy.server.subexpr import get_subexpressions
+from mypy.types import Type, TypeVarId, TypeVarType
 
-from typedtensor.mypy_plugin.polynomials import Polynomial
+from typedtensor.mypy_plugin.polynomials import Floor, Polynomial
 from typedtensor.mypy_plugin.reading import Reader
-from typedtensor.shapes.dims import ANYTHING, UNKNOWN
+from typedtensor.mypy_plugin.statements import assignments_in, current_block
+from typedtensor.mypy_plugin.walking import ANY
+from typedtensor.shapes.dims import ANYTHING, UNKNOWN, Repeated, has_rank
+from typedtensor.shapes.spec import Spec
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -30,7 +34,19 @@ MAX_EXPONENT = 64
 def type_of(checker: TypeChecker, expression: Expression) -> Type:
     """An expression's type. Its errors are left for mypy to report when it gets there."""
     with checker.msg.filter_errors():
-        return checker.get_expression_type(expression)
+        typ = checker.get_expression_type(expression)
+        # After `if b == 1` or `assert t == s`, mypy has another type for the dim, which no longer equals its own.
+        if isinstance(typ, TypeVarType) and isinstance(declared := _declared(checker, expression), TypeVarType):
+            return declared
+        return typ
+
+
+def _declared(checker: TypeChecker, expression: Expression) -> Type | None:
+    if isinstance(expression, nodes.NameExpr):
+        return expression.node.type if isinstance(expression.node, nodes.Var) else None
+    if isinstance(expression, nodes.MemberExpr):
+        return checker.expr_checker.analyze_ordinary_member_access(expression, False)
+    return checker.expr_checker.visit_index_expr_helper(expression) if isinstance(expression, nodes.IndexExpr) else None
 
 
 class Arguments:
@@ -38,7 +54,9 @@ class Arguments:
 
     def __init__(self, checker: TypeChecker) -> None:
         self._checker = checker
-        self._following: set[nodes.Var] = set()  # A constant may be defined by itself.
+        self._following: set[Expression] = set()  # A constant may be defined by itself.
+        self._in_the_past = False
+        self.takes_floors_as_exact = False
         self.reader = Reader()
 
     def value(self, expression: Expression) -> Any:
@@ -55,8 +73,35 @@ class Arguments:
                 return members if isinstance(expression, nodes.ListExpr) else tuple(members)
         if isinstance(expression, nodes.CallExpr) and _is_plain_call(expression, "builtins.slice"):
             return slice(*map(self.value, expression.args))
-        value = self.reader.value(type_of(self._checker, expression))
+        value = self.reader.value(self._type_of(expression))
+        if isinstance(value, Repeated):
+            return Repeated(value.member, self._length(expression))
         return self._computed(expression, value) if value is UNKNOWN or type(value) is tuple else value
+
+    def _type_of(self, expression: Expression) -> Type:
+        if not self._in_the_past:
+            return type_of(self._checker, expression)
+        # Its variables may have been rebound since, so only what mypy found at the time will do.
+        typ = self._checker.lookup_type_or_none(expression) or ANY
+        named = isinstance(typ, TypeVarType) and isinstance(expression, nodes.NameExpr)
+        declared = _declared(self._checker, expression) if named else None
+        return declared if isinstance(declared, TypeVarType) else typ
+
+    def _length(self, listing: Expression) -> Any:
+        """How long `[x] * n` is, or a comprehension over a range, a tuple or a tensor."""
+        if isinstance(listing, nodes.OpExpr) and listing.op == "*" and type(once := self.value(listing.left)) is list:
+            return _combined("*", len(once), self.value(listing.right), UNKNOWN)
+        loops = listing.generator if isinstance(listing, nodes.ListComprehension) else None
+        if loops is None or len(loops.sequences) != 1 or any(loops.condlists):
+            return UNKNOWN
+        (over,) = loops.sequences
+        if isinstance(over, nodes.CallExpr) and _is_plain_call(over, "builtins.range") and len(over.args) == 1:
+            count = self.value(over.args[0])
+        elif isinstance(source := self.value(over), Spec):
+            count = source.shape[0] if has_rank(source.shape) and source.shape else UNKNOWN
+        else:
+            count = len(source) if type(source) in (tuple, list) else UNKNOWN
+        return count if _is_size(count) else UNKNOWN
 
     def _members(self, items: Sequence[Expression]) -> list[Any] | None:
         members: list[Any] = []
@@ -75,23 +120,88 @@ class Arguments:
             return _combined("-", 0, self.value(expression.expr), typed)
         if isinstance(expression, nodes.OpExpr):
             return _combined(expression.op, self.value(expression.left), self.value(expression.right), typed)
-        constant = expression.node if isinstance(expression, nodes.RefExpr) else None
-        if isinstance(constant, nodes.Var) and constant.is_final:
-            if type(constant.final_value) is int:
-                return constant.final_value
-            for statement in self._statements_in_scope():
-                target = statement.lvalues[0]
-                if isinstance(target, nodes.NameExpr) and target.node is constant and constant not in self._following:
-                    self._following.add(constant)
-                    value = self.value(statement.rvalue)
-                    self._following.remove(constant)
-                    return value
-        return typed
+        if (measure := self._measure(expression)) is not None:
+            return measure
+        variable = expression.node if isinstance(expression, nodes.RefExpr) else None
+        if isinstance(variable, nodes.Var) and variable.is_final:
+            if type(variable.final_value) is int:
+                return variable.final_value
+            blocks = (current_block(self._checker), tuple(self._checker.tree.defs))
+            source = next(filter(None, (assignments_in(block).only_value(variable) for block in blocks)), None)
+            return self._followed(source, typed, self._in_the_past)
+        return self._derived(expression, typed)
 
-    def _statements_in_scope(self) -> Iterator[nodes.AssignmentStmt]:
-        functions = [scope for scope in self._checker.scope.stack if isinstance(scope, nodes.FuncDef)]
-        for block in (self._checker.tree.defs, *(function.body.body for function in functions)):
-            yield from (statement for statement in block if isinstance(statement, nodes.AssignmentStmt))
+    def _measure(self, expression: Expression) -> Any:
+        """`len(x)`, `x.size`, `x.ndim` or `math.prod(x.shape)`."""
+        if isinstance(expression, nodes.MemberExpr) and expression.name in ("size", "ndim"):
+            measure, measured = expression.name, self.value(expression.expr)
+        elif isinstance(expression, nodes.CallExpr) and _is_plain_call(expression, "builtins.len"):
+            measure, measured = "len", self.value(expression.args[0])
+        elif isinstance(expression, nodes.CallExpr) and _is_plain_call(expression, "math.prod"):
+            measure, measured = "prod", self.value(expression.args[0])
+        else:
+            return None
+        if type(measured) is tuple and measure in ("len", "prod"):
+            found = len(measured) if measure == "len" else prod(measured) if all(map(_is_size, measured)) else None
+        elif isinstance(measured, Spec) and has_rank(shape := measured.shape):
+            found = len(shape) if measure == "ndim" else prod(shape if measure == "size" else shape[:1])
+        else:
+            return None
+        return found if _is_size(found) else None
+
+    def _derived(self, expression: Expression, typed: Any) -> Any:
+        """A local variable or an attribute of `self` that is computed from dims, once."""
+        function = self._checker.scope.top_level_function()
+        owner = self._checker.scope.enclosing_class(function) if function else None
+        base = expression.expr if isinstance(expression, nodes.MemberExpr) else expression
+        if not (function and isinstance(base, nodes.NameExpr) and isinstance(base.node, nodes.Var)):
+            return typed
+        variable: nodes.SymbolNode | None = base.node
+        if base is expression:
+            source = assignments_in(current_block(self._checker)).only_value(base.node)
+        elif (
+            isinstance(expression, nodes.MemberExpr) and base.node.is_self and owner and expression.name in owner.names
+        ):
+            variable = owner.names[expression.name].node
+            source = assignments_in(tuple(owner.defn.defs.body)).only_value(expression.name)
+        else:
+            return typed
+        # A number on its own is an ordinary variable, and so is one that is declared to be an `int`.
+        computed = source and any(isinstance(part, nodes.RefExpr) for part in get_subexpressions(source))
+        if not (computed and isinstance(variable, nodes.Var) and variable.is_inferred and not variable.is_argument):
+            return typed
+        value = self._followed(source, typed, in_the_past=True)
+        own = {parameter.id for parameter in owner.defn.type_vars} if owner and base is not expression else None
+        if type(value) is tuple:
+            return tuple(member if self._is_usable(member, own) else UNKNOWN for member in value)
+        return value if self._is_usable(value, own) else typed
+
+    def _is_usable(self, value: Any, variables: set[TypeVarId] | None) -> bool:
+        """Whether to trust a followed size. Code that keeps `d // h` in a variable has mostly seen that it divides."""
+        for atom in value.atoms() if isinstance(value, Polynomial) else ():
+            if isinstance(atom.source, Floor):
+                if not (self.takes_floors_as_exact and all(self._is_usable(part, variables) for part in atom.source)):
+                    return False
+            elif variables is not None and isinstance(atom.source, TypeVarType) and atom.source.id not in variables:
+                return False
+        return True
+
+    def _followed(self, source: Expression | None, otherwise: Any, in_the_past: bool) -> Any:
+        if source is None or source in self._following:
+            return otherwise
+        before, self._in_the_past = self._in_the_past, in_the_past
+        self._following.add(source)
+        try:
+            value = self.value(source)
+        finally:
+            self._following.remove(source)
+            self._in_the_past = before
+        fits = type(value) is tuple and len(value) == len(otherwise) if type(otherwise) is tuple else _is_size(value)
+        return value if fits else otherwise
+
+
+def _is_size(value: object) -> bool:
+    return isinstance(value, int | Polynomial)
 
 
 def _is_plain_call(call: nodes.CallExpr, fullname: str) -> bool:

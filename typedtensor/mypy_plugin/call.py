@@ -7,13 +7,15 @@ from mypy import nodes
 from mypy.checker import TypeChecker
 from mypy.errorcodes import ErrorCode
 from mypy.plugin import FunctionSigContext, MethodSigContext
-from mypy.types import CallableType, Instance, LiteralType, Type, get_proper_type
+from mypy.types import CallableType, Instance, LiteralType, Type, UnionType, get_proper_type, get_proper_types
 
 from typedtensor.mypy_plugin.arguments import Arguments, type_of
 from typedtensor.mypy_plugin.names import Names
 from typedtensor.mypy_plugin.reporting import report
-from typedtensor.mypy_plugin.walking import ANY
+from typedtensor.mypy_plugin.walking import ANY, is_vague, merged
 from typedtensor.mypy_plugin.writing import Writer
+
+_OPERANDS = ("left", "right", "base", "lvalue")
 
 
 def writer_for(names: Names, checker: TypeChecker) -> Writer:
@@ -35,8 +37,31 @@ class Call:
         if isinstance(receiver, LiteralType):
             receiver = receiver.fallback
         self.receiver = receiver if isinstance(receiver, Instance) else None
+        union = self._union_of_receiver()
+        self.receiver_varies = union is not None
+        # A loop leaves the shapes of its first turns beside one with Any, which is the one to believe.
+        if union and is_vague(union) and isinstance(common := get_proper_type(merged(union)), Instance):
+            self.receiver = common
         self.arguments = Arguments(self.checker)
         self.writer = writer_for(names, self.checker)
+
+    def _union_of_receiver(self) -> UnionType | None:
+        """mypy calls a method of a union once for each member, and tells the hook of that member alone."""
+        context = self.context
+        if isinstance(context, nodes.CallExpr):
+            operands = [
+                context.callee,
+                *([context.callee.expr] if isinstance(context.callee, nodes.MemberExpr) else []),
+            ]
+        elif isinstance(context, nodes.ComparisonExpr):
+            operands = context.operands
+        else:
+            operands = [getattr(context, field) for field in _OPERANDS if hasattr(context, field)]
+        for operand in operands if self.receiver else ():
+            typ = get_proper_type(self.checker.lookup_type_or_none(operand))
+            if isinstance(typ, UnionType) and self.receiver in get_proper_types(typ.items):
+                return typ
+        return None
 
     def as_written(self) -> tuple[list[nodes.Expression], list[nodes.ArgKind], list[str | None]]:
         """The arguments in the order of the source, with their kinds and keywords."""
@@ -66,6 +91,10 @@ class Call:
         expressions = self.checker.expr_checker
         expressions.type_context.append(None)
         try:
+            if isinstance(place, nodes.RefExpr) and isinstance(place.node, nodes.SYMBOL_FUNCBASE_TYPES):
+                callee = expressions.transform_callee_type(  # So that a function which is passed keeps its rule.
+                    place.fullname, callee, imagined.args, imagined.arg_kinds, imagined, imagined.arg_names
+                )
             return expressions.check_call(callee, imagined.args, imagined.arg_kinds, imagined, imagined.arg_names)
         finally:
             expressions.type_context.pop()

@@ -31,6 +31,7 @@ from typedtensor.mypy_plugin.walking import (
     has_carriers,
     is_carrier,
     is_tensor,
+    merged,
     paired,
     parts,
     rewritten,
@@ -55,7 +56,7 @@ def refine(call: Call) -> CallableType:
         else ANY
         for expressions in call.by_parameter
     ]
-    signature = _with_sizes(call, signature, _told_by_tensors(signature, given))
+    signature = _with_sizes(call, signature, _told_by_tensors(signature, given) | _varying(signature, given))
     if not has_carriers(*signature.arg_types):
         return signature
     signature = _solved(call, signature, given)
@@ -82,6 +83,16 @@ def _told_by_tensors(signature: CallableType, given: list[Type]) -> dict[TypeVar
                 if isinstance(declared, TypeVarType) and declared.id in own and _is_exact(part, own[declared.id]):
                     solutions.setdefault(declared.id, part)
     return solutions
+
+
+def _varying(signature: CallableType, given: list[Type]) -> dict[TypeVarId, Type]:
+    """The dims that differ among the members of a union, as a cache's length does in a loop, are `Any`."""
+    sizes = {variable.id for variable in signature.variables if _is_size(signature, variable)}
+    found: set[TypeVarId] = set()
+    for parameter, argument in zip(signature.arg_types, given, strict=True):
+        if (common := merged(argument)) is not argument:
+            found |= variables_in(*(part for part, actual in paired(parameter, common) if isinstance(actual, AnyType)))
+    return dict.fromkeys(found & sizes, ANY)
 
 
 def _is_exact(typ: Type, bound: Type) -> bool:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-from mypy.nodes import SymbolNode, SymbolTableNode, TypeInfo
+from mypy.nodes import MypyFile, SymbolNode, SymbolTableNode, TypeInfo
 from mypy.types import Instance, Type
 
 from typedtensor.shapes.registry import RULES, TYPE_FUNCTIONS
@@ -24,6 +24,10 @@ BATCH_ALIAS = "typedtensor.shapes.aliases.Batch"
 
 def is_ours(fullname: str) -> bool:
     return fullname.partition(".")[0] == PACKAGE
+
+
+def uses_us(module: MypyFile) -> bool:
+    return any(is_ours(symbol.fullname or "") for symbol in module.names.values())
 
 
 def _by_last_word(table: Mapping[str, object]) -> dict[str, list[str]]:

@@ -1,5 +1,6 @@
 """Where the standard stubs of Python's numbers would lose a tensor's type."""
 
+from contextlib import suppress
 from typing import cast
 
 from mypy.checker import TypeChecker
@@ -9,11 +10,37 @@ from mypy.subtypes import is_subtype
 from mypy.types import AnyType, CallableType, Type, get_proper_type
 
 from typedtensor.mypy_plugin.call import Call
-from typedtensor.mypy_plugin.names import is_ours
+from typedtensor.mypy_plugin.names import uses_us
+from typedtensor.mypy_plugin.reporting import SHAPE
 from typedtensor.mypy_plugin.walking import is_tensor
+from typedtensor.shapes.checks import is_kind
+from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bool_
+from typedtensor.shapes.errors import ShapeError, Undecided
+from typedtensor.shapes.rules.host import only_element
+from typedtensor.shapes.spec import Spec
 
 CLASSES = ("builtins.bool", "builtins.int", "builtins.float")
 _POWERS = ("builtins.float.__pow__", "builtins.float.__rpow__")
+_REAL_FUNCTIONS = tuple(f"numpy.{name}" for name in ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tanh"))
+
+
+def item(call: Call, dtype: ElementType) -> CallableType | None:
+    for kind, name in zip((bool_, Integer, Floating), CLASSES, strict=True):
+        if is_kind(dtype, kind):
+            return call.signature.copy_modified(ret_type=call.names.instance(name))
+    return None
+
+
+def conversion(call: Call, name: str) -> CallableType:
+    """`float(x)` and its kin need a tensor of one element."""
+    for expression in call.by_parameter[0] if call.by_parameter else ():
+        if isinstance(value := call.arguments.reader.value(call.type_of(expression)), Spec):
+            try:
+                with suppress(Undecided):
+                    only_element(name.rpartition(".")[2], value)
+            except ShapeError as error:
+                call.report(str(error), SHAPE)
+    return call.signature
 
 
 def comparison(call: Call) -> CallableType:
@@ -35,13 +62,13 @@ def root(hook: MethodContext) -> Type:
     declared, checker = hook.default_return_type, cast(TypeChecker, hook.api)
     if not isinstance(get_proper_type(declared), AnyType):
         return declared
-    if not any(is_ours(symbol.fullname or "") for symbol in checker.tree.names.values()):
+    if not uses_us(checker.tree):
         return declared
     number = checker.named_type("builtins.float")
     if not isinstance(hook.context, CallExpr):
         return number
     callee, given = hook.context.callee, [typ for types in hook.arg_types for typ in types]
-    if isinstance(callee, RefExpr) and callee.fullname == "numpy.sqrt" and len(given) == 1:
+    if isinstance(callee, RefExpr) and callee.fullname in _REAL_FUNCTIONS and len(given) == 1:
         exact = not isinstance(get_proper_type(given[0]), AnyType)
         return checker.named_type("numpy.float64") if exact and is_subtype(given[0], number) else declared
     return declared

@@ -1,6 +1,7 @@
 """Checking a call of an op by running its rule."""
 
 import inspect
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -24,10 +25,10 @@ from mypy.types import (
     is_named_instance,
 )
 
-from typedtensor.mypy_plugin import reshapes
+from typedtensor.mypy_plugin import numbers, reshapes
 from typedtensor.mypy_plugin.call import Call
 from typedtensor.mypy_plugin.reporting import DTYPE, RESHAPE_ORDER, code_of
-from typedtensor.mypy_plugin.walking import ANY, blanked, is_tensor, parts, rewritten
+from typedtensor.mypy_plugin.walking import ANY, blanked, is_tensor, parts, rewritten, without_none
 from typedtensor.shapes.dims import Repeated
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import RULES, Rule, op_name
@@ -52,15 +53,19 @@ def check_method(call: Call, name: str, owner: nodes.TypeInfo, reflected: bool) 
 
 def check(call: Call, name: str, owner: nodes.TypeInfo | None = None, reflected: bool = False) -> CallableType | None:
     """The signature that the rule gives this call, or `None` where it leaves the declared one to hold."""
+    call.arguments.takes_floors_as_exact = name in _EXACT
     try:
         given = _bind(call, RULES[name], owner)
-        arguments = given.args[::-1] if reflected else given.args
-        result = _reshape(call, name, given) if name in _EXACT else RULES[name](*arguments, **given.kwargs)
+        result = _run(call, name, given, reflected)
+        for _ in _branches(call):
+            _run(call, name, _bind(call, RULES[name], owner), reflected)
     except (ShapeError, DTypeError) as error:
         call.report(str(error), code_of(error))
         return call.settled(_failed(call))
     except Exception:  # What a rule cannot decide, and errors of other kinds, are left to run time.
         return None
+    if name == "Tensor.item":
+        return numbers.item(call, given.args[0].dtype)
     if not isinstance(result, Spec | tuple | Repeated):
         return None
     returned = (
@@ -71,6 +76,22 @@ def check(call: Call, name: str, owner: nodes.TypeInfo | None = None, reflected:
     # mypy is left to check the arguments that are not tensors.
     parameters = [ANY if _is_operand(each) else _blank(call, each) for each in call.signature.arg_types]
     return call.signature.copy_modified(arg_types=parameters, ret_type=returned, variables=[])
+
+
+def _run(call: Call, name: str, given: inspect.BoundArguments, reflected: bool) -> Any:
+    if name in _EXACT:
+        return _reshape(call, name, given)
+    return RULES[name](*(given.args[::-1] if reflected else given.args), **given.kwargs)
+
+
+def _branches(call: Call) -> Iterator[None]:
+    """Read a union as each of its members in turn. Two unions may vary together, so they are left merged."""
+    choices = call.arguments.reader.choices
+    if len(choices) == 1 and not call.receiver_varies:
+        (union,) = choices
+        for member in without_none(union):
+            choices[union] = member
+            yield
 
 
 @cache

@@ -22,7 +22,7 @@ from mypy.types import (
 
 from typedtensor.mypy_plugin import names
 from typedtensor.mypy_plugin.polynomials import PLAIN_INT, Size, named
-from typedtensor.mypy_plugin.walking import ANY, is_carrier, is_tensor, parts, unwrapped
+from typedtensor.mypy_plugin.walking import ANY, is_carrier, is_tensor, is_vague, merged, parts, unwrapped
 from typedtensor.shapes import dtypes
 from typedtensor.shapes.dims import ANYTHING, UNKNOWN, AnyRank, Repeated, Symbolic, show
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
@@ -31,6 +31,8 @@ from typedtensor.shapes.spec import Spec
 
 # Rules must not depend on a float's value, so one float serves for all.
 SOME_FLOAT = 0.5
+# Rules refuse an array where a tensor belongs, by the name of its class.
+SOME_ARRAY = type("ndarray", (), {"__repr__": lambda _: "an array"})()
 
 
 class Stuck(NamedTuple):
@@ -84,6 +86,8 @@ class Reader:
     def __init__(self) -> None:
         self._shapes: dict[str, GenericShape] = {}
         self._dtypes: dict[str, type] = {}
+        # Each union of exact tensors that has been read, and what it is being read as.
+        self.choices: dict[UnionType, Type] = {}
 
     def dim(self, typ: Type) -> Size:
         typ = unwrapped(typ)
@@ -150,6 +154,8 @@ class Reader:
     def value(self, typ: Type) -> Any:
         """What a rule gets for an argument of this type."""
         typ = unwrapped(typ)
+        if isinstance(typ, UnionType) and (common := merged(typ)) is not typ:
+            typ = unwrapped(common if is_vague(typ) else self.choices.setdefault(typ, common))
         if literal := _literal(typ):
             return literal.value
         if isinstance(typ, NoneType):
@@ -208,6 +214,8 @@ class Reader:
             return ...
         if fullname == "builtins.bool":
             return ANYTHING
+        if fullname == "numpy.ndarray":
+            return SOME_ARRAY
         if typ.type.has_base("numpy.integer"):
             return UNKNOWN
         return SOME_FLOAT if typ.type.has_base("builtins.float") or typ.type.has_base("numpy.floating") else None

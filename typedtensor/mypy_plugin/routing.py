@@ -23,10 +23,10 @@ from mypy.plugin import (
 )
 from mypy.types import CallableType, FunctionLike, Type
 
-from typedtensor.mypy_plugin import annotations, generics, nets, numbers, ops
+from typedtensor.mypy_plugin import annotations, arrays, displays, generics, nets, numbers, ops
 from typedtensor.mypy_plugin.call import Call
 from typedtensor.mypy_plugin.extensions import load_rules
-from typedtensor.mypy_plugin.names import BATCH, BATCH_ALIAS, PARALLEL, Names, is_ours
+from typedtensor.mypy_plugin.names import BATCH, BATCH_ALIAS, PARALLEL, Names, is_ours, uses_us
 from typedtensor.mypy_plugin.walking import ANY, has_carriers
 
 _Context = TypeVar("_Context")
@@ -35,6 +35,11 @@ _Result = TypeVar("_Result")
 FLAG = "WITH_TYPEDTENSOR_PLUGIN"
 # Most names that mypy asks about come from here, and none of them has a type function in it.
 _NO_TYPE_FUNCTIONS = ("builtins.", "typing.", "typing_extensions.", "numpy.", "_typeshed.", "collections.")
+_SPECIAL_FUNCTIONS = {
+    annotations.BODY_START: annotations.start_body,
+    displays.LIST: displays.typed,
+    displays.DICT: displays.typed,
+}
 _STRICT = bool(os.environ.get("TYPEDTENSOR_PLUGIN_DEBUG"))
 
 
@@ -62,6 +67,7 @@ class TypedTensorPlugin(Plugin):
         self._digest = load_rules(options.config_file)
         self._names = Names(self.lookup_fully_qualified)
         self._silent_on: str | None = None
+        self._checker: TypeChecker | None = None
 
     def report_config_data(self, ctx: ReportConfigContext) -> str:
         return self._digest
@@ -91,7 +97,7 @@ class TypedTensorPlugin(Plugin):
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
         if not self._claims(fullname, lambda chain: chain.get_function_hook):
             return None
-        hook = annotations.start_body if fullname == annotations.BODY_START else annotations.result
+        hook = _SPECIAL_FUNCTIONS.get(fullname, annotations.result)
         return _guarded(partial(hook, self._names), lambda context: context.default_return_type)
 
     def get_method_hook(self, fullname: str) -> Callable[[MethodContext], Type] | None:
@@ -110,8 +116,16 @@ class TypedTensorPlugin(Plugin):
         checker = checker_state.type_checker
         if not isinstance(checker, TypeChecker) or fullname == self._silent_on or is_ours(checker.tree.fullname):
             return False
+        self._enter(checker)
         with self._silent(fullname):
             return lookup(checker.plugin)(fullname) is None
+
+    def _enter(self, checker: TypeChecker) -> None:
+        """Prepare a module when it is first heard of. mypy has no hook for that."""
+        if checker is not self._checker:
+            self._checker = checker
+            if not checker.is_stub and uses_us(checker.tree):
+                displays.expose(checker.tree.defs)
 
     @contextmanager
     def _silent(self, fullname: str) -> Iterator[None]:
@@ -130,6 +144,10 @@ class TypedTensorPlugin(Plugin):
         call = Call(self._names, context)
         if fullname == PARALLEL:
             return nets.parallel(call)
+        if fullname in numbers.CLASSES and uses_us(call.checker.tree):
+            return numbers.conversion(call, fullname)
+        if fullname in arrays.MAKERS and (signature := arrays.made_from_array(call)):
+            return signature
         if call.signature.is_type_obj():
             found = self._names.constructor_rule(call.signature.type_object())
             return (found and ops.check(call, *found)) or generics.refine(call)

@@ -1,6 +1,7 @@
 """Searching and rewriting mypy's types."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 
 from mypy.types import (
     AnyType,
@@ -31,6 +32,11 @@ def is_carrier(typ: Type) -> bool:
 def is_tensor(typ: Type) -> bool:
     """Whether rules see a value of this type as a `Spec`."""
     return isinstance(typ, Instance) and typ.type.fullname in (TENSOR, SPARSE)
+
+
+def is_vague(typ: Type) -> bool:
+    """Whether a tensor in this type has `Any` in its shape or dtype."""
+    return any(isinstance(part, AnyType) for part in parts(*filter(is_tensor, parts(typ))))
 
 
 def blanked(part: ProperType) -> Type | None:
@@ -99,6 +105,27 @@ def rewritten(typ: Type, replace: Callable[[ProperType], Type | None]) -> Type:
         fallback = rewritten(proper.partial_fallback, replace) if proper.partial_fallback.type.tuple_type else None
         return proper.copy_modified(items=children, fallback=fallback if isinstance(fallback, Instance) else None)
     return UnionType.make_union(children)
+
+
+def blurred(left: Type, right: Type) -> Type:
+    """What two types have in common, with `Any` wherever they differ."""
+    first, second = unwrapped(left), unwrapped(right)
+    if first == second:
+        return left
+    alike = type(first) is type(second) and len(_children(first)) == len(_children(second)) and not is_carrier(first)
+    children = list(map(blurred, _children(first), _children(second))) if alike else []
+    if alike and isinstance(first, Instance) and isinstance(second, Instance) and first.type is second.type:
+        return Instance(first.type, children)
+    return first.copy_modified(items=children) if alike and isinstance(first, TupleType) else ANY
+
+
+def merged(typ: Type) -> Type:
+    """A union of instances of one generic class, as branches and loops leave behind, as one instance."""
+    union = get_proper_type(typ)
+    if not isinstance(union, UnionType) or len(present := without_none(union)) < 2:
+        return typ
+    common = get_proper_type(reduce(blurred, present))
+    return common if isinstance(common, TupleType) or (isinstance(common, Instance) and common.args) else typ
 
 
 def paired(declared: Type, actual: Type) -> Iterator[tuple[ProperType, ProperType]]:

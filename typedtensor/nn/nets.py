@@ -108,7 +108,11 @@ class Net(Module, Generic[X, Y]):
 
 
 class Input(Net[Tensor[S, E], Tensor[S, E]], Generic[S, E]):
-    """The start of a net: it checks a tensor's shape and dtype, and passes it on. The first dim may be `BATCH`."""
+    """The start of a net: it checks a tensor's shape and dtype, and passes it on. The first dim may be `BATCH`.
+
+    >>> nn.Input((nn.BATCH, 3))(tt.zeros((5, 3))).shape
+    (5, 3)
+    """
 
     def __init__(self, shape: Sequence[int], dtype: DTypeLike[E] = FLOAT32) -> None:
         self._shape, self._dtype = RULES["nn.Input"](shape, marker(dtype))
@@ -139,22 +143,32 @@ class _Source(Net[Rank0, Tensor[S, E]], Generic[S, E]):
 
 
 class Constant(_Source[S, E]):
-    """A net from `()` to a fixed copy of `t`."""
+    """A net from `()` to a fixed copy of `t`.
+
+    >>> nn.Constant(tt.tensor([1.0, 2.0]))().tolist()
+    [1.0, 2.0]
+    """
 
     def __init__(self, t: Tensor[S, E]) -> None:
         self.value = _require_tensor("Constant", t).detach().clone()
 
     def get(self) -> Tensor[S, E]:
+        """The tensor."""
         return self.value
 
 
 class Weight(_Source[S, E]):
-    """A net from `()` to a trainable copy of `t`."""
+    """A net from `()` to a trainable copy of `t`.
+
+    >>> list(nn.Weight(tt.zeros((2,))).state_dict())
+    ['weight']
+    """
 
     def __init__(self, t: Tensor[S, E]) -> None:
         self.weight = parameter(_require_tensor("Weight", t))
 
     def get(self) -> Tensor[S, E]:
+        """The parameter."""
         return self.weight
 
 
@@ -175,7 +189,12 @@ class _SideBySide(Net[X, Y]):
 
 
 class Parallel(_SideBySide[X, Y]):
-    """Nets side by side, from a tuple of their inputs to a tuple of their outputs."""
+    """Nets side by side, from a tuple of their inputs to a tuple of their outputs.
+
+    >>> both = nn.Parallel(nn.Input((2,)), nn.Input((3,)))
+    >>> [part.shape for part in both((tt.zeros((2,)), tt.zeros((3,))))]
+    [(2,), (3,)]
+    """
 
     _container = tuple
 
@@ -184,7 +203,11 @@ class Parallel(_SideBySide[X, Y]):
 
 
 class Each(_SideBySide[list[X], list[Y]]):
-    """Nets of one type side by side, from a list of their inputs to a list of their outputs."""
+    """Nets of one type side by side, from a list of their inputs to a list of their outputs.
+
+    >>> [part.shape for part in nn.Each([nn.Input((2,)), nn.Input((2,))])([tt.zeros((2,)), tt.ones((2,))])]
+    [(2,), (2,)]
+    """
 
     _container = list
 

@@ -27,6 +27,7 @@ def is_kind(dtype: object, *kinds: ElementType) -> bool:
 
 
 def require_floating(op: str, dtype: ElementType) -> None:
+    """Raise `DTypeError` if `dtype` is an integer type or `bool_`."""
     if is_kind(dtype, Integer, bool_):
         hint = "use // or astype(f32)" if op == "truediv" else "use astype(f32)"
         raise DTypeError(f"{op}: needs a floating-point tensor, got {dtype}; {hint}")
@@ -56,12 +57,14 @@ def require_tensors(op: str, *operands: object) -> None:
 
 
 def require_rank(op: str, x: Spec, *ranks: int, role: str = "tensor") -> None:
+    """Raise `ShapeError` unless `x` has one of `ranks`. The message calls it `role`."""
     if len(x.shape) not in ranks:
         allowed = " or ".join(map(str, ranks))
         raise ShapeError(f"{op}: the {role} must have rank {allowed}, got shape {show(x.shape)}")
 
 
 def common_dtype(op: str, first: ElementType, *others: ElementType) -> ElementType:
+    """The dtype that all have, or a `DTypeError`."""
     for other in others:
         if first != other:
             raise DTypeError(f"{op}: dtypes {first} and {other} differ; tensors never promote, so use astype")

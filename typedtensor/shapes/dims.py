@@ -62,10 +62,11 @@ class AnyRank(Symbolic):
 
 
 class Repeated(Symbolic):
-    """A list or tuple of unknown length, each member of which is like `member`."""
+    """A list or tuple whose type has no length, each member of which is like `member`."""
 
-    def __init__(self, member: Any) -> None:
+    def __init__(self, member: Any, count: Any = UNKNOWN) -> None:
         self.member = member
+        self.count = count
 
 
 def has_rank(shape: Dims) -> bool:

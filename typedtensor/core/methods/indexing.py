@@ -11,7 +11,7 @@ from typedtensor.core.dispatch import apply, check
 from typedtensor.core.variables import E, OtherShape, S
 from typedtensor.primitives.indexing import GATHER, GATHER_BATCHED, SELECT
 from typedtensor.primitives.views import RESHAPE, SUBSCRIPT
-from typedtensor.shapes.aliases import RemoveDim, ReplaceDim
+from typedtensor.shapes.aliases import Rank0, RemoveDim, ReplaceDim
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
@@ -75,5 +75,5 @@ class IndexingMethods(TensorBase[S, E]):
             raise TypeError("len: a tensor of rank 0 has no first axis to measure or iterate over")
         return self._spec.shape[0]
 
-    def __iter__(self) -> Iterator[Tensor[Any, E]]:
+    def __iter__(self) -> Iterator[Tensor[RemoveDim[S, Rank0], E]]:
         return map(self.__getitem__, range(len(self)))

@@ -57,7 +57,7 @@ def write(op: str, x: Spec, data: Any) -> None:
 
 @rule("Tensor.item")
 def only_element(op: str, x: Spec) -> None:
-    if any(not isinstance(dim, Symbolic) and dim != 1 for dim in x.shape):
+    if any(dim != 1 for dim in x.shape):
         hint = "; reduce it first, as with (a == b).sum()" if op == "bool" else ""
         raise ShapeError(f"{op}: needs a tensor of one element, got shape {show(x.shape)}{hint}")
 

@@ -139,9 +139,9 @@ def tile(op: str, x: Spec, n: int, axis: int = 0) -> Spec:
 
 
 def _members(op: str, tensors: Any) -> tuple[Sequence[Spec], int]:
-    """The tensors, and how many times over they come: once, unless the checker cannot see their number."""
+    """The tensors, and how many times over they come: once, unless the checker sees one for all."""
     if isinstance(tensors, Repeated):
-        return _members(op, [tensors.member])[0], UNKNOWN
+        return _members(op, [tensors.member])[0], tensors.count
     if isinstance(tensors, Symbolic):
         raise Undecided
     if not isinstance(tensors, tuple | list):

@@ -1,9 +1,9 @@
 """Ops that work along axes."""
 
-from typing import Any
+from typing import Any, cast
 
 from typedtensor.shapes import checks
-from typedtensor.shapes.dims import Dims, has_rank, is_literal, show
+from typedtensor.shapes.dims import UNKNOWN, Dims, has_rank, is_literal, show
 from typedtensor.shapes.dtypes import Integer, bool_, i64
 from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import methods, rule
@@ -14,6 +14,10 @@ def reduced_shape(op: str, shape: Dims, axis: Any, keepdims: bool) -> Dims:
     keepdims = checks.flag(op, "keepdims", keepdims)
     if axis is None and not keepdims:
         return ()
+    if not has_rank(shape):
+        return cast(Dims, UNKNOWN)
+    if axis is UNKNOWN and shape:
+        return (UNKNOWN,) * (len(shape) - (not keepdims))
     axes = checks.axes_of(op, shape, axis)
     if keepdims:
         return tuple(1 if position in axes else dim for position, dim in enumerate(shape))
