@@ -15,8 +15,12 @@ for _dtype, _numpy_dtype in NUMPY_DTYPES.items():
     setattr(_dtype, "dtype", _numpy_dtype)  # noqa: B010
 
 
-def marker(dtype: object, op: str = "dtype") -> ElementType:
-    """The marker for a marker, a NumPy dtype or a NumPy scalar type."""
+def translated(dtype: object) -> object:
+    """The marker for a NumPy dtype or scalar type that has one. Anything else is left for a rule to judge."""
     if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic)):
-        dtype = MARKERS.get(np.dtype(dtype), dtype)
-    return checks.element_type(op, dtype)
+        return MARKERS.get(np.dtype(dtype), dtype)
+    return dtype
+
+
+def marker(dtype: object, op: str = "dtype") -> ElementType:
+    return checks.element_type(op, translated(dtype))

@@ -43,7 +43,7 @@ class Traced:
     def _escaped(self, *_: object, **__: object) -> NoReturn:
         raise RuntimeError(
             "jit: this tensor was made while tracing and kept past it, so it has no data; "
-            "return it from the function, or write it into a tensor that was made outside"
+            "return it, alone or in a tuple, list, dict or dataclass, or write it into a tensor that was made outside"
         )
 
     __array__ = __getitem__ = __setitem__ = _escaped

@@ -65,6 +65,14 @@ def identity_of(tensor: TensorBase[Any, Any]) -> Node | Leaf | None:
     return tensor._node or getattr(tensor, "_identity", None)
 
 
+def not_a_tensor(op: str, value: object) -> DTypeError:
+    kind = type(value)
+    name = f"{kind.__module__}.Tensor" if kind.__name__ == "Tensor" else kind.__name__
+    is_data = isinstance(value, list) or hasattr(value, "__dlpack__")
+    hint = "; wrap it with tt.from_numpy, tt.from_dlpack or tt.tensor" if is_data else ""
+    return DTypeError(f"{op}: needs a Tensor, got {name}{hint}")
+
+
 def require_tensor(op: str, value: object) -> None:
     if not isinstance(value, TensorBase):
-        raise DTypeError(f"{op}: needs a Tensor, got {type(value).__name__}")
+        raise not_a_tensor(op, value)

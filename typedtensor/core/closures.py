@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply
-from typedtensor.expr.nodes import ROW, UNIFORM, Expr, Term, as_expr, variable
+from typedtensor.expr.nodes import UNIFORM, Expr, Term, as_expr, variable
 from typedtensor.expr.rewrite import lift_constants, walk, widened
 from typedtensor.primitives.formulas import fixed_formula
 from typedtensor.shapes import checks
@@ -36,8 +36,6 @@ def apply_closure(op: str, x: TensorBase[Any, Any], f: Closure, df: Closure | No
     element = variable(0, dtype)
     closures = [f] if df is None else [f, df]
     roots = [formula_of(op, closure, widened(element)).astype(dtype) for closure in closures]
-    if any(node.level == ROW for node in walk(roots)):
-        raise ValueError(f"{op}: a closure works on one element, so it cannot use row_sum or row_max")
     (root, *slope), constants = lift_constants(roots, 1)
     inputs = [element, *(variable(at, constant.dtype, UNIFORM) for at, constant in enumerate(constants, 1))]
     return apply(fixed_formula(op, root, inputs, *slope), x, *[constant.value for constant in constants])

@@ -7,7 +7,7 @@ from typing import Any, overload
 import numpy as np
 
 from typedtensor.backends.devices import CPU, Array, Device, DeviceError, device_named, placed
-from typedtensor.backends.dtypes import marker
+from typedtensor.backends.dtypes import marker, translated
 from typedtensor.core.backward import constant
 from typedtensor.core.base import TensorBase, require_tensor, wrap
 from typedtensor.core.dispatch import apply, check, is_tracing
@@ -97,7 +97,7 @@ def from_dlpack(source: Any) -> Tensor[Any, Any]:
 
 
 def _filled(op: str, shape: Any, value: float, dtype: Any, device: str) -> Any:
-    spec = check(op, shape, *([value] if op == "full" else []), marker(dtype, op))
+    spec = check(op, shape, *([value] if op == "full" else []), translated(dtype))
     number = value.item() if isinstance(value, np.generic) else value
     return apply(FULL, params=(spec.shape, number, spec.dtype, device_named(device)))
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from typedtensor.backends import settings
 from typedtensor.backends.devices import ABSENT, BY_VALUE, META, Array, Placed, placed
+from typedtensor.core.base import not_a_tensor
 from typedtensor.primitives.base import Call, Kernel, Primitive
 from typedtensor.shapes import checks
-from typedtensor.shapes.errors import DTypeError
 
 MOST_CALLS = 2048
 
@@ -25,8 +25,7 @@ def plan(primitive: Primitive, operands: Sequence[Any], params: tuple[Any, ...])
     """The call of `primitive` on `operands`, which are specs and Python numbers."""
     for operand in operands:
         if not isinstance(operand, Placed | int | float):
-            hint = "; wrap it with tt.from_numpy or tt.tensor" if isinstance(operand, np.ndarray | list) else ""
-            raise DTypeError(f"{primitive.name}: needs a Tensor, got {type(operand).__name__}{hint}")
+            raise not_a_tensor(primitive.name, operand)
     result = primitive.rule(*operands, *params)
     checks.within_limits(primitive.name, result.shape)
     inputs = tuple(

@@ -55,7 +55,13 @@ def random_state() -> Tensor[tuple[Literal[2]], i64]:
 
 
 def set_random_state(state: Tensor[Any, Any]) -> None:
-    """Continue from a state that `random_state` gave."""
+    """Continue from a state that `random_state` gave.
+
+    >>> state, drawn = tt.random_state(), tt.rand((2,))
+    >>> tt.set_random_state(state)
+    >>> tt.rand((2,)).tolist() == drawn.tolist()
+    True
+    """
     require_tensor("set_random_state", state)
     matching("set_random_state", Spec((2,), i64), state._spec)
     values = state.tolist()

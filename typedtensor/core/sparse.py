@@ -49,6 +49,7 @@ class Sparse(Generic[S, E]):
 
     @property
     def device(self) -> str:
+        """Where the positions and values are."""
         return self.indices.device
 
     def __repr__(self) -> str:
@@ -63,7 +64,11 @@ class Sparse(Generic[S, E]):
         return self._unchecked(self.indices.to(device), self._matrix.shape[1], values)
 
     def to_dense(self) -> Tensor[S, E]:
-        """The whole matrix: `f32`, unless there are values."""
+        """The whole matrix: `f32`, unless there are values.
+
+        >>> tt.Sparse(tt.tensor([[1]]), 2, tt.tensor([[0.5]])).to_dense().tolist()
+        [[0.0, 0.5]]
+        """
         spec, indices = check("Sparse.to_dense", self._matrix), self.indices.astype(i64)
         (rows, width), slots = spec.shape, indices.size
         apply(CHECK_RANGE, self.indices, params=("Sparse", PADDING, width))  # They may have been written since.
@@ -84,7 +89,11 @@ class Sparse(Generic[S, E]):
         return apply(SPARSE_AFFINE, self.indices, w, *optional, params=(affine,))
 
     def __matmul__(self, w: Tensor[Any, E]) -> Tensor[Any, E]:
-        """(B, F) @ (F, H) -> (B, H), without making the dense matrix."""
+        """(B, F) @ (F, H) -> (B, H), without making the dense matrix.
+
+        >>> (tt.Sparse(tt.tensor([[0, 2]]), 3) @ tt.tensor([[1.0], [2.0], [4.0]])).tolist()
+        [[5.0]]
+        """
         return self._affine("Sparse.__matmul__", w, None, None)
 
     def affine(

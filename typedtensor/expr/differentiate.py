@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import reduce
 from operator import add
 
-from typedtensor.expr.nodes import ELEMENT, ROW, ROW_OPS, Expr
+from typedtensor.expr.nodes import ELEMENT, ROW, ROW_OPS, Expr, row_sum
 from typedtensor.expr.rewrite import walk
 from typedtensor.shapes.dtypes import Floating
 
@@ -79,7 +79,7 @@ def gradient(root: Expr, target: Expr, seed: Expr) -> Expr | None:
             if (term := _push(top, node, incoming)) is not None:
                 terms[level == ELEMENT and node.level == ROW].append(term)
         spread = _total(terms[True])
-        return _total(terms[False] + ([] if spread is None else [spread.row_sum()]))
+        return _total(terms[False] + ([] if spread is None else [row_sum(spread)]))
 
     for node in reversed(walk([root])):
         if node.op == "row_sum" and (incoming := arriving(node)) is not None:

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeAlias
 from weakref import WeakValueDictionary
 
 from typedtensor.shapes import checks
-from typedtensor.shapes.dtypes import ElementType, Floating, bool_, u8
+from typedtensor.shapes.dtypes import DTYPES, ElementType, Floating, bool_, u8
 from typedtensor.shapes.errors import DTypeError
 
 # How often a value changes within a tensor: never, once a row of the last axis, or at every element.
@@ -40,6 +40,9 @@ class Expr:
     value: Any  # A constant's number, or a variable's position or name.
     dtype: ElementType
     level: int
+
+    def __init__(self, *_: NoReturn) -> None:
+        raise TypeError("Expr: a closure is given one; build others from it with operators and methods")
 
     def __hash__(self) -> int:
         # Equal formulas are one object, so identity finds common subexpressions.
@@ -117,6 +120,8 @@ class Expr:
 
     def __pow__(self, exponent: Term) -> Expr:
         general = self._binary("power", exponent)
+        if not isinstance(exponent, Expr) and exponent < 0 and not issubclass(self.dtype, Floating):
+            raise ValueError(f"pow: {self.dtype} has no negative powers, got {exponent}; use astype(f32)")
         if isinstance(exponent, Expr) or exponent not in SIMPLE_EXPONENTS:
             return general
         if exponent < 0:
@@ -167,47 +172,61 @@ class Expr:
         return build("invert", self.astype(bool_)).astype(self.dtype) if self._is_condition() else build("invert", self)
 
     def abs(self) -> Expr:
+        """|x|."""
         return build("absolute", self)
 
     __abs__ = abs
 
     def sign(self) -> Expr:
+        """-1, 0 or 1."""
         return build("sign", self)
 
     def exp(self) -> Expr:
+        """eˣ."""
         return self._floating("exp")
 
     def log(self) -> Expr:
+        """The natural logarithm."""
         return self._floating("log")
 
     def log1p(self) -> Expr:
+        """log(1 + x), accurate near 0."""
         return self._floating("log1p")
 
     def sqrt(self) -> Expr:
+        """The square root."""
         return self._floating("sqrt")
 
     def sin(self) -> Expr:
+        """The sine, of radians."""
         return self._floating("sin")
 
     def cos(self) -> Expr:
+        """The cosine, of radians."""
         return self._floating("cos")
 
     def tan(self) -> Expr:
+        """The tangent, of radians."""
         return self._floating("tan")
 
     def tanh(self) -> Expr:
+        """The hyperbolic tangent."""
         return self._floating("tanh")
 
     def sigmoid(self) -> Expr:
+        """1 / (1 + e⁻ˣ)."""
         return self._floating("sigmoid")
 
     def erf(self) -> Expr:
+        """The error function."""
         return self._floating("erf")
 
     def minimum(self, other: Term) -> Expr:
+        """The smaller value, or NaN if either is."""
         return self._binary("minimum", other)
 
     def maximum(self, other: Term) -> Expr:
+        """The larger value, or NaN if either is."""
         return self._binary("maximum", other)
 
     def where(self, a: Term, b: Term) -> Expr:
@@ -219,6 +238,8 @@ class Expr:
         """The value in another element type."""
         if dtype is self.dtype:
             return self
+        if not isinstance(dtype, type):  # A tensor's `dtype` is NumPy's, which equals its marker.
+            return self.astype(checks.element_type("astype", next((x for x in DTYPES if dtype == x), dtype)))
         if self.op == "cast" and self.operands[0].dtype is bool_:
             return self.operands[0].astype(dtype)
         return intern("cast", (self,), None, dtype, self.level)
@@ -226,14 +247,6 @@ class Expr:
     def detach(self) -> Expr:
         """The same value, with no slope."""
         return build("detach", self)
-
-    def row_sum(self) -> Expr:
-        """The sum over the tensor's last axis."""
-        return build("row_sum", self)
-
-    def row_max(self) -> Expr:
-        """The largest value along the tensor's last axis. It has no slope: use it as a stabilising shift."""
-        return build("row_max", self)
 
 
 Term: TypeAlias = Expr | float
@@ -243,7 +256,7 @@ def intern(op: str, operands: tuple[Expr, ...], value: Any, dtype: ElementType, 
     key = (op, repr(value), dtype, level, *map(id, operands))
     node = _interned.get(key)
     if node is None:
-        node = Expr()
+        node = object.__new__(Expr)
         node.op, node.operands, node.value, node.dtype, node.level = op, operands, value, dtype, level
         _interned[key] = node
     return node
@@ -254,6 +267,16 @@ def build(op: str, *operands: Expr) -> Expr:
     dtype = bool_ if op in COMPARISONS else operands[-1].dtype
     level = ROW if op in ROW_OPS else max([operand.level for operand in operands])
     return intern(op, operands, None, dtype, level)
+
+
+def row_sum(x: Expr) -> Expr:
+    """The sum over the tensor's last axis."""
+    return build("row_sum", x)
+
+
+def row_max(x: Expr) -> Expr:
+    """The largest value along the tensor's last axis. It has no slope: use it as a stabilising shift."""
+    return build("row_max", x)
 
 
 def variable(name: int | str, dtype: ElementType, level: int = ELEMENT) -> Expr:

@@ -2,14 +2,14 @@
 
 import math
 
-from typedtensor.expr.nodes import Expr
+from typedtensor.expr.nodes import Expr, row_max, row_sum
 from typedtensor.primitives.formulas import Formula
 from typedtensor.shapes.registry import RULES
 
 
 def _shift(x: Expr) -> Expr:
     """The row's largest value, which keeps `exp` in range; 0 if that is infinite, where it would make NaN."""
-    largest = x.row_max()
+    largest = row_max(x)
     return (largest.abs() < math.inf).where(largest, 0)
 
 
@@ -19,18 +19,18 @@ def _nonzero(total: Expr) -> Expr:
 
 
 def logsumexp(x: Expr) -> Expr:
-    total = (x - _shift(x)).exp().row_sum()
+    total = row_sum((x - _shift(x)).exp())
     return (total == 0).where(-math.inf, total.log() + _shift(x))
 
 
 def _softmax(x: Expr) -> Expr:
     weight = (x - _shift(x)).exp()
-    return weight * (1 / _nonzero(weight.row_sum()))
+    return weight * (1 / _nonzero(row_sum(weight)))
 
 
 def _log_softmax(x: Expr) -> Expr:
     shifted = x - _shift(x)
-    return shifted - _nonzero(shifted.exp().row_sum()).log()
+    return shifted - _nonzero(row_sum(shifted.exp())).log()
 
 
 def _crossentropy(x: Expr, t: Expr) -> Expr:
@@ -40,23 +40,23 @@ def _crossentropy(x: Expr, t: Expr) -> Expr:
 
 def label_loss(x: Expr, label: Expr, column: Expr) -> Expr:
     shifted = x - _shift(x)
-    return shifted.exp().row_sum().log() - (column == label).where(shifted, 0).row_sum()
+    return row_sum(shifted.exp()).log() - row_sum((column == label).where(shifted, 0))
 
 
 def rms_norm(x: Expr, inverse_width: Expr, eps: Expr, *affine: Expr) -> Expr:
     """`affine` is nothing, a weight, or a weight and a bias."""
-    result = x * (1 / ((x * x).row_sum() * inverse_width + eps).sqrt())
+    result = x * (1 / (row_sum(x * x) * inverse_width + eps).sqrt())
     if affine:
         result = result * affine[0]
     return result + affine[1] if len(affine) == 2 else result
 
 
 def layer_norm(x: Expr, inverse_width: Expr, eps: Expr, *affine: Expr) -> Expr:
-    return rms_norm(x - x.row_sum() * inverse_width, inverse_width, eps, *affine)
+    return rms_norm(x - row_sum(x) * inverse_width, inverse_width, eps, *affine)
 
 
-SOFTMAX = Formula("softmax", RULES["Tensor.softmax"], _softmax, lambda g, y, x: y * (g - (g * y).row_sum()))
+SOFTMAX = Formula("softmax", RULES["Tensor.softmax"], _softmax, lambda g, y, x: y * (g - row_sum(g * y)))
 LOG_SOFTMAX = Formula(
-    "log_softmax", RULES["Tensor.log_softmax"], _log_softmax, lambda g, y, x: g - y.exp() * g.row_sum()
+    "log_softmax", RULES["Tensor.log_softmax"], _log_softmax, lambda g, y, x: g - y.exp() * row_sum(g)
 )
 SOFTMAX_CROSSENTROPY = Formula("softmax_crossentropy_loss", RULES["Tensor.softmax_crossentropy_loss"], _crossentropy)

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING
 from typedtensor.testing.assertions import assert_close, assert_shape
 from typedtensor.testing.gradients import check_gradients
 
-if TYPE_CHECKING:
-    from typedtensor.testing import strategies as strategies
-else:
+if not TYPE_CHECKING:  # Or mypy would read all of Hypothesis for everyone who imports this package.
 
     def __getattr__(name):
         # Only the strategies need Hypothesis.

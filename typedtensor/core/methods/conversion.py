@@ -73,7 +73,11 @@ class ConversionMethods(TensorBase[S, E]):
         return view
 
     def tolist(self) -> Any:
-        """Nested lists of Python numbers."""
+        """Nested lists of Python numbers.
+
+        >>> tt.ones((1, 2)).tolist()
+        [[1.0, 1.0]]
+        """
         return self._host("tolist").tolist()
 
     def _only(self, op: str) -> Any:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, check
 from typedtensor.core.variables import E, OtherShape, S
-from typedtensor.primitives.indexing import GATHER, GATHER_BATCHED, SELECT
+from typedtensor.primitives.indexing import CHECK_RANGE, GATHER, GATHER_BATCHED, SELECT
 from typedtensor.primitives.views import RESHAPE, SUBSCRIPT
 from typedtensor.shapes.aliases import Rank0, RemoveDim, ReplaceDim
 
@@ -58,6 +58,7 @@ class IndexingMethods(TensorBase[S, E]):
         [[3, 4], [5, 6]]
         """
         rows, width = check("Tensor.select_bucket", self, buckets, count).shape
+        apply(CHECK_RANGE, buckets, params=("select_bucket", 0, count))
         return apply(SELECT, apply(RESHAPE, self, params=((rows, count, width),)), buckets)
 
     def __getitem__(self, key: Subscript | tuple[Subscript, ...]) -> Tensor[Any, E]:
@@ -69,6 +70,11 @@ class IndexingMethods(TensorBase[S, E]):
         if any(hasattr(part, "shape") for part in (key if isinstance(key, tuple) else (key,))):
             check("Tensor.__getitem__", self, key)
         return apply(SUBSCRIPT, self, params=(key,))
+
+    if not TYPE_CHECKING:  # So that mypy rejects it too.
+
+        def __setitem__(self, key, value):
+            raise TypeError("a Tensor does not take item assignment; write into a view, as in x[0].write(value)")
 
     def __len__(self) -> int:
         if not self._spec.shape:

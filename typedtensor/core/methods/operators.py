@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, check
@@ -112,6 +112,9 @@ class OperatorMethods(TensorBase[S, E]):
 
     def __neg__(self) -> Tensor[S, E]:
         return apply(elementwise.NEGATE, self)
+
+    def __pos__(self) -> Self:
+        return self
 
     def __abs__(self) -> Tensor[S, E]:
         return apply(elementwise.ABS, self)

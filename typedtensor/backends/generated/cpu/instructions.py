@@ -68,6 +68,12 @@ class Instructions:
     def compute(self, op: str, operands: Sequence[Value], dtype: ElementType) -> Value:
         """`op` of the operands, whose result has `dtype`."""
         source = operands[-1].dtype
+        varying = any(operand.varies for operand in operands)
+        if op == "scale" and varying and HAS_AVX512:
+            x, n = (self.spread(operand.code) for operand in operands)
+            every_lane, usual_rounding = ir.IntType(LANES)(-1), INT32(4)
+            name = "llvm.x86.avx512.mask.scalef.ps.512"
+            return Value(self.call(name, x.type, x, n, x, every_lane, usual_rounding), dtype)
         expansion = (FLOAT32.get(op) if source is f32 else None) or EXPANSIONS.get(op)
         if expansion is not None:
             inputs = [variable(at, operand.dtype) for at, operand in enumerate(operands)]
@@ -79,7 +85,6 @@ class Instructions:
                 elif node.operands:
                     values[node] = self.compute(node.op, [values[operand] for operand in node.operands], node.dtype)
             return values[root]
-        varying = any(operand.varies for operand in operands)
         codes = [self.spread(operand.code) if varying else operand.code for operand in operands]
         if op == "where":
             return Value(self.builder.select(*codes), dtype)

@@ -13,6 +13,8 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 _ONE_BIT = 1 << 23  # Of the exponent.
 
+# A minimax fit of (exp(r) - 1 - r) / r² for |r| up to ln 2 / 2.
+_EXP = (0.49999997, 0.16666543, 0.0416672, 0.008366519, 0.0013882521)
 # Least-squares fits at Chebyshev nodes: erf(x) / x - 1 in x² on [0, 1], and log(erfc(x)) in x - 1 on [1, 4].
 _ERF_NEAR = (0.12837917, -0.37612626, 0.11283597, -0.02685433, 0.005189312, -8.018855e-4, 7.8824974e-5)
 _ERF_FAR = (-1.8496056, -2.6389675, -0.8431084, -0.04155609, 0.010028538, -1.991371e-3, 2.7863454e-4, -1.9585674e-5)
@@ -37,28 +39,32 @@ def _shifted(bits: Expr, count: int) -> Expr:
     return build("shift_right_signed", bits, as_expr(count, i32))
 
 
-def _power_of_two(n: Expr) -> Expr:
-    return _reinterpret((n + 127) * _ONE_BIT, f32)
+def _scale(x: Expr, n: Expr) -> Expr:
+    """x · 2ⁿ for a whole n. In two factors, so that the result overflows and goes subnormal by itself."""
+    whole = _reinterpret(n + _ROUNDER, i32) - _ROUNDER_BITS
+    half = _shifted(whole, 1)
+    first, second = (_reinterpret((part + 127) * _ONE_BIT, f32) for part in (half, whole - half))
+    return x * first * second
 
 
 def _split_exp(x: Expr) -> tuple[Expr, Expr]:
     """n and q such that exp(x) = 2ⁿ (1 + q)."""
-    rounded = _fused(x, 1 / math.log(2), _ROUNDER)
-    n = rounded - _ROUNDER
+    n = _fused(x, 1 / math.log(2), _ROUNDER) - _ROUNDER
     r = _fused(n, -_LN2_LOW, _fused(n, -_LN2_HIGH, x))
-    q = _fused(r * r, _polynomial(r, [1 / math.factorial(k) for k in range(2, 8)]), r)
-    return _reinterpret(rounded, i32) - _ROUNDER_BITS, q
+    return n, _fused(r * r, _polynomial(r, _EXP), r)
 
 
 def _at_most(x: Expr, limit: float) -> Expr:
     return (x > limit).where(limit, x)
 
 
+def _exp_in_range(x: Expr) -> Expr:
+    n, q = _split_exp(x)
+    return build("scale", q + 1, n)
+
+
 def _exp(x: Expr) -> Expr:
-    n, q = _split_exp(_at_most((x < -104).where(-104, x), 89))
-    # In two factors, so that the result overflows and goes subnormal by itself.
-    half = _shifted(n, 1)
-    return (q + 1) * _power_of_two(half) * _power_of_two(n - half)
+    return _exp_in_range(_at_most((x < -104).where(-104, x), 89))
 
 
 def _log(x: Expr) -> Expr:
@@ -79,15 +85,16 @@ def _with_sign_of(x: Expr, magnitude: Expr) -> Expr:
 
 def _tanh(x: Expr) -> Expr:
     n, q = _split_exp(_at_most(2 * x.abs(), 20))
-    grown = _fused(_power_of_two(n), q, _power_of_two(n) - 1)  # exp(2|x|) - 1, with no cancellation near 0.
+    power = build("scale", as_expr(1, f32), n)
+    grown = _fused(power, q, power - 1)  # exp(2|x|) - 1, with no cancellation near 0.
     return _with_sign_of(x, grown / (grown + 2))
 
 
 def _erf(x: Expr) -> Expr:
     size = _at_most(x.abs(), 4)
-    n, q = _split_exp(_polynomial(size - 1, _ERF_FAR))
+    far = 1 - _exp_in_range(_polynomial(size - 1, _ERF_FAR))
     near = _fused(size, _polynomial(size * size, _ERF_NEAR), size)
-    return _with_sign_of(x, (size >= 1).where(1 - (q + 1) * _power_of_two(n), near))
+    return _with_sign_of(x, (size >= 1).where(far, near))
 
 
-FLOAT32: dict[str, Callable[..., Expr]] = {"exp": _exp, "log": _log, "tanh": _tanh, "erf": _erf}
+FLOAT32: dict[str, Callable[..., Expr]] = {"exp": _exp, "log": _log, "tanh": _tanh, "erf": _erf, "scale": _scale}
