@@ -25,12 +25,12 @@ PACKAGE = "typedtensor"
 MODULES = [PACKAGE] + [
     f"{PACKAGE}.{name}" for name in ("nn", "optim", "distributed", "testing", "testing.strategies", "extend")
 ]
-# The library's own modules share these, so they have no underscore, but they are not for users.
+# Not for users: members that only the library needs, and ones that only raise a helpful error.
 INTERNAL = {
     "DType": {"itemsize", "numpy_name"},
-    "Expr": {"__init__", "op", "operands", "value", "level", "row_sum", "row_max"},
+    "Expr": {"__init__", "__bool__", "__float__", "op", "operands", "value", "level"},
     "Gradients": {"__init__"},
-    "Tensor": {"__init__"},
+    "Tensor": {"__init__", "__setitem__"},
 }
 PLUMBING = re.compile(r"__(init_subclass|reduce|[gs]etstate|(get|set|del)attr|hash|repr|str)__|_[^_].*")
 
@@ -40,8 +40,10 @@ INTRODUCTION = """\
 
 Every public name. One that is not here may change.
 
-The examples assume `import typedtensor as tt`, `from typedtensor import *`, `import numpy as np` and
-`from typing import Literal as L`. Where a signature has `Any` for a shape, the mypy plugin works out the exact one;
+The examples assume `import typedtensor as tt`, `import numpy as np`, `from typing import Literal as L`, and the
+public names of `typedtensor` and `typedtensor.optim`.
+
+Where a signature has `Any` for a shape, the mypy plugin works out the exact one;
 [Shapes](shapes.md) explains it, and type functions such as `Add` and `RemoveDim`. `S` stands for a shape, `E` and `F`
 for dtypes, and `DTypeLike[E]` for a dtype such as `f32` or a tensor's `.dtype`.
 """

@@ -2,7 +2,8 @@
 
 The `python` blocks of a page form one program, which is run in an empty folder and type-checked with the plugin.
 A line that mypy must reject ends in `# error: part of the message`, in a function that is never called.
-A block fenced `python notest` is type-checked and not run.
+A block fenced `python notest` is type-checked and not run. So are the docstring examples in the reference,
+which pytest runs where they stand in the source.
 """
 
 import re
@@ -20,6 +21,13 @@ FENCE = re.compile(r"( *)```(.*)")
 LINK = re.compile(r"\]\(([^)\s]+)[^)]*\)|<img [^>]*src=\"([^\"]+)\"")
 RUN, CHECKED = {"python"}, {"python", "python notest"}
 PROSE = None
+REFERENCE = ROOT / "docs" / "reference.md"
+# What the reference says that its examples assume. They are short, so their functions may go unannotated.
+ASSUMED = [
+    "# mypy: allow-untyped-defs, allow-untyped-calls",
+    "import numpy as np, typedtensor as tt; from typing import Literal as L",
+    "from typedtensor import *; from typedtensor.optim import *",
+]
 
 
 def lines_of(page, kinds):
@@ -31,10 +39,24 @@ def lines_of(page, kinds):
         yield line[indent:] if kind in kinds and not fence else ""
 
 
+def reference_lines():
+    """Each docstring example as a function of its own. One that shows an error is left out."""
+    text = "\n".join(lines_of(REFERENCE, {"pycon"}))
+    lines = [""] * len(text.split("\n"))
+    for block in re.finditer(r".+(\n.+)*", text):
+        if "Traceback" not in block[0]:
+            start = text.count("\n", 0, block.start())
+            lines[start - 1] = f"def example_{start}() -> None:"
+            for at, line in enumerate(block[0].split("\n"), start):
+                lines[at] = f"    {line[4:]}" if line.startswith((">>> ", "... ")) else ""
+    return ASSUMED + lines[len(ASSUMED) :]
+
+
 def write_program(page, kinds, folder):
     # The prefix keeps a page from hiding a module of its name.
     path = folder / f"page_{page.stem.replace('-', '_')}.py"
-    path.write_text("\n".join(lines_of(page, kinds)) + "\n", encoding="utf-8")
+    lines = reference_lines() if page == REFERENCE else lines_of(page, kinds)
+    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
     return path
 
 
@@ -64,8 +86,8 @@ def broken_links(page):
                 yield f"{page}:{number}: {link} leads nowhere"
 
 
-def each_page(kinds):
-    pages = [page for page in PAGES if any(lines_of(page, kinds))]
+def each_page(kinds, *others):
+    pages = [page for page in PAGES if page in others or any(lines_of(page, kinds))]
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.stem)
 
 
@@ -91,7 +113,7 @@ def test_the_program_runs(page, tmp_path):
         pytest.fail(failure, pytrace=False)
 
 
-@each_page(CHECKED)
+@each_page(CHECKED, REFERENCE)
 def test_mypy_reports_what_the_page_expects(page, type_errors):
     if type_errors[page]:
         pytest.fail("\n".join(type_errors[page]), pytrace=False)
