@@ -54,9 +54,9 @@ print(*[name for name in ("llvmlite", "numba") if name in sys.modules])
 """
 
 
-def start(cache, size=1 << 20):
+def start(cache, program=PROGRAM, size=1 << 20):
     environment = os.environ | {"TYPEDTENSOR_CACHE_DIR": str(cache), "TYPEDTENSOR_KERNELS": "auto"}
-    command = [sys.executable, "-c", PROGRAM.format(size=size)]
+    command = [sys.executable, "-c", program.format(size=size)]
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
 
 
@@ -72,7 +72,7 @@ def test_small_tensors_never_wait_for_a_compiler(tmp_path):
 
 
 def test_the_cache_survives_a_race_and_damage(tmp_path):
-    assert "numba" in sum(map(loaded_by, [start(tmp_path), start(tmp_path)]), [])  # noqa: RUF017
+    assert ["llvmlite", "numba"] in list(map(loaded_by, [start(tmp_path), start(tmp_path)]))
     assert loaded_by(start(tmp_path)) == ["llvmlite"]
     first, second = tmp_path.iterdir()
     first.write_bytes(first.read_bytes()[:100])
@@ -84,6 +84,29 @@ def test_the_cache_survives_a_race_and_damage(tmp_path):
 def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
     (tmp_path / "file").touch()  # Not even root can make a folder inside a file.
     assert loaded_by(start(tmp_path / "file" / "cache")) == ["llvmlite", "numba"]
+
+
+INTERRUPTED = """
+import signal, sys, typedtensor as tt
+
+class Interrupt:
+    def find_spec(self, name, *_):
+        if name == "numba.core.callconv":
+            sys.meta_path.remove(self)
+            signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.meta_path.insert(0, Interrupt())
+x = tt.ones((1 << 20,))
+try:
+    x * 3
+except KeyboardInterrupt:
+    print((x * 3)[0].item())
+"""
+
+
+def test_ctrl_c_while_the_compiler_loads(tmp_path):
+    assert loaded_by(start(tmp_path, INTERRUPTED)) == ["3.0"]
 
 
 def gathered_both_ways(seed):

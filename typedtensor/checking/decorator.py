@@ -138,12 +138,14 @@ def checked(function: _Function) -> _Function:
     A dim, shape or dtype name means one thing across the arguments and the result. A class's parameters are
     bound by its checked `__init__`. With `TYPEDTENSOR_CHECKED=0`, the function is returned as it is.
 
+    >>> from typing import TypeVar
+    >>> B = TypeVar("B", bound=Dim)
     >>> @tt.checked
-    ... def norm(x: Tensor[Rank2[int, L[3]], f32]) -> Tensor[Rank1[int], f32]:
+    ... def norm(x: Tensor[Rank2[B, L[3]], f32]) -> Tensor[Rank1[B], f32]:
     ...     return x.square().sum(1).sqrt()
     >>> norm(tt.ones((5, 4)))
     Traceback (most recent call last):
-    typedtensor.shapes.errors.ShapeError: norm: argument x has shape (5, 4), expected (int, 3)
+    typedtensor.shapes.errors.ShapeError: norm: argument x has shape (5, 4), expected (B, 3)
     """
     given: Any = function
     if isinstance(given, staticmethod | classmethod):

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from typedtensor.core.dispatch import is_tracing
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.writes import write
 from typedtensor.shapes import checks
@@ -82,7 +83,8 @@ def matched(op: str, targets: State, sources: State) -> list[tuple[AnyTensor, An
 def _agreed(op: str, tied: State, target: AnyTensor) -> AnyTensor:
     first, *others = tied.values()
     for other in others:
-        if other.device != "meta" and not np.array_equal(on_host(first), on_host(other), equal_nan=True):
+        has_values = other.device != "meta" and not is_tracing()
+        if has_values and not np.array_equal(on_host(first), on_host(other), equal_nan=True):
             raise ValueError(f"{op}: {' and '.join(tied)} are one tied tensor, but were given different values")
     # The copy matters: a source may share memory with a target that is written before it is read.
     return first.detach().astype(target._spec.dtype).to(target.device).clone()

@@ -7,10 +7,12 @@ import ctypes
 import hashlib
 import math
 import os
+import signal
 import sys
 import tempfile
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
@@ -56,6 +58,23 @@ def _toolchain() -> bytes:
     facts += [version("numba"), version("llvmlite")]
     files = [*sorted(here.glob("*.py")), here.parent / "expansions.py", here.parents[2] / "expr" / "nodes.py"]
     return hashlib.sha256(repr(facts).encode() + b"".join(path.read_bytes() for path in files)).digest()
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back until the block ends. Numba never recovers from one while it imports or sets itself up."""
+    previous = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(previous):
+        yield
+        return
+    arrived: list[int] = []
+    signal.signal(signal.SIGINT, lambda number, _: arrived.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        if arrived:
+            signal.raise_signal(signal.SIGINT)
 
 
 def _compile(source: str, symbol: str) -> bytes:
@@ -106,6 +125,7 @@ def _write(path: Path, code: bytes) -> None:
             draft.replace(path)
 
 
+@_uninterrupted()
 def address_of(source: str) -> int:
     """The entry point of the function `kernel` in `source`."""
     with _lock:
