@@ -59,8 +59,8 @@ def test_shapes_are_printed_beside_the_source(project):
         "x: f32(5, 4)",
         "return: Any[Any] <- shape lost to Any",
         "known: i64(int)",
-        "data: Any[Any] <- shape lost to Any",
-        "later: Any[Any]",
+        "data: f64[Any] <- shape lost to Any",
+        "later: f64[Any]",
         "left: f32(Any, 2) <- shape lost to Any; right: f32(Any, 2) <- shape lost to Any",
         "row: f32(7)",
     ]

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias, TypeVar, assert_type
+from typing import Any, Generic, TypeAlias, TypedDict, TypeVar, assert_type
 from typing import Literal as L
 
 import numpy as np
 import numpy.typing as npt
 
 import typedtensor as tt
-from typedtensor import Add, Dim, Div, Mul, Rank1, Rank2, Rank3, Rank4, Tensor, f32, i64, nn
+from typedtensor import Add, Dim, Div, Floating, Mul, Rank1, Rank2, Rank3, Rank4, Tensor, f32, i64, nn
 
 B = TypeVar("B", bound=Dim)
 D = TypeVar("D", bound=Dim)
@@ -108,6 +108,27 @@ def displays(x: Matrix[B, L[3]], bias: Vector[H]) -> None:
     assert_type(others, list[float])
     for tensor in [x, bias]:
         tensor.clear()
+
+
+def layers_in_turn(x: Matrix[B, L[3]]) -> None:
+    for layer in (nn.Linear(3, 4), nn.LayerNorm(4), nn.Linear(4, 2)):
+        x = layer(x)
+    nn.Linear(2, 1)(x)
+
+
+class Sample(TypedDict):
+    features: Vector[L[3]]
+    label: Vector[L[1]]
+
+
+def declared_dict() -> Sample:
+    sample: Sample = {"features": tt.ones((3,)), "label": tt.ones((1,))}
+    sample = {"features": sample["features"], "label": tt.zeros((1,))}
+    return sample  # noqa: RET504
+
+
+def some_dtype(dtype: type[Floating]) -> None:
+    assert_type(nn.Linear(2, 3, dtype=dtype)(tt.zeros((2,), dtype)), Tensor[Rank1[L[3]], Any])
 
 
 def iteration(x: Cube[B, T, D], labels: Vector[B]) -> None:

@@ -21,8 +21,11 @@ def expose(block: list[nodes.Statement]) -> None:
     for statement in walk(block):
         if isinstance(statement, nodes.ForStmt):
             _expose(statement.expr)
-        elif isinstance(statement, nodes.AssignmentStmt) and isinstance(statement.lvalues[0], nodes.RefExpr):
-            _expose(statement.rvalue)
+        elif isinstance(statement, nodes.AssignmentStmt) and isinstance(target := statement.lvalues[0], nodes.RefExpr):
+            # Where a type is declared the dict may be a TypedDict, in which unpacking means something else.
+            inferred = target.is_inferred_def and target.kind != nodes.MDEF
+            if statement.unanalyzed_type is None and (inferred or isinstance(statement.rvalue, nodes.ListExpr)):
+                _expose(statement.rvalue)
 
 
 def _expose(display: nodes.Expression) -> None:

@@ -3,12 +3,14 @@
 from contextlib import suppress
 
 from mypy import nodes
+from mypy.erasetype import erase_typevars
 from mypy.maptype import map_instance_to_supertype
 from mypy.types import CallableType, Instance, ProperType, TupleType, Type, get_proper_type
 
 from typedtensor.mypy_plugin import names
 from typedtensor.mypy_plugin.call import Call
 from typedtensor.mypy_plugin.reporting import code_of
+from typedtensor.mypy_plugin.statements import assignments_in, current_block
 from typedtensor.mypy_plugin.walking import ANY, blanked, has_carriers, is_tensor, paired, rewritten
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import RULES
@@ -26,6 +28,16 @@ def check(call: Call, receiver: Instance, method: str) -> CallableType | None:
     if method in ("then", "map"):
         return _link(call, receiver)
     return _with_batch(call) if method in ("__call__", "apply_gradient_step") else None
+
+
+def in_turn(call: Call, receiver: Instance) -> CallableType | None:
+    """`for layer in (first, second): x = layer(x)`. mypy would hold every layer to every shape that `x` has."""
+    callee = call.context.callee if isinstance(call.context, nodes.CallExpr) else None
+    if not (call.receiver_varies and isinstance(callee, nodes.NameExpr) and receiver.type.has_base(names.MODULE)):
+        return None
+    if not assignments_in(current_block(call.checker)).is_loop_variable(callee.node):
+        return None
+    return call.settled(erase_typevars(rewritten(call.signature.ret_type, blanked)))
 
 
 def parallel(call: Call) -> CallableType:

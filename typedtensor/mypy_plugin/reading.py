@@ -163,9 +163,9 @@ class Reader:
         if isinstance(typ, TupleType) and _is_fixed_tuple(typ):
             return tuple(map(self.value, typ.items))
         if isinstance(typ, TypeType):
-            return self.dtype(typ.item)
+            return self._passed_dtype(typ.item)
         if isinstance(typ, FunctionLike) and typ.is_type_obj():
-            return self.dtype(Instance(typ.type_object(), []))
+            return self._passed_dtype(Instance(typ.type_object(), []))
         if isinstance(typ, UnionType):
             return self._one_of([self.value(item) for item in typ.items])
         if isinstance(typ, Instance) and (found := self._object(typ)) is not None:
@@ -198,6 +198,11 @@ class Reader:
             return UNKNOWN if vague else Stuck(name, values)
         except Exception:
             return UNKNOWN
+
+    def _passed_dtype(self, typ: Type) -> Any:
+        """A `type[Floating]` is some float type, and it is not known which."""
+        dtype = self.dtype(typ)
+        return dtype if hasattr(dtype, "itemsize") else UNKNOWN
 
     def _object(self, typ: Instance) -> Any:
         fullname = typ.type.fullname

@@ -161,6 +161,8 @@ class TypedTensorPlugin(Plugin):
             return generics.refine(call)
         if method in ("__eq__", "__ne__") and call.receiver.type.fullname in numbers.CLASSES:
             return numbers.comparison(call)
+        if signature := nets.in_turn(call, call.receiver):
+            return signature
         found = self._names.method_rule(call.receiver.type, method)
         reflected = found is None and method in normal_from_reverse_op
         if reflected:

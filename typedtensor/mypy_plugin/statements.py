@@ -64,6 +64,9 @@ class Assignments:
             for position, member in enumerate(target.items):
                 self._add(member, items[position] if paired else None, items[position] if paired else source)
 
+    def is_loop_variable(self, variable: object) -> bool:
+        return any(isinstance(source, nodes.ForStmt) and variable in found for source, found in self.targets.items())
+
     def only_value(self, key: nodes.Var | str) -> Expression | None:
         """The expression that a variable or an attribute is given, if it is never given another."""
         values = self._values.get(key, [])
