@@ -20,6 +20,12 @@ Single: TypeAlias = int | tuple[int]
 Pair: TypeAlias = int | tuple[int, int]
 
 
+def _weight_and_bias(shape: tuple[int, ...], channels: int, bias: bool, dtype: Any, device: str) -> tuple[Any, Any]:
+    fan_in = prod(shape[1:])
+    weight = fan_in_uniform(shape, fan_in, dtype, device)
+    return weight, fan_in_uniform((channels,), fan_in, dtype, device) if bias else ABSENT
+
+
 def _biased(image: Tensor[Any, E], bias: Tensor[Any, E] | None) -> Tensor[Any, E]:
     return image if bias is None else image + bias.reshape((1, bias.shape[0], 1, 1))
 
@@ -49,9 +55,8 @@ class Conv1d(Layer, Generic[In, Out, Kernel, Stride, Padding, Dilation, E]):
         # A line is an image of one row.
         self._window = Window(*((across, *along) for across, along in zip((1, 1, 0, 0, 1), line, strict=True)))
         self.groups = groups
-        patch = (in_channels // groups, *line.kernel)
-        self.weight = fan_in_uniform((out_channels, *patch), prod(patch), dtype, device)
-        self.bias = fan_in_uniform((out_channels,), prod(patch), dtype, device) if bias else ABSENT
+        shape = (out_channels, in_channels // groups, *line.kernel)
+        self.weight, self.bias = _weight_and_bias(shape, out_channels, bias, dtype, device)
 
     def __call__(self, x: Tensor[Rank3[B, In, Any], E]) -> Tensor[Rank3[B, Out, Any], E]:
         self._check(x)
@@ -88,9 +93,8 @@ class Conv2d(Layer, Generic[In, Out, Kernel, Stride, Padding, Dilation, E]):
         sizes = self._configure(in_channels, out_channels, kernel, stride, padding, dilation, groups, bias, dtype=dtype)
         self._window = window_of("Conv2d", *sizes[2:-1])
         self.groups = groups
-        patch = (in_channels // groups, *self._window.kernel)
-        self.weight = fan_in_uniform((out_channels, *patch), prod(patch), dtype, device)
-        self.bias = fan_in_uniform((out_channels,), prod(patch), dtype, device) if bias else ABSENT
+        shape = (out_channels, in_channels // groups, *self._window.kernel)
+        self.weight, self.bias = _weight_and_bias(shape, out_channels, bias, dtype, device)
 
     def __call__(self, x: Tensor[Rank4[B, In, Any, Any], E]) -> Tensor[Rank4[B, Out, Any, Any], E]:
         self._check(x)
@@ -129,9 +133,8 @@ class ConvTranspose2d(Layer, Generic[In, Out, Kernel, Stride, Padding, OutputPad
         )
         self._window = window_of("ConvTranspose2d", *sizes[2:5], *sizes[6:7])
         self.groups = groups
-        patch = (out_channels // groups, *self._window.kernel)
-        self.weight = fan_in_uniform((in_channels, *patch), prod(patch), dtype, device)
-        self.bias = fan_in_uniform((out_channels,), prod(patch), dtype, device) if bias else ABSENT
+        shape = (in_channels, out_channels // groups, *self._window.kernel)
+        self.weight, self.bias = _weight_and_bias(shape, out_channels, bias, dtype, device)
 
     def __call__(self, x: Tensor[Rank4[B, In, Any, Any], E]) -> Tensor[Rank4[B, Out, Any, Any], E]:
         image = self._check(x).shape[2:]

@@ -74,14 +74,23 @@ class _BatchNorm(Layer, Generic[Width, E]):
     running_var: Tensor[Rank1[Width], E]
     num_batches_tracked: Tensor[Rank0, i64]
 
-    def _allocate(self, channels: Any, eps: float, momentum: float, affine: bool, dtype: Any, device: str) -> None:
+    def __init__(
+        self,
+        channels: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        *,
+        dtype: DTypeLike[E] = FLOAT32,
+        device: str = "cpu",
+    ) -> None:
         self.eps = nonnegative(type(self).__name__, "eps", eps)
         self.momentum = probability(type(self).__name__, "momentum", momentum)
-        self._configure(channels, eps, momentum, affine, dtype=dtype)
-        self.weight = constant((channels,), 1, dtype, device) if affine else ABSENT
-        self.bias = constant((channels,), 0, dtype, device) if affine else ABSENT
-        self.running_mean = buffer(zeros((channels,), dtype, device=device))
-        self.running_var = buffer(ones((channels,), dtype, device=device))
+        width, _ = self._configure(channels, eps, momentum, affine, dtype=dtype)
+        self.weight = constant((width,), 1, dtype, device) if affine else ABSENT
+        self.bias = constant((width,), 0, dtype, device) if affine else ABSENT
+        self.running_mean = buffer(zeros((width,), dtype, device=device))
+        self.running_var = buffer(ones((width,), dtype, device=device))
         self.num_batches_tracked = buffer(zeros((), i64, device=device))
 
     def _normalize(self, x: Tensor[Any, Any]) -> Tensor[Any, E]:
@@ -131,36 +140,12 @@ def _increment(count: Any) -> tuple[Any]:
 class BatchNorm1d(_BatchNorm[Width, E]):
     """Standardises each channel of (B, C) or (B, C, L): by the batch in training, and by running statistics after."""
 
-    def __init__(
-        self,
-        channels: int,
-        eps: float = 1e-5,
-        momentum: float = 0.1,
-        affine: bool = True,
-        *,
-        dtype: DTypeLike[E] = FLOAT32,
-        device: str = "cpu",
-    ) -> None:
-        self._allocate(channels, eps, momentum, affine, dtype, device)
-
     def __call__(self, x: Tensor[S, E]) -> Tensor[S, E]:
         return self._normalize(x)
 
 
 class BatchNorm2d(_BatchNorm[Width, E]):
     """Standardises each channel of (B, C, H, W): by the batch in training, and by running statistics after."""
-
-    def __init__(
-        self,
-        channels: int,
-        eps: float = 1e-5,
-        momentum: float = 0.1,
-        affine: bool = True,
-        *,
-        dtype: DTypeLike[E] = FLOAT32,
-        device: str = "cpu",
-    ) -> None:
-        self._allocate(channels, eps, momentum, affine, dtype, device)
 
     def __call__(self, x: Tensor[S, E]) -> Tensor[S, E]:
         return self._normalize(x)

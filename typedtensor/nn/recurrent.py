@@ -25,29 +25,30 @@ class _Recurrent(Layer, Generic[In, Width, Layers, Directions, E]):
     _gates: ClassVar[int]
     _carried: ClassVar[int]
 
-    def _allocate(
+    def __init__(
         self,
-        inputs: int,
-        hidden: int,
-        layers: int,
-        bias: bool,
-        dropout: float,
-        both_ways: bool,
-        dtype: Any,
-        device: str,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        *,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        dtype: DTypeLike[E] = FLOAT32,
+        device: str = "cpu",
     ) -> None:
         self.dropout = probability(type(self).__name__, "dropout", dropout)
-        sizes = self._configure(inputs, hidden, layers, bias, dropout, both_ways, dtype=dtype)
+        sizes = self._configure(input_size, hidden_size, num_layers, bias, dropout, bidirectional, dtype=dtype)
         self.input_size, self.hidden_size, self.num_layers, self._directions, _ = sizes
-        rows = self._gates * hidden
-        for layer in range(layers):
-            columns = self._directions * hidden if layer else inputs
-            shapes: dict[str, tuple[int, ...]] = {"weight_ih": (rows, columns), "weight_hh": (rows, hidden)}
+        rows = self._gates * hidden_size
+        for layer in range(num_layers):
+            columns = self._directions * hidden_size if layer else input_size
+            shapes: dict[str, tuple[int, ...]] = {"weight_ih": (rows, columns), "weight_hh": (rows, hidden_size)}
             if bias:
                 shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)}
             for direction in range(self._directions):
                 for kind, shape in shapes.items():
-                    setattr(self, _name(kind, layer, direction), fan_in_uniform(shape, hidden, dtype, device))
+                    setattr(self, _name(kind, layer, direction), fan_in_uniform(shape, hidden_size, dtype, device))
 
     def _cell(self, from_input: AnyTensor, from_hidden: AnyTensor, carry: Carry) -> Carry:
         raise NotImplementedError
@@ -99,20 +100,6 @@ class LSTM(_Recurrent[In, Width, Layers, Directions, E]):
 
     _gates, _carried = 4, 2
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        bias: bool = True,
-        *,
-        dropout: float = 0.0,
-        bidirectional: bool = False,
-        dtype: DTypeLike[E] = FLOAT32,
-        device: str = "cpu",
-    ) -> None:
-        self._allocate(input_size, hidden_size, num_layers, bias, dropout, bidirectional, dtype, device)
-
     def _cell(self, from_input: AnyTensor, from_hidden: AnyTensor, carry: Carry) -> Carry:
         admit, keep, candidate, emit = (from_input + from_hidden).split(4, 1)
         cell = keep.sigmoid() * carry[1] + admit.sigmoid() * candidate.tanh()
@@ -135,20 +122,6 @@ class GRU(_Recurrent[In, Width, Layers, Directions, E]):
     """
 
     _gates, _carried = 3, 1
-
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        bias: bool = True,
-        *,
-        dropout: float = 0.0,
-        bidirectional: bool = False,
-        dtype: DTypeLike[E] = FLOAT32,
-        device: str = "cpu",
-    ) -> None:
-        self._allocate(input_size, hidden_size, num_layers, bias, dropout, bidirectional, dtype, device)
 
     def _cell(self, from_input: AnyTensor, from_hidden: AnyTensor, carry: Carry) -> Carry:
         input_reset, input_keep, input_new = from_input.split(3, 1)
