@@ -156,7 +156,8 @@ def test_saving_through_a_link_keeps_the_link_and_the_files_mode(path):
         lambda weights: optim.RMSprop(weights, momentum=0.5, centered=True),
     ],
 )
-def test_training_resumes_bit_for_bit(tmp_path, make_optimizer):
+@pytest.mark.parametrize("wrap", [lambda step: step, tt.jit], ids=["eager", "jit"])
+def test_training_resumes_bit_for_bit(tmp_path, make_optimizer, wrap):
     x, y = tt.randn((16, 3)), tt.randn((16, 1))
 
     def start():
@@ -164,9 +165,11 @@ def test_training_resumes_bit_for_bit(tmp_path, make_optimizer):
         return model, make_optimizer(model.parameters())
 
     def train(model, optimizer):
-        for inputs, targets in tt.batches(x, y, size=4):
-            optimizer.step(nn.mse_loss(model(inputs), targets).backward())
-            optimizer.lr *= 0.9
+        step = wrap(lambda inputs, targets: optimizer.step(nn.mse_loss(model(inputs), targets).backward()))
+        with tt.use_kernels("numpy"):
+            for inputs, targets in tt.batches(x, y, size=4):
+                step(inputs, targets)
+                optimizer.lr *= 0.9
         return described(model.state_dict()), described(optimizer.state_dict())
 
     model, optimizer = start()

@@ -28,6 +28,10 @@ def launch(*arguments, **variables):
     return subprocess.run([*command, *arguments], env=environment, capture_output=True, text=True, check=False)
 
 
+def exchanges():
+    return distributed._world()._exchanges if distributed.size() > 1 else 0
+
+
 def train(wrap=lambda step: step):
     """Ranks start from different weights, and each sees its own share of every batch."""
     rank, ranks = distributed.rank(), distributed.size()
@@ -36,10 +40,12 @@ def train(wrap=lambda step: step):
     optimizer = distributed.DataParallel(optim.SGD(model.parameters(), lr=0.1, momentum=0.9))
     step = wrap(lambda x, y: optimizer.step(nn.cross_entropy(model(x), y).backward()))
     tt.seed(99)
+    before = exchanges()
     for _ in range(6):
         x = tt.randn((8, 4))
         step(x.split(ranks, 0)[rank], x[:, :3].argmax(1).split(ranks, 0)[rank])
         optimizer.lr *= 0.9
+    assert exchanges() - before == (6 if ranks > 1 else 0), "one all-reduce a step"
     return model.state_dict()
 
 
@@ -99,7 +105,7 @@ def test_two_ranks_on_half_a_batch_each_reach_one_processes_weights(tmp_path):
     ],
 )
 def test_a_rank_that_fails_ends_the_job(how, message):
-    job = launch(__file__, "rank_fails", how)
+    job = launch(__file__, "rank_fails", how, TYPEDTENSOR_KERNELS="numpy")
     assert job.returncode != 0
     assert message in job.stderr
     assert "TIMED OUT" not in job.stdout + job.stderr

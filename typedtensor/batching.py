@@ -1,7 +1,7 @@
 """Shuffling and batching tensors without losing their dims."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar, overload
+from typing import Any, TypeAlias, TypeVar, overload
 
 from typedtensor.core.random import randperm
 from typedtensor.core.tensor import Tensor
@@ -14,27 +14,44 @@ B = TypeVar("B", bound=Dim)
 S1 = TypeVar("S1", bound=Shape)
 S2 = TypeVar("S2", bound=Shape)
 S3 = TypeVar("S3", bound=Shape)
+S4 = TypeVar("S4", bound=Shape)
+S5 = TypeVar("S5", bound=Shape)
 E1 = TypeVar("E1")
 E2 = TypeVar("E2")
 E3 = TypeVar("E3")
+E4 = TypeVar("E4")
+E5 = TypeVar("E5")
+
+# B rows of a tensor.
+Rows: TypeAlias = Tensor[ReplaceDim[S1, Rank1[B]], E1]
 
 
 @overload
-def batches(
-    a: Tensor[S1, E1], /, *, size: B, shuffle: bool = True
-) -> Iterator[tuple[Tensor[ReplaceDim[S1, Rank1[B]], E1]]]: ...
+def batches(a: Tensor[S1, E1], /, *, size: B, shuffle: bool = True) -> Iterator[tuple[Rows[S1, B, E1]]]: ...
 @overload
 def batches(
     a: Tensor[S1, E1], b: Tensor[S2, E2], /, *, size: B, shuffle: bool = True
-) -> Iterator[tuple[Tensor[ReplaceDim[S1, Rank1[B]], E1], Tensor[ReplaceDim[S2, Rank1[B]], E2]]]: ...
+) -> Iterator[tuple[Rows[S1, B, E1], Rows[S2, B, E2]]]: ...
 @overload
 def batches(
     a: Tensor[S1, E1], b: Tensor[S2, E2], c: Tensor[S3, E3], /, *, size: B, shuffle: bool = True
-) -> Iterator[
-    tuple[
-        Tensor[ReplaceDim[S1, Rank1[B]], E1], Tensor[ReplaceDim[S2, Rank1[B]], E2], Tensor[ReplaceDim[S3, Rank1[B]], E3]
-    ]
-]: ...
+) -> Iterator[tuple[Rows[S1, B, E1], Rows[S2, B, E2], Rows[S3, B, E3]]]: ...
+@overload
+def batches(
+    a: Tensor[S1, E1], b: Tensor[S2, E2], c: Tensor[S3, E3], d: Tensor[S4, E4], /, *, size: B, shuffle: bool = True
+) -> Iterator[tuple[Rows[S1, B, E1], Rows[S2, B, E2], Rows[S3, B, E3], Rows[S4, B, E4]]]: ...
+@overload
+def batches(
+    a: Tensor[S1, E1],
+    b: Tensor[S2, E2],
+    c: Tensor[S3, E3],
+    d: Tensor[S4, E4],
+    e: Tensor[S5, E5],
+    /,
+    *,
+    size: B,
+    shuffle: bool = True,
+) -> Iterator[tuple[Rows[S1, B, E1], Rows[S2, B, E2], Rows[S3, B, E3], Rows[S4, B, E4], Rows[S5, B, E5]]]: ...
 @overload
 def batches(
     *tensors: Tensor[Any, Any], size: int, shuffle: bool = True, keep_last: bool = False
