@@ -11,8 +11,7 @@ from typedtensor.shapes.spec import Spec
 
 @rule("zeros", "ones")
 def filled(op: str, shape: Any, dtype: Any = f32, device: object = None) -> Spec:
-    dtype = checks.element_type(op, dtype)
-    return Spec(checks.within_limits(op, checks.sizes(op, shape)), dtype)
+    return Spec(checks.within_limits(op, checks.sizes(op, shape)), checks.element_type(op, dtype))
 
 
 @rule("full")
