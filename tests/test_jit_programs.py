@@ -23,6 +23,14 @@ def halves(x, y):
     return first * second
 
 
+def heads(x, y):
+    """Stacks of products that are permuted, merged and joined, as in attention, and also used as they are."""
+    (rows, columns), mix = x.shape, (y.transpose(0, 1) @ x / x.size).tanh()
+    products = [tt.stack((x, y)) @ mix, tt.stack((y, x)) @ tt.stack((mix, -mix))]
+    merged = [each.transpose(0, 1).reshape((rows, 2 * columns)) for each in products]
+    return tt.concat((*merged, merged[0]), 1).reshape((rows, 6, columns)).sin().sum(1) + products[1][0].tanh()
+
+
 # Each takes two tensors of one shape (rows, columns) and gives a third.
 STEPS = [
     lambda x, y: x * y + 0.5,
@@ -46,6 +54,7 @@ STEPS = [
     lambda x, y: x + neural.label_losses(y, index((x.shape[0],), x.shape[1], x.device)).unsqueeze(1),
     lambda x, y: x.astype(tt.f32).astype(x.dtype) * tt.ones_like(y) + tt.arange(x.shape[1], x.dtype, x.device),
     halves,
+    heads,
 ]
 
 programs = st.lists(
@@ -56,6 +65,10 @@ programs = st.lists(
 @settings(max_examples=int(os.environ.get("JIT_EXAMPLES", "12")))
 @given(program=programs, shape=st.sampled_from([(5, 7), (1, 3), (4, 1), (700, 130)]))
 def test_compiled_equals_eager(device, program, shape):
+    check_program(device, program, shape)
+
+
+def check_program(device, program, shape):
     def function(*inputs):
         values = [x.trace() for x in inputs]
         for step, first, second in program:
@@ -72,3 +85,7 @@ def test_compiled_equals_eager(device, program, shape):
     for result, wanted in zip(tt.jit(function)(*inputs), expected, strict=True):
         scale = np.abs(wanted.numpy()).max()
         np.testing.assert_allclose(result.numpy(), wanted.numpy(), rtol=1e-5, atol=1e-6 * scale + 1e-9)
+
+
+def test_products_that_are_computed_in_place_of_a_copy(device):
+    check_program(device, [(STEPS.index(heads), 0, 1)], (70, 40))

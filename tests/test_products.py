@@ -13,9 +13,9 @@ from typedtensor.testing import assert_close
 RANDOM = np.random.default_rng(0)
 
 
-@pytest.fixture(params=[True, False], ids=["tiles", "blas"])
+@pytest.fixture(params=[tiles.WIDE, tiles.NARROW, None], ids=["wide", "narrow", "blas"])
 def each_way(request, monkeypatch):
-    monkeypatch.setattr(tiles, "suit", lambda *_: request.param)
+    monkeypatch.setattr(tiles, "best", lambda *_: request.param)
     with tt.use_kernels("compiled"):
         yield
 

@@ -13,8 +13,9 @@ from typedtensor.expr.nodes import ROW_OP_OF, Expr, build, variable
 from typedtensor.expr.rewrite import substitute
 from typedtensor.primitives.formulas import Formula
 from typedtensor.primitives.launching import given_view
+from typedtensor.primitives.products import GEMM
 from typedtensor.primitives.reductions import Reduce
-from typedtensor.primitives.views import Reshape, Viewing
+from typedtensor.primitives.views import CONCAT, Permute, Reshape, Viewing
 
 
 def fixed_view(node: Node, array: Array) -> View:
@@ -84,6 +85,25 @@ class _Lowering:
             if node.call is not None and not isinstance(node.primitive, Viewing):
                 self.homes.setdefault(node, result.reshape(node.shape))
 
+    def place_products(self) -> None:
+        """A product can fill any view whose rows are dense. So it goes straight to where a copy would have put it."""
+        for node in self.graph.nodes:
+            if node.call is not None and node.primitive is CONCAT:
+                whole = self.homes.setdefault(node, self.builder.temporary(node.shape, node.spec.dtype))
+                for at, part in enumerate(node.inputs):
+                    self._steer(part, CONCAT.place(node.call, at, whole))
+        for node in self.graph.nodes:
+            if isinstance(node.primitive, Reshape) and isinstance(node.inputs[0].primitive, Permute):
+                self._steer(node, self.builder.temporary(node.shape, node.spec.dtype))
+
+    def _steer(self, node: Node, home: View | None) -> None:
+        """If `node` rearranges a product, compute that product so that `node` is `home`."""
+        while home is not None and node.call is not None and isinstance(node.primitive, Reshape | Permute):
+            home = node.primitive.source_view(node.call, home)
+            node = node.inputs[0]
+        if home is not None and node.call is not None and node.primitive is GEMM and GEMM.can_fill(node.call, home):
+            self.homes.setdefault(node, home)
+
     def place_updates(self, updates: Sequence[Group]) -> None:
         """An update goes straight over its target, if nothing reads the old value later or at another position."""
         turn_of = {node: turn for turn, group in enumerate(updates) for node in group.nodes}
@@ -116,6 +136,7 @@ def lower(
     builder = lowering.builder
     results = [given_view(at, node.spec) for at, node in enumerate(graph.outputs, first_result)]
     lowering.place_results(results)
+    lowering.place_products()
     lowering.place_updates([group for group in groups if group.is_update])
 
     def emit(updates: bool) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from typedtensor.compiler.graph import Node
-from typedtensor.primitives.views import Viewing
 
 if TYPE_CHECKING:
     from typedtensor.compiler.compiled import Compiled
@@ -52,14 +51,15 @@ def _kernels(compiled: Compiled, calls: int, times: list[float]) -> list[KernelT
         members[leader] += [] if follower is None else groups[follower].nodes
     line_of = {node: line for line, nodes in enumerate(members.values()) for node in nodes}
 
-    def source(node: Node) -> int | None:
-        return source(node.inputs[0]) if isinstance(node.primitive, Viewing) else line_of.get(node)
+    def sources(node: Node) -> set[int]:
+        """A view has no line, and nor has a concat whose parts were computed in their places."""
+        return {line_of[node]} if node in line_of else {at for x in node.inputs for at in sources(x)}
 
     return [
         KernelTime(
             tuple(str(node.primitive) for node in nodes) or ("copy",),
             str(nodes[-1].spec) if nodes else "",
-            tuple(sorted({at for node in nodes for x in node.inputs if (at := source(x)) is not None} - {line})),
+            tuple(sorted({at for node in nodes for x in node.inputs for at in sources(x)} - {line})),
             seconds[label],
         )
         for line, (label, nodes) in enumerate(members.items())

@@ -72,6 +72,14 @@ class Product(Primitive):
     def work(self, call: Call) -> int:
         return prod(call.output.shape) * self.depth(call) // 32
 
+    def can_fill(self, call: Call, output: View) -> bool:
+        """Whether `lower` can write to a view that is not dense."""
+        return (
+            self.generates(call)
+            and len(output.shape) <= 4
+            and output.strides[-1] == 1 < output.strides[-2] < _BLAS_LIMIT
+        )
+
     def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
         a, b = (view.transposed() if flag else view for view, flag in zip(inputs, self.flags(call), strict=True))
         builder.kernels.matrix_product(builder, a, b, output)

@@ -38,6 +38,10 @@ class Reshape(Viewing):
     def view(self, call: Call, source: View) -> View | None:
         return source.reshaped(call.output.shape)
 
+    def source_view(self, call: Call, result: View) -> View | None:
+        """The inverse of `view`."""
+        return result.reshaped(call.inputs[0].shape)
+
     def gradient(self, step: Step, position: int, g: Value) -> Value:
         return step.apply(RESHAPE, g, params=(step.call.inputs[0].shape,))
 
@@ -56,9 +60,16 @@ class Permute(Viewing):
     def view(self, call: Call, source: View) -> View:
         return source.permuted(self.order(call))
 
+    def _undoing(self, call: Call) -> Dims:
+        order = self.order(call)
+        return tuple(map(order.index, range(len(order))))
+
+    def source_view(self, call: Call, result: View) -> View:
+        """The inverse of `view`."""
+        return result.permuted(self._undoing(call))
+
     def gradient(self, step: Step, position: int, g: Value) -> Value:
-        order = self.order(step.call)
-        return step.apply(PERMUTE, g, params=tuple(map(order.index, range(len(order)))))
+        return step.apply(PERMUTE, g, params=self._undoing(step.call))
 
 
 class Slice(Viewing):
@@ -151,7 +162,12 @@ class Concat(Primitive):
 
     def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
         for position, source in enumerate(inputs):
-            builder.copy(source, output.sliced(_narrow_key(self.name, output.shape, *self.part(call, position))))
+            if source != (place := self.place(call, position, output)):
+                builder.copy(source, place)
+
+    def place(self, call: Call, position: int, output: View) -> View:
+        """Where in the output an input goes."""
+        return output.sliced(_narrow_key(self.name, output.shape, *self.part(call, position)))
 
     def gradient(self, step: Step, position: int, g: Value) -> Value:
         return step.apply(NARROW, g, params=self.part(step.call, position))

@@ -93,16 +93,21 @@ def delay_scatters(graph: Graph) -> Graph:
     return graph.rewritten(delay)
 
 
+def _is_deep_product(node: Node) -> bool:
+    """Whether arithmetic, and not writing the result, is its cost. One such product beats several narrow ones."""
+    return node.call is not None and node.primitive is GEMM and GEMM.depth(node.call) > 32
+
+
 def hasten_picks(graph: Graph) -> Graph:
     """select(f(x)) -> f(select(x)), and so for `select_bucket` and `narrow`, if all of f(x) is never needed."""
     users = graph.users()
     only_picked: set[Node] = set()
     for node in reversed(graph.nodes):
-        if all(
-            user is not None
-            and (user in only_picked or (user.primitive in (SELECT, NARROW) and user.inputs[0] is node))
-            for user in users[node]
-        ) and (is_elementwise(node) or isinstance(node.primitive, Reshape) or node.primitive in (GEMM, BROADCAST)):
+        picks = [user for user in users[node] if user and user.primitive in (SELECT, NARROW) and user.inputs[0] is node]
+        can_move = is_elementwise(node) or isinstance(node.primitive, Reshape) or node.primitive in (GEMM, BROADCAST)
+        # What follows a deep product is nearly free where it is, so cutting it into parts only costs.
+        is_split_epilogue = len(picks) > 1 and any(map(_is_deep_product, node.inputs))
+        if can_move and not is_split_epilogue and all(user in only_picked or user in picks for user in users[node]):
             only_picked.add(node)
     movable: set[Node] = set()
 
@@ -121,8 +126,7 @@ def hasten_picks(graph: Graph) -> Graph:
             return _picking(source, lambda x: narrowed(x, axis, start, length, depth - 1))
         if source.call is not None and source in movable and source.primitive is GEMM and axis == len(source.shape) - 1:
             a, b = source.inputs
-            # Only where the result is the large thing: otherwise one wide product beats several.
-            if GEMM.depth(source.call) <= 32:
+            if not _is_deep_product(source):
                 part = make(NARROW, b, params=(-2 if GEMM.flags(source.call)[1] else -1, start, length))
                 return make(GEMM, a, part, params=source.params)
         return make(NARROW, source, params=(axis, start, length))

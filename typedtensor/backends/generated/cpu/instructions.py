@@ -87,7 +87,9 @@ class Instructions:
             return values[root]
         codes = [self.spread(operand.code) if varying else operand.code for operand in operands]
         if op == "where":
-            return Value(self.builder.select(*codes), dtype)
+            chosen = self.builder.select(*codes)
+            chosen.set_metadata("unpredictable", self.builder.module.add_metadata([]))  # Or it may become a branch.
+            return Value(chosen, dtype)
         if op == "cast":
             return Value(self._cast(codes[0], source, dtype, varying), dtype)
         if op in _ZIPS:

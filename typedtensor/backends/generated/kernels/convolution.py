@@ -1,6 +1,7 @@
 """Convolution on the CPU. Each image is unfolded into a small buffer that stays in cache, and multiplied there."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from math import prod
 from typing import Any, TypeVar
@@ -37,20 +38,25 @@ def padded_copy(builder: Builder, image: View, window: Window, padding: float) -
     return bordered[0]
 
 
-def _each_cell(loops: Loops, image: Expr, columns: Expr, strided: bool, body: Callable[[Expr, Expr], None]) -> None:
-    """Call `body` with the offsets of a pixel and of its cell in the unfolded image."""
+@contextmanager
+def _cells(loops: Loops, image: Expr, columns: Expr, strided: bool, adds: bool) -> Iterator[tuple[Expr, Expr]]:
+    """The offsets of each pixel and of its cell in the unfolded image."""
     size = loops.size
+    # Vectors on neighbouring rows overlap, so that adding to one would wait for the store to the last.
+    outer, inner = ("height", "channels") if adds else ("channels", "height")
     with (
-        loops.range(0, size("channels")) as channel,
         loops.range(0, size("kernel_height")) as down,
         loops.range(0, size("kernel_width")) as along,
+        loops.range(0, size("width"), loops.target.lanes) as first,
+        loops.range(0, size(outer)) as slow,
+        loops.range(0, size(inner)) as fast,
+        loops.vector(first, size("width")) as lane,
     ):
+        row, channel = (slow, fast) if adds else (fast, slow)
         tap = (channel * size("kernel_height") + down) * size("kernel_width") + along
-        cells = loops.value(columns + tap * size("places"))
-        pixels = loops.value(image + channel * size("plane") + down * size("tap_down") + along * size("tap_along"))
-        with loops.range(0, size("height")) as row, loops.lanes(0, size("width")) as lane:
-            pixel = pixels + row * size("step_down") + (lane * size("step_along") if strided else lane)
-            body(pixel, cells + row * size("width") + lane)
+        pixels = image + down * size("tap_down") + along * size("tap_along") + channel * size("plane")
+        pixel = pixels + row * size("step_down") + (lane * size("step_along") if strided else lane)
+        yield pixel, columns + tap * size("places") + row * size("width") + lane
 
 
 def _product_sizes(result: str, outputs: _Size, places: _Size, depth: _Size) -> tuple[_Size, _Size, _Size]:
@@ -61,10 +67,10 @@ def _product_sizes(result: str, outputs: _Size, places: _Size, depth: _Size) -> 
 
 
 @cache
-def _describe(result: str, dtype: ElementType, strided: bool, tiled: bool) -> Kernel:
+def _describe(result: str, dtype: ElementType, strided: bool, tile: tiles.Tile | None) -> Kernel:
     """An item is one group of one image."""
     loops = Loops(f"convolve_{result}", CPU_TARGET)
-    size, multiply = loops.size, tiles.multiply if tiled else Loops.gemm
+    size = loops.size
     image, filters, features, scratch = (
         loops.array(name, dtype) for name in ("image", "filters", "features", "scratch")
     )
@@ -76,18 +82,18 @@ def _describe(result: str, dtype: ElementType, strided: bool, tiled: bool) -> Ke
         w = (filters, (loops.chunk * size("copies") + group) * outputs * depth, depth)
         y, unfolded = (features, item * outputs * places, places), (scratch, columns, places)
         if result == "image":
-            multiply(loops, sizes, Matrix(*w, True), Matrix(*y), Matrix(*unfolded))
+            tiles.multiply(loops, tile, sizes, Matrix(*w, True), Matrix(*y), Matrix(*unfolded))
             with loops.lanes(0, size("channels") * size("plane")) as lane:
                 loops.store(image, start + lane, 0)
-            _each_cell(
-                loops, start, columns, strided, lambda x, cell: loops.add_to(image, x, loops.load(scratch, cell))
-            )
+            with _cells(loops, start, columns, strided, adds=True) as (pixel, cell):
+                loops.add_to(image, pixel, loops.load(scratch, cell))
         else:
-            _each_cell(loops, start, columns, strided, lambda x, cell: loops.store(scratch, cell, loops.load(image, x)))
+            with _cells(loops, start, columns, strided, adds=False) as (pixel, cell):
+                loops.store(scratch, cell, loops.load(image, pixel))
             if result == "features":
-                multiply(loops, sizes, Matrix(*w), Matrix(*unfolded), Matrix(*y))
+                tiles.multiply(loops, tile, sizes, Matrix(*w), Matrix(*unfolded), Matrix(*y))
             else:
-                multiply(loops, sizes, Matrix(*y), Matrix(*unfolded, True), Matrix(*w), True)
+                tiles.multiply(loops, tile, sizes, Matrix(*y), Matrix(*unfolded, True), Matrix(*w), True)
     return loops.finish()
 
 
@@ -126,7 +132,7 @@ def _launch(
         "step_along": window.stride[1],
     }
     sizes = _product_sizes(result, arguments["outputs"], height * width, depth)
-    kernel = _describe(result, image.dtype, window.stride[1] > 1, tiles.suit(image.dtype, *sizes))
+    kernel = _describe(result, image.dtype, window.stride[1] > 1, tiles.best(image.dtype, *sizes))
     builder.launch(kernel, items, chunks, **arguments).has_long_chunks = True
     if weights is not filters:
         fold_copies(builder, weights, filters)

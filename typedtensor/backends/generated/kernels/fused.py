@@ -100,9 +100,10 @@ def fuse(builder: Builder, domain: Dims, inputs: Sequence[View], outputs: Sequen
     whole_rows = leader is not None or any(node.op in ROW_OPS for node in nodes)
     folds = [view for _, view, combine in outputs if combine]
     work = prod(domain) * (1 + len(nodes) // 8)
-    most = min([_MOST_PARTIAL_SUMS, *(prod(domain) // (16 * view.size) for view in folds)]) if folds else MOST_CHUNKS
+    most = min([MOST_CHUNKS, *(prod(domain) // (16 * view.size) for view in folds)])
     if leader is not None and most < leader.chunks:
         leader = None
+    most = min(most, _MOST_PARTIAL_SUMS) if folds else most
     chunks = leader.chunks if leader else chunks_for(work, prod(domain[:-1]) if whole_rows else work, most)
 
     # Each chunk folds into its own copy of a result, so that none needs atomics and the order is fixed.

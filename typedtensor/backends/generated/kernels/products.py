@@ -10,18 +10,19 @@ from typedtensor.backends.generated.memory import View, merge_axes
 from typedtensor.backends.generated.program import MOST_CHUNKS, Builder, chunks_for
 from typedtensor.shapes.dtypes import ElementType
 
-# Every call packs the other operand afresh, which a tile must be tall enough to pay for.
-_TALL = 512
+# Every chunk copies the other operand afresh, which it must be tall enough to pay for.
+_TALL, _TALL_WITH_TILES = 512, 128
 
 
 @cache
-def _describe(dtype: ElementType, transposed: tuple[bool, ...], tiled: bool) -> Kernel:
-    """The items are the rows, or else the columns, of all the stack's products, end to end."""
+def _describe(dtype: ElementType, transposed: tuple[bool, ...], tile: tiles.Tile | None) -> Kernel:
+    """An item is a row of the stack's products, end to end, or else `grain` columns of the only product."""
     loops = Loops("product", CPU_TARGET)
     size, length = loops.size, loops.size("length")
-    with loops.range(quotient(loops.first_item, length), quotient(loops.last_item + length - 1, length)) as member:
-        first = (loops.first_item - member * length).maximum(0)
-        count = (loops.last_item - member * length).minimum(length) - first
+    start, stop = loops.first_item * size("grain"), (loops.last_item * size("grain")).minimum(size("total"))
+    with loops.range(quotient(start, length), quotient(stop + length - 1, length)) as member:
+        first = (start - member * length).maximum(0)
+        count = (stop - member * length).minimum(length) - first
         outer = quotient(member, size("inner_stack"))
         steps = {"outer": outer, "inner": member - outer * size("inner_stack"), "item": first}
         offsets = [loops.value(index(sum(at * size(f"{x}_{axis}") for axis, at in steps.items()))) for x in "abc"]
@@ -31,7 +32,7 @@ def _describe(dtype: ElementType, transposed: tuple[bool, ...], tiled: bool) -> 
         )
         rows, columns = size("by_rows").where(count, size("rows")), size("by_rows").where(size("columns"), count)
         with loops.when(count > 0):
-            (tiles.multiply if tiled else Loops.gemm)(loops, (rows, columns, size("depth")), a, b, c)
+            tiles.multiply(loops, tile, (rows, columns, size("depth")), a, b, c)
     return loops.finish()
 
 
@@ -48,8 +49,9 @@ def _for_blas(matrix: View) -> tuple[int, bool] | None:
 
 def matrix_product(builder: Builder, a: View, b: View, output: View) -> None:
     c = output
-    if len(b.shape) == 2 and (tall := a.reshaped((prod(a.shape[:-1]), a.shape[-1]))) is not None:
-        a, c = tall, output.reshape((tall.shape[0], b.shape[1]))
+    tall_a, tall_c = (x.reshaped((prod(x.shape[:-1]), x.shape[-1])) for x in (a, c))
+    if len(b.shape) == 2 and tall_a is not None and tall_c is not None:
+        a, c = tall_a, tall_c
     stack, (rows, columns), depth = c.shape[:-2], c.shape[-2:], a.shape[-1]
 
     def stack_axes() -> list[tuple[int, tuple[int, ...]]]:
@@ -67,10 +69,12 @@ def matrix_product(builder: Builder, a: View, b: View, output: View) -> None:
     for at, name in enumerate("abc"):
         arguments |= {f"{name}_outer": outer[at], f"{name}_inner": inner[at], f"{name}_item": along[at]}
         arguments[f"{name}_line"] = lines[at]
-    items = prod(stack) * length
-    wanted = threads * max(1, items // (_TALL * threads)) if threads > 1 else 1
-    chunks = chunks_for(work, max(items // 8, 1), min(wanted, MOST_CHUNKS))
-    kernel = _describe(c.dtype, transposed, tiles.suit(c.dtype, rows, columns, depth))
-    arguments |= {"by_rows": by_rows, "blas": blas.gemm(c.dtype)}
+    tile, total = tiles.best(c.dtype, rows, columns, depth), prod(stack) * length
+    grain = 1 if by_rows or tile is None else tile.columns
+    items = -(-total // grain)
+    wanted = threads * max(1, total // ((_TALL_WITH_TILES if tile else _TALL) * threads)) if threads > 1 or tile else 1
+    chunks = chunks_for(work, min(items, total // 8), min(wanted, MOST_CHUNKS))
+    kernel = _describe(c.dtype, transposed, tile)
+    arguments |= {"by_rows": by_rows, "grain": grain, "total": total, "blas": blas.gemm(c.dtype)}
     launch = builder.launch(kernel, items, chunks, a=a, b=b, c=c, panels=tiles.panels(builder, chunks), **arguments)
     launch.by_rows, launch.has_long_chunks = output if by_rows else None, True
