@@ -25,6 +25,14 @@ def test_held_memory_is_never_reused(hold):
     assert (np.asarray(held) == 2).all()
 
 
+@pytest.mark.parametrize("shape", [(2**22 + 5,), (2**18 + 1, 16)])
+def test_results_too_large_for_the_cache_are_stored_whole(shape):
+    data = np.random.default_rng(0).random(shape, np.float32)
+    x, backwards = tt.tensor(data), tt.arange(shape[0])[::-1]
+    np.testing.assert_array_equal(x * 2, data * 2)
+    np.testing.assert_array_equal(x.gather(backwards), data[::-1])
+
+
 def test_released_memory_is_reused_and_the_pool_is_bounded():
     small = pool.Pool(capacity=4096)
     address = small.take(1024).ctypes.data

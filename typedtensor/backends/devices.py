@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from typedtensor.backends import pool
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType
 from typedtensor.shapes.spec import Spec
@@ -44,6 +45,10 @@ class Device:
         """A contiguous copy of a NumPy array on this device."""
         if self is META:
             return ABSENT
+        if self is CPU and host.nbytes >= pool.SMALLEST:
+            copy = pool.fresh(host.shape, host.dtype)
+            copy[...] = host
+            return copy
         with self.current():
             return self.xp.array(host, order="C")
 

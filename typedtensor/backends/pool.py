@@ -12,13 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from typedtensor.backends.devices import Array
 from typedtensor.shapes.dims import Dims
 
 SMALLEST = 1 << 18
 CAPACITY = 1 << 29
 MOST_BLOCKS = 256
-ALIGNMENT = 64
+CACHE_LINE = 64
+# A load waits for any pending store to the same place in another page. So if a kernel's output started just
+# after its input, counting within pages, each vector would wait for the one before. Large arrays start on a page.
+PAGE = 4096
 
 
 def _references(blocks: list[Any], position: int) -> int:
@@ -65,12 +67,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=POOL.reset)
 
 
-def aligned(block: Any, shape: Dims, dtype: np.dtype[Any]) -> Array:
-    """An array in `block` that starts on a cache line, so that no vector straddles two."""
-    return np.ndarray(shape, dtype, block, -block.ctypes.data % ALIGNMENT)
+def _on_a_page(block: Any, shape: Dims, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    return np.ndarray(shape, dtype, block, -block.ctypes.data % PAGE)
 
 
-def empty(shape: Dims, dtype: np.dtype[Any]) -> Array:
+def fresh(shape: Dims, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """An uninitialised array that starts on a page, for what will live too long to be worth pooling."""
+    return _on_a_page(np.empty(prod(shape) * dtype.itemsize + PAGE, np.uint8), shape, dtype)
+
+
+def empty(shape: Dims, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     """An uninitialised array, from the pool if it is large."""
     size = prod(shape) * dtype.itemsize
-    return np.empty(shape, dtype) if size < SMALLEST else aligned(POOL.take(size + ALIGNMENT), shape, dtype)
+    return np.empty(shape, dtype) if size < SMALLEST else _on_a_page(POOL.take(size + PAGE), shape, dtype)

@@ -22,7 +22,7 @@ class Workspace:
             if device.is_cuda:
                 with device.current():
                     return device.xp.empty(size, np.uint8)
-            return pool.aligned(np.empty(size + pool.ALIGNMENT, np.uint8), (size,), np.dtype(np.uint8))
+            return pool.fresh((size,), np.dtype(np.uint8))
         except MemoryError as error:
             raise out_of_memory(f"jit: {size:,} bytes of intermediate results", device) from error
 

@@ -38,6 +38,7 @@ class Statement(NamedTuple):
     - `compute`: target = the `Expr` op named by `detail`, of the operands
     - `load`, `store`, `atomic_add`: operands are an array, an offset and any value; `detail` is the access:
       `one` element, a `run` from the offset, or `scattered` by an offset for each lane
+    - `stream`: a `store` that need not pass through the cache
     - `declare`, `assign`: target = operand, for a variable that changes
     - `across`: target = the operand's lanes folded by `detail`
     - `items`, `range` (start, stop, step), `vector` (start, and a stop unless it is full), `if`: blocks
@@ -196,10 +197,10 @@ class Loops:
         self._add("load", result, (array, offset), access)
         return result
 
-    def store(self, array: Expr, offset: Term, value: Term) -> None:
+    def store(self, array: Expr, offset: Term, value: Term, streams: bool = False) -> None:
         access, offset = self._access(offset)
         value = value.astype(array.dtype) if isinstance(value, Expr) else as_expr(value, array.dtype)
-        self._add("store", None, (array, offset, value), access)
+        self._add("stream" if streams and access == "run" else "store", None, (array, offset, value), access)
 
     def load_run(self, array: Expr, start: Expr, count: Expr | None = None) -> Expr:
         """One vector of neighbouring elements, with zeros after the first `count`. On the CPU only."""

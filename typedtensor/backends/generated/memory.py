@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from typedtensor.backends.pool import ALIGNMENT
+from typedtensor.backends.pool import CACHE_LINE, PAGE
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType
 
@@ -125,9 +125,9 @@ def pack(lifetimes: dict[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, int], i
     alive: list[tuple[int, int, int]] = []  # Start, end, and time of last use.
     total = 0
     for buffer, (born, dies) in sorted(lifetimes.items(), key=lambda item: (item[1][0], -item[0].size)):
-        size = -(-buffer.size // ALIGNMENT) * ALIGNMENT
+        size, alignment = buffer.size, PAGE if buffer.size >= 8 * PAGE else CACHE_LINE
         alive = sorted([block for block in alive if block[2] >= born])
-        ends = [0, *(end for _, end, _ in alive)]
+        ends = [0, *(end + -end % alignment for _, end, _ in alive)]
         gaps = [(start - end, end) for end, (start, _, _) in zip(ends, alive, strict=False) if start - end >= size]
         offsets[buffer] = start = min(gaps)[1] if gaps else ends[-1]
         alive.append((start, start + size, dies))

@@ -180,6 +180,18 @@ class Instructions:
         element = llvm_type(dtype, False, in_memory=True)
         return builder.gep(builder.inttoptr(array, POINTER), [offset], source_etype=element)
 
+    def stream(self, address: Any, count: Any, stored: Value) -> None:
+        """Store past the cache, which saves reading the old lines first. Only whole, aligned vectors can be."""
+        builder = self.builder
+        aligned = builder.icmp_signed("==", builder.and_(builder.ptrtoint(address, INT64), INT64(63)), INT64(0))
+        whole = builder.and_(aligned, builder.icmp_signed(">=", count, INT64(LANES)))
+        with builder.if_else(whole, likely=True) as (past_the_cache, as_usual):
+            with past_the_cache:
+                store = builder.store(self.spread(stored.code), address, align=64)
+                store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
+            with as_usual:
+                self.access(address, stored.dtype, count, stored)
+
     def access(self, address: Any, dtype: ElementType, count: Any, stored: Value | None) -> Any:
         """Load, or store `stored`: one element if `count` is `None`, or else the first `count` lanes."""
         builder, varying = self.builder, count is not None

@@ -84,6 +84,10 @@ def _store(code: Instructions, array: Value, offset: Value, value: Value, count:
     code.access(code.address(array.code, offset.code, value.dtype), value.dtype, count and count.code, value)
 
 
+def _stream(code: Instructions, array: Value, offset: Value, value: Value, count: Value) -> None:
+    code.stream(code.address(array.code, offset.code, value.dtype), count.code, value)
+
+
 def _fail(code: Instructions, flag: Value, bad: Value, count: Value | None = None) -> None:
     builder, condition = code.builder, bad.code
     if count is not None:
@@ -135,6 +139,7 @@ def _nothing(*_: object) -> None:
 
 _SPECIAL: dict[str, tuple[Callable[..., tuple[ElementType, bool] | None], Callable[..., Any]]] = {
     "store": (_nothing, _store),
+    "stream": (_nothing, _stream),
     "fail_if": (_nothing, _fail),
     "spread": (lambda dtypes, _: (dtypes[0], True), lambda code, value: code.spread(value.code)),
     "lanes_from": (

@@ -33,8 +33,8 @@ def _lines(statement: Statement, count: str | None) -> Iterator[str]:
             yield f"{result} = to_{target.dtype}({listed})" if detail == "cast" else f"{result} = op_{detail}({listed})"
         case "load":
             yield f"{result} = {'load' if detail == 'one' else 'loads'}_{target.dtype}({counted})"
-        case "store":
-            yield f"store({counted})"
+        case "store" | "stream":
+            yield f"{kind}({counted})"
         case "declare":
             yield f"{result} = spread({listed})"
         case "assign":
@@ -79,6 +79,7 @@ def numba_source(kernel: Kernel) -> str:
 # Every thread runs this over the same program, whose steps are rows of five: kernel, its arguments' offset, items,
 # chunks, and how many steps share those chunks. `state` has three counters a step: chunks claimed,
 # chunks done, and the flag of a bad index. A step's flag is read only once it is done, so all threads stop together.
+# The atomic increment also makes a chunk's streamed stores visible.
 RUNNER = """\
 def kernel(program, step, last_step, bases, state, failed):
     while step < last_step:

@@ -62,7 +62,7 @@ def _describe(target: Target, form: Form, roots: tuple[Expr, ...], combines: tup
                 offset = cursor.offset(at, lane, loops.chunk * loops.size(f"x{at}_partial") if combine else None)
                 if combine:
                     value = build(combine, loops.load(cursor.array(at), offset), value)
-                loops.store(cursor.array(at), offset, value)
+                loops.store(cursor.array(at), offset, value, at in form.streamed and not combine)
 
         if moving := [output for output in outputs if cursor.moves(output[0])]:
             with cursor.lanes() as lane:
@@ -122,7 +122,7 @@ def fuse(builder: Builder, domain: Dims, inputs: Sequence[View], outputs: Sequen
     if leader is not None:
         builder.steps.append(leader)
 
-    sweep = Sweep(builder.target, domain, views, whole_rows)
+    sweep = Sweep(builder.target, domain, views, whole_rows, stored=len(outputs))
     kernel = _describe(builder.target, sweep.form, roots, tuple(combine for _, _, combine in outputs))
     spacing = {f"x{at}_partial": view.size for at, view in enumerate(views)}
     launch = builder.launch(kernel, sweep.items, chunks, **sweep.arguments, **spacing)

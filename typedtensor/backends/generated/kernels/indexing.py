@@ -40,7 +40,7 @@ def _describe_indexed(target: Target, form: Form, adds: bool) -> Kernel:
                 loops.add_to(cursor.array(_TABLE), offset, bad.where(0, cursor.load(_VALUES, lane)))
             else:
                 value = loops.load(cursor.array(_TABLE), offset)
-                loops.store(cursor.array(_VALUES), cursor.offset(_VALUES, lane), value)
+                loops.store(cursor.array(_VALUES), cursor.offset(_VALUES, lane), value, _VALUES in form.streamed)
     return loops.finish()
 
 
@@ -49,7 +49,7 @@ def _indexed(builder: Builder, table: View, index: View, values: View, axis: int
     shape, after = values.shape, len(table.shape) - axis - 1
     spread = (*table.strides[:axis], *[0] * (len(index.shape) - axis), *table.strides[axis + 1 :])
     views = [table.laid(shape, spread), index.laid(shape, (*index.strides, *[0] * after)), values]
-    sweep = Sweep(builder.target, shape, views)
+    sweep = Sweep(builder.target, shape, views, stored=0 if adds else 1)
     chunks = chunks_for(values.size + 16 * index.size, sweep.items)
     kernel = _describe_indexed(builder.target, sweep.form, adds)
     builder.launch(kernel, sweep.items, chunks, **sweep.arguments, length=table.shape[axis], step=table.strides[axis])

@@ -22,10 +22,25 @@ class Form(NamedTuple):
     outer_rank: int
     whole_rows: bool
     operands: tuple[tuple[ElementType, Motion], ...]
+    streamed: tuple[int, ...]  # The operands that are stored past the cache.
+
+
+# Bytes of a result that would have left the cache before anything read them.
+_STREAMED = 1 << 24
+
+
+def _is_worth_streaming(view: View, others: Sequence[View]) -> bool:
+    """Temporaries are soon read, and memory that the kernel also reads is in the cache already."""
+    is_large = view.dtype.itemsize >= 4 and view.size * view.dtype.itemsize >= _STREAMED
+    is_result = view.is_dense and view.buffer.position is not None
+    return is_large and is_result and sum(other.buffer is view.buffer for other in others) == 1
 
 
 class Sweep:
-    def __init__(self, target: Target, shape: Dims, views: Sequence[View], whole_rows: bool = False) -> None:
+    def __init__(
+        self, target: Target, shape: Dims, views: Sequence[View], whole_rows: bool = False, stored: int = 0
+    ) -> None:
+        """The last `stored` views are only written."""
         strides = [view.broadcast(shape).strides for view in views]
         still = (0,) * len(views)
         if whole_rows and shape:
@@ -45,7 +60,10 @@ class Sweep:
             self.arguments |= {f"x{at}_stride{axis}": steps[at] for axis, (_, steps) in enumerate(outer)}
             resting: Motion = "number" if view.buffer.by_value else "still" if any(strides[at]) else "fixed"
             motions.append((view.dtype, "unit" if along[at] == 1 else "strided" if along[at] else resting))
-        self.form = Form(len(outer), whole_rows, tuple(motions))
+        streams = not target.is_cuda and (width % target.lanes == 0 or outer == [(1, still)])  # Rows start on lines.
+        written = range(len(views) - stored, len(views)) if streams else ()
+        streamed = tuple(at for at in written if _is_worth_streaming(views[at], views))
+        self.form = Form(len(outer), whole_rows, tuple(motions), streamed)
 
 
 class Cursor:
