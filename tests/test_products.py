@@ -53,3 +53,16 @@ def test_convolution_both_ways(each_way, channels, outputs, groups):
         expected = results()
     for actual, wanted in zip(results(), expected, strict=True):
         assert_close(actual, wanted, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("length", "width"), [(700, 300), (9000, 20), (40, 130)])
+def test_sparse_products_with_wide_long_and_small_tables(length, width):
+    positions, values = tt.tensor(RANDOM.integers(-1, length, (900, 31))), tt.randn((900, 31))
+    w, bias, g = tt.randn((length, width)), tt.randn((width,)), tt.randn((900, width))
+    dense = np.zeros((900, length + 1))
+    np.add.at(dense, (np.arange(900)[:, None], positions.numpy()), values.numpy())
+    with tt.use_kernels("compiled"):
+        y = tt.Sparse(positions, length, values).affine(w.trace(), bias)
+        slope = y.backward(g)[w]
+    np.testing.assert_allclose(y, dense[:, :-1] @ w.numpy() + bias.numpy(), atol=1e-3)
+    np.testing.assert_allclose(slope, dense[:, :-1].T @ g.numpy(), atol=1e-3)

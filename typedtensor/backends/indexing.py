@@ -1,5 +1,6 @@
 """Array kernels that read and write through an index, and the bounds check that they share."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -41,5 +42,10 @@ def scatter_add(xp: Any, shape: Dims, key: tuple[Array, ...], values: Array) -> 
     """Zeros of `shape`, with `values` added at `key`. Repeats add up."""
     result = xp.zeros(shape, "float32" if values.dtype == np.float16 else values.dtype)
     if values.size:
-        xp.add.at(result, key, values.astype(result.dtype, copy=False))
+        # NumPy's add.at is some ten times faster with one axis than with several.
+        rows, width = 0, prod(shape[len(key) :])
+        for size, coordinate in zip(shape, key, strict=False):
+            rows = rows * size + coordinate.astype("int64", copy=False)
+        places = xp.asarray(rows).reshape(-1, 1) * width + xp.arange(width)
+        xp.add.at(result.reshape(-1), places.reshape(-1), values.astype(result.dtype, copy=False).reshape(-1))
     return result.astype(values.dtype, copy=False)

@@ -46,6 +46,11 @@ def can_generate(roots: Sequence[Expr]) -> bool:
     return not any(node.op == "power" and not issubclass(node.dtype, Floating) for node in walk(roots))
 
 
+def passes(roots: Sequence[Expr]) -> int:
+    """Roughly how many times NumPy would go over the elements. It is capped, so that small tensors stay small."""
+    return max(1, min(sum(bool(node.operands) for node in walk(roots)), 4))
+
+
 def with_numbers(call: Call, kernel: Kernel) -> Kernel:
     """`kernel`, with each Python number among its arguments first turned into a NumPy scalar."""
     numbers = [(at, spec.dtype) for at, spec in enumerate(call.inputs) if spec.device is BY_VALUE]
@@ -122,7 +127,7 @@ class Formula(Primitive):
         inputs, root = self.expression(call)
         if root.op in _SCALAR_IN_LOOPS and len(walk([root])) == len(inputs) + 1:
             return 0
-        return super().work(call)
+        return super().work(call) * passes([root])
 
     def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
         builder.fuse(domain_of(call.inputs), inputs, [(self.expression(call)[1], output, None)])

@@ -89,7 +89,7 @@ class ScatterAdd(Primitive):
         return prod(call.inputs[0].shape) > 0 and prod(call.output.shape) > 0
 
     def work(self, call: Call) -> int:
-        return prod(call.output.shape) + 4 * prod(call.inputs[0].shape)
+        return prod(call.output.shape) + 8 * prod(call.inputs[0].shape)
 
     def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
         with builder.accumulating(output) as sums:

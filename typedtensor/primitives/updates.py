@@ -10,7 +10,7 @@ from typedtensor.backends.devices import Array
 from typedtensor.expr.evaluate import evaluator
 from typedtensor.expr.nodes import Expr
 from typedtensor.primitives.base import Call, Kernel, Primitive
-from typedtensor.primitives.formulas import can_generate, with_numbers
+from typedtensor.primitives.formulas import can_generate, passes, with_numbers
 from typedtensor.shapes.dtypes import ElementType, bool_
 from typedtensor.shapes.rules.elementwise import stretch
 from typedtensor.shapes.spec import Operand, Spec
@@ -53,6 +53,9 @@ class Update(Primitive):
 
     def generates(self, call: Call) -> bool:
         return can_generate(self.roots)
+
+    def work(self, call: Call) -> int:
+        return super().work(call) * passes(self.roots)
 
     def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
         builder.fuse(inputs[0].shape, inputs, [(root, inputs[at], None) for at, root in enumerate(self.roots)])

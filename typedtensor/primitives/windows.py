@@ -102,6 +102,9 @@ class _Pooling(Primitive):
             small and not call.output.device.is_cuda and call.output.dtype in (f32, f64) and all(call.inputs[0].shape)
         )
 
+    def work(self, call: Call) -> int:
+        return 8 * super().work(call)  # The array kernels unfold the image first.
+
     def needs(self, call: Call, position: int) -> Collection[int]:
         return (0,)
 

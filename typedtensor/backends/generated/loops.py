@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
+from typedtensor.backends.pool import CACHE_LINE
 from typedtensor.expr.evaluate import identity_of
 from typedtensor.expr.nodes import ELEMENT, UNIFORM, Expr, Term, as_expr, build, variable
 from typedtensor.expr.rewrite import walk
@@ -43,7 +44,7 @@ class Statement(NamedTuple):
     - `across`: target = the operand's lanes folded by `detail`
     - `items`, `range` (start, stop, step), `vector` (start, and a stop unless it is full), `if`: blocks
     - `fail`: flags a bad index if the operand is true in any lane
-    - `gemm`: a BLAS call, on the CPU only; see `Loops.gemm`
+    - `prefetch`, `gemm`: on the CPU only; see the methods of `Loops`
     """
 
     kind: str
@@ -210,6 +211,12 @@ class Loops:
 
     def store_run(self, array: Expr, start: Expr, value: Expr, count: Expr | None = None) -> None:
         self._add("store", None, (array, start, value, index(self.target.lanes if count is None else count)), "run")
+
+    def prefetch(self, array: Expr, start: Expr, count: Expr) -> None:
+        """Ask for the first few cache lines of `count` elements. It reads nothing, so any address is safe."""
+        line = CACHE_LINE // array.dtype.itemsize
+        for at in range(0, 4 * line, line):
+            self._add("prefetch", None, (array, (start + (count - 1).minimum(at)) * array.dtype.itemsize))
 
     def add_to(self, array: Expr, offset: Term, value: Expr) -> None:
         """Atomic on a GPU. On the CPU, no other chunk may touch the element."""

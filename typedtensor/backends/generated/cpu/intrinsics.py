@@ -88,6 +88,12 @@ def _stream(code: Instructions, array: Value, offset: Value, value: Value, count
     code.stream(code.address(array.code, offset.code, value.dtype), count.code, value)
 
 
+def _prefetch(code: Instructions, address: Value) -> None:
+    for_reading, every_cache, of_data = INT32(0), INT32(3), INT32(1)
+    pointer = code.builder.inttoptr(address.code, POINTER)
+    code.call("llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, every_cache, of_data)
+
+
 def _fail(code: Instructions, flag: Value, bad: Value, count: Value | None = None) -> None:
     builder, condition = code.builder, bad.code
     if count is not None:
@@ -140,6 +146,7 @@ def _nothing(*_: object) -> None:
 _SPECIAL: dict[str, tuple[Callable[..., tuple[ElementType, bool] | None], Callable[..., Any]]] = {
     "store": (_nothing, _store),
     "stream": (_nothing, _stream),
+    "prefetch": (_nothing, _prefetch),
     "fail_if": (_nothing, _fail),
     "spread": (lambda dtypes, _: (dtypes[0], True), lambda code, value: code.spread(value.code)),
     "lanes_from": (

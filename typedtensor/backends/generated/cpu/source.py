@@ -41,6 +41,8 @@ def _lines(statement: Statement, count: str | None) -> Iterator[str]:
             yield f"{result} = {listed if count is None else f'first_lanes({count}, {listed}, {result})'}"
         case "across":
             yield f"{result} = across_{detail}({listed})"
+        case "prefetch":
+            yield f"prefetch({names[0]} + {names[1]})"
         case "fail":
             yield f"fail_if(flag, {counted})"
         case "gemm":

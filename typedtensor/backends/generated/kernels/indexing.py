@@ -3,6 +3,7 @@
 from functools import lru_cache
 from math import prod
 
+from typedtensor.backends.generated.cpu.threads import THREADS
 from typedtensor.backends.generated.kernels.sweep import Cursor, Form, Sweep
 from typedtensor.backends.generated.loops import Kernel, Loops, Target, quotient
 from typedtensor.backends.generated.memory import View
@@ -12,6 +13,9 @@ from typedtensor.shapes.dtypes import ElementType, i64
 
 # Bytes of output that one item of a scatter zeroes and then adds into, while they are still in cache.
 _BLOCK = 1 << 19
+_GROUP = 1 << 13  # The same, if it takes several tables.
+
+_AHEAD = 12  # How many rows early a row is asked for, so that several are on their way from memory at once.
 
 _TABLE, _INDEX, _VALUES = range(3)
 
@@ -32,6 +36,10 @@ def _describe_indexed(target: Target, form: Form, adds: bool) -> Kernel:
             loops.fail_if(bad)
             return bad, loops.value(bad.where(0, position) * loops.size("step"))
 
+        if not target.is_cuda and not cursor.moves(_INDEX):
+            later = Cursor(loops, form, (item + _AHEAD).minimum(loops.last_item - 1))
+            row = later.offset(_TABLE, shift=later.load(_INDEX).astype(i64) * loops.size("step"))
+            loops.prefetch(later.array(_TABLE), row + later.start, later.stop - later.start)
         found = None if cursor.moves(_INDEX) else locate(None)
         with cursor.lanes() as lane:
             bad, shift = found or locate(lane)
@@ -61,28 +69,29 @@ def take(builder: Builder, source: View, index: View, output: View, axis: int) -
 
 @lru_cache(maxsize=256)
 def _describe_owned(target: Target, dtypes: tuple[ElementType, ...], along: int | None) -> Kernel:
-    """Each item owns a block of one table's rows, and scans the whole index for them: no atomics, one order."""
+    """Each item owns a block of one table's rows, or a few small tables, and scans their index: no atomics."""
     loops = Loops("scatter_add", target)
     output, index, values = map(loops.array, ("output", "index", "values"), dtypes)
-    size = loops.size
+    size, length, width = loops.size, loops.size("length"), loops.size("width")
     with loops.items() as item:
-        table = quotient(item, size("blocks"))
-        low = (item - table * size("blocks")) * size("block")
-        high = loops.value(size("length").minimum(low + size("block")))
-        origin = loops.value(table * size("length") * size("width"))
-        with loops.lanes(low * size("width"), high * size("width")) as lane:
-            loops.store(output, origin + lane, 0)
-        with loops.range(0, size("count")) as entry:
+        group = quotient(item, size("blocks"))
+        first = loops.value(group * size("group"))
+        last = loops.value(size("tables").minimum(first + size("group")))
+        low = loops.value((item - group * size("blocks")) * size("block"))
+        high = loops.value(length.minimum(low + size("block")))
+        with loops.lanes((first * length + low) * width, ((last - 1) * length + high) * width) as lane:
+            loops.store(output, lane, 0)
+        with loops.range(first, last) as table, loops.range(0, size("count")) as entry:
             position = loops.load(index, table * size("index_table") + entry * size("index_entry")).astype(i64)
-            loops.fail_if(outside(position, 0, size("length")))
+            loops.fail_if(outside(position, 0, length))
             with loops.when(~outside(position, low, high)):
                 source = table * size("values_table") + entry * size("values_entry")
                 if along is None:
-                    loops.add_to(output, origin + position, loops.load(values, source))
+                    loops.add_to(output, table * length + position, loops.load(values, source))
                 else:
-                    with loops.lanes(0, size("width")) as lane:
+                    with loops.lanes(0, width) as lane:
                         offset = source + (lane if along == 1 else lane * size("along")) if along else source
-                        loops.add_to(output, origin + position * size("width") + lane, loops.load(values, offset))
+                        loops.add_to(output, (table * length + position) * width + lane, loops.load(values, offset))
     return loops.finish()
 
 
@@ -97,13 +106,18 @@ def scatter_add(builder: Builder, values: View, index: View, output: View, axis:
     values = builder.reshaped(builder.in_memory(values), (tables, count, width))
     # Every block scans the index, so there are only as many as the real work pays for.
     wanted = max(length * width * output.dtype.itemsize // _BLOCK, chunks_for(count * width, 8) // tables)
-    block = -(-length // max(1, min(wanted, (length + count) * width // (8 * count))))
+    affordable = (length + count) * width // (8 * count)
+    block = -(-length // max(1, min(wanted, affordable, THREADS * max(1, affordable // (4 * THREADS)))))
     blocks = -(-length // block)
+    group = max(1, _GROUP // (length * width * output.dtype.itemsize)) if blocks == 1 else 1
+    items = -(-tables // group) * blocks
     along = None if width == 1 else values.strides[2] if values.strides[2] in (0, 1) else 2
     builder.launch(
         _describe_owned(builder.target, (output.dtype, index.dtype, values.dtype), along),
-        tables * blocks,
-        chunks_for(output.size + values.size, tables * blocks),
+        items,
+        chunks_for(output.size + values.size, items),
+        tables=tables,
+        group=group,
         output=output,
         length=length,
         width=width,
