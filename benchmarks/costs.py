@@ -8,7 +8,15 @@ import sys
 import tempfile
 import time
 import timeit
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
+
+import typedtensor as tt
+from typedtensor import Dim, Rank1, Rank2, Tensor, f32
+
+B = TypeVar("B", bound=Dim)
+D = TypeVar("D", bound=Dim)
 
 
 def _kilobytes(field: str) -> int:
@@ -29,7 +37,7 @@ def probe(name: str, contender: str, scale: int) -> dict[str, float]:
     Path("/proc/self/clear_refs").write_text("5")  # Linux forgets the peak so far.
     before = _kilobytes("VmRSS")
     first = timeit.timeit(step, number=1)
-    steady = min(timeit.repeat(step, number=1, repeat=20 if scale == 1 else 5))
+    steady = min(timeit.repeat(step, number=1, repeat=20))
     return {
         "first": first,
         "steady": steady,
@@ -47,18 +55,33 @@ def _in_process(name: str, contender: str, cache: str, scale: int = 1) -> dict[s
 
 
 def _import_seconds(modules: list[str]) -> list[float]:
+    """With bytecode cached, as after an install."""
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+
     def once(module: str) -> float:
         started = time.perf_counter()
-        subprocess.run([sys.executable, "-c", f"import {module}"], check=True)
+        subprocess.run([sys.executable, "-c", f"import {module}"], env=environment, check=True)
         return time.perf_counter() - started
 
     empty, *times = map(min, zip(*[list(map(once, ["sys", *modules])) for _ in range(15)], strict=True))
     return [seconds - empty for seconds in times]
 
 
+def _checked_seconds() -> float:
+    """What `tt.checked` adds to a call with two tensors and a result."""
+
+    def first(x: Tensor[Rank2[B, D], f32], y: Tensor[Rank1[D], f32]) -> Tensor[Rank2[B, D], f32]:
+        return x
+
+    x, y = tt.zeros((4, 3)), tt.zeros((3,))
+    plain, checked = (min(timeit.repeat(partial(f, x, y), number=20_000)) / 20_000 for f in (first, tt.checked(first)))
+    return checked - plain
+
+
 def report(names: list[str]) -> None:
-    numpy, ours = _import_seconds(["numpy", "typedtensor"])
-    print(f"import: {1e3 * ours:.0f} ms, {ours / numpy:.2f}× NumPy's\n")
+    print(f"tt.checked: {1e6 * _checked_seconds():.1f} µs a call")
+    numpy, ours = _import_seconds(["numpy", "typedtensor; typedtensor.zeros((1,))"])
+    print(f"import and a first tensor: {1e3 * ours:.0f} ms, {ours / numpy:.2f}× NumPy's\n")
     print("| Step | Cold compile | From the cache | Peak memory | Its rise | Time at 10× | Rise at 10× |")
     print("|---|---|---|---|---|---|---|")
     for name in names:

@@ -1,5 +1,7 @@
 """The public names and signatures are pinned, and the reference is built from them."""
 
+import subprocess
+import sys
 from difflib import unified_diff
 
 import pytest
@@ -27,3 +29,9 @@ def test_the_reference_is_fresh():
 def test_every_public_function_and_class_has_a_docstring(module):
     entries = generate_reference.entries(module)
     assert [entry.name for entry in entries if entry.kind != "constant" and not entry.docstring] == []
+
+
+def test_the_mypy_plugin_loads_without_numpy():
+    pytest.importorskip("mypy")
+    program = "import sys, typedtensor.mypy_plugin, typedtensor.shapes.rules; print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"

@@ -3,66 +3,80 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from typedtensor.backends.devices import DeviceError
-from typedtensor.backends.settings import use_kernels
-from typedtensor.core.backward import Gradients
-from typedtensor.core.dispatch import no_grad
-from typedtensor.core.functions import add_unary_grad, concat, gemm, maximum, minimum, stack, where
-from typedtensor.core.makers import arange, from_dlpack, from_numpy, full, ones, ones_like, tensor, zeros, zeros_like
-from typedtensor.core.random import rand, randn, random_state, randperm, seed, set_random_state
-from typedtensor.core.sparse import Sparse
-from typedtensor.core.tensor import Tensor
-from typedtensor.expr.nodes import Expr
-from typedtensor.shapes.aliases import (
-    Add,
-    Dim,
-    Div,
-    FloorDiv,
-    Mul,
-    Rank0,
-    Rank1,
-    Rank2,
-    Rank3,
-    Rank4,
-    Rank5,
-    Rank6,
-    RemoveDim,
-    ReplaceDim,
-    Shape,
-    Sub,
-)
-from typedtensor.shapes.dtypes import DType, Floating, Integer, bool_, f16, f32, f64, i8, i16, i32, i64, u8
-from typedtensor.shapes.errors import DTypeError, MissingGradientError, ShapeError
-
-# Loaded on first use, to keep `import typedtensor` quick: each name, and the module that is or holds it.
-_LAZY = {
-    "checked": "checking",
-    "testing": "testing",
-    "nn": "nn",
-    "optim": "optim",
-    "distributed": "distributed",
-    "batches": "batching",
-    "jit": "compiler.jit",
-    "profile": "compiler.profiling",
-    "load": "checkpoint",
-    "save": "checkpoint",
-}
-
 if TYPE_CHECKING:
     from typedtensor import distributed, nn, optim, testing
+    from typedtensor.backends.devices import DeviceError
+    from typedtensor.backends.settings import use_kernels
     from typedtensor.batching import batches
     from typedtensor.checking import checked
     from typedtensor.checkpoint import load, save
     from typedtensor.compiler.jit import jit
     from typedtensor.compiler.profiling import profile
+    from typedtensor.core.backward import Gradients
+    from typedtensor.core.dispatch import no_grad
+    from typedtensor.core.functions import add_unary_grad, concat, gemm, maximum, minimum, stack, where
+    from typedtensor.core.makers import (
+        arange,
+        from_dlpack,
+        from_numpy,
+        full,
+        ones,
+        ones_like,
+        tensor,
+        zeros,
+        zeros_like,
+    )
+    from typedtensor.core.random import rand, randn, random_state, randperm, seed, set_random_state
+    from typedtensor.core.sparse import Sparse
+    from typedtensor.core.tensor import Tensor
+    from typedtensor.expr.nodes import Expr
+    from typedtensor.shapes.aliases import (
+        Add,
+        Dim,
+        Div,
+        FloorDiv,
+        Mul,
+        Rank0,
+        Rank1,
+        Rank2,
+        Rank3,
+        Rank4,
+        Rank5,
+        Rank6,
+        RemoveDim,
+        ReplaceDim,
+        Shape,
+        Sub,
+    )
+    from typedtensor.shapes.dtypes import DType, Floating, Integer, bool_, f16, f32, f64, i8, i16, i32, i64, u8
+    from typedtensor.shapes.errors import DTypeError, MissingGradientError, ShapeError
 else:
+    # Names load on first use, so that the mypy plugin, which lives in this package, never has to import NumPy.
+    _CORE = (
+        *("shapes.aliases", "shapes.dtypes", "shapes.errors", "expr.nodes", "backends.devices", "backends.settings"),
+        *("core.backward", "core.dispatch", "core.functions", "core.makers", "core.random", "core.sparse"),
+    )
+    _SUBMODULES = ("distributed", "nn", "optim", "testing")
+    _APART = {
+        "batches": "batching",
+        "checked": "checking",
+        "jit": "compiler.jit",
+        "load": "checkpoint",
+        "profile": "compiler.profiling",
+        "save": "checkpoint",
+    }
 
     def __getattr__(name):
-        if name not in _LAZY:
+        if name not in __all__:
             raise AttributeError(f"module 'typedtensor' has no attribute {name!r}")
-        module = import_module(f"typedtensor.{_LAZY[name]}")
-        globals()[name] = module if _LAZY[name] == name else getattr(module, name)
+        if name in _SUBMODULES:
+            return import_module(f"typedtensor.{name}")
+        modules = [import_module(f"typedtensor.{path}") for path in ([_APART[name]] if name in _APART else _CORE)]
+        globals()[name] = next(getattr(module, name) for module in modules if hasattr(module, name))
         return globals()[name]
+
+    def __dir__():
+        return [*__all__, *(name for name in globals() if name.startswith("__"))]
 
 
 __all__ = [

@@ -64,10 +64,10 @@ class Names:
 
     def method_rule(self, receiver: TypeInfo, method: str) -> tuple[str, TypeInfo] | None:
         """The name of the rule for a method, and the class that it is written for. An override has no rule."""
-        owners = {self._public(name.rpartition(".")[0]): name for name in self._rules.get(method, ())}
         for base in receiver.mro:
-            if base in owners:
-                return owners[base], base
+            for name in self._rules.get(method, ()):
+                if f".{name}".endswith(f".{base.name}.{method}") and self._public(name.rpartition(".")[0]) is base:
+                    return name, base
             if method in base.names:
                 break
         return None

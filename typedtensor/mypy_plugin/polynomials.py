@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import wraps
+from functools import cached_property, wraps
 from math import gcd, lcm, prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -30,14 +30,18 @@ class Atom:
     identity: str
     source: Any = field(compare=False)
 
+    def __hash__(self) -> int:
+        return hash(self.identity)
+
 
 class Floor(NamedTuple):
     dividend: Size
     divisor: Size
 
 
+Coefficient: TypeAlias = int | Fraction
 Monomial: TypeAlias = tuple[tuple[Atom, int], ...]
-Terms: TypeAlias = dict[Monomial, Fraction]
+Terms: TypeAlias = dict[Monomial, Coefficient]
 
 
 def _operator(method: Callable[[Size, Size], Size]) -> Callable[[Size, object], Size]:
@@ -54,12 +58,17 @@ class Polynomial(Symbolic):
     """A dim with at least one name in it."""
 
     def __init__(self, terms: Terms) -> None:
-        self.terms = dict(sorted(terms.items(), key=lambda term: (not term[0], term[0])))
+        self.terms = dict(sorted(terms.items(), key=lambda term: (not term[0], term[0]))) if len(terms) > 1 else terms
+
+    @cached_property
+    def is_whole(self) -> bool:
+        powers = (power for monomial in self.terms for _, power in monomial)
+        return all(power > 0 for power in powers) and all(number.denominator == 1 for number in self.terms.values())
 
     __add__ = __radd__ = _operator(lambda a, b: _collect([*_terms(a).items(), *_terms(b).items()]))
     __sub__ = _operator(lambda a, b: a + b * -1)
     __rsub__ = _operator(lambda a, b: b + a * -1)
-    __mul__ = __rmul__ = _operator(lambda a, b: _collect(_products(_terms(a), _terms(b))))
+    __mul__ = __rmul__ = _operator(lambda a, b: a if b == 1 else _collect(_products(_terms(a), _terms(b))))
     __truediv__ = _operator(lambda a, b: _divide(a, b))
     __rtruediv__ = _operator(lambda a, b: _divide(b, a))
     __floordiv__ = _operator(lambda a, b: _floor(a, b))
@@ -90,7 +99,7 @@ class Polynomial(Symbolic):
         for monomial in self.terms:
             powers |= Counter({atom: -power for atom, power in monomial})
         scale = lcm(*(coefficient.denominator for coefficient in self.terms.values()))
-        denominator = _collect([(tuple(sorted(powers.items())), Fraction(scale))])
+        denominator = _collect([(tuple(sorted(powers.items())), scale)])
         return self * denominator, denominator
 
     def signed_factors(self) -> list[tuple[bool, list[int | Atom]]]:
@@ -141,15 +150,12 @@ PLAIN_INT = PlainInt()
 
 
 def named(label: str, identity: str, source: object) -> Polynomial:
-    return Polynomial({((Atom(label, identity, source), 1),): Fraction(1)})
+    return Polynomial({((Atom(label, identity, source), 1),): 1})
 
 
 def is_whole(size: Size) -> bool:
     """Whether `size` is a whole number whatever its names stand for."""
-    return isinstance(size, int | Polynomial) and all(
-        coefficient.denominator == 1 and all(power > 0 for _, power in monomial)
-        for monomial, coefficient in _terms(size).items()
-    )
+    return size.is_whole if isinstance(size, Polynomial) else isinstance(size, int)
 
 
 def quotient(dividend: Size, divisor: Size) -> Size:
@@ -184,7 +190,8 @@ def without_floors(size: Size, keep: Collection[Atom] = ()) -> Size:
             return None
         return quotient(*(without_floors(part, keep) for part in atom.source))
 
-    return substituted(size, exact)
+    has_floors = isinstance(size, Polynomial) and any(isinstance(atom.source, Floor) for atom in size.atoms())
+    return substituted(size, exact) if has_floors else size
 
 
 def _same(a: Size, b: Size) -> bool:
@@ -196,10 +203,10 @@ def _bracketed(size: Size) -> str:
 
 
 def _terms(size: Size) -> Terms:
-    return size.terms if isinstance(size, Polynomial) else {(): Fraction(size)}
+    return size.terms if isinstance(size, Polynomial) else {(): size}
 
 
-def _collect(terms: Iterable[tuple[Monomial, Fraction]]) -> Size:
+def _collect(terms: Iterable[tuple[Monomial, Coefficient]]) -> Size:
     total: Terms = {}
     for monomial, coefficient in terms:
         total[monomial] = total.get(monomial, 0) + coefficient
@@ -208,7 +215,7 @@ def _collect(terms: Iterable[tuple[Monomial, Fraction]]) -> Size:
         return UNKNOWN
     if any(total):
         return Polynomial(total)
-    number = total.get((), Fraction(0))
+    number = total.get((), 0)
     if number.denominator != 1:
         raise ShapeError(f"{number} is not a whole number")
     return number.numerator
@@ -221,7 +228,7 @@ def _times(a: Monomial, b: Monomial) -> Monomial:
     return tuple(sorted((atom, power) for atom, power in powers.items() if power))
 
 
-def _products(a: Terms, b: Terms) -> list[tuple[Monomial, Fraction]]:
+def _products(a: Terms, b: Terms) -> list[tuple[Monomial, Coefficient]]:
     return [(_times(m, n), c * d) for m, c in a.items() for n, d in b.items()]
 
 
@@ -242,7 +249,8 @@ def _divide(dividend: Size, divisor: Size) -> Size:
         if len(found) > MAX_TERMS:
             return UNKNOWN
         top = max(left, key=degrees)
-        step = {_times(top, inverse): left[top] / below[lead]}
+        whole, rest = divmod(left[top], below[lead])
+        step: Terms = {_times(top, inverse): Fraction(left[top], below[lead]) if rest else whole}
         found |= step
         for monomial, coefficient in _products(step, below):
             left[monomial] = left.get(monomial, 0) - coefficient
@@ -264,13 +272,13 @@ def _floor_by_number(dividend: Polynomial, divisor: int) -> Size:
         return dividend
     if any(coefficient.denominator != 1 for coefficient in dividend.terms.values()):
         return _floor_atom(dividend, divisor)
-    whole = _collect((m, Fraction(c // divisor)) for m, c in dividend.terms.items())
+    whole = _collect((m, c // divisor) for m, c in dividend.terms.items())
     rest = dividend - whole * divisor
     if not isinstance(rest, Polynomial):
         return whole
     shared = gcd(divisor, *(c.numerator for m, c in rest.terms.items() if m))
     if shared > 1:
-        return whole + _collect((m, Fraction(c // shared)) for m, c in rest.terms.items()) // (divisor // shared)
+        return whole + _collect((m, c // shared) for m, c in rest.terms.items()) // (divisor // shared)
     for monomial, coefficient in rest.terms.items():
         if coefficient == 1 and len(monomial) == 1 and monomial[0][1] == 1:
             inner = monomial[0][0].source

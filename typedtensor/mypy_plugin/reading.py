@@ -58,13 +58,15 @@ class GenericShape(AnyRank):
 def _is_a(typ: Type, fullname: str) -> bool:
     """Whether every value of `typ` is an instance of the named class. mypy's own test is not ready this early."""
     typ = unwrapped(typ)
+    if isinstance(typ, Instance):
+        return typ.type.has_base(fullname)
     if isinstance(typ, TypeVarType):
         return _is_a(typ.upper_bound, fullname)
     if isinstance(typ, UnionType):
         return all(_is_a(item, fullname) for item in typ.items)
-    if isinstance(typ, LiteralType | TupleType):
-        typ = typ.fallback if isinstance(typ, LiteralType) else typ.partial_fallback
-    return isinstance(typ, Instance) and typ.type.has_base(fullname)
+    if isinstance(typ, LiteralType):
+        return typ.fallback.type.has_base(fullname)
+    return isinstance(typ, TupleType) and typ.partial_fallback.type.has_base(fullname)
 
 
 def _literal(typ: ProperType) -> LiteralType | None:

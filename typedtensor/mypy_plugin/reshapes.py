@@ -1,8 +1,8 @@
 """What is particular to the static reading of a reshape: `//` is exact in it, and it must keep the order of dims."""
 
 from collections.abc import Collection
-from itertools import accumulate
-from operator import mul
+from itertools import accumulate, takewhile
+from operator import eq, mul
 from typing import Any
 
 from typedtensor.mypy_plugin.polynomials import Atom, Floor, Polynomial, Size, is_whole, quotient, without_floors
@@ -35,8 +35,9 @@ def order_complaint(source: Dims, target: Dims) -> str | None:
     if not all(isinstance(dim, int | Polynomial) and dim != 0 for dim in dims):
         return None
     quotients = [dim for dim in dims if not is_whole(dim)]
-    for a in accumulate(source, mul):
-        for b in accumulate(target, mul):
+    kept = len(list(takewhile(bool, map(eq, source, target))))  # Leading dims that stay divide all that follows.
+    for a in accumulate(source[kept:], mul):
+        for b in accumulate(target[kept:], mul):
             if not (_is_count(quotient(a, b), quotients) or _is_count(quotient(b, a), quotients)):
                 return (
                     f"reshape: {show(source)} to {show(target)} does not just merge or split neighbouring "

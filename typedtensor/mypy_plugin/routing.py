@@ -1,8 +1,7 @@
 """The plugin's entry: it only decides which hook a name goes to."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -114,30 +113,30 @@ class TypedTensorPlugin(Plugin):
     def _claims(self, fullname: str, lookup: Callable[[Plugin], Callable[[str], Any]]) -> bool:
         """Any call may carry dims. But the first plugin with a hook hides the rest, so we take only what they leave."""
         checker = checker_state.type_checker
-        if not isinstance(checker, TypeChecker) or fullname == self._silent_on or is_ours(checker.tree.fullname):
+        if fullname == self._silent_on or not isinstance(checker, TypeChecker):
+            return False
+        if checker.is_stub or is_ours(checker.tree.fullname):
             return False
         self._enter(checker)
-        with self._silent(fullname):
-            return lookup(checker.plugin)(fullname) is None
+        return self._silently(fullname, lookup(checker.plugin), fullname) is None
 
     def _enter(self, checker: TypeChecker) -> None:
         """Prepare a module when it is first heard of. mypy has no hook for that."""
         if checker is not self._checker:
             self._checker = checker
-            if not checker.is_stub and uses_us(checker.tree):
+            if uses_us(checker.tree):
                 displays.expose(checker.tree.defs)
 
-    @contextmanager
-    def _silent(self, fullname: str) -> Iterator[None]:
+    def _silently(self, fullname: str, function: Callable[[_Context], _Result], argument: _Context) -> _Result:
+        """Call back into mypy, with no hook of ours for `fullname`."""
         before, self._silent_on = self._silent_on, fullname
         try:
-            yield
+            return function(argument)
         finally:
             self._silent_on = before
 
     def _alias(self, fullname: str, context: AnalyzeTypeContext) -> Type:
-        with self._silent(fullname):
-            annotation = context.api.analyze_type(context.type)
+        annotation = self._silently(fullname, context.api.analyze_type, context.type)
         return annotations.placed(self._names, annotation, context)
 
     def _function(self, fullname: str, context: FunctionSigContext) -> CallableType:

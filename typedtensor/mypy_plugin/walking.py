@@ -62,11 +62,12 @@ def _is_recursive(typ: Type) -> bool:
 
 def parts(*types: Type) -> Iterator[ProperType]:
     """The types, and every type inside them."""
-    for typ in types:
-        if not _is_recursive(typ):
+    pending = list(reversed(types))
+    while pending:
+        if not _is_recursive(typ := pending.pop()):
             proper = get_proper_type(typ)
             yield proper
-            yield from parts(*_children(proper))
+            pending += reversed(_children(proper))
 
 
 def has_carriers(*types: Type) -> bool:
