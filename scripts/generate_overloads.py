@@ -8,6 +8,7 @@ from itertools import permutations, product, starmap
 from pathlib import Path
 from typing import Any
 
+from typedtensor.shapes import rules  # noqa: F401  (registers them)
 from typedtensor.shapes.dims import UNKNOWN, Symbolic
 from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import RULES
@@ -65,7 +66,7 @@ class Letter(Symbolic):
 
 
 DIMS = A, B, C, D = tuple(map(Letter, "ABCD"))
-Y, Z = Letter("Y"), Letter("Z")
+Y, Z, ANY = Letter("Y"), Letter("Z"), Letter("Any")
 
 Arguments = dict[str, Any]
 Candidates = Iterable[tuple[tuple[Any, ...], Arguments]]
@@ -86,7 +87,11 @@ def new_axis_indices() -> Candidates:
 
 
 def broadcasts() -> Candidates:
-    """At each axis that both have, the dims are equal or one of them is 1."""
+    """At each axis that both have, the dims are equal or one of them is 1.
+
+    A dim that only the right operand has is Any. As a variable it would defeat mypy's cache of expressions,
+    and the time to check a nested one would grow tenfold or more with each level.
+    """
     for left, right in product(RANKS, RANKS):
         dims, shared = DIMS[: max(left, right)], min(left, right)
         for ones in product(("neither", "right", "left"), repeat=shared):
@@ -95,7 +100,8 @@ def broadcasts() -> Candidates:
                 [1 if mark == side else dim for dim, mark in zip(dims, marks, strict=True)]
                 for side in ("left", "right")
             )
-            yield tuple(a[len(dims) - left :]), {"other": tensor(b[len(dims) - right :])}
+            own = tuple(a[len(dims) - left :])
+            yield own, {"other": tensor(dim if dim in (1, *own) else ANY for dim in b[len(dims) - right :])}
 
 
 def products() -> Candidates:

@@ -16,6 +16,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
+import scipy.special
 
 
 def signature(source):
@@ -139,4 +140,5 @@ def pytest_configure(config):
     cupy.cuda = SimpleNamespace(Device=nullcontext, runtime=runtime, get_current_stream=lambda: stream)
     cupy.array = lambda host, order: _on_device(np.array(host, order=order))
     cupy.RawKernel, cupy.ndarray, cupy.__file__ = RawKernel, ndarray, __file__
+    sys.modules["cupyx.scipy.special"] = SimpleNamespace(erf=_Function(scipy.special.erf))
     cupy.__getattr__ = lambda name: _Function(getattr(np, name))

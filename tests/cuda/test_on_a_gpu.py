@@ -114,7 +114,7 @@ def test_training_follows_the_cpu(cuda, model, compiled):
 @pytest.mark.gpu
 @pytest.mark.parametrize("setting", ["0", "1"])
 def test_products_keep_every_bit_unless_tf32_is_asked_for(cuda, setting):
-    if not hasattr(sys.modules["cupy"], "__path__") or int(sys.modules["cupy"].cuda.Device().compute_capability) < 80:
+    if int(getattr(sys.modules["cupy"].cuda.Device(), "compute_capability", 0)) < 80:
         pytest.skip("needs a card with TF32")
     program = """
 import numpy as np, typedtensor as tt

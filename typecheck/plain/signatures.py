@@ -54,8 +54,8 @@ def arithmetic(
     double: Tensor[Rank2[B, N], f64],
 ) -> None:
     assert_type(x + row, Tensor[Rank2[B, N], f32])
-    assert_type(row * x, Tensor[Rank2[B, N], f32])
-    assert_type(column / x, Tensor[Rank2[B, N], f32])
+    assert_type(row * x, Tensor[Rank2[Any, N], f32])
+    assert_type(column / x, Tensor[Rank2[B, Any], f32])
     assert_type(2 * x - 1, Tensor[Rank2[B, N], f32])
     assert_type(x @ w, Tensor[Rank2[B, M], f32])
     assert_type(x @ row, Tensor[Rank1[B], f32])
@@ -88,6 +88,7 @@ def rank_generic(
 def left_to_run_time(
     anything: Tensor[Any, f32], high: Tensor[Rank5[B, B, B, M, N], f32], x: Tensor[Rank2[B, N], f32], axis: int
 ) -> Tensor[Rank1[Mul[B, N]], f32]:
+    _ = anything + anything * (anything + anything * (anything - anything * (anything + x)))  # In a moment, too.
     _ = anything + x, x + anything, high * high, high.sum(0), x.sum(axis), x.sum((0, 1)), x @ anything
     _ = tt.zeros((5, 6)).select(tt.tensor([0, 3, 3, 1, 5])) + tt.ones((5,))
     return x.flatten()
