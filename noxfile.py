@@ -23,7 +23,7 @@ def demo(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Style, layering, and the types of the source."""
-    session.install("-e", ".[mypy]", "ruff", "import-linter", "hypothesis", "mpi4py")
+    session.install("-e", ".[mypy]", "ruff==0.17.*", "import-linter", "hypothesis", "mpi4py")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("lint-imports")

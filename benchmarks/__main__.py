@@ -14,20 +14,21 @@ COLUMNS = [OURS, "PyTorch", "torch.compile", "jax.jit"]
 def draw(ratios: dict[str, float], path: str) -> None:
     import matplotlib.pyplot as plt
 
+    plt.rcParams["svg.fonttype"] = "none"
     figure, axes = plt.subplots(figsize=(8, 0.35 * len(ratios) + 0.8), layout="constrained")
     axes.bar_label(axes.barh(list(ratios), list(ratios.values())), fmt="%.1f×", padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel("speed relative to the fastest peer")
-    figure.savefig(path)
+    figure.savefig(path, metadata={"Date": None} if path.endswith(".svg") else None)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; all by default")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--chart", metavar="FILE", help="also draw the ratios")
     parser.add_argument("--costs", action="store_true", help="measure import and compile time, memory and scaling")
     options = parser.parse_args()

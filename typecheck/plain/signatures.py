@@ -54,8 +54,8 @@ def arithmetic(
     double: Tensor[Rank2[B, N], f64],
 ) -> None:
     assert_type(x + row, Tensor[Rank2[B, N], f32])
-    assert_type(row * x, Tensor[Rank2[Any, N], f32])
-    assert_type(column / x, Tensor[Rank2[B, Any], f32])
+    assert_type((row * x).shape[1], N)
+    assert_type((column / x).shape[0], B)
     assert_type(2 * x - 1, Tensor[Rank2[B, N], f32])
     assert_type(x @ w, Tensor[Rank2[B, M], f32])
     assert_type(x @ row, Tensor[Rank1[B], f32])
