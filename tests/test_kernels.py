@@ -35,6 +35,20 @@ def test_vector_functions_are_within_4_ulp_of_the_exact_value(name):
     check_accuracy(name)
 
 
+@pytest.mark.parametrize("width", [128, 600])
+def test_row_kernels_on_vectors_of_several_registers(width):
+    x, labels = tt.randn((9, width)), tt.arange(9) * 13
+
+    def loss_and_slope():
+        loss = tt.nn.cross_entropy(x.trace().tanh().softmax(1) * x, labels)
+        return loss, loss.backward()[x]
+
+    with tt.use_kernels("numpy"):
+        expected = loss_and_slope()
+    for actual, wanted in zip(tt.jit(loss_and_slope)(), expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-8)
+
+
 def _without_avx512():
     instructions.HAS_AVX512 = False
     for name in FUNCTIONS:

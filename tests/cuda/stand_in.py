@@ -59,7 +59,7 @@ SIZES = {"bool": 1, "signed char": 1, "unsigned char": 1, "short": 2, "__half": 
 
 
 class RawKernel:
-    def __init__(self, code, name):
+    def __init__(self, code, name, options):
         self.code = code
         found, kinds = signature(code)
         assert found == name

@@ -63,7 +63,8 @@ def test_nvrtc_compiles_every_kernel(nvrtc, folder, outcome):
 
     def compile_for(architecture):
         program = nvrtc.createProgram("\n".join(map(renamed, sources)), "kernels.cu", [], [])
-        options = [f"-arch={architecture}", f"-I{find_nvidia_header_directory('cudart')}", "--Ofast-compile=max"]
+        options = [f"-arch={architecture}", f"-I{find_nvidia_header_directory('cudart')}"]
+        options += ["--fmad=false", "--Ofast-compile=max"]
         try:
             nvrtc.compileProgram(program, options)
         except nvrtc.NVRTCError:

@@ -1,7 +1,7 @@
 """The loop description that both printers read.
 
 A kernel works through independent *items*, and within an item through vectors of *lanes*. On the CPU a thread
-takes a run of items and a vector is a SIMD register; on a GPU a warp takes an item and each of its threads
+takes a run of items and a vector is one SIMD register or a few; on a GPU a warp takes an item and each of its threads
 is a lane. So a value is either uniform or varies by lane, and neighbouring lanes touch neighbouring memory.
 """
 
@@ -64,8 +64,11 @@ class Matrix(NamedTuple):
 
 
 class Kernel:
-    def __init__(self, name: str, parameters: list[Parameter], body: list[Statement], kinds: set[str]) -> None:
+    def __init__(
+        self, name: str, parameters: list[Parameter], body: list[Statement], kinds: set[str], lanes: int
+    ) -> None:
         self.name = name
+        self.lanes = lanes
         self.parameters = parameters
         self.body = body
         self.checks_indices = "fail" in kinds
@@ -104,7 +107,7 @@ class Loops:
         self._lane: tuple[Expr, Expr] | None = None
 
     def finish(self) -> Kernel:
-        return Kernel(self.name, list(self._parameters.values()), self._blocks[0], self._kinds)
+        return Kernel(self.name, list(self._parameters.values()), self._blocks[0], self._kinds, self.target.lanes)
 
     def _parameter(self, parameter: Parameter) -> Expr:
         self._parameters[parameter.name] = parameter

@@ -83,7 +83,7 @@ def _compile(source: str, symbol: str) -> bytes:
     names: dict[str, Any] = {"inf": math.inf, "__name__": "typedtensor_kernel"}
     exec(source, names)
     for name in names["kernel"].__code__.co_names:
-        if (found := intrinsics.intrinsic_named(name)) is not None:
+        if (found := intrinsics.intrinsic_named(name, names["LANES"])) is not None:
             names[name] = found
     compiled = numba.cfunc(_SIGNATURE, error_model="numpy")(names["kernel"])
     module = binding.parse_assembly(compiled.inspect_llvm())

@@ -19,15 +19,15 @@ from typedtensor.shapes.dtypes import DTYPES, ElementType, bool_, f64, i64
 
 
 class Lanes(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: ElementType, varying: bool) -> None:
-        self.element, self.varying = dtype, varying
-        super().__init__(f"{'vector' if varying else 'one'}_{dtype}")
+    def __init__(self, dtype: ElementType, lanes: int) -> None:
+        self.element, self.lanes = dtype, lanes
+        super().__init__(f"vector{lanes}_{dtype}" if lanes else f"one_{dtype}")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: Lanes) -> None:
-        super().__init__(manager, kind, llvm_type(kind.element, kind.varying))
+        super().__init__(manager, kind, llvm_type(kind.element, kind.lanes))
 
 
 # Loops and branches need Numba's own types.
@@ -35,8 +35,8 @@ _NATIVE: dict[ElementType, Any] = {i64: types.int64, bool_: types.boolean, f64: 
 _DTYPES = {str(dtype): dtype for dtype in DTYPES}
 
 
-def _numba_type(dtype: ElementType, varying: bool) -> Any:
-    return _NATIVE[dtype] if dtype in _NATIVE and not varying else Lanes(dtype, varying)
+def _numba_type(dtype: ElementType, lanes: int) -> Any:
+    return _NATIVE[dtype] if dtype in _NATIVE and not lanes else Lanes(dtype, lanes)
 
 
 def _element(kind: Any) -> ElementType:
@@ -45,39 +45,43 @@ def _element(kind: Any) -> ElementType:
     return bool_ if isinstance(kind, types.Boolean) else f64 if isinstance(kind, types.Float) else i64
 
 
-def _define(result: Callable[..., tuple[ElementType, bool] | None], generate: Callable[..., Any]) -> Any:
-    """An intrinsic from its result's dtype and variance given its operands', and its instructions."""
+# An intrinsic: its result's dtype and variance given its operands', and its instructions.
+Definition = tuple[Callable[..., tuple[ElementType, bool] | None], Callable[..., Any]]
+
+
+def _define(definition: Definition, lanes: int) -> Any:
+    result, generate = definition
 
     def typed(context: Any, *kinds: Any) -> Any:
-        kinds = tuple(_numba_type(_element(kind), getattr(kind, "varying", False)) for kind in kinds)
-        outcome = result(list(map(_element, kinds)), any(getattr(kind, "varying", False) for kind in kinds))
+        kinds = tuple(_numba_type(_element(kind), getattr(kind, "lanes", 0)) for kind in kinds)
+        outcome = result(list(map(_element, kinds)), any(getattr(kind, "lanes", 0) for kind in kinds))
 
         def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             codes = cgutils.unpack_tuple(builder, arguments[0], len(kinds))
-            code = generate(Instructions(builder), *map(Value, codes, map(_element, kinds)))
+            code = generate(Instructions(builder, lanes), *map(Value, codes, map(_element, kinds)))
             return context.get_dummy_value() if outcome is None else code
 
-        returned = types.void if outcome is None else _numba_type(*outcome)
+        returned = types.void if outcome is None else _numba_type(outcome[0], lanes * outcome[1])
         return returned(types.StarArgTuple.from_types(kinds)), lower
 
     return intrinsic(typed)
 
 
-def _compute(op: str, to: ElementType | None = None) -> Any:
+def _compute(op: str, to: ElementType | None = None) -> Definition:
     def dtype_of(dtypes: list[ElementType]) -> ElementType:
         return to or (bool_ if op in COMPARISONS else dtypes[-1])
 
-    return _define(
+    return (
         lambda dtypes, varying: (dtype_of(dtypes), varying),
         lambda code, *values: code.compute(op, values, dtype_of([value.dtype for value in values])).code,
     )
 
 
-def _load(dtype: ElementType, varying: bool) -> Any:
+def _load(dtype: ElementType, varying: bool) -> Definition:
     def load(code: Instructions, array: Value, offset: Value, count: Value | None = None) -> Any:
         return code.access(code.address(array.code, offset.code, dtype), dtype, count and count.code, None)
 
-    return _define(lambda *_: (dtype, varying), load)
+    return lambda *_: (dtype, varying), load
 
 
 def _store(code: Instructions, array: Value, offset: Value, value: Value, count: Value | None = None) -> None:
@@ -98,7 +102,7 @@ def _fail(code: Instructions, flag: Value, bad: Value, count: Value | None = Non
     builder, condition = code.builder, bad.code
     if count is not None:
         lanes = builder.and_(code.spread(condition), code.mask(count.code))
-        condition = code.call("llvm.vector.reduce.or.v16i1", ir.IntType(1), lanes)
+        condition = code.call(f"llvm.vector.reduce.or.v{code.lanes}i1", ir.IntType(1), lanes)
     with builder.if_then(condition, likely=False):
         builder.store(INT64(1), builder.inttoptr(flag.code, POINTER))
 
@@ -108,7 +112,7 @@ def _call(code: Instructions, result: Any, address: Any, *arguments: Any) -> Any
     return code.builder.call(code.builder.inttoptr(address, signature.as_pointer()), arguments)
 
 
-def _gemm(dtype: ElementType) -> Any:
+def _gemm(dtype: ElementType) -> Definition:
     def gemm(code: Instructions, *values: Value) -> None:
         builder = code.builder
         routine, rows, columns, depth, *matrices, add = (value.code for value in values)
@@ -123,12 +127,12 @@ def _gemm(dtype: ElementType) -> Any:
         def place(matrix: list[Any]) -> tuple[Any, Any]:
             return code.address(matrix[0], matrix[1], dtype), cell(matrix[2])
 
-        real = llvm_type(dtype, False)
+        real = llvm_type(dtype)
         # Fortran's matrices are ours transposed, so it is asked for cᵀ = bᵀ aᵀ.
         head = (letter(b), letter(a), cell(columns), cell(rows), cell(depth), cell(real(1)))
         _call(code, ir.VoidType(), routine, *head, *place(b), *place(a), cell(builder.sitofp(add, real)), *place(c))
 
-    return _define(lambda *_: None, gemm)
+    return _nothing, gemm
 
 
 def _cell(code: Instructions, array: Value, offset: Value) -> Any:
@@ -143,7 +147,7 @@ def _nothing(*_: object) -> None:
     return None
 
 
-_SPECIAL: dict[str, tuple[Callable[..., tuple[ElementType, bool] | None], Callable[..., Any]]] = {
+_SPECIAL: dict[str, Definition] = {
     "store": (_nothing, _store),
     "stream": (_nothing, _stream),
     "prefetch": (_nothing, _prefetch),
@@ -167,11 +171,10 @@ _SPECIAL: dict[str, tuple[Callable[..., tuple[ElementType, bool] | None], Callab
 }
 
 
-@cache
-def intrinsic_named(name: str) -> Any:
+def _definition(name: str) -> Definition | None:
     """`load_f32`, `loads_f32` (a vector), `to_f32`, `gemm_f32`, `across_add`, `op_add`, or one of the special ones."""
     if name in _SPECIAL:
-        return _define(*_SPECIAL[name])
+        return _SPECIAL[name]
     family, _, rest = name.partition("_")
     match family:
         case "op":
@@ -183,5 +186,11 @@ def intrinsic_named(name: str) -> Any:
         case "gemm":
             return _gemm(_DTYPES[rest])
         case "across":
-            return _define(lambda dtypes, _: (dtypes[0], False), lambda code, value: code.across(rest, value).code)
+            return lambda dtypes, _: (dtypes[0], False), lambda code, value: code.across(rest, value).code
     return None
+
+
+@cache
+def intrinsic_named(name: str, lanes: int) -> Any:
+    definition = _definition(name)
+    return definition and _define(definition, lanes)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from typedtensor.backends.generated.loops import CPU_TARGET, Kernel, Statement, varies
+from typedtensor.backends.generated.loops import Kernel, Statement, varies
 from typedtensor.expr.nodes import Expr
 from typedtensor.shapes.dtypes import Floating, i64
 
@@ -48,7 +48,7 @@ def _lines(statement: Statement, count: str | None) -> Iterator[str]:
         case "gemm":
             yield f"gemm_{detail}({listed})"
         case "vector":
-            count = f"{result}_count" if names[1:] else str(CPU_TARGET.lanes)
+            count = f"{result}_count" if names[1:] else "LANES"
             if names[1:]:
                 yield f"{count} = {names[1]} - {names[0]}"
             if any(operand is target for inner in body for operand in inner.operands):
@@ -74,7 +74,7 @@ def numba_source(kernel: Kernel) -> str:
             lines.append(f"{name} = {first if kind == 'size' else f'load_{dtype}(bases + 8 * {first}, 0)'}")
         cell += 1
     lines += [line for statement in kernel.body for line in _lines(statement, None)]
-    header = "def kernel(arguments, bases, flag, first_item, last_item, chunk):"
+    header = f"LANES = {kernel.lanes}\ndef kernel(arguments, bases, flag, first_item, last_item, chunk):"
     return "\n    ".join([header, *lines]) + "\n"
 
 
@@ -83,6 +83,7 @@ def numba_source(kernel: Kernel) -> str:
 # chunks done, and the flag of a bad index. A step's flag is read only once it is done, so all threads stop together.
 # The atomic increment also makes a chunk's streamed stores visible.
 RUNNER = """\
+LANES = 0
 def kernel(program, step, last_step, bases, state, failed):
     while step < last_step:
         chunks = load_i64(program, 5 * step + 3)

@@ -47,11 +47,8 @@ def _scale(x: Expr, n: Expr) -> Expr:
     return x * first * second
 
 
-def _split_exp(x: Expr) -> tuple[Expr, Expr]:
-    """n and q such that exp(x) = 2ⁿ (1 + q)."""
-    n = _fused(x, 1 / math.log(2), _ROUNDER) - _ROUNDER
-    r = _fused(n, -_LN2_LOW, _fused(n, -_LN2_HIGH, x))
-    return n, _fused(r * r, _polynomial(r, _EXP), r)
+def _rounded(x: Expr, factor: float) -> Expr:
+    return _fused(x, factor, _ROUNDER) - _ROUNDER
 
 
 def _at_most(x: Expr, limit: float) -> Expr:
@@ -59,8 +56,9 @@ def _at_most(x: Expr, limit: float) -> Expr:
 
 
 def _exp_in_range(x: Expr) -> Expr:
-    n, q = _split_exp(x)
-    return build("scale", q + 1, n)
+    n = _rounded(x, 1 / math.log(2))
+    r = _fused(n, -_LN2_LOW, _fused(n, -_LN2_HIGH, x))
+    return build("scale", _polynomial(r, (1, 1, *_EXP)), n)
 
 
 def _exp(x: Expr) -> Expr:
@@ -84,10 +82,14 @@ def _with_sign_of(x: Expr, magnitude: Expr) -> Expr:
 
 
 def _tanh(x: Expr) -> Expr:
-    n, q = _split_exp(_at_most(2 * x.abs(), 20))
+    """h / (h + 1), where h = (exp(2|x|) - 1) / 2. The twos are folded into the constants."""
+    size = _at_most(x.abs(), 10)
+    n = _rounded(size, 2 / math.log(2))
+    r = _fused(n, -math.log(2) / 2, size)  # One part of ln 2 will do: as n grows, h stops mattering.
+    q = _fused(r * r, _polynomial(r, [each * 2 ** (at + 1) for at, each in enumerate(_EXP)]), r)
     power = build("scale", as_expr(1, f32), n)
-    grown = _fused(power, q, power - 1)  # exp(2|x|) - 1, with no cancellation near 0.
-    return _with_sign_of(x, grown / (grown + 2))
+    h = _fused(power, q, _fused(power, 0.5, -0.5))  # With no cancellation near 0.
+    return _with_sign_of(x, h / (h + 1))
 
 
 def _erf(x: Expr) -> Expr:

@@ -22,7 +22,8 @@ _MOST_BLOCKS = 8192  # Enough to fill any card; the kernels stride over the rest
 
 @lru_cache(maxsize=4096)
 def _raw_kernel(kernel: Kernel) -> cupy.RawKernel:
-    return cupy.RawKernel(cuda_source(kernel), kernel.name)
+    # Fusing x * scale - max(x * scale) would leave a rounding error, which for a huge x overflows in softmax.
+    return cupy.RawKernel(cuda_source(kernel), kernel.name, options=("--fmad=false",))
 
 
 class Executable:

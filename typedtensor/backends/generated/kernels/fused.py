@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
 
+from typedtensor.backends.generated.cpu.features import HAS_AVX512
 from typedtensor.backends.generated.kernels.sweep import Cursor, Form, Sweep
 from typedtensor.backends.generated.loops import Kernel, Loops, Target
 from typedtensor.backends.generated.memory import View
@@ -12,10 +13,12 @@ from typedtensor.expr.evaluate import identity_of
 from typedtensor.expr.nodes import ROW_OP_OF, ROW_OPS, Expr, build
 from typedtensor.expr.rewrite import substitute, walk
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import ElementType
+from typedtensor.shapes.dtypes import ElementType, f32
 
 _LONGEST_ROW = 1 << 14  # A longer sum is cut into pieces, for accuracy and for threads.
 _MOST_PARTIAL_SUMS = 16
+_SIDE_BY_SIDE = 4  # Registers to a vector, in a kernel whose steps mostly wait for each other.
+_CHAINS = {"exp", "log", "tanh", "sigmoid", "erf"}
 
 
 class _Row:
@@ -81,6 +84,14 @@ def _as_row_formula(output: Output, domain: Dims) -> Output:
     return output
 
 
+def _widened(target: Target, nodes: Sequence[Expr], width: int) -> Target:
+    """Wider vectors give the processor independent work to do while a long chain of steps waits."""
+    lanes = _SIDE_BY_SIDE * target.lanes
+    has_chains = len(nodes) <= 64 and any(node.op in _CHAINS and node.dtype is f32 for node in nodes)
+    fills = width % lanes == 0 or width >= 8 * lanes
+    return target._replace(lanes=lanes) if has_chains and fills and HAS_AVX512 and not target.is_cuda else target
+
+
 def _leader(builder: Builder, domain: Dims, inputs: Sequence[View]) -> Launch | None:
     """The product just launched, if this kernel reads it row for row and in no other way."""
     last = builder.steps[-1] if builder.steps else None
@@ -123,7 +134,12 @@ def fuse(builder: Builder, domain: Dims, inputs: Sequence[View], outputs: Sequen
         builder.steps.append(leader)
 
     sweep = Sweep(builder.target, domain, views, whole_rows, stored=len(outputs))
-    kernel = _describe(builder.target, sweep.form, roots, tuple(combine for _, _, combine in outputs))
+    kernel = _describe(
+        _widened(builder.target, nodes, sweep.arguments["width"]),
+        sweep.form,
+        roots,
+        tuple(combine for _, _, combine in outputs),
+    )
     spacing = {f"x{at}_partial": view.size for at, view in enumerate(views)}
     launch = builder.launch(kernel, sweep.items, chunks, **sweep.arguments, **spacing)
     launch.follows = leader is not None
