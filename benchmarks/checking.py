@@ -71,7 +71,7 @@ def cold_and_edited(folder: Path, source: str, plugins: str) -> tuple[float, flo
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=3, help="the best of this many is shown")
+    parser.add_argument("--rounds", type=int, default=7, help="the best of this many is shown")
     cases = {"import numpy": ("import numpy\n", ""), "500-line model": (model(), "typedtensor.mypy_plugin")}
     with tempfile.TemporaryDirectory() as scratch:
         rounds = [

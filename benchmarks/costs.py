@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import TypeVar
 
 import typedtensor as tt
+from benchmarks.harness import in_turns
+from benchmarks.models import workload
 from typedtensor import Dim, Rank1, Rank2, Tensor, f32
 
 B = TypeVar("B", bound=Dim)
@@ -24,9 +26,7 @@ def _kilobytes(field: str) -> int:
 
 
 def probe(name: str, contender: str, scale: int) -> dict[str, float]:
-    """The first step's seconds, a steady step's, and how far resident memory rose above where it started."""
-    from benchmarks.models import workload
-
+    """The first step's seconds, the peak of resident memory, and how far that is above where it started."""
     work = workload(name, scale)
     if contender == "ours":
         step = work.our_step("cpu")
@@ -37,10 +37,9 @@ def probe(name: str, contender: str, scale: int) -> dict[str, float]:
     Path("/proc/self/clear_refs").write_text("5")  # Linux forgets the peak so far.
     before = _kilobytes("VmRSS")
     first = timeit.timeit(step, number=1)
-    steady = min(timeit.repeat(step, number=1, repeat=20))
+    timeit.timeit(step, number=10)
     return {
         "first": first,
-        "steady": steady,
         "rise": (_kilobytes("VmHWM") - before) / 1024,
         "peak": _kilobytes("VmHWM") / 1024,
     }
@@ -52,6 +51,13 @@ def _in_process(name: str, contender: str, cache: str, scale: int = 1) -> dict[s
     done = subprocess.run(command, env=os.environ | caches, capture_output=True, text=True, check=True)
     figures: dict[str, float] = json.loads(done.stdout)
     return figures
+
+
+def _growth(name: str) -> float:
+    """A step's time at ten times the batch, over its time at the usual one."""
+    steps = {str(scale): workload(name, scale).our_step("cpu") for scale in (1, 10)}
+    times = in_turns(steps, rounds=7, wait=lambda: None)
+    return times["10"] / times["1"]
 
 
 def _import_seconds(modules: list[str]) -> list[float]:
@@ -92,7 +98,7 @@ def report(names: list[str]) -> None:
         print(
             f"| {name} | {cold['first']:.1f} s{rival} | {warm['first']:.2f} s "
             f"| {warm['peak']:.0f} MiB ({eager['peak']:.0f}) | {warm['rise']:.0f} MiB ({eager['rise']:.0f}) "
-            f"| {large['steady'] / warm['steady']:.1f}× | {large['rise'] / warm['rise']:.1f}× |",
+            f"| {_growth(name):.1f}× | {large['rise'] / warm['rise']:.1f}× |",
             flush=True,
         )
 

@@ -53,18 +53,22 @@ def _turn(run: Callable[[], Any], calls: int, wait: Callable[[], None]) -> float
     return (time.perf_counter() - started) / calls
 
 
-def measure(case: Case, rounds: int, wait: Callable[[], None]) -> dict[str, float]:
+def in_turns(contenders: dict[str, Callable[[], Any]], rounds: int, wait: Callable[[], None]) -> dict[str, float]:
     """Each contender's median, over the rounds, of its mean seconds a call."""
-    check_agreement(case)
     calls = {}
-    for name, run in case.contenders.items():
+    for name, run in contenders.items():
         _turn(run, 2, wait)
         calls[name] = max(2, int(TURN / _turn(run, 3, wait)))
-    times: dict[str, list[float]] = {name: [] for name in case.contenders}
+    times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
-        for name, run in case.contenders.items():
+        for name, run in contenders.items():
             time.sleep(PAUSE)
             run()
             wait()
             times[name].append(_turn(run, calls[name], wait))
     return {name: statistics.median(turns) for name, turns in times.items()}
+
+
+def measure(case: Case, rounds: int, wait: Callable[[], None]) -> dict[str, float]:
+    check_agreement(case)
+    return in_turns(case.contenders, rounds, wait)
