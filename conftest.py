@@ -1,5 +1,6 @@
 """The names that docstring examples may use."""
 
+from importlib.util import find_spec
 from typing import Literal
 
 import numpy as np
@@ -9,6 +10,8 @@ import typedtensor as tt
 
 # It has no examples, and cannot be imported without CuPy.
 collect_ignore = ["typedtensor/backends/generated/cuda/executable.py"]
+if not find_spec("mypy"):
+    collect_ignore += ["typedtensor/cli", "typedtensor/mypy_plugin"]
 
 
 @pytest.fixture(autouse=True)
