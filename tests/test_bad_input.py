@@ -138,3 +138,17 @@ def test_training_does_not_grow_memory():
 
     before = held_after(100)
     assert held_after(10_000) - before < 1000
+
+
+def test_habits_from_other_libraries_get_advice():
+    x = matrix()
+    with pytest.raises(TypeError, match=r"x\[0\]\.write"):
+        x[0] = 1
+    with pytest.raises(tt.ShapeError, match="zeros: "):
+        tt.zeros(2, 3)
+    with pytest.raises(ValueError, match="pow: i64 has no negative powers"):
+        tt.arange(2) ** -1
+    with pytest.raises(IndexError, match=r"select_bucket: Index out of bounds: index=\[2\]"):
+        x.select_bucket(tt.tensor([0, 2]), 2)
+    assert +x is x
+    assert x.apply_fn(lambda v: (v > -9).astype(tt.i32).astype(x.dtype)).tolist() == [[1, 1], [1, 1]]
