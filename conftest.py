@@ -9,7 +9,7 @@ import pytest
 import typedtensor as tt
 
 # It has no examples, and cannot be imported without CuPy.
-collect_ignore = ["typedtensor/backends/generated/cuda/executable.py"]
+collect_ignore = ["typedtensor/codegen/cuda/executable.py"]
 if not find_spec("mypy"):
     collect_ignore += ["typedtensor/cli", "typedtensor/mypy_plugin"]
 

@@ -9,7 +9,7 @@ from uuid import uuid4
 import numpy as np
 
 from typedtensor.core.makers import from_numpy
-from typedtensor.core.named_tensors import State, on_host, require_state
+from typedtensor.core.state_dicts import State, on_host, require_state
 from typedtensor.core.tensor import Tensor
 
 FORMAT_VERSION = 1

@@ -13,11 +13,11 @@ import numpy as np
 from typedtensor.core.dispatch import apply, no_grad
 from typedtensor.core.functions import concat
 from typedtensor.core.makers import from_numpy, zeros_like
-from typedtensor.core.named_tensors import AnyTensor, State, on_host
+from typedtensor.core.state_dicts import AnyTensor, State, on_host
 from typedtensor.core.writes import write
 from typedtensor.optim import Optimizer
 from typedtensor.optim.arguments import GradientSource
-from typedtensor.primitives.base import Call, Kernel, Primitive
+from typedtensor.primitives.base import ArrayFunction, Call, Primitive
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import f32, f64
 from typedtensor.shapes.errors import ShapeError
@@ -115,7 +115,7 @@ def size() -> int:
 class _AllReduce(Primitive):
     """The sum of a vector over all ranks. As a primitive, it is replayed by `tt.jit` like any other op."""
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         world: Any = _world()
         if call.output.device.is_cuda:  # Through the host, which works whether or not MPI was built for CUDA.
             return lambda bucket: call.xp.asarray(world.total(bucket.get()))

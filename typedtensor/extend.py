@@ -8,7 +8,7 @@ from typedtensor.backends.devices import Array
 from typedtensor.backends.dtypes import marker
 from typedtensor.core.dispatch import apply
 from typedtensor.core.tensor import Tensor
-from typedtensor.primitives.base import Call, Kernel, Primitive, Step, Value
+from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Step, TensorLike
 from typedtensor.shapes.checks import axis_of, common_dtype, common_shape, require_floating, require_rank, size
 from typedtensor.shapes.dims import divide_exactly, provably_less, show
 from typedtensor.shapes.errors import DTypeError, ShapeError
@@ -84,7 +84,7 @@ class _Custom(Primitive):
         self._kernel = kernel
         self._gradient = gradient
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         def run(*arrays: Array) -> Array:
             # Always a copy: the kernel may have given a view of an input, or an array that it keeps.
             result = call.xp.array(self._kernel(call.xp, *arrays, *call.params), order="C")
@@ -100,7 +100,7 @@ class _Custom(Primitive):
     def needs(self, call: Call, position: int) -> Collection[int]:
         return range(len(call.inputs))
 
-    def shared_gradient(self, step: Step, g: Value) -> Any:
+    def shared_gradient(self, step: Step, g: TensorLike) -> Any:
         if self._gradient is None:
             raise NotImplementedError(f"{self.name}: it has no gradient; give Op one, or detach its inputs")
         count = len(step.call.inputs)
@@ -112,6 +112,6 @@ class _Custom(Primitive):
                 matching(f"the gradient of {self.name}", spec, getattr(gradient, "_spec", gradient))
         return gradients
 
-    def gradient(self, step: Step, position: int, g: Any) -> Value | None:
-        gradient: Value | None = g[position]
+    def gradient(self, step: Step, position: int, g: Any) -> TensorLike | None:
+        gradient: TensorLike | None = g[position]
         return gradient

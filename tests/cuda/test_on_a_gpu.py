@@ -10,7 +10,7 @@ import pytest
 
 import typedtensor as tt
 from typedtensor import nn
-from typedtensor.backends import devices, pending
+from typedtensor.backends import devices, index_errors
 from typedtensor.testing import assert_close
 
 
@@ -56,7 +56,7 @@ def test_a_bad_index_raises_before_any_write_or_after_a_bounded_wait(cuda):
     with pytest.raises(IndexError, match=r"index=\[3\]"):
         x.clear()
     with pytest.raises(IndexError, match=r"index=\[3\]"):
-        for _ in range(pending.MOST_UNCHECKED):
+        for _ in range(index_errors.MOST_UNCHECKED):
             x.gather(index)
     assert x.tolist() == [1, 1, 1]
 

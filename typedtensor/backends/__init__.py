@@ -1,1 +1,1 @@
-"""Devices, memory, array kernels and generated kernels."""
+"""Devices, memory and array kernels."""

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from typedtensor.backends import pending, settings
+from typedtensor.backends import index_errors, settings
 from typedtensor.backends.devices import BY_VALUE, META, Array
 from typedtensor.compiler import profiling
 from typedtensor.compiler.differentiation import CompiledResult, leaves_behind
-from typedtensor.compiler.fusion import fuse
+from typedtensor.compiler.fusion import group_ops
 from typedtensor.compiler.graph import Node
 from typedtensor.compiler.guards import Aliasing, overlap
 from typedtensor.compiler.lowering import fixed_view, lower
@@ -69,7 +69,9 @@ class Compiled:
 
         # Identities that belong to arguments stand for those of each call's arguments.
         self._argument_of: dict[object, int] = {identity_of(proxy): at for at, proxy in enumerate(proxies)}
-        self._argument_of |= {x._node.parents[0]: at for at, x in enumerate(proxies) if isinstance(x._node, tape.Node)}
+        self._argument_of |= {
+            x._node.parents[0]: at for at, x in enumerate(proxies) if isinstance(x._node, tape.Record)
+        }
         self._origins = {leaf: node for leaf, node in tracer.origins.items() if leaf not in self._argument_of}
         self._recorded: list[tuple[int, CompiledResult]] = []
         for at, result in enumerate(results):
@@ -94,7 +96,7 @@ class Compiled:
         views |= {node: given_view(at, node.spec, tensors[at]._data.strides) for at, node in enumerate(self._arguments)}
         views |= {node: given_view(at, node.spec) for at, node in enumerate(self._keys, len(tensors))}
         optimised = optimise(graph)
-        self.groups = fuse(optimised)
+        self.groups = group_ops(optimised)
         self.program = lower(optimised, self.groups, self._device, views, len(tensors) + len(self._keys))
         self._executable = self.program.load()
 
@@ -102,11 +104,11 @@ class Compiled:
         arrays = zip([*self._arguments, *self._keys], [*(tensor._data for tensor in tensors), *keys], strict=True)
         return self._captured | dict(arrays)
 
-    def _identity(self, leaf: tape.Leaf, tensors: Sequence[Any]) -> tape.Node | tape.Leaf:
+    def _identity(self, leaf: tape.Leaf, tensors: Sequence[Any]) -> tape.Record | tape.Leaf:
         if leaf not in self._argument_of:
             return self._origins.get(leaf, leaf)
         tensor = tensors[self._argument_of[leaf]]
-        found: tape.Node | tape.Leaf = tensor._node or tensor.trace()._node
+        found: tape.Record | tape.Leaf = tensor._node or tensor.trace()._node
         return found
 
     def _replay(self, tensors: Sequence[Any], keys: Sequence[int]) -> list[Array]:
@@ -116,7 +118,7 @@ class Compiled:
         with no_grad():
             values = [value.clone() for value in replay(graph, list(inputs.values()))]
         for spec in {value._spec for value in values}:
-            pending.raise_any(spec.device)
+            index_errors.raise_any(spec.device)
         for target, value in zip(graph.writes, values[len(graph.outputs) :], strict=False):
             write(inputs[target], value)
         return [value._data for value in values[: len(graph.outputs)]]
@@ -125,7 +127,7 @@ class Compiled:
         if self._executable is None:
             return self._replay(tensors, keys)
         if self._device.is_cuda:
-            pending.raise_any(self._device)
+            index_errors.raise_any(self._device)
         outputs = list(map(allocate, self._results))
         arrays = [*[tensor._data for tensor in tensors], *map(np.int64, keys), *outputs]
         if self._entries or self._written:

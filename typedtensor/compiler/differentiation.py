@@ -12,15 +12,15 @@ from typedtensor.compiler.replay import replay
 from typedtensor.core import tape
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import is_recording, recording
-from typedtensor.primitives.base import Call, Primitive, Step, Value
+from typedtensor.primitives.base import Call, Primitive, Step, TensorLike
 
 
-def leaves_behind(node: tape.Node | tape.Leaf | None) -> set[tape.Leaf]:
+def leaves_behind(node: tape.Record | tape.Leaf | None) -> set[tape.Leaf]:
     """The identities that a gradient could reach from `node`: none, if any of the way has been freed."""
     seen, pending = {node}, [node]
     while pending:
         node = pending.pop()
-        if isinstance(node, tape.Node):
+        if isinstance(node, tape.Record):
             if node.arrays is None:
                 return set()
             pending += [parent for parent in dict.fromkeys(node.parents) if parent not in seen]
@@ -55,17 +55,17 @@ class CompiledResult(Primitive):
     def needs(self, call: Call, position: int) -> Collection[int]:
         return range(len(call.inputs))
 
-    def shared_gradient(self, step: Step, g: Value) -> Any:
+    def shared_gradient(self, step: Step, g: TensorLike) -> Any:
         inputs = step.values[:-1]
         if is_recording():
             return self._pull_back(g, *inputs)
         return self._compiled(*(wrap(x._data, x._spec) if isinstance(x, TensorBase) else x for x in (g, *inputs)))
 
-    def gradient(self, step: Step, position: int, g: Any) -> Value | None:
-        found: Value | None = g[position]
+    def gradient(self, step: Step, position: int, g: Any) -> TensorLike | None:
+        found: TensorLike | None = g[position]
         return found
 
-    def record(self, arrays: Sequence[Any], parents: list[Any]) -> tape.Node:
-        node = tape.Node()
+    def record(self, arrays: Sequence[Any], parents: list[Any]) -> tape.Record:
+        node = tape.Record()
         node.call, node.parents, node.arrays, node.clock = self.call, parents, [*arrays, None], tape.WRITES.clock
         return node

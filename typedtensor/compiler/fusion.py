@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from typedtensor.compiler.graph import Graph, Node
-from typedtensor.compiler.passes.moving import is_elementwise
+from typedtensor.compiler.passes.elementwise_motion import is_elementwise
 from typedtensor.primitives.formulas import Formula, domain_of
 from typedtensor.primitives.products import Product
 from typedtensor.primitives.reductions import Reduce
@@ -111,7 +111,7 @@ class _Grouping:
             self.readers.setdefault(x, []).append(node)
 
 
-def fuse(graph: Graph) -> list[Group]:
+def group_ops(graph: Graph) -> list[Group]:
     """The graph's kernels in running order, with those that update in place last. Views need no kernel."""
     grouping = _Grouping(graph)
     order: list[Group] = []

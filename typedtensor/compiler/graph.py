@@ -61,16 +61,16 @@ def make(primitive: Primitive, *operands: Any, params: tuple[Any, ...] = ()) -> 
     return Node(call.output, call, inputs)
 
 
-def ordered(roots: Iterable[Node], placed: set[Node]) -> list[Node]:
-    """What the roots depend on and is not yet in `placed`, inputs first. It is added to `placed`."""
+def ordered(roots: Iterable[Node], listed: set[Node]) -> list[Node]:
+    """What the roots depend on and is not yet in `listed`, inputs first. It is added to `listed`."""
     order = []
     pending = [(root, False) for root in roots][::-1]
     while pending:
         node, expanded = pending.pop()
         if expanded:
             order.append(node)
-        elif node not in placed:
-            placed.add(node)
+        elif node not in listed:
+            listed.add(node)
             pending += [(node, True), *((operand, False) for operand in reversed(node.inputs))]
     return order
 
@@ -98,13 +98,13 @@ class Graph(NamedTuple):
     def rewritten(self, rule: Callable[[Node, Node], Node | None]) -> Graph:
         """Apply `rule(node, original)` to each op in order, once its inputs have been rewritten. `None` keeps it."""
         new: dict[Node, Node] = {}
-        nodes, placed = list(self.inputs), set(self.inputs)
+        nodes, listed = list(self.inputs), set(self.inputs)
         for original in self.nodes:
             node = original
             if any(new[operand] is not operand for operand in node.inputs):
                 node = node.reading(new[operand] for operand in node.inputs)
             new[original] = rule(node, original) or node
-            nodes += ordered([new[original]], placed)
+            nodes += ordered([new[original]], listed)
         writes = {target: new[value] for target, value in self.writes.items()}
         return Graph(self.inputs, nodes, [new[x] for x in self.outputs], writes, [new[x] for x in self.checks])
 

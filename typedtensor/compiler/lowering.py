@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from typedtensor.backends.devices import BY_VALUE, Array, Device
-from typedtensor.backends.generated.memory import Buffer, View
-from typedtensor.backends.generated.program import Builder, Output, Program
+from typedtensor.codegen.memory import Buffer, View
+from typedtensor.codegen.program import Builder, Output, Program
 from typedtensor.compiler.fusion import Group, folds_rows
 from typedtensor.compiler.graph import Graph, Node
 from typedtensor.core.planning import QUIET, array_kernel

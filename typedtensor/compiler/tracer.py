@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from typedtensor.backends.devices import ABSENT, BY_VALUE, Array, Placed, placed
-from typedtensor.backends.generated.memory import Buffer, View
+from typedtensor.codegen.memory import Buffer, View
 from typedtensor.compiler.graph import Graph, Node, make, ordered
 from typedtensor.compiler.guards import Guards
 from typedtensor.core import tape
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.planning import plan
 from typedtensor.expr.nodes import fit_number
-from typedtensor.primitives.base import Call, Primitive, Step, Value
+from typedtensor.primitives.base import Call, Primitive, Step, TensorLike
 from typedtensor.primitives.views import OVERWRITE, Slice, Viewing
 from typedtensor.shapes.dtypes import i64
 
@@ -53,7 +53,7 @@ class Traced:
 class _Boundary(Primitive):
     """Where the tape from before the call begins. That tape differs at every call, so no graph can include it."""
 
-    def gradient(self, step: Step, position: int, g: Value) -> NoReturn:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> NoReturn:
         raise Uncompilable
 
 
@@ -68,15 +68,15 @@ class Tracer:
         self.arguments: list[Node] = []  # The input that each tensor argument became.
         self.captured: dict[Node, Array] = {}
         self.keys: list[Node] = []
-        self.origins: dict[tape.Leaf, tape.Node] = {}  # The outer node behind each boundary.
+        self.origins: dict[tape.Leaf, tape.Record] = {}  # The outer node behind each boundary.
         self.leaves: dict[tape.Leaf, Node] = {}  # The value that each identity was last read as.
         self._memory: dict[int, tuple[Array, Node, Traced]] = {}  # By the id of an outside array.
-        self._stand_ins: dict[tape.Node, tape.Node] = {}
+        self._stand_ins: dict[tape.Record, tape.Record] = {}
         self._nodes: list[Node] = []
-        self._placed: set[Node] = set()
+        self._listed: set[Node] = set()
 
     def _add(self, node: Node) -> Node:
-        self._nodes += ordered([node], self._placed)
+        self._nodes += ordered([node], self._listed)
         return node
 
     def _input(self, spec: Placed) -> Node:
@@ -101,9 +101,9 @@ class Tracer:
             self.captured[self._memory[id(data)][1]] = data
         return cell
 
-    def _boundary(self, node: tape.Node, spec: Placed) -> tape.Node:
+    def _boundary(self, node: tape.Record, spec: Placed) -> tape.Record:
         if node not in self._stand_ins:
-            stand_in, leaf = tape.Node(), tape.Leaf()
+            stand_in, leaf = tape.Record(), tape.Leaf()
             stand_in.call, stand_in.parents, stand_in.arrays = plan(_BOUNDARY, [spec], ()), [leaf], [None, None]
             stand_in.clock = 0
             self._stand_ins[node], self.origins[leaf] = stand_in, node
@@ -111,7 +111,7 @@ class Tracer:
 
     def argument(self, tensor: TensorBase[Any, Any]) -> Any:
         """What the function gets in place of a tensor argument."""
-        node = self._boundary(tensor._node, tensor._spec) if isinstance(tensor._node, tape.Node) else tensor._node
+        node = self._boundary(tensor._node, tensor._spec) if isinstance(tensor._node, tape.Record) else tensor._node
         cell = self._memory_of(tensor._data, tensor._spec)
         self.arguments.append(cell.node)
         proxy = wrap(cell, tensor._spec, node)
@@ -143,10 +143,10 @@ class Tracer:
                 if hasattr(operand, "_identity"):  # A module's tensor, which may be moved or frozen.
                     self.observe(operand, "_data", operand._data)
                     self.observe(operand, "_node", node)
-                if isinstance(node, tape.Node) and node not in self._stand_ins.values():
+                if isinstance(node, tape.Record) and node not in self._stand_ins.values():
                     node = self._boundary(node, operand._spec)
                     used[at] = wrap(operand._data, operand._spec, node)
-            leaf = node.parents[0] if isinstance(node, tape.Node) and node.call.primitive is _BOUNDARY else node
+            leaf = node.parents[0] if isinstance(node, tape.Record) and node.call.primitive is _BOUNDARY else node
             if isinstance(leaf, tape.Leaf):
                 self.leaves[leaf] = self.value_of(operand._data, operand._spec)
         return used

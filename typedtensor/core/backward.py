@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from typedtensor.backends.devices import BY_VALUE, META, DeviceError, Placed
 from typedtensor.core.base import TensorBase, identity_of, require_tensor, wrap
 from typedtensor.core.dispatch import apply, check, is_tracing, recording
-from typedtensor.core.tape import WRITES, Leaf, Node, owner_of
+from typedtensor.core.tape import WRITES, Leaf, Record, owner_of
 from typedtensor.core.variables import E, S
 from typedtensor.primitives.base import Step
 from typedtensor.primitives.elementwise import ADD, CLONE
@@ -58,7 +58,7 @@ def constant(spec: Placed, value: float) -> Any:
     return apply(FULL, params=(spec.shape, value, spec.dtype, spec.device))
 
 
-def _count_uses(root: Node | Leaf) -> dict[Node | Leaf, int]:
+def _count_uses(root: Record | Leaf) -> dict[Record | Leaf, int]:
     """How many edges lead to each node. Anything that would stop the pass is raised here, before it frees a thing."""
     uses = {root: 0}
     pending = [root]
@@ -84,7 +84,7 @@ def _count_uses(root: Node | Leaf) -> dict[Node | Leaf, int]:
     return uses
 
 
-def _step(node: Node) -> Step:
+def _step(node: Record) -> Step:
     call = node.call
     kept = zip(node.arrays or (), (*call.inputs, call.output), (*node.parents, node), strict=True)
     values = [
@@ -122,8 +122,8 @@ def backward(
     if root is None:
         return Gradients({})
     uses = _count_uses(root)
-    arrived: dict[Node | Leaf, Any] = {root: seed}
-    found: dict[Node | Leaf, Any] = {}
+    arrived: dict[Record | Leaf, Any] = {root: seed}
+    found: dict[Record | Leaf, Any] = {}
     ready = [root]
     with recording(create_graph):
         while ready:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 from typedtensor.backends.devices import Array, Placed
 from typedtensor.backends.dtypes import NUMPY_DTYPES
-from typedtensor.core.tape import Leaf, Node
+from typedtensor.core.tape import Leaf, Record
 from typedtensor.core.variables import DTypeOf, E, S
 from typedtensor.shapes.errors import DTypeError
 
@@ -20,7 +20,7 @@ class TensorBase(Generic[S, E]):
 
     _data: Array
     _spec: Placed
-    _node: Node | Leaf | None  # Where its gradient goes, if it is recording.
+    _node: Record | Leaf | None  # Where its gradient goes, if it is recording.
     _identity: Leaf  # Unset until something needs it.
 
     _concrete: ClassVar[type[Tensor[Any, Any]]]  # Tensor itself, which is defined after the code that makes tensors.
@@ -51,7 +51,7 @@ class TensorBase(Generic[S, E]):
         return prod(self._spec.shape)
 
 
-def wrap(data: Array, spec: Placed, node: Node | Leaf | None = None) -> Tensor[Any, Any]:
+def wrap(data: Array, spec: Placed, node: Record | Leaf | None = None) -> Tensor[Any, Any]:
     """A tensor over `data`, which must fit `spec`."""
     tensor = object.__new__(TensorBase._concrete)
     tensor._data = data
@@ -60,7 +60,7 @@ def wrap(data: Array, spec: Placed, node: Node | Leaf | None = None) -> Tensor[A
     return tensor
 
 
-def identity_of(tensor: TensorBase[Any, Any]) -> Node | Leaf | None:
+def identity_of(tensor: TensorBase[Any, Any]) -> Record | Leaf | None:
     """What the tensor's gradient is filed under, if it has ever been traced."""
     return tensor._node or getattr(tensor, "_identity", None)
 

@@ -12,7 +12,7 @@ import numpy as np
 from typedtensor.backends.devices import Array
 from typedtensor.core.base import TensorBase
 from typedtensor.core.planning import MOST_CALLS, QUIET, out_of_memory, plan
-from typedtensor.core.tape import WRITES, Node
+from typedtensor.core.tape import WRITES, Record
 from typedtensor.primitives.base import OUTPUT, Call, Primitive
 from typedtensor.shapes.dtypes import Floating
 from typedtensor.shapes.registry import RULES
@@ -101,7 +101,7 @@ def apply(primitive: Primitive, *operands: Any, params: tuple[Any, ...] = ()) ->
         arrays.append(data)
         for position in unneeded:
             arrays[position] = None
-        result._node = node = Node()
+        result._node = node = Record()
         node.call = call
         node.parents = parents
         node.arrays = arrays

@@ -10,7 +10,7 @@ import numpy as np
 from typedtensor.backends import settings
 from typedtensor.backends.devices import ABSENT, BY_VALUE, META, Array, Placed, placed
 from typedtensor.core.base import not_a_tensor
-from typedtensor.primitives.base import Call, Kernel, Primitive
+from typedtensor.primitives.base import ArrayFunction, Call, Primitive
 from typedtensor.shapes import checks
 
 MOST_CALLS = 2048
@@ -48,7 +48,7 @@ class _First:
         return self.call.run(*arrays)
 
 
-def array_kernel(call: Call) -> Kernel:
+def array_kernel(call: Call) -> ArrayFunction:
     device = call.output.device
     if device is META:
         return lambda *_: ABSENT
@@ -65,10 +65,10 @@ def array_kernel(call: Call) -> Kernel:
     return kernel if call.output.shape else lambda *arrays: np.asarray(kernel(*arrays))
 
 
-def _choose_kernel(call: Call) -> Kernel:
+def _choose_kernel(call: Call) -> ArrayFunction:
     primitive, device = call.primitive, call.output.device
     if device is not META and settings.wants_generated(device, primitive.work(call)) and primitive.generates(call):
-        kernel: Kernel = import_module("typedtensor.primitives.launching").generated_kernel(call)
+        kernel: ArrayFunction = import_module("typedtensor.primitives.launching").generated_kernel(call)
         return kernel
     return array_kernel(call)
 

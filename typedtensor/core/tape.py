@@ -20,7 +20,7 @@ class Leaf:
         self.role = role
 
 
-class Node:
+class Record:
     """A recorded call. `arrays` holds its inputs and then its output, with `None` for what is not needed.
 
     A node refers to arrays and to earlier nodes, never to tensors, so the tape has no cycles.
@@ -29,7 +29,7 @@ class Node:
     __slots__ = ("arrays", "call", "clock", "parents", "retained")
 
     call: Call
-    parents: list[Node | Leaf | None]
+    parents: list[Record | Leaf | None]
     arrays: list[Any] | None  # None once a backward pass has freed the node.
     clock: int
     retained: bool  # Set only by trace(), so that recording need not.

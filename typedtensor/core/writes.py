@@ -3,12 +3,12 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
-from typedtensor.backends import pending
+from typedtensor.backends import index_errors
 from typedtensor.backends.devices import META
 from typedtensor.core.base import TensorBase, require_tensor, wrap
 from typedtensor.core.dispatch import STATE, apply, no_grad
 from typedtensor.core.planning import MOST_CALLS
-from typedtensor.core.tape import WRITES, Node, owner_of
+from typedtensor.core.tape import WRITES, Record, owner_of
 from typedtensor.expr.nodes import UNIFORM, Expr, Term, as_expr, variable
 from typedtensor.expr.rewrite import lift_constants, widened
 from typedtensor.primitives.elementwise import CLONE
@@ -20,7 +20,7 @@ from typedtensor.shapes.rules.elementwise import matching
 
 def require_writable(op: str, target: TensorBase[Any, Any]) -> None:
     require_tensor(op, target)
-    if isinstance(target._node, Node):
+    if isinstance(target._node, Record):
         raise RuntimeError(
             f"{op}: this tensor is a recorded intermediate, and writes are never recorded; "
             "write to a detach() or clone made under tt.no_grad(), or compute a new tensor"
@@ -37,7 +37,7 @@ def _about_to_write(targets: Sequence[TensorBase[Any, Any]]) -> None:
     device = targets[0]._spec.device
     if device is not META:
         if STATE.interpreter is None:
-            pending.raise_any(device)
+            index_errors.raise_any(device)
         WRITES.stamp([WRITES.entry(target._data) for target in targets])
 
 

@@ -5,15 +5,15 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from typedtensor.core import neural
+from typedtensor.core import layer_ops
 from typedtensor.core.dispatch import check
 from typedtensor.core.functions import gemm, where
 from typedtensor.core.makers import arange
-from typedtensor.core.named_tensors import AnyTensor
+from typedtensor.core.state_dicts import AnyTensor
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
 from typedtensor.nn.arguments import finite, flag, probability
-from typedtensor.nn.layer import ABSENT, FLOAT32, E, F, Layer, S, Width, constant, uniform
+from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, E, F, Layer, S, Width, constant, uniform
 from typedtensor.nn.linear import Linear
 from typedtensor.shapes.aliases import Dim, Rank1, Rank2
 from typedtensor.shapes.dtypes import bool_, i32
@@ -84,7 +84,7 @@ class MultiHeadAttention(Layer, Generic[Width, Heads, E]):
         self.dropout = probability("MultiHeadAttention", "dropout", dropout)
         self.width, self.heads, _ = self._configure(width, heads, dropout, bias, dtype=dtype)
         self.in_proj_weight = uniform((3 * width, width), sqrt(6 / (4 * width)), dtype, device)
-        self.in_proj_bias = constant((3 * width,), 0, dtype, device) if bias else ABSENT
+        self.in_proj_bias = constant((3 * width,), 0, dtype, device) if bias else NO_WEIGHT
         self.out_proj = Linear(width, width, bias=False, dtype=dtype, device=device)
         if bias:
             self.out_proj.bias = constant((width,), 0, dtype, device)
@@ -92,9 +92,9 @@ class MultiHeadAttention(Layer, Generic[Width, Heads, E]):
     def _project(self, query: AnyTensor, key: AnyTensor, value: AnyTensor) -> Any:
         weight, bias = self.in_proj_weight, self.in_proj_bias
         if query is key is value:
-            return neural.linear(query, weight, bias).split(3, -1)
-        biases: Any = (None,) * 3 if bias is ABSENT else bias.split(3, 0)
-        return map(neural.linear, (query, key, value), weight.split(3, 0), biases)
+            return layer_ops.linear(query, weight, bias).split(3, -1)
+        biases: Any = (None,) * 3 if bias is NO_WEIGHT else bias.split(3, 0)
+        return map(layer_ops.linear, (query, key, value), weight.split(3, 0), biases)
 
     def __call__(
         self,
@@ -112,6 +112,6 @@ class MultiHeadAttention(Layer, Generic[Width, Heads, E]):
         )
         weights = _attention_weights("MultiHeadAttention", q, k, mask, causal)
         if self.training and self.dropout:
-            weights = neural.dropout(weights, self.dropout)
+            weights = layer_ops.dropout(weights, self.dropout)
         result: Tensor[S, E] = self.out_proj((weights @ v).transpose(-3, -2).flatten(-2))
         return result

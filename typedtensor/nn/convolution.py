@@ -5,10 +5,10 @@ from typing import Any, Generic, Literal, TypeAlias
 
 from typing_extensions import TypeVar
 
-from typedtensor.core import neural
+from typedtensor.core import layer_ops
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
-from typedtensor.nn.layer import ABSENT, FLOAT32, B, E, In, Kernel, Layer, Out, Padding, Stride, fan_in_uniform
+from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, B, E, In, Kernel, Layer, Out, Padding, Stride, fan_in_uniform
 from typedtensor.shapes.aliases import Rank1, Rank3, Rank4
 from typedtensor.shapes.rules.image_layers import window_of
 from typedtensor.shapes.rules.windows import Window
@@ -23,7 +23,7 @@ Pair: TypeAlias = int | tuple[int, int]
 def _weight_and_bias(shape: tuple[int, ...], channels: int, bias: bool, dtype: Any, device: str) -> tuple[Any, Any]:
     fan_in = prod(shape[1:])
     weight = fan_in_uniform(shape, fan_in, dtype, device)
-    return weight, fan_in_uniform((channels,), fan_in, dtype, device) if bias else ABSENT
+    return weight, fan_in_uniform((channels,), fan_in, dtype, device) if bias else NO_WEIGHT
 
 
 def _biased(image: Tensor[Any, E], bias: Tensor[Any, E] | None) -> Tensor[Any, E]:
@@ -60,7 +60,7 @@ class Conv1d(Layer, Generic[In, Out, Kernel, Stride, Padding, Dilation, E]):
 
     def __call__(self, x: Tensor[Rank3[B, In, Any], E]) -> Tensor[Rank3[B, Out, Any], E]:
         self._check(x)
-        image = neural.convolve(x.unsqueeze(2), self.weight.unsqueeze(2), self._window, self.groups)
+        image = layer_ops.convolve(x.unsqueeze(2), self.weight.unsqueeze(2), self._window, self.groups)
         return _biased(image, self.bias).squeeze(2)
 
 
@@ -98,7 +98,7 @@ class Conv2d(Layer, Generic[In, Out, Kernel, Stride, Padding, Dilation, E]):
 
     def __call__(self, x: Tensor[Rank4[B, In, Any, Any], E]) -> Tensor[Rank4[B, Out, Any, Any], E]:
         self._check(x)
-        return _biased(neural.convolve(x, self.weight, self._window, self.groups), self.bias)
+        return _biased(layer_ops.convolve(x, self.weight, self._window, self.groups), self.bias)
 
 
 class ConvTranspose2d(Layer, Generic[In, Out, Kernel, Stride, Padding, OutputPadding, Dilation, E]):
@@ -138,4 +138,4 @@ class ConvTranspose2d(Layer, Generic[In, Out, Kernel, Stride, Padding, OutputPad
 
     def __call__(self, x: Tensor[Rank4[B, In, Any, Any], E]) -> Tensor[Rank4[B, Out, Any, Any], E]:
         image = self._check(x).shape[2:]
-        return _biased(neural.convolve_transposed(x, self.weight, self._window, self.groups, image), self.bias)
+        return _biased(layer_ops.convolve_transposed(x, self.weight, self._window, self.groups, image), self.bias)

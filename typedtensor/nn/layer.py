@@ -38,7 +38,7 @@ F = TypeVar("F")
 # Stands for an omitted `dtype`, whose static type is then the default of E.
 FLOAT32: Any = f32
 # Stands for a weight that the layer was made without. As in PyTorch, the attribute is still declared a tensor.
-ABSENT: Any = None
+NO_WEIGHT: Any = None
 
 
 class Layer(Module):

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any, Generic, overload
 
-from typedtensor.core import neural
+from typedtensor.core import layer_ops
 from typedtensor.core.random import randn
 from typedtensor.core.sparse import Activation, Sparse
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
-from typedtensor.nn.layer import ABSENT, FLOAT32, A, B, C, E, In, Layer, Out, fan_in_uniform
+from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, A, B, C, E, In, Layer, Out, fan_in_uniform
 from typedtensor.nn.members import parameter
 from typedtensor.shapes.aliases import Rank0, Rank1, Rank2, Rank3, Rank4
 from typedtensor.shapes.errors import DTypeError
@@ -37,7 +37,7 @@ class Linear(Layer, Generic[In, Out, E]):
     ) -> None:
         self.in_features, self.out_features, _ = self._configure(in_features, out_features, bias, dtype=dtype)
         self.weight = fan_in_uniform((out_features, in_features), in_features, dtype, device)
-        self.bias = fan_in_uniform((out_features,), in_features, dtype, device) if bias else ABSENT
+        self.bias = fan_in_uniform((out_features,), in_features, dtype, device) if bias else NO_WEIGHT
 
     @overload
     def __call__(self, x: "Unlisted[E]") -> Tensor[Any, E]: ...
@@ -51,7 +51,7 @@ class Linear(Layer, Generic[In, Out, E]):
     def __call__(self, x: Tensor[Rank4[A, B, C, In], E]) -> Tensor[Rank4[A, B, C, Out], E]: ...
     def __call__(self, x: Any) -> Tensor[Any, E]:
         self._check(x)
-        return neural.linear(x, self.weight, self.bias)
+        return layer_ops.linear(x, self.weight, self.bias)
 
 
 class SparseLinear(Layer, Generic[In, Out, E]):
@@ -78,7 +78,7 @@ class SparseLinear(Layer, Generic[In, Out, E]):
         self.in_features, self.out_features, _ = sizes
         self.activation: Activation | None = activation
         self.weight = fan_in_uniform((in_features, out_features), in_features, dtype, device)
-        self.bias = fan_in_uniform((out_features,), in_features, dtype, device) if bias else ABSENT
+        self.bias = fan_in_uniform((out_features,), in_features, dtype, device) if bias else NO_WEIGHT
 
     def __call__(self, x: Sparse[Rank2[B, In], E]) -> Tensor[Rank2[B, Out], E]:
         if not isinstance(x, Sparse):
@@ -115,4 +115,4 @@ class Embedding(Layer, Generic[In, Out, E]):
     def __call__(self, index: Tensor[Any, Any]) -> Tensor[Any, E]: ...
     def __call__(self, index: Any) -> Tensor[Any, E]:
         self._check(index)
-        return neural.embedding(self.weight, index)
+        return layer_ops.embedding(self.weight, index)

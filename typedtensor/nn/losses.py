@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from typedtensor.core import neural
+from typedtensor.core import layer_ops
 from typedtensor.core.dispatch import apply, check
 from typedtensor.core.tensor import Tensor
 from typedtensor.expr.nodes import Expr
@@ -110,5 +110,5 @@ def cross_entropy(
 
 
 def _smoothed_losses(logits: Tensor[Any, F], labels: Tensor[Any, Any], smoothing: float) -> Tensor[Any, F]:
-    losses: Tensor[Any, F] = neural.label_losses(logits, labels)
+    losses: Tensor[Any, F] = layer_ops.label_losses(logits, labels)
     return losses.linear_comb(1 - smoothing, logits.log_softmax(-1).mean(-1), -smoothing) if smoothing else losses

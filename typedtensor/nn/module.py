@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from typedtensor.core.backward import Gradients
 from typedtensor.core.dispatch import no_grad
-from typedtensor.core.named_tensors import AnyTensor, State, accumulate, overwrite, snapshot
 from typedtensor.core.parameters import is_parameter, move, set_frozen
 from typedtensor.core.shapes_only import shapes_only
+from typedtensor.core.state_dicts import AnyTensor, State, accumulate, overwrite, snapshot
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.watching import Watched
 from typedtensor.nn.arguments import flag

@@ -9,9 +9,9 @@ from typing_extensions import TypeVar
 from typedtensor.backends.dtypes import marker
 from typedtensor.core.dispatch import no_grad
 from typedtensor.core.makers import zeros
-from typedtensor.core.named_tensors import accumulate
 from typedtensor.core.parameters import is_frozen
 from typedtensor.core.shapes_only import shapes_only
+from typedtensor.core.state_dicts import accumulate
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
 from typedtensor.nn.layer import FLOAT32, E, F

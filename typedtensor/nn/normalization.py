@@ -4,13 +4,13 @@ from typing import Any, Generic
 
 import numpy as np
 
-from typedtensor.core import neural
+from typedtensor.core import layer_ops
 from typedtensor.core.makers import ones, zeros
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
 from typedtensor.core.writes import update
 from typedtensor.nn.arguments import nonnegative, probability
-from typedtensor.nn.layer import ABSENT, FLOAT32, E, Layer, S, Width, constant
+from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, E, Layer, S, Width, constant
 from typedtensor.nn.members import buffer
 from typedtensor.shapes.aliases import Rank0, Rank1
 from typedtensor.shapes.dims import show
@@ -35,12 +35,12 @@ class LayerNorm(Layer, Generic[Width, E]):
     ) -> None:
         self.eps = nonnegative("LayerNorm", "eps", eps)
         self._configure(width, eps, elementwise_affine, bias, dtype=dtype)
-        self.weight = constant((width,), 1, dtype, device) if elementwise_affine else ABSENT
-        self.bias = constant((width,), 0, dtype, device) if elementwise_affine and bias else ABSENT
+        self.weight = constant((width,), 1, dtype, device) if elementwise_affine else NO_WEIGHT
+        self.bias = constant((width,), 0, dtype, device) if elementwise_affine and bias else NO_WEIGHT
 
     def __call__(self, x: Tensor[S, E]) -> Tensor[S, E]:
         self._check(x)
-        return neural.layer_norm(x, self.weight, self.bias, self.eps)
+        return layer_ops.layer_norm(x, self.weight, self.bias, self.eps)
 
 
 class RMSNorm(Layer, Generic[Width, E]):
@@ -60,11 +60,11 @@ class RMSNorm(Layer, Generic[Width, E]):
         _, element = self._configure(width, eps, elementwise_affine, dtype=dtype)
         precision = float(np.finfo((f32 if element is f16 else element).numpy_name).eps)
         self.eps = nonnegative("RMSNorm", "eps", precision if eps is None else eps)
-        self.weight = constant((width,), 1, dtype, device) if elementwise_affine else ABSENT
+        self.weight = constant((width,), 1, dtype, device) if elementwise_affine else NO_WEIGHT
 
     def __call__(self, x: Tensor[S, E]) -> Tensor[S, E]:
         self._check(x)
-        return neural.rms_norm(x, self.weight, self.eps)
+        return layer_ops.rms_norm(x, self.weight, self.eps)
 
 
 class _BatchNorm(Layer, Generic[Width, E]):
@@ -87,8 +87,8 @@ class _BatchNorm(Layer, Generic[Width, E]):
         self.eps = nonnegative(type(self).__name__, "eps", eps)
         self.momentum = probability(type(self).__name__, "momentum", momentum)
         width, _ = self._configure(channels, eps, momentum, affine, dtype=dtype)
-        self.weight = constant((width,), 1, dtype, device) if affine else ABSENT
-        self.bias = constant((width,), 0, dtype, device) if affine else ABSENT
+        self.weight = constant((width,), 1, dtype, device) if affine else NO_WEIGHT
+        self.bias = constant((width,), 0, dtype, device) if affine else NO_WEIGHT
         self.running_mean = buffer(zeros((width,), dtype, device=device))
         self.running_var = buffer(ones((width,), dtype, device=device))
         self.num_batches_tracked = buffer(zeros((), i64, device=device))
@@ -111,7 +111,7 @@ class _BatchNorm(Layer, Generic[Width, E]):
         else:
             centered, variance = x - self.running_mean.reshape(per_channel), self.running_var
         scale = (variance + self.eps).sqrt().reciprocal()
-        if self.weight is ABSENT:
+        if self.weight is NO_WEIGHT:
             return centered * scale.reshape(per_channel)
         return centered * (scale * self.weight).reshape(per_channel) + self.bias.reshape(per_channel)
 

@@ -4,10 +4,10 @@ from typing import Any, ClassVar, Generic
 
 from typing_extensions import TypeVar
 
-from typedtensor.core import neural
+from typedtensor.core import layer_ops
 from typedtensor.core.functions import concat, stack
 from typedtensor.core.makers import zeros
-from typedtensor.core.named_tensors import AnyTensor
+from typedtensor.core.state_dicts import AnyTensor
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
 from typedtensor.nn.arguments import probability
@@ -55,7 +55,7 @@ class _Recurrent(Layer, Generic[In, Width, Layers, Directions, E]):
 
     def _project(self, x: AnyTensor, source: str, layer: int, direction: int) -> AnyTensor:
         weight, bias = (getattr(self, _name(f"{kind}_{source}", layer, direction), None) for kind in ("weight", "bias"))
-        return neural.linear(x, weight, bias)  # type: ignore[arg-type]
+        return layer_ops.linear(x, weight, bias)  # type: ignore[arg-type]
 
     def _sweep(self, x: AnyTensor, carry: Carry, layer: int, direction: int) -> tuple[AnyTensor, Carry]:
         # The input's share of every step is one product.
@@ -72,7 +72,7 @@ class _Recurrent(Layer, Generic[In, Width, Layers, Directions, E]):
         finals: list[Carry] = []
         for layer in range(self.num_layers):
             if layer and self.training and self.dropout:
-                x = neural.dropout(x, self.dropout)
+                x = layer_ops.dropout(x, self.dropout)
             outputs = []
             for direction in range(self._directions):
                 carry = blank if state is None else tuple(part[len(finals)] for part in state)

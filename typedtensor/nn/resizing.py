@@ -5,7 +5,7 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from typedtensor.core import neural
+from typedtensor.core import layer_ops
 from typedtensor.core.makers import full
 from typedtensor.core.tensor import Tensor
 from typedtensor.nn.convolution import Pair
@@ -26,7 +26,7 @@ class MaxPool2d(Layer, Generic[Kernel, Stride, Padding]):
 
     def __call__(self, x: Tensor[Rank4[B, C, Any, Any], F]) -> Tensor[Rank4[B, C, Any, Any], F]:
         self._check(x)
-        return neural.max_pool(x, self._window)
+        return layer_ops.max_pool(x, self._window)
 
 
 class AvgPool2d(Layer, Generic[Kernel, Stride, Padding]):
@@ -45,7 +45,7 @@ class AvgPool2d(Layer, Generic[Kernel, Stride, Padding]):
             return covered.reshape((batch, channels, height, tall, width, wide)).mean((3, 5))
         planes: Tensor[Any, F] = x.reshape((batch * channels, 1, *x.shape[2:]))
         evenly: Tensor[Any, F] = full((1, 1, *window.kernel), 1 / prod(window.kernel), x.dtype, device=x.device)
-        return neural.convolve(planes, evenly, window, 1).reshape(shape)
+        return layer_ops.convolve(planes, evenly, window, 1).reshape(shape)
 
 
 class Upsample(Layer, Generic[Factor]):

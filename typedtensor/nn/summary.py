@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from typedtensor.core.named_tensors import AnyTensor
 from typedtensor.core.parameters import is_frozen
+from typedtensor.core.state_dicts import AnyTensor
 
 if TYPE_CHECKING:
     from typedtensor.nn.module import Module

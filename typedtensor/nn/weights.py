@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from typedtensor.core.named_tensors import AnyTensor, State, accumulate, require_state, snapshot
+from typedtensor.core.state_dicts import AnyTensor, State, accumulate, require_state, snapshot
 from typedtensor.core.tensor import Tensor
 from typedtensor.nn.arguments import finite
 

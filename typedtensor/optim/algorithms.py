@@ -7,7 +7,7 @@ over a parameter that has no gradient.
 from collections.abc import Iterable
 from typing import Any
 
-from typedtensor.core.named_tensors import AnyTensor
+from typedtensor.core.state_dicts import AnyTensor
 from typedtensor.expr.nodes import Expr
 from typedtensor.optim.arguments import nonnegative
 from typedtensor.optim.optimizer import Optimizer

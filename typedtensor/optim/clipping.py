@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from typedtensor.core.makers import zeros
-from typedtensor.core.named_tensors import AnyTensor
+from typedtensor.core.state_dicts import AnyTensor
 from typedtensor.core.tensor import Tensor
 from typedtensor.optim.arguments import GradientSource, distinct_tensors, gradient_of, nonnegative, require_gradients
 from typedtensor.shapes.aliases import Rank0

@@ -5,8 +5,8 @@ from typing import Any
 
 from typedtensor.core.dispatch import is_tracing, no_grad, untraced
 from typedtensor.core.makers import full, tensor, zeros, zeros_like
-from typedtensor.core.named_tensors import AnyTensor, State, overwrite, require_state, snapshot
 from typedtensor.core.parameters import is_frozen, is_parameter, move
+from typedtensor.core.state_dicts import AnyTensor, State, overwrite, require_state, snapshot
 from typedtensor.core.watching import Watched
 from typedtensor.core.writes import require_writable, update
 from typedtensor.expr.nodes import Expr

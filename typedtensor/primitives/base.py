@@ -15,14 +15,14 @@ from typedtensor.shapes.registry import Rule
 from typedtensor.shapes.spec import Operand, Spec
 
 if TYPE_CHECKING:
-    from typedtensor.backends.generated.program import Builder, View
+    from typedtensor.codegen.program import Builder, View
 
-Kernel: TypeAlias = Callable[..., Array]
+ArrayFunction: TypeAlias = Callable[..., Array]
 
 OUTPUT = -1  # Among a step's values, the position of the op's own result.
 
 
-class Value(Protocol):
+class TensorLike(Protocol):
     """As much of a tensor as a gradient needs to know."""
 
     @property
@@ -30,14 +30,14 @@ class Value(Protocol):
 
 
 class Apply(Protocol):
-    def __call__(self, primitive: Primitive, *operands: Any, params: tuple[Any, ...] = ()) -> Value: ...
+    def __call__(self, primitive: Primitive, *operands: Any, params: tuple[Any, ...] = ()) -> TensorLike: ...
 
 
 class Call:
     """A primitive that has passed its rule for some specs and parameters. Dispatch caches these."""
 
     __slots__ = ("inputs", "memo", "output", "params", "primitive", "run", "unneeded")
-    run: Kernel
+    run: ArrayFunction
 
     def __init__(self, primitive: Primitive, inputs: tuple[Placed, ...], params: tuple[Any, ...], output: Placed):
         self.primitive = primitive
@@ -74,15 +74,15 @@ class Primitive:
     def __repr__(self) -> str:
         return self.name
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         """The array kernel: a function from the inputs' arrays to a new array."""
         raise NotImplementedError
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value | None:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike | None:
         """What `g`, arriving at the output, sends to the input at `position`. `None` is zero."""
         return None
 
-    def shared_gradient(self, step: Step, g: Value) -> Value:
+    def shared_gradient(self, step: Step, g: TensorLike) -> TensorLike:
         """The part of the backward step that all inputs share. `gradient` gets its result as `g`."""
         return g
 

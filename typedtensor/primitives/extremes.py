@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from typedtensor.primitives.base import OUTPUT, Call, Step, Value
+from typedtensor.primitives.base import OUTPUT, Call, Step, TensorLike
 from typedtensor.primitives.elementwise import DIVIDE, EQUAL, MULTIPLY, cast
 from typedtensor.primitives.reductions import SUM, Reduce, reshaped
 
@@ -13,7 +13,7 @@ class Extreme(Reduce):
     def needs(self, call: Call, position: int) -> Collection[int]:
         return 0, OUTPUT
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
         call, (x, extreme), apply = step
         kept = self.kept_shape(call)
         winners = apply(cast(call.output.dtype), apply(EQUAL, x, reshaped(apply, extreme, kept)))

@@ -14,7 +14,7 @@ from typedtensor.expr.differentiate import gradient
 from typedtensor.expr.evaluate import array_function, evaluator
 from typedtensor.expr.nodes import ELEMENT, ROW, UNIFORM, Expr, Term, as_expr, fit_number, variable
 from typedtensor.expr.rewrite import substitute, variables, walk, widened
-from typedtensor.primitives.base import OUTPUT, Call, Kernel, Primitive, Step, Value
+from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, Primitive, Step, TensorLike
 from typedtensor.primitives.reductions import unbroadcast
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType, Floating, bool_, f16, f32, i64
@@ -22,7 +22,7 @@ from typedtensor.shapes.registry import Rule
 from typedtensor.shapes.spec import Operand, Spec
 
 if TYPE_CHECKING:
-    from typedtensor.backends.generated.program import Builder, View
+    from typedtensor.codegen.program import Builder, View
 
 # Generated code calls the C library for these one element at a time, where NumPy has vector versions.
 _SCALAR_IN_LOOPS = {"sin", "cos", "tan", "power", "log1p"}
@@ -51,7 +51,7 @@ def passes(roots: Sequence[Expr]) -> int:
     return max(1, min(sum(bool(node.operands) for node in walk(roots)), 4))
 
 
-def with_numbers(call: Call, kernel: Kernel) -> Kernel:
+def with_numbers(call: Call, kernel: ArrayFunction) -> ArrayFunction:
     """`kernel`, with each Python number among its arguments first turned into a NumPy scalar."""
     numbers = [(at, spec.dtype) for at, spec in enumerate(call.inputs) if spec.device is BY_VALUE]
     if not numbers:
@@ -104,7 +104,7 @@ class Formula(Primitive):
         found: tuple[list[Expr], Expr] = call.memo[0]
         return found
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         inputs, root = self.expression(call)
         xp, shape, domain = call.xp, call.output.shape, domain_of(call.inputs)
         if list(map(id, root.operands)) == list(map(id, inputs)) and root.op != "detach":
@@ -163,7 +163,7 @@ class Formula(Primitive):
         found = self.derivative(call, position)
         return found[1] if found else ()
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value | None:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike | None:
         found = self.derivative(step.call, position)
         if found is None:
             return None

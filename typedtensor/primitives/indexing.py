@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 from typedtensor.backends import indexing
 from typedtensor.backends.devices import Array
-from typedtensor.primitives.base import Call, Kernel, Primitive, Step, Value
+from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Step, TensorLike
 from typedtensor.shapes.dtypes import bool_
 from typedtensor.shapes.registry import RULES, Rule
 from typedtensor.shapes.rules.indexing import lookup
 from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:
-    from typedtensor.backends.generated.program import Builder, View
+    from typedtensor.codegen.program import Builder, View
 
 
 class Take(Primitive):
@@ -37,7 +37,7 @@ class Take(Primitive):
     def recheck(self, call: Call, arrays: Sequence[Array]) -> None:
         indexing.check_index(self.name, arrays[1], call.inputs[0].shape, self.axis(call))
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         axis, shape = self.axis(call), call.inputs[0].shape
         leading = indexing.leading_coordinates(call.xp, call.inputs[1].shape, axis)
 
@@ -60,7 +60,7 @@ class Take(Primitive):
     def needs(self, call: Call, position: int) -> Collection[int]:
         return (1,)
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
         return step.apply(_SCATTERS[self], g, step.values[1], params=(step.call.inputs[0].shape,))
 
 
@@ -76,7 +76,7 @@ class ScatterAdd(Primitive):
     def recheck(self, call: Call, arrays: Sequence[Array]) -> None:
         indexing.check_index(self.take.name, arrays[1], call.output.shape, self.take.axis(call))
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         leading = indexing.leading_coordinates(call.xp, call.inputs[1].shape, self.take.axis(call))
 
         def scatter_add(values: Array, index: Array) -> Array:
@@ -98,7 +98,7 @@ class ScatterAdd(Primitive):
     def needs(self, call: Call, position: int) -> Collection[int]:
         return (1,)
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
         return step.apply(self.take, g, step.values[1])
 
 
@@ -111,7 +111,7 @@ class CheckRange(Primitive):
         op, low, high = call.params
         indexing.check_range(op, arrays[0], low, high)
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         def check(index: Array) -> Array:
             self.recheck(call, (index,))
             return call.xp.empty(0, bool)

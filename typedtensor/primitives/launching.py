@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from typedtensor.backends import pending, pool
+from typedtensor.backends import index_errors, pool
 from typedtensor.backends.devices import BY_VALUE, Array, Placed
 from typedtensor.backends.dtypes import NUMPY_DTYPES
-from typedtensor.backends.generated.memory import Buffer, View
-from typedtensor.backends.generated.program import Builder, Executable
-from typedtensor.primitives.base import Call, Kernel
+from typedtensor.codegen.memory import Buffer, View
+from typedtensor.codegen.program import Builder, Executable
+from typedtensor.primitives.base import ArrayFunction, Call
 from typedtensor.primitives.formulas import with_numbers
 
 MOST_LAYOUTS = 64
@@ -27,7 +27,7 @@ def allocate(spec: Placed) -> Array:
         return spec.device.xp.empty(spec.shape, NUMPY_DTYPES[spec.dtype])
 
 
-def generated_kernel(call: Call) -> Kernel:
+def generated_kernel(call: Call) -> ArrayFunction:
     """Like the array kernel, a function from arrays to a new array. It keeps a program for each set of strides."""
     primitive, device = call.primitive, call.output.device
     executables: dict[tuple[Any, ...], Executable] = {}
@@ -51,7 +51,7 @@ def generated_kernel(call: Call) -> Kernel:
             raise IndexError(f"{primitive.name}: Index out of bounds: another thread changed the index during the op")
         if device.is_cuda and primitive.checks_indices:
             indices = [None if array.dtype.kind == "f" else array for array in arrays]  # The rest can be freed.
-            pending.defer(device, partial(primitive.recheck, call, indices))
+            index_errors.defer(device, partial(primitive.recheck, call, indices))
         return output
 
     return with_numbers(call, run)

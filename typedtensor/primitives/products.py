@@ -7,13 +7,13 @@ from math import prod
 from typing import TYPE_CHECKING
 
 from typedtensor.backends.devices import Array
-from typedtensor.primitives.base import Call, Kernel, Primitive, Step, Value
+from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Step, TensorLike
 from typedtensor.primitives.reductions import reshaped, unbroadcast
 from typedtensor.shapes.dtypes import Integer, f16, f32, f64
 from typedtensor.shapes.registry import RULES
 
 if TYPE_CHECKING:
-    from typedtensor.backends.generated.program import Builder, View
+    from typedtensor.codegen.program import Builder, View
 
 # BLAS takes sizes as 32-bit integers.
 _BLAS_LIMIT = 2**31
@@ -45,10 +45,10 @@ class Product(Primitive):
         """The length of the axis that is summed over."""
         return call.inputs[0].shape[-2 if self.flags(call)[0] else -1]
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         transpose_a, transpose_b = self.flags(call)
         a_shape, b_shape = (spec.shape for spec in call.inputs)
-        matmul: Kernel = call.xp.matmul
+        matmul: ArrayFunction = call.xp.matmul
         if call.output.device.is_cuda and issubclass(call.output.dtype, Integer):
             matmul = _integer_product if len(b_shape) > 2 or transpose_a else matmul
         flat = len(a_shape) > len(b_shape) == 2 and not transpose_a
@@ -87,7 +87,7 @@ class Product(Primitive):
     def needs(self, call: Call, position: int) -> Collection[int]:
         return (1 - position,)
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
         call, (a, b, _), apply = step
         transpose_a, transpose_b = self.flags(call)
         shape = call.inputs[position].shape

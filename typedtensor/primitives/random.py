@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cache
 
 from typedtensor.expr.nodes import Expr, as_expr, build
-from typedtensor.primitives.base import Call, Kernel, Primitive
+from typedtensor.primitives.base import ArrayFunction, Call, Primitive
 from typedtensor.shapes.dtypes import ElementType, f16, f32, f64, i64
 
 _GAMMA = 0x9E3779B97F4A7C15
@@ -69,7 +69,7 @@ def dropout(x: Expr, p: Expr, scale: Expr, *place: Expr) -> Expr:
 
 
 class Argsort(Primitive):
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         return lambda x: x.argsort()
 
 

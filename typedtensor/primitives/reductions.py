@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from typedtensor.backends.dtypes import NUMPY_DTYPES
 from typedtensor.expr.nodes import Expr, variable
 from typedtensor.expr.rewrite import widened
-from typedtensor.primitives.base import Apply, Call, Kernel, Primitive, Step, Value
+from typedtensor.primitives.base import Apply, ArrayFunction, Call, Primitive, Step, TensorLike
 from typedtensor.primitives.views import RESHAPE, Viewing
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
@@ -17,7 +17,7 @@ from typedtensor.shapes.registry import RULES
 from typedtensor.shapes.rules.reductions import reduced_shape
 
 if TYPE_CHECKING:
-    from typedtensor.backends.generated.program import Builder, View
+    from typedtensor.codegen.program import Builder, View
 
 
 class Reduce(Primitive):
@@ -41,7 +41,7 @@ class Reduce(Primitive):
         """An element, in the dtype that it is accumulated in."""
         return widened(element) if element.dtype is f16 else element.astype(call.output.dtype)
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         axes, keepdims, dtype = self.axes(call), bool(call.params[1]), NUMPY_DTYPES[call.output.dtype]
         if self.combine != "add":
             return lambda x: getattr(x, self.name)(axes, keepdims=keepdims)
@@ -60,7 +60,7 @@ class Reduce(Primitive):
         term = self.term(call, variable(0, call.inputs[0].dtype))
         builder.fuse(inputs[0].shape, inputs, [(term, output.reshape(self.kept_shape(call)), self.combine)])
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
         shape = step.call.inputs[0].shape
         if g.shape:
             g = reshaped(step.apply, g, self.kept_shape(step.call))
@@ -68,7 +68,7 @@ class Reduce(Primitive):
 
 
 class Broadcast(Viewing):
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         xp, shape = call.xp, call.output.shape
         if call.inputs[0].shape or call.output.device.is_cuda:
             return lambda x: xp.broadcast_to(x, shape)
@@ -79,21 +79,21 @@ class Broadcast(Viewing):
     def view(self, call: Call, source: View) -> View:
         return source.broadcast(call.output.shape)
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
         return unbroadcast(step.apply, g, step.call.inputs[0].shape)
 
 
 class Argmax(Primitive):
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         axis, shape = call.params[0], call.output.shape
         return lambda x: x.argmax(axis).reshape(shape)
 
 
-def reshaped(apply: Apply, x: Value, shape: Dims) -> Value:
+def reshaped(apply: Apply, x: TensorLike, shape: Dims) -> TensorLike:
     return x if x.shape == shape else apply(RESHAPE, x, params=(shape,))
 
 
-def unbroadcast(apply: Apply, g: Value, shape: Dims) -> Value:
+def unbroadcast(apply: Apply, g: TensorLike, shape: Dims) -> TensorLike:
     """Sum `g` over the axes along which a tensor of `shape` was stretched."""
     if g.shape == shape:
         return g

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from typedtensor.backends.devices import META, Array, Device, DeviceError
 from typedtensor.backends.dtypes import NUMPY_DTYPES
 from typedtensor.expr.nodes import fit_number
-from typedtensor.primitives.base import Call, Kernel, Primitive, Step, Value
+from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Step, TensorLike
 from typedtensor.shapes.registry import RULES
 
 if TYPE_CHECKING:
-    from typedtensor.backends.generated.program import Builder, View
+    from typedtensor.codegen.program import Builder, View
 
 
 class _Source(Primitive):
@@ -25,7 +25,7 @@ class Full(_Source):
     def value(self, call: Call) -> float:
         return fit_number(self.name, call.params[1], call.output.dtype)
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         xp, shape, dtype, value = call.xp, call.output.shape, NUMPY_DTYPES[call.output.dtype], self.value(call)
         if repr(value) in ("0", "0.0"):
             return lambda: xp.zeros(shape, dtype)
@@ -42,7 +42,7 @@ class Full(_Source):
 
 
 class Arange(_Source):
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         (count,), dtype = call.output.shape, call.output.dtype
         fit_number(self.name, max(count - 1, 0), dtype)
         return lambda: call.xp.arange(count, dtype=NUMPY_DTYPES[dtype])
@@ -54,7 +54,7 @@ class Transfer(_Source):
             raise DeviceError(f'to: a tensor on "meta" has no data to move to "{params[-1]}"')
         return super().device(operands, params)
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         source, destination = call.inputs[0].device, call.output.device
 
         def transfer(array: Array) -> Array:
@@ -62,7 +62,7 @@ class Transfer(_Source):
 
         return transfer
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
         return step.apply(TRANSFER, g, params=(step.call.inputs[0].device,))
 
 

@@ -11,7 +11,7 @@ from typedtensor.backends.devices import Array
 from typedtensor.expr.evaluate import evaluator
 from typedtensor.expr.nodes import Expr, as_expr, variable
 from typedtensor.expr.rewrite import widened
-from typedtensor.primitives.base import OUTPUT, Call, Kernel, Primitive, Step, Value
+from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, Primitive, Step, TensorLike
 from typedtensor.primitives.elementwise import ACTIVATIONS, CLAMP_BELOW, LESS, MASKED_FILL, MULTIPLY, cast
 from typedtensor.primitives.formulas import Formula
 from typedtensor.primitives.indexing import EMBEDDING
@@ -21,7 +21,7 @@ from typedtensor.shapes.dtypes import ElementType, i64
 from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:
-    from typedtensor.backends.generated.program import Builder, View
+    from typedtensor.codegen.program import Builder, View
 
 PADDING = -1
 
@@ -51,7 +51,7 @@ class SparseAffine(Primitive):
     def recheck(self, call: Call, arrays: Sequence[Array]) -> None:
         indexing.check_range("Sparse", arrays[0], PADDING, call.inputs[1].shape[0])
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         xp, affine, output = call.xp, call.params[0], call.output
         activate = evaluator(xp, [affine.activated(output.dtype)], 1, output.shape)
 
@@ -82,11 +82,11 @@ class SparseAffine(Primitive):
         factors = (2,) * affine.values if position == 1 else (1,) if affine.values and position == 2 else ()
         return (0, *factors, *((OUTPUT,) if affine.activation else ()))
 
-    def shared_gradient(self, step: Step, g: Value) -> Value:
+    def shared_gradient(self, step: Step, g: TensorLike) -> TensorLike:
         activation = step.call.params[0].activation
         return step.apply(_SLOPES[activation], g, step.values[OUTPUT]) if activation else g
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value | None:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike | None:
         call, operands, apply = step
         affine = call.params[0]
         positions, w, values, _ = affine.unpack(operands)
@@ -105,7 +105,7 @@ class SparseTranspose(Primitive):
     def recheck(self, call: Call, arrays: Sequence[Array]) -> None:
         indexing.check_range("Sparse", arrays[0], PADDING, call.output.shape[0])
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         xp = call.xp
 
         def product(positions: Array, g: Array, values: Array | None = None) -> Array:
@@ -131,14 +131,14 @@ class SparseTranspose(Primitive):
     def needs(self, call: Call, position: int) -> Collection[int]:
         return [at for at in range(len(call.inputs)) if at != position]
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value | None:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike | None:
         positions, dense, *values = step.values[:OUTPUT]
         if position == 2:
             return _value_gradient(step, positions, g, dense)
         return step.apply(SPARSE_AFFINE, positions, g, *values, params=(Affine(values=bool(values)),))
 
 
-def _value_gradient(step: Step, positions: Value, table: Value, rows: Value) -> Value | None:
+def _value_gradient(step: Step, positions: TensorLike, table: TensorLike, rows: TensorLike) -> TensorLike | None:
     """For each slot, the dot product of its row of `rows` with its position's row of `table`."""
     apply = step.apply
     if not table.shape[0]:

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 from typedtensor.backends.devices import Array
 from typedtensor.expr.evaluate import evaluator
 from typedtensor.expr.nodes import Expr
-from typedtensor.primitives.base import Call, Kernel, Primitive
+from typedtensor.primitives.base import ArrayFunction, Call, Primitive
 from typedtensor.primitives.formulas import can_generate, passes, with_numbers
 from typedtensor.shapes.dtypes import ElementType, bool_
 from typedtensor.shapes.rules.elementwise import stretch
 from typedtensor.shapes.spec import Operand, Spec
 
 if TYPE_CHECKING:
-    from typedtensor.backends.generated.program import Builder, View
+    from typedtensor.codegen.program import Builder, View
 
 
 class Update(Primitive):
@@ -38,7 +38,7 @@ class Update(Primitive):
     def number_dtype(self, position: int, operands: Sequence[Operand], output: Spec) -> ElementType:
         return self.dtypes[position]
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         evaluate = evaluator(call.xp, self.roots, len(call.inputs), call.inputs[0].shape)
 
         def update(*arrays: Array) -> None:

@@ -7,7 +7,7 @@ from operator import itemgetter, methodcaller
 from typing import TYPE_CHECKING, Any
 
 from typedtensor.backends.dtypes import NUMPY_DTYPES
-from typedtensor.primitives.base import Call, Kernel, Primitive, Step, Value
+from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Step, TensorLike
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.registry import RULES
@@ -15,7 +15,7 @@ from typedtensor.shapes.rules import indexing, layout
 from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:
-    from typedtensor.backends.generated.program import Builder, View
+    from typedtensor.codegen.program import Builder, View
 
 
 class Viewing(Primitive):
@@ -32,7 +32,7 @@ class Viewing(Primitive):
 class Reshape(Viewing):
     """The same elements in the same order."""
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         return methodcaller("reshape", call.output.shape)
 
     def view(self, call: Call, source: View) -> View | None:
@@ -42,7 +42,7 @@ class Reshape(Viewing):
         """The inverse of `view`."""
         return result.reshaped(call.inputs[0].shape)
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
         return step.apply(RESHAPE, g, params=(step.call.inputs[0].shape,))
 
 
@@ -54,7 +54,7 @@ class Permute(Viewing):
     def order(self, call: Call) -> Dims:
         return self._order(self.name, call.inputs[0].shape, *call.params)
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         return methodcaller("transpose", self.order(call))
 
     def view(self, call: Call, source: View) -> View:
@@ -68,7 +68,7 @@ class Permute(Viewing):
         """The inverse of `view`."""
         return result.permuted(self._undoing(call))
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
         return step.apply(PERMUTE, g, params=self._undoing(step.call))
 
 
@@ -82,20 +82,20 @@ class Slice(Viewing):
     def key(self, call: Call) -> tuple[Any, ...]:
         return tuple(self._key(self.name, call.inputs[0].shape, *call.params))
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         return itemgetter((*self.key(call), ...))  # The ellipsis keeps a rank-0 result a view.
 
     def view(self, call: Call, source: View) -> View:
         return source.sliced(self.key(call))
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
         return step.apply(UNSLICE, g, params=(step.call.inputs[0].shape, self.key(step.call)))
 
 
 class Unslice(Primitive):
     """The transpose of slicing: zeros of `shape`, with the input at `key`."""
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         shape, key = call.params
         xp, dtype = call.xp, NUMPY_DTYPES[call.output.dtype]
 
@@ -113,14 +113,14 @@ class Unslice(Primitive):
         builder.fill(output, 0)
         builder.copy(inputs[0], output.sliced(call.params[1]))
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
         return step.apply(SUBSCRIPT, g, params=(step.call.params[1],))
 
 
 class Overwrite(Primitive):
     """A copy of the first input with the second at `key`: a write through a view, with no side effect."""
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         def overwrite(whole: Any, part: Any) -> Any:
             result = whole.copy()
             result[call.params[0]] = part
@@ -153,7 +153,7 @@ class Concat(Primitive):
         axis, starts = self.bounds(call)
         return axis, starts[position], starts[position + 1] - starts[position]
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         xp, axis = call.xp, self.bounds(call)[0]
         return lambda *arrays: xp.concatenate(arrays, axis)
 
@@ -169,7 +169,7 @@ class Concat(Primitive):
         """Where in the output an input goes."""
         return output.sliced(_narrow_key(self.name, output.shape, *self.part(call, position)))
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
         return step.apply(NARROW, g, params=self.part(step.call, position))
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from typedtensor.backends.devices import Array
 from typedtensor.backends.windows import fold, unfold
 from typedtensor.expr.evaluate import identity_of
-from typedtensor.primitives.base import Call, Kernel, Primitive, Step, Value
+from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Step, TensorLike
 from typedtensor.primitives.products import goes_to_blas
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import f32, f64
@@ -17,7 +17,7 @@ from typedtensor.shapes.rules.windows import Window
 from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:
-    from typedtensor.backends.generated.program import Builder, View
+    from typedtensor.codegen.program import Builder, View
 
 IMAGE, FILTERS, FEATURES = range(3)
 
@@ -38,7 +38,7 @@ class Convolution(Primitive):
         shapes.insert(self.result, call.output.shape)
         return shapes
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         xp, (window, groups, shape) = call.xp, call.params
         image, filters, features = self.shapes(call)
         batch, places, width, depth = image[0], math.prod(features[2:]), filters[0] // groups, math.prod(filters[1:])
@@ -56,7 +56,7 @@ class Convolution(Primitive):
             cells = xp.matmul(w.reshape(groups, width, depth).swapaxes(1, 2), y.reshape(batch, groups, width, places))
             return fold(xp, cells.reshape(*image[:2], math.prod(window.kernel), *features[2:]), window, image[2:])
 
-        kernels: list[Kernel] = [to_image, to_filters, to_features]
+        kernels: list[ArrayFunction] = [to_image, to_filters, to_features]
         return kernels[self.result]
 
     def generates(self, call: Call) -> bool:
@@ -74,7 +74,7 @@ class Convolution(Primitive):
     def needs(self, call: Call, position: int) -> Collection[int]:
         return (1 - position,)
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
         trio = list(step.values[:2])
         trio.insert(self.result, g)
         wanted = position + (position >= self.result)
@@ -110,41 +110,41 @@ class _Pooling(Primitive):
 
 
 class MaxPool(_Pooling):
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         return lambda x: self.cells(call, x).max(2)
 
     def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
         builder.kernels.max_pool(builder, inputs[0], output, call.params[0])
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
         return step.apply(ROUTE, step.values[0], g, params=step.call.params)
 
 
 class Route(_Pooling):
     """Sends each window's value back to the pixel that won it."""
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         xp, window = call.xp, call.params[0]
         return lambda x, g: fold(xp, xp.where(self.winners(call, x), g[:, :, None], 0), window, x.shape[2:])
 
     def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
         builder.kernels.route_to_winners(builder, inputs[0], inputs[1], output, call.params[0])
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value | None:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike | None:
         return step.apply(PICK, step.values[0], g, params=step.call.params) if position else None
 
 
 class Pick(_Pooling):
     """The transpose of `Route`: reads a second image at the pixels that won."""
 
-    def kernel(self, call: Call) -> Kernel:
+    def kernel(self, call: Call) -> ArrayFunction:
         xp, window = call.xp, call.params[0]
         return lambda x, other: xp.where(self.winners(call, x), unfold(xp, other, window), 0).sum(2)
 
     def generates(self, call: Call) -> bool:
         return False
 
-    def gradient(self, step: Step, position: int, g: Value) -> Value | None:
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike | None:
         return step.apply(ROUTE, step.values[0], g, params=step.call.params) if position else None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from typedtensor.compiler.graph import Graph, check_graph
 from typedtensor.compiler.passes.cleaning import dead_code, fold_constants, share_subexpressions, simplify_views
-from typedtensor.compiler.passes.moving import (
+from typedtensor.compiler.passes.elementwise_motion import (
     delay_broadcasts,
     delay_scatters,
     hasten_picks,

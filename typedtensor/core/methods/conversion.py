@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from typedtensor.backends import pending
+from typedtensor.backends import index_errors
 from typedtensor.backends.devices import ABSENT, META, Array, DeviceError, device_named, placed
 from typedtensor.backends.dtypes import marker
 from typedtensor.core.base import TensorBase, wrap
@@ -49,14 +49,14 @@ class ConversionMethods(TensorBase[S, E]):
         if place is self._spec.device or (result is not self and result._spec.device is META):
             return self  # type: ignore[return-value]
         if STATE.interpreter is None:
-            pending.raise_any(self._spec.device)
+            index_errors.raise_any(self._spec.device)
         return apply(TRANSFER, self, params=(place,))
 
     def _array(self, op: str) -> Array:
         require_data(op)
         if self._data is ABSENT:
             raise DeviceError(f'{op}: a tensor on "meta" has a shape but no values')
-        pending.raise_any(self._spec.device)
+        index_errors.raise_any(self._spec.device)
         return self._data
 
     def _host(self, op: str) -> Array:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from typedtensor.core.backward import Gradients, backward
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import STATE
-from typedtensor.core.tape import Leaf, Node
+from typedtensor.core.tape import Leaf, Record
 from typedtensor.core.variables import E, S
 from typedtensor.shapes import checks
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class GradientMethods(TensorBase[S, E]):
     __slots__ = ()
 
-    def _handle(self, node: Node | Leaf | None) -> Tensor[S, E]:
+    def _handle(self, node: Record | Leaf | None) -> Tensor[S, E]:
         if STATE.interpreter is not None:
             STATE.interpreter.operands((self,))  # So that a trace knows that it read this tensor.
         return wrap(self._data, self._spec, node)
@@ -33,7 +33,7 @@ class GradientMethods(TensorBase[S, E]):
         6.0
         """
         checks.require_floating("trace", self._spec.dtype)
-        if isinstance(self._node, Node):
+        if isinstance(self._node, Record):
             self._node.retained = True
         elif self._node is None and not hasattr(self, "_identity"):
             self._identity = Leaf()

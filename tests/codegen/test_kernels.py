@@ -1,0 +1,143 @@
+"""The CPU's generated kernels: their accuracy, their cache on disk, and threads and processes."""
+
+import math
+import multiprocessing
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from scipy import special
+
+import typedtensor as tt
+from typedtensor.codegen.cpu import instructions
+
+FUNCTIONS = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "sigmoid": special.expit, "erf": special.erf}
+EDGES = [0, -0.0, math.inf, -math.inf, math.nan, 88.72, 88.73, -87.4, -103.9, -104.1, 1e-45, 3.4e38, -3.4e38]
+
+
+def check_accuracy(name, stride=4099):
+    x = np.concatenate([np.arange(0, 2**32, stride).astype(np.uint32).view(np.float32), np.float32(EDGES)])
+    with tt.use_kernels("compiled"):
+        ours = tt.from_numpy(x).apply_fn(lambda v: getattr(v, name)()).numpy()
+    with np.errstate(all="ignore"):
+        exact = FUNCTIONS[name](x.astype(np.float64))
+        rounded = exact.astype(np.float32)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(ours[~finite], rounded[~finite])
+    assert (np.abs(ours[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))).max() <= 4
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_vector_functions_are_within_4_ulp_of_the_exact_value(name):
+    check_accuracy(name)
+
+
+@pytest.mark.parametrize("width", [128, 600])
+def test_row_kernels_on_vectors_of_several_registers(width):
+    x, labels = tt.randn((9, width)), tt.arange(9) * 13
+
+    def loss_and_slope():
+        loss = tt.nn.cross_entropy(x.trace().tanh().softmax(1) * x, labels)
+        return loss, loss.backward()[x]
+
+    with tt.use_kernels("numpy"):
+        expected = loss_and_slope()
+    for actual, wanted in zip(tt.jit(loss_and_slope)(), expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-8)
+
+
+def _without_avx512():
+    instructions.HAS_AVX512 = False
+    for name in FUNCTIONS:
+        check_accuracy(name)
+
+
+def test_the_instructions_for_other_processors(tmp_path, monkeypatch):
+    monkeypatch.setenv("TYPEDTENSOR_CACHE_DIR", str(tmp_path))
+    program = f"import runpy; runpy.run_path({__file__!r})['_without_avx512']()"
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=200)
+
+
+PROGRAM = """
+import sys, typedtensor as tt
+assert (tt.ones(({size},)) * 3).numpy().sum() == 3 * {size}
+print(*[name for name in ("llvmlite", "numba") if name in sys.modules])
+"""
+
+
+def start(cache, program=PROGRAM, size=1 << 20):
+    environment = os.environ | {"TYPEDTENSOR_CACHE_DIR": str(cache), "TYPEDTENSOR_KERNELS": "auto"}
+    command = [sys.executable, "-c", program.format(size=size)]
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+
+def loaded_by(process):
+    """Which of the loader (llvmlite) and the compiler (Numba) the process needed."""
+    output, _ = process.communicate(timeout=200)
+    assert process.returncode == 0
+    return output.split()
+
+
+def test_small_tensors_never_wait_for_a_compiler(tmp_path):
+    assert loaded_by(start(tmp_path, size=1000)) == []
+
+
+def test_the_cache_survives_a_race_and_damage(tmp_path):
+    assert ["llvmlite", "numba"] in list(map(loaded_by, [start(tmp_path), start(tmp_path)]))
+    assert loaded_by(start(tmp_path)) == ["llvmlite"]
+    first, second = tmp_path.iterdir()
+    first.write_bytes(first.read_bytes()[:100])
+    second.write_bytes(second.read_bytes()[:-1] + b"?")
+    assert loaded_by(start(tmp_path)) == ["llvmlite", "numba"]
+    assert loaded_by(start(tmp_path)) == ["llvmlite"]
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
+    (tmp_path / "file").touch()  # Not even root can make a folder inside a file.
+    assert loaded_by(start(tmp_path / "file" / "cache")) == ["llvmlite", "numba"]
+
+
+INTERRUPTED = """
+import signal, sys, typedtensor as tt
+
+class Interrupt:
+    def find_spec(self, name, *_):
+        if name == "numba.core.callconv":
+            sys.meta_path.remove(self)
+            signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.meta_path.insert(0, Interrupt())
+x = tt.ones((1 << 20,))
+try:
+    x * 3
+except KeyboardInterrupt:
+    print((x * 3)[0].item())
+"""
+
+
+def test_ctrl_c_while_the_compiler_loads(tmp_path):
+    assert loaded_by(start(tmp_path, INTERRUPTED)) == ["3.0"]
+
+
+def gathered_both_ways(seed):
+    random = np.random.default_rng(seed)
+    table, index = tt.tensor(random.random((500, 64), np.float32)), tt.tensor(random.integers(0, 500, 20_000))
+    rows = table.trace().gather(index)
+    return rows.backward(rows.detach())[table].numpy().tobytes()
+
+
+def test_threads_get_the_same_bits_as_one_caller():
+    expected = [gathered_both_ways(seed) for seed in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(gathered_both_ways, list(range(4)) * 5)) == expected * 5
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_kernels_run_after_a_fork():
+    expected = gathered_both_ways(0)
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        assert pool.map_async(gathered_both_ways, [0, 0]).get(timeout=100) == [expected] * 2

@@ -1,0 +1,68 @@
+"""Generated matrix products and convolutions against NumPy, through BLAS and through our own tiles."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import typedtensor as tt
+from typedtensor import nn
+from typedtensor.codegen.kernels import tiles
+from typedtensor.testing import assert_close
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.fixture(params=[tiles.WIDE, tiles.NARROW, None], ids=["wide", "narrow", "blas"])
+def each_way(request, monkeypatch):
+    monkeypatch.setattr(tiles, "best", lambda *_: request.param)
+    with tt.use_kernels("compiled"):
+        yield
+
+
+def fenced(*shape):
+    """Small whole numbers, whose sums are exact, with NaN all round them."""
+    array = np.full((*shape[:-2], shape[-2] + 2, shape[-1] + 2), np.nan, np.float32)[..., 1:-1, 1:-1]
+    array[...] = RANDOM.integers(-4, 5, shape)
+    return array
+
+
+@given(
+    stack=st.sampled_from([(), (3,), (2, 2)]),
+    rows=st.integers(1, 150),
+    columns=st.integers(1, 150),
+    depth=st.integers(1, 40) | st.integers(250, 600),
+    flags=st.tuples(st.booleans(), st.booleans()),
+)
+def test_products_of_ragged_sizes(each_way, stack, rows, columns, depth, flags):
+    a = fenced(*stack, depth, rows).mT if flags[0] else fenced(*stack, rows, depth)
+    b = fenced(*stack, columns, depth).mT if flags[1] else fenced(*stack, depth, columns)
+    np.testing.assert_array_equal(tt.from_numpy(a) @ tt.from_numpy(b), a @ b)
+
+
+@pytest.mark.parametrize(("channels", "outputs", "groups"), [(3, 5, 1), (64, 34, 2)])
+def test_convolution_both_ways(each_way, channels, outputs, groups):
+    layer, x = nn.Conv2d(channels, outputs, 3, padding=1, groups=groups), tt.randn((5, channels, 7, 9))
+
+    def results():
+        y = layer(x.trace())
+        grads = y.square().sum().backward()
+        return y, grads[x], grads[layer.weight]
+
+    with tt.use_kernels("numpy"):
+        expected = results()
+    for actual, wanted in zip(results(), expected, strict=True):
+        assert_close(actual, wanted, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("length", "width"), [(700, 300), (9000, 20), (40, 130)])
+def test_sparse_products_with_wide_long_and_small_tables(length, width):
+    positions, values = tt.tensor(RANDOM.integers(-1, length, (900, 31))), tt.randn((900, 31))
+    w, bias, g = tt.randn((length, width)), tt.randn((width,)), tt.randn((900, width))
+    dense = np.zeros((900, length + 1))
+    np.add.at(dense, (np.arange(900)[:, None], positions.numpy()), values.numpy())
+    with tt.use_kernels("compiled"):
+        y = tt.Sparse(positions, length, values).affine(w.trace(), bias)
+        slope = y.backward(g)[w]
+    np.testing.assert_allclose(y, dense[:, :-1] @ w.numpy() + bias.numpy(), atol=1e-3)
+    np.testing.assert_allclose(slope, dense[:, :-1].T @ g.numpy(), atol=1e-3)

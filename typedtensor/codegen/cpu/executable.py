@@ -1,0 +1,134 @@
+"""Running a program on the CPU. Consecutive launches are one call into compiled code."""
+
+import ctypes
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import cache, lru_cache
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from typedtensor.backends import pool
+from typedtensor.backends.devices import Array
+from typedtensor.backends.dtypes import NUMPY_DTYPES
+from typedtensor.codegen.cpu import blas
+from typedtensor.codegen.cpu.compiling import address_of, callable_at
+from typedtensor.codegen.cpu.source import RUNNER, numba_source
+from typedtensor.codegen.cpu.threads import HELPERS, THREADS
+from typedtensor.codegen.loops import Kernel
+from typedtensor.codegen.memory import Buffer, View
+from typedtensor.codegen.program import ArrayStep, Launch, Program
+
+_BYTES = np.dtype(np.uint8)
+_word_at = ctypes.c_int64.from_address
+_DATA_FIELD = object.__basicsize__  # In NumPy's C API, an array's first field is its data pointer.
+
+# With fewer chunks than this to spare, a helper would wake after the work was done.
+_WORTH_WAKING = 3
+
+
+def _word(array: Any) -> int:
+    """An array's address, or a scalar's bits. `array.ctypes.data` would take longer than a small kernel."""
+    if type(array) is np.ndarray:
+        return _word_at(id(array) + _DATA_FIELD).value
+    return int.from_bytes(array.tobytes(), "little")
+
+
+@lru_cache(maxsize=4096)
+def _entry_point(kernel: Kernel) -> int:
+    return address_of(numba_source(kernel))
+
+
+@cache
+def _runner() -> Any:
+    return callable_at(address_of(RUNNER))
+
+
+class Executable:
+    """It never changes once made, so threads may share it: what varies is in each run's `bases` and `state`."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, steps = program, program.steps
+        buffers = list({view.buffer: None for step in steps for view in step.views if not view.buffer.is_temporary})
+        fixed = [buffer for buffer in buffers if buffer.position is None]
+        given = [buffer for buffer in buffers if buffer.position is not None]
+        self._slots = {buffer: slot for slot, buffer in enumerate([*fixed, *given], 1)}  # Slot 0 is the arena.
+        self._fixed = [_word(buffer.value) for buffer in fixed]
+        self._given: list[Any] = [buffer.position for buffer in given]
+        self._bases, self._state = ctypes.c_int64 * (1 + len(buffers)), ctypes.c_int64 * (3 * len(steps))
+        self._table = self._encode(steps)
+        self._segments = self._cut(
+            [isinstance(step, Launch) and at > 0 and isinstance(steps[at - 1], Launch) for at, step in enumerate(steps)]
+        )
+        calls_blas = any(isinstance(step, Launch) and step.kernel.calls_blas for step in steps)
+        self._guard = blas.single_threaded if calls_blas else nullcontext()
+        self._run = _runner()
+
+    def _place(self, view: View) -> tuple[int, int]:
+        """The slot of the view's buffer, and the view's byte offset from that slot's address."""
+        buffer: Buffer = view.buffer
+        return self._slots.get(buffer, 0), self.program.offsets.get(buffer, 0) + view.offset * view.dtype.itemsize
+
+    def _encode(self, steps: list[Launch | ArrayStep]) -> Any:
+        rows: list[int] = []
+        arguments: list[int] = []
+        for at, step in enumerate(steps):
+            if isinstance(step, ArrayStep):
+                rows += [0] * 5
+                continue
+            span = 1 + (at + 1 < len(steps) and steps[at + 1].follows)
+            rows += [_entry_point(step.kernel), 5 * len(steps) + len(arguments), step.items, step.chunks, span]
+            for parameter, argument in zip(step.kernel.parameters, step.arguments, strict=True):
+                arguments += (
+                    [argument] if parameter.kind == "size" else self._place(argument)[: 1 + (parameter.kind == "array")]
+                )
+        return (ctypes.c_int64 * (len(rows) + len(arguments)))(*rows, *arguments)
+
+    def _cut(self, continues: list[bool]) -> list[tuple[int, int, int]]:
+        """Each run of steps: its first, one past its last, and how many helpers it is worth waking."""
+        starts = [at for at, joined in enumerate(continues) if not joined]
+        segments = []
+        for first, last in zip(starts, [*starts[1:], len(continues)], strict=False):
+            launches = [step for step in self.program.steps[first:last] if isinstance(step, Launch)]
+            spare = [(step.chunks - 1) * (_WORTH_WAKING if step.has_long_chunks else 1) for step in launches]
+            most = min(THREADS, max([step.chunks for step in launches], default=1))
+            segments.append((first, last, most - 1 if sum(spare) >= _WORTH_WAKING else 0))
+        return segments
+
+    def _array(self, view: View, bases: Any) -> Array:
+        slot, offset = self._place(view)
+        address = ctypes.addressof(bases) + 8 * slot if view.buffer.by_value else bases[slot] + offset
+        dtype = NUMPY_DTYPES[view.dtype]
+        if not view.size:
+            return np.empty(view.shape, dtype)
+        strides = tuple(step * dtype.itemsize for step in view.strides)
+        layout = {"version": 3, "data": (address, False), "shape": view.shape, "strides": strides, "typestr": dtype.str}
+        return np.asarray(SimpleNamespace(__array_interface__=layout))
+
+    def run(self, arrays: Sequence[Any], arena: Array = None, times: list[float] | None = None) -> bool:
+        if arena is None and self.program.arena_size:
+            arena = pool.empty((self.program.arena_size,), _BYTES)
+        bases = self._bases(
+            0 if arena is None else _word(arena), *self._fixed, *[_word(arrays[at]) for at in self._given]
+        )
+        state, failed, steps = self._state(), (ctypes.c_int64 * 1)(), self.program.steps
+        for first, last, helpers in self._segments if times is None else self._cut([step.follows for step in steps]):
+            step, started = steps[first], time.perf_counter()
+            if isinstance(step, Launch):
+                job = self._table, first, last, bases, state, failed
+                with self._guard:
+                    try:
+                        if helpers:
+                            HELPERS.invite(helpers, self._run, *job)
+                    finally:  # Even after an interrupt: invited helpers must not outlive the arrays.
+                        self._run(*job)
+                if failed[0]:
+                    return False
+            elif step.function is not None:
+                *inputs, output = (self._array(view, bases) for view in step.views)
+                output[...] = step.function(*inputs)
+            if times is not None:
+                times[first] += time.perf_counter() - started
+        return True

@@ -1,0 +1,241 @@
+"""The LLVM instructions behind each op of a loop description, for one value or a vector of them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from typedtensor.codegen.cpu.features import HAS_AVX512
+from typedtensor.codegen.cpu.vector_math import FLOAT32
+from typedtensor.codegen.expansions import EXPANSIONS
+from typedtensor.expr.nodes import COMPARISONS, variable
+from typedtensor.expr.rewrite import walk
+from typedtensor.shapes.dtypes import ElementType, Floating, bool_, f16, f32, f64, i64, u8
+
+INT32, INT64, POINTER = ir.IntType(32), ir.IntType(64), ir.PointerType()
+
+_FLOATS: dict[ElementType, Any] = {f16: ir.HalfType(), f32: ir.FloatType(), f64: ir.DoubleType()}
+_FLOAT_METHODS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv", "negative": "fneg"}
+_FLOAT_METHODS |= {"truncated_remainder": "frem"}
+_FLOAT_INTRINSICS = {"absolute": "fabs", "sqrt": "sqrt", "round": "rint", "multiply_add": "fmuladd"}
+_FLOAT_INTRINSICS |= {"copy_sign": "copysign"}
+_INTEGER_METHODS = {"add": "add", "subtract": "sub", "multiply": "mul", "invert": "not_", "shift_right": "lshr"}
+_INTEGER_METHODS |= {"bitwise_and": "and_", "bitwise_or": "or_", "bitwise_xor": "xor", "shift_right_signed": "ashr"}
+_SIGNED_METHODS = {"truncated_divide": ("sdiv", "udiv"), "truncated_remainder": ("srem", "urem")}
+_ZIPS = ("zip_low", "zip_high")  # The lanes of two vectors in turns, from the first or the second half of each.
+_REGISTER = 16  # Lanes of float32, with AVX-512.
+_SIGNS = dict(zip(COMPARISONS, ("<", "<=", "==", "!="), strict=True))
+
+
+class Value(NamedTuple):
+    code: Any
+    dtype: ElementType
+
+    @property
+    def varies(self) -> bool:
+        return isinstance(self.code.type, ir.VectorType)
+
+
+def llvm_type(dtype: ElementType, lanes: int = 0, in_memory: bool = False) -> Any:
+    """With no lanes, one value."""
+    element = _FLOATS.get(dtype) or ir.IntType(1 if dtype is bool_ and not in_memory else 8 * dtype.itemsize)
+    return ir.VectorType(element, lanes) if lanes else element
+
+
+def _suffix(kind: Any) -> str:
+    if isinstance(kind, ir.VectorType):
+        return f"v{kind.count}{_suffix(kind.element)}"
+    return {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}.get(str(kind), str(kind))
+
+
+class Instructions:
+    def __init__(self, builder: Any, lanes: int) -> None:
+        self.builder = builder
+        self.lanes = lanes
+
+    def call(self, name: str, result: Any, *arguments: Any) -> Any:
+        module = self.builder.module
+        signature = ir.FunctionType(result, [argument.type for argument in arguments])
+        return self.builder.call(module.globals.get(name) or ir.Function(module, signature, name), arguments)
+
+    def spread(self, code: Any) -> Any:
+        """The same value in every lane."""
+        if isinstance(code.type, ir.VectorType):
+            return code
+        empty = ir.Constant(ir.VectorType(code.type, self.lanes), ir.Undefined)
+        first = self.builder.insert_element(empty, code, INT32(0))
+        return self.shuffle(first, empty, [0] * self.lanes)
+
+    def compute(self, op: str, operands: Sequence[Value], dtype: ElementType) -> Value:
+        """`op` of the operands, whose result has `dtype`."""
+        source = operands[-1].dtype
+        varying = any(operand.varies for operand in operands)
+        if op == "scale" and varying and HAS_AVX512:
+            return Value(self._scale(*(self.spread(operand.code) for operand in operands)), dtype)
+        expansion = (FLOAT32.get(op) if source is f32 else None) or EXPANSIONS.get(op)
+        if expansion is not None:
+            inputs = [variable(at, operand.dtype) for at, operand in enumerate(operands)]
+            values = dict(zip(inputs, operands, strict=True))
+            root = expansion(*inputs)
+            for node in walk([root]):
+                if node.op == "constant":
+                    values[node] = Value(llvm_type(node.dtype)(node.value), node.dtype)
+                elif node.operands:
+                    values[node] = self.compute(node.op, [values[operand] for operand in node.operands], node.dtype)
+            return values[root]
+        codes = [self.spread(operand.code) if varying else operand.code for operand in operands]
+        if op == "where":
+            chosen = self.builder.select(*codes)
+            chosen.set_metadata("unpredictable", self.builder.module.add_metadata([]))  # Or it may become a branch.
+            return Value(chosen, dtype)
+        if op == "cast":
+            return Value(self._cast(codes[0], source, dtype, varying), dtype)
+        if op in _ZIPS:
+            order = [(_ZIPS.index(op) * self.lanes + lane) // 2 + lane % 2 * self.lanes for lane in range(self.lanes)]
+            return Value(self.shuffle(codes[0], codes[1], order), dtype)
+        if op == "reinterpret":
+            return Value(self.builder.bitcast(codes[0], llvm_type(dtype, self.lanes * varying)), dtype)
+        return Value(
+            self._floating(op, codes) if issubclass(source, Floating) else self._integer(op, codes, source), dtype
+        )
+
+    def shuffle(self, first: Any, second: Any, order: Sequence[int]) -> Any:
+        return self.builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(order)), list(order)))
+
+    def _scale(self, x: Any, n: Any) -> Any:
+        """x · 2ⁿ, by AVX-512's own instruction."""
+        if (half := x.type.count // 2) >= _REGISTER:
+            spans = range(half), range(half, 2 * half)
+            halves = [self._scale(self.shuffle(x, x, span), self.shuffle(n, n, span)) for span in spans]
+            return self.shuffle(halves[0], halves[1], range(2 * half))
+        every_lane, usual_rounding = ir.IntType(_REGISTER)(-1), INT32(4)
+        return self.call("llvm.x86.avx512.mask.scalef.ps.512", x.type, x, n, x, every_lane, usual_rounding)
+
+    def _floating(self, op: str, codes: list[Any]) -> Any:
+        builder, kind = self.builder, codes[0].type
+        if op in _SIGNS:
+            return (builder.fcmp_unordered if op == "not_equal" else builder.fcmp_ordered)(_SIGNS[op], *codes)
+        if op in _FLOAT_METHODS:
+            return getattr(builder, _FLOAT_METHODS[op])(*codes)
+        if op in _FLOAT_INTRINSICS:
+            return self.call(f"llvm.{_FLOAT_INTRINSICS[op]}.{_suffix(kind)}", kind, *codes)
+        if not isinstance(kind, ir.VectorType):
+            return self.call(("pow" if op == "power" else op) + "f" * (kind == _FLOATS[f32]), kind, *codes)
+        result = ir.Constant(kind, ir.Undefined)
+        for lane in map(INT32, range(self.lanes)):  # The C library takes one element at a time.
+            one = self._floating(op, [builder.extract_element(code, lane) for code in codes])
+            result = builder.insert_element(result, one, lane)
+        return result
+
+    def _integer(self, op: str, codes: list[Any], dtype: ElementType) -> Any:
+        builder, unsigned = self.builder, dtype in (u8, bool_)
+        zero = ir.Constant(codes[0].type, None)
+        if op in _SIGNS:
+            return (builder.icmp_unsigned if unsigned else builder.icmp_signed)(_SIGNS[op], *codes)
+        if op == "negative":
+            return builder.sub(zero, codes[0])
+        if op == "absolute":
+            negative = self._integer("less", [codes[0], zero], dtype)
+            return builder.select(negative, builder.sub(zero, codes[0]), codes[0])
+        return getattr(builder, _SIGNED_METHODS[op][unsigned] if op in _SIGNED_METHODS else _INTEGER_METHODS[op])(
+            *codes
+        )
+
+    def _cast(self, code: Any, source: ElementType, dtype: ElementType, varying: bool) -> Any:
+        builder, kind = self.builder, llvm_type(dtype, self.lanes * varying)
+        unsigned, from_float, to_float = source in (u8, bool_), source in _FLOATS, dtype in _FLOATS
+        if source is dtype:
+            return code
+        if dtype is bool_:
+            zero = Value(ir.Constant(code.type, None), source)
+            return self.compute("not_equal", [Value(code, source), zero], bool_).code
+        if f16 in (source, dtype) and f32 not in (source, dtype):  # Processors convert halves only from and to f32.
+            return self._cast(self._cast(code, source, f32, varying), f32, dtype, varying)
+        if from_float and to_float:
+            return (builder.fpext if dtype.itemsize > source.itemsize else builder.fptrunc)(code, kind)
+        if to_float:
+            return (builder.uitofp if unsigned else builder.sitofp)(code, kind)
+        if from_float:  # Saturating, because LLVM leaves the plain conversion of a huge value undefined.
+            wide = llvm_type(i64, self.lanes * varying)
+            whole = self.call(f"llvm.fptosi.sat.{_suffix(wide)}.{_suffix(code.type)}", wide, code)
+            return self._cast(whole, i64, dtype, varying)
+        if code.type == kind:
+            return code
+        widens = source is bool_ or dtype.itemsize > source.itemsize
+        return (builder.trunc if not widens else builder.zext if unsigned else builder.sext)(code, kind)
+
+    def across(self, op: str, value: Value) -> Value:
+        """Fold the lanes as a tree."""
+        half = self.lanes // 2
+        while half:
+            partner = Value(
+                self.shuffle(value.code, value.code, [lane ^ half for lane in range(self.lanes)]), value.dtype
+            )
+            value, half = self.compute(op, [value, partner], value.dtype), half // 2
+        return Value(self.builder.extract_element(value.code, INT32(0)), value.dtype)
+
+    def lane_numbers(self, kind: Any) -> Any:
+        return ir.Constant(ir.VectorType(kind, self.lanes), list(range(self.lanes)))
+
+    def mask(self, count: Any) -> Any:
+        """True in the first `count` lanes."""
+        builder = self.builder
+        few = builder.select(builder.icmp_signed("<", count, INT64(self.lanes)), count, INT64(self.lanes))
+        return builder.icmp_signed("<", self.lane_numbers(INT32), self.spread(builder.trunc(few, INT32)))
+
+    def address(self, array: Any, offset: Any, dtype: ElementType) -> Any:
+        builder = self.builder
+        if isinstance(offset.type, ir.VectorType):
+            places = builder.add(self.spread(array), builder.mul(offset, self.spread(INT64(dtype.itemsize))))
+            return builder.inttoptr(places, ir.VectorType(POINTER, self.lanes))
+        element = llvm_type(dtype, in_memory=True)
+        return builder.gep(builder.inttoptr(array, POINTER), [offset], source_etype=element)
+
+    def stream(self, address: Any, count: Any, stored: Value) -> None:
+        """Store past the cache, which saves reading the old lines first. Only whole, aligned vectors can be."""
+        builder = self.builder
+        aligned = builder.icmp_signed("==", builder.and_(builder.ptrtoint(address, INT64), INT64(63)), INT64(0))
+        whole = builder.and_(aligned, builder.icmp_signed(">=", count, INT64(self.lanes)))
+        with builder.if_else(whole, likely=True) as (past_the_cache, as_usual):
+            with past_the_cache:
+                store = builder.store(self.spread(stored.code), address, align=64)
+                store.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
+            with as_usual:
+                self.access(address, stored.dtype, count, stored)
+
+    def access(self, address: Any, dtype: ElementType, count: Any, stored: Value | None) -> Any:
+        """Load, or store `stored`: one element if `count` is `None`, or else the first `count` lanes."""
+        builder, varying = self.builder, count is not None
+        kind = llvm_type(dtype, self.lanes * varying, in_memory=True)
+        code = None if stored is None else self.spread(stored.code) if varying else stored.code
+        if code is not None and dtype is bool_:
+            code = builder.zext(code, kind)
+
+        def plain() -> Any:
+            return builder.load(address, typ=kind, align=1) if code is None else builder.store(code, address, align=1)
+
+        def masked() -> Any:
+            scattered = isinstance(address.type, ir.VectorType)
+            name = (("load", "store"), ("gather", "scatter"))[scattered][code is not None]
+            name = f"llvm.masked.{name}.{_suffix(kind)}.{_suffix(address.type)}"
+            if code is None:
+                return self.call(name, kind, address, INT32(1), self.mask(count), ir.Constant(kind, None))
+            return self.call(name, ir.VoidType(), code, address, INT32(1), self.mask(count))
+
+        if not varying:
+            result = plain()
+        elif HAS_AVX512 or isinstance(address.type, ir.VectorType):
+            result = masked()
+        else:  # Here a masked access is slow, so full vectors branch round it.
+            outcomes = []
+            with builder.if_else(builder.icmp_signed(">=", count, INT64(self.lanes)), likely=True) as branches:
+                for branch, way in zip(branches, (plain, masked), strict=True):
+                    with branch:
+                        outcomes.append((way(), builder.block))
+            if code is None:
+                result = builder.phi(kind)
+                for outcome in outcomes:
+                    result.add_incoming(*outcome)
+        if code is not None:
+            return None
+        return builder.icmp_unsigned("!=", result, ir.Constant(kind, None)) if dtype is bool_ else result

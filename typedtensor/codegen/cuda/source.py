@@ -1,0 +1,120 @@
+"""Loop descriptions as CUDA C. A warp takes an item, and its threads are the lanes."""
+
+import math
+from collections.abc import Iterator
+
+from typedtensor.codegen.expansions import EXPANSIONS
+from typedtensor.codegen.loops import CUDA_TARGET, Kernel, Statement
+from typedtensor.expr.nodes import Expr, build
+from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bool_, f16, f32, f64, i8, i16, i32, i64, u8
+
+C_TYPES: dict[ElementType, str] = {
+    f16: "__half", f32: "float", f64: "double", i8: "signed char", i16: "short", i32: "int", i64: "long long",
+    u8: "unsigned char", bool_: "bool",
+}  # fmt: skip
+
+_WRAPPING = {"add": "+", "subtract": "-", "multiply": "*", "shift_right": ">>"}
+_INFIX = _WRAPPING | {"divide": "/", "truncated_divide": "/", "truncated_remainder": "%"}
+_INFIX |= {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
+_INFIX |= {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
+_FUNCTIONS = {"absolute": "fabs", "power": "pow", "round": "rint", "truncated_remainder": "fmod"}
+
+
+def _cast(text: str, source: ElementType, dtype: ElementType) -> str:
+    if source is f16:
+        text = f"__half2float({text})"
+    if dtype is f16:
+        return f"__double2half({text})" if source is f64 else f"__float2half((float){text})"
+    through = "(long long)" if issubclass(source, Floating) and issubclass(dtype, Integer) else ""
+    return f"(({C_TYPES[dtype]}){through}{text})"
+
+
+def _constant(value: float, dtype: ElementType) -> str:
+    if not issubclass(dtype, Floating):
+        return _cast(f"{int(value) % 2**64}ULL", i64, dtype)
+    special = (
+        "__longlong_as_double(0x7FF8000000000000LL)" if value != value else "__longlong_as_double(0x7FF0000000000000LL)"
+    )
+    return _cast(f"({value!r})" if math.isfinite(value) else f"({'-' * (value < 0)}{special})", f64, dtype)
+
+
+def _text(node: Expr) -> str:
+    """A C expression."""
+    if not node.operands:
+        return str(node.value) if node.op == "variable" else _constant(node.value, node.dtype)
+    op, source = node.op, node.operands[-1].dtype
+    if source is f16 and op not in ("cast", "where"):
+        return _text(build(op, *(operand.astype(f32) for operand in node.operands)).astype(node.dtype))
+    if op in EXPANSIONS:
+        return _text(EXPANSIONS[op](*node.operands))
+    texts, kind, floating = list(map(_text, node.operands)), C_TYPES[node.dtype], issubclass(source, Floating)
+    match op:
+        case "cast":
+            return _cast(texts[0], source, node.dtype)
+        case "where":
+            return "({} ? {} : {})".format(*texts)
+        case "invert":
+            return f"(!{texts[0]})" if source is bool_ else f"(({kind})~{texts[0]})"
+        case "negative":
+            return f"(-{texts[0]})" if floating else f"(({kind})(0ULL - (unsigned long long){texts[0]}))"
+        case "absolute" if not floating:
+            return _text((node.operands[0] < 0).where(-node.operands[0], node.operands[0]))
+        case _ if op in _WRAPPING and not floating:  # Signed overflow is undefined in C, and wraps in NumPy.
+            return f"(({kind})((unsigned long long){texts[0]} {_INFIX[op]} (unsigned long long){texts[1]}))"
+        case _ if op in _INFIX and not (floating and op in _FUNCTIONS):
+            return f"(({kind})({texts[0]} {_INFIX[op]} {texts[1]}))"
+    return f"{_FUNCTIONS.get(op, op)}{'f' * (source is f32)}({', '.join(texts)})"
+
+
+def _lines(statement: Statement) -> Iterator[str]:
+    kind, target, operands, detail, body = statement
+    names = list(map(_text, operands))
+    result = target is not None and _text(target)
+    declared = target is not None and f"{C_TYPES[target.dtype]} {result}"
+    element = kind in ("load", "store", "atomic_add") and f"{names[0]}[{names[1]}{' + lane' * (detail == 'run')}]"
+    once = "if (lane == 0) " * (detail == "one")
+    match kind:
+        case "compute":
+            formula = operands[0].astype(target.dtype) if detail == "cast" else build(detail, *operands)
+            yield f"const {declared} = {_text(formula)};"
+        case "load":
+            yield f"const {declared} = {element};"
+        case "store":
+            yield f"{once}{element} = {names[2]};"
+        case "atomic_add":
+            yield f"{once}atomicAdd(&{element}, {names[2]});"
+        case "declare" | "assign":
+            yield f"{declared if kind == 'declare' else result} = {names[0]};"
+        case "across":
+            yield f"{declared} = {names[0]};"
+            yield "for (int gap = LANES / 2; gap; gap /= 2) {"
+            yield f"    const {C_TYPES[target.dtype]} {names[0]} = __shfl_xor_sync(0xFFFFFFFFu, {result}, gap);"
+            yield f"    {result} = {_text(build(detail, target, operands[0]))};"
+            yield "}"
+        case "fail":
+            yield f"if ({names[0]}) *flag = 1;"
+        case _:
+            yield {
+                "items": lambda: f"for ({declared} = first_warp; {result} < items; {result} += warps) {{",
+                "range": lambda: f"for ({declared} = {names[0]}; {result} < {names[1]}; {result} += {names[2]}) {{",
+                "if": lambda: f"if ({names[0]}) {{",
+                "vector": lambda: f"if ({names[0]} + lane < {names[1]}) {{" if names[1:] else "{",
+            }[kind]()
+            if kind == "vector":
+                yield f"    const {declared} = {names[0]} + lane;"
+            yield from (f"    {line}" for inner in body for line in _lines(inner))
+            yield "}"
+
+
+def cuda_source(kernel: Kernel) -> str:
+    """The kernel takes the item count and the flag's address, and then its own parameters."""
+    parameters = ["const long long items", "long long* flag"]
+    parameters += [f"{C_TYPES[dtype]}{'*' * (kind == 'array')} {name}" for name, kind, dtype in kernel.parameters]
+    body = [
+        "const int lane = threadIdx.x % LANES;",
+        "const long long first_warp = ((long long)blockIdx.x * blockDim.x + threadIdx.x) / LANES;",
+        "const long long warps = (long long)gridDim.x * blockDim.x / LANES;",
+        *(line for statement in kernel.body for line in _lines(statement)),
+    ]
+    text = f'extern "C" __global__ void {kernel.name}({", ".join(parameters)}) {{\n    ' + "\n    ".join(body) + "\n}\n"
+    return "#include <cuda_fp16.h>\n" * ("half" in text) + f"#define LANES {CUDA_TARGET.lanes}\n{text}"
