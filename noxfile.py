@@ -34,7 +34,14 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The test suite, with typecheck/, the docstrings and the manual's examples."""
     session.install("-e", ".[mypy,examples,mpi]", "mpich", *TEST_TOOLS)
-    session.run("pytest", "-n", "auto", "--ignore", "tests/parity", "-m", "not cuda_source", *session.posargs)
+    session.run("pytest", "-n", "auto", "--ignore", "tests/parity", "-m", "not (cuda_source or slow)", *session.posargs)
+
+
+@nox.session
+def slow(session: nox.Session) -> None:
+    """The tests that are too slow to run at every change."""
+    session.install("-e", ".[mypy,examples,mpi]", "mpich", *TEST_TOOLS)
+    session.run("pytest", "-n", "auto", "--ignore", "tests/parity", "-m", "slow and not cuda_source", *session.posargs)
 
 
 @nox.session

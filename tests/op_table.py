@@ -1,10 +1,13 @@
-"""One row for each op. The rows drive the tests of values, gradients, errors, devices and PyTorch parity.
+"""One row for each op. The rows drive the tests of values, gradients, errors and devices, the mirror law, and parity.
 
 An input is written as its dims, a letter each (a capital is twice its small letter), and then its kind:
 nothing for any number, `+` for positive ones, `?` for a mask, and `<n` for an index below `n`.
+
+`mirror` is the source of calls on `x`, parted by ` ;; `. The mirror law fills its braces from `Draws`.
 """
 
 import math
+import operator as operators
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,7 +33,15 @@ class Op:
     torch: Callable | None = None  # It takes the module and then the inputs. Left out, it is `ours`.
     dtypes: tuple = FLOATS
     misfit: str | None = None  # Inputs whose shapes the op must refuse.
+    mirror: str | None = None  # One row of each op must have it.
     recorded: bool = True
+    takes_empty: bool = True  # Whether the dim `a` may be 0.
+    variant: bool = False  # Whether another row has nearly the same generated kernel, which is slow to compile.
+    torch_gradient: bool = True  # Whether PyTorch has its derivatives.
+
+    @property
+    def op_name(self):
+        return re.split(r"[-(]", self.name)[0]
 
     def arrays(self, dtype=tt.f64, sizes=SIZES, seed=0, inputs=None):
         random = np.random.default_rng(seed)
@@ -58,20 +69,36 @@ def _array(random, text, dtype, sizes):
 
 
 def method(name, inputs, numpy, *arguments, torch=None, **options):
-    """A row for `x.name(*other inputs, *arguments)`."""
+    """A row for `x.name(*other inputs, *arguments)`. With neither, it needs no `mirror`."""
+    if not arguments and " " not in inputs:
+        options.setdefault("mirror", f"x.{name}()")
     label = f"{name}{arguments}".replace(" ", "") if arguments else name
     return Op(label, inputs, lambda x, *rest: getattr(x, name)(*rest, *arguments), numpy, torch, **options)
 
 
-def operator(name, function, dtypes=NUMBERS, kinds=("", ""), **options):
+def operator(name, sign, dtypes=NUMBERS, kinds=("", ""), torch_reflects=True, **options):
     """Rows for a binary operator: on tensors that broadcast, and with a number on either side."""
     left, right = kinds
+    function, number = getattr(operators, f"__{name}__"), 1 if tt.bool_ in dtypes else 3
+    mirror = f"x {sign} {{operand}} ;; {{number}} {sign} x"
+    options["dtypes"] = dtypes
+    variant = options | {"variant": True}
+    reflected = variant if torch_reflects else variant | {"torch_gradient": False}
     return [
-        Op(name, f"ab{left} b{right}", function, dtypes=dtypes, misfit="a1 a", **options),
-        Op(f"{name}-outer", f"a1{left} 1b{right}", function, dtypes=dtypes, misfit="ab ba", **options),
-        Op(f"{name}-number", f"ab{left}", lambda x: function(x, 1 if tt.bool_ in dtypes else 3), dtypes=dtypes),
-        Op(f"{name}-reflected", f"ab{right}", lambda x: function(1 if tt.bool_ in dtypes else 3, x), dtypes=dtypes),
+        Op(name, f"ab{left} b{right}", function, misfit="a1 a", mirror=mirror, **options),
+        Op(f"{name}-outer", f"a1{left} 1b{right}", function, misfit="ab ba", **variant),
+        Op(f"{name}-number", f"ab{left}", lambda x: function(x, number), **variant),
+        Op(f"{name}-reflected", f"ab{right}", lambda x: function(number, x), **reflected),
     ]
+
+
+def reduction(name, inputs, numpy, *arguments, **options):
+    return method(name, inputs, numpy, *arguments, mirror=f"x.{name}({{axes}}, keepdims={{flag}})", **options)
+
+
+def along(name, inputs, numpy, *arguments, **options):
+    """A row for a method whose first argument is one axis."""
+    return method(name, inputs, numpy, *arguments, mirror=f"x.{name}({{axis}})", **options)
 
 
 def _dense(positions, values):
@@ -103,119 +130,146 @@ ACTIVATIONS = {
     "sigmoid": lambda x: 1 / (1 + math.e**-x),
 }
 BITS = (*INTEGERS, tt.bool_)
+SPARSE = "tt.Sparse({positions}, {last_or_so}{values})"
 
 # fmt: off
 OPS = [
-    *operator("add", lambda x, y: x + y),
-    *operator("sub", lambda x, y: x - y),
-    *operator("mul", lambda x, y: x * y),
-    *operator("truediv", lambda x, y: x / y, FLOATS, ("", "+")),
-    *operator("floordiv", lambda x, y: x // y, kinds=("", "+")),
-    *operator("mod", lambda x, y: x % y, kinds=("", "+")),
-    *operator("pow", lambda x, y: x**y, kinds=("+", "+")),
-    *operator("lt", lambda x, y: x < y, EVERY),
-    *operator("le", lambda x, y: x <= y, EVERY),
-    *operator("gt", lambda x, y: x > y, EVERY),
-    *operator("ge", lambda x, y: x >= y, EVERY),
-    *operator("eq", lambda x, y: x == y, EVERY),
-    *operator("ne", lambda x, y: x != y, EVERY),
-    *operator("and", lambda x, y: x & y, BITS),
-    *operator("or", lambda x, y: x | y, BITS),
-    *operator("xor", lambda x, y: x ^ y, BITS),
-    Op("invert", "ab", lambda x: ~x, dtypes=BITS),
-    Op("neg", "ab", lambda x: -x, dtypes=NUMBERS),
+    *operator("add", "+"),
+    *operator("sub", "-"),
+    *operator("mul", "*"),
+    *operator("truediv", "/", FLOATS, ("", "+")),
+    *operator("floordiv", "//", kinds=("", "+"), torch_gradient=False),
+    *operator("mod", "%", kinds=("", "+"), torch_reflects=False),
+    *operator("pow", "**", kinds=("+", "+")),
+    *operator("lt", "<", EVERY),
+    *operator("le", "<=", EVERY, variant=True),
+    *operator("gt", ">", EVERY, variant=True),
+    *operator("ge", ">=", EVERY, variant=True),
+    *operator("eq", "==", EVERY),
+    *operator("ne", "!=", EVERY, variant=True),
+    *operator("and", "&", BITS),
+    *operator("or", "|", BITS, variant=True),
+    *operator("xor", "^", BITS, variant=True),
+    Op("invert", "ab", lambda x: ~x, dtypes=BITS, mirror="~x"),
+    Op("neg", "ab", lambda x: -x, dtypes=NUMBERS, mirror="-x"),
     Op("pow-fraction", "ab+", lambda x: x**-1.7),
     Op("add-scalar", "ab .", lambda x, y: x + y, dtypes=NUMBERS),
-    *[method(name, "ab", getattr(np, name), dtypes=NUMBERS) for name in ("abs", "sign", "square")],
+    method("abs", "ab", np.abs, dtypes=NUMBERS, mirror="x.abs() ;; x.__abs__()"),
+    *[method(name, "ab", getattr(np, name), dtypes=NUMBERS) for name in ("sign", "square")],
     *[method(name, "ab", getattr(np, name)) for name in ("exp", "sin", "cos", "tan", "tanh")],
     *[method(name, "ab+", getattr(np, name)) for name in ("log", "log1p", "sqrt", "reciprocal")],
     *[method(name, "ab", f, torch=lambda t, x, f=f: f(x), dtypes=FLOATS if name == "sigmoid" else NUMBERS)
       for name, f in ACTIVATIONS.items()],
     method("silu", "ab", lambda x: x * special.expit(x), torch=lambda t, x: t.nn.functional.silu(x)),
-    method("gelu", "ab", lambda x: x * special.ndtr(x), torch=lambda t, x: t.nn.functional.gelu(x)),
+    method("gelu", "ab", lambda x: x * special.ndtr(x), torch=lambda t, x: t.nn.functional.gelu(x),
+           mirror="x.gelu('tanh')"),
     method("gelu", "ab", _gelu_tanh, "tanh", torch=lambda t, x: t.nn.functional.gelu(x, approximate="tanh")),
-    method("clamp", "ab", lambda x: x.clip(0, 1), 0, 1, dtypes=NUMBERS),
+    method("clamp", "ab", lambda x: x.clip(0, 1), 0, 1, dtypes=NUMBERS, mirror="x.clamp({number}, hi={operand})"),
     method("clamp", "ab", lambda x: x.clip(None, 1), None, 1, dtypes=NUMBERS),
     method("clamp", "ab b", np.maximum, dtypes=NUMBERS, misfit="b ab"),
-    method("masked_fill", "ab b?", _masked, 1, dtypes=EVERY, misfit="b ab?"),
-    Op("where", "ab? ab b", tt.where, np.where, lambda t, *xs: t.where(*xs), EVERY, "ab? ab a"),
-    Op("maximum", "ab b", tt.maximum, np.maximum, lambda t, x, y: t.maximum(x, y), NUMBERS, "ab a"),
-    Op("minimum", "ab b", tt.minimum, np.minimum, lambda t, x, y: t.minimum(x, y), NUMBERS, "ab a"),
+    method("masked_fill", "ab b?", _masked, 1, dtypes=EVERY, misfit="b ab?", mirror="x.masked_fill({mask}, {number})"),
+    Op("where", "ab? ab b", tt.where, np.where, lambda t, *xs: t.where(*xs), EVERY, "ab? ab a",
+       "tt.where({mask}, x, {operand}) ;; tt.where({mask}, {number}, {number})"),
+    Op("maximum", "ab b", tt.maximum, np.maximum, lambda t, x, y: t.maximum(x, y), NUMBERS, "ab a",
+       "tt.maximum(x, {operand})"),
+    Op("minimum", "ab b", tt.minimum, np.minimum, lambda t, x, y: t.minimum(x, y), NUMBERS, "ab a",
+       "tt.minimum(x, {operand})", variant=True),
 
-    method("sum", "abc", np.sum, dtypes=EVERY),
+    reduction("sum", "abc", np.sum, dtypes=EVERY),
     method("sum", "abc", lambda x: x.sum((0, 2), keepdims=True), (0, -1), True, dtypes=EVERY, misfit="a"),
-    method("mean", "abc", lambda x: x.mean(1), 1, misfit="a"),
-    method("var", "abc", lambda x: x.var((0, 1)), (0, 1), torch=lambda t, x: x.var((0, 1), correction=0)),
-    method("max", "abc", lambda x: x.max(1), 1, torch=lambda t, x: x.amax(1), dtypes=EVERY, misfit="a0"),
-    method("min", "abc", np.min, dtypes=EVERY, misfit="0"),
-    method("argmax", "abc", lambda x: x.argmax(1), 1, dtypes=EVERY, misfit="a0"),
-    method("logsumexp", "abc", lambda x: np.log(np.exp(x).sum((0, 2))), (0, 2), misfit="ab"),
-    method("softmax", "ab", lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True), -1, misfit="."),
+    reduction("mean", "abc", lambda x: x.mean(1), 1, misfit="a"),
+    reduction("var", "abc", lambda x: x.var((0, 1)), (0, 1), torch=lambda t, x: x.var((0, 1), correction=0),
+              takes_empty=False),
+    reduction("max", "abc", lambda x: x.max(1), 1, torch=lambda t, x: x.amax(1), dtypes=EVERY, misfit="a0"),
+    reduction("min", "abc", np.min, dtypes=EVERY, misfit="0", takes_empty=False),
+    along("argmax", "abc", lambda x: x.argmax(1), 1, dtypes=EVERY, misfit="a0"),
+    reduction("logsumexp", "abc", lambda x: np.log(np.exp(x).sum((0, 2))), (0, 2), misfit="ab"),
+    along("softmax", "ab", lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True), -1, misfit="."),
     method("softmax", "abc", lambda x: np.exp(x) / np.exp(x).sum(0), 0),
-    method("log_softmax", "abc", lambda x: x - np.log(np.exp(x).sum(1, keepdims=True)), 1, misfit="a"),
+    along("log_softmax", "abc", lambda x: x - np.log(np.exp(x).sum(1, keepdims=True)), 1, misfit="a"),
 
-    *[Op(f"matmul-{inputs}", inputs, lambda x, y: x @ y, dtypes=NUMBERS, misfit=misfit) for inputs, misfit in [
-        ("ab bc", "ab ab"), ("b b", "a b"), ("ab b", "ab a"), ("b dbc", ". b"),
+    Op("matmul", "ab bc", lambda x, y: x @ y, dtypes=NUMBERS, misfit="ab ab", mirror="x @ {factor}"),
+    *[Op(f"matmul-{inputs}", inputs, lambda x, y: x @ y, dtypes=NUMBERS, misfit=misfit, variant=inputs[0] == "b")
+      for inputs, misfit in [
+        ("b b", "a b"), ("ab b", "ab a"), ("b dbc", ". b"),
         ("dab bc", "dab ac"), ("ab dbc", "ab dac"), ("cdab cdbc", "1ab dbc"),
     ]],
     Op("gemm-ta", "dba bc", lambda x, y: tt.gemm(x, y, True), lambda x, y: x.mT @ y,
-       lambda t, x, y: x.mT @ y, NUMBERS, "ab bc"),
+       lambda t, x, y: x.mT @ y, NUMBERS, "ab bc", "tt.gemm(x, {factor}, {flag}, transpose_b={flag})"),
     Op("gemm-tb", "dab cb", lambda x, y: tt.gemm(x, y, transpose_b=True), lambda x, y: x @ y.mT,
        lambda t, x, y: x @ y.mT, NUMBERS, "b cb"),
     Op("gemm-both", "ba dcb", lambda x, y: tt.gemm(x, y, True, True), lambda x, y: x.mT @ y.mT,
-       lambda t, x, y: x.mT @ y.mT, NUMBERS),
+       lambda t, x, y: x.mT @ y.mT, NUMBERS, variant=True),
 
-    Op("reshape", "aB", lambda x: x.reshape((2, -1)), dtypes=EVERY, misfit="33"),
-    Op("as_shape", "23", lambda x: x.as_shape((2, 3)), lambda x: x, lambda t, x: x, EVERY, "32"),
-    method("flatten", "abc", lambda x: x.reshape(len(x), math.prod(x.shape[1:])), 1, dtypes=EVERY, misfit="a"),
-    method("permute", "abc", lambda x: x.transpose(2, 0, 1), 2, 0, 1, dtypes=EVERY, misfit="abcd"),
-    method("transpose", "abc", lambda x: x.swapaxes(0, 2), 0, -1, dtypes=EVERY, misfit="."),
-    method("squeeze", "a1b", lambda x: x[:, 0], 1, dtypes=EVERY, misfit="a2b"),
-    method("unsqueeze", "ab", lambda x: x[:, None], -2, dtypes=EVERY, misfit="."),
-    method("broadcast_to", "31", lambda x: np.broadcast_to(x, (2, 3, 4)), (2, 3, 4), dtypes=EVERY, misfit="3"),
-    method("narrow", "a5", lambda x: x[:, 1:4], 1, 1, 3, dtypes=EVERY, misfit="a3"),
+    Op("reshape", "aB", lambda x: x.reshape((2, -1)), dtypes=EVERY, misfit="33", takes_empty=False,
+       mirror="x.reshape({shape}) ;; x.reshape((-1, {size}))"),
+    Op("as_shape", "23", lambda x: x.as_shape((2, 3)), lambda x: x, lambda t, x: x, EVERY, "32", "x.as_shape({shape})"),
+    method("flatten", "abc", lambda x: x.reshape(len(x), math.prod(x.shape[1:])), 1, dtypes=EVERY, misfit="a",
+           mirror="x.flatten({axis}, {axis}) ;; x.flatten()"),
+    method("permute", "abc", lambda x: x.transpose(2, 0, 1), 2, 0, 1, dtypes=EVERY, misfit="abcd",
+           mirror="x.permute({order})"),
+    method("transpose", "abc", lambda x: x.swapaxes(0, 2), 0, -1, dtypes=EVERY, misfit=".",
+           mirror="x.transpose({axis}, {axis})"),
+    along("squeeze", "a1b", lambda x: x[:, 0], 1, dtypes=EVERY, misfit="a2b"),
+    along("unsqueeze", "ab", lambda x: x[:, None], -2, dtypes=EVERY, misfit="."),
+    method("broadcast_to", "31", lambda x: np.broadcast_to(x, (2, 3, 4)), (2, 3, 4), dtypes=EVERY, misfit="3",
+           mirror="x.broadcast_to({shape}) ;; x.broadcast_to((2, *x.shape))"),
+    method("narrow", "a5", lambda x: x[:, 1:4], 1, 1, 3, dtypes=EVERY, misfit="a3",
+           mirror="x.narrow({axis}, {size}, {size})"),
     method("split", "aB", lambda x: tuple(np.split(x, 2, 1)), 2, 1, torch=lambda t, x: x.chunk(2, 1),
-           dtypes=EVERY, misfit="a3"),
+           dtypes=EVERY, misfit="a3", mirror="x.split({size}, {axis})"),
     method("tile", "ab", lambda x: np.tile(x, (1, 3)), 3, 1, torch=lambda t, x: x.tile((1, 3)),
-           dtypes=EVERY, misfit="a"),
+           dtypes=EVERY, misfit="a", mirror="x.tile({size}, {axis})"),
     Op("concat", "ab ac ab", lambda *xs: tt.concat(xs, 1), lambda *xs: np.concatenate(xs, 1),
-       lambda t, *xs: t.cat(xs, 1), EVERY, "ab bb"),
+       lambda t, *xs: t.cat(xs, 1), EVERY, "ab bb", "tt.concat([x, {like}], {axis}) ;; tt.concat((x, x, x))"),
     Op("stack", "ab ab", lambda *xs: tt.stack(xs, -1), lambda *xs: np.stack(xs, -1),
-       lambda t, *xs: t.stack(xs, -1), EVERY, "ab ac"),
-    Op("getitem", "3bC", lambda x: x[-1, None, ..., 1::2], dtypes=EVERY, misfit="3"),
+       lambda t, *xs: t.stack(xs, -1), EVERY, "ab ac", "tt.stack([x, {like}], {axis}) ;; tt.stack((x, x, x))"),
+    Op("getitem", "3bC", lambda x: x[-1, None, ..., 1::2], dtypes=EVERY, misfit="3", mirror="x[{subscript}]"),
     Op("getitem-reversed", "ab", lambda x: x[::-1], torch=lambda t, x: x.flip(0), dtypes=EVERY),
-    Op("astype", "ab+", lambda x: x.astype(tt.f64), torch=lambda t, x: x.double(), dtypes=EVERY),
+    Op("astype", "ab+", lambda x: x.astype(tt.f64), torch=lambda t, x: x.double(), dtypes=EVERY,
+       mirror="x.astype({dtype})"),
 
-    method("select", "abc a<b", _picked, torch=lambda t, x, i: _picked(x, i), dtypes=EVERY, misfit="abc b<b"),
-    method("gather", "abc ad<b", _picked, torch=lambda t, x, i: _picked(x, i), dtypes=EVERY, misfit="ab bd<b"),
-    method("gather_batched", "ab cd<a", lambda x, i: x[i], torch=lambda t, x, i: x[i], dtypes=EVERY, misfit="ab c<a"),
+    method("select", "abc a<b", _picked, torch=lambda t, x, i: _picked(x, i), dtypes=EVERY, misfit="abc b<b",
+           mirror="x.select({index})"),
+    method("gather", "abc ad<b", _picked, torch=lambda t, x, i: _picked(x, i), dtypes=EVERY, misfit="ab bd<b",
+           mirror="x.gather({index})"),
+    method("gather_batched", "ab cd<a", lambda x, i: x[i], torch=lambda t, x, i: x[i], dtypes=EVERY, misfit="ab c<a",
+           mirror="x.gather_batched({index})", takes_empty=False),
     method("select_bucket", "aB a<2", lambda x, i: _picked(x.reshape(len(x), 2, x.shape[1] // 2), i), 2,
-           torch=lambda t, x, i: _picked(x.unflatten(1, (2, -1)), i), dtypes=EVERY, misfit="a3 a<2"),
+           torch=lambda t, x, i: _picked(x.unflatten(1, (2, -1)), i), dtypes=EVERY, misfit="a3 a<2",
+           mirror="x.select_bucket({index}, {size})"),
 
     Op("apply_fn", "ab", lambda x: x.apply_fn(lambda v: 3 * v + 1), lambda x: 3 * x + 1, lambda t, x: 3 * x + 1,
-       NUMBERS, recorded=False),
+       NUMBERS, mirror="x.apply_fn(lambda v: v * v)", recorded=False),
     Op("unary_ew", "ab", lambda x: x.unary_ew(lambda v: (v > 0).where(v * v, 2 * v)),
-       lambda x: np.where(x > 0, x * x, 2 * x), lambda t, x: t.where(x > 0, x * x, 2 * x), NUMBERS),
+       lambda x: np.where(x > 0, x * x, 2 * x), lambda t, x: t.where(x > 0, x * x, 2 * x), NUMBERS,
+       mirror="x.unary_ew(lambda v: v * v)"),
     Op("unary_ew-df", "ab", lambda x: x.unary_ew(lambda v: v.sin(), lambda v: v.cos()), np.sin, lambda t, x: x.sin()),
-    method("clone", "ab", np.copy, dtypes=EVERY),
-    method("copy_slice", "4b", lambda x: x[1:3], slice(1, 3), torch=lambda t, x: x[1:3], dtypes=EVERY, misfit="."),
+    method("clone", "ab", np.copy, dtypes=EVERY, mirror=None),
+    method("copy_slice", "4b", lambda x: x[1:3], slice(1, 3), torch=lambda t, x: x[1:3], dtypes=EVERY, misfit=".",
+           mirror="x.copy_slice({rows})"),
     method("pairwise_mul", "aB", lambda x: np.multiply(*np.split(x, 2, 1)),
            torch=lambda t, x: t.mul(*x.chunk(2, 1)), dtypes=NUMBERS, misfit="a3"),
     Op("linear_comb", "ab ab", lambda x, y: x.linear_comb(2, y, 3), lambda x, y: 2 * x + 3 * y,
-       lambda t, x, y: 2 * x + 3 * y, NUMBERS, "ab ba"),
-    method("abs_pow", "ab", lambda x: abs(x) ** 2.6, 2.6, torch=lambda t, x: abs(x) ** 2.6),
+       lambda t, x, y: 2 * x + 3 * y, NUMBERS, "ab ba", "x.linear_comb({number}, {like}, 2)"),
+    method("abs_pow", "ab", lambda x: abs(x) ** 2.6, 2.6, torch=lambda t, x: abs(x) ** 2.6,
+           mirror="x.abs_pow({number})"),
     method("power_error", "ab ab", lambda x, y: abs(x - y) ** 3, 3, torch=lambda t, x, y: abs(x - y) ** 3,
-           misfit="ab b"),
-    method("squared_error", "ab ab", lambda x, y: (x - y) ** 2, torch=lambda t, x, y: (x - y) ** 2, misfit="ab a1"),
+           misfit="ab b", mirror="x.power_error({like}, 2)"),
+    method("squared_error", "ab ab", lambda x, y: (x - y) ** 2, torch=lambda t, x, y: (x - y) ** 2, misfit="ab a1",
+           mirror="x.squared_error({like})"),
     method("softmax_crossentropy_loss", "ab ab", lambda x, y: y * (np.log(np.exp(x).sum(1, keepdims=True)) - x),
-           torch=lambda t, x, y: -y * x.log_softmax(-1), misfit="ab b"),
+           torch=lambda t, x, y: -y * x.log_softmax(-1), misfit="ab b", mirror="x.softmax_crossentropy_loss({like})"),
     Op("to_dense", "ab<6 ab", lambda i, v: _sparse(i, v).to_dense(), lambda i, v: np.stack(_dense(i, v), 1),
-       lambda t, i, v: t.stack(_dense(i, v), 1), misfit="ab<6 ac"),
+       lambda t, i, v: t.stack(_dense(i, v), 1), misfit="ab<6 ac", mirror=f"{SPARSE}.to_dense()"),
     Op("sparse-matmul", "ab<6 5c", lambda i, w: _sparse(i) @ w, lambda i, w: np.stack(_dense(i, 1), 1) @ w,
-       lambda t, i, w: t.stack(_dense(i, 1), 1).to(w.dtype) @ w, misfit="ab<6 4c"),
+       lambda t, i, w: t.stack(_dense(i, 1), 1).to(w.dtype) @ w, misfit="ab<6 4c",
+       mirror="tt.Sparse({positions}, {first_or_so}{values}) @ x"),
     *[Op(f"affine-{name}", "ab<6 ab 5c c", lambda i, v, w, b, name=name: _sparse(i, v).affine(w, b, name),
          lambda i, v, w, b, f=f: f(np.stack(_dense(i, v), 1) @ w + b),
-         lambda t, i, v, w, b, f=f: f(t.stack(_dense(i, v), 1) @ w + b), misfit="ab<6 ab 5c d")
+         lambda t, i, v, w, b, f=f: f(t.stack(_dense(i, v), 1) @ w + b), misfit="ab<6 ab 5c d",
+         mirror="tt.Sparse({positions}, {first_or_so}{values}).affine(x, tt.ones(({last_or_so},)), 'relu')",
+         variant=name != "screlu")
       for name, f in ACTIVATIONS.items()],
 ]
 # fmt: on

@@ -3,83 +3,40 @@
 Otherwise it infers exactly the shape that comes out. Hypothesis writes the programs, and one mypy run reads them all.
 """
 
-import re
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from op_table import BITS, OPS, SPARSE
 
 import typedtensor as tt
 from typedtensor import nn
 from typedtensor.backends.dtypes import marker
 from typedtensor.shapes.dtypes import DTYPES
-from typedtensor.shapes.registry import RULES
+from typedtensor.shapes.registry import RULES, op_name
 
 pytest.importorskip("mypy")
 
 from typecheck import run
 
-OPERATORS = "add + sub - mul * truediv / floordiv // mod % pow ** lt < le <= gt > ge >= eq == ne != and & or | xor ^"
-REDUCTIONS = "sum mean var max min logsumexp"
-ALONG_AN_AXIS = "argmax softmax log_softmax squeeze unsqueeze"
 LOSSES = "mse_loss l1_loss huber_loss bce_with_logits kl_div"
-UNARY = """abs square sign relu crelu screlu sqrrelu exp log log1p sqrt reciprocal sin cos tan tanh sigmoid silu
-pairwise_mul item trace"""
 ACTIVATIONS = "ReLU CReLU SCReLU SqrReLU LeakyReLU ELU GELU SiLU Sigmoid Tanh Softplus"
-SIGNS = re.findall(r"(\w+) (\S+)", OPERATORS)
-SPARSE = "tt.Sparse({positions}, {last_or_so}{values})"
 WINDOW = "{window}, stride={window}, padding={padding}"
 
-# For each rule, the source of a call on `x`. `Draws` fills the braces. A row may guard several rules.
+# For each rule that has no row in the op table, the source of calls on `x`. A line may guard several rules.
 CALLS = {
-    **{f"Tensor.__{name}__": f"x {sign} {{operand}} ;; {{number}} {sign} x" for name, sign in SIGNS},
-    **{f"Tensor.{name}": f"x.{name}()" for name in UNARY.split()},
-    **{f"Tensor.{name}": f"x.{name}({{axes}}, keepdims={{flag}})" for name in REDUCTIONS.split()},
-    **{f"Tensor.{name}": f"x.{name}({{axis}})" for name in ALONG_AN_AXIS.split()},
-    **{f"Tensor.{name}": f"x.{name}({{like}})" for name in ("squared_error", "softmax_crossentropy_loss")},
-    **{f"Tensor.{name}": f"x.{name}({{index}})" for name in ("select", "gather", "gather_batched")},
-    **{f"Tensor.{name}": f"x.{name}(lambda v: v * v)" for name in ("apply_fn", "unary_ew")},
+    **{f"Tensor.{name}": f"x.{name}()" for name in ("item", "trace")},
     **{name: f"tt.{name}({{shape}}, {{dtype}})" for name in ("zeros", "ones", "rand", "randn")},
-    **{name: f"tt.{name}(x, {{operand}})" for name in ("maximum", "minimum")},
-    **{name: f"tt.{name}([x, {{like}}], {{axis}}) ;; tt.{name}((x, x, x))" for name in ("concat", "stack")},
-    "Tensor.__neg__": "-x",
-    "Tensor.__abs__": "x.__abs__()",
-    "Tensor.__invert__": "~x",
-    "Tensor.__matmul__": "x @ {factor}",
-    "Tensor.__getitem__": "x[{subscript}]",
     "Tensor.__iter__": "next(x.__iter__())",
-    "Tensor.gelu": "x.gelu('tanh')",
-    "Tensor.clamp": "x.clamp({number}, hi={operand})",
-    "Tensor.masked_fill": "x.masked_fill({mask}, {number})",
-    "Tensor.astype": "x.astype({dtype})",
-    "Tensor.linear_comb": "x.linear_comb({number}, {like}, 2)",
-    "Tensor.abs_pow": "x.abs_pow({number})",
-    "Tensor.power_error": "x.power_error({like}, 2)",
-    "Tensor.select_bucket": "x.select_bucket({index}, {size})",
-    "Tensor.copy_slice": "x.copy_slice({rows})",
     "Tensor.copy_slice_to": "x.copy_slice_to({rows}, {like}, {rows})",
     "Tensor.copy_slice_all": "x.copy_slice_all({like}, [({rows}, {rows})])",
     "Tensor.write": "tt.zeros_like(x).write({like}) ;; tt.zeros_like(x).write({nested})",
     "Tensor.backward": "x.backward() ;; x.backward({like})",
-    "Tensor.as_shape": "x.as_shape({shape})",
-    "Tensor.reshape": "x.reshape({shape}) ;; x.reshape((-1, {size}))",
-    "Tensor.flatten": "x.flatten({axis}, {axis}) ;; x.flatten()",
-    "Tensor.permute": "x.permute({order})",
-    "Tensor.transpose": "x.transpose({axis}, {axis})",
-    "Tensor.broadcast_to": "x.broadcast_to({shape}) ;; x.broadcast_to((2, *x.shape))",
-    "Tensor.narrow": "x.narrow({axis}, {size}, {size})",
-    "Tensor.split": "x.split({size}, {axis})",
-    "Tensor.tile": "x.tile({size}, {axis})",
     "add_unary_grad": "tt.add_unary_grad(x, {like}, {like}, lambda v: v)",
-    "where": "tt.where({mask}, x, {operand}) ;; tt.where({mask}, {number}, {number})",
-    "gemm": "tt.gemm(x, {factor}, {flag}, transpose_b={flag})",
     "tensor": "tt.tensor({nested}) ;; tt.tensor({nested}, {dtype}) ;; tt.tensor(x)",
     "full": "tt.full({shape}, {number}, {dtype})",
     "arange": "tt.arange({size} - 1, {dtype})",
     "randperm": "tt.randperm({size} - 1)",
-    "Sparse Sparse.to_dense": f"{SPARSE}.to_dense()",
-    "Sparse.__matmul__": "tt.Sparse({positions}, {first_or_so}{values}) @ x",
-    "Sparse.affine": "tt.Sparse({positions}, {first_or_so}{values}).affine(x, tt.ones(({last_or_so},)), 'relu')",
+    "Sparse": SPARSE + ".to_dense()",
     **{f"nn.{name}.__call__": f"nn.{name}()(x)" for name in ACTIVATIONS.split()},
     **{f"nn.{name}": f"nn.{name}(x, {{like}})" for name in LOSSES.split()},
     "nn.Dropout.__call__": "nn.Dropout(0.5)(x)",
@@ -103,8 +60,10 @@ LAYERS = {
     **dict.fromkeys(("BatchNorm1d", "BatchNorm2d"), "({second_or_so}).eval()(x)"),
 }
 CALLS |= {f"nn.{name} nn.{name}.__call__": f"nn.{name}{call}" for name, call in LAYERS.items()}
-# The rank that a row needs, where it is likely to be refused with any other.
-RANKS = {"2d": 4, "Upsample": 4, "1d": 3, "LSTM": 3, "GRU": 3, "Sparse": 2, "bucket": 2, "batched": 2}
+# The rank that a layer needs, where it is likely to be refused with any other.
+RANKS = {"2d": 4, "Upsample": 4, "1d": 3, "LSTM": 3, "GRU": 3, "Sparse": 2}
+ROWS = {op.op_name: op for op in OPS if op.mirror}
+SOURCES = CALLS | {name: op.mirror for name, op in ROWS.items()}
 
 
 class Draws:
@@ -222,10 +181,13 @@ def annotation(value):
 
 def program(random, names):
     """Run a call of each row in turn on the last result, and give lines that state what happened."""
-    rank = next((rank for word, rank in RANKS.items() if word in names[0]), random.randint(1, 3))
+    row, rank = ROWS.get(names[0]), random.randint(1, 3)
+    rank = next((needed for word, needed in RANKS.items() if word in names[0]), rank)
+    if row and random.random() < 0.5:
+        rank = row.arrays()[0].ndim
     draws = Draws(random, (), "tt.f32")
     shape = tuple(draws.mostly(random.randint(2, 4), 1, 1, 0) for _ in range(draws.mostly(rank, 0, 2, 4)))
-    usual = "tt.i32" if re.search("and__|or__|invert", names[0]) else "tt.f32"
+    usual = "tt.i32" if row and set(row.dtypes) <= set(BITS) else "tt.f32"
     source, lines, x = f"tt.ones({shape}, {draws.mostly(usual, draws.dtype())})", [], None
     for name in [*names, None]:
         try:
@@ -242,14 +204,15 @@ def program(random, names):
                 lines.append(f"x = {source}")
                 x = result
         if name:
-            template = random.choice(CALLS[name].split(" ;; "))
+            template = random.choice(SOURCES[name].split(" ;; "))
             source = template.format_map(Draws(random, x.shape, f"tt.{marker(x.dtype)}"))
     return lines
 
 
 def test_every_rule_has_a_row():
     ours = {name for name, rule in RULES.items() if rule.func.__module__.startswith("typedtensor.shapes.")}
-    assert {name for names in CALLS for name in names.split()} == ours
+    in_the_table = {name for name in ours if op_name(name) in ROWS and not name.startswith("nn.")}
+    assert {name for names in CALLS for name in names.split()} == ours - in_the_table
 
 
 def test_every_op_has_a_rule():
@@ -268,7 +231,7 @@ def test_mypy_and_run_time_agree(tmp_path, mypy_folder):
     @settings(max_examples=6)
     @given(st.randoms(use_true_random=True))
     def write_one_for_each_op(random):
-        programs.extend(program(random, [name, random.choice(list(CALLS))]) for name in CALLS)
+        programs.extend(program(random, [name, random.choice(list(SOURCES))]) for name in SOURCES)
 
     with tt.use_kernels("numpy"):
         write_one_for_each_op()

@@ -22,8 +22,7 @@ def test_values_and_gradients_match(op, seed):
     expected = op.torch(torch, *theirs) if op.torch else op.ours(*theirs)
     for result, wanted in zip(members(op.ours(*ours)), members(expected), strict=True):
         assert_close(result, tt.from_dlpack(wanted.detach()), rtol=tolerance, atol=tolerance)
-        # PyTorch has no derivative for floor division, nor for the divisor of a number.
-        if not (wanted.requires_grad and op.recorded) or op.name.startswith(("floordiv", "mod-reflected")):
+        if not (wanted.requires_grad and op.recorded and op.torch_gradient):
             continue
         g = random.normal(size=result.shape)
         gradients = result.backward(tt.tensor(g, result.dtype), keep_graph=True)

@@ -1,7 +1,5 @@
 """Every row of the op table: values, gradients, errors and the meta device."""
 
-import re
-
 import numpy as np
 import pytest
 from op_table import EVERY, FLOATS, OPS, SIZES, members
@@ -42,6 +40,13 @@ def test_values_in_every_dtype(op, any_device):
         compare(op, op.arrays(dtype), any_device, dtype)
 
 
+@pytest.mark.slow
+@each([op for op in OPS if not op.variant])
+def test_values_in_every_dtype_from_generated_kernels(op):
+    with tt.use_kernels("compiled"):
+        test_values_in_every_dtype(op, "cpu")
+
+
 @each(OPS)
 def test_values_from_reversed_and_transposed_memory(op, any_device):
     dtype = op.dtypes[1]
@@ -52,9 +57,7 @@ def test_values_from_reversed_and_transposed_memory(op, any_device):
     compare(op, arrays, any_device, dtype, inputs)
 
 
-@each(
-    [op for op in OPS if not op.name.startswith(("max(", "min", "argmax", "gather_batched", "reshape", "var", "mean"))]
-)
+@each([op for op in OPS if op.takes_empty])
 def test_an_empty_batch(op, any_device):
     dtype = op.dtypes[1]
     arrays = op.arrays(dtype, SIZES | {"a": 0})
@@ -79,11 +82,7 @@ def values_and_gradients(op, arrays, device):
     return [result, *(gradients[x] for x in inputs if x.dtype.kind == "f")]
 
 
-# Each generated kernel takes a moment to compile, so the variants of one formula are left to the array kernels.
-VARIANTS = r"-(outer|number|reflected|both|crelu|sqrrelu|relu|sigmoid)|^(le|ge|gt|ne|or|xor|minimum|matmul-b )"
-
-
-@each([op for op in OPS if not re.search(VARIANTS, op.name)])
+@each([op for op in OPS if not op.variant])
 @pytest.mark.parametrize("device", ["compiled", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
 def test_generated_kernels_match_the_array_kernels(op, device):
     arrays = op.arrays(op.dtypes[1], {"a": 5, "b": 19, "c": 3, "d": 7})
@@ -131,7 +130,7 @@ def test_mixed_devices_are_refused(op):
 
 
 def test_the_table_has_a_row_for_every_op():
-    rows = {re.split(r"[-(]", op.name)[0] for op in OPS}
+    rows = {op.op_name for op in OPS}
     # These compute no new values, and have tests of their own.
     others = {"trace", "write", "copy_slice_to", "copy_slice_all", "item", "iter", "backward"}
     assert {op_name(name) for name in RULES if name.startswith(("Tensor.", "Sparse."))} - others <= rows
