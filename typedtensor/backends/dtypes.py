@@ -22,5 +22,10 @@ def translated(dtype: object) -> object:
     return dtype
 
 
+def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """What an array kernel computes and accumulates in, for arrays of `dtype`."""
+    return NUMPY_DTYPES[MARKERS[dtype].working]
+
+
 def marker(dtype: object, op: str = "dtype") -> ElementType:
     return checks.element_type(op, translated(dtype))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from typedtensor.backends.devices import Array
+from typedtensor.backends.dtypes import working_dtype
 from typedtensor.shapes.dims import Dims, show
 
 
@@ -40,7 +41,7 @@ def leading_coordinates(xp: Any, index: Dims, axis: int) -> tuple[Array, ...]:
 
 def scatter_add(xp: Any, shape: Dims, key: tuple[Array, ...], values: Array) -> Array:
     """Zeros of `shape`, with `values` added at `key`. Repeats add up."""
-    result = xp.zeros(shape, "float32" if values.dtype == np.float16 else values.dtype)
+    result = xp.zeros(shape, working_dtype(values.dtype))
     if values.size:
         # NumPy's add.at is some ten times faster with one axis than with several.
         rows, width = 0, prod(shape[len(key) :])

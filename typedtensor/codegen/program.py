@@ -14,7 +14,7 @@ from typedtensor.codegen.loops import CPU_TARGET, CUDA_TARGET, Kernel
 from typedtensor.codegen.memory import Buffer, View, pack
 from typedtensor.expr.nodes import Expr, variable
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import ElementType, f16, f32
+from typedtensor.shapes.dtypes import ElementType
 
 __all__ = ["ArrayStep", "Builder", "Executable", "Launch", "Output", "Program", "View"]
 
@@ -164,8 +164,8 @@ class Builder:
 
     @contextmanager
     def accumulating(self, output: View) -> Iterator[View]:
-        """Where to add things up for `output`: 16-bit floats would lose small terms."""
-        sums = self.temporary(output.shape, f32) if output.dtype is f16 else output
+        """Where to add things up for `output`: narrow floats would lose small terms."""
+        sums = self.temporary(output.shape, output.dtype.working) if output.dtype.is_narrow else output
         yield sums
         if sums is not output:
             self.copy(sums, output)

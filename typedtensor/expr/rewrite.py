@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from typedtensor.expr.nodes import UNIFORM, Expr, build, variable
-from typedtensor.shapes.dtypes import f16, f32
 
 
 def walk(roots: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> list[Expr]:
@@ -48,5 +47,5 @@ def lift_constants(roots: Sequence[Expr], first_position: int) -> tuple[list[Exp
 
 
 def widened(expression: Expr) -> Expr:
-    """Formulas on 16-bit floats are computed in 32 bits, and rounded once at the end."""
-    return expression.astype(f32) if expression.dtype is f16 else expression
+    """Formulas on narrow floats are computed in their working dtype, and rounded once at the end."""
+    return expression.astype(expression.dtype.working)

@@ -2,8 +2,6 @@
 
 from typing import Any, Generic
 
-import numpy as np
-
 from typedtensor.core import layer_ops
 from typedtensor.core.makers import ones, zeros
 from typedtensor.core.tensor import Tensor
@@ -14,7 +12,7 @@ from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, E, Layer, S, Width, constan
 from typedtensor.nn.members import buffer
 from typedtensor.shapes.aliases import Rank0, Rank1
 from typedtensor.shapes.dims import show
-from typedtensor.shapes.dtypes import f16, f32, i64
+from typedtensor.shapes.dtypes import i64
 
 
 class LayerNorm(Layer, Generic[Width, E]):
@@ -58,7 +56,7 @@ class RMSNorm(Layer, Generic[Width, E]):
         device: str = "cpu",
     ) -> None:
         _, element = self._configure(width, eps, elementwise_affine, dtype=dtype)
-        precision = float(np.finfo((f32 if element is f16 else element).numpy_name).eps)
+        precision = 2.0 ** (1 - element.working.significand_bits)
         self.eps = nonnegative("RMSNorm", "eps", precision if eps is None else eps)
         self.weight = constant((width,), 1, dtype, device) if elementwise_affine else NO_WEIGHT
 

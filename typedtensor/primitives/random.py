@@ -10,11 +10,10 @@ from functools import cache
 
 from typedtensor.expr.nodes import Expr, as_expr, build
 from typedtensor.primitives.base import ArrayFunction, Call, Primitive
-from typedtensor.shapes.dtypes import ElementType, f16, f32, f64, i64
+from typedtensor.shapes.dtypes import ElementType, Floating, f64, i64
 
 _GAMMA = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
-_MANTISSA_BITS: dict[ElementType, int] = {f16: 11, f32: 24, f64: 53}
 
 
 def _signed(bits: int) -> int:
@@ -46,12 +45,12 @@ def random_bits(key: Expr, row: Expr, column: Expr) -> Expr:
 
 def _fraction(bits: Expr, count: int, dtype: ElementType) -> Expr:
     """The top `count` bits as a number in [0, 1)."""
-    return _shifted(bits, 64 - count).astype(f64 if dtype is f64 else f32) * 2.0**-count
+    return _shifted(bits, 64 - count).astype(dtype.working) * 2.0**-count
 
 
 @cache
-def uniform(dtype: ElementType) -> Callable[[Expr, Expr, Expr], Expr]:
-    return lambda *place: _fraction(random_bits(*place), _MANTISSA_BITS[dtype], dtype).astype(dtype)
+def uniform(dtype: type[Floating]) -> Callable[[Expr, Expr, Expr], Expr]:
+    return lambda *place: _fraction(random_bits(*place), dtype.significand_bits, dtype).astype(dtype)
 
 
 @cache

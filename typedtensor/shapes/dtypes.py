@@ -17,32 +17,42 @@ class DType(metaclass=_Marker):
 
     numpy_name: ClassVar[str]
     itemsize: ClassVar[int]
+    working: ClassVar["ElementType"]  # What formulas on it are computed in, and a float's sums accumulated in.
+    is_narrow: ClassVar[bool]  # Whether it is only stored, and its working type is another.
+
+    def __init_subclass__(cls, working: "ElementType | None" = None) -> None:
+        cls.working, cls.is_narrow = working or cls, working is not None
 
 
 class Floating(DType):
     """The base of `f16`, `f32` and `f64`."""
+
+    significand_bits: ClassVar[int]  # With the leading 1, so its machine epsilon is 2 ** (1 - significand_bits).
 
 
 class Integer(DType):
     """The base of `i8`, `i16`, `i32`, `i64` and `u8`."""
 
 
-class f16(Floating):
-    """16-bit floats. Formulas on them are computed in 32 bits."""
-
-    numpy_name, itemsize = "float16", 2
-
-
 class f32(Floating):
     """32-bit floats, the default."""
 
     numpy_name, itemsize = "float32", 4
+    significand_bits = 24
 
 
 class f64(Floating):
     """64-bit floats."""
 
     numpy_name, itemsize = "float64", 8
+    significand_bits = 53
+
+
+class f16(Floating, working=f32):
+    """16-bit floats. They are computed and accumulated in `f32`."""
+
+    numpy_name, itemsize = "float16", 2
+    significand_bits = 11
 
 
 class i8(Integer):

@@ -149,7 +149,7 @@ class Instructions:
         if dtype is bool_:
             zero = Value(ir.Constant(code.type, None), source)
             return self.compute("not_equal", [Value(code, source), zero], bool_).code
-        if f16 in (source, dtype) and f32 not in (source, dtype):  # Processors convert halves only from and to f32.
+        if (source.is_narrow or dtype.is_narrow) and f32 not in (source, dtype):  # Processors convert only via f32.
             return self._cast(self._cast(code, source, f32, varying), f32, dtype, varying)
         if from_float and to_float:
             return (builder.fpext if dtype.itemsize > source.itemsize else builder.fptrunc)(code, kind)

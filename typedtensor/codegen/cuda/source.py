@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from typedtensor.codegen.expansions import EXPANSIONS
 from typedtensor.codegen.loops import CUDA_TARGET, Kernel, Statement
@@ -13,6 +14,17 @@ C_TYPES: dict[ElementType, str] = {
     u8: "unsigned char", bool_: "bool",
 }  # fmt: skip
 
+
+class _Conversions(NamedTuple):
+    """The functions that widen and round a narrow float, which C has no casts for."""
+
+    to_float: str
+    from_float: str
+    from_double: str
+
+
+_NARROW: dict[ElementType, _Conversions] = {f16: _Conversions("__half2float", "__float2half", "__double2half")}
+
 _WRAPPING = {"add": "+", "subtract": "-", "multiply": "*", "shift_right": ">>"}
 _INFIX = _WRAPPING | {"divide": "/", "truncated_divide": "/", "truncated_remainder": "%"}
 _INFIX |= {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
@@ -21,10 +33,11 @@ _FUNCTIONS = {"absolute": "fabs", "power": "pow", "round": "rint", "truncated_re
 
 
 def _cast(text: str, source: ElementType, dtype: ElementType) -> str:
-    if source is f16:
-        text = f"__half2float({text})"
-    if dtype is f16:
-        return f"__double2half({text})" if source is f64 else f"__float2half((float){text})"
+    if source.is_narrow:
+        text = f"{_NARROW[source].to_float}({text})"
+    if dtype.is_narrow:
+        narrow = _NARROW[dtype]
+        return f"{narrow.from_double}({text})" if source is f64 else f"{narrow.from_float}((float){text})"
     through = "(long long)" if issubclass(source, Floating) and issubclass(dtype, Integer) else ""
     return f"(({C_TYPES[dtype]}){through}{text})"
 
@@ -43,8 +56,8 @@ def _text(node: Expr) -> str:
     if not node.operands:
         return str(node.value) if node.op == "variable" else _constant(node.value, node.dtype)
     op, source = node.op, node.operands[-1].dtype
-    if source is f16 and op not in ("cast", "where"):
-        return _text(build(op, *(operand.astype(f32) for operand in node.operands)).astype(node.dtype))
+    if source.is_narrow and op not in ("cast", "where"):
+        return _text(build(op, *(operand.astype(source.working) for operand in node.operands)).astype(node.dtype))
     if op in EXPANSIONS:
         return _text(EXPANSIONS[op](*node.operands))
     texts, kind, floating = list(map(_text, node.operands)), C_TYPES[node.dtype], issubclass(source, Floating)

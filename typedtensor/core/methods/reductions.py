@@ -17,7 +17,7 @@ from typedtensor.primitives.formulas import Formula, typed_formula
 from typedtensor.primitives.reductions import ARGMAX, SUM
 from typedtensor.primitives.views import PERMUTE, TRANSPOSE
 from typedtensor.shapes import checks
-from typedtensor.shapes.dtypes import f16, f32, i64
+from typedtensor.shapes.dtypes import i64
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
@@ -29,6 +29,12 @@ Axes: TypeAlias = int | tuple[int, ...] | None
 def apply_row_formula(op: str, function: Callable[..., Expr], *operands: Any) -> Tensor[Any, Any]:
     specs = [operand._spec if isinstance(operand, TensorBase) else operand for operand in operands]
     return apply(typed_formula(op, function, *specs), *operands)
+
+
+def widen(x: TensorBase[Any, Any]) -> Tensor[Any, Any]:
+    """`x` in its working dtype, for an op of several steps that should round only once, at its end."""
+    dtype = x._spec.dtype
+    return apply(cast(dtype.working), x) if dtype.is_narrow else x  # type: ignore[return-value]
 
 
 class ReductionMethods(TensorBase[S, E]):
@@ -54,8 +60,8 @@ class ReductionMethods(TensorBase[S, E]):
         [[1.5], [3.5]]
         """
         count = self._count("Tensor.mean", axis, keepdims)
-        if self._spec.dtype is f16:  # Its sum could overflow where its mean does not.
-            return apply(cast(f32), self).mean(axis, keepdims).astype(self.dtype)
+        if self._spec.dtype.is_narrow:  # Its sum could overflow where its mean does not.
+            return widen(self).mean(axis, keepdims).astype(self.dtype)
         return apply(SUM, self, params=(axis, keepdims)) / count
 
     def var(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor[Any, E]:
@@ -65,8 +71,8 @@ class ReductionMethods(TensorBase[S, E]):
         1.0
         """
         count = self._count("Tensor.var", axis, keepdims, ddof)
-        if self._spec.dtype is f16:
-            return apply(cast(f32), self).var(axis, keepdims, ddof).astype(self.dtype)
+        if self._spec.dtype.is_narrow:
+            return widen(self).var(axis, keepdims, ddof).astype(self.dtype)
         return apply(SUBTRACT, self, self.mean(axis, True)).square().sum(axis, keepdims) / max(count - ddof, 0)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, E]:
