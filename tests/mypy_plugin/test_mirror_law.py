@@ -3,6 +3,9 @@
 Otherwise it infers exactly the shape that comes out. Hypothesis writes the programs, and one mypy run reads them all.
 """
 
+import sys
+from random import Random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -62,6 +65,7 @@ LAYERS = {
 CALLS |= {f"nn.{name} nn.{name}.__call__": f"nn.{name}{call}" for name, call in LAYERS.items()}
 # The rank that a layer needs, where it is likely to be refused with any other.
 RANKS = {"2d": 4, "Upsample": 4, "1d": 3, "LSTM": 3, "GRU": 3, "Sparse": 2}
+OURS = {name: rule for name, rule in RULES.items() if rule.func.__module__.startswith("typedtensor.shapes.")}
 ROWS = {op.op_name: op for op in OPS if op.mirror}
 SOURCES = CALLS | {name: op.mirror for name, op in ROWS.items()}
 
@@ -210,9 +214,29 @@ def program(random, names):
 
 
 def test_every_rule_has_a_row():
-    ours = {name for name, rule in RULES.items() if rule.func.__module__.startswith("typedtensor.shapes.")}
-    in_the_table = {name for name in ours if op_name(name) in ROWS and not name.startswith("nn.")}
-    assert {name for names in CALLS for name in names.split()} == ours - in_the_table
+    in_the_table = {name for name in OURS if op_name(name) in ROWS and not name.startswith("nn.")}
+    assert {name for names in CALLS for name in names.split()} == OURS.keys() - in_the_table
+
+
+def test_run_time_runs_every_rule():
+    """A rule that only mypy ran could drift from the checks that its op really makes."""
+    rules = {(rule.func.__code__, op_name(name)): name for name, rule in OURS.items()}
+    ran = set()
+
+    def note(frame, event, _):
+        if event == "call" and isinstance(op := frame.f_locals.get("op"), str):
+            ran.add((frame.f_code, op))
+
+    random = Random(0)
+    with tt.use_kernels("numpy"):  # This also empties the caches of rules' answers.
+        sys.setprofile(note)
+        try:
+            for name in [*SOURCES] * 8:
+                program(random, [name])
+        finally:
+            sys.setprofile(None)
+    never_ran = [name for key, name in rules.items() if key not in ran]
+    assert not never_ran, " ".join(never_ran)
 
 
 def test_every_op_has_a_rule():

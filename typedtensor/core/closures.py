@@ -11,7 +11,7 @@ from typedtensor.core.dispatch import apply
 from typedtensor.expr.nodes import UNIFORM, Expr, Term, as_expr, variable
 from typedtensor.expr.rewrite import lift_constants, walk, widened
 from typedtensor.primitives.formulas import Formula, fixed_formula
-from typedtensor.shapes import checks
+from typedtensor.shapes.registry import RULES
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
@@ -43,8 +43,7 @@ def _primitive(op: str, element: Expr, *roots: Expr) -> tuple[Formula, list[floa
 
 
 def apply_closure(op: str, x: TensorBase[Any, Any], f: Closure, df: Closure | None) -> Tensor[Any, Any]:
-    dtype = x._spec.dtype
-    checks.require_numeric(op, dtype)
+    dtype = RULES[f"Tensor.{op}"](x._spec).dtype
     element = variable(0, dtype)
     closures = [f] if df is None else [f, df]
     roots = [formula_of(op, closure, widened(element)).astype(dtype) for closure in closures]

@@ -38,7 +38,8 @@ def tensor(data: object, dtype: Any = None, device: str | None = None) -> Any:
             [3, 4]], shape=(2, 2), dtype=i64, device='cpu')
     """
     if isinstance(data, Tensor):
-        return data.detach().astype(data.dtype if dtype is None else dtype).to(device or data.device).clone()
+        wanted = check("tensor", data, translated(dtype)).dtype
+        return data.detach().astype(wanted).to(device or data.device).clone()
     place = device_named("cpu" if device is None else device)
     host = host_array("tensor", data, None if dtype is None else marker(dtype, "tensor"))
     try:

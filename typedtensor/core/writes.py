@@ -15,7 +15,7 @@ from typedtensor.primitives.elementwise import CLONE
 from typedtensor.primitives.formulas import fixed_formula
 from typedtensor.primitives.updates import update_primitive
 from typedtensor.shapes.dims import show
-from typedtensor.shapes.rules.elementwise import matching
+from typedtensor.shapes.rules import host
 
 
 def require_writable(op: str, target: TensorBase[Any, Any]) -> None:
@@ -54,7 +54,7 @@ def write(target: TensorBase[Any, Any], source: TensorBase[Any, Any], op: str = 
     """Overwrite `target` with `source`, which has its shape and dtype and may be on another device."""
     require_writable(op, target)
     require_tensor(op, source)
-    matching(op, target._spec, source._spec)
+    host.write(op, target._spec, source._spec)
     device = target._spec.device
     if STATE.interpreter is None and device is META:
         return

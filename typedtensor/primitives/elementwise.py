@@ -3,13 +3,12 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 from typedtensor.expr.nodes import SIMPLE_EXPONENTS, Expr, Term
 from typedtensor.primitives.formulas import Formula
 from typedtensor.shapes.dtypes import ElementType
 from typedtensor.shapes.registry import RULES, op_name
-from typedtensor.shapes.spec import Spec
 
 
 def _op(public_name: str, function: Callable[..., Term], backward: Callable[..., Expr] | None = None) -> Formula:
@@ -124,4 +123,4 @@ def power(name: str, exponent: object) -> Formula:
 
 @cache
 def cast(dtype: ElementType) -> Formula:
-    return Formula("astype", lambda x: Spec(x.shape, dtype), lambda x: x)
+    return Formula("astype", partial(RULES["Tensor.astype"], dtype=dtype), lambda x: x)

@@ -14,8 +14,7 @@ from typedtensor.core.dispatch import apply, check, is_tracing, no_grad
 from typedtensor.core.host import host_array
 from typedtensor.core.variables import E, S
 from typedtensor.primitives.elementwise import CLONE
-from typedtensor.primitives.views import NARROW, SUBSCRIPT
-from typedtensor.shapes.rules.buffers import row_range
+from typedtensor.primitives.views import SUBSCRIPT
 from typedtensor.shapes.rules.host import require_fit
 
 if TYPE_CHECKING:
@@ -70,7 +69,8 @@ class BufferMethods(TensorBase[S, E]):
         >>> tt.arange(5).copy_slice(slice(1, 3)).tolist()
         [1, 2]
         """
-        return apply(CLONE, apply(NARROW, self, params=(0, *row_range("copy_slice", self._spec, rows))))
+        check("Tensor.copy_slice", self, rows)
+        return apply(CLONE, apply(SUBSCRIPT, self, params=(rows,)))
 
     def copy_slice_to(self, src_range: slice, dest: Tensor[Any, E], dest_range: slice) -> None:
         """Copy a range of axis 0 over a range of `dest` of equal length. The two may overlap.

@@ -9,7 +9,7 @@ from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import STATE
 from typedtensor.core.tape import Leaf, Record
 from typedtensor.core.variables import E, S
-from typedtensor.shapes import checks
+from typedtensor.shapes.registry import RULES
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
@@ -32,7 +32,7 @@ class GradientMethods(TensorBase[S, E]):
         >>> (x.trace() * x.trace()).backward()[x].item()
         6.0
         """
-        checks.require_floating("trace", self._spec.dtype)
+        RULES["Tensor.trace"](self._spec)
         if isinstance(self._node, Record):
             self._node.retained = True
         elif self._node is None and not hasattr(self, "_identity"):

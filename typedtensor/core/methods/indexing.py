@@ -78,8 +78,9 @@ class IndexingMethods(TensorBase[S, E]):
 
     def __len__(self) -> int:
         if not self._spec.shape:
-            raise TypeError("len: a tensor of rank 0 has no first axis to measure or iterate over")
+            raise TypeError("len: a tensor of rank 0 has no first axis to measure")
         return self._spec.shape[0]
 
     def __iter__(self) -> Iterator[Tensor[RemoveDim[S, Rank0], E]]:
+        check("Tensor.__iter__", self)
         return map(self.__getitem__, range(len(self)))

@@ -64,4 +64,6 @@ def only_element(op: str, x: Spec) -> None:
 
 @rule("Tensor.__iter__")
 def rows(op: str, x: Spec) -> Spec:
+    if not len(x.shape):  # Python and NumPy know a thing that is not iterable by a TypeError, which this is.
+        raise DTypeError(f"{op}: a tensor of rank 0 has no first axis to iterate over")
     return Spec(x.shape[1:], x.dtype)
