@@ -2,8 +2,10 @@
 
 import gc
 import io
+import os
 import sys
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from mypy import build, util
 from mypy.config_parser import parse_config_file
@@ -13,28 +15,52 @@ from mypy.modulefinder import BuildSource
 from mypy.options import Options
 
 from typedtensor import mypy_plugin
+from typedtensor.cli import large_packages
+from typedtensor.cli.messages import readable
+from typedtensor.cli.progress import showing_progress
 
 # `x = layer(x)` may change x's shape, and a function with no annotations still has shapes in it.
 RECOMMENDED = ("allow_redefinition", "check_untyped_defs")
 
 
-def settings(arguments: Sequence[str]) -> tuple[list[BuildSource], Options]:
-    """The files to check, and mypy's options: the recommended ones, then the project's, then the command line's."""
+class Job(NamedTuple):
+    sources: list[BuildSource]
+    options: Options
+    skipped: list[str]  # The packages that need not be read.
+
+
+def settings(arguments: Sequence[str]) -> Job:
+    """What to check, with mypy's options: the recommended ones, then the project's, then the command line's."""
     _, own = process_options(list(arguments), program="typedtensor check", stderr=sys.stderr)
     # Reading the project's file over the recommendations shows which of them it turns off.
     probe = Options()
     for name in RECOMMENDED:
         setattr(probe, name, True)
+    probe.follow_imports = ""
     parse_config_file(probe, lambda: None, own.config_file, io.StringIO(), io.StringIO())
     flags = [f"--{name.replace('_', '-')}" for name in RECOMMENDED if getattr(probe, name)]
     if not probe.local_partial_types or getattr(probe, "allow_redefinition_old", False):
         flags = [flag for flag in flags if flag != "--allow-redefinition"]  # mypy refuses it beside these.
     # Many packages that hand over data have no types, and that is no fault of the program.
-    return process_options([*flags, "--disable-error-code=import-untyped", *arguments], stderr=io.StringIO())
+    flags.append("--disable-error-code=import-untyped")
+    sources, options = process_options([*flags, *arguments], stderr=io.StringIO())
+    is_told = probe.follow_imports or any(argument.partition("=")[0] == "--follow-imports" for argument in arguments)
+    return Job(sources, options, [] if is_told else large_packages.unused_large_packages(sources, options))
 
 
-def analyze(sources: list[BuildSource], options: Options) -> tuple[build.BuildResult | None, list[str]]:
-    """mypy's result, or `None` if it had to stop, and its messages."""
+def analyze(job: Job) -> tuple[build.BuildResult | None, list[str]]:
+    """mypy's result, or `None` if it had to stop, and its messages in our spelling."""
+    sources, options, skipped = job
+    with showing_progress():
+        result, messages = _build(sources, large_packages.without(skipped, options))
+        if result and large_packages.may_have_mattered(skipped, result):
+            if options.cache_dir != os.devnull:  # In one cache, each of the two runs would undo the other's work.
+                options.cache_dir = os.path.join(options.cache_dir, "all-imports")
+            result, messages = _build(sources, options)
+    return result, list(map(readable, messages))
+
+
+def _build(sources: list[BuildSource], options: Options) -> tuple[build.BuildResult | None, list[str]]:
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 2**14))  # As mypy's own command does.
     options.num_workers = 0  # Other processes would not have the plugin.
     try:
@@ -48,8 +74,8 @@ def analyze(sources: list[BuildSource], options: Options) -> tuple[build.BuildRe
 
 
 def check(arguments: Sequence[str]) -> int:
-    sources, options = settings(arguments)
-    result, messages = analyze(sources, options)
+    sources, options, _ = job = settings(arguments)
+    result, messages = analyze(job)
     formatter = util.FancyFormatter(sys.stdout, sys.stderr, options.hide_error_codes, hide_success=bool(options.output))
     for message in messages:
         print(formatter.colorize(message) if options.color_output else message)

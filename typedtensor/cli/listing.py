@@ -38,11 +38,11 @@ def print_shapes(file: str, arguments: Sequence[str]) -> int:
     except (OSError, SyntaxError, UnicodeError) as error:
         print(f"typedtensor shapes: cannot read {file}: {error}", file=sys.stderr)
         return 2
-    sources, options = settings([*arguments, str(Path(file).absolute()) if file.startswith("-") else file])
-    source = sources[-1]
+    job = settings([*arguments, str(Path(file).absolute()) if file.startswith("-") else file])
+    source = job.sources[-1]
     source.text = text  # Given its text, mypy checks a file afresh.
-    options.preserve_asts = options.export_types = True
-    result, messages = analyze(sources, options)
+    job.options.preserve_asts = job.options.export_types = True
+    result, messages = analyze(job)
     if result:
         notes = defaultdict(list)
         for binding in _Bindings(result.types).in_block(result.files[source.module].defs):
