@@ -27,7 +27,8 @@ MODULES = [PACKAGE] + [
 ]
 # Not for users: members that only the library needs, and ones that only raise a helpful error.
 INTERNAL = {
-    "DType": {"itemsize", "numpy_name"},
+    "DType": {"itemsize", "numpy_name", "working", "is_narrow"},
+    "Floating": {"significand_bits"},
     "Expr": {"__init__", "__bool__", "__float__", "op", "operands", "value", "level"},
     "Gradients": {"__init__"},
     "Tensor": {"__init__", "__setitem__"},
@@ -192,15 +193,18 @@ def _class(value: type) -> Entry:
     """A class with its own members and those of its private bases."""
     bases = [base for base in value.__mro__[1:] if _is_public_class(base)]
     owners = [base for base in value.__mro__ if base.__module__.startswith(PACKAGE)]
+    parameters = ", ".join(each.__name__.lstrip("_") for each in getattr(value, "__parameters__", ()))
+    spelt = f"{value.__name__}{parameters and f'[{parameters}]'}"
     members: dict[str, Entry] = {}
     for owner in owners:
         if not any(owner in base.__mro__ for base in bases):
             for member in _members(owner):
+                if owner.__name__ == "ScalarMethods":  # Two classes share these, and each gives its own type.
+                    member.signatures = [each.replace("Self", spelt) for each in member.signatures]
                 members.setdefault(member.name, member)
     hidden = INTERNAL.get(value.__name__, set())
     public = [each for name, each in members.items() if not PLUMBING.fullmatch(name) and name not in hidden]
-    parameters = ", ".join(each.__name__.lstrip("_") for each in getattr(value, "__parameters__", ()))
-    signature = f"class {value.__name__}{parameters and f'[{parameters}]'}{f'({bases[0].__name__})' if bases else ''}"
+    signature = f"class {spelt}{f'({bases[0].__name__})' if bases else ''}"
     return Entry(value.__name__, "class", [signature], inspect.cleandoc(value.__doc__ or ""), public)
 
 

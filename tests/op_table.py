@@ -156,7 +156,12 @@ OPS = [
     Op("add-scalar", "ab .", lambda x, y: x + y, dtypes=NUMBERS),
     method("abs", "ab", np.abs, dtypes=NUMBERS, mirror="x.abs() ;; x.__abs__()"),
     *[method(name, "ab", getattr(np, name), dtypes=NUMBERS) for name in ("sign", "square")],
-    *[method(name, "ab", getattr(np, name)) for name in ("exp", "sin", "cos", "tan", "tanh")],
+    *[method(name, "ab", getattr(np, name), dtypes=NUMBERS) for name in ("floor", "ceil", "round")],
+    *[method(name, "ab", getattr(np, name), dtypes=EVERY) for name in ("isnan", "isfinite")],
+    method("erf", "ab", special.erf),
+    Op("atan2", "ab b", tt.atan2, np.arctan2, lambda t, y, x: t.atan2(y, x), misfit="ab a",
+       mirror="tt.atan2(x, {operand}) ;; tt.atan2({number}, x)"),
+    *[method(name, "ab", getattr(np, name)) for name in ("exp", "expm1", "sin", "cos", "tan", "tanh")],
     *[method(name, "ab+", getattr(np, name)) for name in ("log", "log1p", "sqrt", "reciprocal")],
     *[method(name, "ab", f, torch=lambda t, x, f=f: f(x), dtypes=FLOATS if name == "sigmoid" else NUMBERS)
       for name, f in ACTIVATIONS.items()],

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typedtensor.compiler.profiling import profile
     from typedtensor.core.backward import Gradients
     from typedtensor.core.dispatch import no_grad
-    from typedtensor.core.functions import add_unary_grad, concat, gemm, maximum, minimum, stack, where
+    from typedtensor.core.functions import add_unary_grad, atan2, concat, gemm, maximum, minimum, stack, where
     from typedtensor.core.makers import (
         arange,
         from_dlpack,
@@ -109,6 +109,7 @@ __all__ = [
     "Tensor",
     "add_unary_grad",
     "arange",
+    "atan2",
     "batches",
     "bool_",
     "checked",

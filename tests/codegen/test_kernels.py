@@ -15,7 +15,8 @@ import typedtensor as tt
 from typedtensor.codegen.cpu import instructions
 
 FUNCTIONS = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "sigmoid": special.expit, "erf": special.erf}
-EDGES = [0, -0.0, math.inf, -math.inf, math.nan, 88.72, 88.73, -87.4, -103.9, -104.1, 1e-45, 3.4e38, -3.4e38]
+FUNCTIONS |= {"expm1": np.expm1, "log1p": np.log1p}
+EDGES = [0, -0.0, math.inf, -math.inf, math.nan, 88.72, 88.73, -87.4, -103.9, -104.1, 1e-45, -1, 3.4e38, -3.4e38]
 
 
 def check_accuracy(name, stride=4099):

@@ -6,7 +6,9 @@
 #define UNARY(name) extern "C" double name(double) noexcept; extern "C" float name##f(float) noexcept;
 #define BINARY(name) extern "C" double name(double, double) noexcept; extern "C" float name##f(float, float) noexcept;
 UNARY(exp) UNARY(log) UNARY(log1p) UNARY(sqrt) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(tanh) UNARY(erf)
-UNARY(fabs) UNARY(rint) BINARY(pow) BINARY(fmod)
+UNARY(expm1) UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) BINARY(pow) BINARY(fmod) BINARY(atan2)
+inline double rsqrt(double x) { return 1 / sqrt(x); }
+inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 
 typedef _Float16 __half;
 inline float __half2float(__half x) { return x; }

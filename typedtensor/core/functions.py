@@ -8,7 +8,7 @@ from typedtensor.core.dispatch import apply, check
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import E, S
 from typedtensor.core.writes import update
-from typedtensor.primitives.elementwise import MAXIMUM, MINIMUM, WHERE
+from typedtensor.primitives.elementwise import ATAN2, MAXIMUM, MINIMUM, WHERE
 from typedtensor.primitives.products import GEMM
 from typedtensor.primitives.views import CONCAT
 from typedtensor.shapes.dtypes import bool_
@@ -40,6 +40,15 @@ def minimum(a: Tensor[Any, E] | float, b: Tensor[Any, E] | float) -> Tensor[Any,
     [1, 2]
     """
     return apply(MINIMUM, a, b)
+
+
+def atan2(y: Tensor[Any, E] | float, x: Tensor[Any, E] | float) -> Tensor[Any, E]:
+    """The angle of each point (x, y), in radians from -π to π. At the origin its slopes are 0.
+
+    >>> round(tt.atan2(tt.tensor(0.0), -1.0).item(), 4)
+    3.1416
+    """
+    return apply(ATAN2, y, x)
 
 
 def gemm(a: Tensor[Any, E], b: Tensor[Any, E], transpose_a: bool = False, transpose_b: bool = False) -> Tensor[Any, E]:

@@ -5,47 +5,20 @@ same result as pulling it back. Forwards is the safer way: a `where` then drops 
 infinite slopes included. Only the sums over a row need the reverse direction.
 """
 
-import math
-from collections.abc import Callable
 from functools import reduce
 from operator import add
 
 from typedtensor.expr.nodes import ELEMENT, ROW, ROW_OPS, Expr, row_sum
 from typedtensor.expr.rewrite import walk
+from typedtensor.expr.scalars import FUNCTIONS, Spelling
 from typedtensor.shapes.dtypes import Floating
 
 
-def _tie_share(tangent: Expr, wins: Expr, ties: Expr) -> Expr:
-    return wins.where(tangent, ties.where(tangent * 0.5, 0))
-
-
-# For each op, one rule for each operand: (that operand's tangent, the op's result, *operands) -> tangent.
-_TANGENTS: dict[str, tuple[Callable[..., Expr], ...]] = {
-    "add": (lambda t, y, a, b: t, lambda t, y, a, b: t),
-    "subtract": (lambda t, y, a, b: t, lambda t, y, a, b: -t),
-    "multiply": (lambda t, y, a, b: t * b, lambda t, y, a, b: t * a),
-    "divide": (lambda t, y, a, b: t / b, lambda t, y, a, b: -(t * y) / b),
-    "remainder": (lambda t, y, a, b: t, lambda t, y, a, b: -t * (a // b)),
-    "power": (
-        lambda t, y, a, b: (b == 0).where(0, t * (b * a ** (b - 1))),
-        lambda t, y, a, b: ((a == 0) & (b >= 0)).where(0, t * (y * a.log())),
-    ),
-    "maximum": (lambda t, y, a, b: _tie_share(t, a > b, a == b), lambda t, y, a, b: _tie_share(t, b > a, a == b)),
-    "minimum": (lambda t, y, a, b: _tie_share(t, a < b, a == b), lambda t, y, a, b: _tie_share(t, b < a, a == b)),
-    "negative": (lambda t, y, x: -t,),
-    "absolute": (lambda t, y, x: t * x.sign(),),
-    "exp": (lambda t, y, x: t * y,),
-    "log": (lambda t, y, x: t / x,),
-    "log1p": (lambda t, y, x: t / (1 + x),),
-    "sqrt": (lambda t, y, x: t * 0.5 / y,),
-    "sin": (lambda t, y, x: t * x.cos(),),
-    "cos": (lambda t, y, x: -t * x.sin(),),
-    "tan": (lambda t, y, x: t * (1 + y * y),),
-    "tanh": (lambda t, y, x: t * (1 - y * y),),
-    "sigmoid": (lambda t, y, x: t * (y * (1 - y)),),
-    "erf": (lambda t, y, x: t * (2 / math.sqrt(math.pi) * (-(x * x)).exp()),),
-    "cast": (lambda t, y, x: t.astype(y.dtype),),
-}
+def _slopes_of(op: str) -> tuple[Spelling, ...]:
+    slopes = FUNCTIONS[op].slopes if op in FUNCTIONS else None
+    if slopes is None:
+        raise NotImplementedError(f"{op}: it has no derivative; give its record slopes, or declare NO_GRADIENT")
+    return slopes
 
 
 def _total(terms: list[Expr]) -> Expr | None:
@@ -62,8 +35,8 @@ def _push(root: Expr, target: Expr, seed: Expr) -> Expr | None:
         if node.op == "where":
             _, a, b = (0 if t is None else t for t in incoming)
             tangents[node] = node.operands[0].where(a, b)
-        elif node.op in _TANGENTS:
-            rules = zip(_TANGENTS[node.op], incoming, strict=True)
+        elif node.op not in ROW_OPS and (slopes := _slopes_of(node.op)):
+            rules = zip(slopes, incoming, strict=True)
             tangents[node] = reduce(add, [rule(t, node, *node.operands) for rule, t in rules if t is not None])
     return tangents[root].astype(target.dtype) if root in tangents else None
 

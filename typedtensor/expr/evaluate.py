@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 from typedtensor.expr.nodes import ROW_OPS, Expr, integer_range
 from typedtensor.expr.rewrite import walk
+from typedtensor.expr.scalars import FUNCTIONS
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType, Floating
 
@@ -22,35 +22,23 @@ def identity_of(op: str, dtype: ElementType) -> float:
     return low if op == "maximum" else high
 
 
-def _integer_power(xp: Any, base: Any, exponent: Any) -> Any:
-    if (exponent < 0).any():
-        raise ValueError("pow: an integer has no negative powers; use astype(f32)")
-    return xp.power(base, exponent)
+def _row_function(xp: Any, node: Expr, shape: Dims) -> Callable[[Any], Any]:
+    if not shape[-1]:
+        empty = identity_of(ROW_OPS[node.op], node.dtype)
+        return lambda x: xp.full((*shape[:-1], 1), empty, node.dtype.numpy_name)
+    method = node.op.removeprefix("row_")
+    return lambda x: getattr(x if x.shape == shape else xp.broadcast_to(x, shape), method)(-1, keepdims=True)
 
 
 def array_function(xp: Any, node: Expr, shape: Dims) -> Callable[..., Any]:
     """The function of `xp` that computes `node` from its operands, within a tensor of `shape`."""
-    dtype = xp.dtype(node.dtype.numpy_name)
-    match node.op:
-        case "cast":
-            return lambda x: x.astype(dtype)
-        case "detach":
-            return lambda x: x
-        case "sigmoid":
-            return lambda x: xp.reciprocal(xp.exp(xp.negative(x)) + 1)
-        case "erf":
-            special = import_module("scipy.special" if xp.__name__ == "numpy" else "cupyx.scipy.special")
-            return lambda x: special.erf(x)
-        case "power" if not issubclass(node.dtype, Floating):
-            return partial(_integer_power, xp)
-        case "shift_right":
-            return lambda x, bits: (x.astype("uint64") >> bits.astype("uint64")).astype(dtype)
-        case op if op in ROW_OPS:
-            if not shape[-1]:
-                return lambda x: xp.full((*shape[:-1], 1), identity_of(ROW_OPS[op], node.dtype), dtype)
-            method = op.removeprefix("row_")
-            return lambda x: getattr(x if x.shape == shape else xp.broadcast_to(x, shape), method)(-1, keepdims=True)
-    function: Callable[..., Any] = getattr(xp, node.op)
+    if node.op == "cast":
+        dtype = xp.dtype(node.dtype.numpy_name)
+        return lambda x: x.astype(dtype)
+    if node.op in ROW_OPS:
+        return _row_function(xp, node, shape)
+    numpy = FUNCTIONS[node.op].numpy
+    function: Callable[..., Any] = partial(numpy, xp) if callable(numpy) else getattr(xp, str(numpy))
     return function
 
 

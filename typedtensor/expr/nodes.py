@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from numbers import Integral, Real
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias, cast
 from weakref import WeakValueDictionary
 
+from typedtensor.expr.functions import ScalarMethods
+from typedtensor.expr.operators import OPERATORS
+from typedtensor.expr.scalars import FUNCTIONS
 from typedtensor.shapes import checks
 from typedtensor.shapes.dtypes import DTYPES, ElementType, Floating, bool_, u8
 from typedtensor.shapes.errors import DTypeError
@@ -20,10 +24,12 @@ COMPARISONS = ("less", "less_equal", "equal", "not_equal")
 # Powers that are spelt with products and roots, which are exact and vectorise.
 SIMPLE_EXPONENTS = (-2, -1, -0.5, 0, 0.5, 1, 2, 3, 4)
 
+FUNCTIONS.update(OPERATORS)
+
 _interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
 
 
-class Expr:
+class Expr(ScalarMethods):
     """A formula of one element of a tensor, as a closure receives and returns it.
 
     Comparisons give 1 or 0 in the element type. Choose between values with `where`, not `if`.
@@ -62,15 +68,25 @@ class Expr:
     def _like(self, other: Term) -> Expr:
         return as_expr(other, self.dtype)
 
-    def _binary(self, op: str, other: Term) -> Expr:
-        return build(op, self, self._like(other))
+    def _call(self, op: str, *others: Term) -> Expr:
+        return build(op, self, *map(self._like, others))
+
+    def _reinterpreted(self, dtype: ElementType) -> Expr:
+        """The same bits, read as another dtype of this size."""
+        return intern("reinterpret", (self,), None, dtype, self.level)
+
+    def _function(self, name: str) -> Self:
+        on_integers = FUNCTIONS[name].on_integers
+        if on_integers == "keep" and not issubclass(self.dtype, Floating):
+            return self
+        return cast("Self", self._floating(name) if on_integers == "refuse" else self._call(name))
 
     def _compare(self, op: str, other: Term) -> Expr:
-        return self._binary(op, other).astype(self.dtype)
+        return self._call(op, other).astype(self.dtype)
 
     def _floating(self, op: str, *others: Term) -> Expr:
         checks.require_floating(op, self.dtype)
-        return build(op, self, *map(self._like, others))
+        return self._call(op, *others)
 
     def _is_condition(self) -> bool:
         """Whether `&`, `|` and `~` treat it as true or false, and not as bits."""
@@ -83,19 +99,19 @@ class Expr:
         return build(op, self, right)
 
     def __add__(self, other: Term) -> Expr:
-        return self._binary("add", other)
+        return self._call("add", other)
 
     def __radd__(self, other: float) -> Expr:
         return self._like(other) + self
 
     def __sub__(self, other: Term) -> Expr:
-        return self._binary("subtract", other)
+        return self._call("subtract", other)
 
     def __rsub__(self, other: float) -> Expr:
         return self._like(other) - self
 
     def __mul__(self, other: Term) -> Expr:
-        return self._binary("multiply", other)
+        return self._call("multiply", other)
 
     def __rmul__(self, other: float) -> Expr:
         return self._like(other) * self
@@ -107,19 +123,19 @@ class Expr:
         return self._like(other) / self
 
     def __floordiv__(self, other: Term) -> Expr:
-        return self._binary("floor_divide", other)
+        return self._call("floor_divide", other)
 
     def __rfloordiv__(self, other: float) -> Expr:
         return self._like(other) // self
 
     def __mod__(self, other: Term) -> Expr:
-        return self._binary("remainder", other)
+        return self._call("remainder", other)
 
     def __rmod__(self, other: float) -> Expr:
         return self._like(other) % self
 
     def __pow__(self, exponent: Term) -> Expr:
-        general = self._binary("power", exponent)
+        general = self._call("power", exponent)
         if not isinstance(exponent, Expr) and exponent < 0 and not issubclass(self.dtype, Floating):
             raise ValueError(f"pow: {self.dtype} has no negative powers, got {exponent}; use astype(f32)")
         if isinstance(exponent, Expr) or exponent not in SIMPLE_EXPONENTS:
@@ -171,63 +187,28 @@ class Expr:
     def __invert__(self) -> Expr:
         return build("invert", self.astype(bool_)).astype(self.dtype) if self._is_condition() else build("invert", self)
 
-    def abs(self) -> Expr:
-        """|x|."""
-        return build("absolute", self)
+    def __abs__(self) -> Expr:
+        return self.abs()
 
-    __abs__ = abs
+    def isnan(self) -> Expr:
+        """1 for NaN, and otherwise 0."""
+        return self != self
 
-    def sign(self) -> Expr:
-        """-1, 0 or 1."""
-        return build("sign", self)
+    def isfinite(self) -> Expr:
+        """0 for NaN and the infinities, and otherwise 1."""
+        return self.abs() < math.inf if issubclass(self.dtype, Floating) else self == self
 
-    def exp(self) -> Expr:
-        """eˣ."""
-        return self._floating("exp")
-
-    def log(self) -> Expr:
-        """The natural logarithm."""
-        return self._floating("log")
-
-    def log1p(self) -> Expr:
-        """log(1 + x), accurate near 0."""
-        return self._floating("log1p")
-
-    def sqrt(self) -> Expr:
-        """The square root."""
-        return self._floating("sqrt")
-
-    def sin(self) -> Expr:
-        """The sine, of radians."""
-        return self._floating("sin")
-
-    def cos(self) -> Expr:
-        """The cosine, of radians."""
-        return self._floating("cos")
-
-    def tan(self) -> Expr:
-        """The tangent, of radians."""
-        return self._floating("tan")
-
-    def tanh(self) -> Expr:
-        """The hyperbolic tangent."""
-        return self._floating("tanh")
-
-    def sigmoid(self) -> Expr:
-        """1 / (1 + e⁻ˣ)."""
-        return self._floating("sigmoid")
-
-    def erf(self) -> Expr:
-        """The error function."""
-        return self._floating("erf")
+    def atan2(self, x: Term) -> Expr:
+        """The angle of the point (x, this), from -π to π."""
+        return self._floating("atan2", x)
 
     def minimum(self, other: Term) -> Expr:
         """The smaller value, or NaN if either is."""
-        return self._binary("minimum", other)
+        return self._call("minimum", other)
 
     def maximum(self, other: Term) -> Expr:
         """The larger value, or NaN if either is."""
-        return self._binary("maximum", other)
+        return self._call("maximum", other)
 
     def where(self, a: Term, b: Term) -> Expr:
         """`a` where this is not 0, and `b` elsewhere."""

@@ -5,7 +5,9 @@ import operator
 from collections.abc import Callable
 from functools import cache, partial
 
+from typedtensor.expr.functions import ScalarMethods
 from typedtensor.expr.nodes import SIMPLE_EXPONENTS, Expr, Term
+from typedtensor.expr.scalars import FUNCTIONS
 from typedtensor.primitives.formulas import Formula
 from typedtensor.shapes.dtypes import ElementType
 from typedtensor.shapes.registry import RULES, op_name
@@ -38,22 +40,16 @@ XOR = _method("__xor__", operator.xor)
 INVERT = _method("__invert__", operator.invert)
 MAXIMUM = _op("maximum", Expr.maximum)
 MINIMUM = _op("minimum", Expr.minimum)
+ATAN2 = _op("atan2", Expr.atan2)
 WHERE = _op("where", Expr.where)
 MASKED_FILL = _method("masked_fill", lambda x, mask, value: mask.where(value, x))
 LINEAR_COMB = _method("linear_comb", lambda a, alpha, b, beta: alpha * a + beta * b)
 
-ABS = _method("abs", Expr.abs)
-SIGN = _method("sign", Expr.sign)
+SCALAR_FUNCTIONS = {name: _method(name, getattr(Expr, name)) for name in vars(ScalarMethods) if name in FUNCTIONS}
+IS_NAN = _method("isnan", Expr.isnan)
+IS_FINITE = _method("isfinite", Expr.isfinite)
 SQUARE = _method("square", lambda x: x * x, lambda g, y, x: g * (x + x))
 RECIPROCAL = _method("reciprocal", lambda x: 1 / x, lambda g, y, x: -g * y * y)
-EXP = _method("exp", Expr.exp)
-LOG = _method("log", Expr.log)
-LOG1P = _method("log1p", Expr.log1p)
-SQRT = _method("sqrt", Expr.sqrt)
-SIN = _method("sin", Expr.sin)
-COS = _method("cos", Expr.cos)
-TAN = _method("tan", Expr.tan)
-TANH = _method("tanh", Expr.tanh)
 SILU = _method("silu", lambda x: x * x.sigmoid())
 SQUARED_ERROR = _method("squared_error", lambda x, t: (x - t) ** 2)
 CLONE = Formula("clone", lambda x: x, lambda x: x)
@@ -79,6 +75,7 @@ ACTIVATIONS = {
     "sqrrelu": _method("sqrrelu", lambda x: x.maximum(0) ** 2, lambda g, y, *_: (y > 0).where(g * (2 * y.sqrt()), 0)),
     "sigmoid": _method("sigmoid", Expr.sigmoid, lambda g, y, *_: g * (y * (1 - y))),
 }
+SCALAR_FUNCTIONS["sigmoid"] = ACTIVATIONS["sigmoid"]  # The compiler knows an activation by its identity.
 
 
 def _at_least(x: Expr, lo: Expr) -> Expr:

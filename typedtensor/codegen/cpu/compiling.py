@@ -56,7 +56,7 @@ def _toolchain() -> bytes:
     here = Path(__file__).parent
     facts = [binding.get_process_triple(), binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()]
     facts += [version("numba"), version("llvmlite")]
-    files = [*sorted(here.glob("*.py")), here.parent / "expansions.py", here.parents[1] / "expr" / "nodes.py"]
+    files = [*sorted(here.glob("*.py")), *sorted((here.parents[1] / "expr").glob("*.py"))]
     return hashlib.sha256(repr(facts).encode() + b"".join(path.read_bytes() for path in files)).digest()
 
 

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from typedtensor.codegen.cpu.features import HAS_AVX512
-from typedtensor.codegen.cpu.vector_math import FLOAT32
-from typedtensor.codegen.expansions import EXPANSIONS
 from typedtensor.expr.nodes import COMPARISONS, variable
 from typedtensor.expr.rewrite import walk
+from typedtensor.expr.scalars import FUNCTIONS, Spelling
 from typedtensor.shapes.dtypes import ElementType, Floating, bool_, f16, f32, f64, i64, u8
 
 INT32, INT64, POINTER = ir.IntType(32), ir.IntType(64), ir.PointerType()
@@ -17,8 +16,6 @@ INT32, INT64, POINTER = ir.IntType(32), ir.IntType(64), ir.PointerType()
 _FLOATS: dict[ElementType, Any] = {f16: ir.HalfType(), f32: ir.FloatType(), f64: ir.DoubleType()}
 _FLOAT_METHODS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv", "negative": "fneg"}
 _FLOAT_METHODS |= {"truncated_remainder": "frem"}
-_FLOAT_INTRINSICS = {"absolute": "fabs", "sqrt": "sqrt", "round": "rint", "multiply_add": "fmuladd"}
-_FLOAT_INTRINSICS |= {"copy_sign": "copysign"}
 _INTEGER_METHODS = {"add": "add", "subtract": "sub", "multiply": "mul", "invert": "not_", "shift_right": "lshr"}
 _INTEGER_METHODS |= {"bitwise_and": "and_", "bitwise_or": "or_", "bitwise_xor": "xor", "shift_right_signed": "ashr"}
 _SIGNED_METHODS = {"truncated_divide": ("sdiv", "udiv"), "truncated_remainder": ("srem", "urem")}
@@ -72,17 +69,8 @@ class Instructions:
         varying = any(operand.varies for operand in operands)
         if op == "scale" and varying and HAS_AVX512:
             return Value(self._scale(*(self.spread(operand.code) for operand in operands)), dtype)
-        expansion = (FLOAT32.get(op) if source is f32 else None) or EXPANSIONS.get(op)
-        if expansion is not None:
-            inputs = [variable(at, operand.dtype) for at, operand in enumerate(operands)]
-            values = dict(zip(inputs, operands, strict=True))
-            root = expansion(*inputs)
-            for node in walk([root]):
-                if node.op == "constant":
-                    values[node] = Value(llvm_type(node.dtype)(node.value), node.dtype)
-                elif node.operands:
-                    values[node] = self.compute(node.op, [values[operand] for operand in node.operands], node.dtype)
-            return values[root]
+        if op in FUNCTIONS and callable(spelling := FUNCTIONS[op].on_cpu(source)):
+            return self._spelt(spelling, operands)
         codes = [self.spread(operand.code) if varying else operand.code for operand in operands]
         if op == "where":
             chosen = self.builder.select(*codes)
@@ -98,6 +86,17 @@ class Instructions:
         return Value(
             self._floating(op, codes) if issubclass(source, Floating) else self._integer(op, codes, source), dtype
         )
+
+    def _spelt(self, spelling: Spelling, operands: Sequence[Value]) -> Value:
+        inputs = [variable(at, operand.dtype) for at, operand in enumerate(operands)]
+        values = dict(zip(inputs, operands, strict=True))
+        root = spelling(*inputs)
+        for node in walk([root]):
+            if node.op == "constant":
+                values[node] = Value(llvm_type(node.dtype)(node.value), node.dtype)
+            elif node.operands:
+                values[node] = self.compute(node.op, [values[operand] for operand in node.operands], node.dtype)
+        return values[root]
 
     def shuffle(self, first: Any, second: Any, order: Sequence[int]) -> Any:
         return self.builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(order)), list(order)))
@@ -117,10 +116,11 @@ class Instructions:
             return (builder.fcmp_unordered if op == "not_equal" else builder.fcmp_ordered)(_SIGNS[op], *codes)
         if op in _FLOAT_METHODS:
             return getattr(builder, _FLOAT_METHODS[op])(*codes)
-        if op in _FLOAT_INTRINSICS:
-            return self.call(f"llvm.{_FLOAT_INTRINSICS[op]}.{_suffix(kind)}", kind, *codes)
+        record = FUNCTIONS[op]
+        if record.vector is not None:
+            return self.call(f"llvm.{record.vector}.{_suffix(kind)}", kind, *codes)
         if not isinstance(kind, ir.VectorType):
-            return self.call(("pow" if op == "power" else op) + "f" * (kind == _FLOATS[f32]), kind, *codes)
+            return self.call(str(record.cuda) + "f" * (kind == _FLOATS[f32]), kind, *codes)
         result = ir.Constant(kind, ir.Undefined)
         for lane in map(INT32, range(self.lanes)):  # The C library takes one element at a time.
             one = self._floating(op, [builder.extract_element(code, lane) for code in codes])
@@ -134,7 +134,7 @@ class Instructions:
             return (builder.icmp_unsigned if unsigned else builder.icmp_signed)(_SIGNS[op], *codes)
         if op == "negative":
             return builder.sub(zero, codes[0])
-        if op == "absolute":
+        if op == "abs":
             negative = self._integer("less", [codes[0], zero], dtype)
             return builder.select(negative, builder.sub(zero, codes[0]), codes[0])
         return getattr(builder, _SIGNED_METHODS[op][unsigned] if op in _SIGNED_METHODS else _INTEGER_METHODS[op])(

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from typedtensor.codegen.expansions import EXPANSIONS
 from typedtensor.codegen.loops import CUDA_TARGET, Kernel, Statement
 from typedtensor.expr.nodes import Expr, build
+from typedtensor.expr.scalars import FUNCTIONS
 from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bool_, f16, f32, f64, i8, i16, i32, i64, u8
 
 C_TYPES: dict[ElementType, str] = {
@@ -29,7 +29,6 @@ _WRAPPING = {"add": "+", "subtract": "-", "multiply": "*", "shift_right": ">>"}
 _INFIX = _WRAPPING | {"divide": "/", "truncated_divide": "/", "truncated_remainder": "%"}
 _INFIX |= {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
 _INFIX |= {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
-_FUNCTIONS = {"absolute": "fabs", "power": "pow", "round": "rint", "truncated_remainder": "fmod"}
 
 
 def _cast(text: str, source: ElementType, dtype: ElementType) -> str:
@@ -58,8 +57,9 @@ def _text(node: Expr) -> str:
     op, source = node.op, node.operands[-1].dtype
     if source.is_narrow and op not in ("cast", "where"):
         return _text(build(op, *(operand.astype(source.working) for operand in node.operands)).astype(node.dtype))
-    if op in EXPANSIONS:
-        return _text(EXPANSIONS[op](*node.operands))
+    function = FUNCTIONS[op].cuda if op in FUNCTIONS else None
+    if callable(function):
+        return _text(function(*node.operands))
     texts, kind, floating = list(map(_text, node.operands)), C_TYPES[node.dtype], issubclass(source, Floating)
     match op:
         case "cast":
@@ -70,13 +70,13 @@ def _text(node: Expr) -> str:
             return f"(!{texts[0]})" if source is bool_ else f"(({kind})~{texts[0]})"
         case "negative":
             return f"(-{texts[0]})" if floating else f"(({kind})(0ULL - (unsigned long long){texts[0]}))"
-        case "absolute" if not floating:
+        case "abs" if not floating:
             return _text((node.operands[0] < 0).where(-node.operands[0], node.operands[0]))
         case _ if op in _WRAPPING and not floating:  # Signed overflow is undefined in C, and wraps in NumPy.
             return f"(({kind})((unsigned long long){texts[0]} {_INFIX[op]} (unsigned long long){texts[1]}))"
-        case _ if op in _INFIX and not (floating and op in _FUNCTIONS):
+        case _ if op in _INFIX and not (floating and function):
             return f"(({kind})({texts[0]} {_INFIX[op]} {texts[1]}))"
-    return f"{_FUNCTIONS.get(op, op)}{'f' * (source is f32)}({', '.join(texts)})"
+    return f"{function}{'f' * (source is f32)}({', '.join(texts)})"
 
 
 def _lines(statement: Statement) -> Iterator[str]:

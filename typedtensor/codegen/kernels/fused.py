@@ -12,13 +12,14 @@ from typedtensor.codegen.program import MOST_CHUNKS, Builder, Launch, Output, ch
 from typedtensor.expr.evaluate import identity_of
 from typedtensor.expr.nodes import ROW_OP_OF, ROW_OPS, Expr, build
 from typedtensor.expr.rewrite import substitute, walk
+from typedtensor.expr.scalars import FUNCTIONS
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType, f32
 
 _LONGEST_ROW = 1 << 14  # A longer sum is cut into pieces, for accuracy and for threads.
 _MOST_PARTIAL_SUMS = 16
 _SIDE_BY_SIDE = 4  # Registers to a vector, in a kernel whose steps mostly wait for each other.
-_CHAINS = {"exp", "log", "tanh", "sigmoid", "erf"}
+_CHAINS = {"sigmoid", *(name for name, record in FUNCTIONS.items() if record.float32)}
 
 
 class _Row:

@@ -8,6 +8,7 @@ from typedtensor.core.base import TensorBase
 from typedtensor.core.closures import Closure, apply_closure
 from typedtensor.core.dispatch import apply, check, no_grad
 from typedtensor.core.variables import E, S
+from typedtensor.expr.functions import ScalarMethods
 from typedtensor.primitives import elementwise
 from typedtensor.primitives.rows import SOFTMAX_CROSSENTROPY
 from typedtensor.primitives.views import NARROW
@@ -17,24 +18,27 @@ if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
 
 
-class ElementwiseMethods(TensorBase[S, E]):
+class ElementwiseMethods(TensorBase[S, E], ScalarMethods):
     __slots__ = ()
 
-    def abs(self) -> Tensor[S, E]:
-        """|x|.
+    def _function(self, name: str) -> Any:
+        return apply(elementwise.SCALAR_FUNCTIONS[name], self)
 
-        >>> tt.tensor([-2, 3]).abs().tolist()
-        [2, 3]
+    def isnan(self) -> Tensor[S, bool_]:
+        """Whether each element is NaN.
+
+        >>> tt.tensor([1.0, float("nan")]).isnan().tolist()
+        [False, True]
         """
-        return apply(elementwise.ABS, self)
+        return apply(elementwise.IS_NAN, self)
 
-    def sign(self) -> Tensor[S, E]:
-        """-1, 0 or 1.
+    def isfinite(self) -> Tensor[S, bool_]:
+        """Whether each element is neither NaN nor infinite.
 
-        >>> tt.tensor([-2, 0, 3]).sign().tolist()
-        [-1, 0, 1]
+        >>> tt.tensor([1.0, float("nan"), -float("inf")]).isfinite().tolist()
+        [True, False, False]
         """
-        return apply(elementwise.SIGN, self)
+        return apply(elementwise.IS_FINITE, self)
 
     def square(self) -> Tensor[S, E]:
         """x².
@@ -52,70 +56,6 @@ class ElementwiseMethods(TensorBase[S, E]):
         """
         return apply(elementwise.RECIPROCAL, self)
 
-    def exp(self) -> Tensor[S, E]:
-        """eˣ.
-
-        >>> tt.tensor([0.0]).exp().tolist()
-        [1.0]
-        """
-        return apply(elementwise.EXP, self)
-
-    def log(self) -> Tensor[S, E]:
-        """The natural logarithm.
-
-        >>> tt.tensor([1.0, 0.0]).log().tolist()
-        [0.0, -inf]
-        """
-        return apply(elementwise.LOG, self)
-
-    def log1p(self) -> Tensor[S, E]:
-        """log(1 + x), accurate for small x.
-
-        >>> tt.tensor([0.0]).log1p().tolist()
-        [0.0]
-        """
-        return apply(elementwise.LOG1P, self)
-
-    def sqrt(self) -> Tensor[S, E]:
-        """The square root.
-
-        >>> tt.tensor([9.0]).sqrt().tolist()
-        [3.0]
-        """
-        return apply(elementwise.SQRT, self)
-
-    def sin(self) -> Tensor[S, E]:
-        """The sine.
-
-        >>> tt.tensor([0.0]).sin().tolist()
-        [0.0]
-        """
-        return apply(elementwise.SIN, self)
-
-    def cos(self) -> Tensor[S, E]:
-        """The cosine.
-
-        >>> tt.tensor([0.0]).cos().tolist()
-        [1.0]
-        """
-        return apply(elementwise.COS, self)
-
-    def tan(self) -> Tensor[S, E]:
-        """The tangent.
-
-        >>> tt.tensor([0.0]).tan().tolist()
-        [0.0]
-        """
-        return apply(elementwise.TAN, self)
-
-    def tanh(self) -> Tensor[S, E]:
-        """The hyperbolic tangent.
-
-        >>> tt.tensor([0.0, 20.0]).tanh().tolist()
-        [0.0, 1.0]
-        """
-        return apply(elementwise.TANH, self)
-
     def silu(self) -> Tensor[S, E]:
         """x · sigmoid(x).
 
@@ -123,14 +63,6 @@ class ElementwiseMethods(TensorBase[S, E]):
         [0.0, 20.0]
         """
         return apply(elementwise.SILU, self)
-
-    def sigmoid(self) -> Tensor[S, E]:
-        """1 / (1 + e⁻ˣ).
-
-        >>> tt.tensor([0.0]).sigmoid().tolist()
-        [0.5]
-        """
-        return apply(elementwise.ACTIVATIONS["sigmoid"], self)
 
     def relu(self) -> Tensor[S, E]:
         """max(x, 0), with slope 0 at 0.

@@ -117,7 +117,7 @@ class OperatorMethods(TensorBase[S, E]):
         return self
 
     def __abs__(self) -> Tensor[S, E]:
-        return apply(elementwise.ABS, self)
+        return apply(elementwise.SCALAR_FUNCTIONS["abs"], self)
 
     def __invert__(self) -> Tensor[S, E]:
         return apply(elementwise.INVERT, self)

@@ -98,7 +98,7 @@ def arithmetic(op: str, a: Operand, b: Operand) -> Spec:
     return result
 
 
-@rule("Tensor.__truediv__")
+@rule("Tensor.__truediv__", "atan2")
 def division(op: str, a: Operand, b: Operand) -> Spec:
     checks.require_floating(op, operand_dtype(op, a, b))
     return _combine(op, a, b)
@@ -119,16 +119,21 @@ def bitwise(op: str, *operands: Operand) -> Spec:
     return result
 
 
-@rule(*methods("__neg__ __abs__ abs square sign relu crelu screlu sqrrelu"))
+@rule(*methods("__neg__ __abs__ abs square sign floor ceil round relu crelu screlu sqrrelu"))
 def numeric(op: str, x: Spec) -> Spec:
     checks.require_numeric(op, x.dtype)
     return x
 
 
-@rule(*methods("exp log log1p sqrt reciprocal sin cos tan tanh sigmoid silu"))
+@rule(*methods("exp expm1 log log1p sqrt reciprocal sin cos tan tanh erf sigmoid silu"))
 def floating(op: str, x: Spec) -> Spec:
     checks.require_floating(op, x.dtype)
     return x
+
+
+@rule(*methods("isnan isfinite"))
+def predicate(op: str, x: Spec) -> Spec:
+    return Spec(x.shape, bool_)
 
 
 @rule("Tensor.gelu")

@@ -1,10 +1,15 @@
 """float32 functions as arithmetic that vectorises. Each is within 4 ulp, and follows NumPy at NaN and infinity."""
 
-import math
-from collections.abc import Callable, Sequence
+from __future__ import annotations
 
-from typedtensor.expr.nodes import Expr, Term, as_expr, build, intern
-from typedtensor.shapes.dtypes import ElementType, f32, i32
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from typedtensor.shapes.dtypes import f32, i32
+
+if TYPE_CHECKING:
+    from typedtensor.expr.nodes import Expr, Term
 
 # ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
 _LN2_HIGH = 355 / 512
@@ -21,29 +26,25 @@ _ERF_FAR = (-1.8496056, -2.6389675, -0.8431084, -0.04155609, 0.010028538, -1.991
 
 
 def _fused(a: Expr, b: Term, c: Term) -> Expr:
-    return build("multiply_add", a, as_expr(b, f32), as_expr(c, f32))
+    return a._call("multiply_add", b, c)
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    total = as_expr(coefficients[-1], f32)
+    total = x._like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = _fused(total, x, coefficient)
     return total
 
 
-def _reinterpret(x: Expr, dtype: ElementType) -> Expr:
-    return intern("reinterpret", (x,), None, dtype, x.level)
-
-
 def _shifted(bits: Expr, count: int) -> Expr:
-    return build("shift_right_signed", bits, as_expr(count, i32))
+    return bits._call("shift_right_signed", count)
 
 
-def _scale(x: Expr, n: Expr) -> Expr:
+def scale(x: Expr, n: Expr) -> Expr:
     """x · 2ⁿ for a whole n. In two factors, so that the result overflows and goes subnormal by itself."""
-    whole = _reinterpret(n + _ROUNDER, i32) - _ROUNDER_BITS
+    whole = (n + _ROUNDER)._reinterpreted(i32) - _ROUNDER_BITS
     half = _shifted(whole, 1)
-    first, second = (_reinterpret((part + 127) * _ONE_BIT, f32) for part in (half, whole - half))
+    first, second = (((part + 127) * _ONE_BIT)._reinterpreted(f32) for part in (half, whole - half))
     return x * first * second
 
 
@@ -55,21 +56,33 @@ def _at_most(x: Expr, limit: float) -> Expr:
     return (x > limit).where(limit, x)
 
 
-def _exp_in_range(x: Expr) -> Expr:
+def _reduced(x: Expr) -> tuple[Expr, Expr]:
+    """A whole n and a small r, with x = n ln 2 + r."""
     n = _rounded(x, 1 / math.log(2))
-    r = _fused(n, -_LN2_LOW, _fused(n, -_LN2_HIGH, x))
-    return build("scale", _polynomial(r, (1, 1, *_EXP)), n)
+    return n, _fused(n, -_LN2_LOW, _fused(n, -_LN2_HIGH, x))
 
 
-def _exp(x: Expr) -> Expr:
+def _exp_in_range(x: Expr) -> Expr:
+    n, r = _reduced(x)
+    return _polynomial(r, (1, 1, *_EXP))._call("scale", n)
+
+
+def exp(x: Expr) -> Expr:
     return _exp_in_range(_at_most((x < -104).where(-104, x), 89))
 
 
-def _log(x: Expr) -> Expr:
+def expm1(x: Expr) -> Expr:
+    """2ⁿ (eʳ - 1) + (2ⁿ - 1), which cancels nothing near 0. It is worked in halves, as 2ⁿ alone can overflow."""
+    n, r = _reduced(_at_most((x < -20).where(-20, x), 89))
+    small, half = _fused(r * r, _polynomial(r, _EXP), r), n._like(0.5)._call("scale", n)
+    return (x.abs() < 2.0**-30).where(x, 2 * _fused(half, small, half - 0.5))
+
+
+def log(x: Expr) -> Expr:
     subnormal = x < 2.0**-126
-    bits = _reinterpret(subnormal.where(x * 2.0**24, x), i32)
+    bits = subnormal.where(x * 2.0**24, x)._reinterpreted(i32)
     exponent = _shifted(bits - 0x3F3504F3, 23)  # Leaves a mantissa between √½ and √2.
-    f = _reinterpret(bits - exponent * _ONE_BIT, f32) - 1
+    f = (bits - exponent * _ONE_BIT)._reinterpreted(f32) - 1
     n = exponent.astype(f32) - subnormal.where(24, 0)
     s = f / (2 + f)  # log(1 + f) = 2 atanh(s), and 2s = f - s f.
     tail = s * s * _polynomial(s * s, [2 / 3, 2 / 5, 2 / 7, 2 / 9])
@@ -77,26 +90,30 @@ def _log(x: Expr) -> Expr:
     return (x > 0).where((x == math.inf).where(x, result), (x == 0).where(-math.inf, math.nan))
 
 
+def log1p(x: Expr) -> Expr:
+    """log(u) for u = 1 + x, plus what rounding u took away."""
+    u = 1 + x
+    lost = ((u > 0) & (u < math.inf)).where((x - (u - 1)) / u, 0)
+    return (u == 1).where(x, log(u) + lost)
+
+
 def _with_sign_of(x: Expr, magnitude: Expr) -> Expr:
-    return build("copy_sign", magnitude, x)
+    return magnitude._call("copy_sign", x)
 
 
-def _tanh(x: Expr) -> Expr:
+def tanh(x: Expr) -> Expr:
     """h / (h + 1), where h = (exp(2|x|) - 1) / 2. The twos are folded into the constants."""
     size = _at_most(x.abs(), 10)
     n = _rounded(size, 2 / math.log(2))
     r = _fused(n, -math.log(2) / 2, size)  # One part of ln 2 will do: as n grows, h stops mattering.
     q = _fused(r * r, _polynomial(r, [each * 2 ** (at + 1) for at, each in enumerate(_EXP)]), r)
-    power = build("scale", as_expr(1, f32), n)
+    power = n._like(1)._call("scale", n)
     h = _fused(power, q, _fused(power, 0.5, -0.5))  # With no cancellation near 0.
     return _with_sign_of(x, h / (h + 1))
 
 
-def _erf(x: Expr) -> Expr:
+def erf(x: Expr) -> Expr:
     size = _at_most(x.abs(), 4)
     far = 1 - _exp_in_range(_polynomial(size - 1, _ERF_FAR))
     near = _fused(size, _polynomial(size * size, _ERF_NEAR), size)
     return _with_sign_of(x, (size >= 1).where(far, near))
-
-
-FLOAT32: dict[str, Callable[..., Expr]] = {"exp": _exp, "log": _log, "tanh": _tanh, "erf": _erf, "scale": _scale}

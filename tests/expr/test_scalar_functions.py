@@ -1,0 +1,57 @@
+"""The records of scalar functions, at the values where implementations differ."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import typedtensor as tt
+from typedtensor.expr.scalars import FUNCTIONS
+
+EDGES = [0.0, -0.0, 0.5, -0.5, 1.5, 2.5, -1.0, -2.5, 1e-30, 8388607.5, 1e30, math.inf, -math.inf, math.nan]
+REFERENCES = {name: getattr(np, name) for name in ("floor", "ceil", "round", "expm1", "log1p", "isnan", "isfinite")}
+
+
+@pytest.mark.parametrize("dtype", [tt.f32, tt.f64])
+def test_edges_and_signs_of_zero_are_numpys(device, dtype):
+    x = np.array(EDGES, dtype)
+    for name, reference in REFERENCES.items():
+        with np.errstate(all="ignore"):
+            expected = reference(x)
+        ours = getattr(tt.tensor(x, device=device), name)().numpy()
+        assert ours.dtype == expected.dtype
+        np.testing.assert_allclose(ours, expected, rtol=1e-6, err_msg=name)
+        assert (np.signbit(ours) == np.signbit(expected))[expected == 0].all(), name
+
+
+def test_atan2_in_every_quadrant_and_on_the_axes(device):
+    x = np.float32(EDGES)
+    ours = tt.atan2(tt.tensor(x[:, None], device=device), tt.tensor(x[None], device=device))
+    np.testing.assert_allclose(ours.numpy(), np.arctan2(x[:, None], x), rtol=1e-6, atol=1e-37)
+
+
+def test_the_slopes_of_atan2_hold_where_squares_overflow_or_vanish():
+    y, x = tt.tensor([3e30, 3e-30, 0.0]), tt.tensor([4e30, 4e-30, 0.0])
+    grads = tt.atan2(y.trace(), x.trace()).sum().backward()
+    np.testing.assert_allclose(grads[y], [0.16e-30, 0.16e30, 0], rtol=1e-6)
+    np.testing.assert_allclose(grads[x], [-0.12e-30, -0.12e30, 0], rtol=1e-6)
+
+
+def test_rounding_keeps_integers_that_no_float_holds():
+    x = tt.tensor([2**62 + 1])
+    assert x.floor().item() == x.ceil().item() == x.round().item() == 2**62 + 1
+
+
+def test_closures_have_the_same_functions():
+    x = tt.tensor([0.75, math.nan, math.inf])
+    mended = x.apply_fn(lambda v: v.isfinite().where(v.floor() + v.ceil() + v.atan2(0.75), v.isnan()))
+    np.testing.assert_allclose(mended, [1 + math.pi / 4, 1, 0], rtol=1e-6)
+
+
+def test_a_function_with_no_derivative_raises_and_a_flat_one_gives_zero(monkeypatch):
+    x = tt.tensor([0.25])
+    assert x.trace().unary_ew(lambda v: v.floor() + v).sum().backward()[x].tolist() == [1]
+    monkeypatch.setitem(FUNCTIONS, "tan", replace(FUNCTIONS["tan"], slopes=None))
+    with pytest.raises(NotImplementedError, match="tan: it has no derivative"):
+        x.trace().unary_ew(lambda v: v.tan().tan()).sum().backward()

@@ -1,0 +1,190 @@
+"""The functions of one number. Each is a record and a method, which `Tensor` and `Expr` both inherit."""
+
+from __future__ import annotations
+
+import math
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Self
+
+from typedtensor.expr import vector_math
+from typedtensor.expr.scalars import NO_GRADIENT, ScalarFunction
+
+if TYPE_CHECKING:
+    from typedtensor.expr.nodes import Expr
+
+
+def _special(xp: Any) -> Any:
+    return import_module("scipy.special" if xp.__name__ == "numpy" else "cupyx.scipy.special")
+
+
+def _sign(x: Expr) -> Expr:
+    return (x != x).where(x, (x > 0) - (x < 0))
+
+
+def _sigmoid(x: Expr) -> Expr:
+    small = (-x.abs()).exp()
+    return (x < 0).where(small, 1) / (1 + small)
+
+
+class ScalarMethods:
+    __slots__ = ()
+
+    def _function(self, name: str) -> Self:
+        """The function that has this name in `FUNCTIONS`, of each element."""
+        raise NotImplementedError
+
+    @ScalarFunction(
+        numpy="absolute", slopes=(lambda t, y, x: t * x.sign(),), vector="fabs", cuda="fabs", on_integers="compute"
+    )
+    def abs(self) -> Self:
+        """|x|.
+
+        >>> tt.tensor([-2, 3]).abs().tolist()
+        [2, 3]
+        """
+        return self._function("abs")
+
+    @ScalarFunction(numpy="sign", slopes=NO_GRADIENT, vector=_sign, cuda=_sign, on_integers="compute")
+    def sign(self) -> Self:
+        """-1, 0 or 1.
+
+        >>> tt.tensor([-2, 0, 3]).sign().tolist()
+        [-1, 0, 1]
+        """
+        return self._function("sign")
+
+    @ScalarFunction(numpy="floor", slopes=NO_GRADIENT, vector="floor", cuda="floor", on_integers="keep")
+    def floor(self) -> Self:
+        """The nearest whole number that is no greater, in the same dtype.
+
+        >>> tt.tensor([-1.5, 1.5]).floor().tolist()
+        [-2.0, 1.0]
+        """
+        return self._function("floor")
+
+    @ScalarFunction(numpy="ceil", slopes=NO_GRADIENT, vector="ceil", cuda="ceil", on_integers="keep")
+    def ceil(self) -> Self:
+        """The nearest whole number that is no less, in the same dtype.
+
+        >>> tt.tensor([-1.5, 1.5]).ceil().tolist()
+        [-1.0, 2.0]
+        """
+        return self._function("ceil")
+
+    @ScalarFunction(numpy="rint", slopes=NO_GRADIENT, vector="rint", cuda="rint", on_integers="keep")
+    def round(self) -> Self:
+        """The nearest whole number, in the same dtype. A tie goes to the even one.
+
+        >>> tt.tensor([0.5, 1.5, 2.6]).round().tolist()
+        [0.0, 2.0, 3.0]
+        """
+        return self._function("round")
+
+    @ScalarFunction(numpy="exp", slopes=(lambda t, y, x: t * y,), float32=vector_math.exp, cuda="exp")
+    def exp(self) -> Self:
+        """eˣ.
+
+        >>> tt.tensor([0.0]).exp().tolist()
+        [1.0]
+        """
+        return self._function("exp")
+
+    @ScalarFunction(numpy="expm1", slopes=(lambda t, y, x: t * x.exp(),), float32=vector_math.expm1, cuda="expm1")
+    def expm1(self) -> Self:
+        """eˣ − 1, accurate for small x.
+
+        >>> tt.tensor(1e-30, f64).expm1().item()
+        1e-30
+        """
+        return self._function("expm1")
+
+    @ScalarFunction(numpy="log", slopes=(lambda t, y, x: t / x,), float32=vector_math.log, cuda="log")
+    def log(self) -> Self:
+        """The natural logarithm.
+
+        >>> tt.tensor([1.0, 0.0]).log().tolist()
+        [0.0, -inf]
+        """
+        return self._function("log")
+
+    @ScalarFunction(numpy="log1p", slopes=(lambda t, y, x: t / (1 + x),), float32=vector_math.log1p, cuda="log1p")
+    def log1p(self) -> Self:
+        """log(1 + x), accurate for small x.
+
+        >>> tt.tensor(1e-30, f64).log1p().item()
+        1e-30
+        """
+        return self._function("log1p")
+
+    @ScalarFunction(numpy="sqrt", slopes=(lambda t, y, x: t * 0.5 / y,), vector="sqrt", cuda="sqrt")
+    def sqrt(self) -> Self:
+        """The square root.
+
+        >>> tt.tensor([9.0]).sqrt().tolist()
+        [3.0]
+        """
+        return self._function("sqrt")
+
+    @ScalarFunction(numpy="sin", slopes=(lambda t, y, x: t * x.cos(),), cuda="sin")
+    def sin(self) -> Self:
+        """The sine, of radians.
+
+        >>> tt.tensor([0.0]).sin().tolist()
+        [0.0]
+        """
+        return self._function("sin")
+
+    @ScalarFunction(numpy="cos", slopes=(lambda t, y, x: -t * x.sin(),), cuda="cos")
+    def cos(self) -> Self:
+        """The cosine, of radians.
+
+        >>> tt.tensor([0.0]).cos().tolist()
+        [1.0]
+        """
+        return self._function("cos")
+
+    @ScalarFunction(numpy="tan", slopes=(lambda t, y, x: t * (1 + y * y),), cuda="tan")
+    def tan(self) -> Self:
+        """The tangent, of radians.
+
+        >>> tt.tensor([0.0]).tan().tolist()
+        [0.0]
+        """
+        return self._function("tan")
+
+    @ScalarFunction(numpy="tanh", slopes=(lambda t, y, x: t * (1 - y * y),), float32=vector_math.tanh, cuda="tanh")
+    def tanh(self) -> Self:
+        """The hyperbolic tangent.
+
+        >>> tt.tensor([0.0, 20.0]).tanh().tolist()
+        [0.0, 1.0]
+        """
+        return self._function("tanh")
+
+    @ScalarFunction(
+        numpy=lambda xp, x: xp.reciprocal(xp.exp(xp.negative(x)) + 1),
+        slopes=(lambda t, y, x: t * (y * (1 - y)),),
+        vector=_sigmoid,
+        cuda=_sigmoid,
+    )
+    def sigmoid(self) -> Self:
+        """1 / (1 + e⁻ˣ).
+
+        >>> tt.tensor([0.0]).sigmoid().tolist()
+        [0.5]
+        """
+        return self._function("sigmoid")
+
+    @ScalarFunction(
+        numpy=lambda xp, x: _special(xp).erf(x),
+        slopes=(lambda t, y, x: t * (2 / math.sqrt(math.pi) * (-(x * x)).exp()),),
+        float32=vector_math.erf,
+        cuda="erf",
+    )
+    def erf(self) -> Self:
+        """The error function.
+
+        >>> tt.tensor([0.0, 10.0]).erf().tolist()
+        [0.0, 1.0]
+        """
+        return self._function("erf")

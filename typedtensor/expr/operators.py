@@ -1,0 +1,107 @@
+"""The records of Python's operators, of the functions of two values, and of the steps that only kernels use.
+
+One with no vector or CUDA code is plain arithmetic, which each printer has as an instruction or an operator.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from typedtensor.expr import vector_math
+from typedtensor.expr.scalars import NO_GRADIENT, ScalarFunction, Spelling
+from typedtensor.shapes.dtypes import Floating, u8
+
+if TYPE_CHECKING:
+    from typedtensor.expr.nodes import Expr
+
+
+def _divide_and_remainder(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """Python's floored pair, from C's truncated one."""
+    if issubclass(a.dtype, Floating):
+        rest = a._call("truncated_remainder", b)
+        overshot = (rest != 0) & ((rest < 0) != (b < 0))
+        whole = ((a - rest) / b).round() - overshot
+        return (b == 0).where(a / b, whole), overshot.where(rest + b, rest)
+    # Dividing by 0, or the least integer by -1, would trap. NumPy gives 0, and wraps.
+    negates = (b == -1) if a.dtype is not u8 else (b != b)
+    safe = ((b == 0) | negates).where(1, b)
+    whole, rest = a._call("truncated_divide", safe), a._call("truncated_remainder", safe)
+    overshot = (rest != 0) & ((rest < 0) != (b < 0))
+    return (b == 0).where(0, negates.where(-a, whole - overshot)), overshot.where(rest + b, rest)
+
+
+def _spelt(numpy: str, spelling: Spelling, slopes: tuple[Spelling, ...]) -> ScalarFunction:
+    """A function that neither machine has with NumPy's results."""
+    return ScalarFunction(numpy=numpy, slopes=slopes, vector=spelling, cuda=spelling)
+
+
+def _extreme(numpy: str, beats: Spelling) -> ScalarFunction:
+    """NaN wins, and a tie shares the gradient."""
+
+    def spelling(a: Expr, b: Expr) -> Expr:
+        return (beats(a, b) | (a != a) if issubclass(a.dtype, Floating) else beats(a, b)).where(a, b)
+
+    def share(t: Expr, own: Expr, other: Expr) -> Expr:
+        return beats(own, other).where(t, (own == other).where(t * 0.5, 0))
+
+    return _spelt(numpy, spelling, (lambda t, y, a, b: share(t, a, b), lambda t, y, a, b: share(t, b, a)))
+
+
+def _power(xp: Any, base: Any, exponent: Any) -> Any:
+    if exponent.dtype.kind == "i" and (exponent < 0).any():
+        raise ValueError("pow: an integer has no negative powers; use astype(f32)")
+    return xp.power(base, exponent)
+
+
+def _over_square_radius(a: Expr, b: Expr) -> Expr:
+    """a / (a² + b²), scaled so that the squares neither overflow nor vanish; 0 at the origin."""
+    size = a.abs().maximum(b.abs()).detach()
+    at_origin = size == 0
+    size = at_origin.where(1, size)
+    a, b = a / size, b / size
+    return a / at_origin.where(1, a * a + b * b) / size
+
+
+def _shift_right(xp: Any, x: Any, bits: Any) -> Any:
+    return (x.astype("uint64") >> bits.astype("uint64")).astype(x.dtype)
+
+
+_GIVE_INTEGERS = "less less_equal equal not_equal bitwise_and bitwise_or bitwise_xor invert"
+
+OPERATORS = {
+    "add": ScalarFunction(numpy="add", slopes=(lambda t, y, a, b: t, lambda t, y, a, b: t)),
+    "subtract": ScalarFunction(numpy="subtract", slopes=(lambda t, y, a, b: t, lambda t, y, a, b: -t)),
+    "multiply": ScalarFunction(numpy="multiply", slopes=(lambda t, y, a, b: t * b, lambda t, y, a, b: t * a)),
+    "divide": ScalarFunction(numpy="divide", slopes=(lambda t, y, a, b: t / b, lambda t, y, a, b: -(t * y) / b)),
+    "negative": ScalarFunction(numpy="negative", slopes=(lambda t, y, x: -t,)),
+    "floor_divide": _spelt("floor_divide", lambda a, b: _divide_and_remainder(a, b)[0], NO_GRADIENT),
+    "remainder": _spelt(
+        "remainder",
+        lambda a, b: _divide_and_remainder(a, b)[1],
+        (lambda t, y, a, b: t, lambda t, y, a, b: -t * (a // b)),
+    ),
+    "power": ScalarFunction(
+        numpy=_power,
+        slopes=(
+            lambda t, y, a, b: (b == 0).where(0, t * (b * a ** (b - 1))),
+            lambda t, y, a, b: ((a == 0) & (b >= 0)).where(0, t * (y * a.log())),
+        ),
+        cuda="pow",
+    ),
+    "maximum": _extreme("maximum", lambda a, b: a > b),
+    "minimum": _extreme("minimum", lambda a, b: a < b),
+    "atan2": ScalarFunction(
+        numpy="arctan2",
+        slopes=(lambda t, y, a, b: t * _over_square_radius(b, a), lambda t, y, a, b: -t * _over_square_radius(a, b)),
+        cuda="atan2",
+    ),
+    **{name: ScalarFunction(numpy=name, slopes=NO_GRADIENT) for name in _GIVE_INTEGERS.split()},
+    "shift_right": ScalarFunction(numpy=_shift_right, slopes=NO_GRADIENT),
+    "detach": ScalarFunction(numpy=lambda xp, x: x, slopes=NO_GRADIENT),
+    "cast": ScalarFunction(slopes=(lambda t, y, x: t.astype(y.dtype),)),
+    "where": ScalarFunction(numpy="where"),  # Its two tangents are chosen between, and not added.
+    "truncated_remainder": ScalarFunction(cuda="fmod"),
+    "multiply_add": ScalarFunction(vector="fmuladd", cuda="fma"),
+    "copy_sign": ScalarFunction(vector="copysign", cuda="copysign"),
+    "scale": ScalarFunction(float32=vector_math.scale),
+}
