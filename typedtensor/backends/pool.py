@@ -4,14 +4,13 @@ NumPy points the `base` of every view, however derived, at the array that owns t
 reference count tells whether anything at all, tensor, NumPy view or DLPack capsule, can still reach it.
 """
 
-import os
 import sys
-import threading
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from typedtensor.backends import forking
 from typedtensor.shapes.dims import Dims
 
 SMALLEST = 1 << 18
@@ -35,10 +34,10 @@ class Pool:
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
+        self._lock = forking.Lock()
         self.reset()
 
     def reset(self) -> None:
-        self._lock = threading.Lock()
         self._blocks: list[Any] = []
 
     def held(self) -> int:
@@ -63,8 +62,7 @@ class Pool:
 
 
 POOL = Pool(CAPACITY)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=POOL.reset)
+forking.in_every_child(POOL.reset)
 
 
 def _on_a_page(block: Any, shape: Dims, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:

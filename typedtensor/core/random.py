@@ -1,13 +1,13 @@
 """Random tensors. The whole state is a seed and a count of draws, shared by all threads and devices."""
 
 import os
-import threading
 from collections.abc import Callable
 from math import prod
 from typing import Any, Literal, overload
 
 import numpy as np
 
+from typedtensor.backends import forking
 from typedtensor.backends.devices import META, device_named
 from typedtensor.backends.dtypes import marker
 from typedtensor.core.base import TensorBase, require_tensor
@@ -24,8 +24,25 @@ from typedtensor.shapes.dtypes import f32, i64
 from typedtensor.shapes.rules.elementwise import matching
 from typedtensor.shapes.spec import Spec
 
-_lock = threading.Lock()
-_state = [int.from_bytes(os.urandom(8)) >> 1, 0]
+_lock = forking.Lock()
+_state = [0, 0]
+_is_seeded = False
+
+
+def _start_anywhere() -> None:
+    """Unless a seed was chosen, each process has numbers of its own, a forked worker too."""
+    if not _is_seeded:
+        _state[:] = int.from_bytes(os.urandom(8)) >> 1, 0
+
+
+def _continue_from(seed: int, draws: int) -> None:
+    global _is_seeded
+    with _lock:
+        _state[:], _is_seeded = (seed, draws), True
+
+
+_start_anywhere()
+forking.in_every_child(_start_anywhere)
 
 
 def next_key() -> int:
@@ -37,6 +54,9 @@ def next_key() -> int:
 def seed(n: int) -> None:
     """Restart the random numbers from `n`, a whole number from 0 to 2**63 - 1.
 
+    A process that is forked after this continues from the same place, so give each worker a seed of its own.
+    With no seed, every worker draws different numbers.
+
     >>> tt.seed(1); first = tt.rand((3,)).tolist()
     >>> tt.seed(1); first == tt.rand((3,)).tolist()
     True
@@ -44,8 +64,7 @@ def seed(n: int) -> None:
     require_data("seed")
     if isinstance(n, bool) or not isinstance(n, int | np.integer) or not 0 <= n < 2**63:
         raise ValueError(f"seed: needs a whole number from 0 to 2**63 - 1, got {n!r}")
-    with _lock:
-        _state[:] = int(n), 0
+    _continue_from(int(n), 0)
 
 
 def random_state() -> Tensor[tuple[Literal[2]], i64]:
@@ -64,9 +83,7 @@ def set_random_state(state: Tensor[Any, Any]) -> None:
     """
     require_tensor("set_random_state", state)
     matching("set_random_state", Spec((2,), i64), state._spec)
-    values = state.tolist()
-    with _lock:
-        _state[:] = values
+    _continue_from(*state.tolist())
 
 
 def draw(op: str, function: Callable[..., Expr], shape: Dims, device: str, *leading: Any) -> Tensor[Any, Any]:
