@@ -14,6 +14,13 @@ typedef _Float16 __half;
 inline float __half2float(__half x) { return x; }
 inline __half __float2half(float x) { return x; }
 inline __half __double2half(double x) { return x; }
+struct __nv_bfloat16 { unsigned short bits; };
+inline float __bfloat162float(__nv_bfloat16 x) { return __builtin_bit_cast(float, (unsigned)x.bits << 16); }
+inline __nv_bfloat16 __float2bfloat16(float x) {
+    unsigned bits = __builtin_bit_cast(unsigned, x);
+    return {(unsigned short)(x != x ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)};
+}
+inline __nv_bfloat16 __double2bfloat16(double x) { return __float2bfloat16(x); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 template <class T> void atomicAdd(T* cell, T term) { *cell += term; }
 

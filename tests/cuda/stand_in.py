@@ -37,7 +37,7 @@ def build(sources, library):
     parts = []
     for source in sources:
         arguments = ", ".join(f"*({kind}*)given[{at}]" for at, kind in enumerate(signature(source)[1]))
-        parts.append(renamed(source).replace("#include <cuda_fp16.h>", ""))
+        parts.append(re.sub(r"#include <cuda_.*>", "", renamed(source)))
         parts.append(f'extern "C" void call_{label(source)}(void** given) {{ {label(source)}({arguments}); }}')
     options = ["-fsanitize=address", "-shared", "-fPIC", "-include", Path(__file__).with_name("host.h")]
     command = ["g++", *options, "-x", "c++", "-", "-o", library]
@@ -56,6 +56,7 @@ def _library_of(source):
 
 
 SIZES = {"bool": 1, "signed char": 1, "unsigned char": 1, "short": 2, "__half": 2, "int": 4, "float": 4}
+SIZES["__nv_bfloat16"] = 2
 
 
 class RawKernel:

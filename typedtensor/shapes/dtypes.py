@@ -25,7 +25,7 @@ class DType(metaclass=_Marker):
 
 
 class Floating(DType):
-    """The base of `f16`, `f32` and `f64`."""
+    """The base of `f16`, `bf16`, `f32` and `f64`."""
 
     significand_bits: ClassVar[int]  # With the leading 1, so its machine epsilon is 2 ** (1 - significand_bits).
 
@@ -53,6 +53,13 @@ class f16(Floating, working=f32):
 
     numpy_name, itemsize = "float16", 2
     significand_bits = 11
+
+
+class bf16(Floating, working=f32):
+    """The top 16 bits of an `f32`: all its range, with under three digits. Computed and accumulated in `f32`."""
+
+    numpy_name, itemsize = "bfloat16", 2
+    significand_bits = 8
 
 
 class i8(Integer):

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from typedtensor.codegen.cpu.features import HAS_AVX512
-from typedtensor.expr.nodes import COMPARISONS, variable
+from typedtensor.expr.nodes import COMPARISONS, Expr, variable
 from typedtensor.expr.rewrite import walk
 from typedtensor.expr.scalars import FUNCTIONS, Spelling
-from typedtensor.shapes.dtypes import ElementType, Floating, bool_, f16, f32, f64, i64, u8
+from typedtensor.shapes.dtypes import ElementType, Floating, bf16, bool_, f16, f32, f64, i16, i32, i64, u8
 
 INT32, INT64, POINTER = ir.IntType(32), ir.IntType(64), ir.PointerType()
 
@@ -45,6 +45,17 @@ def _suffix(kind: Any) -> str:
     return {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}.get(str(kind), str(kind))
 
 
+def _from_bf16(x: Expr) -> Expr:
+    return (x._reinterpreted(i16).astype(i32) * (1 << 16))._reinterpreted(f32)
+
+
+def _to_bf16(x: Expr) -> Expr:
+    """The top 16 bits, rounded to the nearest and to even. A NaN could carry over into an infinity, or a zero."""
+    bits = x._reinterpreted(i32)
+    rounded = (bits + 0x7FFF + (bits._call("shift_right", 16) & 1))._call("shift_right", 16)
+    return (x != x).where(bits._like(0x7FC0), rounded).astype(i16)._reinterpreted(bf16)
+
+
 class Instructions:
     def __init__(self, builder: Any, lanes: int) -> None:
         self.builder = builder
@@ -69,6 +80,9 @@ class Instructions:
         varying = any(operand.varies for operand in operands)
         if op == "scale" and varying and HAS_AVX512:
             return Value(self._scale(*(self.spread(operand.code) for operand in operands)), dtype)
+        if source is bf16 and op not in ("cast", "where", "reinterpret"):  # To LLVM it is only 16 bits to store.
+            wide = [self.compute("cast", [operand], f32) for operand in operands]
+            return self.compute("cast", [self.compute(op, wide, dtype.working)], dtype)
         if op in FUNCTIONS and callable(spelling := FUNCTIONS[op].on_cpu(source)):
             return self._spelt(spelling, operands)
         codes = [self.spread(operand.code) if varying else operand.code for operand in operands]
@@ -151,6 +165,8 @@ class Instructions:
             return self.compute("not_equal", [Value(code, source), zero], bool_).code
         if (source.is_narrow or dtype.is_narrow) and f32 not in (source, dtype):  # Processors convert only via f32.
             return self._cast(self._cast(code, source, f32, varying), f32, dtype, varying)
+        if bf16 in (source, dtype):
+            return self._spelt(_to_bf16 if dtype is bf16 else _from_bf16, [Value(code, source)]).code
         if from_float and to_float:
             return (builder.fpext if dtype.itemsize > source.itemsize else builder.fptrunc)(code, kind)
         if to_float:

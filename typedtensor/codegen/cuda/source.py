@@ -7,23 +7,27 @@ from typing import NamedTuple
 from typedtensor.codegen.loops import CUDA_TARGET, Kernel, Statement
 from typedtensor.expr.nodes import Expr, build
 from typedtensor.expr.scalars import FUNCTIONS
-from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bool_, f16, f32, f64, i8, i16, i32, i64, u8
+from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bf16, bool_, f16, f32, f64, i8, i16, i32, i64, u8
 
 C_TYPES: dict[ElementType, str] = {
     f16: "__half", f32: "float", f64: "double", i8: "signed char", i16: "short", i32: "int", i64: "long long",
-    u8: "unsigned char", bool_: "bool",
+    u8: "unsigned char", bool_: "bool", bf16: "__nv_bfloat16",
 }  # fmt: skip
 
 
 class _Conversions(NamedTuple):
-    """The functions that widen and round a narrow float, which C has no casts for."""
+    """The functions that widen and round a narrow float, which C has no casts for, and the header they are in."""
 
+    header: str
     to_float: str
     from_float: str
     from_double: str
 
 
-_NARROW: dict[ElementType, _Conversions] = {f16: _Conversions("__half2float", "__float2half", "__double2half")}
+_NARROW: dict[ElementType, _Conversions] = {
+    f16: _Conversions("cuda_fp16.h", "__half2float", "__float2half", "__double2half"),
+    bf16: _Conversions("cuda_bf16.h", "__bfloat162float", "__float2bfloat16", "__double2bfloat16"),
+}
 
 _WRAPPING = {"add": "+", "subtract": "-", "multiply": "*", "shift_right": ">>"}
 _INFIX = _WRAPPING | {"divide": "/", "truncated_divide": "/", "truncated_remainder": "%"}
@@ -130,4 +134,5 @@ def cuda_source(kernel: Kernel) -> str:
         *(line for statement in kernel.body for line in _lines(statement)),
     ]
     text = f'extern "C" __global__ void {kernel.name}({", ".join(parameters)}) {{\n    ' + "\n    ".join(body) + "\n}\n"
-    return "#include <cuda_fp16.h>\n" * ("half" in text) + f"#define LANES {CUDA_TARGET.lanes}\n{text}"
+    headers = [f"#include <{narrow.header}>\n" for dtype, narrow in _NARROW.items() if C_TYPES[dtype] in text]
+    return "".join(headers) + f"#define LANES {CUDA_TARGET.lanes}\n{text}"
