@@ -11,7 +11,7 @@ import pytest
 
 import typedtensor as tt
 from typedtensor import extend
-from typedtensor.extend import Op, rule
+from typedtensor.extend import Op, Spec, rule
 from typedtensor.testing import check_gradients
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "extension"
@@ -49,6 +49,31 @@ def test_an_op_runs_is_guarded_and_has_gradients_of_any_order(signals, any_devic
         signals.pad(x, -1, 0)
 
 
+@rule("tests.three")
+def three(op, x, y):
+    return x, Spec((), x.dtype), Spec(x.shape, tt.bool_)
+
+
+THREE = Op(
+    "tests.three",
+    lambda xp, x, y: (x * y, (x * x).sum(), x > y),
+    lambda g, x, y: (g[0] * y + 2 * g[1] * x, g[0] * x),
+)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tt.jit])
+def test_an_op_with_several_results(wrap, any_device):
+    x, y = (tt.tensor(values, tt.f64, device=any_device) for values in ([1.0, 4.0], [3.0, 2.0]))
+    with tt.use_kernels("auto"):
+        assert [each.tolist() for each in wrap(THREE)(x, y)] == [[3, 8], 17, [False, True]]
+    assert [each.shape for each in wrap(THREE)(x.to("meta"), y.to("meta"))] == [(2,), (), (2,)]
+    check_gradients(wrap(lambda a, b: THREE(a, b)[0]), x, y)
+    check_gradients(wrap(lambda a, b: (results := THREE(a, b))[0] * results[1]), x, y)
+    product, square, _ = wrap(THREE)(x.trace(), y)
+    assert product.sum().backward()[x].tolist() == [3, 2]
+    assert square.backward(create_graph=True)[x].sum().backward()[x].tolist() == [2, 2]
+
+
 def test_a_result_never_shares_memory_with_an_input():
     x = tt.ones((2,))
     Op("tests.same", lambda xp, a: a)(x).clear()
@@ -66,6 +91,7 @@ def backward_through(gradient):
         (lambda: Op("tests.same", lambda xp, a: a[1:])(tt.ones((2,))), tt.ShapeError, r"gave f32\(1\), but the rule"),
         (lambda: Op("tests.same", lambda xp, a: a > 0)(tt.ones((2,))), tt.DTypeError, "the kernel gave bool_"),
         (lambda: Op("tests.same", abs)(tt.ones((2,)), [1]), tt.DTypeError, r"got \(Tensor, list\)"),
+        (lambda: Op("tests.three", lambda xp, a, b: a)(*tt.ones((2, 3))), TypeError, "a tuple of 3 arrays"),
         (lambda: backward_through(None), NotImplementedError, "same: it has no gradient"),
         (lambda: backward_through(lambda g, a: g), TypeError, "must give a tuple"),
         (lambda: backward_through(lambda g, a: (g[1:],)), tt.ShapeError, "the gradient of same: shapes"),

@@ -2,15 +2,20 @@
 
 from collections.abc import Callable, Collection, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Any, Generic, cast
+
+from typing_extensions import TypeVar
 
 from typedtensor.backends.devices import Array
 from typedtensor.backends.dtypes import marker
+from typedtensor.core.backward import constant
 from typedtensor.core.dispatch import apply
 from typedtensor.core.tensor import Tensor
-from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Step, TensorLike
+from typedtensor.primitives.base import ArrayFunction, Bundle, Call, Primitive, Step, TensorLike
+from typedtensor.primitives.results import results_of
 from typedtensor.shapes.checks import axis_of, common_dtype, common_shape, require_floating, require_rank, size
 from typedtensor.shapes.dims import divide_exactly, provably_less, show
+from typedtensor.shapes.dtypes import Floating
 from typedtensor.shapes.errors import DTypeError, ShapeError
 from typedtensor.shapes.registry import RULES, op_name, rule, type_function
 from typedtensor.shapes.rules.elementwise import matching
@@ -33,12 +38,18 @@ __all__ = [
 ]
 
 
-class Op:
+_Results = TypeVar("_Results", default=Tensor[Any, Any])
+
+
+class Op(Generic[_Results]):
     """An op of your own. It is called with its tensors, and then its settings: numbers, strings, None or tuples.
 
     `name` is the one that its rule is registered under. `kernel(xp, *arrays, *settings)` computes the result with
     `xp`, which is NumPy or CuPy, and must not write to the arrays. `gradient(g, *tensors, *settings)` gives a tuple
     with each tensor's gradient, or `None` for zero. It is written with ops, so it has gradients of its own.
+
+    For several results, the rule gives a tuple of specs and the kernel a tuple of arrays. The op then returns a
+    tuple, and `g` is one too, with `None` for each result that is not floating.
 
     >>> from typedtensor.extend import Op, Spec, rule
     >>> @rule("manual.flip")
@@ -62,13 +73,14 @@ class Op:
             )
         self._primitive = _Custom(name, kernel, gradient)
 
-    def __call__(self, *arguments: object) -> Tensor[Any, Any]:
+    def __call__(self, *arguments: object) -> _Results:
         tensors = list(takewhile(lambda argument: isinstance(argument, Tensor), arguments))
         settings = arguments[len(tensors) :]
         if not tensors or not _is_plain(settings):
             given = ", ".join(type(argument).__name__ for argument in arguments)
             raise DTypeError(f"{self._primitive}: needs tensors, then numbers, strings, None or tuples; got ({given})")
-        return apply(self._primitive, *tensors, params=settings)
+        result = apply(self._primitive, *tensors, params=settings)
+        return cast(_Results, results_of(apply, result) if isinstance(result._spec, Bundle) else result)
 
 
 def _is_plain(setting: object) -> bool:
@@ -85,24 +97,37 @@ class _Custom(Primitive):
         self._gradient = gradient
 
     def kernel(self, call: Call) -> ArrayFunction:
-        def run(*arrays: Array) -> Array:
+        def checked(given: object, spec: Spec) -> Array:
             # Always a copy: the kernel may have given a view of an input, or an array that it keeps.
-            result = call.xp.array(self._kernel(call.xp, *arrays, *call.params), order="C")
+            result = call.xp.array(given, order="C")
             found = Spec(result.shape, marker(result.dtype, self.name))
             # Compiled kernels downstream trust the rule, so a kernel that strays from it must be stopped here.
-            if found.shape != call.output.shape or found.dtype is not call.output.dtype:
-                error = DTypeError if found.shape == call.output.shape else ShapeError
-                raise error(f"{self.name}: the kernel gave {found}, but the rule says {call.output}")
+            if found.shape != spec.shape or found.dtype is not spec.dtype:
+                error = DTypeError if found.shape == spec.shape else ShapeError
+                raise error(f"{self.name}: the kernel gave {found}, but the rule says {spec}")
             return result
+
+        def run(*arrays: Array) -> Array:
+            given = self._kernel(call.xp, *arrays, *call.params)
+            if not isinstance(call.output, Bundle):
+                return checked(given, call.output)
+            if not isinstance(given, tuple | list) or len(given) != len(call.results):
+                raise TypeError(f"{self.name}: the kernel must give a tuple of {len(call.results)} arrays")
+            return tuple(map(checked, given, call.results))
 
         return run
 
     def needs(self, call: Call, position: int) -> Collection[int]:
         return range(len(call.inputs))
 
-    def shared_gradient(self, step: Step, g: TensorLike) -> Any:
+    def shared_gradient(self, step: Step, g: Any) -> Any:
         if self._gradient is None:
             raise NotImplementedError(f"{self.name}: it has no gradient; give Op one, or detach its inputs")
+        if isinstance(step.call.output, Bundle):
+            g = tuple(
+                constant(spec, 0) if each is None and issubclass(spec.dtype, Floating) else each
+                for spec, each in zip(step.call.results, g, strict=True)
+            )
         count = len(step.call.inputs)
         gradients = self._gradient(g, *step.values[:count], *step.call.params)
         if not isinstance(gradients, tuple | list) or len(gradients) != count:

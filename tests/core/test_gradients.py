@@ -8,7 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import typedtensor as tt
-from typedtensor.testing import assert_close
+from typedtensor.core import backward
+from typedtensor.core.dispatch import apply
+from typedtensor.primitives.base import Primitive
+from typedtensor.testing import assert_close, check_gradients
 
 
 def test_trace_shares_storage_and_identity(any_device):
@@ -136,3 +139,46 @@ def test_no_grad_ends_with_its_block_even_after_an_error():
     with pytest.raises(ZeroDivisionError), tt.no_grad():
         raise ZeroDivisionError
     assert x in (x * x).backward()
+
+
+READS = {
+    "rows": lambda x, t: x[t],
+    "columns": lambda x, t: x[:, t, None],
+    "windows that overlap": lambda x, t: x[t // 2 :, ::-2],
+    "gathers": lambda x, t: x.gather(tt.tensor([t, 0, t], tt.i32 if t % 2 else tt.i64)),
+    "selects": lambda x, t: x.select(tt.full((x.shape[0],), t, tt.i64)),
+    "a mixture": lambda x, t: x[t] + x.select(tt.tensor(t)) + x.sum(0),
+}
+
+
+@pytest.mark.parametrize("read", READS.values(), ids=READS)
+def test_many_reads_of_one_tensor_add_up(read, kernels):
+    def total(x):
+        return sum((read(x, t) ** 3).sum() * (t + 1) for t in range(5))
+
+    def slope(x):
+        return total(x := x.trace()).backward(create_graph=True)[x]
+
+    x = tt.randn((5, 6), tt.f64)
+    check_gradients(total, x)
+    with tt.use_kernels("numpy"):
+        check_gradients(slope, x)
+        assert_close(tt.jit(slope)(x), slope(x))
+
+
+@pytest.mark.parametrize("name", ["rows", "columns", "gathers", "selects"])
+def test_backward_through_n_reads_makes_a_few_whole_tensors(name, monkeypatch):
+    x, wholes = tt.ones((64, 64)), []
+    loss = sum(READS[name](x.trace(), t).sum() for t in range(64))
+    monkeypatch.setattr(backward, "apply", lambda *given, **params: wholes.append(y := apply(*given, **params)) or y)
+    loss.backward()
+    assert 1 <= sum(each.shape == x.shape for each in wholes) <= 3
+
+
+def test_a_primitive_with_no_gradient_raises():
+    class Double(Primitive):
+        def kernel(self, call):
+            return lambda x: 2 * x
+
+    with pytest.raises(NotImplementedError, match="double: it has no gradient"):
+        apply(Double("double", lambda x: x), tt.ones(()).trace()).backward()

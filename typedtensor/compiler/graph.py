@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from typedtensor.backends.devices import BY_VALUE, Array, Placed
 from typedtensor.core.planning import plan
-from typedtensor.primitives.base import Call, Primitive
+from typedtensor.primitives.base import NO_PARAMS, Call, Params, Primitive
 from typedtensor.shapes.dims import Dims
 
 
@@ -40,7 +40,7 @@ class Node:
         return None if self.call is None else self.call.primitive
 
     @property
-    def params(self) -> tuple[Any, ...]:
+    def params(self) -> Any:
         return () if self.call is None else self.call.params
 
     def reading(self, inputs: Iterable[Node]) -> Node:
@@ -54,7 +54,7 @@ def _operand(node: Node | float) -> Any:
     return node.value if node.spec.device is BY_VALUE and node.value is not None else node.spec
 
 
-def make(primitive: Primitive, *operands: Any, params: tuple[Any, ...] = ()) -> Node:
+def make(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARAMS) -> Node:
     """A new op, checked by its rule. Operands are nodes and Python numbers."""
     call = plan(primitive, list(map(_operand, operands)), params)
     inputs = [x if isinstance(x, Node) else Node(spec, value=x) for x, spec in zip(operands, call.inputs, strict=True)]

@@ -11,10 +11,12 @@ from typedtensor.compiler.graph import Graph, Node
 from typedtensor.core.planning import QUIET, array_kernel
 from typedtensor.expr.nodes import ROW_OP_OF, Expr, build, variable
 from typedtensor.expr.rewrite import substitute
+from typedtensor.primitives.base import ArrayFunction, Bundle, Call
 from typedtensor.primitives.formulas import Formula
 from typedtensor.primitives.launching import given_view
 from typedtensor.primitives.products import GEMM
 from typedtensor.primitives.reductions import Reduce
+from typedtensor.primitives.results import RESULT
 from typedtensor.primitives.views import CONCAT, Permute, Reshape, Viewing
 
 
@@ -59,12 +61,22 @@ class _Lowering:
 
     def single(self, node: Node) -> None:
         call: Any = node.call
-        inputs = list(map(self.view, node.inputs))
+        if call.primitive is RESULT:
+            return
+        inputs, outputs = list(map(self.view, node.inputs)), self._define_results(node)
         if call.primitive.generates(call):
-            call.primitive.lower(call, self.builder, inputs, self.define(node))
+            call.primitive.lower_all(call, self.builder, inputs, outputs)
         else:
-            kernel = array_kernel(call)
-            self.builder.call(lambda *arrays: QUIET.copy().run(kernel, *arrays), inputs, self.define(node))
+            self.builder.call(_array_step(call), [*inputs, *outputs[:-1]], outputs[-1])
+
+    def _define_results(self, node: Node) -> list[View]:
+        if not isinstance(node.spec, Bundle):
+            return [self.define(node)]
+        picks = {user.params[0]: user for user in self.users[node] if user is not None}
+        return [
+            self.define(picks[at]) if at in picks else self.builder.temporary(spec.shape, spec.dtype)
+            for at, spec in enumerate(node.spec.results)
+        ]
 
     def fused(self, group: Group) -> None:
         members = set(group.nodes)
@@ -115,6 +127,21 @@ class _Lowering:
             turn = turn_of.get(value, -1)
             if turn >= 0 and all(when < turn or (when == turn and x is target) for when, x in reads.get(target, ())):
                 self.homes[value] = self.views[target]
+
+
+def _array_step(call: Call) -> ArrayFunction:
+    """The call's array kernel as a step of a program. It is given the memory for all results but the last."""
+    kernel, count = array_kernel(call), len(call.inputs)
+    if not isinstance(call.output, Bundle):
+        return lambda *arrays: QUIET.copy().run(kernel, *arrays)
+
+    def step(*arrays: Array) -> Array:
+        *results, last = QUIET.copy().run(kernel, *arrays[:count])
+        for place, result in zip(arrays[count:], results, strict=True):
+            place[...] = result
+        return last
+
+    return step
 
 
 def _formula(node: Node, operands: list[Expr]) -> tuple[Expr, str | None]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 from typedtensor.backends.devices import BY_VALUE, META, DeviceError, Placed
@@ -9,8 +11,9 @@ from typedtensor.core.base import TensorBase, identity_of, require_tensor, wrap
 from typedtensor.core.dispatch import apply, check, is_tracing, recording
 from typedtensor.core.tape import WRITES, Leaf, Record, owner_of
 from typedtensor.core.variables import E, S
-from typedtensor.primitives.base import Step
+from typedtensor.primitives.base import Bundle, Part, Step
 from typedtensor.primitives.elementwise import ADD, CLONE
+from typedtensor.primitives.results import RESULT
 from typedtensor.primitives.sources import FULL
 from typedtensor.shapes.errors import MissingGradientError
 
@@ -58,30 +61,89 @@ def constant(spec: Placed, value: float) -> Any:
     return apply(FULL, params=(spec.shape, value, spec.dtype, spec.device))
 
 
-def _count_uses(root: Record | Leaf) -> dict[Record | Leaf, int]:
-    """How many edges lead to each node. Anything that would stop the pass is raised here, before it frees a thing."""
-    uses = {root: 0}
-    pending = [root]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, Leaf):
-            continue
-        if node.arrays is None:
-            raise RuntimeError("backward: an earlier backward freed this graph; give that one keep_graph=True")
-        if node.clock != WRITES.clock:
-            for array in node.arrays:
-                if hasattr(array, "base") and WRITES.written_since(array, node.clock):
-                    raise RuntimeError(
-                        f"backward: data that {node.call.primitive.name} needs for its gradient was written in place "
-                        "after the op ran; call backward before the write, or write to a clone"
-                    )
-        for parent in node.parents:
-            if parent in uses:
-                uses[parent] += 1
-            elif parent is not None:
-                uses[parent] = 1
-                pending.append(parent)
-    return uses
+def _require_intact(record: Record) -> None:
+    if record.arrays is None:
+        raise RuntimeError("backward: an earlier backward freed this graph; give that one keep_graph=True")
+    if record.clock != WRITES.clock:
+        *inputs, output = record.arrays
+        for array in (*inputs, *(output if isinstance(output, tuple) else [output])):
+            if hasattr(array, "base") and WRITES.written_since(array, record.clock):
+                raise RuntimeError(
+                    f"backward: data that {record.call.primitive.name} needs for its gradient was written in place "
+                    "after the op ran; call backward before the write, or write to a clone"
+                )
+
+
+class _Routes:
+    """The part of the tape behind `root`. Anything that would stop the pass is raised here, before it frees a thing."""
+
+    def __init__(self, root: Record | Leaf) -> None:
+        self.uses = uses = {root: 0}  # How many edges lead to each record and leaf.
+        # For an op with several results, the parents behind those results that are reached, and `None` for the rest.
+        self.reached: dict[Record, list[Record | Leaf | None]] = {}
+        pending = [root]
+        while pending:
+            record = pending.pop()
+            if isinstance(record, Leaf):
+                continue
+            _require_intact(record)
+            if record in self.reached:
+                continue
+            for parent in self._through_bundle(record) if record.call.primitive is RESULT else record.parents:
+                if parent in uses:
+                    uses[parent] += 1
+                elif parent is not None:
+                    uses[parent] = 1
+                    pending.append(parent)
+
+    def _through_bundle(self, result: Record) -> Iterator[Record | Leaf | None]:
+        """The edges that one result opens: its own to the bundle, and the bundle's that no other result has."""
+        bundle: Any = result.parents[0]
+        yield bundle
+        if bundle not in self.reached:
+            self.reached[bundle] = [None] * len(bundle.parents)
+        reached = self.reached[bundle]
+        for position in bundle.call.primitive.inputs_behind(bundle.call, *result.call.params):
+            if reached[position] is None:
+                reached[position] = bundle.parents[position]
+                yield reached[position]
+
+
+class _Parts:
+    """The gradient of a tensor that has been read in parts, while those parts arrive."""
+
+    def __init__(self, spec: Placed, whole: Any) -> None:
+        self._spec, self._whole = spec, whole
+        self._by_join: dict[Any, list[Part]] = {}
+        self._size = 0
+
+    def add(self, g: Any) -> None:
+        if type(g) is not Part:
+            self._whole = g if self._whole is None else apply(ADD, self._whole, g)
+            return
+        self._by_join.setdefault(g.join, []).append(g)
+        self._size += prod(g.value.shape)
+        # Parts that overlap, as all the prefixes of a sequence do, must not pile up.
+        if self._size > 2 * prod(self._spec.shape) and not isinstance(self._spec, Bundle):
+            self.total()
+
+    def total(self) -> Any:
+        by_join, self._by_join, self._size = self._by_join, {}, 0
+        for join, parts in by_join.items():
+            self.add(join(apply, self._spec, parts))
+        return self._whole
+
+
+def _added(so_far: Any, g: Any, spec: Placed) -> Any:
+    """What has arrived at a tensor, once `g` has too. `None` is zero."""
+    if g is None:
+        return constant(spec, 0) if so_far is None else so_far
+    if type(so_far) is not _Parts:
+        if type(g) is not Part:
+            return g if so_far is None else apply(ADD, so_far, g)
+        so_far = _Parts(spec, so_far)
+    so_far.add(g)
+    return so_far
 
 
 def _step(node: Record) -> Step:
@@ -121,14 +183,16 @@ def backward(
     root = output._node
     if root is None:
         return Gradients({})
-    uses = _count_uses(root)
+    routes = _Routes(root)
+    uses, ready = routes.uses, [root]
     arrived: dict[Record | Leaf, Any] = {root: seed}
     found: dict[Record | Leaf, Any] = {}
-    ready = [root]
     with recording(create_graph):
         while ready:
             node = ready.pop()
             g = arrived.pop(node)
+            if type(g) is _Parts:
+                g = g.total()
             del uses[node]
             if isinstance(node, Leaf):
                 found[node] = g
@@ -137,16 +201,15 @@ def backward(
                 found[node] = g
             step, primitive = _step(node), node.call.primitive
             g = primitive.shared_gradient(step, g)
-            for position, parent in enumerate(node.parents):
-                if parent is None:
-                    continue
-                part = primitive.gradient(step, position, g)
-                if part is None:
-                    part = constant(node.call.inputs[position], 0)
-                arrived[parent] = apply(ADD, arrived[parent], part) if parent in arrived else part
-                uses[parent] -= 1
-                if not uses[parent]:
-                    ready.append(parent)
-            if not (keep_graph or create_graph):
+            parents = routes.reached.pop(node, node.parents)
+            for position, parent in enumerate(parents):
+                if parent is not None:
+                    spec = node.call.inputs[position]
+                    arrived[parent] = _added(arrived.get(parent), primitive.gradient(step, position, g), spec)
+                    uses[parent] -= 1
+                    if not uses[parent]:
+                        ready.append(parent)
+            # A bundle is left for its other results, and goes with the last of them.
+            if parents is node.parents and not (keep_graph or create_graph):
                 node.arrays, node.parents = None, []
         return Gradients(_independent(found, seed))

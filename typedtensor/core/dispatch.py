@@ -13,7 +13,8 @@ from typedtensor.backends.devices import Array
 from typedtensor.core.base import TensorBase
 from typedtensor.core.planning import MOST_CALLS, QUIET, out_of_memory, plan
 from typedtensor.core.tape import WRITES, Record
-from typedtensor.primitives.base import OUTPUT, Call, Primitive
+from typedtensor.primitives.base import NO_PARAMS, OUTPUT, Call, Params, Primitive
+from typedtensor.primitives.results import results_of
 from typedtensor.shapes.dtypes import Floating
 from typedtensor.shapes.registry import RULES
 
@@ -51,7 +52,7 @@ _new = object.__new__
 _quiet = QUIET.copy
 
 
-def apply(primitive: Primitive, *operands: Any, params: tuple[Any, ...] = ()) -> Tensor[Any, Any]:
+def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARAMS) -> Tensor[Any, Any]:
     """Check, run and record one op. Operands are tensors and Python numbers."""
     interpreter = STATE.interpreter
     if interpreter is not None:
@@ -107,6 +108,11 @@ def apply(primitive: Primitive, *operands: Any, params: tuple[Any, ...] = ()) ->
         node.arrays = arrays
         node.clock = WRITES.clock
     return result
+
+
+def apply_several(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARAMS) -> tuple[Any, ...]:
+    """`apply`, for an op with several results."""
+    return results_of(apply, apply(primitive, *operands, params=params))
 
 
 def _unneeded(call: Call, recording: int) -> tuple[int, ...]:

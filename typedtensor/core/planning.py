@@ -10,7 +10,7 @@ import numpy as np
 from typedtensor.backends import settings
 from typedtensor.backends.devices import ABSENT, BY_VALUE, META, Array, Placed, placed
 from typedtensor.core.base import not_a_tensor
-from typedtensor.primitives.base import ArrayFunction, Call, Primitive
+from typedtensor.primitives.base import ArrayFunction, Bundle, Call, Params, Primitive
 from typedtensor.shapes import checks
 
 MOST_CALLS = 2048
@@ -21,18 +21,24 @@ QUIET = Context()
 QUIET.run(np.seterr, all="ignore")
 
 
-def plan(primitive: Primitive, operands: Sequence[Any], params: tuple[Any, ...]) -> Call:
+def plan(primitive: Primitive[Params], operands: Sequence[Any], params: Params) -> Call[Params]:
     """The call of `primitive` on `operands`, which are specs and Python numbers."""
     for operand in operands:
         if not isinstance(operand, Placed | int | float):
             raise not_a_tensor(primitive.name, operand)
     result = primitive.rule(*operands, *params)
-    checks.within_limits(primitive.name, result.shape)
+    results = result if type(result) is tuple else (result,)
+    for spec in results:
+        checks.within_limits(primitive.name, spec.shape)
     inputs = tuple(
-        operand if isinstance(operand, Placed) else placed((), primitive.number_dtype(at, operands, result), BY_VALUE)
+        operand
+        if isinstance(operand, Placed)
+        else placed((), primitive.number_dtype(at, operands, results[0]), BY_VALUE)
         for at, operand in enumerate(operands)
     )
-    call = Call(primitive, inputs, params, placed(result.shape, result.dtype, primitive.device(operands, params)))
+    device = primitive.device(operands, params)
+    outputs = tuple([placed(spec.shape, spec.dtype, device) for spec in results])
+    call = Call(primitive, inputs, params, Bundle.of(outputs) if results is result else outputs[0])
     call.run = _First(call)
     return call
 
@@ -62,6 +68,8 @@ def array_kernel(call: Call) -> ArrayFunction:
 
         return on_device
     # NumPy turns rank-0 results into scalars, which cannot be viewed or written.
+    if isinstance(call.output, Bundle):
+        return lambda *arrays: tuple(map(np.asarray, kernel(*arrays)))
     return kernel if call.output.shape else lambda *arrays: np.asarray(kernel(*arrays))
 
 

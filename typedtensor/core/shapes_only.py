@@ -10,11 +10,14 @@ from typedtensor.core.dispatch import interpreting
 from typedtensor.primitives.base import Call
 
 
+def _on_meta(tensor: TensorBase[Any, Any]) -> TensorBase[Any, Any]:
+    spec = tensor._spec
+    return wrap(ABSENT, spec if spec.device is META else placed(spec.shape, spec.dtype, META))
+
+
 class _ShapesOnly:
     def operands(self, operands: Sequence[Any]) -> Sequence[Any]:
-        return [
-            wrap(ABSENT, placed(x.shape, x._spec.dtype, META)) if isinstance(x, TensorBase) else x for x in operands
-        ]
+        return [_on_meta(x) if isinstance(x, TensorBase) else x for x in operands]
 
     def run(self, call: Call, arrays: Sequence[Any], recording: int) -> Array:
         return ABSENT

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from functools import wraps
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
-from weakref import WeakSet
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeAlias
+from weakref import WeakSet, WeakValueDictionary
+
+from typing_extensions import TypeVar
 
 from typedtensor.backends import settings
 from typedtensor.backends.devices import BY_VALUE, Array, Device, DeviceError, Placed
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import ElementType
+from typedtensor.shapes.dtypes import ElementType, Floating
 from typedtensor.shapes.registry import Rule
 from typedtensor.shapes.spec import Operand, Spec
 
@@ -18,6 +21,11 @@ if TYPE_CHECKING:
     from typedtensor.codegen.program import Builder, View
 
 ArrayFunction: TypeAlias = Callable[..., Array]
+
+# The tuple of a primitive's arguments that are not operands, such as an axis. They are part of the call's identity.
+Params = TypeVar("Params", bound=tuple[Any, ...], default=Any)
+NoParams: TypeAlias = tuple[()]
+NO_PARAMS: Any = ()
 
 OUTPUT = -1  # Among a step's values, the position of the op's own result.
 
@@ -30,79 +38,147 @@ class TensorLike(Protocol):
 
 
 class Apply(Protocol):
-    def __call__(self, primitive: Primitive, *operands: Any, params: tuple[Any, ...] = ()) -> TensorLike: ...
+    def __call__(self, primitive: Primitive[Params], *operands: Any, params: Params = ...) -> TensorLike: ...
 
 
-class Call:
+class Bundle(Placed):
+    """The spec of an op's several results, taken as one value. It records if any of them does."""
+
+    __slots__ = ("results",)
+
+    def __init__(self, results: tuple[Placed, ...]) -> None:
+        recording = next((spec for spec in results if issubclass(spec.dtype, Floating)), results[0])
+        super().__init__((sum(prod(spec.shape) for spec in results),), recording.dtype)
+        self.results, self.device = results, recording.device
+
+    @staticmethod
+    def of(results: tuple[Placed, ...]) -> Bundle:
+        return _bundles.setdefault(results, Bundle(results))
+
+    def __repr__(self) -> str:
+        return ", ".join(map(repr, self.results))
+
+
+_bundles: WeakValueDictionary[tuple[Placed, ...], Bundle] = WeakValueDictionary()
+
+
+class Call(Generic[Params]):
     """A primitive that has passed its rule for some specs and parameters. Dispatch caches these."""
 
-    __slots__ = ("inputs", "memo", "output", "params", "primitive", "run", "unneeded")
+    __slots__ = ("derived", "inputs", "output", "params", "primitive", "run", "unneeded")
     run: ArrayFunction
 
-    def __init__(self, primitive: Primitive, inputs: tuple[Placed, ...], params: tuple[Any, ...], output: Placed):
+    def __init__(self, primitive: Primitive[Params], inputs: tuple[Placed, ...], params: Params, output: Placed):
         self.primitive = primitive
         self.inputs = inputs
         self.params = params
         self.output = output
         self.unneeded: dict[int, tuple[int, ...]] = {}  # By which inputs record: the values that the tape can drop.
-        self.memo: Any = None  # The primitive's own.
+        self.derived: dict[object, object] = {}  # See `once_per_call`.
+
+    @property
+    def results(self) -> tuple[Placed, ...]:
+        return self.output.results if isinstance(self.output, Bundle) else (self.output,)
 
     @property
     def xp(self) -> Any:
         return self.output.device.xp
 
 
-class Step(NamedTuple):
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def once_per_call(method: _Method) -> _Method:
+    """Keep with the call what a primitive's method works out from it, and from any further arguments."""
+
+    @wraps(method)
+    def remembered(primitive: Primitive, call: Call, *arguments: object) -> object:
+        try:
+            return call.derived[method, arguments]
+        except KeyError:
+            found = call.derived[method, arguments] = method(primitive, call, *arguments)
+            return found
+
+    return remembered  # type: ignore[return-value]
+
+
+class Step(NamedTuple, Generic[Params]):
     """A recorded call, as its gradient sees it. `values` holds the inputs and then the output, if kept."""
 
-    call: Call
+    call: Call[Params]
     values: Sequence[Any]
     apply: Apply
 
 
-class Primitive:
-    """One op: its rule, its kernel, and its gradient in terms of other primitives."""
+class Part(NamedTuple):
+    """A gradient that is `value` at `place` and zero elsewhere, such as a slice's.
+
+    The backward pass hands all the parts with one `join` to it at once, with the spec of the whole. So n slices
+    of a tensor cost one tensor of zeros, and not n.
+    """
+
+    join: Callable[[Apply, Placed, Sequence[Part]], Any]
+    place: Any
+    value: TensorLike
+
+
+class Primitive(Generic[Params]):
+    """One op: its rule, its kernel, and its gradient in terms of other primitives.
+
+    The rule takes the operands and then the parameters. If it gives a tuple of specs, see `results.py`.
+    """
 
     checks_indices = False  # Whether running it can raise IndexError, so that it is never dead code.
 
     def __init__(self, name: str, rule: Rule) -> None:
         self.name = name
         self.rule = rule
-        self.calls: dict[tuple[object, ...], Call] = {}
+        self.calls: dict[tuple[object, ...], Call[Params]] = {}
         _everyone.add(self)
 
     def __repr__(self) -> str:
         return self.name
 
-    def kernel(self, call: Call) -> ArrayFunction:
-        """The array kernel: a function from the inputs' arrays to a new array."""
+    def kernel(self, call: Call[Params]) -> ArrayFunction:
+        """The array kernel: a function from the inputs' arrays to a new array, or to a tuple of several."""
         raise NotImplementedError
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike | None:
-        """What `g`, arriving at the output, sends to the input at `position`. `None` is zero."""
-        return None
+    def gradient(self, step: Step[Params], position: int, g: Any) -> TensorLike | Part | None:
+        """What `g`, arriving at the output, sends to the input at `position`. `None` declares that it is zero.
 
-    def shared_gradient(self, step: Step, g: TensorLike) -> TensorLike:
+        With several results, `g` has a gradient for each, or `None` for one that nothing reached.
+        """
+        raise NotImplementedError(f"{self.name}: it has no gradient; detach its inputs")
+
+    def shared_gradient(self, step: Step[Params], g: Any) -> Any:
         """The part of the backward step that all inputs share. `gradient` gets its result as `g`."""
         return g
 
-    def needs(self, call: Call, position: int) -> Collection[int]:
+    def needs(self, call: Call[Params], position: int) -> Collection[int]:
         """The values that the gradient of the input at `position` reads. The rest are not kept."""
         return ()
 
-    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+    def inputs_behind(self, call: Call[Params], result: int) -> Collection[int]:
+        """The positions of the inputs that one of several results depends on."""
+        return range(len(call.inputs))
+
+    def lower(self, call: Call[Params], builder: Builder, inputs: Sequence[View], output: View) -> None:
         """Describe the op as generated kernels. Only called if `generates`."""
         raise NotImplementedError
 
-    def generates(self, call: Call) -> bool:
+    def lower_all(self, call: Call[Params], builder: Builder, inputs: Sequence[View], outputs: Sequence[View]) -> None:
+        """What an op with several results overrides in place of `lower`."""
+        self.lower(call, builder, inputs, *outputs)
+
+    def generates(self, call: Call[Params]) -> bool:
         """Whether there is a generated kernel for this call."""
         return False
 
-    def work(self, call: Call) -> int:
+    def work(self, call: Call[Params]) -> int:
         """Roughly how many element operations the call takes."""
         return max([prod(spec.shape) for spec in (*call.inputs, call.output)])
 
-    def recheck(self, call: Call, arrays: Sequence[Array]) -> None:
+    def recheck(self, call: Call[Params], arrays: Sequence[Array]) -> None:
         """Raise the error that a generated kernel could only flag. Only called if `checks_indices`."""
         raise NotImplementedError
 
@@ -110,7 +186,7 @@ class Primitive:
         """The dtype that the Python number at `position` takes."""
         return output.dtype
 
-    def device(self, operands: Sequence[object], params: tuple[Any, ...]) -> Device:
+    def device(self, operands: Sequence[object], params: Params) -> Device:
         """Where the result goes."""
         devices = {spec.device: None for spec in operands if isinstance(spec, Placed) and spec.device is not BY_VALUE}
         if not devices:

@@ -4,16 +4,16 @@ from collections.abc import Collection
 
 from typedtensor.primitives.base import OUTPUT, Call, Step, TensorLike
 from typedtensor.primitives.elementwise import DIVIDE, EQUAL, MULTIPLY, cast
-from typedtensor.primitives.reductions import SUM, Reduce, reshaped
+from typedtensor.primitives.reductions import SUM, Reduce, Reduction, reshaped
 
 
 class Extreme(Reduce):
     """Elements that tie for the extreme share the gradient equally."""
 
-    def needs(self, call: Call, position: int) -> Collection[int]:
+    def needs(self, call: Call[Reduction], position: int) -> Collection[int]:
         return 0, OUTPUT
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: Step[Reduction], position: int, g: TensorLike) -> TensorLike:
         call, (x, extreme), apply = step
         kept = self.kept_shape(call)
         winners = apply(cast(call.output.dtype), apply(EQUAL, x, reshaped(apply, extreme, kept)))

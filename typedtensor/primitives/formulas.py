@@ -14,7 +14,16 @@ from typedtensor.expr.differentiate import gradient
 from typedtensor.expr.evaluate import array_function, evaluator
 from typedtensor.expr.nodes import ELEMENT, ROW, UNIFORM, Expr, Term, as_expr, fit_number, variable
 from typedtensor.expr.rewrite import substitute, variables, walk, widened
-from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, Primitive, Step, TensorLike
+from typedtensor.primitives.base import (
+    OUTPUT,
+    ArrayFunction,
+    Call,
+    NoParams,
+    Primitive,
+    Step,
+    TensorLike,
+    once_per_call,
+)
 from typedtensor.primitives.reductions import unbroadcast
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType, Floating, bool_, f16, f32, i64
@@ -67,7 +76,7 @@ def with_numbers(call: Call, kernel: ArrayFunction) -> ArrayFunction:
     return run
 
 
-class Formula(Primitive):
+class Formula(Primitive[NoParams]):
     """An op given by `function`, from one `Expr` for each operand to the result's.
 
     The gradient is derived, unless `backward(g, output, *inputs)` gives it for the first operand.
@@ -91,18 +100,13 @@ class Formula(Primitive):
             dtype = [operand.dtype for operand in operands if isinstance(operand, Spec)][-1]
         return f32 if dtype is f16 else dtype
 
-    def build(self, call: Call) -> tuple[list[Expr], Expr]:
+    @once_per_call
+    def expression(self, call: Call) -> tuple[list[Expr], Expr]:
         """A variable for each input, and the result in terms of them."""
         inputs = input_variables(call.inputs)
         result = self.function(*map(widened, inputs))
         dtype = call.output.dtype
         return inputs, result.astype(dtype) if isinstance(result, Expr) else as_expr(result, dtype)
-
-    def expression(self, call: Call) -> tuple[list[Expr], Expr]:
-        if call.memo is None:
-            call.memo = self.build(call), {}
-        found: tuple[list[Expr], Expr] = call.memo[0]
-        return found
 
     def kernel(self, call: Call) -> ArrayFunction:
         inputs, root = self.expression(call)
@@ -132,15 +136,10 @@ class Formula(Primitive):
     def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
         builder.fuse(domain_of(call.inputs), inputs, [(self.expression(call)[1], output, None)])
 
+    @once_per_call
     def derivative(self, call: Call, position: int) -> tuple[Formula | None, list[int]] | None:
         """The formula of one input's gradient, and which values it takes after `g`. No formula means `g` itself."""
         inputs, root = self.expression(call)
-        known: dict[int, tuple[Formula | None, list[int]] | None] = call.memo[1]
-        if position not in known:
-            known[position] = self._derive(inputs, root, position)
-        return known[position]
-
-    def _derive(self, inputs: list[Expr], root: Expr, position: int) -> tuple[Formula | None, list[int]] | None:
         target, level = inputs[position], ROW if root.level == ROW else ELEMENT
         g, output = variable("g", root.dtype, level), variable(OUTPUT, root.dtype, level)
         if self.backward is not None:
@@ -189,7 +188,7 @@ class Fixed(Formula):
     def number_dtype(self, position: int, operands: Sequence[Operand], output: Spec) -> ElementType:
         return self.inputs[position].dtype
 
-    def build(self, call: Call) -> tuple[list[Expr], Expr]:
+    def expression(self, call: Call) -> tuple[list[Expr], Expr]:
         return list(self.inputs), self.root
 
 

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from functools import partial
 from math import prod
 from typing import TYPE_CHECKING
 
 from typedtensor.backends import indexing
 from typedtensor.backends.devices import Array
-from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Step, TensorLike
-from typedtensor.shapes.dtypes import bool_
+from typedtensor.primitives.base import Apply, ArrayFunction, Call, NoParams, Part, Primitive, Step, TensorLike
+from typedtensor.primitives.elementwise import cast
+from typedtensor.primitives.reductions import reshaped
+from typedtensor.primitives.views import CONCAT
+from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import bool_, i64
 from typedtensor.shapes.registry import RULES, Rule
 from typedtensor.shapes.rules.indexing import lookup
 from typedtensor.shapes.spec import Spec
@@ -19,7 +24,7 @@ if TYPE_CHECKING:
     from typedtensor.codegen.program import Builder, View
 
 
-class Take(Primitive):
+class Take(Primitive[NoParams]):
     """`out[p, z, q] = source[p, index[p, z], q]`, where each of p, z and q is any number of axes.
 
     `axis` gives the length of p from the index's rank.
@@ -60,11 +65,31 @@ class Take(Primitive):
     def needs(self, call: Call, position: int) -> Collection[int]:
         return (1,)
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
-        return step.apply(_SCATTERS[self], g, step.values[1], params=(step.call.inputs[0].shape,))
+    def gradient(self, step: Step, position: int, g: TensorLike) -> Part:
+        return Part(_Scattered(self, self.axis(step.call)), step.values[1], g)
 
 
-class ScatterAdd(Primitive):
+@dataclass(frozen=True)
+class _Scattered:
+    """Joins the gradients of lookups along one axis of a tensor, as one scatter through all their indices."""
+
+    take: Take
+    axis: int
+
+    def __call__(self, apply: Apply, whole: Spec, parts: Sequence[Part]) -> TensorLike:
+        if len(parts) == 1:
+            return apply(_SCATTERS[self.take], parts[0].value, parts[0].place, params=(whole.shape,))
+        before, after = whole.shape[: self.axis], whole.shape[self.axis + 1 :]
+        indices, values = [], []
+        for _, index, value in parts:
+            count = prod(index.shape[self.axis :])
+            indices.append(reshaped(apply, apply(cast(i64), index), (*before, count)))
+            values.append(reshaped(apply, value, (*before, count, *after)))
+        joined = (apply(CONCAT, *pieces, params=(self.axis,)) for pieces in (values, indices))
+        return apply(_SCATTERS[GATHER], *joined, params=(whole.shape,))
+
+
+class ScatterAdd(Primitive[tuple[Dims]]):
     """The transpose of a `Take`: zeros of its source's shape, with each value added where it was read from."""
 
     checks_indices = True
@@ -73,10 +98,10 @@ class ScatterAdd(Primitive):
         super().__init__(f"{take.name}'", lambda values, index, shape: Spec(shape, values.dtype))
         self.take = take
 
-    def recheck(self, call: Call, arrays: Sequence[Array]) -> None:
+    def recheck(self, call: Call[tuple[Dims]], arrays: Sequence[Array]) -> None:
         indexing.check_index(self.take.name, arrays[1], call.output.shape, self.take.axis(call))
 
-    def kernel(self, call: Call) -> ArrayFunction:
+    def kernel(self, call: Call[tuple[Dims]]) -> ArrayFunction:
         leading = indexing.leading_coordinates(call.xp, call.inputs[1].shape, self.take.axis(call))
 
         def scatter_add(values: Array, index: Array) -> Array:
@@ -85,43 +110,43 @@ class ScatterAdd(Primitive):
 
         return scatter_add
 
-    def generates(self, call: Call) -> bool:
+    def generates(self, call: Call[tuple[Dims]]) -> bool:
         return prod(call.inputs[0].shape) > 0 and prod(call.output.shape) > 0
 
-    def work(self, call: Call) -> int:
+    def work(self, call: Call[tuple[Dims]]) -> int:
         return prod(call.output.shape) + 8 * prod(call.inputs[0].shape)
 
-    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+    def lower(self, call: Call[tuple[Dims]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         with builder.accumulating(output) as sums:
             builder.kernels.scatter_add(builder, inputs[0], inputs[1], sums, self.take.axis(call))
 
-    def needs(self, call: Call, position: int) -> Collection[int]:
+    def needs(self, call: Call[tuple[Dims]], position: int) -> Collection[int]:
         return (1,)
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: Step[tuple[Dims]], position: int, g: TensorLike) -> TensorLike:
         return step.apply(self.take, g, step.values[1])
 
 
-class CheckRange(Primitive):
+class CheckRange(Primitive[tuple[str, int, int]]):
     """Raises unless every element is in `range(low, high)`. Parameters: the op's name, `low` and `high`."""
 
     checks_indices = True
 
-    def recheck(self, call: Call, arrays: Sequence[Array]) -> None:
+    def recheck(self, call: Call[tuple[str, int, int]], arrays: Sequence[Array]) -> None:
         op, low, high = call.params
         indexing.check_range(op, arrays[0], low, high)
 
-    def kernel(self, call: Call) -> ArrayFunction:
+    def kernel(self, call: Call[tuple[str, int, int]]) -> ArrayFunction:
         def check(index: Array) -> Array:
             self.recheck(call, (index,))
             return call.xp.empty(0, bool)
 
         return check
 
-    def generates(self, call: Call) -> bool:
+    def generates(self, call: Call[tuple[str, int, int]]) -> bool:
         return True
 
-    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+    def lower(self, call: Call[tuple[str, int, int]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         builder.kernels.check_range(builder, inputs[0], *call.params[1:])
 
 

@@ -9,7 +9,7 @@ from typedtensor.backends.devices import BY_VALUE, Array, Placed
 from typedtensor.backends.dtypes import NUMPY_DTYPES
 from typedtensor.codegen.memory import Buffer, View
 from typedtensor.codegen.program import Builder, Executable
-from typedtensor.primitives.base import ArrayFunction, Call
+from typedtensor.primitives.base import ArrayFunction, Bundle, Call
 from typedtensor.primitives.formulas import with_numbers
 
 MOST_LAYOUTS = 64
@@ -29,13 +29,15 @@ def allocate(spec: Placed) -> Array:
 
 def generated_kernel(call: Call) -> ArrayFunction:
     """Like the array kernel, a function from arrays to a new array. It keeps a program for each set of strides."""
-    primitive, device = call.primitive, call.output.device
+    primitive, device, results = call.primitive, call.output.device, call.results
+    is_bundle = isinstance(call.output, Bundle)
     executables: dict[tuple[Any, ...], Executable] = {}
 
     def load(strides: Sequence[tuple[int, ...]]) -> Executable:
         builder = Builder(device)
         inputs = [given_view(at, spec, strides[at]) for at, spec in enumerate(call.inputs)]
-        primitive.lower(call, builder, inputs, given_view(len(inputs), call.output))
+        outputs = [given_view(at, spec) for at, spec in enumerate(results, len(inputs))]
+        primitive.lower_all(call, builder, inputs, outputs)
         return builder.finish().load()
 
     def run(*arrays: Array) -> Array:
@@ -45,13 +47,13 @@ def generated_kernel(call: Call) -> ArrayFunction:
             if len(executables) >= MOST_LAYOUTS:
                 executables.clear()
             executable = executables[strides] = load(strides)
-        output = allocate(call.output)
-        if not executable.run((*arrays, output)):
+        outputs = tuple(map(allocate, results))
+        if not executable.run(arrays + outputs):
             primitive.recheck(call, arrays)
             raise IndexError(f"{primitive.name}: Index out of bounds: another thread changed the index during the op")
         if device.is_cuda and primitive.checks_indices:
             indices = [None if array.dtype.kind == "f" else array for array in arrays]  # The rest can be freed.
             index_errors.defer(device, partial(primitive.recheck, call, indices))
-        return output
+        return outputs if is_bundle else outputs[0]
 
     return with_numbers(call, run)

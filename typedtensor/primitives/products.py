@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from typedtensor.backends.devices import Array
-from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Step, TensorLike
+from typedtensor.primitives.base import ArrayFunction, Call, NoParams, Primitive, Step, TensorLike
 from typedtensor.primitives.reductions import reshaped, unbroadcast
 from typedtensor.shapes.dtypes import Integer, f16, f32, f64
 from typedtensor.shapes.registry import RULES
 
 if TYPE_CHECKING:
     from typedtensor.codegen.program import Builder, View
+
+Transposes: TypeAlias = tuple[bool, bool] | NoParams
 
 # BLAS takes sizes as 32-bit integers.
 _BLAS_LIMIT = 2**31
@@ -34,18 +36,18 @@ def _integer_product(a: Array, b: Array) -> Array:
     return (a[..., None] * b[..., None, :, :]).sum(-2, a.dtype)
 
 
-class Product(Primitive):
+class Product(Primitive[Transposes]):
     """Matrices or stacks of them, each operand transposed or not."""
 
-    def flags(self, call: Call) -> tuple[bool, bool]:
+    def flags(self, call: Call[Transposes]) -> tuple[bool, bool]:
         transpose_a, transpose_b = call.params or (False, False)
         return bool(transpose_a), bool(transpose_b)
 
-    def depth(self, call: Call) -> int:
+    def depth(self, call: Call[Transposes]) -> int:
         """The length of the axis that is summed over."""
         return call.inputs[0].shape[-2 if self.flags(call)[0] else -1]
 
-    def kernel(self, call: Call) -> ArrayFunction:
+    def kernel(self, call: Call[Transposes]) -> ArrayFunction:
         transpose_a, transpose_b = self.flags(call)
         a_shape, b_shape = (spec.shape for spec in call.inputs)
         matmul: ArrayFunction = call.xp.matmul
@@ -66,13 +68,13 @@ class Product(Primitive):
 
         return product
 
-    def generates(self, call: Call) -> bool:
+    def generates(self, call: Call[Transposes]) -> bool:
         return goes_to_blas(call)
 
-    def work(self, call: Call) -> int:
+    def work(self, call: Call[Transposes]) -> int:
         return prod(call.output.shape) * self.depth(call) // 32
 
-    def can_fill(self, call: Call, output: View) -> bool:
+    def can_fill(self, call: Call[Transposes], output: View) -> bool:
         """Whether `lower` can write to a view that is not dense."""
         return (
             self.generates(call)
@@ -80,14 +82,14 @@ class Product(Primitive):
             and output.strides[-1] == 1 < output.strides[-2] < _BLAS_LIMIT
         )
 
-    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+    def lower(self, call: Call[Transposes], builder: Builder, inputs: Sequence[View], output: View) -> None:
         a, b = (view.transposed() if flag else view for view, flag in zip(inputs, self.flags(call), strict=True))
         builder.kernels.matrix_product(builder, a, b, output)
 
-    def needs(self, call: Call, position: int) -> Collection[int]:
+    def needs(self, call: Call[Transposes], position: int) -> Collection[int]:
         return (1 - position,)
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: Step[Transposes], position: int, g: TensorLike) -> TensorLike:
         call, (a, b, _), apply = step
         transpose_a, transpose_b = self.flags(call)
         shape = call.inputs[position].shape

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from typedtensor.backends.dtypes import NUMPY_DTYPES
 from typedtensor.expr.nodes import Expr, variable
 from typedtensor.expr.rewrite import widened
-from typedtensor.primitives.base import Apply, ArrayFunction, Call, Primitive, Step, TensorLike
+from typedtensor.primitives.base import Apply, ArrayFunction, Call, Primitive, Step, TensorLike, once_per_call
 from typedtensor.primitives.views import RESHAPE, Viewing
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
@@ -19,29 +19,29 @@ from typedtensor.shapes.rules.reductions import reduced_shape
 if TYPE_CHECKING:
     from typedtensor.codegen.program import Builder, View
 
+Reduction: TypeAlias = tuple[int | Dims | None, bool]  # `axis` and `keepdims`.
 
-class Reduce(Primitive):
-    """Folds some axes with the `Expr` op `combine`. Its parameters are `axis` and `keepdims`."""
+
+class Reduce(Primitive[Reduction]):
+    """Folds some axes with the `Expr` op `combine`."""
 
     def __init__(self, name: str, combine: str) -> None:
         super().__init__(name, RULES[f"Tensor.{name}"])
         self.combine = combine
 
-    def axes(self, call: Call) -> Dims:
+    def axes(self, call: Call[Reduction]) -> Dims:
         return checks.axes_of(self.name, call.inputs[0].shape, call.params[0])
 
-    def kept_shape(self, call: Call) -> Dims:
+    @once_per_call
+    def kept_shape(self, call: Call[Reduction]) -> Dims:
         """The result's shape with a 1 for each folded axis."""
-        if call.memo is None:
-            call.memo = reduced_shape(self.name, call.inputs[0].shape, call.params[0], True)
-        shape: Dims = call.memo
-        return shape
+        return reduced_shape(self.name, call.inputs[0].shape, call.params[0], True)
 
-    def term(self, call: Call, element: Expr) -> Expr:
+    def term(self, call: Call[Reduction], element: Expr) -> Expr:
         """An element, in the dtype that it is accumulated in."""
         return widened(element) if element.dtype is f16 else element.astype(call.output.dtype)
 
-    def kernel(self, call: Call) -> ArrayFunction:
+    def kernel(self, call: Call[Reduction]) -> ArrayFunction:
         axes, keepdims, dtype = self.axes(call), bool(call.params[1]), NUMPY_DTYPES[call.output.dtype]
         if self.combine != "add":
             return lambda x: getattr(x, self.name)(axes, keepdims=keepdims)
@@ -52,23 +52,23 @@ class Reduce(Primitive):
         reduce = call.xp.add.reduce  # Skips the Python layer of ndarray.sum.
         return lambda x: reduce(x, axes, dtype, None, keepdims)
 
-    def generates(self, call: Call) -> bool:
+    def generates(self, call: Call[Reduction]) -> bool:
         # On a GPU, CuPy's tree reductions beat a warp for each row, and need no atomics.
         return not call.output.device.is_cuda
 
-    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+    def lower(self, call: Call[Reduction], builder: Builder, inputs: Sequence[View], output: View) -> None:
         term = self.term(call, variable(0, call.inputs[0].dtype))
         builder.fuse(inputs[0].shape, inputs, [(term, output.reshape(self.kept_shape(call)), self.combine)])
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: Step[Reduction], position: int, g: TensorLike) -> TensorLike:
         shape = step.call.inputs[0].shape
         if g.shape:
             g = reshaped(step.apply, g, self.kept_shape(step.call))
         return step.apply(BROADCAST, g, params=(shape,))
 
 
-class Broadcast(Viewing):
-    def kernel(self, call: Call) -> ArrayFunction:
+class Broadcast(Viewing[tuple[Dims]]):
+    def kernel(self, call: Call[tuple[Dims]]) -> ArrayFunction:
         xp, shape = call.xp, call.output.shape
         if call.inputs[0].shape or call.output.device.is_cuda:
             return lambda x: xp.broadcast_to(x, shape)
@@ -76,15 +76,15 @@ class Broadcast(Viewing):
         strides = (0,) * len(shape)
         return lambda x: xp.ndarray(shape, x.dtype, x, 0, strides)
 
-    def view(self, call: Call, source: View) -> View:
+    def view(self, call: Call[tuple[Dims]], source: View) -> View:
         return source.broadcast(call.output.shape)
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: Step[tuple[Dims]], position: int, g: TensorLike) -> TensorLike:
         return unbroadcast(step.apply, g, step.call.inputs[0].shape)
 
 
-class Argmax(Primitive):
-    def kernel(self, call: Call) -> ArrayFunction:
+class Argmax(Primitive[tuple[int | None, bool]]):
+    def kernel(self, call: Call[tuple[int | None, bool]]) -> ArrayFunction:
         axis, shape = call.params[0], call.output.shape
         return lambda x: x.argmax(axis).reshape(shape)
 

@@ -43,15 +43,15 @@ class Affine(NamedTuple):
         return as_expr(ACTIVATIONS[self.activation].function(x) if self.activation else x, x.dtype).astype(dtype)
 
 
-class SparseAffine(Primitive):
+class SparseAffine(Primitive[tuple[Affine]]):
     """`activation(sparse @ w + bias)`."""
 
     checks_indices = True
 
-    def recheck(self, call: Call, arrays: Sequence[Array]) -> None:
+    def recheck(self, call: Call[tuple[Affine]], arrays: Sequence[Array]) -> None:
         indexing.check_range("Sparse", arrays[0], PADDING, call.inputs[1].shape[0])
 
-    def kernel(self, call: Call) -> ArrayFunction:
+    def kernel(self, call: Call[tuple[Affine]]) -> ArrayFunction:
         xp, affine, output = call.xp, call.params[0], call.output
         activate = evaluator(xp, [affine.activated(output.dtype)], 1, output.shape)
 
@@ -67,26 +67,26 @@ class SparseAffine(Primitive):
 
         return product
 
-    def generates(self, call: Call) -> bool:
+    def generates(self, call: Call[tuple[Affine]]) -> bool:
         return all(prod(spec.shape) for spec in call.inputs)
 
-    def work(self, call: Call) -> int:
+    def work(self, call: Call[tuple[Affine]]) -> int:
         return prod(call.inputs[0].shape) * call.output.shape[1]
 
-    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+    def lower(self, call: Call[tuple[Affine]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         affine = call.params[0]
         builder.kernels.sparse_affine(builder, *affine.unpack(inputs), affine.activated(output.dtype), output)
 
-    def needs(self, call: Call, position: int) -> Collection[int]:
+    def needs(self, call: Call[tuple[Affine]], position: int) -> Collection[int]:
         affine = call.params[0]
         factors = (2,) * affine.values if position == 1 else (1,) if affine.values and position == 2 else ()
         return (0, *factors, *((OUTPUT,) if affine.activation else ()))
 
-    def shared_gradient(self, step: Step, g: TensorLike) -> TensorLike:
+    def shared_gradient(self, step: Step[tuple[Affine]], g: TensorLike) -> TensorLike:
         activation = step.call.params[0].activation
         return step.apply(_SLOPES[activation], g, step.values[OUTPUT]) if activation else g
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike | None:
+    def gradient(self, step: Step[tuple[Affine]], position: int, g: TensorLike) -> TensorLike | None:
         call, operands, apply = step
         affine = call.params[0]
         positions, w, values, _ = affine.unpack(operands)
@@ -97,15 +97,15 @@ class SparseAffine(Primitive):
         return unbroadcast(apply, g, call.inputs[position].shape)
 
 
-class SparseTranspose(Primitive):
+class SparseTranspose(Primitive[tuple[int]]):
     """`sparse.T @ g`, for a sparse matrix whose width is the one parameter."""
 
     checks_indices = True
 
-    def recheck(self, call: Call, arrays: Sequence[Array]) -> None:
+    def recheck(self, call: Call[tuple[int]], arrays: Sequence[Array]) -> None:
         indexing.check_range("Sparse", arrays[0], PADDING, call.output.shape[0])
 
-    def kernel(self, call: Call) -> ArrayFunction:
+    def kernel(self, call: Call[tuple[int]]) -> ArrayFunction:
         xp = call.xp
 
         def product(positions: Array, g: Array, values: Array | None = None) -> Array:
@@ -118,20 +118,20 @@ class SparseTranspose(Primitive):
 
         return product
 
-    def generates(self, call: Call) -> bool:
+    def generates(self, call: Call[tuple[int]]) -> bool:
         return all(prod(spec.shape) for spec in (*call.inputs, call.output))
 
-    def work(self, call: Call) -> int:
+    def work(self, call: Call[tuple[int]]) -> int:
         return max(prod(call.inputs[0].shape), call.output.shape[0]) * call.output.shape[1]
 
-    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+    def lower(self, call: Call[tuple[int]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         with builder.accumulating(output) as sums:
             builder.kernels.sparse_transpose(builder, inputs[0], inputs[1], inputs[2] if inputs[2:] else None, sums)
 
-    def needs(self, call: Call, position: int) -> Collection[int]:
+    def needs(self, call: Call[tuple[int]], position: int) -> Collection[int]:
         return [at for at in range(len(call.inputs)) if at != position]
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike | None:
+    def gradient(self, step: Step[tuple[int]], position: int, g: TensorLike) -> TensorLike | None:
         positions, dense, *values = step.values[:OUTPUT]
         if position == 2:
             return _value_gradient(step, positions, g, dense)

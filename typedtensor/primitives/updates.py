@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from typedtensor.backends.devices import Array
 from typedtensor.expr.evaluate import evaluator
 from typedtensor.expr.nodes import Expr
-from typedtensor.primitives.base import ArrayFunction, Call, Primitive
+from typedtensor.primitives.base import ArrayFunction, Call, NoParams, Primitive
 from typedtensor.primitives.formulas import can_generate, passes, with_numbers
 from typedtensor.shapes.dtypes import ElementType, bool_
 from typedtensor.shapes.rules.elementwise import stretch
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from typedtensor.codegen.program import Builder, View
 
 
-class Update(Primitive):
+class Update(Primitive[NoParams]):
     """Writes `roots[i]` over operand i. Every root sees the old values. The result is empty."""
 
     def __init__(self, name: str, roots: tuple[Expr, ...], dtypes: tuple[ElementType, ...]) -> None:

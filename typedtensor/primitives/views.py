@@ -3,11 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from itertools import accumulate
 from operator import itemgetter, methodcaller
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from typedtensor.backends.devices import Array
 from typedtensor.backends.dtypes import NUMPY_DTYPES
-from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Step, TensorLike
+from typedtensor.expr.nodes import variable
+from typedtensor.expr.rewrite import widened
+from typedtensor.primitives.base import (
+    Apply,
+    ArrayFunction,
+    Call,
+    Params,
+    Part,
+    Primitive,
+    Step,
+    TensorLike,
+    once_per_call,
+)
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.registry import RULES
@@ -17,110 +32,127 @@ from typedtensor.shapes.spec import Spec
 if TYPE_CHECKING:
     from typedtensor.codegen.program import Builder, View
 
+# One int or slice for each axis, and `None` for each new one.
+Key: TypeAlias = tuple[int | slice | None, ...]
+Places: TypeAlias = tuple[Dims, tuple[Key, ...]]  # A shape, and places in it.
 
-class Viewing(Primitive):
+
+class Viewing(Primitive[Params]):
     """The base of the primitives whose result shares its input's memory."""
 
     def __init__(self, name: str) -> None:
         super().__init__(name.strip("_"), RULES[f"Tensor.{name}"])
 
-    def view(self, call: Call, source: View) -> View | None:
+    def view(self, call: Call[Params], source: View) -> View | None:
         """Where the result lies, given where the input does; `None` if no strides can describe it."""
         raise NotImplementedError
 
 
-class Reshape(Viewing):
+class Reshape(Viewing[Params]):
     """The same elements in the same order."""
 
-    def kernel(self, call: Call) -> ArrayFunction:
+    def kernel(self, call: Call[Params]) -> ArrayFunction:
         return methodcaller("reshape", call.output.shape)
 
-    def view(self, call: Call, source: View) -> View | None:
+    def view(self, call: Call[Params], source: View) -> View | None:
         return source.reshaped(call.output.shape)
 
-    def source_view(self, call: Call, result: View) -> View | None:
+    def source_view(self, call: Call[Params], result: View) -> View | None:
         """The inverse of `view`."""
         return result.reshaped(call.inputs[0].shape)
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: Step[Params], position: int, g: TensorLike) -> TensorLike:
         return step.apply(RESHAPE, g, params=(step.call.inputs[0].shape,))
 
 
-class Permute(Viewing):
+class Permute(Viewing[Params]):
     def __init__(self, name: str, order: Callable[..., Dims]) -> None:
         super().__init__(name)
         self._order = order
 
-    def order(self, call: Call) -> Dims:
+    def order(self, call: Call[Params]) -> Dims:
         return self._order(self.name, call.inputs[0].shape, *call.params)
 
-    def kernel(self, call: Call) -> ArrayFunction:
+    def kernel(self, call: Call[Params]) -> ArrayFunction:
         return methodcaller("transpose", self.order(call))
 
-    def view(self, call: Call, source: View) -> View:
+    def view(self, call: Call[Params], source: View) -> View:
         return source.permuted(self.order(call))
 
-    def _undoing(self, call: Call) -> Dims:
+    def _undoing(self, call: Call[Params]) -> Dims:
         order = self.order(call)
         return tuple(map(order.index, range(len(order))))
 
-    def source_view(self, call: Call, result: View) -> View:
+    def source_view(self, call: Call[Params], result: View) -> View:
         """The inverse of `view`."""
         return result.permuted(self._undoing(call))
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: Step[Params], position: int, g: TensorLike) -> TensorLike:
         return step.apply(PERMUTE, g, params=self._undoing(step.call))
 
 
-class Slice(Viewing):
-    """Basic indexing. `key` gives one int or slice for each axis, and `None` for each new one."""
+class Slice(Viewing[Params]):
+    """Basic indexing. `key` works out the `Key` from the parameters."""
 
     def __init__(self, name: str, key: Callable[..., Sequence[Any]]) -> None:
         super().__init__(name)
         self._key = key
 
-    def key(self, call: Call) -> tuple[Any, ...]:
+    @once_per_call
+    def key(self, call: Call[Params]) -> Key:
         return tuple(self._key(self.name, call.inputs[0].shape, *call.params))
 
-    def kernel(self, call: Call) -> ArrayFunction:
+    def kernel(self, call: Call[Params]) -> ArrayFunction:
         return itemgetter((*self.key(call), ...))  # The ellipsis keeps a rank-0 result a view.
 
-    def view(self, call: Call, source: View) -> View:
+    def view(self, call: Call[Params], source: View) -> View:
         return source.sliced(self.key(call))
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
-        return step.apply(UNSLICE, g, params=(step.call.inputs[0].shape, self.key(step.call)))
+    def gradient(self, step: Step[Params], position: int, g: TensorLike) -> Part:
+        return Part(_unsliced, self.key(step.call), g)
 
 
-class Unslice(Primitive):
-    """The transpose of slicing: zeros of `shape`, with the input at `key`."""
+def _unsliced(apply: Apply, whole: Spec, parts: Sequence[Part]) -> TensorLike:
+    return apply(UNSLICE, *(part.value for part in parts), params=(whole.shape, tuple(part.place for part in parts)))
 
-    def kernel(self, call: Call) -> ArrayFunction:
-        shape, key = call.params
+
+class Unslice(Primitive[Places]):
+    """The transpose of slicing: zeros of a shape, with each input added at its key."""
+
+    def kernel(self, call: Call[Places]) -> ArrayFunction:
+        shape, keys = call.params
         xp, dtype = call.xp, NUMPY_DTYPES[call.output.dtype]
+        summed_in = dtype if len(keys) == 1 else NUMPY_DTYPES[widened(variable(0, call.output.dtype)).dtype]
 
-        def unslice(part: Any) -> Any:
-            result = xp.zeros(shape, dtype)
-            result[key] = part
-            return result
+        def unslice(first: Array, *others: Array) -> Array:
+            result = xp.zeros(shape, summed_in)
+            result[keys[0]] = first
+            for key, part in zip(keys[1:], others, strict=True):
+                result[key] += part
+            return result.astype(dtype, copy=False)
 
         return unslice
 
-    def generates(self, call: Call) -> bool:
+    def generates(self, call: Call[Places]) -> bool:
         return True
 
-    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
-        builder.fill(output, 0)
-        builder.copy(inputs[0], output.sliced(call.params[1]))
+    def lower(self, call: Call[Places], builder: Builder, inputs: Sequence[View], output: View) -> None:
+        _, (first, *others) = call.params
+        with builder.accumulating(output) if others else nullcontext(output) as sums:
+            builder.fill(sums, 0)
+            builder.copy(inputs[0], sums.sliced(first))
+            total = variable(0, sums.dtype) + variable(1, output.dtype).astype(sums.dtype)
+            for key, part in zip(others, inputs[1:], strict=True):
+                builder.fuse(part.shape, [sums.sliced(key), part], [(total, sums.sliced(key), None)])
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
-        return step.apply(SUBSCRIPT, g, params=(step.call.params[1],))
+    def gradient(self, step: Step[Places], position: int, g: TensorLike) -> TensorLike:
+        return step.apply(SUBSCRIPT, g, params=(step.call.params[1][position],))
 
 
-class Overwrite(Primitive):
+class Overwrite(Primitive[tuple[Key]]):
     """A copy of the first input with the second at `key`: a write through a view, with no side effect."""
 
-    def kernel(self, call: Call) -> ArrayFunction:
+    def kernel(self, call: Call[tuple[Key]]) -> ArrayFunction:
         def overwrite(whole: Any, part: Any) -> Any:
             result = whole.copy()
             result[call.params[0]] = part
@@ -128,48 +160,43 @@ class Overwrite(Primitive):
 
         return overwrite
 
-    def generates(self, call: Call) -> bool:
+    def generates(self, call: Call[tuple[Key]]) -> bool:
         return True
 
-    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+    def lower(self, call: Call[tuple[Key]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         builder.copy(inputs[0], output)
         builder.copy(inputs[1], output.sliced(call.params[0]))
 
 
-class Concat(Primitive):
-    def bounds(self, call: Call) -> tuple[int, list[int]]:
+class Concat(Primitive[tuple[int]]):
+    @once_per_call
+    def bounds(self, call: Call[tuple[int]]) -> tuple[int, list[int]]:
         """The axis, and where along it each input starts and the last one ends."""
-        if call.memo is None:
-            axis = call.params[0] % len(call.output.shape)
-            starts = [0]
-            for spec in call.inputs:
-                starts.append(starts[-1] + spec.shape[axis])
-            call.memo = axis, starts
-        found: tuple[int, list[int]] = call.memo
-        return found
+        axis = checks.axis_of(self.name, call.output.shape, *call.params)
+        return axis, [0, *accumulate(spec.shape[axis] for spec in call.inputs)]
 
-    def part(self, call: Call, position: int) -> tuple[int, int, int]:
+    def part(self, call: Call[tuple[int]], position: int) -> tuple[int, int, int]:
         """The arguments of the `narrow` that gives one input back."""
         axis, starts = self.bounds(call)
         return axis, starts[position], starts[position + 1] - starts[position]
 
-    def kernel(self, call: Call) -> ArrayFunction:
+    def kernel(self, call: Call[tuple[int]]) -> ArrayFunction:
         xp, axis = call.xp, self.bounds(call)[0]
         return lambda *arrays: xp.concatenate(arrays, axis)
 
-    def generates(self, call: Call) -> bool:
+    def generates(self, call: Call[tuple[int]]) -> bool:
         return True
 
-    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+    def lower(self, call: Call[tuple[int]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         for position, source in enumerate(inputs):
             if source != (place := self.place(call, position, output)):
                 builder.copy(source, place)
 
-    def place(self, call: Call, position: int, output: View) -> View:
+    def place(self, call: Call[tuple[int]], position: int, output: View) -> View:
         """Where in the output an input goes."""
         return output.sliced(_narrow_key(self.name, output.shape, *self.part(call, position)))
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: Step[tuple[int]], position: int, g: TensorLike) -> TensorLike:
         return step.apply(NARROW, g, params=self.part(step.call, position))
 
 
@@ -179,14 +206,14 @@ def _narrow_key(op: str, shape: Dims, axis: int, start: int, length: int) -> lis
     return key
 
 
-RESHAPE = Reshape("reshape")
-FLATTEN = Reshape("flatten")
-SQUEEZE = Reshape("squeeze")
-UNSQUEEZE = Reshape("unsqueeze")
-PERMUTE = Permute("permute", layout.permutation)
-TRANSPOSE = Permute("transpose", layout.transposition)
-NARROW = Slice("narrow", _narrow_key)
-SUBSCRIPT = Slice("__getitem__", indexing.expand_subscript)
-UNSLICE = Unslice("unslice", lambda part, shape, key: Spec(shape, part.dtype))
+RESHAPE = Reshape[tuple[Dims]]("reshape")
+FLATTEN = Reshape[tuple[int, int]]("flatten")
+SQUEEZE = Reshape[tuple[int]]("squeeze")
+UNSQUEEZE = Reshape[tuple[int]]("unsqueeze")
+PERMUTE = Permute[Dims]("permute", layout.permutation)
+TRANSPOSE = Permute[tuple[int, int]]("transpose", layout.transposition)
+NARROW = Slice[tuple[int, int, int]]("narrow", _narrow_key)
+SUBSCRIPT = Slice[tuple[object]]("__getitem__", indexing.expand_subscript)
+UNSLICE = Unslice("unslice", lambda first, *rest: Spec(rest[-2], first.dtype))
 OVERWRITE = Overwrite("write", lambda whole, part, key: whole)
 CONCAT = Concat("concat", lambda *arguments: RULES["concat"](arguments[:-1], arguments[-1]))

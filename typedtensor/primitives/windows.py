@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from typedtensor.backends.devices import Array
 from typedtensor.backends.windows import fold, unfold
@@ -20,25 +20,26 @@ if TYPE_CHECKING:
     from typedtensor.codegen.program import Builder, View
 
 IMAGE, FILTERS, FEATURES = range(3)
+Convolving: TypeAlias = tuple[Window, int, Dims]  # The window, the number of groups, and the result's shape.
 
 
-class Convolution(Primitive):
+class Convolution(Primitive[Convolving]):
     """Convolution ties three tensors together: an image, filters and features.
 
     The op computes the one that `result` names from the other two, in that order, so the three ops are each
-    other's gradients. Parameters: the window, the number of groups, and the result's shape.
+    other's gradients.
     """
 
     def __init__(self, name: str, result: int) -> None:
         super().__init__(name, lambda a, b, window, groups, shape: Spec(shape, a.dtype))
         self.result = result
 
-    def shapes(self, call: Call) -> list[Dims]:
+    def shapes(self, call: Call[Convolving]) -> list[Dims]:
         shapes = [spec.shape for spec in call.inputs]
         shapes.insert(self.result, call.output.shape)
         return shapes
 
-    def kernel(self, call: Call) -> ArrayFunction:
+    def kernel(self, call: Call[Convolving]) -> ArrayFunction:
         xp, (window, groups, shape) = call.xp, call.params
         image, filters, features = self.shapes(call)
         batch, places, width, depth = image[0], math.prod(features[2:]), filters[0] // groups, math.prod(filters[1:])
@@ -59,22 +60,22 @@ class Convolution(Primitive):
         kernels: list[ArrayFunction] = [to_image, to_filters, to_features]
         return kernels[self.result]
 
-    def generates(self, call: Call) -> bool:
+    def generates(self, call: Call[Convolving]) -> bool:
         return goes_to_blas(call)
 
-    def work(self, call: Call) -> int:
+    def work(self, call: Call[Convolving]) -> int:
         _, filters, features = self.shapes(call)
         return math.prod(features) * math.prod(filters[1:]) // 16
 
-    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+    def lower(self, call: Call[Convolving], builder: Builder, inputs: Sequence[View], output: View) -> None:
         kernels = builder.kernels
         lower = (kernels.convolve_image, kernels.convolve_filters, kernels.convolve_features)[self.result]
         lower(builder, inputs[0], inputs[1], output, *call.params[:2])
 
-    def needs(self, call: Call, position: int) -> Collection[int]:
+    def needs(self, call: Call[Convolving], position: int) -> Collection[int]:
         return (1 - position,)
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: Step[Convolving], position: int, g: TensorLike) -> TensorLike:
         trio = list(step.values[:2])
         trio.insert(self.result, g)
         wanted = position + (position >= self.result)
@@ -86,65 +87,65 @@ def _pooled(x: Spec, window: Window) -> Spec:
     return Spec((*x.shape[:2], *window.positions("max_pool", x.shape[2:])), x.dtype)
 
 
-class _Pooling(Primitive):
+class _Pooling(Primitive[tuple[Window]]):
     """The first operand decides which pixel wins each window: the first of the largest."""
 
-    def cells(self, call: Call, x: Array) -> Array:
+    def cells(self, call: Call[tuple[Window]], x: Array) -> Array:
         return unfold(call.xp, x, call.params[0], identity_of("maximum", call.output.dtype))
 
-    def winners(self, call: Call, x: Array) -> Array:
+    def winners(self, call: Call[tuple[Window]], x: Array) -> Array:
         cells = self.cells(call, x)
         return cells.argmax(2)[:, :, None] == call.xp.arange(cells.shape[2])[:, None, None]
 
-    def generates(self, call: Call) -> bool:
+    def generates(self, call: Call[tuple[Window]]) -> bool:
         small = math.prod(call.params[0].kernel) <= 64  # The kernel has a few lines for each cell of the window.
         return (
             small and not call.output.device.is_cuda and call.output.dtype in (f32, f64) and all(call.inputs[0].shape)
         )
 
-    def work(self, call: Call) -> int:
+    def work(self, call: Call[tuple[Window]]) -> int:
         return 8 * super().work(call)  # The array kernels unfold the image first.
 
-    def needs(self, call: Call, position: int) -> Collection[int]:
+    def needs(self, call: Call[tuple[Window]], position: int) -> Collection[int]:
         return (0,)
 
 
 class MaxPool(_Pooling):
-    def kernel(self, call: Call) -> ArrayFunction:
+    def kernel(self, call: Call[tuple[Window]]) -> ArrayFunction:
         return lambda x: self.cells(call, x).max(2)
 
-    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+    def lower(self, call: Call[tuple[Window]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         builder.kernels.max_pool(builder, inputs[0], output, call.params[0])
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: Step[tuple[Window]], position: int, g: TensorLike) -> TensorLike:
         return step.apply(ROUTE, step.values[0], g, params=step.call.params)
 
 
 class Route(_Pooling):
     """Sends each window's value back to the pixel that won it."""
 
-    def kernel(self, call: Call) -> ArrayFunction:
+    def kernel(self, call: Call[tuple[Window]]) -> ArrayFunction:
         xp, window = call.xp, call.params[0]
         return lambda x, g: fold(xp, xp.where(self.winners(call, x), g[:, :, None], 0), window, x.shape[2:])
 
-    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+    def lower(self, call: Call[tuple[Window]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         builder.kernels.route_to_winners(builder, inputs[0], inputs[1], output, call.params[0])
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike | None:
+    def gradient(self, step: Step[tuple[Window]], position: int, g: TensorLike) -> TensorLike | None:
         return step.apply(PICK, step.values[0], g, params=step.call.params) if position else None
 
 
 class Pick(_Pooling):
     """The transpose of `Route`: reads a second image at the pixels that won."""
 
-    def kernel(self, call: Call) -> ArrayFunction:
+    def kernel(self, call: Call[tuple[Window]]) -> ArrayFunction:
         xp, window = call.xp, call.params[0]
         return lambda x, other: xp.where(self.winners(call, x), unfold(xp, other, window), 0).sum(2)
 
-    def generates(self, call: Call) -> bool:
+    def generates(self, call: Call[tuple[Window]]) -> bool:
         return False
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike | None:
+    def gradient(self, step: Step[tuple[Window]], position: int, g: TensorLike) -> TensorLike | None:
         return step.apply(ROUTE, step.values[0], g, params=step.call.params) if position else None
 
 

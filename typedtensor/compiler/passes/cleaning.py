@@ -74,7 +74,8 @@ def simplify_views(graph: Graph) -> Graph:
         if primitive is BROADCAST:
             return broadcast(node.inputs[0], node.shape)
         if primitive is FULL and node.shape:
-            return broadcast(make(FULL, params=((), *node.params[1:])), node.shape)
+            _, value, dtype, device = node.params
+            return broadcast(make(FULL, params=((), value, dtype, device)), node.shape)
         if isinstance(primitive, Reduce) and call is not None:
             return reshape(make(primitive, *node.inputs, params=(primitive.axes(call), True)), node.shape)
         return None

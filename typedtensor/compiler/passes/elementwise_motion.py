@@ -7,12 +7,12 @@ from typedtensor.compiler.graph import Graph, Node, make
 from typedtensor.compiler.passes.cleaning import broadcast, reshape
 from typedtensor.expr.nodes import ROW
 from typedtensor.expr.rewrite import walk
-from typedtensor.primitives.elementwise import ADD
 from typedtensor.primitives.formulas import Formula, fixed_formula
 from typedtensor.primitives.indexing import SELECT, ScatterAdd
 from typedtensor.primitives.products import GEMM
 from typedtensor.primitives.reductions import BROADCAST
-from typedtensor.primitives.views import CONCAT, NARROW, UNSLICE, Reshape
+from typedtensor.primitives.views import CONCAT, NARROW, UNSLICE, Key, Reshape
+from typedtensor.shapes.dims import Dims
 
 # Ops are moved along a chain recursively, so only this far.
 _FARTHEST = 16
@@ -144,27 +144,29 @@ def hasten_picks(graph: Graph) -> Graph:
     return graph.rewritten(hasten)
 
 
+def _spans(shape: Dims, key: Key) -> list[range]:
+    """The positions that a key picks along each axis."""
+    picks = [range(size)[part] for size, part in zip(shape, [part for part in key if part is not None], strict=True)]
+    return [pick if isinstance(pick, range) else range(pick, pick + 1) for pick in picks]
+
+
 def join_unslices(graph: Graph) -> Graph:
     """The gradient of a split is a sum of zero-padded parts. If they tile an axis, it is just their concat."""
-    parts_of: dict[Node, list[Node]] = {}
 
     def join(node: Node, _: Node) -> Node | None:
-        if node.primitive is UNSLICE and all(isinstance(part, slice) for part in node.params[1]):
-            parts_of[node] = [node]
-        if node.primitive is not ADD or not all(x in parts_of and x.shape == node.shape for x in node.inputs):
+        if node.primitive is not UNSLICE:
             return None
-        parts = parts_of[node] = parts_of[node.inputs[0]] + parts_of[node.inputs[1]]
+        parts = [(_spans(node.shape, key), part) for key, part in zip(node.params[1], node.inputs, strict=True)]
         for axis, size in enumerate(node.shape):
-            if sum(part.inputs[0].shape[axis] for part in parts) != size:
-                continue
-            spans = {part: [range(n)[key] for n, key in zip(node.shape, part.params[1], strict=True)] for part in parts}
-            in_order, start = sorted(parts, key=lambda part: spans[part][axis].start), 0
-            for part in in_order:
-                stop = start + part.inputs[0].shape[axis]
-                if spans[part] != [range(start, stop) if at == axis else range(n) for at, n in enumerate(node.shape)]:
-                    return None
+            pieces, start = [], 0
+            for spans, part in sorted(parts, key=lambda pair: pair[0][axis].start):
+                stop = start + len(spans[axis])
+                if spans != [range(start, stop) if at == axis else range(n) for at, n in enumerate(node.shape)]:
+                    break
+                pieces.append(reshape(part, tuple(map(len, spans))))
                 start = stop
-            return make(CONCAT, *(part.inputs[0] for part in in_order), params=(axis,))
+            if len(pieces) == len(parts) and start == size:
+                return make(CONCAT, *pieces, params=(axis,))
         return None
 
     return graph.rewritten(join)

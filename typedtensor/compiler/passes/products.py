@@ -24,7 +24,7 @@ def fold_transposes(graph: Graph) -> Graph:
             *stack, rows, columns = range(max(len(x.shape), 2))
             if x.call and isinstance(x.primitive, Permute) and x.primitive.order(x.call) == (*stack, columns, rows):
                 operands[at], flags[at] = x.inputs[0], not flags[at]
-        return make(GEMM, *operands, params=tuple(flags))
+        return make(GEMM, *operands, params=(flags[0], flags[1]))
 
     return graph.rewritten(fold)
 
