@@ -10,7 +10,7 @@ from typedtensor.shapes.dims import UNKNOWN
 
 pytest.importorskip("mypy")
 
-from typedtensor.mypy_plugin.polynomials import Floor, named, quotient, substituted
+from typedtensor.mypy_plugin.polynomials import Floor, exact_quotient, named, substituted
 
 NAMES = {name: named(name, name, None) for name in "ABC"}
 leaves = st.one_of(st.sampled_from("ABC"), st.integers(1, 6))
@@ -53,7 +53,7 @@ def test_the_normal_form_has_the_value_of_the_expression(expression, values):
 def test_a_product_divides_back_exactly(first, second):
     a, b = evaluate(first, NAMES), evaluate(second, NAMES)
     if b != 0:
-        assert repr(quotient(a * b, b)) == repr(a)
+        assert repr(exact_quotient(a * b, b)) == repr(a)
 
 
 def test_equality_must_be_provable():

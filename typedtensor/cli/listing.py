@@ -12,9 +12,9 @@ from mypy.server.subexpr import get_subexpressions
 from mypy.types import AnyType, CallableType, Instance, TupleType, Type, UnionType, get_proper_type
 
 from typedtensor.cli.checking import analyze, settings
-from typedtensor.mypy_plugin.reading import Reader
+from typedtensor.mypy_plugin.from_types import Reader
 from typedtensor.mypy_plugin.statements import walk
-from typedtensor.mypy_plugin.walking import is_tensor, parts
+from typedtensor.mypy_plugin.type_trees import is_tensor, parts
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.errors import ShapeError
 

@@ -14,12 +14,12 @@ from mypy.semanal_shared import has_placeholder
 from mypy.typeanal import TypeAnalyser
 from mypy.types import CallableType, NoneType, Type, UnionType
 
-from typedtensor.mypy_plugin.call import writer_for
+from typedtensor.mypy_plugin.call_site import writer_for
 from typedtensor.mypy_plugin.names import Names
 from typedtensor.mypy_plugin.rebinding import forget_shapes
 from typedtensor.mypy_plugin.reporting import SHAPE, code_of, report
-from typedtensor.mypy_plugin.walking import ANY, has_carriers, is_carrier, rewritten, variables_in
-from typedtensor.mypy_plugin.writing import Writer
+from typedtensor.mypy_plugin.to_types import Writer
+from typedtensor.mypy_plugin.type_trees import ANY, has_carriers, is_carrier, rewritten, variables_in
 from typedtensor.shapes.errors import DTypeError, ShapeError
 
 BODY_START = "<start of a body with type functions>"
@@ -31,13 +31,13 @@ def type_function(names: Names, name: str, alias: nodes.SymbolNode | None, hook:
         message = f"{alias.name}: needs {len(alias.alias_tvars)} arguments, got {len(arguments)}"
         hook.api.fail(message, hook.context, code=SHAPE)
         return ANY
-    annotation = placed(names, Writer(names).deferred(name, arguments), hook)
+    annotation = in_position(names, Writer(names).deferred(name, arguments), hook)
     analyser = cast(TypeAnalyser, hook.api)
     # mypy counts the arguments of a class that is the whole of an alias, but does not look inside a union.
     return UnionType([annotation]) if analyser.defining_alias and analyser.nesting_level == 0 else annotation
 
 
-def placed(names: Names, annotation: Type, hook: AnalyzeTypeContext) -> Type:
+def in_position(names: Names, annotation: Type, hook: AnalyzeTypeContext) -> Type:
     """An annotation with type functions in it, in the form that suits where it stands."""
     analyzer = cast(SemanticAnalyzer, cast(TypeAnalyser, hook.api).api)
     if has_placeholder(annotation):

@@ -14,10 +14,10 @@ from mypy.nodes import Expression
 from mypy.server.subexpr import get_subexpressions
 from mypy.types import Type, TypeVarId, TypeVarType
 
+from typedtensor.mypy_plugin.from_types import Reader
 from typedtensor.mypy_plugin.polynomials import Floor, Polynomial
-from typedtensor.mypy_plugin.reading import Reader
 from typedtensor.mypy_plugin.statements import assignments_in, current_block
-from typedtensor.mypy_plugin.walking import ANY
+from typedtensor.mypy_plugin.type_trees import ANY
 from typedtensor.shapes.dims import ANYTHING, UNKNOWN, Repeated, has_rank
 from typedtensor.shapes.spec import Spec
 

@@ -3,15 +3,15 @@
 from mypy import nodes
 from mypy.types import AnyType, CallableType, Instance, get_proper_type, is_named_instance
 
-from typedtensor.mypy_plugin.call import Call
+from typedtensor.mypy_plugin.call_site import CallSite
 from typedtensor.mypy_plugin.names import TENSOR
-from typedtensor.mypy_plugin.walking import ANY, parts
+from typedtensor.mypy_plugin.type_trees import ANY, parts
 from typedtensor.shapes.dtypes import DTYPES
 
 MAKERS = ("typedtensor.core.makers.tensor", "typedtensor.core.makers.from_numpy")
 
 
-def made_from_array(call: Call) -> CallableType | None:
+def made_from_array(call: CallSite) -> CallableType | None:
     """The shape is left open: NumPy's stubs say too little of it."""
     declared, data = get_proper_type(call.signature.ret_type), call.by_parameter[0]
     if len(data) != 1 or not isinstance(declared, Instance) or call.signature.variables:
@@ -31,7 +31,7 @@ def made_from_array(call: Call) -> CallableType | None:
     return None
 
 
-def _is_trusted(call: Call, array: nodes.Expression) -> bool:
+def _is_trusted(call: CallSite, array: nodes.Expression) -> bool:
     """Whether an array's dtype was stated. NumPy's stubs may get one that is computed wrong: `float32 / 2`, say."""
     if isinstance(array, nodes.RefExpr):
         return isinstance(array.node, nodes.Var) and not array.node.is_inferred

@@ -10,7 +10,7 @@ from mypy.types import Instance, TupleType, Type, get_proper_type, is_named_inst
 
 from typedtensor.mypy_plugin.names import MODULE, Names
 from typedtensor.mypy_plugin.statements import walk
-from typedtensor.mypy_plugin.walking import blurred, is_tensor, parts
+from typedtensor.mypy_plugin.type_trees import blurred, is_tensor, parts
 
 LIST, DICT = "<list>", "<dict>"
 _COMPUTED = (nodes.CallExpr, nodes.RefExpr, nodes.OpExpr, nodes.IndexExpr, nodes.TupleExpr)

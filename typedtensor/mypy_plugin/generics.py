@@ -22,11 +22,12 @@ from mypy.types import (
 )
 
 from typedtensor.mypy_plugin import names
-from typedtensor.mypy_plugin.call import Call
-from typedtensor.mypy_plugin.polynomials import Polynomial, Size, quotient, substituted
-from typedtensor.mypy_plugin.reading import Reader
+from typedtensor.mypy_plugin.call_site import CallSite
+from typedtensor.mypy_plugin.from_types import Reader
+from typedtensor.mypy_plugin.polynomials import Polynomial, Size, exact_quotient, substituted
 from typedtensor.mypy_plugin.reporting import code_of
-from typedtensor.mypy_plugin.walking import (
+from typedtensor.mypy_plugin.to_types import Writer
+from typedtensor.mypy_plugin.type_trees import (
     ANY,
     has_carriers,
     is_carrier,
@@ -38,12 +39,11 @@ from typedtensor.mypy_plugin.walking import (
     variables_in,
     without_none,
 )
-from typedtensor.mypy_plugin.writing import Writer
 from typedtensor.shapes.dims import UNKNOWN, AnyRank, Repeated, Unknown
 from typedtensor.shapes.errors import DTypeError, ShapeError
 
 
-def refine(call: Call) -> CallableType:
+def refine(call: CallSite) -> CallableType:
     """The signature with its dims solved, and with the type functions in its parameters evaluated."""
     signature = call.signature
     if not any(_is_size(signature, variable) for variable in signature.variables) and not has_carriers(signature):
@@ -99,7 +99,7 @@ def _is_exact(typ: Type, bound: Type) -> bool:
     return not any(isinstance(part, AnyType | UninhabitedType) for part in parts(typ)) and is_subtype(typ, bound)
 
 
-def _with_sizes(call: Call, signature: CallableType, solutions: dict[TypeVarId, Type]) -> CallableType:
+def _with_sizes(call: CallSite, signature: CallableType, solutions: dict[TypeVarId, Type]) -> CallableType:
     """Solve the variables that are passed as sizes, as in `Linear(d, 4 * d)`, where mypy would see only `int`."""
     sizes = {variable.id for variable in signature.variables if _is_size(signature, variable)}
     parameters = list(signature.arg_types)
@@ -156,7 +156,7 @@ def _is_size(signature: CallableType, variable: Type) -> bool:
     )
 
 
-def _solved(call: Call, signature: CallableType, given: list[Type]) -> CallableType:
+def _solved(call: CallSite, signature: CallableType, given: list[Type]) -> CallableType:
     """Solve the variables now, so that the parameters' type functions can be evaluated before mypy compares them."""
     pending = variables_in(*(part for part in parts(*signature.arg_types) if is_carrier(part)))
     own = {variable.id for variable in signature.variables}
@@ -191,7 +191,7 @@ def _unwound(variable: TypeVarId, signature: CallableType, given: list[Type]) ->
                 if all(isinstance(size, int) for size in (zero, one, two)) and two - one == one - zero != 0:
                     size = reader.dim(actual) - zero
                     # Rounding down leaves a size that does not fit for mypy to report.
-                    return size // (one - zero) if isinstance(size, int) else quotient(size, one - zero)
+                    return size // (one - zero) if isinstance(size, int) else exact_quotient(size, one - zero)
     return UNKNOWN
 
 

@@ -8,15 +8,15 @@ from mypy.maptype import map_instance_to_supertype
 from mypy.types import CallableType, Instance, ProperType, TupleType, Type, get_proper_type
 
 from typedtensor.mypy_plugin import names
-from typedtensor.mypy_plugin.call import Call
+from typedtensor.mypy_plugin.call_site import CallSite
 from typedtensor.mypy_plugin.reporting import code_of
 from typedtensor.mypy_plugin.statements import assignments_in, current_block
-from typedtensor.mypy_plugin.walking import ANY, blanked, has_carriers, is_tensor, paired, rewritten
+from typedtensor.mypy_plugin.type_trees import ANY, blanked, has_carriers, is_tensor, paired, rewritten
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import RULES
 
 
-def check(call: Call, receiver: Instance, method: str) -> CallableType | None:
+def check(call: CallSite, receiver: Instance, method: str) -> CallableType | None:
     """The signature of such a method, or `None` for any other."""
     definer = receiver.type.get_containing_type_info(method)
     if definer is None or not names.is_ours(definer.fullname):
@@ -30,7 +30,7 @@ def check(call: Call, receiver: Instance, method: str) -> CallableType | None:
     return _with_batch(call) if method in ("__call__", "apply_gradient_step") else None
 
 
-def in_turn(call: Call, receiver: Instance) -> CallableType | None:
+def in_turn(call: CallSite, receiver: Instance) -> CallableType | None:
     """`for layer in (first, second): x = layer(x)`. mypy would hold every layer to every shape that `x` has."""
     callee = call.context.callee if isinstance(call.context, nodes.CallExpr) else None
     if not (call.receiver_varies and isinstance(callee, nodes.NameExpr) and receiver.type.has_base(names.MODULE)):
@@ -40,7 +40,7 @@ def in_turn(call: Call, receiver: Instance) -> CallableType | None:
     return call.settled(erase_typevars(rewritten(call.signature.ret_type, blanked)))
 
 
-def parallel(call: Call) -> CallableType:
+def parallel(call: CallSite) -> CallableType:
     """`Parallel` of any number of nets."""
     members = [None if call.is_spread(net) else _ends(call, call.type_of(net)) for net in call.by_parameter[0]]
     ends = [each for each in members if each]
@@ -51,7 +51,7 @@ def parallel(call: Call) -> CallableType:
     return call.settled(call.names.instance(names.PARALLEL, *sides))
 
 
-def _ends(call: Call, net: Type) -> tuple[Type, ...] | None:
+def _ends(call: CallSite, net: Type) -> tuple[Type, ...] | None:
     """A net's input and output."""
     net = get_proper_type(net)
     if not (isinstance(net, Instance) and net.type.has_base(names.NET)):
@@ -63,7 +63,7 @@ def _shapes_in(output: Type) -> Type:
     return rewritten(output, lambda part: part.args[0] if isinstance(part, Instance) and is_tensor(part) else None)
 
 
-def _link(call: Call, receiver: Instance) -> CallableType | None:
+def _link(call: CallSite, receiver: Instance) -> CallableType | None:
     """The next link is called with this net's output, so that its own rule speaks, on its own line."""
     links = call.by_parameter[0]
     if len(links) != 1 or call.is_spread(links[0]) or isinstance(links[0], nodes.LambdaExpr):
@@ -78,7 +78,7 @@ def _is_batch(typ: ProperType) -> bool:
     return isinstance(typ, Instance) and typ.type.fullname == names.BATCH
 
 
-def _with_batch(call: Call) -> CallableType:
+def _with_batch(call: CallSite) -> CallableType:
     """Put the caller's batch dim in place of the placeholder. If the inputs have several, it may be any."""
     signature = call.signature
     pairs = [
@@ -103,7 +103,7 @@ def _with_batch(call: Call) -> CallableType:
         return call.settled(rewritten(signature.ret_type, blanked))
 
 
-def _check_input(call: Call, declared: ProperType, actual: ProperType) -> None:
+def _check_input(call: CallSite, declared: ProperType, actual: ProperType) -> None:
     """Let the rule of `Input` speak first, since it is what would object at run time."""
     tensors = is_tensor(declared) and is_tensor(actual) and not has_carriers(declared)
     if tensors and isinstance(declared, Instance) and isinstance(actual, Instance):

@@ -9,10 +9,10 @@ from mypy.plugin import MethodContext
 from mypy.subtypes import is_subtype
 from mypy.types import AnyType, CallableType, Type, get_proper_type
 
-from typedtensor.mypy_plugin.call import Call
+from typedtensor.mypy_plugin.call_site import CallSite
 from typedtensor.mypy_plugin.names import uses_us
 from typedtensor.mypy_plugin.reporting import SHAPE
-from typedtensor.mypy_plugin.walking import is_tensor
+from typedtensor.mypy_plugin.type_trees import is_tensor
 from typedtensor.shapes.checks import is_kind
 from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bool_
 from typedtensor.shapes.errors import ShapeError, Undecided
@@ -24,14 +24,14 @@ _POWERS = ("builtins.float.__pow__", "builtins.float.__rpow__")
 _REAL_FUNCTIONS = tuple(f"numpy.{name}" for name in ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tanh"))
 
 
-def item(call: Call, dtype: ElementType) -> CallableType | None:
+def item(call: CallSite, dtype: ElementType) -> CallableType | None:
     for kind, name in zip((bool_, Integer, Floating), CLASSES, strict=True):
         if is_kind(dtype, kind):
             return call.signature.copy_modified(ret_type=call.names.instance(name))
     return None
 
 
-def conversion(call: Call, name: str) -> CallableType:
+def conversion(call: CallSite, name: str) -> CallableType:
     """`float(x)` and its kin need a tensor of one element."""
     for expression in call.by_parameter[0] if call.by_parameter else ():
         if isinstance(value := call.arguments.reader.value(call.type_of(expression)), Spec):
@@ -43,7 +43,7 @@ def conversion(call: Call, name: str) -> CallableType:
     return call.signature
 
 
-def comparison(call: Call) -> CallableType:
+def comparison(call: CallSite) -> CallableType:
     """`0 == x` is the tensor's to answer. mypy asks it only if the number refuses, as the number does at run time."""
     if any(is_tensor(get_proper_type(call.type_of(other))) for others in call.by_parameter for other in others):
         return call.signature.copy_modified(arg_types=[call.names.instance("builtins.float")])

@@ -26,16 +26,16 @@ from mypy.types import (
 )
 
 from typedtensor.mypy_plugin import numbers, reshapes
-from typedtensor.mypy_plugin.call import Call
+from typedtensor.mypy_plugin.call_site import CallSite
 from typedtensor.mypy_plugin.reporting import DTYPE, RESHAPE_ORDER, code_of
-from typedtensor.mypy_plugin.walking import ANY, blanked, is_tensor, parts, rewritten, without_none
+from typedtensor.mypy_plugin.type_trees import ANY, blanked, is_tensor, parts, rewritten, without_none
 from typedtensor.shapes.dims import Repeated
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import RULES, Rule, op_name
 from typedtensor.shapes.spec import Spec
 
 
-def check_method(call: Call, name: str, owner: nodes.TypeInfo, reflected: bool) -> CallableType | None:
+def check_method(call: CallSite, name: str, owner: nodes.TypeInfo, reflected: bool) -> CallableType | None:
     """As `check`. A method's overloads are for other checkers: here the first stands for all, and fits any rank."""
     method = owner.get_method(name.rpartition(".")[2])
     if not (isinstance(method, nodes.OverloadedFuncDef) and isinstance(method.type, Overloaded)):
@@ -51,7 +51,9 @@ def check_method(call: Call, name: str, owner: nodes.TypeInfo, reflected: bool) 
     return call.settled(call.signature.ret_type)
 
 
-def check(call: Call, name: str, owner: nodes.TypeInfo | None = None, reflected: bool = False) -> CallableType | None:
+def check(
+    call: CallSite, name: str, owner: nodes.TypeInfo | None = None, reflected: bool = False
+) -> CallableType | None:
     """The signature that the rule gives this call, or `None` where it leaves the declared one to hold."""
     call.arguments.takes_floors_as_exact = name in _EXACT
     try:
@@ -78,13 +80,13 @@ def check(call: Call, name: str, owner: nodes.TypeInfo | None = None, reflected:
     return call.signature.copy_modified(arg_types=parameters, ret_type=returned, variables=[])
 
 
-def _run(call: Call, name: str, given: inspect.BoundArguments, reflected: bool) -> Any:
+def _run(call: CallSite, name: str, given: inspect.BoundArguments, reflected: bool) -> Any:
     if name in _EXACT:
         return _reshape(call, name, given)
     return RULES[name](*(given.args[::-1] if reflected else given.args), **given.kwargs)
 
 
-def _branches(call: Call) -> Iterator[None]:
+def _branches(call: CallSite) -> Iterator[None]:
     """Read a union as each of its members in turn. Two unions may vary together, so they are left merged."""
     choices = call.arguments.reader.choices
     if len(choices) == 1 and not call.receiver_varies:
@@ -99,7 +101,7 @@ def _signature(rule: Rule) -> inspect.Signature:
     return inspect.signature(rule)
 
 
-def _bind(call: Call, rule: Rule, owner: nodes.TypeInfo | None) -> inspect.BoundArguments:
+def _bind(call: CallSite, rule: Rule, owner: nodes.TypeInfo | None) -> inspect.BoundArguments:
     """Match the op's parameters to the rule's, by name or else by position."""
     wanted = list(_signature(rule).parameters.values())
     if owner and call.receiver:
@@ -125,7 +127,7 @@ def _bind(call: Call, rule: Rule, owner: nodes.TypeInfo | None) -> inspect.Bound
     return _signature(rule).bind(*leading, **by_name)
 
 
-def _values(call: Call, expression: nodes.Expression, kind: nodes.ArgKind) -> list[Any]:
+def _values(call: CallSite, expression: nodes.Expression, kind: nodes.ArgKind) -> list[Any]:
     value = call.arguments.value(expression)
     if not call.is_spread(expression):
         return [value]
@@ -134,7 +136,7 @@ def _values(call: Call, expression: nodes.Expression, kind: nodes.ArgKind) -> li
     return list(value)
 
 
-def _receiver(call: Call, receiver: Instance, owner: nodes.TypeInfo) -> Any:
+def _receiver(call: CallSite, receiver: Instance, owner: nodes.TypeInfo) -> Any:
     instance, reader = map_instance_to_supertype(receiver, owner), call.arguments.reader
     return reader.spec(instance) if is_tensor(instance) else tuple(map(reader.type_argument, instance.args))
 
@@ -142,7 +144,7 @@ def _receiver(call: Call, receiver: Instance, owner: nodes.TypeInfo) -> Any:
 _EXACT = ("Tensor.reshape", "Tensor.flatten", "Tensor.split")
 
 
-def _reshape(call: Call, name: str, given: inspect.BoundArguments) -> Any:
+def _reshape(call: CallSite, name: str, given: inspect.BoundArguments) -> Any:
     """Run a rule that takes `//` as exact. A floor that the tensor came with stays one, if the sizes then agree."""
     try:
         source, *others = reshapes.taken_as_exact(given.args, reshapes.true_floors(given.args[0].shape))
@@ -155,7 +157,7 @@ def _reshape(call: Call, name: str, given: inspect.BoundArguments) -> Any:
     return result
 
 
-def _blank(call: Call, declared: Type) -> Type:
+def _blank(call: CallSite, declared: Type) -> Type:
     """A declared type, less all that the rule has the say on."""
     return erase_typevars(rewritten(declared, blanked), {variable.id for variable in call.signature.variables})
 
@@ -167,7 +169,7 @@ def _is_operand(declared: Type) -> bool:
     return any(map(is_tensor, options)) and any(is_named_instance(option, "builtins.float") for option in options)
 
 
-def _failed(call: Call) -> Type:
+def _failed(call: CallSite) -> Type:
     """A result that leads to no further errors."""
     declared = get_proper_type(call.signature.ret_type)
     if call.signature.is_type_obj() and isinstance(declared, Instance):
@@ -175,7 +177,7 @@ def _failed(call: Call) -> Type:
     return _blank(call, declared)
 
 
-def _layer(call: Call, owner: nodes.TypeInfo, values: tuple[Any, ...]) -> Type:
+def _layer(call: CallSite, owner: nodes.TypeInfo, values: tuple[Any, ...]) -> Type:
     """The layer that is made, given the type arguments of `owner`, which is its class or a base of that."""
     made = get_proper_type(call.signature.ret_type)
     if not isinstance(made, Instance):
@@ -188,7 +190,7 @@ def _layer(call: Call, owner: nodes.TypeInfo, values: tuple[Any, ...]) -> Type:
     return expand_type(made, solutions)
 
 
-def _returned(call: Call, result: Any) -> Type:
+def _returned(call: CallSite, result: Any) -> Type:
     """The rule's result as a type. One tensor takes its place in what is declared, be that sparse or an iterator."""
     declared = _blank(call, call.signature.ret_type)
     if not isinstance(result, Spec) or sum(map(is_tensor, parts(declared))) != 1:

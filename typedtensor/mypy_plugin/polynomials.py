@@ -158,7 +158,7 @@ def is_whole(size: Size) -> bool:
     return size.is_whole if isinstance(size, Polynomial) else isinstance(size, int)
 
 
-def quotient(dividend: Size, divisor: Size) -> Size:
+def exact_quotient(dividend: Size, divisor: Size) -> Size:
     """The exact quotient, or `UNKNOWN` if it is not a size."""
     try:
         return _divide(dividend, divisor)
@@ -171,7 +171,7 @@ def substituted(size: Size, value_of: Callable[[Atom], Size | None]) -> Size:
     if not isinstance(size, Polynomial):
         return size
     if not is_whole(size):
-        return quotient(*(substituted(part, value_of) for part in size.as_ratio()))
+        return exact_quotient(*(substituted(part, value_of) for part in size.as_ratio()))
 
     def value(factor: int | Atom) -> Size:
         if isinstance(factor, int):
@@ -188,7 +188,7 @@ def without_floors(size: Size, keep: Collection[Atom] = ()) -> Size:
     def exact(atom: Atom) -> Size | None:
         if not isinstance(atom.source, Floor) or atom in keep:
             return None
-        return quotient(*(without_floors(part, keep) for part in atom.source))
+        return exact_quotient(*(without_floors(part, keep) for part in atom.source))
 
     has_floors = isinstance(size, Polynomial) and any(isinstance(atom.source, Floor) for atom in size.atoms())
     return substituted(size, exact) if has_floors else size
@@ -262,7 +262,7 @@ def _divide(dividend: Size, divisor: Size) -> Size:
 def _floor(dividend: Size, divisor: Size) -> Size:
     if not isinstance(divisor, Polynomial):
         return _floor_by_number(dividend, divisor) if divisor > 0 else UNKNOWN
-    exact = quotient(dividend, divisor)
+    exact = exact_quotient(dividend, divisor)
     return exact if is_whole(exact) else _floor_atom(dividend, divisor)
 
 

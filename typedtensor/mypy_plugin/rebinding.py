@@ -9,7 +9,7 @@ from mypy.checker import TypeChecker
 from mypy.types import Instance, ProperType, Type
 
 from typedtensor.mypy_plugin.statements import assignments_in, current_block
-from typedtensor.mypy_plugin.walking import ANY, is_tensor, is_vague, rewritten
+from typedtensor.mypy_plugin.type_trees import ANY, is_tensor, is_vague, rewritten
 
 
 def forget_shapes(checker: TypeChecker, call: nodes.Context, result: Type) -> None:

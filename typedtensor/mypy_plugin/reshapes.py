@@ -5,7 +5,7 @@ from itertools import accumulate, takewhile
 from operator import eq, mul
 from typing import Any
 
-from typedtensor.mypy_plugin.polynomials import Atom, Floor, Polynomial, Size, is_whole, quotient, without_floors
+from typedtensor.mypy_plugin.polynomials import Atom, Floor, Polynomial, Size, exact_quotient, is_whole, without_floors
 from typedtensor.shapes.dims import Dims, has_rank, show
 from typedtensor.shapes.spec import Spec
 
@@ -38,7 +38,7 @@ def order_complaint(source: Dims, target: Dims) -> str | None:
     kept = len(list(takewhile(bool, map(eq, source, target))))  # Leading dims that stay divide all that follows.
     for a in accumulate(source[kept:], mul):
         for b in accumulate(target[kept:], mul):
-            if not (_is_count(quotient(a, b), quotients) or _is_count(quotient(b, a), quotients)):
+            if not (_is_count(exact_quotient(a, b), quotients) or _is_count(exact_quotient(b, a), quotients)):
                 return (
                     f"reshape: {show(source)} to {show(target)} does not just merge or split neighbouring "
                     "dimensions; did you mean permute? If not, write flatten().reshape(...)"
@@ -51,5 +51,5 @@ def _is_count(size: Size, quotients: list[Size]) -> bool:
     if is_whole(size):
         return True
     return isinstance(size, Polynomial) and any(
-        _is_count(quotient(size, known), quotients[position + 1 :]) for position, known in enumerate(quotients)
+        _is_count(exact_quotient(size, known), quotients[position + 1 :]) for position, known in enumerate(quotients)
     )

@@ -23,10 +23,10 @@ from mypy.plugin import (
 from mypy.types import CallableType, FunctionLike, Type
 
 from typedtensor.mypy_plugin import annotations, arrays, displays, generics, nets, numbers, ops
-from typedtensor.mypy_plugin.call import Call
+from typedtensor.mypy_plugin.call_site import CallSite
 from typedtensor.mypy_plugin.extensions import load_rules
 from typedtensor.mypy_plugin.names import BATCH, BATCH_ALIAS, PARALLEL, Names, is_ours, uses_us
-from typedtensor.mypy_plugin.walking import ANY, has_carriers
+from typedtensor.mypy_plugin.type_trees import ANY, has_carriers
 
 _Context = TypeVar("_Context")
 _Result = TypeVar("_Result")
@@ -137,10 +137,10 @@ class TypedTensorPlugin(Plugin):
 
     def _alias(self, fullname: str, context: AnalyzeTypeContext) -> Type:
         annotation = self._silently(fullname, context.api.analyze_type, context.type)
-        return annotations.placed(self._names, annotation, context)
+        return annotations.in_position(self._names, annotation, context)
 
     def _function(self, fullname: str, context: FunctionSigContext) -> CallableType:
-        call = Call(self._names, context)
+        call = CallSite(self._names, context)
         if fullname == PARALLEL:
             return nets.parallel(call)
         if fullname in numbers.CLASSES and uses_us(call.checker.tree):
@@ -155,7 +155,7 @@ class TypedTensorPlugin(Plugin):
         return (name and ops.check(call, name)) or generics.refine(call)
 
     def _method(self, method: str, context: MethodSigContext) -> CallableType:
-        call = Call(self._names, context)
+        call = CallSite(self._names, context)
         if call.receiver is None:
             return generics.refine(call)
         if method in ("__eq__", "__ne__") and call.receiver.type.fullname in numbers.CLASSES:

@@ -22,7 +22,7 @@ from mypy.types import (
 
 from typedtensor.mypy_plugin import names
 from typedtensor.mypy_plugin.polynomials import PLAIN_INT, Size, named
-from typedtensor.mypy_plugin.walking import ANY, is_carrier, is_tensor, is_vague, merged, parts, unwrapped
+from typedtensor.mypy_plugin.type_trees import ANY, is_carrier, is_tensor, is_vague, merged, parts, unwrapped
 from typedtensor.shapes import dtypes
 from typedtensor.shapes.dims import ANYTHING, UNKNOWN, AnyRank, Repeated, Symbolic, show
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided

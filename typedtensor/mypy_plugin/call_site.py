@@ -12,8 +12,8 @@ from mypy.types import CallableType, Instance, LiteralType, Type, UnionType, get
 from typedtensor.mypy_plugin.arguments import Arguments, type_of
 from typedtensor.mypy_plugin.names import Names
 from typedtensor.mypy_plugin.reporting import report
-from typedtensor.mypy_plugin.walking import ANY, is_vague, merged
-from typedtensor.mypy_plugin.writing import Writer
+from typedtensor.mypy_plugin.to_types import Writer
+from typedtensor.mypy_plugin.type_trees import ANY, is_vague, merged
 
 _OPERANDS = ("left", "right", "base", "lvalue")
 
@@ -24,7 +24,7 @@ def writer_for(names: Names, checker: TypeChecker) -> Writer:
     return Writer(names, [typ for typ in expected if typ])
 
 
-class Call:
+class CallSite:
     """A signature hook's context, with the means to read its arguments and write its result."""
 
     def __init__(self, names: Names, hook: FunctionSigContext | MethodSigContext) -> None:

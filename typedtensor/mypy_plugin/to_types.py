@@ -6,10 +6,10 @@ from typing import Any
 
 from mypy.types import Instance, LiteralType, NoneType, ProperType, TupleType, Type, UninhabitedType
 
+from typedtensor.mypy_plugin.from_types import GenericShape, Reader, Stuck
 from typedtensor.mypy_plugin.names import CARRIERS, TENSOR, Names
 from typedtensor.mypy_plugin.polynomials import PLAIN_INT, Atom, Floor, Polynomial, is_whole
-from typedtensor.mypy_plugin.reading import GenericShape, Reader, Stuck
-from typedtensor.mypy_plugin.walking import ANY, has_carriers, is_carrier, parts, rewritten
+from typedtensor.mypy_plugin.type_trees import ANY, has_carriers, is_carrier, parts, rewritten
 from typedtensor.shapes.dims import Repeated
 from typedtensor.shapes.spec import Spec
 
