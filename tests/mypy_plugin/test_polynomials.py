@@ -10,7 +10,7 @@ from typedtensor.shapes.dims import UNKNOWN
 
 pytest.importorskip("mypy")
 
-from typedtensor.mypy_plugin.polynomials import Floor, exact_quotient, named, substituted
+from typedtensor.mypy_plugin.polynomials import MAX_WEIGHT, Floor, exact_quotient, named, substituted
 
 NAMES = {name: named(name, name, None) for name in "ABC"}
 leaves = st.one_of(st.sampled_from("ABC"), st.integers(1, 6))
@@ -54,6 +54,15 @@ def test_a_product_divides_back_exactly(first, second):
     a, b = evaluate(first, NAMES), evaluate(second, NAMES)
     if b != 0:
         assert repr(exact_quotient(a * b, b)) == repr(a)
+
+
+@pytest.mark.parametrize("step", ["x + (x + 1) // 2", "x // B + x % C", "(x * B + 1) // (x + C)", "x * (x // 3 + 1)"])
+def test_a_size_that_is_used_twice_at_each_step_is_given_up_before_it_grows_large(step):
+    size = NAMES["A"]
+    for _ in range(40):
+        size = eval(step, {**NAMES, "x": size})
+        assert len(repr(size)) < 8 * MAX_WEIGHT
+    assert size is UNKNOWN
 
 
 def test_equality_must_be_provable():

@@ -134,6 +134,20 @@ def every_fourth(x: Vector[N]) -> Vector[Halved[Halved[N]]]:
     return x[::2][::2]
 
 
+def halved_again_and_again(x: Vector[N]) -> None:
+    x = tt.concat((x, x[::2]))
+    for _ in range(3):
+        x = tt.concat((x, x[::2], x[::3]))
+        x = tt.concat((x, x[::2], x[::3]))
+        x = tt.concat((x, x[::2], x[::3]))
+        x = tt.concat((x, x[::2], x[::3]))
+        x = tt.concat((x, x[::2], x[::3]))
+        x = tt.concat((x, x[::2], x[::3]))
+        x = tt.concat((x, x[::2], x[::3]))
+        x = tt.concat((x, x[::2], x[::3]))
+    x.sum(1)  # error: axis 1 is out of range
+
+
 def scaled(x: Vector[D], d: D) -> None:
     assert_type(x * d**-0.5 / np.sqrt(d) * np.float32(2), Vector[D])
     assert_type(every_fourth(tt.zeros((9,))), Vector[L[3]])

@@ -20,6 +20,8 @@ Size: TypeAlias = Any
 
 MAX_TERMS = 64
 MAX_DEGREE = 32
+# The most names and numbers that a dim may be spelt with. Floors nest, so a spelling can double at each line.
+MAX_WEIGHT = 256
 
 
 @dataclass(frozen=True, order=True)
@@ -32,6 +34,10 @@ class Atom:
 
     def __hash__(self) -> int:
         return hash(self.identity)
+
+    @cached_property
+    def weight(self) -> int:
+        return weight_of(self.source)
 
 
 class Floor(NamedTuple):
@@ -89,6 +95,10 @@ class Polynomial(Symbolic):
 
     def __hash__(self) -> int:
         return 0
+
+    @cached_property
+    def weight(self) -> int:
+        return sum(1 + sum(abs(power) * atom.weight for atom, power in monomial) for monomial in self.terms)
 
     def atoms(self) -> set[Atom]:
         return {atom for monomial in self.terms for atom, _ in monomial}
@@ -153,6 +163,13 @@ def named(label: str, identity: str, source: object) -> Polynomial:
     return Polynomial({((Atom(label, identity, source), 1),): 1})
 
 
+def weight_of(value: object) -> int:
+    """About how many names and numbers it takes to spell a size, or a tuple that holds sizes."""
+    if isinstance(value, Polynomial):
+        return value.weight
+    return sum(map(weight_of, value)) if isinstance(value, tuple) else 1
+
+
 def is_whole(size: Size) -> bool:
     """Whether `size` is a whole number whatever its names stand for."""
     return size.is_whole if isinstance(size, Polynomial) else isinstance(size, int)
@@ -214,7 +231,8 @@ def _collect(terms: Iterable[tuple[Monomial, Coefficient]]) -> Size:
     if len(total) > MAX_TERMS or any(abs(power) > MAX_DEGREE for monomial in total for _, power in monomial):
         return UNKNOWN
     if any(total):
-        return Polynomial(total)
+        size = Polynomial(total)
+        return size if size.weight <= MAX_WEIGHT else UNKNOWN
     number = total.get((), 0)
     if number.denominator != 1:
         raise ShapeError(f"{number} is not a whole number")
@@ -288,6 +306,8 @@ def _floor_by_number(dividend: Polynomial, divisor: int) -> Size:
     return whole + _floor_atom(rest, divisor)
 
 
-def _floor_atom(dividend: Size, divisor: Size) -> Polynomial:
+def _floor_atom(dividend: Size, divisor: Size) -> Size:
+    if weight_of((dividend, divisor)) > MAX_WEIGHT:
+        return UNKNOWN
     identity = [atom.identity for part in (dividend, divisor) for monomial in _terms(part) for atom, _ in monomial]
-    return named(f"{_bracketed(dividend)}//{_bracketed(divisor)}", str(identity), Floor(dividend, divisor))
+    return named(f"{_bracketed(dividend)}//{_bracketed(divisor)}", f"[{' '.join(identity)}]", Floor(dividend, divisor))
