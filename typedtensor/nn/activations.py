@@ -133,7 +133,7 @@ class Softmax(Layer, Generic[Axis]):
     """eˣ / Σ eˣ along `axis`."""
 
     def __init__(self, axis: int = -1) -> None:
-        (self.axis,) = self._configure(axis)
+        self.axis = self._configure(axis).Axis
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
@@ -144,7 +144,7 @@ class LogSoftmax(Layer, Generic[Axis]):
     """x − log Σ eˣ along `axis`."""
 
     def __init__(self, axis: int = -1) -> None:
-        (self.axis,) = self._configure(axis)
+        self.axis = self._configure(axis).Axis
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)

@@ -82,7 +82,8 @@ class MultiHeadAttention(Layer, Generic[Width, Heads, E]):
         device: str = "cpu",
     ) -> None:
         self.dropout = probability("MultiHeadAttention", "dropout", dropout)
-        self.width, self.heads, _ = self._configure(width, heads, dropout, bias, dtype=dtype)
+        sizes = self._configure(width, heads, dropout, bias, dtype=dtype)
+        self.width, self.heads = sizes.Width, sizes.Heads
         self.in_proj_weight = uniform((3 * width, width), sqrt(6 / (4 * width)), dtype, device)
         self.in_proj_bias = constant((3 * width,), 0, dtype, device) if bias else NO_WEIGHT
         self.out_proj = Linear(width, width, bias=False, dtype=dtype, device=device)

@@ -10,7 +10,7 @@ from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, B, E, In, Kernel, Layer, Out, Padding, Stride, fan_in_uniform
 from typedtensor.shapes.aliases import Rank1, Rank3, Rank4
-from typedtensor.shapes.rules.image_layers import window_of
+from typedtensor.shapes.rules.image_layers import convolution_window
 from typedtensor.shapes.rules.windows import Window
 
 Dilation = TypeVar("Dilation", default=Any)
@@ -51,7 +51,7 @@ class Conv1d(Layer, Generic[In, Out, Kernel, Stride, Padding, Dilation, E]):
         device: str = "cpu",
     ) -> None:
         sizes = self._configure(in_channels, out_channels, kernel, stride, padding, dilation, groups, bias, dtype=dtype)
-        line = window_of("Conv1d", *sizes[2:-1])
+        line = convolution_window("Conv1d", sizes)
         # A line is an image of one row.
         self._window = Window(*((across, *along) for across, along in zip((1, 1, 0, 0, 1), line, strict=True)))
         self.groups = groups
@@ -91,7 +91,7 @@ class Conv2d(Layer, Generic[In, Out, Kernel, Stride, Padding, Dilation, E]):
         device: str = "cpu",
     ) -> None:
         sizes = self._configure(in_channels, out_channels, kernel, stride, padding, dilation, groups, bias, dtype=dtype)
-        self._window = window_of("Conv2d", *sizes[2:-1])
+        self._window = convolution_window("Conv2d", sizes)
         self.groups = groups
         shape = (out_channels, in_channels // groups, *self._window.kernel)
         self.weight, self.bias = _weight_and_bias(shape, out_channels, bias, dtype, device)
@@ -131,7 +131,7 @@ class ConvTranspose2d(Layer, Generic[In, Out, Kernel, Stride, Padding, OutputPad
         sizes = self._configure(
             in_channels, out_channels, kernel, stride, padding, output_padding, groups, bias, dilation, dtype=dtype
         )
-        self._window = window_of("ConvTranspose2d", *sizes[2:5], *sizes[6:7])
+        self._window = convolution_window("ConvTranspose2d", sizes)
         self.groups = groups
         shape = (in_channels, out_channels // groups, *self._window.kernel)
         self.weight, self.bias = _weight_and_bias(shape, out_channels, bias, dtype, device)

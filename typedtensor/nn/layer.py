@@ -15,7 +15,7 @@ from typedtensor.nn.module import Module
 from typedtensor.shapes.aliases import Dim, Shape
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import f32
-from typedtensor.shapes.registry import RULES
+from typedtensor.shapes.registry import RULES, type_arguments_of
 from typedtensor.shapes.rules.layers import TypeArguments
 
 # A layer's own. Constructors take plain ints, so that without the plugin these are Any and correct code stays clean.
@@ -74,7 +74,11 @@ class Layer(Module):
         return self._type_arguments
 
     def _check(self, *inputs: object) -> Any:
-        return check(self._call_rule, self._type_arguments, *inputs)
+        arguments = self._type_arguments
+        # A layer that an earlier release pickled has a plain tuple.
+        if arguments and type(arguments) is tuple and (record := type_arguments_of(RULES[self._call_rule])):
+            arguments = record(*arguments)
+        return check(self._call_rule, arguments, *inputs)
 
     def _describe(self) -> str:
         return f"{type(self).__name__}({', '.join(self._arguments)})"

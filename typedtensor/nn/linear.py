@@ -35,7 +35,8 @@ class Linear(Layer, Generic[In, Out, E]):
         dtype: DTypeLike[E] = FLOAT32,
         device: str = "cpu",
     ) -> None:
-        self.in_features, self.out_features, _ = self._configure(in_features, out_features, bias, dtype=dtype)
+        sizes = self._configure(in_features, out_features, bias, dtype=dtype)
+        self.in_features, self.out_features = sizes.In, sizes.Out
         self.weight = fan_in_uniform((out_features, in_features), in_features, dtype, device)
         self.bias = fan_in_uniform((out_features,), in_features, dtype, device) if bias else NO_WEIGHT
 
@@ -75,7 +76,7 @@ class SparseLinear(Layer, Generic[In, Out, E]):
         device: str = "cpu",
     ) -> None:
         sizes = self._configure(in_features, out_features, activation, bias, dtype=dtype)
-        self.in_features, self.out_features, _ = sizes
+        self.in_features, self.out_features = sizes.In, sizes.Out
         self.activation: Activation | None = activation
         self.weight = fan_in_uniform((in_features, out_features), in_features, dtype, device)
         self.bias = fan_in_uniform((out_features,), in_features, dtype, device) if bias else NO_WEIGHT
@@ -97,7 +98,8 @@ class Embedding(Layer, Generic[In, Out, E]):
     weight: Tensor[Rank2[In, Out], E]
 
     def __init__(self, count: int, width: int, *, dtype: DTypeLike[E] = FLOAT32, device: str = "cpu") -> None:
-        self.count, self.width, _ = self._configure(count, width, dtype=dtype)
+        sizes = self._configure(count, width, dtype=dtype)
+        self.count, self.width = sizes.In, sizes.Out
         initial: Tensor[Any, E] = randn((self.count, self.width), dtype, device=device)
         self.weight = parameter(initial)
 

@@ -55,7 +55,7 @@ class RMSNorm(Layer, Generic[Width, E]):
         dtype: DTypeLike[E] = FLOAT32,
         device: str = "cpu",
     ) -> None:
-        _, element = self._configure(width, eps, elementwise_affine, dtype=dtype)
+        element = self._configure(width, eps, elementwise_affine, dtype=dtype).E
         precision = 2.0 ** (1 - element.working.significand_bits)
         self.eps = nonnegative("RMSNorm", "eps", precision if eps is None else eps)
         self.weight = constant((width,), 1, dtype, device) if elementwise_affine else NO_WEIGHT
@@ -84,7 +84,7 @@ class _BatchNorm(Layer, Generic[Width, E]):
     ) -> None:
         self.eps = nonnegative(type(self).__name__, "eps", eps)
         self.momentum = probability(type(self).__name__, "momentum", momentum)
-        width, _ = self._configure(channels, eps, momentum, affine, dtype=dtype)
+        width = self._configure(channels, eps, momentum, affine, dtype=dtype).Width
         self.weight = constant((width,), 1, dtype, device) if affine else NO_WEIGHT
         self.bias = constant((width,), 0, dtype, device) if affine else NO_WEIGHT
         self.running_mean = buffer(zeros((width,), dtype, device=device))

@@ -39,7 +39,8 @@ class _Recurrent(Layer, Generic[In, Width, Layers, Directions, E]):
     ) -> None:
         self.dropout = probability(type(self).__name__, "dropout", dropout)
         sizes = self._configure(input_size, hidden_size, num_layers, bias, dropout, bidirectional, dtype=dtype)
-        self.input_size, self.hidden_size, self.num_layers, self._directions, _ = sizes
+        self.input_size, self.hidden_size = sizes.In, sizes.Width
+        self.num_layers, self._directions = sizes.Layers, sizes.Directions
         rows = self._gates * hidden_size
         for layer in range(num_layers):
             columns = self._directions * hidden_size if layer else input_size

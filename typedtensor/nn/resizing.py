@@ -11,7 +11,7 @@ from typedtensor.core.tensor import Tensor
 from typedtensor.nn.convolution import Pair
 from typedtensor.nn.layer import B, C, F, Kernel, Layer, Padding, Stride
 from typedtensor.shapes.aliases import Rank4
-from typedtensor.shapes.rules.image_layers import per_axis, window_of
+from typedtensor.shapes.rules.image_layers import per_axis, pooling_window
 
 Factor = TypeVar("Factor", default=Any)
 Start = TypeVar("Start", default=Any)
@@ -22,7 +22,7 @@ class MaxPool2d(Layer, Generic[Kernel, Stride, Padding]):
     """The largest value in each window of (B, C, H, W). The stride is the kernel unless given."""
 
     def __init__(self, kernel: Pair, stride: Pair | None = None, padding: Pair = 0) -> None:
-        self._window = window_of("MaxPool2d", *self._configure(kernel, stride, padding))
+        self._window = pooling_window("MaxPool2d", self._configure(kernel, stride, padding))
 
     def __call__(self, x: Tensor[Rank4[B, C, Any, Any], F]) -> Tensor[Rank4[B, C, Any, Any], F]:
         self._check(x)
@@ -33,7 +33,7 @@ class AvgPool2d(Layer, Generic[Kernel, Stride, Padding]):
     """The mean of each window of (B, C, H, W), with padding counted as zeros. The stride is the kernel unless given."""
 
     def __init__(self, kernel: Pair, stride: Pair | None = None, padding: Pair = 0) -> None:
-        self._window = window_of("AvgPool2d", *self._configure(kernel, stride, padding))
+        self._window = pooling_window("AvgPool2d", self._configure(kernel, stride, padding))
 
     def __call__(self, x: Tensor[Rank4[B, C, Any, Any], F]) -> Tensor[Rank4[B, C, Any, Any], F]:
         shape = self._check(x).shape
@@ -52,7 +52,7 @@ class Upsample(Layer, Generic[Factor]):
     """Each pixel of (B, C, H, W) repeated `factor` times down and across: nearest-neighbour upsampling."""
 
     def __init__(self, factor: Pair) -> None:
-        self._factors = per_axis("Upsample", *self._configure(factor))
+        self._factors = per_axis("Upsample", self._configure(factor).Factor)
 
     def __call__(self, x: Tensor[Rank4[B, C, Any, Any], F]) -> Tensor[Rank4[B, C, Any, Any], F]:
         shape = self._check(x).shape

@@ -3,11 +3,13 @@
 A rule is registered under the public name of each op that it guards, such as `Tensor.sum`,
 `concat` or `nn.Linear.__call__`. It takes the op's name for its messages, and then the op's own
 arguments, in order, with a `Spec` for each tensor. A method of a layer gets, in place of `self`,
-the tuple of the layer's type arguments. Another package's names begin with its module: `package.op`.
+the layer's type arguments: a tuple, or the named tuple that the parameter is annotated with.
+Another package's names begin with its module: `package.op`.
 """
 
+import inspect
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
 
 Rule: TypeAlias = Callable[..., Any]
@@ -41,6 +43,13 @@ def type_function(public_name: str) -> Callable[[_Function], _Function]:
         return function
 
     return register
+
+
+@cache
+def type_arguments_of(method_rule: Rule) -> Any:
+    """The named tuple in which a rule takes its layer's type arguments, if it has one."""
+    annotation = next(iter(inspect.signature(method_rule).parameters.values())).annotation
+    return annotation if hasattr(annotation, "_fields") else None
 
 
 def methods(names: str) -> list[str]:

@@ -10,9 +10,10 @@ from typedtensor.shapes.dims import Dims, better_known, divide_exactly, provably
 from typedtensor.shapes.dtypes import f32
 from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import rule
-from typedtensor.shapes.rules.layers import TypeArguments, input_dtype, weight_dtype
+from typedtensor.shapes.rules.layers import input_dtype, weight_dtype
 from typedtensor.shapes.rules.windows import Window
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.type_arguments import Convolution, Normalization, Pooling, Scaling, TransposedConvolution
 
 _LAYOUTS = {2: "(batch, channels)", 3: "(batch, channels, length)", 4: "(batch, channels, height, width)"}
 
@@ -33,7 +34,7 @@ def per_axis(op: str, setting: Any) -> Dims:
     return setting if isinstance(setting, tuple) else (setting,) * _spatial_axes(op)
 
 
-def window_of(op: str, kernel: Any, stride: Any, padding: Any, dilation: Any = 1) -> Window:
+def _window(op: str, kernel: Any, stride: Any, padding: Any, dilation: Any = 1) -> Window:
     kernel, stride, dilation = (per_axis(op, setting) for setting in (kernel, stride, dilation))
     if isinstance(padding, str):
         total = [spacing * (size - 1) for size, spacing in zip(kernel, dilation, strict=True)]
@@ -41,6 +42,14 @@ def window_of(op: str, kernel: Any, stride: Any, padding: Any, dilation: Any = 1
     else:
         before = after = per_axis(op, padding)
     return Window(kernel, stride, before, after, dilation)
+
+
+def convolution_window(op: str, layer: Convolution | TransposedConvolution) -> Window:
+    return _window(op, layer.Kernel, layer.Stride, layer.Padding, layer.Dilation)
+
+
+def pooling_window(op: str, layer: Pooling) -> Window:
+    return _window(op, layer.Kernel, layer.Stride, layer.Padding)
 
 
 def _require_layout(op: str, x: Spec, *ranks: int) -> None:
@@ -76,7 +85,7 @@ def convolution_layer(
     bias: bool = True,
     dtype: Any = f32,
     device: object = None,
-) -> TypeArguments:
+) -> Convolution:
     kernel, stride = _setting(op, "kernel", kernel), _setting(op, "stride", stride)
     if not isinstance(padding, str):
         padding = _setting(op, "padding", padding, least=0)
@@ -86,19 +95,19 @@ def convolution_layer(
         raise ShapeError(f'{op}: padding must be a size, "same" or "valid", got {padding!r}')
     elif any(provably_less(1, step) for step in per_axis(op, stride)):
         raise ShapeError(f'{op}: padding "same" needs a stride of 1, got {show(stride)}')
-    channels = _channels(op, in_channels, out_channels, groups)
-    return (*channels, kernel, stride, padding, _setting(op, "dilation", dilation), weight_dtype(op, dtype))
+    inputs, outputs = _channels(op, in_channels, out_channels, groups)
+    dilation = _setting(op, "dilation", dilation)
+    return Convolution(inputs, outputs, kernel, stride, padding, dilation, weight_dtype(op, dtype))
 
 
 @rule("nn.Conv1d.__call__", "nn.Conv2d.__call__")
-def convolution(op: str, layer: TypeArguments, x: Spec) -> Spec:
-    in_channels, out_channels, kernel, stride, padding, dilation, dtype = layer
-    dtype = input_dtype(op, x, dtype)
+def convolution(op: str, layer: Convolution, x: Spec) -> Spec:
+    dtype = input_dtype(op, x, layer.E)
     _require_layout(op, x, 2 + _spatial_axes(op))
-    _require_channels(op, x, in_channels)
-    image = window_of(op, kernel, stride, padding, dilation).positions(op, x.shape[2:])
+    _require_channels(op, x, layer.In)
+    image = convolution_window(op, layer).positions(op, x.shape[2:])
     # "same" keeps the size even where the kernel's is not known.
-    return Spec((x.shape[0], out_channels, *(x.shape[2:] if isinstance(padding, str) else image)), dtype)
+    return Spec((x.shape[0], layer.Out, *(x.shape[2:] if isinstance(layer.Padding, str) else image)), dtype)
 
 
 @rule("nn.ConvTranspose2d")
@@ -115,53 +124,55 @@ def transposed_layer(
     dilation: Any = 1,
     dtype: Any = f32,
     device: object = None,
-) -> TypeArguments:
+) -> TransposedConvolution:
     kernel, stride = _setting(op, "kernel", kernel), _setting(op, "stride", stride)
     padding, extra = _setting(op, "padding", padding, 0), _setting(op, "output_padding", output_padding, 0)
     if any(provably_less(step, more + 1) for step, more in zip(per_axis(op, stride), per_axis(op, extra), strict=True)):
         raise ShapeError(f"{op}: output_padding {show(extra)} must be less than the stride {show(stride)}")
-    channels = _channels(op, in_channels, out_channels, groups)
-    return (*channels, kernel, stride, padding, extra, _setting(op, "dilation", dilation), weight_dtype(op, dtype))
+    inputs, outputs = _channels(op, in_channels, out_channels, groups)
+    dilation = _setting(op, "dilation", dilation)
+    return TransposedConvolution(inputs, outputs, kernel, stride, padding, extra, dilation, weight_dtype(op, dtype))
 
 
 @rule("nn.ConvTranspose2d.__call__")
-def transposed(op: str, layer: TypeArguments, x: Spec) -> Spec:
-    in_channels, out_channels, kernel, stride, padding, extra, dilation, dtype = layer
-    dtype = input_dtype(op, x, dtype)
+def transposed(op: str, layer: TransposedConvolution, x: Spec) -> Spec:
+    dtype = input_dtype(op, x, layer.E)
     _require_layout(op, x, 4)
-    _require_channels(op, x, in_channels)
-    window = window_of(op, kernel, stride, padding, dilation)
-    axes = zip(x.shape[2:], window.stride, window.reach(), window.before, per_axis(op, extra), strict=True)
+    _require_channels(op, x, layer.In)
+    window = convolution_window(op, layer)
+    axes = zip(
+        x.shape[2:], window.stride, window.reach(), window.before, per_axis(op, layer.OutputPadding), strict=True
+    )
     image = tuple((size - 1) * step + reach - 2 * cut + more for size, step, reach, cut, more in axes)
     if any(provably_less(size, 1) for size in (*image, *x.shape[2:])):
         raise ShapeError(f"{op}: the input {show(x.shape)} is too small: it would give an image of {show(image)}")
-    return Spec((x.shape[0], out_channels, *image), dtype)
+    return Spec((x.shape[0], layer.Out, *image), dtype)
 
 
 @rule("nn.MaxPool2d", "nn.AvgPool2d")
-def pool_layer(op: str, kernel: Any, stride: Any = None, padding: Any = 0) -> TypeArguments:
+def pool_layer(op: str, kernel: Any, stride: Any = None, padding: Any = 0) -> Pooling:
     kernel, padding = _setting(op, "kernel", kernel), _setting(op, "padding", padding, least=0)
     if any(provably_less(size, 2 * pad) for size, pad in zip(per_axis(op, kernel), per_axis(op, padding), strict=True)):
         raise ShapeError(f"{op}: padding {show(padding)} must be at most half of the kernel {show(kernel)}")
-    return kernel, kernel if stride is None else _setting(op, "stride", stride), padding
+    return Pooling(kernel, kernel if stride is None else _setting(op, "stride", stride), padding)
 
 
 @rule("nn.MaxPool2d.__call__", "nn.AvgPool2d.__call__")
-def pool(op: str, layer: TypeArguments, x: Spec) -> Spec:
+def pool(op: str, layer: Pooling, x: Spec) -> Spec:
     _require_layout(op, x, 4)
     checks.require_floating(op, x.dtype)
-    return Spec((*x.shape[:2], *window_of(op, *layer).positions(op, x.shape[2:])), x.dtype)
+    return Spec((*x.shape[:2], *pooling_window(op, layer).positions(op, x.shape[2:])), x.dtype)
 
 
 @rule("nn.Upsample")
-def upsample_layer(op: str, factor: Any) -> TypeArguments:
-    return (_setting(op, "factor", factor),)
+def upsample_layer(op: str, factor: Any) -> Scaling:
+    return Scaling(_setting(op, "factor", factor))
 
 
 @rule("nn.Upsample.__call__")
-def upsample(op: str, layer: TypeArguments, x: Spec) -> Spec:
+def upsample(op: str, layer: Scaling, x: Spec) -> Spec:
     _require_layout(op, x, 4)
-    image = (size * factor for size, factor in zip(x.shape[2:], per_axis(op, *layer), strict=True))
+    image = (size * factor for size, factor in zip(x.shape[2:], per_axis(op, layer.Factor), strict=True))
     return Spec(checks.within_limits(op, (*x.shape[:2], *image)), x.dtype)
 
 
@@ -174,14 +185,13 @@ def batch_norm_layer(
     affine: bool = True,
     dtype: Any = f32,
     device: object = None,
-) -> TypeArguments:
-    return checks.size(op, "channels", channels, least=1), weight_dtype(op, dtype)
+) -> Normalization:
+    return Normalization(checks.size(op, "channels", channels, least=1), weight_dtype(op, dtype))
 
 
 @rule("nn.BatchNorm1d.__call__", "nn.BatchNorm2d.__call__")
-def batch_norm(op: str, layer: TypeArguments, x: Spec) -> Spec:
-    channels, dtype = layer
-    dtype = input_dtype(op, x, dtype)
+def batch_norm(op: str, layer: Normalization, x: Spec) -> Spec:
+    dtype = input_dtype(op, x, layer.E)
     _require_layout(op, x, *((2, 3) if _spatial_axes(op) == 1 else (4,)))
-    _require_channels(op, x, channels)
-    return Spec(checks.replaced(x.shape, 1, better_known(x.shape[1], channels)), dtype)
+    _require_channels(op, x, layer.Width)
+    return Spec(checks.replaced(x.shape, 1, better_known(x.shape[1], layer.Width)), dtype)

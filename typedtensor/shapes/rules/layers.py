@@ -1,7 +1,7 @@
 """Layers that work on the last axis or on sequences.
 
 A constructor's rule checks its arguments and returns the layer's type arguments. The rule of
-`__call__` gets that tuple back: from the layer at run time, and from the layer's type in mypy.
+`__call__` gets that record back: from the layer at run time, and from the layer's type in mypy.
 """
 
 from typing import Any, TypeAlias
@@ -13,6 +13,7 @@ from typedtensor.shapes.errors import DTypeError, ShapeError
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules import elementwise, indexing, layout, reductions, sparse
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.type_arguments import Along, Dense, MultiHead, Normalization, Recurrence, Span
 
 TypeArguments: TypeAlias = tuple[Any, ...]
 
@@ -43,15 +44,14 @@ def _with_width(op: str, x: Spec, width: int, dtype: ElementType, new_width: int
 @rule("nn.Linear")
 def linear_layer(
     op: str, in_features: int, out_features: int, bias: bool = True, dtype: Any = f32, device: object = None
-) -> TypeArguments:
+) -> Dense:
     widths = checks.size(op, "in_features", in_features), checks.size(op, "out_features", out_features)
-    return (*widths, weight_dtype(op, dtype))
+    return Dense(*widths, weight_dtype(op, dtype))
 
 
 @rule("nn.Linear.__call__")
-def linear(op: str, layer: TypeArguments, x: Spec) -> Spec:
-    in_features, out_features, dtype = layer
-    return _with_width(op, x, in_features, dtype, out_features)
+def linear(op: str, layer: Dense, x: Spec) -> Spec:
+    return _with_width(op, x, layer.In, layer.E, layer.Out)
 
 
 @rule("nn.SparseLinear")
@@ -63,25 +63,24 @@ def sparse_linear_layer(
     bias: bool = True,
     dtype: Any = f32,
     device: object = None,
-) -> TypeArguments:
+) -> Dense:
     sparse.require_activation(op, activation)
     return linear_layer(op, in_features, out_features, bias, dtype)
 
 
 @rule("nn.SparseLinear.__call__")
-def sparse_linear(op: str, layer: TypeArguments, x: Spec) -> Spec:
+def sparse_linear(op: str, layer: Dense, x: Spec) -> Spec:
     return linear(op, layer, x)
 
 
 @rule("nn.Embedding")
-def embedding_layer(op: str, count: int, width: int, dtype: Any = f32, device: object = None) -> TypeArguments:
-    return checks.size(op, "count", count), checks.size(op, "width", width), weight_dtype(op, dtype)
+def embedding_layer(op: str, count: int, width: int, dtype: Any = f32, device: object = None) -> Dense:
+    return Dense(checks.size(op, "count", count), checks.size(op, "width", width), weight_dtype(op, dtype))
 
 
 @rule("nn.Embedding.__call__")
-def embedding(op: str, layer: TypeArguments, index: Spec) -> Spec:
-    count, width, dtype = layer
-    return indexing.lookup(op, Spec((count, width), dtype), index)
+def embedding(op: str, layer: Dense, index: Spec) -> Spec:
+    return indexing.lookup(op, Spec((layer.In, layer.Out), layer.E), index)
 
 
 @rule("nn.LayerNorm")
@@ -93,8 +92,8 @@ def layer_norm_layer(
     bias: bool = True,
     dtype: Any = f32,
     device: object = None,
-) -> TypeArguments:
-    return checks.size(op, "width", width, least=1), weight_dtype(op, dtype)
+) -> Normalization:
+    return Normalization(checks.size(op, "width", width, least=1), weight_dtype(op, dtype))
 
 
 @rule("nn.RMSNorm")
@@ -105,14 +104,13 @@ def rms_norm_layer(
     elementwise_affine: bool = True,
     dtype: Any = f32,
     device: object = None,
-) -> TypeArguments:
+) -> Normalization:
     return layer_norm_layer(op, width, dtype=dtype)
 
 
 @rule("nn.LayerNorm.__call__", "nn.RMSNorm.__call__")
-def row_norm(op: str, layer: TypeArguments, x: Spec) -> Spec:
-    width, dtype = layer
-    result = _with_width(op, x, width, dtype, width)
+def row_norm(op: str, layer: Normalization, x: Spec) -> Spec:
+    result = _with_width(op, x, layer.Width, layer.E, layer.Width)
     return Spec(tuple(map(better_known, result.shape, x.shape)), result.dtype)
 
 
@@ -133,25 +131,25 @@ def floating_activation(op: str, layer: TypeArguments, x: Spec) -> Spec:
 
 
 @rule("nn.Softmax", "nn.LogSoftmax")
-def softmax_layer(op: str, axis: int = -1) -> TypeArguments:
-    return (checks.whole_number(op, "the axis", axis),)
+def softmax_layer(op: str, axis: int = -1) -> Along:
+    return Along(checks.whole_number(op, "the axis", axis))
 
 
 @rule(*_calls("Softmax LogSoftmax"))
-def softmax(op: str, layer: TypeArguments, x: Spec) -> Spec:
+def softmax(op: str, layer: Along, x: Spec) -> Spec:
     checks.require_tensors(op, x)
-    return reductions.softmax(op, x, *layer)
+    return reductions.softmax(op, x, layer.Axis)
 
 
 @rule("nn.Flatten")
-def flatten_layer(op: str, start: int = 1, end: int = -1) -> TypeArguments:
-    return checks.whole_number(op, "start", start), checks.whole_number(op, "end", end)
+def flatten_layer(op: str, start: int = 1, end: int = -1) -> Span:
+    return Span(checks.whole_number(op, "start", start), checks.whole_number(op, "end", end))
 
 
 @rule("nn.Flatten.__call__")
-def flatten(op: str, layer: TypeArguments, x: Spec) -> Spec:
+def flatten(op: str, layer: Span, x: Spec) -> Spec:
     checks.require_tensors(op, x)
-    return layout.flatten(op, x, *layer)
+    return layout.flatten(op, x, layer.Start, layer.End)
 
 
 def _require_attention_mask(op: str, mask: Spec | None, scores: Spec) -> None:
@@ -188,23 +186,23 @@ def attention(
 @rule("nn.MultiHeadAttention")
 def multi_head_layer(
     op: str, width: int, heads: int, dropout: float = 0.0, bias: bool = True, dtype: Any = f32, device: object = None
-) -> TypeArguments:
+) -> MultiHead:
     width, heads = checks.size(op, "width", width, least=1), checks.size(op, "heads", heads, least=1)
     divide_exactly(width, heads, f"{op}: width {width} does not divide into {heads} heads")
-    return width, heads, weight_dtype(op, dtype)
+    return MultiHead(width, heads, weight_dtype(op, dtype))
 
 
 @rule("nn.MultiHeadAttention.__call__")
 def multi_head(
     op: str,
-    layer: TypeArguments,
+    layer: MultiHead,
     query: Spec,
     key: Spec | None = None,
     value: Spec | None = None,
     mask: Spec | None = None,
     causal: bool = False,
 ) -> Spec:
-    width, heads, dtype = layer
+    width, heads, dtype = layer.Width, layer.Heads, layer.E
     key = query if key is None else key
     q, k, v = (_with_width(op, x, width, dtype, width) for x in (query, key, key if value is None else value))
     result = attention(op, q, k, v)
@@ -223,8 +221,8 @@ def recurrent_layer(
     bidirectional: bool = False,
     dtype: Any = f32,
     device: object = None,
-) -> TypeArguments:
-    return (
+) -> Recurrence:
+    return Recurrence(
         checks.size(op, "input_size", input_size),
         checks.size(op, "hidden_size", hidden_size, least=1),
         checks.size(op, "num_layers", num_layers, least=1),
@@ -233,27 +231,26 @@ def recurrent_layer(
     )
 
 
-def _recurrence(op: str, layer: TypeArguments, x: Spec, states: Any) -> tuple[Spec, Spec]:
-    input_size, hidden_size, layers, directions, dtype = layer
-    output = _with_width(op, x, input_size, dtype, directions * hidden_size)
+def _recurrence(op: str, layer: Recurrence, x: Spec, states: Any) -> tuple[Spec, Spec]:
+    output = _with_width(op, x, layer.In, layer.E, layer.Directions * layer.Width)
     if len(x.shape) != 3 or is_literal(x.shape[1], 0):
         raise ShapeError(f"{op}: the input must be (batch, time, features) with at least one step, got {show(x.shape)}")
-    shape: Dims = (layers * directions, x.shape[0], hidden_size)
+    shape: Dims = (layer.Layers * layer.Directions, x.shape[0], layer.Width)
     for state in states:
         if not isinstance(state, Symbolic):
-            input_dtype(op, state, dtype)
+            input_dtype(op, state, layer.E)
             if state.shape != shape:
                 raise ShapeError(f"{op}: input {show(x.shape)} needs a state of {show(shape)}, got {show(state.shape)}")
     return output, Spec(shape, output.dtype)
 
 
 @rule("nn.GRU.__call__")
-def gru(op: str, layer: TypeArguments, x: Spec, state: Spec | None = None) -> tuple[Spec, Spec]:
+def gru(op: str, layer: Recurrence, x: Spec, state: Spec | None = None) -> tuple[Spec, Spec]:
     return _recurrence(op, layer, x, () if state is None else (state,))
 
 
 @rule("nn.LSTM.__call__")
-def lstm(op: str, layer: TypeArguments, x: Spec, state: Any = None) -> tuple[Spec, tuple[Spec, Spec]]:
+def lstm(op: str, layer: Recurrence, x: Spec, state: Any = None) -> tuple[Spec, tuple[Spec, Spec]]:
     if state is None or isinstance(state, Symbolic):
         state = ()
     elif not isinstance(state, tuple) or len(state) != 2:
