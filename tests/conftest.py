@@ -15,6 +15,7 @@ settings.load_profile("quick")
 
 
 def pytest_configure(config):
+    os.environ["TYPEDTENSOR_PLUGIN_DEBUG"] = "1"  # The plugin would otherwise hide a fault of its own.
     if "TYPEDTENSOR_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="typedtensor-")
         config.add_cleanup(folder.cleanup)

@@ -42,7 +42,7 @@ def configure(folder: Path, plugins: Sequence[str] = (PLUGIN,)) -> None:
 
 
 def _mypy(arguments: Sequence[object], folder: Path) -> Iterator[tuple[str, int, str]]:
-    for line in _output(["mypy", "--output", "json", *arguments], folder).splitlines():
+    for line in _output(["mypy", "--output", "json", "--show-traceback", *arguments], folder).splitlines():
         if line and (report := json.loads(line))["severity"] == "error":
             yield report["file"], report["line"], f"{report['message']} [{report['code']}]"
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mypy import nodes
-from mypy.server.subexpr import get_subexpressions
 from mypy.types import AnyType, CallableType, Instance, TupleType, Type, UnionType, get_proper_type
 
 from typedtensor.cli.checking import analyze, settings
 from typedtensor.mypy_plugin.from_types import Reader
+from typedtensor.mypy_plugin.internals import get_subexpressions
 from typedtensor.mypy_plugin.statements import walk
 from typedtensor.mypy_plugin.type_trees import is_tensor, parts
 from typedtensor.shapes.dims import show

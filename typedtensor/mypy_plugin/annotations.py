@@ -4,17 +4,12 @@ In a signature they are deferred, and fit anything, until a hook evaluates them 
 body they must be exact. mypy has no hook for the start of a body, so a call that serves as one is put there.
 """
 
-from typing import cast
-
 from mypy import nodes
-from mypy.checker import TypeChecker
 from mypy.plugin import AnalyzeTypeContext, AttributeContext, FunctionContext, MethodContext
-from mypy.semanal import SemanticAnalyzer, is_trivial_body
-from mypy.semanal_shared import has_placeholder
-from mypy.typeanal import TypeAnalyser
 from mypy.types import CallableType, NoneType, Type, UnionType
 
 from typedtensor.mypy_plugin.call_site import writer_for
+from typedtensor.mypy_plugin.internals import Analyzer, Checker, has_placeholder, is_trivial_body
 from typedtensor.mypy_plugin.names import Names
 from typedtensor.mypy_plugin.rebinding import forget_shapes
 from typedtensor.mypy_plugin.reporting import SHAPE, code_of, report
@@ -32,21 +27,20 @@ def type_function(names: Names, name: str, alias: nodes.SymbolNode | None, hook:
         hook.api.fail(message, hook.context, code=SHAPE)
         return ANY
     annotation = in_position(names, Writer(names).deferred(name, arguments), hook)
-    analyser = cast(TypeAnalyser, hook.api)
     # mypy counts the arguments of a class that is the whole of an alias, but does not look inside a union.
-    return UnionType([annotation]) if analyser.defining_alias and analyser.nesting_level == 0 else annotation
+    return UnionType([annotation]) if Analyzer(hook).is_whole_alias else annotation
 
 
 def in_position(names: Names, annotation: Type, hook: AnalyzeTypeContext) -> Type:
     """An annotation with type functions in it, in the form that suits where it stands."""
-    analyzer = cast(SemanticAnalyzer, cast(TypeAnalyser, hook.api).api)
+    analyzer = Analyzer(hook)
     if has_placeholder(annotation):
         return annotation
     if variables_in(annotation):
         if isinstance(analyzer.statement, nodes.FuncDef):
             _mark_start(names, analyzer.statement)
             return annotation
-        if not analyzer.is_func_scope():
+        if not analyzer.is_in_function:
             return annotation
     try:
         return Writer(names).evaluated(annotation)
@@ -74,30 +68,26 @@ def _is_mark(statement: nodes.Statement) -> bool:
 
 def start_body(names: Names, hook: FunctionContext) -> Type:
     """Make the parameters and the return type exact for the body that follows."""
-    checker = cast(TypeChecker, hook.api)
-    checker.return_types[-1] = _evaluated(Writer(names), checker, checker.return_types[-1], hook.context)
-    function = checker.scope.current_function()
-    for argument in function.arguments if function else ():
+    checker = Checker(hook.api)
+    checker.return_type = _evaluated(Writer(names), checker, checker.return_type or ANY, hook.context)
+    for argument in checker.function.arguments if checker.function else ():
         variable = argument.variable
         if variable.type and has_carriers(variable.type):
-            variable.type = _evaluated(writer_for(names, checker), checker, variable.type, hook.context)
-            reference = nodes.NameExpr(variable.name)
-            reference.node = variable
-            checker.binder.cleanse(reference)
+            checker.redeclare(variable, _evaluated(writer_for(names, checker), checker, variable.type, hook.context))
     return hook.default_return_type
 
 
 def result(names: Names, hook: FunctionContext | MethodContext | AttributeContext) -> Type:
     """What a call or an attribute gives, with its type functions evaluated now that their variables are solved."""
     typ = hook.default_attr_type if isinstance(hook, AttributeContext) else hook.default_return_type
-    checker = cast(TypeChecker, hook.api)
+    checker = Checker(hook.api)
     if has_carriers(typ):
         typ = _evaluated(writer_for(names, checker), checker, typ, hook.context)
     forget_shapes(checker, hook.context, typ)
     return typ
 
 
-def _evaluated(writer: Writer, checker: TypeChecker, typ: Type, context: nodes.Context) -> Type:
+def _evaluated(writer: Writer, checker: Checker, typ: Type, context: nodes.Context) -> Type:
     try:
         return writer.evaluated(typ)
     except (ShapeError, DTypeError) as error:

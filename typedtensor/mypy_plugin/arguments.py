@@ -9,12 +9,11 @@ from math import prod
 from typing import Any
 
 from mypy import nodes
-from mypy.checker import TypeChecker
 from mypy.nodes import Expression
-from mypy.server.subexpr import get_subexpressions
 from mypy.types import Type, TypeVarId, TypeVarType
 
 from typedtensor.mypy_plugin.from_types import Reader
+from typedtensor.mypy_plugin.internals import Checker, get_subexpressions
 from typedtensor.mypy_plugin.polynomials import Floor, Polynomial
 from typedtensor.mypy_plugin.statements import assignments_in, current_block
 from typedtensor.mypy_plugin.type_trees import ANY
@@ -31,28 +30,19 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 MAX_EXPONENT = 64
 
 
-def type_of(checker: TypeChecker, expression: Expression) -> Type:
+def type_of(checker: Checker, expression: Expression) -> Type:
     """An expression's type. Its errors are left for mypy to report when it gets there."""
-    with checker.msg.filter_errors():
-        typ = checker.get_expression_type(expression)
-        # After `if b == 1` or `assert t == s`, mypy has another type for the dim, which no longer equals its own.
-        if isinstance(typ, TypeVarType) and isinstance(declared := _declared(checker, expression), TypeVarType):
-            return declared
-        return typ
-
-
-def _declared(checker: TypeChecker, expression: Expression) -> Type | None:
-    if isinstance(expression, nodes.NameExpr):
-        return expression.node.type if isinstance(expression.node, nodes.Var) else None
-    if isinstance(expression, nodes.MemberExpr):
-        return checker.expr_checker.analyze_ordinary_member_access(expression, False)
-    return checker.expr_checker.visit_index_expr_helper(expression) if isinstance(expression, nodes.IndexExpr) else None
+    typ = checker.infer(expression)
+    # After `if b == 1` or `assert t == s`, mypy has another type for the dim, which no longer equals its own.
+    if isinstance(typ, TypeVarType) and isinstance(declared := checker.unnarrowed(expression), TypeVarType):
+        return declared
+    return typ
 
 
 class Arguments:
     """Reads the expressions of one call."""
 
-    def __init__(self, checker: TypeChecker) -> None:
+    def __init__(self, checker: Checker) -> None:
         self._checker = checker
         self._following: set[Expression] = set()  # A constant may be defined by itself.
         self._in_the_past = False
@@ -82,9 +72,9 @@ class Arguments:
         if not self._in_the_past:
             return type_of(self._checker, expression)
         # Its variables may have been rebound since, so only what mypy found at the time will do.
-        typ = self._checker.lookup_type_or_none(expression) or ANY
+        typ = self._checker.recorded(expression) or ANY
         named = isinstance(typ, TypeVarType) and isinstance(expression, nodes.NameExpr)
-        declared = _declared(self._checker, expression) if named else None
+        declared = self._checker.unnarrowed(expression) if named else None
         return declared if isinstance(declared, TypeVarType) else typ
 
     def _length(self, listing: Expression) -> Any:
@@ -151,8 +141,7 @@ class Arguments:
 
     def _derived(self, expression: Expression, typed: Any) -> Any:
         """A local variable or an attribute of `self` that is computed from dims, once."""
-        function = self._checker.scope.top_level_function()
-        owner = self._checker.scope.enclosing_class(function) if function else None
+        function, owner = self._checker.outermost_function, self._checker.owner
         base = expression.expr if isinstance(expression, nodes.MemberExpr) else expression
         if not (function and isinstance(base, nodes.NameExpr) and isinstance(base.node, nodes.Var)):
             return typed

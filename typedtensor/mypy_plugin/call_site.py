@@ -1,15 +1,14 @@
 """One call, as the plugin's hooks see it."""
 
 from collections.abc import Sequence
-from typing import cast
 
 from mypy import nodes
-from mypy.checker import TypeChecker
 from mypy.errorcodes import ErrorCode
 from mypy.plugin import FunctionSigContext, MethodSigContext
 from mypy.types import CallableType, Instance, LiteralType, Type, UnionType, get_proper_type, get_proper_types
 
 from typedtensor.mypy_plugin.arguments import Arguments, type_of
+from typedtensor.mypy_plugin.internals import Checker
 from typedtensor.mypy_plugin.names import Names
 from typedtensor.mypy_plugin.reporting import report
 from typedtensor.mypy_plugin.to_types import Writer
@@ -18,9 +17,9 @@ from typedtensor.mypy_plugin.type_trees import ANY, is_vague, merged
 _OPERANDS = ("left", "right", "base", "lvalue")
 
 
-def writer_for(names: Names, checker: TypeChecker) -> Writer:
+def writer_for(names: Names, checker: Checker) -> Writer:
     """A writer that spells dims as the code around expects them."""
-    expected = [checker.type_context[-1], *checker.return_types[-1:]]
+    expected = [checker.expected, checker.return_type]
     return Writer(names, [typ for typ in expected if typ])
 
 
@@ -29,7 +28,7 @@ class CallSite:
 
     def __init__(self, names: Names, hook: FunctionSigContext | MethodSigContext) -> None:
         self.names = names
-        self.checker = cast(TypeChecker, hook.api)
+        self.checker = Checker(hook.api)
         self.context = hook.context
         self.signature = hook.default_signature
         self.by_parameter = hook.args
@@ -58,7 +57,7 @@ class CallSite:
         else:
             operands = [getattr(context, field) for field in _OPERANDS if hasattr(context, field)]
         for operand in operands if self.receiver else ():
-            typ = get_proper_type(self.checker.lookup_type_or_none(operand))
+            typ = get_proper_type(self.checker.recorded(operand))
             if isinstance(typ, UnionType) and self.receiver in get_proper_types(typ.items):
                 return typ
         return None
@@ -86,18 +85,9 @@ class CallSite:
         place: nodes.Context,
     ) -> tuple[Type, Type]:
         """Check another call in place of this one. Gives its result, and its signature with the variables solved."""
-        imagined = nodes.CallExpr(nodes.TempNode(callee, context=place), [*arguments], [*kinds], [*keywords])
-        imagined.set_line(place)
-        expressions = self.checker.expr_checker
-        expressions.type_context.append(None)
-        try:
-            if isinstance(place, nodes.RefExpr) and isinstance(place.node, nodes.SYMBOL_FUNCBASE_TYPES):
-                callee = expressions.transform_callee_type(  # So that a function which is passed keeps its rule.
-                    place.fullname, callee, imagined.args, imagined.arg_kinds, imagined, imagined.arg_names
-                )
-            return expressions.check_call(callee, imagined.args, imagined.arg_kinds, imagined, imagined.arg_names)
-        finally:
-            expressions.type_context.pop()
+        is_function = isinstance(place, nodes.RefExpr) and isinstance(place.node, nodes.SYMBOL_FUNCBASE_TYPES)
+        fullname = place.fullname if is_function and isinstance(place, nodes.RefExpr) else None
+        return self.checker.call(callee, arguments, kinds, keywords, place, fullname)
 
     def report(self, message: str, code: ErrorCode) -> None:
         report(self.checker, message, self.context, code)

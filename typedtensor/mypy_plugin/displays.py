@@ -4,10 +4,10 @@ from functools import reduce
 from typing import cast
 
 from mypy import nodes
-from mypy.checker import TypeChecker
 from mypy.plugin import FunctionContext
 from mypy.types import Instance, TupleType, Type, get_proper_type, is_named_instance
 
+from typedtensor.mypy_plugin.internals import Checker
 from typedtensor.mypy_plugin.names import MODULE, Names
 from typedtensor.mypy_plugin.statements import walk
 from typedtensor.mypy_plugin.type_trees import blurred, is_tensor, parts
@@ -46,8 +46,8 @@ def _may_differ(items: list[nodes.Expression]) -> bool:
 
 def typed(names: Names, hook: FunctionContext) -> Type:
     """The display's type, with `Any` for the dims in which its items differ."""
-    made, checker = get_proper_type(hook.default_return_type), cast(TypeChecker, hook.api)
-    if not (isinstance(made, Instance) and _has_object(made.args[-1])) or _has_object(checker.type_context[-1]):
+    made, checker = get_proper_type(hook.default_return_type), Checker(hook.api)
+    if not (isinstance(made, Instance) and _has_object(made.args[-1])) or _has_object(checker.expected):
         return made
     given = [
         (typ, kind)

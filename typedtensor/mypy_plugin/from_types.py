@@ -21,7 +21,8 @@ from mypy.types import (
 )
 
 from typedtensor.mypy_plugin import names
-from typedtensor.mypy_plugin.polynomials import PLAIN_INT, Size, named
+from typedtensor.mypy_plugin.faults import DEBUG
+from typedtensor.mypy_plugin.polynomials import MAX_WEIGHT, PLAIN_INT, Polynomial, Size, named, weight_of
 from typedtensor.mypy_plugin.type_trees import ANY, is_carrier, is_tensor, is_vague, merged, parts, unwrapped
 from typedtensor.shapes import dtypes
 from typedtensor.shapes.dims import ANYTHING, UNKNOWN, AnyRank, Repeated, Symbolic, show
@@ -197,8 +198,10 @@ class Reader:
             raise
         except Undecided:
             vague = any(isinstance(part, AnyType | UninhabitedType) for part in map(get_proper_type, arguments))
-            return UNKNOWN if vague else Stuck(name, values)
+            return UNKNOWN if vague or weight_of(values) > MAX_WEIGHT else Stuck(name, values)
         except Exception:
+            if DEBUG and all(isinstance(value, int | tuple | Polynomial) for value in values):
+                raise
             return UNKNOWN
 
     def _passed_dtype(self, typ: Type) -> Any:

@@ -166,7 +166,7 @@ def _solved(call: CallSite, signature: CallableType, given: list[Type]) -> Calla
     hidden = (pending & own) - bare
     # With no name, the trial call reaches no hook.
     trial = signature.copy_modified(variables=[v for v in signature.variables if v.id not in hidden], name=None)
-    with call.checker.msg.filter_errors() as errors:
+    with call.checker.silenced() as errors:
         solved = get_proper_type(call.result_of(trial, *call.as_written(), call.context)[1])
     if errors.has_new_errors() or not isinstance(solved, CallableType):
         return _applied(signature, dict.fromkeys(hidden, ANY))

@@ -1,15 +1,14 @@
 """Where the standard stubs of Python's numbers would lose a tensor's type."""
 
 from contextlib import suppress
-from typing import cast
 
-from mypy.checker import TypeChecker
 from mypy.nodes import CallExpr, RefExpr
 from mypy.plugin import MethodContext
 from mypy.subtypes import is_subtype
 from mypy.types import AnyType, CallableType, Type, get_proper_type
 
 from typedtensor.mypy_plugin.call_site import CallSite
+from typedtensor.mypy_plugin.internals import Checker
 from typedtensor.mypy_plugin.names import uses_us
 from typedtensor.mypy_plugin.reporting import SHAPE
 from typedtensor.mypy_plugin.type_trees import is_tensor
@@ -59,16 +58,16 @@ def root(hook: MethodContext) -> Type:
 
     Files that import nothing from us are left as they are.
     """
-    declared, checker = hook.default_return_type, cast(TypeChecker, hook.api)
+    declared, checker = hook.default_return_type, Checker(hook.api)
     if not isinstance(get_proper_type(declared), AnyType):
         return declared
     if not uses_us(checker.tree):
         return declared
-    number = checker.named_type("builtins.float")
+    number = hook.api.named_generic_type("builtins.float", [])
     if not isinstance(hook.context, CallExpr):
         return number
     callee, given = hook.context.callee, [typ for types in hook.arg_types for typ in types]
     if isinstance(callee, RefExpr) and callee.fullname in _REAL_FUNCTIONS and len(given) == 1:
         exact = not isinstance(get_proper_type(given[0]), AnyType)
-        return checker.named_type("numpy.float64") if exact and is_subtype(given[0], number) else declared
+        return hook.api.named_generic_type("numpy.float64", []) if exact and is_subtype(given[0], number) else declared
     return declared

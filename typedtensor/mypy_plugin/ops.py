@@ -9,7 +9,6 @@ from mypy import nodes
 from mypy.erasetype import erase_typevars
 from mypy.expandtype import expand_type
 from mypy.maptype import map_instance_to_supertype
-from mypy.messages import format_type
 from mypy.subtypes import is_subtype
 from mypy.types import (
     CallableType,
@@ -27,11 +26,12 @@ from mypy.types import (
 
 from typedtensor.mypy_plugin import numbers, reshapes
 from typedtensor.mypy_plugin.call_site import CallSite
+from typedtensor.mypy_plugin.faults import DEBUG, is_left_to_run_time
 from typedtensor.mypy_plugin.reporting import DTYPE, RESHAPE_ORDER, code_of
 from typedtensor.mypy_plugin.type_trees import ANY, blanked, is_tensor, parts, rewritten, without_none
 from typedtensor.shapes.dims import Repeated
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
-from typedtensor.shapes.registry import RULES, Rule, op_name
+from typedtensor.shapes.registry import RULES, Rule, op_name, type_arguments_of
 from typedtensor.shapes.spec import Spec
 
 
@@ -47,7 +47,7 @@ def check_method(call: CallSite, name: str, owner: nodes.TypeInfo, reflected: bo
     for declared, expressions in zip(call.signature.arg_types, call.by_parameter, strict=True):
         for given in (call.type_of(each) for each in expressions if not call.is_spread(each)):
             if not is_subtype(given, _blank(call, declared)):  # mypy would answer with the list of overloads.
-                call.report(f"{op_name(name)}: needs a Tensor, got {format_type(given, call.checker.options)}", DTYPE)
+                call.report(f"{op_name(name)}: needs a Tensor, got {call.checker.spelled(given)}", DTYPE)
     return call.settled(call.signature.ret_type)
 
 
@@ -64,7 +64,9 @@ def check(
     except (ShapeError, DTypeError) as error:
         call.report(str(error), code_of(error))
         return call.settled(_failed(call))
-    except Exception:  # What a rule cannot decide, and errors of other kinds, are left to run time.
+    except Exception as error:
+        if DEBUG and not is_left_to_run_time(error):
+            raise
         return None
     if name == "Tensor.item":
         return numbers.item(call, given.args[0].dtype)
@@ -105,7 +107,10 @@ def _bind(call: CallSite, rule: Rule, owner: nodes.TypeInfo | None) -> inspect.B
     """Match the op's parameters to the rule's, by name or else by position."""
     wanted = list(_signature(rule).parameters.values())
     if owner and call.receiver:
-        wanted, leading = wanted[wanted[0].kind != wanted[0].VAR_POSITIONAL :], [_receiver(call, call.receiver, owner)]
+        wanted, leading = (
+            wanted[wanted[0].kind != wanted[0].VAR_POSITIONAL :],
+            [_receiver(call, rule, call.receiver, owner)],
+        )
     else:
         leading = []
     by_name: dict[str, Any] = {}
@@ -124,7 +129,10 @@ def _bind(call: CallSite, rule: Rule, owner: nodes.TypeInfo | None) -> inspect.B
             by_name[str(name)], unbroken = values[0], False
         elif values and counterpart and not kind.is_named():
             by_name[counterpart.name] = values[0]
-    return _signature(rule).bind(*leading, **by_name)
+    try:
+        return _signature(rule).bind(*leading, **by_name)
+    except TypeError:  # mypy reports a wrong number of arguments.
+        raise Undecided from None
 
 
 def _values(call: CallSite, expression: nodes.Expression, kind: nodes.ArgKind) -> list[Any]:
@@ -136,9 +144,13 @@ def _values(call: CallSite, expression: nodes.Expression, kind: nodes.ArgKind) -
     return list(value)
 
 
-def _receiver(call: CallSite, receiver: Instance, owner: nodes.TypeInfo) -> Any:
+def _receiver(call: CallSite, rule: Rule, receiver: Instance, owner: nodes.TypeInfo) -> Any:
     instance, reader = map_instance_to_supertype(receiver, owner), call.arguments.reader
-    return reader.spec(instance) if is_tensor(instance) else tuple(map(reader.type_argument, instance.args))
+    if is_tensor(instance):
+        return reader.spec(instance)
+    values = dict(zip(owner.type_vars, map(reader.type_argument, instance.args), strict=True))
+    record = type_arguments_of(rule)
+    return record(**values) if record else tuple(values.values())
 
 
 _EXACT = ("Tensor.reshape", "Tensor.flatten", "Tensor.split")
@@ -184,6 +196,8 @@ def _layer(call: CallSite, owner: nodes.TypeInfo, values: tuple[Any, ...]) -> Ty
         return made
     own = {variable.id for variable in call.signature.variables}
     solutions: dict[TypeVarId, Type] = dict.fromkeys(own, ANY)
+    if hasattr(values, "_fields"):
+        values = tuple(getattr(values, name) for name in owner.type_vars)
     for declared, value in zip(map_instance_to_supertype(made, owner).args, values, strict=True):
         if isinstance(declared, TypeVarType) and declared.id in own:
             solutions[declared.id] = call.writer.type_of(value)

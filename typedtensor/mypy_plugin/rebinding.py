@@ -5,14 +5,14 @@ mypy keeps a rebound variable's types as one union, and reads the variable as ea
 """
 
 from mypy import nodes
-from mypy.checker import TypeChecker
 from mypy.types import Instance, ProperType, Type
 
+from typedtensor.mypy_plugin.internals import Checker
 from typedtensor.mypy_plugin.statements import assignments_in, current_block
 from typedtensor.mypy_plugin.type_trees import ANY, is_tensor, is_vague, rewritten
 
 
-def forget_shapes(checker: TypeChecker, call: nodes.Context, result: Type) -> None:
+def forget_shapes(checker: Checker, call: nodes.Context, result: Type) -> None:
     """Drop the old shapes of the variables that `result` is about to be assigned to."""
     if not (checker.options.allow_redefinition and is_vague(result)):
         return

@@ -1,32 +1,22 @@
 """Error codes, and getting one error for one mistake through to the user."""
 
 from mypy import nodes
-from mypy.checker import TypeChecker
 from mypy.errorcodes import ErrorCode
 
+from typedtensor.mypy_plugin.internals import Checker
 from typedtensor.shapes.errors import DTypeError, ShapeError
 
 SHAPE = ErrorCode("shape", "Check the shapes of tensors", "typedtensor")
 DTYPE = ErrorCode("dtype", "Check the element types of tensors", "typedtensor")
 RESHAPE_ORDER = ErrorCode("reshape-order", "Check that a reshape only merges or splits neighbours", "typedtensor")
 
-_BINARY = (nodes.OpExpr, nodes.ComparisonExpr, nodes.OperatorAssignmentStmt)
-
 
 def code_of(error: ShapeError | DTypeError) -> ErrorCode:
     return SHAPE if isinstance(error, ShapeError) else DTYPE
 
 
-def report(checker: TypeChecker, message: str, context: nodes.Context, code: ErrorCode) -> None:
-    # mypy tries a binary operator under two error filters. Were they to see this error, it would go on to the
-    # reflected operator and then type the whole as Any, which brings further errors in its wake.
-    watchers = checker.errors._watchers
-    lifted = watchers[-2:] if isinstance(context, _BINARY) else []
-    del watchers[len(watchers) - len(lifted) :]
-    try:
-        checker.fail(message, _place(context), code=code)
-    finally:
-        watchers.extend(lifted)
+def report(checker: Checker, message: str, context: nodes.Context, code: ErrorCode) -> None:
+    checker.fail(message, _place(context), code, during=context)
 
 
 def _place(context: nodes.Context) -> nodes.Context:

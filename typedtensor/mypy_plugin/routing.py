@@ -1,13 +1,10 @@
 """The plugin's entry: it only decides which hook a name goes to."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
 from mypy import nodes
-from mypy.checker import TypeChecker
-from mypy.checker_state import checker_state
 from mypy.operators import normal_from_reverse_op
 from mypy.options import Options
 from mypy.plugin import (
@@ -25,6 +22,8 @@ from mypy.types import CallableType, FunctionLike, Type
 from typedtensor.mypy_plugin import annotations, arrays, displays, generics, nets, numbers, ops
 from typedtensor.mypy_plugin.call_site import CallSite
 from typedtensor.mypy_plugin.extensions import load_rules
+from typedtensor.mypy_plugin.faults import guarded
+from typedtensor.mypy_plugin.internals import Checker
 from typedtensor.mypy_plugin.names import BATCH, BATCH_ALIAS, PARALLEL, Names, is_ours, uses_us
 from typedtensor.mypy_plugin.type_trees import ANY, has_carriers
 
@@ -39,23 +38,6 @@ _SPECIAL_FUNCTIONS = {
     displays.LIST: displays.typed,
     displays.DICT: displays.typed,
 }
-_STRICT = bool(os.environ.get("TYPEDTENSOR_PLUGIN_DEBUG"))
-
-
-def _guarded(
-    hook: Callable[[_Context], _Result], default: Callable[[_Context], _Result]
-) -> Callable[[_Context], _Result]:
-    """A fault of ours must cost the user one check, and not the whole run."""
-
-    def run(context: _Context) -> _Result:
-        try:
-            return hook(context)
-        except Exception:
-            if _STRICT:
-                raise
-            return default(context)
-
-    return run
 
 
 class TypedTensorPlugin(Plugin):
@@ -66,7 +48,7 @@ class TypedTensorPlugin(Plugin):
         self._digest = load_rules(options.config_file)
         self._names = Names(self.lookup_fully_qualified)
         self._silent_on: str | None = None
-        self._checker: TypeChecker | None = None
+        self._tree: nodes.MypyFile | None = None
 
     def report_config_data(self, ctx: ReportConfigContext) -> str:
         return self._digest
@@ -75,55 +57,55 @@ class TypedTensorPlugin(Plugin):
         if fullname.startswith(_NO_TYPE_FUNCTIONS) or fullname == self._silent_on:
             return None
         if fullname == BATCH_ALIAS:
-            return _guarded(lambda _: self._names.instance(BATCH), lambda _: ANY)
+            return guarded(lambda _: self._names.instance(BATCH), lambda _: ANY)
         node = self._names.node(fullname)
         if name := self._names.type_function(fullname):
-            return _guarded(partial(annotations.type_function, self._names, name, node), lambda _: ANY)
+            return guarded(partial(annotations.type_function, self._names, name, node), lambda _: ANY)
         if isinstance(node, nodes.TypeAlias) and node.alias_tvars and has_carriers(node.target):
-            return _guarded(partial(self._alias, fullname), lambda _: ANY)
+            return guarded(partial(self._alias, fullname), lambda _: ANY)
         return None
 
     def get_function_signature_hook(self, fullname: str) -> Callable[[FunctionSigContext], FunctionLike] | None:
         if not self._claims(fullname, lambda chain: chain.get_function_signature_hook):
             return None
-        return _guarded(partial(self._function, fullname), lambda context: context.default_signature)
+        return guarded(partial(self._function, fullname), lambda context: context.default_signature)
 
     def get_method_signature_hook(self, fullname: str) -> Callable[[MethodSigContext], FunctionLike] | None:
         if not self._claims(fullname, lambda chain: chain.get_method_signature_hook):
             return None
-        return _guarded(partial(self._method, fullname.rpartition(".")[2]), lambda context: context.default_signature)
+        return guarded(partial(self._method, fullname.rpartition(".")[2]), lambda context: context.default_signature)
 
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
         if not self._claims(fullname, lambda chain: chain.get_function_hook):
             return None
         hook = _SPECIAL_FUNCTIONS.get(fullname, annotations.result)
-        return _guarded(partial(hook, self._names), lambda context: context.default_return_type)
+        return guarded(partial(hook, self._names), lambda context: context.default_return_type)
 
     def get_method_hook(self, fullname: str) -> Callable[[MethodContext], Type] | None:
         if not self._claims(fullname, lambda chain: chain.get_method_hook):
             return None
         hook = numbers.root if numbers.may_be_root(fullname) else partial(annotations.result, self._names)
-        return _guarded(hook, lambda context: context.default_return_type)
+        return guarded(hook, lambda context: context.default_return_type)
 
     def get_attribute_hook(self, fullname: str) -> Callable[[AttributeContext], Type] | None:
         if not self._claims(fullname, lambda chain: chain.get_attribute_hook):
             return None
-        return _guarded(partial(annotations.result, self._names), lambda context: context.default_attr_type)
+        return guarded(partial(annotations.result, self._names), lambda context: context.default_attr_type)
 
     def _claims(self, fullname: str, lookup: Callable[[Plugin], Callable[[str], Any]]) -> bool:
         """Any call may carry dims. But the first plugin with a hook hides the rest, so we take only what they leave."""
-        checker = checker_state.type_checker
-        if fullname == self._silent_on or not isinstance(checker, TypeChecker):
+        checker = Checker.running()
+        if fullname == self._silent_on or checker is None:
             return False
-        if checker.is_stub or is_ours(checker.tree.fullname):
+        if checker.tree.is_stub or is_ours(checker.tree.fullname):
             return False
         self._enter(checker)
-        return self._silently(fullname, lookup(checker.plugin), fullname) is None
+        return self._silently(fullname, lookup(checker.plugins), fullname) is None
 
-    def _enter(self, checker: TypeChecker) -> None:
+    def _enter(self, checker: Checker) -> None:
         """Prepare a module when it is first heard of. mypy has no hook for that."""
-        if checker is not self._checker:
-            self._checker = checker
+        if checker.tree is not self._tree:
+            self._tree = checker.tree
             if uses_us(checker.tree):
                 displays.expose(checker.tree.defs)
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from mypy import nodes
-from mypy.checker import TypeChecker
 from mypy.nodes import Expression, Statement
-from mypy.server.subexpr import get_subexpressions
+
+from typedtensor.mypy_plugin.internals import Checker, get_subexpressions
 
 
 def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
@@ -84,7 +84,7 @@ def assignments_in(statements: tuple[Statement, ...]) -> Assignments:
     return Assignments(statements)
 
 
-def current_block(checker: TypeChecker) -> tuple[Statement, ...]:
+def current_block(checker: Checker) -> tuple[Statement, ...]:
     """The body of the outermost function that is being checked, or else of the module."""
-    function = checker.scope.top_level_function()
+    function = checker.outermost_function
     return tuple(function.body.body if function else checker.tree.defs)
