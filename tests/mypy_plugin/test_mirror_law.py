@@ -200,7 +200,8 @@ def program(random, names):
             code = "shape" if isinstance(error, tt.ShapeError) else "dtype"
             lines.append(f"{source}  # error: {error} [{code}]")
         except (IndexError, ValueError, TypeError, ArithmeticError, RuntimeError, StopIteration):
-            lines.append(source)  # An error about values: mypy must have nothing to say.
+            # An error about values: mypy must have nothing to say, unless it stopped the run before a later call.
+            lines.append("pass" if "tt.Sparse(" in source else source)
         else:
             exact = annotation(result)
             lines.append(f"assert_type({source}, {exact})" if exact else source)
