@@ -7,11 +7,13 @@ from mypy.nodes import MypyFile, SymbolNode, SymbolTableNode, TypeInfo
 from mypy.types import Instance, Type
 
 from typedtensor.shapes.registry import RULES, TYPE_FUNCTIONS
+from typedtensor.shapes.rules.elementwise import scalar_function_rule
 
 PACKAGE = "typedtensor"
 CARRIERS = "typedtensor.shapes.carriers"
 DTYPE = "typedtensor.shapes.dtypes.DType"
 TENSOR = "typedtensor.core.tensor.Tensor"
+SCALAR_METHODS = "typedtensor.expr.functions.ScalarMethods"
 SPARSE = "typedtensor.core.sparse.Sparse"
 SHAPED = "typedtensor.core.overloads.Shaped"
 DTYPE_OF = "typedtensor.core.variables.DTypeOf"
@@ -69,6 +71,8 @@ class Names:
                 if f".{name}".endswith(f".{base.name}.{method}") and self._public(name.rpartition(".")[0]) is base:
                     return name, base
             if method in base.names:
+                if base.fullname == SCALAR_METHODS and receiver.has_base(TENSOR) and not method.startswith("_"):
+                    return scalar_function_rule(method), next(each for each in receiver.mro if each.fullname == TENSOR)
                 break
         return None
 

@@ -16,7 +16,7 @@ from typedtensor.shapes.dims import (
 )
 from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bool_, f32, i64
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
-from typedtensor.shapes.registry import methods, rule
+from typedtensor.shapes.registry import RULES, methods, rule
 from typedtensor.shapes.spec import Operand, Spec
 
 
@@ -125,10 +125,18 @@ def numeric(op: str, x: Spec) -> Spec:
     return x
 
 
-@rule(*methods("exp expm1 log log1p sqrt reciprocal sin cos tan tanh erf sigmoid silu"))
+@rule(*methods("reciprocal sigmoid silu"))
 def floating(op: str, x: Spec) -> Spec:
     checks.require_floating(op, x.dtype)
     return x
+
+
+def scalar_function_rule(method: str) -> str:
+    """The name of the rule for one of the `ScalarMethods`. One that is not listed above takes floats alone."""
+    name = f"Tensor.{method}"
+    if name not in RULES:
+        rule(name)(floating)
+    return name
 
 
 @rule(*methods("isnan isfinite"))
