@@ -198,6 +198,19 @@ def test_regression_losses(name):
     compare(getattr(nn, name), getattr(functional, name), 2 * normal(4, 5), normal(4, 5))
 
 
+@pytest.mark.parametrize("reduction", ["sum", "none"])
+def test_every_loss_under_each_reduction(reduction):
+    def both(ours, theirs, *inputs, **options):
+        options["reduction"] = reduction
+        compare(lambda *x: ours(*x, **options), lambda *x: theirs(*x, **options), *inputs)
+
+    for name in ("mse_loss", "l1_loss", "huber_loss", "kl_div"):
+        both(getattr(nn, name), getattr(functional, name), normal(4, 5), normal(4, 5).sigmoid())
+    both(nn.bce_with_logits, functional.binary_cross_entropy_with_logits, normal(4, 5), normal(4, 5).sigmoid())
+    for options in ({}, {"ignore_index": 2, "label_smoothing": 0.1}):
+        both(nn.cross_entropy, functional.cross_entropy, normal(5, 4), torch.tensor([0, 2, 3, 2, 1]), **options)
+
+
 def test_huber_delta():
     compare(lambda *x: nn.huber_loss(*x, 0.4), lambda *x: functional.huber_loss(*x, delta=0.4), normal(9), normal(9))
 

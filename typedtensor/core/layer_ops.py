@@ -14,7 +14,7 @@ from typedtensor.primitives import random, rows
 from typedtensor.primitives.indexing import CHECK_RANGE, EMBEDDING
 from typedtensor.primitives.windows import CONVOLUTIONS, FEATURES, IMAGE, MAX_POOL
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import i64
+from typedtensor.shapes.dtypes import bool_, i64
 from typedtensor.shapes.rules.windows import Window
 
 
@@ -64,15 +64,24 @@ def rms_norm(x: Tensor[S, E], weight: Tensor[Any, E] | None, eps: float) -> Tens
     return _normalised("rms_norm", rows.rms_norm, x, eps, weight)
 
 
-def label_losses(logits: Tensor[Any, E], labels: Tensor[Any, Any]) -> Tensor[Any, E]:
-    """The cross-entropy of each row of logits against its label."""
+def label_losses(
+    logits: Tensor[Any, E], labels: Tensor[Any, Any], smoothing: float, ignored: Tensor[Any, bool_] | None
+) -> Tensor[Any, E]:
+    """The cross-entropy of each row of logits against its label, or 0 where the row is ignored."""
     classes = logits.shape[-1]
-    apply(CHECK_RANGE, labels, params=("cross_entropy", 0, classes))
-    columns = arange(classes, device=logits.device)
-    losses: Tensor[Any, E] = apply_row_formula(
-        "cross_entropy", rows.label_loss, logits, labels.astype(i64).unsqueeze(-1), columns
+    apply(
+        CHECK_RANGE, labels if ignored is None else labels.masked_fill(ignored, 0), params=("cross_entropy", 0, classes)
     )
-    return losses.squeeze(-1)
+    labels = labels.astype(i64) if ignored is None else labels.masked_fill(ignored, -1)
+    losses: Tensor[Any, E] = apply_row_formula(
+        "cross_entropy",
+        rows.label_loss if ignored is None else rows.label_loss_ignoring,
+        logits,
+        labels.unsqueeze(-1),
+        arange(classes, device=logits.device),
+        *((1 - smoothing, smoothing / classes) if smoothing else ()),
+    ).squeeze(-1)
+    return losses if ignored is None else losses.masked_fill(ignored, 0)
 
 
 def dropout(x: Tensor[S, E], p: float) -> Tensor[S, E]:

@@ -1,19 +1,28 @@
-"""Losses. Each returns the mean over its elements, and none broadcasts."""
+"""Losses. None broadcasts. Each gives the mean over its elements, or by `reduction` their sum or the elements.
 
-from typing import Any
+On narrow floats the elements stay wide until they are reduced, since one may overflow where the mean does not.
+"""
+
+from typing import Any, Literal, TypeAlias, overload
 
 from typedtensor.core import layer_ops
 from typedtensor.core.dispatch import apply, check
+from typedtensor.core.methods.reductions import widen
+from typedtensor.core.state_dicts import AnyTensor
 from typedtensor.core.tensor import Tensor
 from typedtensor.expr.nodes import Expr
 from typedtensor.nn.activations import softplus
 from typedtensor.nn.arguments import positive, probability
 from typedtensor.nn.layer import F, S
+from typedtensor.primitives.elementwise import SQUARED_ERROR
 from typedtensor.primitives.formulas import Formula
 from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import Rank0
 from typedtensor.shapes.dtypes import i64
 from typedtensor.shapes.rules.elementwise import matching
+
+_Total: TypeAlias = Literal["mean", "sum"]
+Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
 
 def _huber(prediction: Expr, target: Expr, delta: Expr) -> Expr:
@@ -27,54 +36,89 @@ def _kl_term(log_probability: Expr, target: Expr) -> Expr:
     return target * (impossible.where(1, target).log() - impossible.where(0, log_probability))
 
 
+_ABSOLUTE_ERROR = Formula("l1_loss", lambda x, t: matching("l1_loss", x, t), lambda x, t: (x - t).abs())
 _HUBER = Formula("huber", lambda prediction, target, delta: matching("huber_loss", prediction, target), _huber)
 _BCE = Formula("bce_with_logits", lambda x, t: matching("bce_with_logits", x, t), lambda x, t: softplus(x) - x * t)
 _KL = Formula("kl_div", lambda x, t: matching("kl_div", x, t), _kl_term)
 
 
-def mse_loss(prediction: Tensor[S, F], target: Tensor[S, F]) -> Tensor[Rank0, F]:
+def _reduced(losses: AnyTensor, reduction: Reduction) -> AnyTensor:
+    return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
+
+
+@overload
+def mse_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: _Total = "mean") -> Tensor[Rank0, F]: ...
+@overload
+def mse_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: Literal["none"]) -> Tensor[S, F]: ...
+def mse_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: Reduction = "mean") -> Tensor[Any, F]:
     """The mean of (prediction − target)².
 
     >>> tt.nn.mse_loss(tt.tensor([1.0, 3.0]), tt.zeros((2,))).item()
     5.0
+    >>> tt.nn.mse_loss(tt.tensor([1.0, 3.0]), tt.zeros((2,)), reduction="none").tolist()
+    [1.0, 9.0]
     """
-    check("nn.mse_loss", prediction, target)
-    return prediction.squared_error(target).mean()
+    check("nn.mse_loss", prediction, target, reduction)
+    return _reduced(apply(SQUARED_ERROR, widen(prediction), widen(target)), reduction).astype(prediction.dtype)
 
 
-def l1_loss(prediction: Tensor[S, F], target: Tensor[S, F]) -> Tensor[Rank0, F]:
+@overload
+def l1_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: _Total = "mean") -> Tensor[Rank0, F]: ...
+@overload
+def l1_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: Literal["none"]) -> Tensor[S, F]: ...
+def l1_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: Reduction = "mean") -> Tensor[Any, F]:
     """The mean of |prediction − target|.
 
     >>> tt.nn.l1_loss(tt.tensor([1.0, -3.0]), tt.zeros((2,))).item()
     2.0
     """
-    check("nn.l1_loss", prediction, target)
-    return (prediction - target).abs().mean()
+    check("nn.l1_loss", prediction, target, reduction)
+    return _reduced(apply(_ABSOLUTE_ERROR, widen(prediction), widen(target)), reduction).astype(prediction.dtype)
 
 
-def huber_loss(prediction: Tensor[S, F], target: Tensor[S, F], delta: float = 1.0) -> Tensor[Rank0, F]:
+@overload
+def huber_loss(
+    prediction: Tensor[S, F], target: Tensor[S, F], delta: float = 1.0, *, reduction: _Total = "mean"
+) -> Tensor[Rank0, F]: ...
+@overload
+def huber_loss(
+    prediction: Tensor[S, F], target: Tensor[S, F], delta: float = 1.0, *, reduction: Literal["none"]
+) -> Tensor[S, F]: ...
+def huber_loss(
+    prediction: Tensor[S, F], target: Tensor[S, F], delta: float = 1.0, *, reduction: Reduction = "mean"
+) -> Tensor[Any, F]:
     """The mean of ½e² for errors within `delta`, and of delta·(|e| − ½delta) beyond it.
 
     >>> tt.nn.huber_loss(tt.tensor([1.0, 3.0]), tt.zeros((2,))).item()
     1.5
     """
-    check("nn.huber_loss", prediction, target)
-    losses: Tensor[S, F] = apply(_HUBER, prediction, target, positive("huber_loss", "delta", delta))
-    return losses.mean()
+    check("nn.huber_loss", prediction, target, delta, reduction)
+    return _reduced(
+        apply(_HUBER, widen(prediction), widen(target), positive("huber_loss", "delta", delta)), reduction
+    ).astype(prediction.dtype)
 
 
-def bce_with_logits(logits: Tensor[S, F], target: Tensor[S, F]) -> Tensor[Rank0, F]:
+@overload
+def bce_with_logits(logits: Tensor[S, F], target: Tensor[S, F], *, reduction: _Total = "mean") -> Tensor[Rank0, F]: ...
+@overload
+def bce_with_logits(logits: Tensor[S, F], target: Tensor[S, F], *, reduction: Literal["none"]) -> Tensor[S, F]: ...
+def bce_with_logits(logits: Tensor[S, F], target: Tensor[S, F], *, reduction: Reduction = "mean") -> Tensor[Any, F]:
     """The mean binary cross-entropy of σ(logits) against probabilities. It is stable for any finite logit.
 
     >>> tt.nn.bce_with_logits(tt.tensor([500.0, 500.0]), tt.tensor([1.0, 0.0])).item()
     250.0
     """
-    check("nn.bce_with_logits", logits, target)
-    losses: Tensor[S, F] = apply(_BCE, logits, target)
-    return losses.mean()
+    check("nn.bce_with_logits", logits, target, reduction)
+    return _reduced(apply(_BCE, widen(logits), widen(target)), reduction).astype(logits.dtype)
 
 
-def kl_div(log_probabilities: Tensor[S, F], target: Tensor[S, F]) -> Tensor[Rank0, F]:
+@overload
+def kl_div(
+    log_probabilities: Tensor[S, F], target: Tensor[S, F], *, reduction: _Total = "mean"
+) -> Tensor[Rank0, F]: ...
+@overload
+def kl_div(log_probabilities: Tensor[S, F], target: Tensor[S, F], *, reduction: Literal["none"]) -> Tensor[S, F]: ...
+def kl_div(log_probabilities: Tensor[S, F], target: Tensor[S, F], *, reduction: Reduction = "mean") -> Tensor[Any, F]:
     """The mean of target · (log target − log_probabilities).
 
     The mean is over every element, as in PyTorch's default: multiply by the number of classes for the
@@ -83,14 +127,36 @@ def kl_div(log_probabilities: Tensor[S, F], target: Tensor[S, F]) -> Tensor[Rank
     >>> tt.nn.kl_div(tt.tensor([-3.0, -0.05]), tt.tensor([1.0, 0.0])).item()
     1.5
     """
-    check("nn.kl_div", log_probabilities, target)
-    losses: Tensor[S, F] = apply(_KL, log_probabilities, target)
-    return losses.mean()
+    check("nn.kl_div", log_probabilities, target, reduction)
+    return _reduced(apply(_KL, widen(log_probabilities), widen(target)), reduction).astype(log_probabilities.dtype)
 
 
+@overload
 def cross_entropy(
-    logits: Tensor[Any, F], labels: Tensor[Any, Any], *, ignore_index: int | None = None, label_smoothing: float = 0.0
-) -> Tensor[Rank0, F]:
+    logits: Tensor[Any, F],
+    labels: Tensor[Any, Any],
+    *,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    reduction: _Total = "mean",
+) -> Tensor[Rank0, F]: ...
+@overload
+def cross_entropy(
+    logits: Tensor[Any, F],
+    labels: Tensor[S, Any],
+    *,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    reduction: Literal["none"],
+) -> Tensor[S, F]: ...
+def cross_entropy(
+    logits: Tensor[Any, F],
+    labels: Tensor[Any, Any],
+    *,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    reduction: Reduction = "mean",
+) -> Tensor[Any, F]:
     """The mean of −log softmax(logits)[label]. Classes are on the **last** axis; labels have the other dims.
 
     Labels equal to `ignore_index` count for nothing, and if all are ignored the loss is 0.
@@ -99,16 +165,13 @@ def cross_entropy(
     >>> round(tt.nn.cross_entropy(tt.zeros((2, 4)), tt.tensor([0, 3])).exp().item(), 4)
     4.0
     """
-    check("nn.cross_entropy", logits, labels)
+    check("nn.cross_entropy", logits, labels, ignore_index, label_smoothing, reduction)
     smoothing = probability("cross_entropy", "label_smoothing", label_smoothing)
     if ignore_index is None:
-        return _smoothed_losses(logits, labels, smoothing).mean()
-    labels = labels.astype(i64)
-    ignored = labels == checks.whole_number("cross_entropy", "ignore_index", ignore_index)
-    losses = _smoothed_losses(logits, labels.masked_fill(ignored, 0), smoothing).masked_fill(ignored, 0)
-    return losses.sum() / (~ignored).sum().clamp(1, None).astype(logits.dtype)
-
-
-def _smoothed_losses(logits: Tensor[Any, F], labels: Tensor[Any, Any], smoothing: float) -> Tensor[Any, F]:
-    losses: Tensor[Any, F] = layer_ops.label_losses(logits, labels)
-    return losses.linear_comb(1 - smoothing, logits.log_softmax(-1).mean(-1), -smoothing) if smoothing else losses
+        return _reduced(layer_ops.label_losses(widen(logits), labels, smoothing, None), reduction).astype(logits.dtype)
+    indices = labels.astype(i64)
+    ignored = indices == checks.whole_number("cross_entropy", "ignore_index", ignore_index)
+    losses = layer_ops.label_losses(widen(logits), indices, smoothing, ignored)
+    if reduction == "mean":
+        return (losses.sum() / (~ignored).sum().clamp(1, None).astype(losses.dtype)).astype(logits.dtype)
+    return _reduced(losses, reduction).astype(logits.dtype)

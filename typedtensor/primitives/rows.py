@@ -38,9 +38,18 @@ def _crossentropy(x: Expr, t: Expr) -> Expr:
     return ((t == 0) & (log_probability == -math.inf)).where(0, -t * log_probability)
 
 
-def label_loss(x: Expr, label: Expr, column: Expr) -> Expr:
+def label_loss(x: Expr, label: Expr, column: Expr, *smoothing: Expr) -> Expr:
+    """`smoothing` is nothing, or the weight that a label keeps and the weight that every class gets."""
     shifted = x - _shift(x)
-    return row_sum(shifted.exp()).log() - row_sum((column == label).where(shifted, 0))
+    picked = row_sum((column == label).where(shifted, 0))
+    if smoothing:
+        picked = smoothing[0] * picked + smoothing[1] * row_sum(shifted)
+    return row_sum(shifted.exp()).log() - picked
+
+
+def label_loss_ignoring(x: Expr, label: Expr, *others: Expr) -> Expr:
+    """A row whose label is negative is read as zeros, so that no infinity or NaN in it can reach the gradient."""
+    return label_loss((label < 0).where(x._like(0), x), label, *others)
 
 
 def rms_norm(x: Expr, inverse_width: Expr, eps: Expr, *affine: Expr) -> Expr:
