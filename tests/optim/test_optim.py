@@ -140,3 +140,37 @@ def test_a_cosine_after_a_warm_up():
 def test_bad_arguments(mistake, message):
     with pytest.raises((ValueError, TypeError), match=message):
         mistake(weights([1.0]))
+
+
+class Scaled(optim.Optimizer):
+    _scale = 1.0
+
+    def update(self, weight, gradient, slots, lr, factors):
+        slots["total"] = slots["total"] + gradient
+        return weight - self._scale * lr * slots["total"] / factors[0]
+
+
+def test_a_users_formula_gets_its_slots_and_count_and_reads_any_attribute_afresh():
+    (w,) = weights(0.0)
+    optimizer = Scaled([w], 1.0, ["total"], counts_steps=True)
+    optimizer.step({w: tt.tensor(2.0)})
+    optimizer._scale = 10.0
+    optimizer.step({w: tt.tensor(4.0)})
+    assert w.item() == -2 - 10 * (2 + 4) / 2
+    assert list(optimizer.state_dict()) == ["lr", "steps", "0.total"]
+
+
+@pytest.mark.parametrize(
+    ("update", "message"),
+    [
+        (lambda self, weight, gradient, slots, *_: None, "must return the new weight"),
+        (lambda self, weight, gradient, slots, *_: slots.setdefault("typo", weight), r"made with slots=\['total'\]"),
+    ],
+)
+def test_a_faulty_formula_is_named_and_changes_nothing(update, message):
+    (w,) = weights(1.0)
+    optimizer = type("Faulty", (optim.Optimizer,), {"update": update})([w], 1.0, ["total"], counts_steps=True)
+    before = snapshot(optimizer)
+    with pytest.raises((TypeError, ValueError), match=f"Faulty.update: .*{message}"):
+        optimizer.step(w.square().backward())
+    assert snapshot(optimizer) == before

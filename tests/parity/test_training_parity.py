@@ -125,3 +125,29 @@ def test_a_dtype_that_we_lack_is_named(tmp_path):
     safetensors_torch.save_file({"w": torch.zeros(2).to(torch.float8_e4m3fn)}, tmp_path / "small.safetensors")
     with pytest.raises(ValueError, match="w is F8_E4M3"):
         tt.load(tmp_path / "small.safetensors")
+
+
+class Adamax(optim.Optimizer):
+    def __init__(self, parameters, lr):
+        super().__init__(parameters, lr, ["mean", "largest"], counts_steps=True)
+
+    def factors(self, steps):
+        return [1 - 0.9**steps]
+
+    def update(self, weight, gradient, slots, lr, factors):
+        slots["mean"] = 0.9 * slots["mean"] + 0.1 * gradient
+        slots["largest"] = (0.999 * slots["largest"]).maximum(gradient.abs() + 1e-8)
+        return weight - lr / factors[0] * slots["mean"] / slots["largest"]
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, tt.jit])
+def test_an_optimiser_written_as_one_formula(wrap):
+    ours, theirs = nn.parameter(tt.tensor([1.0, -2.0, 0.5])), torch.tensor([1.0, -2.0, 0.5], requires_grad=True)
+    our_optimizer, their_optimizer = Adamax([ours], 0.1), torch.optim.Adamax([theirs], 0.1)
+    step = wrap(lambda: our_optimizer.step(ours.sin().sum().backward()))
+    for _ in range(10):
+        step()
+        their_optimizer.zero_grad()
+        theirs.sin().sum().backward()
+        their_optimizer.step()
+    np.testing.assert_allclose(ours.numpy(), theirs.detach().numpy(), rtol=1e-5)

@@ -9,6 +9,7 @@ from typedtensor.core.tape import Leaf
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import E, S
 from typedtensor.shapes import checks
+from typedtensor.shapes.dtypes import ElementType
 
 
 def _owned(op: str, tensor: Tensor[S, E], identity: Leaf) -> Tensor[S, E]:
@@ -60,3 +61,11 @@ def move(tensor: Tensor[Any, Any], device: str) -> None:
         with untraced(), no_grad():
             moved = tensor.to(device)
         tensor._data, tensor._spec = moved._data, moved._spec
+
+
+def convert(tensor: Tensor[Any, Any], dtype: ElementType) -> None:
+    """Give the tensor another dtype in place."""
+    if tensor._spec.dtype is not dtype:
+        with untraced(), no_grad():
+            converted = tensor.astype(dtype)
+        tensor._data, tensor._spec = converted._data, converted._spec

@@ -1,13 +1,14 @@
 """Named tensors, as modules and optimisers hand them out and take them back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from typedtensor.backends.interrupts import uninterrupted
 from typedtensor.core.dispatch import is_tracing
 from typedtensor.core.tensor import Tensor
-from typedtensor.core.writes import write
+from typedtensor.core.writes import require_writable, write
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import Floating
@@ -90,13 +91,23 @@ def _agreed(op: str, tied: State, target: AnyTensor) -> AnyTensor:
     return first.detach().astype(target._spec.dtype).to(target.device).clone()
 
 
+def _write_all(
+    op: str,
+    pairs: list[tuple[AnyTensor, AnyTensor]],
+    combine: Callable[[AnyTensor, AnyTensor], AnyTensor] = lambda _, source: source,
+) -> None:
+    for target, _ in pairs:
+        require_writable(op, target)
+    with uninterrupted():
+        for target, source in pairs:
+            write(target, combine(target, source))
+
+
 def overwrite(op: str, targets: State, sources: State) -> None:
     """Give each target its source's values, all or nothing."""
-    for target, source in matched(op, targets, sources):
-        write(target, source)
+    _write_all(op, matched(op, targets, sources))
 
 
 def accumulate(op: str, targets: State, sources: State) -> None:
     """Add its source to each distinct target, all or nothing."""
-    for target, source in matched(op, targets, sources):
-        write(target, target.detach() + source)
+    _write_all(op, matched(op, targets, sources), lambda target, source: target.detach() + source)

@@ -4,8 +4,7 @@ All take `clip=(lo, hi)`, which clamps the weights after a step, and `allow_unus
 over a parameter that has no gradient.
 """
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from typedtensor.core.state_dicts import AnyTensor
 from typedtensor.expr.nodes import Expr
@@ -61,11 +60,11 @@ class SGD(Optimizer):
             parameters, lr, slots, counts_steps=damped, maximize=maximize, clip=clip, allow_unused=allow_unused
         )
 
-    def _factors(self, steps: Any) -> tuple[AnyTensor, ...]:
+    def factors(self, steps: AnyTensor) -> Sequence[AnyTensor]:
         # A parameter's first gradient is not damped.
-        return () if steps is None else (1 - self.dampening * (steps > 1).astype(steps.dtype),)
+        return (1 - self.dampening * (steps > 1).astype(steps.dtype),)
 
-    def _advance(self, weight: Expr, gradient: Expr, slots: dict[str, Expr], lr: Expr, *factors: Expr) -> Expr:
+    def update(self, weight: Expr, gradient: Expr, slots: dict[str, Expr], lr: Expr, factors: Sequence[Expr]) -> Expr:
         gradient = _decayed(gradient, weight, self.weight_decay)
         if _has_momentum("SGD", self.momentum, slots):
             velocity = self.momentum * slots["momentum_buffer"] + (factors[0] * gradient if factors else gradient)
@@ -101,7 +100,7 @@ class Adam(Optimizer):
             parameters, lr, slots, counts_steps=True, maximize=maximize, clip=clip, allow_unused=allow_unused
         )
 
-    def _factors(self, steps: Any) -> tuple[AnyTensor, ...]:
+    def factors(self, steps: AnyTensor) -> Sequence[AnyTensor]:
         # Both averages start at zero; these undo that bias. A parameter that has never moved does not use its own.
         first, second = (1 - beta ** steps.clamp(1, None) for beta in self.betas)
         return first.reciprocal(), second.sqrt().reciprocal()
@@ -109,7 +108,7 @@ class Adam(Optimizer):
     def _decay(self, weight: Expr, gradient: Expr, lr: Expr) -> tuple[Expr, Expr]:
         return weight, _decayed(gradient, weight, self.weight_decay)
 
-    def _advance(self, weight: Expr, gradient: Expr, slots: dict[str, Expr], lr: Expr, *factors: Expr) -> Expr:
+    def update(self, weight: Expr, gradient: Expr, slots: dict[str, Expr], lr: Expr, factors: Sequence[Expr]) -> Expr:
         weight, gradient = self._decay(weight, gradient, lr)
         mean = _average(slots, "exp_avg", gradient, self.betas[0])
         square = _average(slots, "exp_avg_sq", gradient * gradient, self.betas[1])
@@ -174,7 +173,7 @@ class RMSprop(Optimizer):
             parameters, lr, slots, counts_steps=False, maximize=maximize, clip=clip, allow_unused=allow_unused
         )
 
-    def _advance(self, weight: Expr, gradient: Expr, slots: dict[str, Expr], lr: Expr, *factors: Expr) -> Expr:
+    def update(self, weight: Expr, gradient: Expr, slots: dict[str, Expr], lr: Expr, factors: Sequence[Expr]) -> Expr:
         gradient = _decayed(gradient, weight, self.weight_decay)
         square = _average(slots, "square_avg", gradient * gradient, self.alpha)
         if "grad_avg" in slots:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from typedtensor.core.makers import zeros
+from typedtensor.core.methods.reductions import widen
 from typedtensor.core.state_dicts import AnyTensor
 from typedtensor.core.tensor import Tensor
 from typedtensor.optim.arguments import GradientSource, distinct_tensors, gradient_of, nonnegative, require_gradients
@@ -23,6 +24,11 @@ def _norm(gradients: list[AnyTensor]) -> AnyTensor:
     dtype: Any = f64 if any(gradient.dtype == f64 for gradient in gradients) else f32
     first, *others = (gradient.astype(dtype).square().sum().to(gradients[0].device) for gradient in gradients)
     return sum(others, first).sqrt()
+
+
+def _scaled(gradient: AnyTensor, scale: AnyTensor) -> AnyTensor:
+    wide = widen(gradient)  # The scale of a huge gradient may be too small for its own dtype.
+    return (wide * scale.astype(wide.dtype).to(wide.device)).astype(gradient.dtype)
 
 
 def gradient_norm(grads: GradientSource, parameters: Iterable[AnyTensor]) -> Tensor[Rank0, Any]:
@@ -48,4 +54,4 @@ def clip_gradient_norm(
     max_norm = nonnegative("clip_gradient_norm", "max_norm", max_norm)
     reached = _reached("clip_gradient_norm", grads, parameters)
     scale = (max_norm / (_norm(list(reached.values())) + 1e-6)).clamp(None, 1.0)
-    return {weight: each * scale.astype(each.dtype).to(each.device) for weight, each in reached.items()}
+    return {weight: _scaled(each, scale) for weight, each in reached.items()}

@@ -1,15 +1,16 @@
 """What every optimiser shares: checking gradients, keeping state, and one fused update for each parameter."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
+from typedtensor.backends.interrupts import uninterrupted
 from typedtensor.core.dispatch import is_tracing, no_grad, untraced
 from typedtensor.core.makers import full, tensor, zeros, zeros_like
-from typedtensor.core.parameters import is_frozen, is_parameter, move
+from typedtensor.core.methods.reductions import widen
+from typedtensor.core.parameters import convert, is_frozen, is_parameter, move
 from typedtensor.core.state_dicts import AnyTensor, State, overwrite, require_state, snapshot
 from typedtensor.core.watching import Watched
-from typedtensor.core.writes import require_writable, update
-from typedtensor.expr.nodes import Expr
+from typedtensor.core.writes import require_writable, update, write
+from typedtensor.expr.nodes import Expr, as_expr
 from typedtensor.optim.arguments import (
     GradientSource,
     bounds,
@@ -25,24 +26,33 @@ from typedtensor.shapes.errors import MissingGradientError
 
 
 class Optimizer(Watched):
-    """The type of every optimiser, which is used as `opt.step(loss.backward())`.
+    """The base of every optimiser, which is used as `opt.step(loss.backward())`.
 
-    It is public for annotations and `isinstance`. Its constructor and its hooks for subclasses are not.
+    A subclass names its `slots`, the tensors that it keeps for each parameter, and defines `update`. Slots start at
+    zero, and are at least `f32`. With `counts_steps`, `update` is also told how many steps its parameter has taken.
+
+    >>> class SignMomentum(tt.optim.Optimizer):
+    ...     def update(self, weight, gradient, slots, lr, factors):
+    ...         slots["velocity"] = 0.9 * slots["velocity"] + gradient
+    ...         return weight - lr * slots["velocity"].sign()
+    >>> w = tt.nn.parameter(tt.tensor([1.0, -2.0]))
+    >>> SignMomentum([w], lr=0.5, slots=["velocity"]).step(w.square().sum().backward())
+    >>> w.tolist()
+    [0.5, -1.5]
     """
 
-    # A subclass names the tensors that it keeps for each parameter, and gives its formula in `_advance`, which may
-    # read its public attributes. The rate and the step counts are tensors, so that a compiled step reads them live.
+    # The rate and the step counts are tensors, so that a compiled step reads them live.
 
     def __init__(
         self,
         parameters: Iterable[AnyTensor],
         lr: float,
-        slots: Sequence[str],
+        slots: Sequence[str] = (),
         *,
-        counts_steps: bool,
-        maximize: bool,
-        clip: tuple[float, float] | None,
-        allow_unused: bool,
+        counts_steps: bool = False,
+        maximize: bool = False,
+        clip: tuple[float, float] | None = None,
+        allow_unused: bool = False,
     ) -> None:
         op = type(self).__name__
         self._parameters = tuple(distinct_tensors(op, parameters))
@@ -55,6 +65,8 @@ class Optimizer(Watched):
         self.maximize, self.allow_unused = maximize, allow_unused
         self._lr = nonnegative(op, "lr", lr)
         self._slot_names = tuple(slots)
+        if isinstance(slots, str) or len({name for name in slots if isinstance(name, str)}) != len(self._slot_names):
+            raise ValueError(f'{op}: slots must be a list of different names, such as ["velocity"], got {slots!r}')
         device = self._parameters[0].device
         with no_grad():
             self._rate: AnyTensor = full((), self._lr, f64, device=device)
@@ -62,7 +74,7 @@ class Optimizer(Watched):
             self._steps: AnyTensor | None = (
                 zeros((len(self._parameters),), f64, device=device) if counts_steps else None
             )
-            self._slots = tuple(tuple(zeros_like(weight) for _ in slots) for weight in self._parameters)
+            self._slots = tuple(tuple(widen(zeros_like(weight)) for _ in slots) for weight in self._parameters)
 
     @property
     def lr(self) -> float:
@@ -73,29 +85,43 @@ class Optimizer(Watched):
     def lr(self, lr: float) -> None:
         if is_tracing():
             raise RuntimeError("lr: set it outside tt.jit; inside, the value seen when tracing would be replayed")
-        self._lr = nonnegative(type(self).__name__, "lr", lr)
-        self._rate.write(self._lr)
+        lr = nonnegative(type(self).__name__, "lr", lr)
+        with uninterrupted():
+            self._rate.write(lr)
+            self._lr = lr
 
     def parameters(self) -> list[AnyTensor]:
         """The tensors that this optimiser steps, each once."""
         return list(self._parameters)
 
-    def _factors(self, steps: Any) -> tuple[AnyTensor, ...]:
-        """Vectors with one entry for each parameter, worked out from the step counts for `_advance`."""
-        return ()
+    def update(self, weight: Expr, gradient: Expr, slots: dict[str, Expr], lr: Expr, factors: Sequence[Expr]) -> Expr:
+        """The formula of one element's new weight. It leaves the new value of each slot in `slots`.
 
-    def _advance(self, weight: Expr, gradient: Expr, slots: dict[str, Expr], lr: Expr, *factors: Expr) -> Expr:
-        """One element's new weight. The new value of each slot is left in `slots`."""
-        raise NotImplementedError
+        It may read the optimiser's attributes. `factors` has this parameter's entry of each vector that the method
+        `factors` gives; without `counts_steps` it is empty.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define update")
+
+    def factors(self, steps: AnyTensor) -> Sequence[AnyTensor]:
+        """Vectors like `steps`, the `f64` count of each parameter's steps with this one. By default, that alone.
+
+        Work that depends only on the count, such as `beta ** steps`, is done here once and not for every element.
+        """
+        return (steps,)
 
     def _formula(self, weight: Expr, *others: Expr) -> tuple[Expr, ...]:
+        op = f"{type(self).__name__}.update"
         slots = dict(zip(self._slot_names, others, strict=False))
         gradient, *shared = others[len(slots) :]
         lr, *factors = (each.astype(weight.dtype) for each in shared)
-        weight = self._advance(weight, -gradient if self.maximize else gradient, slots, lr, *factors)
+        moved = self.update(weight, -gradient if self.maximize else gradient, slots, lr, factors)
+        if not isinstance(moved, Expr):
+            raise TypeError(f"{op}: must return the new weight as an Expr, got {type(moved).__name__}")
+        if slots.keys() != set(self._slot_names):
+            raise ValueError(f"{op}: left the slots {list(slots)}, but was made with slots={list(self._slot_names)}")
         if self.clip is not None:
-            weight = weight.maximum(self.clip[0]).minimum(self.clip[1])
-        return (weight, *slots.values())
+            moved = moved.maximum(self.clip[0]).minimum(self.clip[1])
+        return (moved, *(as_expr(slots[name], weight.dtype) for name in self._slot_names))
 
     def _unfrozen(self) -> dict[int, AnyTensor]:
         # A plain tensor records only where it is traced, which does not make it frozen.
@@ -117,37 +143,45 @@ class Optimizer(Watched):
         return found
 
     def _follow_parameters(self) -> None:
-        """Catch up with `model.to(device)`."""
+        """Catch up with `model.to(device)` and `model.astype(dtype)`. Old pickles have narrow slots, too."""
         shared = [each for each in (self._rate, self._steps) if each is not None]
         for weight, kept in [(self._parameters[0], shared), *zip(self._parameters, self._slots, strict=True)]:
             for each in kept:
                 if each.device != weight.device:
                     with untraced():
                         move(each, weight.device)
+        for weight, slots in zip(self._parameters, self._slots, strict=True):
+            for slot in slots:
+                convert(slot, weight._spec.dtype.working)
 
-    def _count(self, moved: dict[int, AnyTensor]) -> None:
-        if self._steps is not None:
-            took_part = [position in moved for position in range(len(self._parameters))]
-            increment = 1.0 if all(took_part) else tensor(took_part, f64, device=self._steps.device)
-            update("count_steps", _counted, (self._steps,), increment, key=_counted)
+    def _counted(self, steps: AnyTensor, moved: dict[int, AnyTensor]) -> AnyTensor:
+        took_part = [position in moved for position in range(len(self._parameters))]
+        return steps + (1.0 if all(took_part) else tensor(took_part, f64, device=steps.device))
 
-    def _settings(self) -> tuple[object, ...]:
-        """Everything that the formula depends on: it is built again only when one of these changes."""
+    def _settings(self) -> object:
+        """Everything that the formula depends on: it is built again only when this changes."""
+        if type(self).update.__module__.partition(".")[0] != "typedtensor":
+            return object()  # A user's formula may read anything, so it serves for one step.
         return type(self), self._slot_names, repr([item for item in vars(self).items() if not item[0].startswith("_")])
 
     def step(self, grads: GradientSource) -> None:
-        """Move each parameter by its gradient. If any gradient is missing or misshapen, nothing moves."""
+        """Move each parameter by its gradient.
+
+        If any gradient is missing or misshapen, nothing moves. Ctrl-C waits until the step is whole.
+        """
         gradients = self._gradients(grads)
-        self._follow_parameters()
         settings = None if is_tracing() else self._settings()
-        with no_grad():
-            self._count(gradients)
-            factors = self._factors(self._steps)
+        with no_grad(), uninterrupted():
+            self._follow_parameters()
+            steps = None if self._steps is None else self._counted(self._steps, gradients)
+            factors = () if steps is None else self.factors(steps)
             for position, gradient in gradients.items():
                 weight = self._parameters[position]
                 scalars = (each.to(weight.device) for each in (self._rate, *(each[position] for each in factors)))
                 targets = (weight, *self._slots[position])
                 update(type(self).__name__, self._formula, targets, gradient, *scalars, key=settings)
+            if self._steps is not None and steps is not None:
+                write(self._steps, steps)
 
     def _state(self) -> dict[str, AnyTensor]:
         state = {"lr": self._rate} if self._steps is None else {"lr": self._rate, "steps": self._steps}
@@ -164,9 +198,7 @@ class Optimizer(Watched):
         require_state("load_state_dict", state)
         if "lr" in state and state["lr"].shape == ():
             nonnegative("load_state_dict", "lr", state["lr"].item())
-        overwrite("load_state_dict", self._state(), state)
-        self._lr = float(self._rate.item())
-
-
-def _counted(steps: Expr, increment: Expr) -> tuple[Expr]:
-    return (steps + increment,)
+        with uninterrupted():
+            self._follow_parameters()
+            overwrite("load_state_dict", self._state(), state)
+            self._lr = float(self._rate.item())
