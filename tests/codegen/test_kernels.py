@@ -12,7 +12,6 @@ import pytest
 from scipy import special
 
 import typedtensor as tt
-from typedtensor.codegen.cpu import instructions
 
 FUNCTIONS = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "sigmoid": special.expit, "erf": special.erf}
 FUNCTIONS |= {"expm1": np.expm1, "log1p": np.log1p}
@@ -50,22 +49,34 @@ def test_row_kernels_on_vectors_of_several_registers(width):
         np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-8)
 
 
-def _without_avx512():
-    instructions.HAS_AVX512 = False
+def _check_without(missing):
+    """Narrow floats and the vector functions, on a processor that lacks every feature whose name starts so."""
+    from llvmlite import binding
+
+    features = binding.get_host_cpu_features()
+    features.update({name: False for name in features if name.startswith(missing)})
+    binding.get_host_cpu_features = lambda: features
+    halves = np.arange(2**16).astype(np.uint16).view(np.float16)
+    floats = np.arange(0, 2**32, 4096).astype(np.uint32).view(np.float32)  # With every tie between two halves.
+    with tt.use_kernels("compiled"), np.errstate(all="ignore"):
+        np.testing.assert_array_equal(tt.tensor(halves).astype(tt.f32), halves.astype(np.float32))
+        np.testing.assert_array_equal(tt.tensor(floats).astype(tt.f16), floats.astype(np.float16))
+        np.testing.assert_array_equal(tt.tensor(halves) < 0.5, halves < 0.5)
     for name in FUNCTIONS:
-        check_accuracy(name)
+        check_accuracy(name, stride=40_999)
 
 
-def test_the_instructions_for_other_processors(tmp_path, monkeypatch):
-    monkeypatch.setenv("TYPEDTENSOR_CACHE_DIR", str(tmp_path))
-    program = f"import runpy; runpy.run_path({__file__!r})['_without_avx512']()"
+@pytest.mark.parametrize("missing", [("avx512", "avx10"), ("f16c",), ("sse4", "bmi")])
+def test_processors_with_fewer_features(missing):
+    program = f"import runpy; runpy.run_path({__file__!r})['_check_without']({missing})"
     subprocess.run([sys.executable, "-c", program], check=True, timeout=200)
 
 
+LOADER, PRINTER = "llvmlite", "typedtensor.codegen.cpu.module"
 PROGRAM = """
 import sys, typedtensor as tt
 assert (tt.ones(({size},)) * 3).numpy().sum() == 3 * {size}
-print(*[name for name in ("llvmlite", "numba") if name in sys.modules])
+print(*[name for name in ("llvmlite", "typedtensor.codegen.cpu.module") if name in sys.modules])
 """
 
 
@@ -76,7 +87,7 @@ def start(cache, program=PROGRAM, size=1 << 20):
 
 
 def loaded_by(process):
-    """Which of the loader (llvmlite) and the compiler (Numba) the process needed."""
+    """Which of the loader and the printer the process needed."""
     output, _ = process.communicate(timeout=200)
     assert process.returncode == 0
     return output.split()
@@ -87,41 +98,33 @@ def test_small_tensors_never_wait_for_a_compiler(tmp_path):
 
 
 def test_the_cache_survives_a_race_and_damage(tmp_path):
-    assert ["llvmlite", "numba"] in list(map(loaded_by, [start(tmp_path), start(tmp_path)]))
-    assert loaded_by(start(tmp_path)) == ["llvmlite"]
+    assert [LOADER, PRINTER] in list(map(loaded_by, [start(tmp_path), start(tmp_path)]))
+    assert loaded_by(start(tmp_path)) == [LOADER]
     first, second = tmp_path.iterdir()
     first.write_bytes(first.read_bytes()[:100])
     second.write_bytes(second.read_bytes()[:-1] + b"?")
-    assert loaded_by(start(tmp_path)) == ["llvmlite", "numba"]
-    assert loaded_by(start(tmp_path)) == ["llvmlite"]
+    assert loaded_by(start(tmp_path)) == [LOADER, PRINTER]
+    assert loaded_by(start(tmp_path)) == [LOADER]
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
     (tmp_path / "file").touch()  # Not even root can make a folder inside a file.
-    assert loaded_by(start(tmp_path / "file" / "cache")) == ["llvmlite", "numba"]
+    assert loaded_by(start(tmp_path / "file" / "cache")) == [LOADER, PRINTER]
 
 
-INTERRUPTED = """
-import signal, sys, typedtensor as tt
-
-class Interrupt:
-    def find_spec(self, name, *_):
-        if name == "numba.core.callconv":
-            sys.meta_path.remove(self)
-            signal.raise_signal(signal.SIGINT)
-
-signal.signal(signal.SIGINT, signal.default_int_handler)
-sys.meta_path.insert(0, Interrupt())
-x = tt.ones((1 << 20,))
-try:
-    x * 3
-except KeyboardInterrupt:
-    print((x * 3)[0].item())
-"""
+def test_an_entry_for_another_kernel_or_a_folder_in_its_place(tmp_path):
+    loaded_by(start(tmp_path))
+    first, second = tmp_path.iterdir()
+    first.write_bytes(second.read_bytes())
+    second.unlink()
+    second.mkdir()
+    assert loaded_by(start(tmp_path))[0] == LOADER
 
 
-def test_ctrl_c_while_the_compiler_loads(tmp_path):
-    assert loaded_by(start(tmp_path, INTERRUPTED)) == ["3.0"]
+def test_settings_for_numba_do_not_reach_our_kernels(tmp_path, monkeypatch):
+    for name, value in {"OPT": "0", "CPU_NAME": "generic", "ENABLE_AVX": "0", "DISABLE_JIT": "1"}.items():
+        monkeypatch.setenv(f"NUMBA_{name}", value)
+    assert loaded_by(start(tmp_path)) == [LOADER, PRINTER]
 
 
 def gathered_both_ways(seed):

@@ -12,19 +12,11 @@ from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
 from typedtensor.backends.pool import CACHE_LINE
+from typedtensor.codegen.targets import Target
 from typedtensor.expr.evaluate import identity_of
 from typedtensor.expr.nodes import ELEMENT, UNIFORM, Expr, Term, as_expr, build, variable
 from typedtensor.expr.rewrite import walk
 from typedtensor.shapes.dtypes import ElementType, bool_, i64
-
-
-class Target(NamedTuple):
-    lanes: int
-    is_cuda: bool
-
-
-CPU_TARGET = Target(16, False)
-CUDA_TARGET = Target(32, True)
 
 
 class Parameter(NamedTuple):
@@ -64,15 +56,33 @@ class Matrix(NamedTuple):
 
 
 class Kernel:
-    def __init__(
-        self, name: str, parameters: list[Parameter], body: list[Statement], kinds: set[str], lanes: int
-    ) -> None:
+    """A finished description."""
+
+    def __init__(self, name: str, target: Target, parameters: list[Parameter], body: list[Statement]) -> None:
         self.name = name
-        self.lanes = lanes
+        self.target = target
         self.parameters = parameters
         self.body = body
+        kinds = {statement.kind for _, statement in _nested(body)}
         self.checks_indices = "fail" in kinds
         self.calls_blas = "gemm" in kinds
+
+    def text(self) -> str:
+        """The whole description, a statement to a line. Two kernels with one text do the same."""
+        lines = [
+            f"{self.name} for {self.target}",
+            *(f"{kind} {name}: {dtype}" for name, kind, dtype in self.parameters),
+        ]
+        for depth, (kind, target, operands, detail, _) in _nested(self.body):
+            values = [f"{value.value}:{value.dtype}" for value in (target, *operands) if value is not None]
+            lines.append(f"{'  ' * depth}{kind} {detail or ''} {' '.join(values)}")
+        return "\n".join(lines)
+
+
+def _nested(statements: list[Statement], depth: int = 0) -> Iterator[tuple[int, Statement]]:
+    for statement in statements:
+        yield depth, statement
+        yield from _nested(statement.body, depth + 1)
 
 
 def varies(value: Expr) -> bool:
@@ -83,7 +93,7 @@ def index(term: Term) -> Expr:
     return as_expr(term, i64)
 
 
-def quotient(a: Expr, b: Term) -> Expr:
+def unsigned_divide(a: Expr, b: Term) -> Expr:
     """`a // b` for numbers that are not negative, without the corrections that the general case needs."""
     return build("truncated_divide", a, index(b))
 
@@ -102,12 +112,11 @@ class Loops:
         self._parameters: dict[str, Parameter] = {}
         self._blocks: list[list[Statement]] = [[]]
         self._known: list[dict[Expr, Expr]] = [{}]
-        self._kinds: set[str] = set()
         self._count = 0
         self._lane: tuple[Expr, Expr] | None = None
 
     def finish(self) -> Kernel:
-        return Kernel(self.name, list(self._parameters.values()), self._blocks[0], self._kinds, self.target.lanes)
+        return Kernel(self.name, self.target, list(self._parameters.values()), self._blocks[0])
 
     def _parameter(self, parameter: Parameter) -> Expr:
         self._parameters[parameter.name] = parameter
@@ -129,7 +138,6 @@ class Loops:
     def _add(self, kind: str, target: Expr | None, operands: tuple[Expr, ...], detail: Any = None) -> Statement:
         statement = Statement(kind, target, tuple(map(self.value, operands)), detail, [])
         self._blocks[-1].append(statement)
-        self._kinds.add(kind)
         return statement
 
     def value(self, formula: Expr) -> Expr:
@@ -223,15 +231,15 @@ class Loops:
 
     def add_to(self, array: Expr, offset: Term, value: Expr) -> None:
         """Atomic on a GPU. On the CPU, no other chunk may touch the element."""
-        if self.target.is_cuda:
+        if not self.target.has_chunks:
             access, offset = self._access(offset)
             self._add("atomic_add", None, (array, offset, value.astype(array.dtype)), access)
         else:
             self.store(array, offset, self.load(array, offset) + value.astype(array.dtype))
 
-    def declare(self, initial: Expr) -> Expr:
-        """A value for each lane, which `assign` changes. Read it elsewhere only once that is done."""
-        total = self._fresh(initial.dtype, True)
+    def declare(self, initial: Expr, varying: bool = True) -> Expr:
+        """A value for each lane, or else one for all, which `assign` changes. Read it elsewhere only after that."""
+        total = self._fresh(initial.dtype, varying)
         self._add("declare", total, (initial,))
         return total
 

@@ -4,53 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
-from math import prod
 from typing import Any, Protocol
 
 from typedtensor.backends.devices import Array, Device
-from typedtensor.backends.dtypes import NUMPY_DTYPES
-from typedtensor.codegen.loops import CPU_TARGET, CUDA_TARGET, Kernel
+from typedtensor.backends.forking import NO_FORK
+from typedtensor.codegen.cpu.features import processor
+from typedtensor.codegen.fused.launching import Output, launch_fused
 from typedtensor.codegen.memory import Buffer, View, pack
-from typedtensor.expr.nodes import Expr, variable
+from typedtensor.codegen.steps import ArrayStep, Launch, Step, StepList
+from typedtensor.codegen.targets import CUDA
+from typedtensor.expr.nodes import variable
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import ElementType
 
 __all__ = ["ArrayStep", "Builder", "Executable", "Launch", "Output", "Program", "View"]
-
-# A formula, where it goes, and the op that folds it there if the view is smaller than the domain.
-Output = tuple[Expr, View, str | None]
-
-# Element operations that make a chunk worth handing to another thread.
-GRAIN = 1 << 15
-MOST_CHUNKS = 64
-
-
-class Launch:
-    """A kernel over `items`, which the CPU cuts into `chunks` equal runs."""
-
-    def __init__(self, kernel: Kernel, items: int, chunks: int, arguments: dict[str, Any]) -> None:
-        self.kernel = kernel
-        self.items = items
-        self.chunks = chunks
-        self.arguments = [arguments[parameter.name] for parameter in kernel.parameters]
-        self.views = [argument for argument in self.arguments if isinstance(argument, View)]
-        self.label: int | None = None
-        self.by_rows: View | None = None  # Its output, if the items are that output's rows.
-        self.has_long_chunks = False  # Even one is worth waking a thread for.
-        self.follows = False  # Each chunk runs straight after the previous launch's, while that is in cache.
-        self.in_place: list[tuple[Buffer, Buffer]] = []  # Inputs that an output may be written over.
-
-
-class ArrayStep:
-    """An array kernel, for an op that has no generated one. With no function, the point where checks must be read."""
-
-    follows = False
-
-    def __init__(self, function: Callable[..., Array] | None, views: Sequence[View]) -> None:
-        self.function = function
-        self.views = list(views)  # The inputs, and then the output.
-        self.label: int | None = None
 
 
 class Executable(Protocol):
@@ -62,7 +28,7 @@ class Executable(Protocol):
 
 
 class Program:
-    def __init__(self, device: Device, steps: list[Launch | ArrayStep]) -> None:
+    def __init__(self, device: Device, steps: list[Step]) -> None:
         self.device = device
         self.steps = steps
         self.offsets, self.arena_size = self._plan()
@@ -90,56 +56,37 @@ class Program:
 
     def load(self) -> Executable:
         """Compile the kernels, or fetch them from the cache."""
-        side = import_module(f"typedtensor.codegen.{'cuda' if self.device.is_cuda else 'cpu'}.executable")
-        executable: Executable = side.Executable(self)
-        return executable
+        with NO_FORK:  # Each side needs a library that is slow to import, or absent.
+            if self.device.is_cuda:
+                from typedtensor.codegen.cuda.executable import Executable as OnGpu
+
+                return OnGpu(self)
+            from typedtensor.codegen.cpu.executable import Executable as OnCpu
+
+            return OnCpu(self)
 
 
-def chunks_for(work: int, items: int, most: int = MOST_CHUNKS) -> int:
-    """It depends on sizes alone, so sums come out the same whichever threads take the chunks."""
-    return max(1, min(work // GRAIN, items, most))
-
-
-class Builder:
+class Builder(StepList):
     """What a primitive describes its launches to."""
 
     def __init__(self, device: Device) -> None:
+        super().__init__(CUDA if device.is_cuda else processor().target)
         self.device = device
-        self.target = CUDA_TARGET if device.is_cuda else CPU_TARGET
-        self.steps: list[Launch | ArrayStep] = []
-        self.label: int | None = None  # What the steps that are added now belong to, for a profile.
-        self.kernels: Any = import_module("typedtensor.codegen.kernels")  # Which imports this module.
 
     def finish(self) -> Program:
         return Program(self.device, self.steps)
 
-    def _add(self, step: Launch | ArrayStep) -> None:
-        step.label = self.label
-        self.steps.append(step)
-
-    def launch(self, kernel: Kernel, items: int, chunks: int, **arguments: Any) -> Launch:
-        launch = Launch(kernel, items, chunks, arguments)
-        if items:
-            self._add(launch)
-        return launch
-
     def call(self, function: Callable[..., Array], inputs: Sequence[View], output: View) -> None:
-        self._add(ArrayStep(function, [*inputs, output]))
+        self.add(ArrayStep(function, [*inputs, output]))
 
     def settle_checks(self) -> None:
         """Nothing after this runs if an index so far was bad. The CPU always stops at once; a GPU must be asked."""
         if self.device.is_cuda and any(isinstance(step, Launch) and step.kernel.checks_indices for step in self.steps):
-            self._add(ArrayStep(None, []))
-
-    def temporary(self, shape: Dims, dtype: ElementType) -> View:
-        return View.of(Buffer(prod(shape) * dtype.itemsize), dtype, shape)
-
-    def number(self, value: float, dtype: ElementType) -> View:
-        return View.of(Buffer(value=NUMPY_DTYPES[dtype].type(value), by_value=True), dtype, ())
+            self.add(ArrayStep(None, []))
 
     def fuse(self, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output], follow: bool = False) -> None:
         """Formulas of `inputs`, which broadcast to `domain`. With `follow`, they may join a product just launched."""
-        self.kernels.fuse(self, domain, inputs, outputs, follow)
+        launch_fused(self, domain, inputs, outputs, follow)
 
     def copy(self, source: View, destination: View) -> None:
         self.fuse(destination.shape, [source], [(variable(0, source.dtype), destination, None)])

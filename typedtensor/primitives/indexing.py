@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from typedtensor.backends import indexing
 from typedtensor.backends.devices import Array
+from typedtensor.codegen.kernels import indexing as kernels
 from typedtensor.primitives.base import Apply, ArrayFunction, Call, NoParams, Part, Primitive, Step, TensorLike
 from typedtensor.primitives.elementwise import cast
 from typedtensor.primitives.reductions import reshaped
@@ -60,7 +61,7 @@ class Take(Primitive[NoParams]):
         return prod(call.output.shape) + 32 * prod(call.inputs[1].shape)
 
     def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
-        builder.kernels.take(builder, inputs[0], inputs[1], output, self.axis(call))
+        kernels.take(builder, inputs[0], inputs[1], output, self.axis(call))
 
     def needs(self, call: Call, position: int) -> Collection[int]:
         return (1,)
@@ -118,7 +119,7 @@ class ScatterAdd(Primitive[tuple[Dims]]):
 
     def lower(self, call: Call[tuple[Dims]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         with builder.accumulating(output) as sums:
-            builder.kernels.scatter_add(builder, inputs[0], inputs[1], sums, self.take.axis(call))
+            kernels.scatter_add(builder, inputs[0], inputs[1], sums, self.take.axis(call))
 
     def needs(self, call: Call[tuple[Dims]], position: int) -> Collection[int]:
         return (1,)
@@ -147,7 +148,7 @@ class CheckRange(Primitive[tuple[str, int, int]]):
         return True
 
     def lower(self, call: Call[tuple[str, int, int]], builder: Builder, inputs: Sequence[View], output: View) -> None:
-        builder.kernels.check_range(builder, inputs[0], *call.params[1:])
+        kernels.check_range(builder, inputs[0], *call.params[1:])
 
 
 SELECT = Take("select", RULES["Tensor.select"], lambda rank: rank)

@@ -7,6 +7,8 @@ from math import prod
 from typing import TYPE_CHECKING, TypeAlias
 
 from typedtensor.backends.devices import Array
+from typedtensor.codegen.cpu import blas
+from typedtensor.codegen.kernels.products import matrix_product
 from typedtensor.primitives.base import ArrayFunction, Call, NoParams, Primitive, Step, TensorLike
 from typedtensor.primitives.reductions import reshaped, unbroadcast
 from typedtensor.shapes.dtypes import Integer, f16, f32, f64
@@ -28,6 +30,7 @@ def goes_to_blas(call: Call) -> bool:
         not call.output.device.is_cuda
         and call.output.dtype in (f32, f64)
         and 0 < min(sizes) <= max(sizes) < _BLAS_LIMIT
+        and blas.is_usable()
     )
 
 
@@ -84,7 +87,7 @@ class Product(Primitive[Transposes]):
 
     def lower(self, call: Call[Transposes], builder: Builder, inputs: Sequence[View], output: View) -> None:
         a, b = (view.transposed() if flag else view for view, flag in zip(inputs, self.flags(call), strict=True))
-        builder.kernels.matrix_product(builder, a, b, output)
+        matrix_product(builder, a, b, output)
 
     def needs(self, call: Call[Transposes], position: int) -> Collection[int]:
         return (1 - position,)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typedtensor.backends import indexing
 from typedtensor.backends.devices import Array
+from typedtensor.codegen.kernels import sparse as kernels
 from typedtensor.expr.evaluate import evaluator
 from typedtensor.expr.nodes import Expr, as_expr, variable
 from typedtensor.expr.rewrite import widened
@@ -75,7 +76,7 @@ class SparseAffine(Primitive[tuple[Affine]]):
 
     def lower(self, call: Call[tuple[Affine]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         affine = call.params[0]
-        builder.kernels.sparse_affine(builder, *affine.unpack(inputs), affine.activated(output.dtype), output)
+        kernels.sparse_affine(builder, *affine.unpack(inputs), affine.activated(output.dtype), output)
 
     def needs(self, call: Call[tuple[Affine]], position: int) -> Collection[int]:
         affine = call.params[0]
@@ -126,7 +127,7 @@ class SparseTranspose(Primitive[tuple[int]]):
 
     def lower(self, call: Call[tuple[int]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         with builder.accumulating(output) as sums:
-            builder.kernels.sparse_transpose(builder, inputs[0], inputs[1], inputs[2] if inputs[2:] else None, sums)
+            kernels.sparse_transpose(builder, inputs[0], inputs[1], inputs[2] if inputs[2:] else None, sums)
 
     def needs(self, call: Call[tuple[int]], position: int) -> Collection[int]:
         return [at for at in range(len(call.inputs)) if at != position]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from typedtensor.backends.devices import Array
 from typedtensor.backends.windows import fold, unfold
+from typedtensor.codegen.kernels import convolution, pooling
 from typedtensor.expr.evaluate import identity_of
 from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Step, TensorLike
 from typedtensor.primitives.products import goes_to_blas
@@ -68,8 +69,7 @@ class Convolution(Primitive[Convolving]):
         return math.prod(features) * math.prod(filters[1:]) // 16
 
     def lower(self, call: Call[Convolving], builder: Builder, inputs: Sequence[View], output: View) -> None:
-        kernels = builder.kernels
-        lower = (kernels.convolve_image, kernels.convolve_filters, kernels.convolve_features)[self.result]
+        lower = (convolution.convolve_image, convolution.convolve_filters, convolution.convolve_features)[self.result]
         lower(builder, inputs[0], inputs[1], output, *call.params[:2])
 
     def needs(self, call: Call[Convolving], position: int) -> Collection[int]:
@@ -115,7 +115,7 @@ class MaxPool(_Pooling):
         return lambda x: self.cells(call, x).max(2)
 
     def lower(self, call: Call[tuple[Window]], builder: Builder, inputs: Sequence[View], output: View) -> None:
-        builder.kernels.max_pool(builder, inputs[0], output, call.params[0])
+        pooling.max_pool(builder, inputs[0], output, call.params[0])
 
     def gradient(self, step: Step[tuple[Window]], position: int, g: TensorLike) -> TensorLike:
         return step.apply(ROUTE, step.values[0], g, params=step.call.params)
@@ -129,7 +129,7 @@ class Route(_Pooling):
         return lambda x, g: fold(xp, xp.where(self.winners(call, x), g[:, :, None], 0), window, x.shape[2:])
 
     def lower(self, call: Call[tuple[Window]], builder: Builder, inputs: Sequence[View], output: View) -> None:
-        builder.kernels.route_to_winners(builder, inputs[0], inputs[1], output, call.params[0])
+        pooling.route_to_winners(builder, inputs[0], inputs[1], output, call.params[0])
 
     def gradient(self, step: Step[tuple[Window]], position: int, g: TensorLike) -> TensorLike | None:
         return step.apply(PICK, step.values[0], g, params=step.call.params) if position else None

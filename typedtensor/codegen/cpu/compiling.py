@@ -1,33 +1,27 @@
-"""From source to callable machine code, through a cache on disk.
-
-The cache holds object code, so a process that finds all its kernels there never imports Numba.
-"""
+"""From a loop description to callable machine code, through a cache of object code on disk."""
 
 import ctypes
 import hashlib
-import math
 import os
-import signal
 import sys
 import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
-from importlib import import_module
-from importlib.metadata import version
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 from llvmlite import binding
 
-# Kernels and the runner all take six 64-bit integers.
-_SIGNATURE = "void(int64, int64, int64, int64, int64, int64)"
+from typedtensor.backends.forking import NO_FORK
+from typedtensor.codegen.cpu import runtime
+from typedtensor.codegen.cpu.features import processor
+from typedtensor.codegen.loops import Kernel
+
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
-_lock = threading.RLock()
 _addresses: dict[str, int] = {}
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def cache_folder() -> Path:
@@ -40,9 +34,9 @@ def cache_folder() -> Path:
 def _machine() -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    features = binding.get_host_cpu_features().flatten()
-    target = binding.Target.from_triple(binding.get_process_triple())
-    return target.create_target_machine(binding.get_host_cpu_name(), features, opt=2, codemodel="jitdefault", jit=True)
+    triple, name, features = processor()
+    target = binding.Target.from_triple(triple)
+    return target.create_target_machine(name, ",".join(features), opt=2, codemodel="jitdefault", jit=True)
 
 
 @cache
@@ -52,52 +46,19 @@ def _engine() -> Any:
 
 @cache
 def _toolchain() -> bytes:
-    """All that the machine code depends on besides the source: the processor, the compilers and our intrinsics."""
+    """All that the machine code depends on besides the description: the processor, LLVM and our printer."""
     here = Path(__file__).parent
-    facts = [binding.get_process_triple(), binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()]
-    facts += [version("numba"), version("llvmlite")]
     files = [*sorted(here.glob("*.py")), *sorted((here.parents[1] / "expr").glob("*.py"))]
-    return hashlib.sha256(repr(facts).encode() + b"".join(path.read_bytes() for path in files)).digest()
+    facts = repr((processor(), llvmlite.__version__, binding.llvm_version_info)).encode()
+    return hashlib.sha256(facts + b"".join(path.read_bytes() for path in files)).digest()
 
 
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C back until the block ends. Numba never recovers from one while it imports or sets itself up."""
-    previous = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(previous):
-        yield
-        return
-    arrived: list[int] = []
-    signal.signal(signal.SIGINT, lambda number, _: arrived.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
-        if arrived:
-            signal.raise_signal(signal.SIGINT)
-
-
-def _compile(source: str, symbol: str) -> bytes:
-    numba = import_module("numba")
-    intrinsics = import_module("typedtensor.codegen.cpu.intrinsics")
-    names: dict[str, Any] = {"inf": math.inf, "__name__": "typedtensor_kernel"}
-    exec(source, names)
-    for name in names["kernel"].__code__.co_names:
-        if (found := intrinsics.intrinsic_named(name, names["LANES"])) is not None:
-            names[name] = found
-    compiled = numba.cfunc(_SIGNATURE, error_model="numpy")(names["kernel"])
-    module = binding.parse_assembly(compiled.inspect_llvm())
-    # Keep only what the entry point reaches, so that nothing refers to Numba's run-time library.
-    for item in (*module.functions, *module.global_variables):
-        if item.name == compiled.native_name:
-            item.name = symbol
-        elif not item.is_declaration:
-            item.linkage = "internal"
-    machine, passes = _machine(), binding.create_new_module_pass_manager()
-    passes.add_ipsccp_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
+def _compile(source: str) -> bytes:
+    machine, module = _machine(), binding.parse_assembly(source)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()  # LLVM aborts the process on code that is not valid; this raises.
+    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=3))
+    passes.getModulePassManager().run(module, passes)
     code: bytes = machine.emit_object(module)
     return code
 
@@ -125,25 +86,38 @@ def _write(path: Path, code: bytes) -> None:
             draft.replace(path)
 
 
-@_uninterrupted()
-def address_of(source: str) -> int:
-    """The entry point of the function `kernel` in `source`."""
-    with _lock:
-        if source not in _addresses:
-            symbol = f"kernel_{hashlib.sha256(_toolchain() + source.encode()).hexdigest()[:32]}"
+def _load(key: str, source_of: Callable[[str], str]) -> int:
+    """The address of the function that `source_of` defines under a given name. `key` tells it from any other."""
+    with NO_FORK:
+        symbol = f"kernel_{hashlib.sha256(_toolchain() + key.encode()).hexdigest()[:32]}"
+        if symbol not in _addresses:
             path = cache_folder() / symbol
             code = _read(path)
             if code is None:
-                code = _compile(source, symbol)
+                code = _compile(source_of(symbol))
                 _write(path, code)
             engine = _engine()
             engine.add_object_file(binding.ObjectFileRef.from_data(code))
             engine.finalize_object()
-            _addresses[source] = engine.get_function_address(symbol)
-        return _addresses[source]
+            _addresses[symbol] = engine.get_function_address(symbol)
+        return _addresses[symbol]
 
 
-def callable_at(address: int) -> Any:
-    """A Python function that releases the interpreter lock while the code runs."""
+def _source_of(kernel: Kernel, symbol: str) -> str:
+    from typedtensor.codegen.cpu.module import llvm_source  # A process that finds its kernels on disk is spared this.
+
+    return llvm_source(kernel, symbol)
+
+
+def entry_point(kernel: Kernel) -> int:
+    if processor().is_x86 and not processor().has("f16c"):
+        _load("half conversions", partial(runtime.HALF_CONVERSIONS.replace, "SYMBOL"))
+    return _load(kernel.text(), partial(_source_of, kernel))
+
+
+@cache
+def runner() -> Any:
+    """`runtime.RUNNER`, as a Python function that releases the interpreter lock."""
     word, pointer = ctypes.c_int64, ctypes.c_void_p
+    address = _load("runner", partial(runtime.RUNNER.replace, "SYMBOL"))
     return ctypes.CFUNCTYPE(None, pointer, word, word, pointer, pointer, pointer)(address)

@@ -4,7 +4,7 @@ import ctypes
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import cache, lru_cache
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,13 +13,11 @@ import numpy as np
 from typedtensor.backends import pool
 from typedtensor.backends.devices import Array
 from typedtensor.backends.dtypes import NUMPY_DTYPES
-from typedtensor.codegen.cpu import blas
-from typedtensor.codegen.cpu.compiling import address_of, callable_at
-from typedtensor.codegen.cpu.source import RUNNER, numba_source
-from typedtensor.codegen.cpu.threads import HELPERS, THREADS
-from typedtensor.codegen.loops import Kernel
+from typedtensor.codegen.cpu import blas, compiling
+from typedtensor.codegen.cpu.threads import HELPERS, thread_count
 from typedtensor.codegen.memory import Buffer, View
-from typedtensor.codegen.program import ArrayStep, Launch, Program
+from typedtensor.codegen.program import Program
+from typedtensor.codegen.steps import ArrayStep, Launch, Step
 
 _BYTES = np.dtype(np.uint8)
 _word_at = ctypes.c_int64.from_address
@@ -36,14 +34,7 @@ def _word(array: Any) -> int:
     return int.from_bytes(array.tobytes(), "little")
 
 
-@lru_cache(maxsize=4096)
-def _entry_point(kernel: Kernel) -> int:
-    return address_of(numba_source(kernel))
-
-
-@cache
-def _runner() -> Any:
-    return callable_at(address_of(RUNNER))
+_entry_point = lru_cache(maxsize=4096)(compiling.entry_point)
 
 
 class Executable:
@@ -64,14 +55,14 @@ class Executable:
         )
         calls_blas = any(isinstance(step, Launch) and step.kernel.calls_blas for step in steps)
         self._guard = blas.single_threaded if calls_blas else nullcontext()
-        self._run = _runner()
+        self._run = compiling.runner()
 
     def _place(self, view: View) -> tuple[int, int]:
         """The slot of the view's buffer, and the view's byte offset from that slot's address."""
         buffer: Buffer = view.buffer
         return self._slots.get(buffer, 0), self.program.offsets.get(buffer, 0) + view.offset * view.dtype.itemsize
 
-    def _encode(self, steps: list[Launch | ArrayStep]) -> Any:
+    def _encode(self, steps: list[Step]) -> Any:
         rows: list[int] = []
         arguments: list[int] = []
         for at, step in enumerate(steps):
@@ -93,7 +84,7 @@ class Executable:
         for first, last in zip(starts, [*starts[1:], len(continues)], strict=False):
             launches = [step for step in self.program.steps[first:last] if isinstance(step, Launch)]
             spare = [(step.chunks - 1) * (_WORTH_WAKING if step.has_long_chunks else 1) for step in launches]
-            most = min(THREADS, max([step.chunks for step in launches], default=1))
+            most = min(thread_count(), max([step.chunks for step in launches], default=1))
             segments.append((first, last, most - 1 if sum(spare) >= _WORTH_WAKING else 0))
         return segments
 

@@ -1,5 +1,45 @@
 """What this processor can do."""
 
-from llvmlite import binding
+from functools import cache
+from typing import NamedTuple
 
-HAS_AVX512 = bool(binding.get_host_cpu_features().get("avx512f"))
+from typedtensor.backends.forking import NO_FORK
+from typedtensor.codegen.targets import AVX2, AVX512, NEON, Target
+
+_X86_LADDER = ("sse3", "ssse3", "sse4.1", "sse4.2", "avx", "f16c", "fma", "avx2", "avx512f")
+
+
+class Processor(NamedTuple):
+    """In LLVM's names. A feature is `+name` or `-name`."""
+
+    triple: str
+    name: str
+    features: tuple[str, ...]
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    def has(self, feature: str) -> bool:
+        """Whether LLVM may use an x86 feature. A virtual machine can show one and hide another that it needs."""
+        return all(f"+{name}" in self.features for name in _X86_LADDER[: _X86_LADDER.index(feature) + 1])
+
+    @property
+    def target(self) -> Target:
+        """LLVM splits vectors to fit any processor, so one that has none of the three gets the nearest."""
+        return AVX512 if self.has("avx512f") else AVX2 if self.is_x86 else NEON
+
+
+@cache
+def processor() -> Processor:
+    with NO_FORK:
+        from llvmlite import binding
+
+        triple = binding.get_process_triple()
+        try:
+            features = binding.get_host_cpu_features()
+        except RuntimeError:  # The system would not say, so count on nothing.
+            return Processor(triple, "", ())
+        # What is missing comes last, so that it also takes away whatever builds on it.
+        listed = sorted(f"{'+' if present else '-'}{name}" for name, present in features.items())
+        return Processor(triple, binding.get_host_cpu_name(), tuple(listed))

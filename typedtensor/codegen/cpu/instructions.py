@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from typedtensor.codegen.cpu.features import HAS_AVX512
+from typedtensor.codegen.targets import AVX512, Target
 from typedtensor.expr.nodes import COMPARISONS, Expr, variable
 from typedtensor.expr.rewrite import walk
 from typedtensor.expr.scalars import FUNCTIONS, Spelling
@@ -20,11 +20,12 @@ _INTEGER_METHODS = {"add": "add", "subtract": "sub", "multiply": "mul", "invert"
 _INTEGER_METHODS |= {"bitwise_and": "and_", "bitwise_or": "or_", "bitwise_xor": "xor", "shift_right_signed": "ashr"}
 _SIGNED_METHODS = {"truncated_divide": ("sdiv", "udiv"), "truncated_remainder": ("srem", "urem")}
 _ZIPS = ("zip_low", "zip_high")  # The lanes of two vectors in turns, from the first or the second half of each.
-_REGISTER = 16  # Lanes of float32, with AVX-512.
 _SIGNS = dict(zip(COMPARISONS, ("<", "<=", "==", "!="), strict=True))
 
 
-class Value(NamedTuple):
+class Register(NamedTuple):
+    """An LLVM value, one element or a vector, and the dtype that it stands for."""
+
     code: Any
     dtype: ElementType
 
@@ -57,9 +58,10 @@ def _to_bf16(x: Expr) -> Expr:
 
 
 class Instructions:
-    def __init__(self, builder: Any, lanes: int) -> None:
+    def __init__(self, builder: Any, target: Target) -> None:
         self.builder = builder
-        self.lanes = lanes
+        self.target = target
+        self.lanes = target.lanes
 
     def call(self, name: str, result: Any, *arguments: Any) -> Any:
         module = self.builder.module
@@ -74,12 +76,12 @@ class Instructions:
         first = self.builder.insert_element(empty, code, INT32(0))
         return self.shuffle(first, empty, [0] * self.lanes)
 
-    def compute(self, op: str, operands: Sequence[Value], dtype: ElementType) -> Value:
+    def compute(self, op: str, operands: Sequence[Register], dtype: ElementType) -> Register:
         """`op` of the operands, whose result has `dtype`."""
         source = operands[-1].dtype
         varying = any(operand.varies for operand in operands)
-        if op == "scale" and varying and HAS_AVX512:
-            return Value(self._scale(*(self.spread(operand.code) for operand in operands)), dtype)
+        if op == "scale" and varying and self.target.name == AVX512.name:
+            return Register(self._scale(*(self.spread(operand.code) for operand in operands)), dtype)
         if source is bf16 and op not in ("cast", "where", "reinterpret"):  # To LLVM it is only 16 bits to store.
             wide = [self.compute("cast", [operand], f32) for operand in operands]
             return self.compute("cast", [self.compute(op, wide, dtype.working)], dtype)
@@ -89,25 +91,25 @@ class Instructions:
         if op == "where":
             chosen = self.builder.select(*codes)
             chosen.set_metadata("unpredictable", self.builder.module.add_metadata([]))  # Or it may become a branch.
-            return Value(chosen, dtype)
+            return Register(chosen, dtype)
         if op == "cast":
-            return Value(self._cast(codes[0], source, dtype, varying), dtype)
+            return Register(self._cast(codes[0], source, dtype, varying), dtype)
         if op in _ZIPS:
             order = [(_ZIPS.index(op) * self.lanes + lane) // 2 + lane % 2 * self.lanes for lane in range(self.lanes)]
-            return Value(self.shuffle(codes[0], codes[1], order), dtype)
+            return Register(self.shuffle(codes[0], codes[1], order), dtype)
         if op == "reinterpret":
-            return Value(self.builder.bitcast(codes[0], llvm_type(dtype, self.lanes * varying)), dtype)
-        return Value(
+            return Register(self.builder.bitcast(codes[0], llvm_type(dtype, self.lanes * varying)), dtype)
+        return Register(
             self._floating(op, codes) if issubclass(source, Floating) else self._integer(op, codes, source), dtype
         )
 
-    def _spelt(self, spelling: Spelling, operands: Sequence[Value]) -> Value:
+    def _spelt(self, spelling: Spelling, operands: Sequence[Register]) -> Register:
         inputs = [variable(at, operand.dtype) for at, operand in enumerate(operands)]
         values = dict(zip(inputs, operands, strict=True))
         root = spelling(*inputs)
         for node in walk([root]):
             if node.op == "constant":
-                values[node] = Value(llvm_type(node.dtype)(node.value), node.dtype)
+                values[node] = Register(llvm_type(node.dtype)(node.value), node.dtype)
             elif node.operands:
                 values[node] = self.compute(node.op, [values[operand] for operand in node.operands], node.dtype)
         return values[root]
@@ -117,11 +119,11 @@ class Instructions:
 
     def _scale(self, x: Any, n: Any) -> Any:
         """x · 2ⁿ, by AVX-512's own instruction."""
-        if (half := x.type.count // 2) >= _REGISTER:
+        if (half := x.type.count // 2) >= AVX512.lanes:
             spans = range(half), range(half, 2 * half)
             halves = [self._scale(self.shuffle(x, x, span), self.shuffle(n, n, span)) for span in spans]
             return self.shuffle(halves[0], halves[1], range(2 * half))
-        every_lane, usual_rounding = ir.IntType(_REGISTER)(-1), INT32(4)
+        every_lane, usual_rounding = ir.IntType(AVX512.lanes)(-1), INT32(4)
         return self.call("llvm.x86.avx512.mask.scalef.ps.512", x.type, x, n, x, every_lane, usual_rounding)
 
     def _floating(self, op: str, codes: list[Any]) -> Any:
@@ -161,12 +163,12 @@ class Instructions:
         if source is dtype:
             return code
         if dtype is bool_:
-            zero = Value(ir.Constant(code.type, None), source)
-            return self.compute("not_equal", [Value(code, source), zero], bool_).code
+            zero = Register(ir.Constant(code.type, None), source)
+            return self.compute("not_equal", [Register(code, source), zero], bool_).code
         if (source.is_narrow or dtype.is_narrow) and f32 not in (source, dtype):  # Processors convert only via f32.
             return self._cast(self._cast(code, source, f32, varying), f32, dtype, varying)
         if bf16 in (source, dtype):
-            return self._spelt(_to_bf16 if dtype is bf16 else _from_bf16, [Value(code, source)]).code
+            return self._spelt(_to_bf16 if dtype is bf16 else _from_bf16, [Register(code, source)]).code
         if from_float and to_float:
             return (builder.fpext if dtype.itemsize > source.itemsize else builder.fptrunc)(code, kind)
         if to_float:
@@ -180,15 +182,15 @@ class Instructions:
         widens = source is bool_ or dtype.itemsize > source.itemsize
         return (builder.trunc if not widens else builder.zext if unsigned else builder.sext)(code, kind)
 
-    def across(self, op: str, value: Value) -> Value:
+    def across(self, op: str, value: Register) -> Register:
         """Fold the lanes as a tree."""
         half = self.lanes // 2
         while half:
-            partner = Value(
+            partner = Register(
                 self.shuffle(value.code, value.code, [lane ^ half for lane in range(self.lanes)]), value.dtype
             )
             value, half = self.compute(op, [value, partner], value.dtype), half // 2
-        return Value(self.builder.extract_element(value.code, INT32(0)), value.dtype)
+        return Register(self.builder.extract_element(value.code, INT32(0)), value.dtype)
 
     def lane_numbers(self, kind: Any) -> Any:
         return ir.Constant(ir.VectorType(kind, self.lanes), list(range(self.lanes)))
@@ -207,7 +209,7 @@ class Instructions:
         element = llvm_type(dtype, in_memory=True)
         return builder.gep(builder.inttoptr(array, POINTER), [offset], source_etype=element)
 
-    def stream(self, address: Any, count: Any, stored: Value) -> None:
+    def stream(self, address: Any, count: Any, stored: Register) -> None:
         """Store past the cache, which saves reading the old lines first. Only whole, aligned vectors can be."""
         builder = self.builder
         aligned = builder.icmp_signed("==", builder.and_(builder.ptrtoint(address, INT64), INT64(63)), INT64(0))
@@ -219,7 +221,7 @@ class Instructions:
             with as_usual:
                 self.access(address, stored.dtype, count, stored)
 
-    def access(self, address: Any, dtype: ElementType, count: Any, stored: Value | None) -> Any:
+    def access(self, address: Any, dtype: ElementType, count: Any, stored: Register | None) -> Any:
         """Load, or store `stored`: one element if `count` is `None`, or else the first `count` lanes."""
         builder, varying = self.builder, count is not None
         kind = llvm_type(dtype, self.lanes * varying, in_memory=True)
@@ -240,7 +242,7 @@ class Instructions:
 
         if not varying:
             result = plain()
-        elif HAS_AVX512 or isinstance(address.type, ir.VectorType):
+        elif self.target.has_masks or isinstance(address.type, ir.VectorType):
             result = masked()
         else:  # Here a masked access is slow, so full vectors branch round it.
             outcomes = []

@@ -1,39 +1,42 @@
 """The threads that help with a program.
 
-Numba's own threading layers either die after `fork` or abort when two threads use them. These are plain Python
-threads, asleep on a queue between programs and in compiled code during one. Work is claimed, never assigned, so
-a program finishes on the calling thread alone if its helpers are late, busy with another caller, or gone.
+They are plain Python threads, asleep on a queue between programs and in compiled code during one. Work is claimed,
+never assigned, so a program finishes on the calling thread alone if its helpers are late, busy or gone.
 """
 
 import os
 import threading
 from collections.abc import Callable
+from functools import cache
 from queue import SimpleQueue
 from typing import Any
+
+from typedtensor.backends import forking
 
 MOST_THREADS = 64
 
 
-def _thread_count() -> int:
+@cache
+def thread_count() -> int:
+    """How many threads share a program: one for each core that the affinity mask and a container's quota allow."""
     setting = os.environ.get("TYPEDTENSOR_THREADS")
     if not setting:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return min(cores, MOST_THREADS)
+        with forking.NO_FORK:
+            from joblib import cpu_count
+
+        return min(int(cpu_count()), MOST_THREADS)
     if not setting.strip().isdecimal() or not 1 <= int(setting) <= MOST_THREADS:
         raise ValueError(f"TYPEDTENSOR_THREADS must be a whole number from 1 to {MOST_THREADS}, got {setting!r}")
     return int(setting)
 
 
-THREADS = _thread_count()
-
-
 class _Helpers:
     def __init__(self) -> None:
+        self._lock = forking.Lock()
         self.reset()
 
     def reset(self) -> None:
         self._jobs: SimpleQueue[tuple[Callable[..., object], tuple[Any, ...]]] = SimpleQueue()
-        self._lock = threading.Lock()
         self._started = 0
 
     def _serve(self) -> None:
@@ -53,4 +56,4 @@ class _Helpers:
 
 
 HELPERS = _Helpers()
-os.register_at_fork(after_in_child=HELPERS.reset)
+forking.in_every_child(HELPERS.reset)

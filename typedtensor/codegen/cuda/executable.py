@@ -12,7 +12,7 @@ from typedtensor.backends import index_errors
 from typedtensor.backends.devices import Array
 from typedtensor.backends.dtypes import NUMPY_DTYPES
 from typedtensor.codegen.cuda.source import cuda_source
-from typedtensor.codegen.loops import CUDA_TARGET, Kernel
+from typedtensor.codegen.loops import Kernel
 from typedtensor.codegen.memory import View
 from typedtensor.codegen.program import Launch, Program
 
@@ -53,7 +53,7 @@ class Executable:
         for parameter, argument in zip(step.kernel.parameters, step.arguments, strict=True):
             value = argument if parameter.kind == "size" else self._source(argument, arrays, arena)
             arguments.append(value if parameter.kind == "number" else np.int64(getattr(value, "ptr", value)))
-        blocks = min(-(-step.items * CUDA_TARGET.lanes // _BLOCK), _MOST_BLOCKS)
+        blocks = min(-(-step.items * step.kernel.target.lanes // _BLOCK), _MOST_BLOCKS)
         self._kernels[step]((blocks,), (_BLOCK,), tuple(arguments))
 
     def run(self, arrays: Sequence[Any], arena: Array = None, times: list[float] | None = None) -> bool:

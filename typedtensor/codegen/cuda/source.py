@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from typedtensor.codegen.loops import CUDA_TARGET, Kernel, Statement
+from typedtensor.codegen.loops import Kernel, Statement
 from typedtensor.expr.nodes import Expr, build
 from typedtensor.expr.scalars import FUNCTIONS
 from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bf16, bool_, f16, f32, f64, i8, i16, i32, i64, u8
@@ -135,4 +135,4 @@ def cuda_source(kernel: Kernel) -> str:
     ]
     text = f'extern "C" __global__ void {kernel.name}({", ".join(parameters)}) {{\n    ' + "\n    ".join(body) + "\n}\n"
     headers = [f"#include <{narrow.header}>\n" for dtype, narrow in _NARROW.items() if C_TYPES[dtype] in text]
-    return "".join(headers) + f"#define LANES {CUDA_TARGET.lanes}\n{text}"
+    return "".join(headers) + f"#define LANES {kernel.target.lanes}\n{text}"

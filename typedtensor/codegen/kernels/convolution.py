@@ -7,11 +7,14 @@ from math import prod
 from typing import Any, TypeVar
 
 from typedtensor.codegen.cpu import blas
+from typedtensor.codegen.cpu.threads import thread_count
+from typedtensor.codegen.fused.folds import fold_copies
 from typedtensor.codegen.kernels import tiles
-from typedtensor.codegen.kernels.fused import fold_copies
-from typedtensor.codegen.loops import CPU_TARGET, Kernel, Loops, Matrix, quotient
+from typedtensor.codegen.loops import Kernel, Loops, Matrix, unsigned_divide
 from typedtensor.codegen.memory import View
-from typedtensor.codegen.program import Builder, chunks_for
+from typedtensor.codegen.program import Builder
+from typedtensor.codegen.steps import chunks_for
+from typedtensor.codegen.targets import Target
 from typedtensor.expr.nodes import Expr
 from typedtensor.shapes.dtypes import ElementType
 from typedtensor.shapes.rules.windows import Window
@@ -67,9 +70,9 @@ def _product_sizes(result: str, outputs: _Size, places: _Size, depth: _Size) -> 
 
 
 @cache
-def _describe(result: str, dtype: ElementType, strided: bool, tile: tiles.Tile | None) -> Kernel:
+def _describe(target: Target, result: str, dtype: ElementType, strided: bool, tile: tiles.Tile | None) -> Kernel:
     """An item is one group of one image."""
-    loops = Loops(f"convolve_{result}", CPU_TARGET)
+    loops = Loops(f"convolve_{result}", target)
     size = loops.size
     image, filters, features, scratch = (
         loops.array(name, dtype) for name in ("image", "filters", "features", "scratch")
@@ -77,7 +80,7 @@ def _describe(result: str, dtype: ElementType, strided: bool, tile: tiles.Tile |
     outputs, depth, places = size("outputs"), size("depth"), size("places")
     sizes = _product_sizes(result, outputs, places, depth)
     with loops.items() as item:
-        group = item - quotient(item, size("groups")) * size("groups")
+        group = item - unsigned_divide(item, size("groups")) * size("groups")
         start, columns = loops.value(item * size("channels") * size("plane")), loops.value(loops.chunk * depth * places)
         w = (filters, (loops.chunk * size("copies") + group) * outputs * depth, depth)
         y, unfolded = (features, item * outputs * places, places), (scratch, columns, places)
@@ -103,7 +106,7 @@ def _launch(
     (height, width), line = features.shape[2:], image.shape[3]
     depth, items = prod(filters.shape[1:]), image.shape[0] * groups
     chunks = chunks_for(
-        features.size * depth // 16, items, most=min(4 * blas.threads(), 16) if blas.threads() > 1 else 1
+        features.size * depth // 16, items, most=min(4 * thread_count(), 16) if thread_count() > 1 else 1
     )
     weights = builder.temporary((chunks, *filters.shape), filters.dtype) if result == "filters" else filters
     if weights is not filters:
@@ -132,7 +135,9 @@ def _launch(
         "step_along": window.stride[1],
     }
     sizes = _product_sizes(result, arguments["outputs"], height * width, depth)
-    kernel = _describe(result, image.dtype, window.stride[1] > 1, tiles.best(image.dtype, *sizes))
+    kernel = _describe(
+        builder.target, result, image.dtype, window.stride[1] > 1, tiles.best(builder.target, image.dtype, *sizes)
+    )
     builder.launch(kernel, items, chunks, **arguments).has_long_chunks = True
     if weights is not filters:
         fold_copies(builder, weights, filters)

@@ -5,17 +5,19 @@ from functools import lru_cache
 from itertools import product
 
 from typedtensor.codegen.kernels.convolution import padded_copy, with_border
-from typedtensor.codegen.loops import CPU_TARGET, Kernel, Loops
+from typedtensor.codegen.loops import Kernel, Loops
 from typedtensor.codegen.memory import View
-from typedtensor.codegen.program import Builder, chunks_for
+from typedtensor.codegen.program import Builder
+from typedtensor.codegen.steps import chunks_for
+from typedtensor.codegen.targets import Target
 from typedtensor.shapes.dtypes import ElementType
 from typedtensor.shapes.rules.windows import Window
 
 
 @lru_cache(maxsize=256)
-def _describe(dtype: ElementType, window: Window, routes: bool) -> Kernel:
+def _describe(target: Target, dtype: ElementType, window: Window, routes: bool) -> Kernel:
     """An item is one channel of one image."""
-    loops = Loops("route_to_winners" if routes else "max_pool", CPU_TARGET)
+    loops = Loops("route_to_winners" if routes else "max_pool", target)
     size, image, pooled = loops.size, loops.array("image", dtype), loops.array("pooled", dtype)
     with loops.items() as item:
         plane = loops.value(item * size("plane"))
@@ -43,7 +45,7 @@ def _launch(builder: Builder, x: View, pooled: View, routed: View | None, window
     image = padded_copy(builder, x, window, -math.inf)
     items, (height, width) = math.prod(x.shape[:2]), pooled.shape[2:]
     sizes = {"plane": math.prod(image.shape[2:]), "line": image.shape[3], "height": height, "width": width}
-    kernel = _describe(x.dtype, window, routed is not None)
+    kernel = _describe(builder.target, x.dtype, window, routed is not None)
     builder.launch(kernel, items, chunks_for(4 * x.size, items), image=image, pooled=pooled, routed=routed, **sizes)
 
 

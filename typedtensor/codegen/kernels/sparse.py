@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from typedtensor.codegen.kernels.fused import fold_copies
+from typedtensor.codegen.fused.folds import fold_copies
 from typedtensor.codegen.kernels.indexing import outside
-from typedtensor.codegen.loops import Kernel, Loops, Target, quotient
+from typedtensor.codegen.loops import Kernel, Loops, unsigned_divide
 from typedtensor.codegen.memory import View
-from typedtensor.codegen.program import Builder, chunks_for
+from typedtensor.codegen.program import Builder
+from typedtensor.codegen.steps import chunks_for
+from typedtensor.codegen.targets import Target
 from typedtensor.expr.nodes import Expr, variable
 from typedtensor.expr.rewrite import substitute, widened
 from typedtensor.shapes.dtypes import ElementType, i64
@@ -28,7 +30,8 @@ class _Layout(NamedTuple):
 
 def _prepare(builder: Builder, positions: View, values: View | None, dense: View) -> tuple[_Layout, dict[str, Any]]:
     lanes, width = builder.target.lanes, dense.shape[1]
-    vectors = min(-(-width // lanes), 32 // max(dense.dtype.itemsize, 4))
+    room = builder.target.registers // 2 // builder.target.registers_for(max(dense.dtype.itemsize, 4))
+    vectors = min(-(-width // lanes), 32 // max(dense.dtype.itemsize, 4), room)
     ragged = width % (vectors * lanes) > 0
     layout = _Layout(builder.target, positions.dtype, dense.dtype, values is not None, vectors, ragged)
     arguments = {"positions": builder.dense(positions), "slots": positions.shape[1], "width": width}
@@ -99,11 +102,11 @@ def _describe_transpose(layout: _Layout, sum_dtype: ElementType) -> Kernel:
     size, width = loops.size, loops.size("width")
     g, output = loops.array("dense", layout.dtype), loops.array("output", sum_dtype)
     with loops.items() as item:
-        share = quotient(item, size("blocks"))
+        share = unsigned_divide(item, size("blocks"))
         low = loops.value((item - share * size("blocks")) * size("block"))
         high = loops.value(size("length").minimum(low + size("block")))
         origin = loops.value(share * size("spacing"))
-        if not layout.target.is_cuda:
+        if layout.target.has_chunks:
             with loops.lanes(low * width, high * width) as lane:
                 loops.store(output, origin + lane, 0)
         first = share * size("share")
@@ -130,7 +133,7 @@ def sparse_transpose(builder: Builder, positions: View, g: View, values: View | 
     layout, arguments = _prepare(builder, positions, values, g)
     rows, length = positions.shape[0], output.shape[0]
     work = positions.size * g.shape[1] // 4
-    if builder.target.is_cuda:
+    if not builder.target.has_chunks:
         builder.fill(output, 0)
         shares, blocks, copies = rows, 1, output
     else:

@@ -6,14 +6,14 @@ pay back. Here only a panel of `b` is copied, `a` is read where it lies, and a t
 
 from typing import NamedTuple
 
-from typedtensor.codegen.cpu.features import HAS_AVX512
-from typedtensor.codegen.loops import CPU_TARGET, Loops, Matrix, index, quotient
+from typedtensor.codegen.loops import Loops, Matrix, index, unsigned_divide
 from typedtensor.codegen.memory import View
 from typedtensor.codegen.program import Builder
+from typedtensor.codegen.targets import AVX512, Target
 from typedtensor.expr.nodes import Expr, build
 from typedtensor.shapes.dtypes import ElementType, f32
 
-_LANES = CPU_TARGET.lanes
+_LANES = AVX512.lanes
 _DEPTH = 256  # Of a panel.
 _LARGEST = 1 << 21  # Elements of `b`. Past this BLAS's own blocking wins.
 
@@ -28,9 +28,10 @@ WIDE, NARROW = Tile(6, 4 * _LANES), Tile(8, 2 * _LANES)
 _COSTS = {WIDE: 0.82, NARROW: 0.88}
 
 
-def best(dtype: ElementType, rows: int, columns: int, depth: int) -> Tile | None:
+def best(target: Target, dtype: ElementType, rows: int, columns: int, depth: int) -> Tile | None:
     """The tile that beats BLAS by most, counting its padding, if one does."""
-    if not HAS_AVX512 or dtype is not f32 or rows < 16 or depth < 8 or columns * depth > _LARGEST:
+    has_room = target.registers >= 32 * target.registers_for(f32.itemsize)
+    if not has_room or dtype is not f32 or rows < 16 or depth < 8 or columns * depth > _LARGEST:
         return None
 
     def cost(tile: Tile) -> float:
@@ -78,10 +79,10 @@ def multiply(
     rows, columns, whole_depth = sizes
     down, along = (index(1), a.line) if a.transposed else (a.line, index(1))
     panel = Matrix(loops.array("panels", f32), loops.chunk * (_DEPTH * WIDE.columns), index(tile.columns))
-    layers = quotient(whole_depth + _DEPTH - 1, _DEPTH)
+    layers = unsigned_divide(whole_depth + _DEPTH - 1, _DEPTH)
     with loops.range(0, layers) as layer, loops.range(0, columns, tile.columns) as left:
-        top = loops.value(quotient(whole_depth * layer, layers))
-        depth = loops.value(quotient(whole_depth * (layer + 1), layers) - top)
+        top = loops.value(unsigned_divide(whole_depth * layer, layers))
+        depth = loops.value(unsigned_divide(whole_depth * (layer + 1), layers) - top)
         _pack(loops, b, panel, top, depth, left, columns)
         with loops.range(0, rows, tile.rows) as first:
             # A short tile repeats its last row, which then gets the same result several times.

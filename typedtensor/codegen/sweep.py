@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from math import prod
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from typedtensor.codegen.loops import Loops, Target, index, quotient
+from typedtensor.codegen.loops import Loops, index, unsigned_divide
 from typedtensor.codegen.memory import View, merge_axes
+from typedtensor.codegen.targets import Target
 from typedtensor.expr.nodes import Expr
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType
@@ -25,13 +26,9 @@ class Form(NamedTuple):
     streamed: tuple[int, ...]  # The operands that are stored past the cache.
 
 
-# Bytes of a result that would have left the cache before anything read them.
-_STREAMED = 1 << 24
-
-
-def _is_worth_streaming(view: View, others: Sequence[View]) -> bool:
+def _is_worth_streaming(target: Target, view: View, others: Sequence[View]) -> bool:
     """Temporaries are soon read, and memory that the kernel also reads is in the cache already."""
-    is_large = view.dtype.itemsize >= 4 and view.size * view.dtype.itemsize >= _STREAMED
+    is_large = view.dtype.itemsize >= 4 and view.size * view.dtype.itemsize >= target.last_cache
     is_result = view.is_dense and view.buffer.position is not None
     return is_large and is_result and sum(other.buffer is view.buffer for other in others) == 1
 
@@ -49,7 +46,7 @@ class Sweep:
         else:
             *outer, (width, along) = merge_axes(shape, strides) or [(1, still)]
         outer = outer or [(1, still)]
-        piece = 256 if target.is_cuda else 4096
+        piece = target.piece
         pieces = 1 if whole_rows else -(-width // piece)
         self.items = prod(size for size, _ in outer) * pieces
         self.arguments: dict[str, Any] = {"width": width, "piece": piece, "pieces": pieces}
@@ -60,9 +57,9 @@ class Sweep:
             self.arguments |= {f"x{at}_stride{axis}": steps[at] for axis, (_, steps) in enumerate(outer)}
             resting: Motion = "number" if view.buffer.by_value else "still" if any(strides[at]) else "fixed"
             motions.append((view.dtype, "unit" if along[at] == 1 else "strided" if along[at] else resting))
-        streams = not target.is_cuda and (width % target.lanes == 0 or outer == [(1, still)])  # Rows start on lines.
-        written = range(len(views) - stored, len(views)) if streams else ()
-        streamed = tuple(at for at in written if _is_worth_streaming(views[at], views))
+        rows_start_on_lines = width % target.lanes == 0 or outer == [(1, still)]
+        written = range(len(views) - stored, len(views)) if target.has_cache_hints and rows_start_on_lines else ()
+        streamed = tuple(at for at in written if _is_worth_streaming(target, views[at], views))
         self.form = Form(len(outer), whole_rows, tuple(motions), streamed)
 
 
@@ -74,12 +71,12 @@ class Cursor:
         self.form = form
         self.start, self.stop = index(0), loops.size("width")
         if not form.whole_rows:
-            row = quotient(item, loops.size("pieces"))
+            row = unsigned_divide(item, loops.size("pieces"))
             self.start = loops.value((item - row * loops.size("pieces")) * loops.size("piece"))
             self.stop, item = loops.value(self.stop.minimum(self.start + loops.size("piece"))), row
         coordinates = []
         for axis in range(form.outer_rank - 1, 0, -1):
-            rest = quotient(item, loops.size(f"size{axis}"))
+            rest = unsigned_divide(item, loops.size(f"size{axis}"))
             coordinates.append((axis, item - rest * loops.size(f"size{axis}")))
             item = rest
         self.bases = []

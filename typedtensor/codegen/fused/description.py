@@ -1,0 +1,76 @@
+"""The loops of a fused kernel."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from typedtensor.codegen.loops import Kernel, Loops
+from typedtensor.codegen.sweep import Cursor, Form
+from typedtensor.codegen.targets import Target
+from typedtensor.expr.nodes import ROW_OP_OF, ROW_OPS, Expr, build
+from typedtensor.expr.rewrite import substitute, walk
+
+
+class _Row:
+    """Computes formulas along one item, with one pass for each depth of row reduction."""
+
+    def __init__(self, cursor: Cursor, roots: Sequence[Expr]) -> None:
+        self.cursor, self.loops = cursor, cursor.loops
+        nodes = walk(roots)
+        self.known = {x: cursor.load(x.value) for x in nodes if x.op == "variable" and not cursor.moves(x.value)}
+        depths: dict[Expr, int] = {}
+        for node in nodes:
+            depths[node] = max([0, *map(depths.__getitem__, node.operands)]) + (node.op in ROW_OPS)
+        for depth in range(1, max(depths.values()) + 1):
+            self._reduce([node for node in nodes if node.op in ROW_OPS and depths[node] == depth])
+
+    def _reduce(self, reductions: list[Expr]) -> None:
+        totals = [self.loops.accumulator(ROW_OPS[node.op], node.dtype) for node in reductions]
+        with self.cursor.lanes() as lane:
+            terms = self.values([node.operands[0] for node in reductions], lane)
+            for node, total, term in zip(reductions, totals, terms, strict=True):
+                self.loops.accumulate(total, ROW_OPS[node.op], term)
+        for node, total in zip(reductions, totals, strict=True):
+            self.known[node] = self.loops.across(ROW_OPS[node.op], total)
+
+    def values(self, roots: Sequence[Expr], lane: Expr | None) -> list[Expr]:
+        """Every load comes before the caller's stores, so an output may lie over an input."""
+        needed = [x for x in walk(roots, stop=self.known.__contains__) if x.op == "variable" and x not in self.known]
+        return substitute(roots, self.known | {x: self.cursor.load(x.value, lane) for x in needed})
+
+
+class _Result(NamedTuple):
+    operand: int
+    root: Expr
+    combine: str | None
+
+
+def _store(row: _Row, results: Sequence[_Result], lane: Expr | None) -> None:
+    """A result that is folded goes into its chunk's own copy."""
+    cursor, loops = row.cursor, row.loops
+    for (at, _, combine), value in zip(results, row.values([result.root for result in results], lane), strict=True):
+        offset = cursor.offset(at, lane, loops.chunk * loops.size(f"x{at}_partial") if combine else None)
+        if combine:
+            value = build(combine, loops.load(cursor.array(at), offset), value)
+        loops.store(cursor.array(at), offset, value, at in cursor.form.streamed and not combine)
+
+
+@lru_cache(maxsize=4096)
+def describe(target: Target, form: Form, roots: tuple[Expr, ...], combines: tuple[str | None, ...]) -> Kernel:
+    """For each item: the row reductions, then one pass that stores what varies along the row, then what does not.
+
+    The roots go to the last operands of `form`. A root with a `combine` is folded into its operand by that op.
+    """
+    loops = Loops("fused", target)
+    with loops.items() as item:
+        cursor = Cursor(loops, form, item)
+        results = [
+            _Result(at, build(ROW_OP_OF[combine], root) if combine and not cursor.moves(at) else root, combine)
+            for at, (root, combine) in enumerate(zip(roots, combines, strict=True), len(form.operands) - len(roots))
+        ]
+        row = _Row(cursor, [result.root for result in results])
+        if moving := [result for result in results if cursor.moves(result.operand)]:
+            with cursor.lanes() as lane:
+                _store(row, moving, lane)
+        _store(row, [result for result in results if not cursor.moves(result.operand)], None)
+    return loops.finish()

@@ -1,0 +1,130 @@
+"""Fitting a fused kernel to some views: its chunks, its partial results, and the memory that it may reuse."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import TypeAlias
+
+from typedtensor.codegen.fused.description import describe
+from typedtensor.codegen.fused.folds import fold_copies
+from typedtensor.codegen.memory import Buffer, View
+from typedtensor.codegen.steps import MOST_CHUNKS, Launch, StepList, chunks_for
+from typedtensor.codegen.sweep import Sweep
+from typedtensor.codegen.targets import Target
+from typedtensor.expr.evaluate import identity_of
+from typedtensor.expr.nodes import ROW_OP_OF, ROW_OPS, Expr, build, variable
+from typedtensor.expr.rewrite import walk
+from typedtensor.expr.scalars import FUNCTIONS
+from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import f32
+
+# A formula, where it goes, and the op that folds it there if the view is smaller than the domain.
+Output: TypeAlias = tuple[Expr, View, str | None]
+
+LONGEST_ROW = 1 << 14  # A longer sum is cut into pieces, for accuracy and for threads.
+_MOST_PARTIAL_SUMS = 16
+_SIDE_BY_SIDE = 4  # Registers to a vector, in a kernel whose steps mostly wait for each other.
+_CHAINS = {"sigmoid", *(name for name, record in FUNCTIONS.items() if record.float32)}
+
+
+def launch_fused(
+    steps: StepList, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output], follow: bool = False
+) -> None:
+    """Compute every output in one sweep over `domain`, so that each input is read from memory once.
+
+    With `follow`, the kernel may share the chunks of the product just launched, and read its rows from the cache.
+    """
+    outputs = [_as_row_formula(output, domain) for output in outputs if output[1].size]
+    if not outputs:
+        return
+    roots, _, combines = zip(*outputs, strict=True)
+    nodes = walk(roots)
+    leader = _leader(steps, domain, inputs) if follow else None
+    whole_rows = leader is not None or any(node.op in ROW_OPS for node in nodes)
+    chunks, leader = _chunks(domain, outputs, len(nodes), whole_rows, leader)
+
+    if leader is not None:
+        steps.steps.pop()  # Nothing may come between a leader and its follower.
+    copies = {at: _copies_of(steps, output, chunks) for at, output in enumerate(outputs) if output[2]}
+    if leader is not None:
+        steps.steps.append(leader)
+
+    views = [*inputs, *(_first(copies[at]) if at in copies else view for at, (_, view, _) in enumerate(outputs))]
+    sweep = Sweep(steps.target, domain, views, whole_rows, stored=len(outputs))
+    kernel = describe(_widened(steps.target, nodes, sweep.arguments["width"]), sweep.form, roots, combines)
+    spacing = {f"x{at}_partial": view.size for at, view in enumerate(views)}
+    launch = steps.launch(kernel, sweep.items, chunks, **sweep.arguments, **spacing)
+    launch.follows = leader is not None
+    launch.in_place = _reusable(domain, inputs, outputs, leader)
+    for at, (_, view, combine) in enumerate(outputs):
+        if combine and copies[at].buffer is not view.buffer:
+            fold_copies(steps, copies[at], view, combine)
+
+
+def _as_row_formula(output: Output, domain: Dims) -> Output:
+    """A fold of nothing, or of the last axis alone, needs no partial sums."""
+    root, view, combine = output
+    if combine and view.shape == domain:
+        return root, view, None
+    if combine and view.shape[:-1] == domain[:-1] and 0 < domain[-1] <= LONGEST_ROW:
+        return build(ROW_OP_OF[combine], root), view, None
+    return output
+
+
+def _leader(steps: StepList, domain: Dims, inputs: Sequence[View]) -> Launch | None:
+    """The product just launched, if this kernel reads it row for row and in no other way."""
+    last = steps.steps[-1] if steps.steps else None
+    if not isinstance(last, Launch) or last.by_rows is None or last.by_rows.shape != domain:
+        return None
+    shared = [view for view in inputs if view.buffer is last.by_rows.buffer]
+    return last if shared and all(view == last.by_rows for view in shared) else None
+
+
+def _chunks(
+    domain: Dims, outputs: Sequence[Output], nodes: int, whole_rows: bool, leader: Launch | None
+) -> tuple[int, Launch | None]:
+    """How many chunks to cut, and the leader if they are its own. Each costs a copy of every folded result."""
+    folds = [view for _, view, combine in outputs if combine]
+    most = min([MOST_CHUNKS, *(prod(domain) // (16 * view.size) for view in folds)])
+    if leader is not None and leader.chunks <= most:
+        return leader.chunks, leader
+    work = prod(domain) * (1 + nodes // 8)
+    most = min(most, _MOST_PARTIAL_SUMS) if folds else most
+    return chunks_for(work, prod(domain[:-1]) if whole_rows else work, most), None
+
+
+def _copies_of(steps: StepList, output: Output, chunks: int) -> View:
+    """A copy of a folded result for each chunk, so that none needs atomics and the order is fixed."""
+    root, view, combine = output
+    is_direct = chunks == 1 and root.dtype is view.dtype
+    copies = view.reshape((1, *view.shape)) if is_direct else steps.temporary((chunks, *view.shape), root.dtype)
+    start = steps.number(identity_of(str(combine), root.dtype), root.dtype)
+    launch_fused(steps, copies.shape, [start], [(variable(0, root.dtype), copies, None)])
+    return copies
+
+
+def _first(copies: View) -> View:
+    return copies.sliced([0, *[slice(None)] * (len(copies.shape) - 1)])
+
+
+def _widened(target: Target, nodes: Sequence[Expr], width: int) -> Target:
+    """Wider vectors give the processor independent work to do while a long chain of steps waits."""
+    lanes = _SIDE_BY_SIDE * target.lanes
+    has_chains = len(nodes) <= 64 and any(node.op in _CHAINS and node.dtype is f32 for node in nodes)
+    fills = width % lanes == 0 or width >= 8 * lanes
+    has_room = target.has_chunks and target.registers >= 32 * target.registers_for(f32.itemsize)
+    return target._replace(lanes=lanes) if has_chains and fills and has_room else target
+
+
+def _reusable(
+    domain: Dims, inputs: Sequence[View], outputs: Sequence[Output], leader: Launch | None
+) -> list[tuple[Buffer, Buffer]]:
+    """Each input that an output may be written over: one laid out alike, which nothing reads in another order."""
+    busy = [view.buffer for view in leader.views] if leader else []
+    return [
+        (old.buffer, new.buffer)
+        for _, new, combine in outputs
+        for old in inputs
+        if not combine and new.shape == domain and old.dtype.itemsize == new.dtype.itemsize and old[2:] == new[2:]
+        if all(other == old for other in inputs if other.buffer is old.buffer)
+        if leader is None or old == leader.by_rows or old.buffer not in busy
+    ]

@@ -1,0 +1,77 @@
+"""The steps of a program, and the list that collects them."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any, TypeAlias
+
+from typedtensor.backends.devices import Array
+from typedtensor.backends.dtypes import NUMPY_DTYPES
+from typedtensor.codegen.loops import Kernel
+from typedtensor.codegen.memory import Buffer, View
+from typedtensor.codegen.targets import Target
+from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import ElementType
+
+# Element operations that make a chunk worth handing to another thread.
+GRAIN = 1 << 15
+MOST_CHUNKS = 64
+
+
+def chunks_for(work: int, items: int, most: int = MOST_CHUNKS) -> int:
+    """It depends on sizes alone, so sums come out the same whichever threads take the chunks."""
+    return max(1, min(work // GRAIN, items, most))
+
+
+class Launch:
+    """A kernel over `items`, which the CPU cuts into `chunks` equal runs."""
+
+    def __init__(self, kernel: Kernel, items: int, chunks: int, arguments: dict[str, Any]) -> None:
+        self.kernel = kernel
+        self.items = items
+        self.chunks = chunks
+        self.arguments = [arguments[parameter.name] for parameter in kernel.parameters]
+        self.views = [argument for argument in self.arguments if isinstance(argument, View)]
+        self.label: int | None = None
+        self.by_rows: View | None = None  # Its output, if the items are that output's rows.
+        self.has_long_chunks = False  # Even one is worth waking a thread for.
+        self.follows = False  # Each chunk runs straight after the previous launch's, while that is in cache.
+        self.in_place: list[tuple[Buffer, Buffer]] = []  # Inputs that an output may be written over.
+
+
+class ArrayStep:
+    """An array kernel, for an op that has no generated one. With no function, the point where checks must be read."""
+
+    follows = False
+
+    def __init__(self, function: Callable[..., Array] | None, views: Sequence[View]) -> None:
+        self.function = function
+        self.views = list(views)  # The inputs, and then the output.
+        self.label: int | None = None
+
+
+Step: TypeAlias = Launch | ArrayStep
+
+
+class StepList:
+    """Steps in the order that they run, and the memory that they work in."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.steps: list[Step] = []
+        self.label: int | None = None  # What the steps that are added now belong to, for a profile.
+
+    def add(self, step: Step) -> None:
+        step.label = self.label
+        self.steps.append(step)
+
+    def launch(self, kernel: Kernel, items: int, chunks: int, **arguments: Any) -> Launch:
+        launch = Launch(kernel, items, chunks, arguments)
+        if items:
+            self.add(launch)
+        return launch
+
+    def temporary(self, shape: Dims, dtype: ElementType) -> View:
+        return View.of(Buffer(prod(shape) * dtype.itemsize), dtype, shape)
+
+    def number(self, value: float, dtype: ElementType) -> View:
+        return View.of(Buffer(value=NUMPY_DTYPES[dtype].type(value), by_value=True), dtype, ())

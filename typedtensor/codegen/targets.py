@@ -1,0 +1,38 @@
+"""The kinds of machine that kernels are described for. A description asks its target, never which device it is."""
+
+from typing import NamedTuple
+
+KIB, MIB = 1 << 10, 1 << 20
+
+
+class Target(NamedTuple):
+    """What a kernel may count on. Cache sizes are those of a modest member of the family."""
+
+    name: str
+    lanes: int  # Elements in a vector of a description, which may take several registers.
+    register_bytes: int  # On a GPU, over a whole warp.
+    registers: int
+    first_cache: int
+    second_cache: int
+    last_cache: int
+    piece: int  # Elements of a long row that make one item.
+    shared_memory: int = 0  # Bytes that the lanes of an item can meet in.
+    # Each thread takes a run of items, and memory can be dealt out to those runs. Otherwise all items run at once,
+    # and add into shared cells atomically.
+    has_chunks: bool = True
+    has_cache_hints: bool = True  # Prefetching, and stores that pass the cache by.
+    has_masks: bool = False  # A load or store of part of a vector is as quick as a whole one.
+
+    def registers_for(self, itemsize: int) -> int:
+        """How many registers one vector takes."""
+        return -(-self.lanes * itemsize // self.register_bytes)
+
+
+# On every CPU a vector of float32 is one cache line, so that sums are taken in one order on all of them.
+AVX512 = Target("AVX-512", 16, 64, 32, 32 * KIB, 1 * MIB, 16 * MIB, piece=4096, has_masks=True)
+AVX2 = Target("AVX2", 16, 32, 16, 32 * KIB, 512 * KIB, 16 * MIB, piece=4096)
+NEON = Target("NEON", 16, 16, 32, 64 * KIB, 1 * MIB, 16 * MIB, piece=4096)
+CUDA = Target(
+    "CUDA", 32, 128, 64, 128 * KIB, 4 * MIB, 4 * MIB, piece=256, shared_memory=48 * KIB, has_chunks=False,
+    has_cache_hints=False, has_masks=True,
+)  # fmt: skip
