@@ -5,6 +5,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import typedtensor as tt
@@ -182,3 +183,26 @@ def test_a_primitive_with_no_gradient_raises():
 
     with pytest.raises(NotImplementedError, match="double: it has no gradient"):
         apply(Double("double", lambda x: x), tt.ones(()).trace()).backward()
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tt.jit])
+def test_accumulated_gradients_are_those_of_the_whole_batch(wrap):
+    layer, x = tt.nn.Linear(3, 2), tt.randn((6, 3))
+
+    def accumulated():
+        return (sum(layer(part).square().mean().backward() for part in x.split(3, 0)) / 3)[layer.weight]
+
+    with tt.use_kernels("numpy"):
+        tt.testing.assert_close(wrap(accumulated)(), layer(x).square().mean().backward()[layer.weight])
+
+
+def test_gradients_add_where_only_one_side_has_one_and_share_no_memory():
+    a, b = tt.ones(()), tt.ones(())
+    first, second = (2 * a.trace()).backward(), (a.trace() + 5 * b.trace()).backward()
+    total = first + second
+    assert (total[a].item(), total[b].item(), (np.float32(0.5) * total)[b].item()) == (3, 5, 2.5)
+    total[b].clear()
+    assert second[b].item() == 5
+    for mistake in (lambda: first + 1, lambda: 1 + first, lambda: first * second, lambda: first * "2"):
+        with pytest.raises(TypeError):
+            mistake()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from math import prod
-from typing import TYPE_CHECKING, Any
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Literal
 
 from typedtensor.backends.devices import BY_VALUE, META, DeviceError, Placed
 from typedtensor.core.base import TensorBase, identity_of, require_tensor, wrap
@@ -28,9 +29,15 @@ class Gradients:
     >>> grads = x.trace().square().sum().backward()
     >>> grads[x].tolist(), x in grads, len(grads)
     ([2.0, 4.0], True, 1)
+
+    They add and scale, to accumulate over several batches. A tensor that only one side reached keeps that gradient.
+
+    >>> ((grads + grads) * 0.25)[x].tolist()
+    [1.0, 2.0]
     """
 
     __slots__ = ("_by_identity",)
+    __array_ufunc__ = None  # So that a NumPy scalar on the left defers to us.
 
     def __init__(self, by_identity: dict[Any, Any]) -> None:
         self._by_identity = by_identity
@@ -50,6 +57,34 @@ class Gradients:
 
     def __len__(self) -> int:
         return len(self._by_identity)
+
+    def __add__(self, other: Gradients) -> Gradients:
+        if not isinstance(other, Gradients):
+            return NotImplemented
+        left, right = self._by_identity, other._by_identity
+        return Gradients(
+            {
+                key: left[key] + each if key in left and key in right else each.clone()
+                for key, each in (left | right).items()
+            }
+        )
+
+    def __radd__(self, other: Literal[0]) -> Gradients:
+        """`sum` starts from 0."""
+        if type(other) is not int or other != 0:
+            return NotImplemented
+        return self + Gradients({})
+
+    def __mul__(self, factor: float) -> Gradients:
+        if not isinstance(factor, Real):
+            return NotImplemented
+        return Gradients({key: each * float(factor) for key, each in self._by_identity.items()})
+
+    def __rmul__(self, factor: float) -> Gradients:
+        return self.__mul__(factor)
+
+    def __truediv__(self, divisor: float) -> Gradients:
+        return self * (1 / divisor) if isinstance(divisor, Real) else NotImplemented
 
     def __repr__(self) -> str:
         return f"Gradients({', '.join(str(gradient._spec) for gradient in self._by_identity.values())})"
