@@ -27,7 +27,7 @@ MODULES = [PACKAGE] + [
 ]
 # Not for users: members that only the library needs, and ones that only raise a helpful error.
 INTERNAL = {
-    "DType": {"itemsize", "numpy_name", "working", "is_narrow"},
+    "DType": {"itemsize", "numpy_name", "working", "is_narrow", "accumulator"},
     "Floating": {"significand_bits"},
     "Expr": {"__init__", "__bool__", "__float__", "op", "operands", "value", "level"},
     "Gradients": {"__init__"},

@@ -84,7 +84,9 @@ class Gradients:
         return self.__mul__(factor)
 
     def __truediv__(self, divisor: float) -> Gradients:
-        return self * (1 / divisor) if isinstance(divisor, Real) else NotImplemented
+        if not isinstance(divisor, Real):
+            return NotImplemented
+        return self * (1 / divisor)
 
     def __repr__(self) -> str:
         return f"Gradients({', '.join(str(gradient._spec) for gradient in self._by_identity.values())})"

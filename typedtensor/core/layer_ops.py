@@ -65,7 +65,7 @@ def rms_norm(x: Tensor[S, E], weight: Tensor[Any, E] | None, eps: float) -> Tens
 
 
 def label_losses(
-    logits: Tensor[Any, E], labels: Tensor[Any, Any], smoothing: float, ignored: Tensor[Any, bool_] | None
+    logits: Tensor[Any, E], labels: Tensor[Any, Any], smoothing: float = 0.0, ignored: Tensor[Any, bool_] | None = None
 ) -> Tensor[Any, E]:
     """The cross-entropy of each row of logits against its label, or 0 where the row is ignored."""
     classes = logits.shape[-1]

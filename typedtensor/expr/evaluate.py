@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 from typedtensor.expr.nodes import ROW_OPS, Expr, integer_range
@@ -22,18 +23,35 @@ def identity_of(op: str, dtype: ElementType) -> float:
     return low if op == "maximum" else high
 
 
+def summing(dtype: ElementType, shape: Dims, axes: Dims, keepdims: bool) -> Callable[[Any], Any]:
+    """The array kernel of a sum over `axes` that gives `dtype`, and is accurate at any length.
+
+    NumPy adds in pairs along contiguous memory, but otherwise in turn, which needs a wider total.
+    """
+    total = dtype.accumulator(math.prod([shape[axis] for axis in axes]))
+    if total is dtype:
+        return lambda x: x.sum(axes, dtype, keepdims=keepdims)
+    in_pairs = not dtype.is_narrow and sorted(axes) == list(range(len(shape) - len(axes), len(shape)))
+    return lambda x: x.sum(axes, dtype if in_pairs and x.flags.c_contiguous else total, keepdims=keepdims).astype(
+        dtype, copy=False
+    )
+
+
 def _row_function(xp: Any, node: Expr, shape: Dims) -> Callable[[Any], Any]:
     if not shape[-1]:
         empty = identity_of(ROW_OPS[node.op], node.dtype)
-        return lambda x: xp.full((*shape[:-1], 1), empty, node.dtype.numpy_name)
-    method = node.op.removeprefix("row_")
-    return lambda x: getattr(x if x.shape == shape else xp.broadcast_to(x, shape), method)(-1, keepdims=True)
+        return lambda x: xp.full((*shape[:-1], 1), empty, node.dtype)
+    if node.op == "row_sum":
+        fold = summing(node.dtype, shape, (len(shape) - 1,), True)
+    else:
+        fold = methodcaller(node.op.removeprefix("row_"), -1, keepdims=True)
+    return lambda x: fold(x if x.shape == shape else xp.broadcast_to(x, shape))
 
 
 def array_function(xp: Any, node: Expr, shape: Dims) -> Callable[..., Any]:
     """The function of `xp` that computes `node` from its operands, within a tensor of `shape`."""
     if node.op == "cast":
-        dtype = xp.dtype(node.dtype.numpy_name)
+        dtype = xp.dtype(node.dtype)
         return lambda x: x.astype(dtype)
     if node.op in ROW_OPS:
         return _row_function(xp, node, shape)
@@ -48,7 +66,7 @@ def evaluator(xp: Any, roots: Sequence[Expr], count: int, shape: Dims) -> Callab
     computed = [node for node in nodes if node.op != "variable"]
     slots = {node: node.value for node in nodes if node.op == "variable"}
     slots.update({node: slot for slot, node in enumerate(computed, count)})
-    initial = [xp.dtype(node.dtype.numpy_name).type(node.value) if not node.operands else None for node in computed]
+    initial = [xp.dtype(node.dtype).type(node.value) if not node.operands else None for node in computed]
     results = [slots[root] for root in roots]
     last_use = {slots[operand]: node for node in computed for operand in node.operands}
     steps = [

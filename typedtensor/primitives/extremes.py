@@ -16,9 +16,12 @@ class Extreme(Reduce):
     def gradient(self, step: Step[Reduction], position: int, g: TensorLike) -> TensorLike:
         call, (x, extreme), apply = step
         kept = self.kept_shape(call)
-        winners = apply(cast(call.output.dtype), apply(EQUAL, x, reshaped(apply, extreme, kept)))
+        dtype = call.output.dtype
+        winners = apply(cast(dtype.working), apply(EQUAL, x, reshaped(apply, extreme, kept)))
         count = apply(SUM, winners, params=(self.axes(call), True))
-        return apply(MULTIPLY, winners, apply(DIVIDE, reshaped(apply, g, kept), count))
+        g = apply(cast(dtype.working), g) if dtype.is_narrow else g
+        shares = apply(MULTIPLY, winners, apply(DIVIDE, reshaped(apply, g, kept), count))
+        return apply(cast(dtype), shares) if dtype.is_narrow else shares
 
 
 MAX = Extreme("max", "maximum")

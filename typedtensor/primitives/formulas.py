@@ -14,6 +14,7 @@ from typedtensor.expr.differentiate import gradient
 from typedtensor.expr.evaluate import array_function, evaluator
 from typedtensor.expr.nodes import ELEMENT, ROW, UNIFORM, Expr, Term, as_expr, fit_number, variable
 from typedtensor.expr.rewrite import substitute, variables, walk, widened
+from typedtensor.expr.scalars import FUNCTIONS
 from typedtensor.primitives.base import (
     OUTPUT,
     ArrayFunction,
@@ -26,15 +27,12 @@ from typedtensor.primitives.base import (
 )
 from typedtensor.primitives.reductions import unbroadcast
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import ElementType, Floating, bool_, f16, f32, i64
+from typedtensor.shapes.dtypes import ElementType, Floating, bool_, f32, i64
 from typedtensor.shapes.registry import Rule
 from typedtensor.shapes.spec import Operand, Spec
 
 if TYPE_CHECKING:
     from typedtensor.codegen.program import Builder, View
-
-# Generated code calls the C library for these one element at a time, where NumPy has vector versions.
-_SCALAR_IN_LOOPS = {"sin", "cos", "tan", "power", "log1p"}
 
 
 def domain_of(operands: Sequence[Operand]) -> Dims:
@@ -70,7 +68,8 @@ def with_numbers(call: Call, kernel: ArrayFunction) -> ArrayFunction:
     def run(*arguments: Any) -> Array:
         arrays = list(arguments)
         for position, dtype in numbers:
-            arrays[position] = NUMPY_DTYPES[dtype].type(fit_number(name, arrays[position], dtype))
+            if isinstance(arrays[position], int | float):  # A program hands over its numbers as arrays.
+                arrays[position] = NUMPY_DTYPES[dtype].type(fit_number(name, arrays[position], dtype))
         return kernel(*arrays)
 
     return run
@@ -80,25 +79,28 @@ class Formula(Primitive[NoParams]):
     """An op given by `function`, from one `Expr` for each operand to the result's.
 
     The gradient is derived, unless `backward(g, output, *inputs)` gives it for the first operand.
+    `is_gradient` promises that it is linear in its first operand, so the compiler may skip where that is zero.
     """
 
     def __init__(
-        self, name: str, rule: Rule, function: Callable[..., Term], backward: Callable[..., Expr] | None = None
+        self,
+        name: str,
+        rule: Rule,
+        function: Callable[..., Term],
+        backward: Callable[..., Expr] | None = None,
+        *,
+        is_gradient: bool = False,
     ) -> None:
         super().__init__(name, rule)
         self.function = function
         self.backward = backward
-
-    @property
-    def is_gradient(self) -> bool:
-        """Whether it is some op's gradient, and so linear in its first operand. A prime in the name says so."""
-        return self.name.endswith("'")
+        self.is_gradient = is_gradient
 
     def number_dtype(self, position: int, operands: Sequence[Operand], output: Spec) -> ElementType:
         dtype = output.dtype
         if dtype is bool_:  # A comparison's number is like the tensor that it is compared with.
             dtype = [operand.dtype for operand in operands if isinstance(operand, Spec)][-1]
-        return f32 if dtype is f16 else dtype
+        return dtype.working
 
     @once_per_call
     def expression(self, call: Call) -> tuple[list[Expr], Expr]:
@@ -129,8 +131,9 @@ class Formula(Primitive[NoParams]):
 
     def work(self, call: Call) -> int:
         inputs, root = self.expression(call)
-        if root.op in _SCALAR_IN_LOOPS and len(walk([root])) == len(inputs) + 1:
-            return 0
+        is_one_call = root.op in FUNCTIONS and len(walk([root])) == len(inputs) + 1
+        if is_one_call and FUNCTIONS[root.op].goes_lane_by_lane(root.dtype):
+            return 0  # NumPy has vector code for it, and we have not.
         return super().work(call) * passes([root])
 
     def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
@@ -145,7 +148,7 @@ class Formula(Primitive[NoParams]):
         if self.backward is not None:
             slope: Expr | None = self.backward(*map(widened, (g, output, *inputs)))
         else:
-            wide_root = root.operands[0] if root.op == "cast" and root.dtype is f16 else root
+            wide_root = root.operands[0] if root.op == "cast" and root.dtype.is_narrow else root
             wide_target = widened(target) if any(node is widened(target) for node in walk([root])) else target
             slope = gradient(wide_root, wide_target, widened(g))
             if slope is not None and root.operands:
@@ -156,7 +159,7 @@ class Formula(Primitive[NoParams]):
         if slope is g:
             return None, []
         used = [node for node in variables([slope]) if node is not g]
-        return fixed_formula(f"{self.name}'", slope, [g, *used]), [node.value for node in used]
+        return fixed_formula(f"{self.name}'", slope, [g, *used], is_gradient=True), [node.value for node in used]
 
     def needs(self, call: Call, position: int) -> Collection[int]:
         found = self.derivative(call, position)
@@ -175,9 +178,9 @@ class Formula(Primitive[NoParams]):
 class Fixed(Formula):
     """A formula that is already an expression of typed variables."""
 
-    def __init__(self, name: str, root: Expr, inputs: tuple[Expr, ...], slope: Expr | None) -> None:
+    def __init__(self, name: str, root: Expr, inputs: tuple[Expr, ...], slope: Expr | None, is_gradient: bool) -> None:
         backward = None if slope is None else lambda g, *_: g * widened(slope)
-        super().__init__(name, self._rule, lambda *_: root, backward)
+        super().__init__(name, self._rule, lambda *_: root, backward, is_gradient=is_gradient)
         self.root = root
         self.inputs = inputs
 
@@ -195,11 +198,13 @@ class Fixed(Formula):
 _fixed = lru_cache(maxsize=4096)(Fixed)
 
 
-def fixed_formula(name: str, root: Expr, inputs: Sequence[Expr], slope: Expr | None = None) -> Formula:
+def fixed_formula(
+    name: str, root: Expr, inputs: Sequence[Expr], slope: Expr | None = None, *, is_gradient: bool = False
+) -> Formula:
     """The primitive that computes `root` from operands for `inputs`. `slope` is its derivative in the first."""
     numbered = tuple(variable(position, node.dtype, node.level) for position, node in enumerate(inputs))
     root, *slopes = substitute([root] if slope is None else [root, slope], dict(zip(inputs, numbered, strict=True)))
-    return _fixed(name, root, numbered, slopes[0] if slopes else None)
+    return _fixed(name, root, numbered, slopes[0] if slopes else None, is_gradient)
 
 
 def typed_formula(name: str, function: Callable[..., Expr], *operands: object) -> Formula:
@@ -209,7 +214,7 @@ def typed_formula(name: str, function: Callable[..., Expr], *operands: object) -
     kinds = tuple(
         (spec.dtype, ELEMENT if getattr(spec, "device", None) is not BY_VALUE else UNIFORM)
         if isinstance(spec, Spec)
-        else (i64 if isinstance(spec, int) else f32 if dtype is f16 else dtype, UNIFORM)
+        else (i64 if isinstance(spec, int) else dtype.working, UNIFORM)
         for spec in operands
     )
     return _typed(name, function, kinds, dtype)
@@ -221,4 +226,4 @@ def _typed(
 ) -> Formula:
     inputs = [variable(position, *kind) for position, kind in enumerate(kinds)]
     root = function(*map(widened, inputs))
-    return fixed_formula(name, root.astype(f16) if dtype is f16 else root, inputs)
+    return fixed_formula(name, root.astype(dtype) if dtype.is_narrow else root, inputs)

@@ -52,7 +52,7 @@ def generated_kernel(call: Call) -> ArrayFunction:
             primitive.recheck(call, arrays)
             raise IndexError(f"{primitive.name}: Index out of bounds: another thread changed the index during the op")
         if device.is_cuda and primitive.checks_indices:
-            indices = [None if array.dtype.kind == "f" else array for array in arrays]  # The rest can be freed.
+            indices = [array if array.dtype.kind in "iub" else None for array in arrays]  # The rest can be freed.
             index_errors.defer(device, partial(primitive.recheck, call, indices))
         return outputs if is_bundle else outputs[0]
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import TYPE_CHECKING, TypeAlias
 
 from typedtensor.backends.dtypes import NUMPY_DTYPES
+from typedtensor.expr.evaluate import summing
 from typedtensor.expr.nodes import Expr, variable
-from typedtensor.expr.rewrite import widened
 from typedtensor.primitives.base import Apply, ArrayFunction, Call, Primitive, Step, TensorLike, once_per_call
 from typedtensor.primitives.views import RESHAPE, Viewing
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import f16
 from typedtensor.shapes.registry import RULES
 from typedtensor.shapes.rules.reductions import reduced_shape
 
@@ -39,18 +39,16 @@ class Reduce(Primitive[Reduction]):
 
     def term(self, call: Call[Reduction], element: Expr) -> Expr:
         """An element, in the dtype that it is accumulated in."""
-        return widened(element) if element.dtype is f16 else element.astype(call.output.dtype)
+        return element.astype(call.output.dtype.working)
 
     def kernel(self, call: Call[Reduction]) -> ArrayFunction:
-        axes, keepdims, dtype = self.axes(call), bool(call.params[1]), NUMPY_DTYPES[call.output.dtype]
+        axes, keepdims, dtype = self.axes(call), bool(call.params[1]), call.output.dtype
         if self.combine != "add":
             return lambda x: getattr(x, self.name)(axes, keepdims=keepdims)
-        if call.output.dtype is f16:
-            return lambda x: x.sum(axes, "float32", keepdims=keepdims).astype(dtype)
-        if call.output.device.is_cuda:
-            return lambda x: x.sum(axes, dtype, keepdims=keepdims)
-        reduce = call.xp.add.reduce  # Skips the Python layer of ndarray.sum.
-        return lambda x: reduce(x, axes, dtype, None, keepdims)
+        if call.output.device.is_cuda or dtype.accumulator(prod(call.inputs[0].shape)) is not dtype:
+            return summing(dtype, call.inputs[0].shape, axes, keepdims)
+        reduce, total = call.xp.add.reduce, NUMPY_DTYPES[dtype]  # A small sum skips the Python layer of ndarray.sum.
+        return lambda x: reduce(x, axes, total, None, keepdims)
 
     def generates(self, call: Call[Reduction]) -> bool:
         # On a GPU, CuPy's tree reductions beat a warp for each row, and need no atomics.

@@ -50,7 +50,7 @@ class Arange(_Source[Counting]):
     def kernel(self, call: Call[Counting]) -> ArrayFunction:
         (count,), dtype = call.output.shape, call.output.dtype
         fit_number(self.name, max(count - 1, 0), dtype)
-        return lambda: call.xp.arange(count, dtype=NUMPY_DTYPES[dtype])
+        return lambda: call.xp.arange(count, dtype=NUMPY_DTYPES[dtype.working]).astype(NUMPY_DTYPES[dtype], copy=False)
 
 
 class Transfer(_Source[tuple[Device]]):

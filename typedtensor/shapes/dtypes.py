@@ -2,6 +2,9 @@
 
 from typing import ClassVar, TypeAlias
 
+# Added one after another, more terms than this could cost an `f32` total its fifth digit.
+MOST_TERMS_IN_TURN = 1024
+
 
 class _Marker(type):
     def __str__(cls) -> str:
@@ -22,6 +25,11 @@ class DType(metaclass=_Marker):
 
     def __init_subclass__(cls, working: "ElementType | None" = None) -> None:
         cls.working, cls.is_narrow = working or cls, working is not None
+
+    @classmethod
+    def accumulator(cls, terms: int) -> "ElementType":
+        """What to keep a running total of this many terms in."""
+        return f64 if cls.working is f32 and terms > MOST_TERMS_IN_TURN else cls.working
 
 
 class Floating(DType):

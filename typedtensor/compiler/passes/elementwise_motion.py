@@ -31,7 +31,12 @@ def _reapplied(node: Node, inputs: Sequence[Node]) -> Node:
         raise TypeError(f"{primitive} is not a formula")
     variables, root = primitive.expression(call)
     own_rule_holds = len({x.shape for x in inputs if x.spec.device is not BY_VALUE}) == 1
-    return make(primitive if own_rule_holds else fixed_formula(primitive.name, root, variables), *inputs)
+    return make(
+        primitive
+        if own_rule_holds
+        else fixed_formula(primitive.name, root, variables, is_gradient=primitive.is_gradient),
+        *inputs,
+    )
 
 
 def _picking(node: Node, pick: Callable[[Node], Node]) -> Node:
