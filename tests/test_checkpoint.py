@@ -1,17 +1,19 @@
 """Saving and loading: round trips, files that are not checkpoints, and runs that are killed or resumed."""
 
 import io
+import json
 import os
 import pickle
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 from safetensors import safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 import typedtensor as tt
 from typedtensor import nn, optim
@@ -63,6 +65,93 @@ def test_a_file_of_format_1_still_loads_and_new_files_record_their_format(path):
 def test_bfloat16_arrives_as_f32(path):
     save_file({"w": np.array([1.5, -3.0], ml_dtypes.bfloat16)}, path)
     assert described(tt.load(path)) == {"w": ((2,), tt.f32, [1.5, -3.0])}
+
+
+def test_the_library_reads_what_we_write_and_widening_goes_by_parts(path):
+    state = {"flags": tt.tensor([True, False, True]), "wide": tt.randn((3, 5), tt.f64)[::-1, ::2], "one": tt.ones(())}
+    tt.save(state, path)
+    assert described(load_file(path)) == described(state)
+    values = np.random.default_rng(0).normal(size=(700, 1001)).astype(ml_dtypes.bfloat16)
+    save_file({"w": values, "none": values[:0]}, path)
+    assert np.array_equal(tt.load(path)["w"].numpy(), values.astype(np.float32))
+    assert (tt.load(path, "meta")["w"].shape, tt.load(path, "meta")["w"].dtype) == ((700, 1001), tt.f32)
+
+
+def peak_of(action):
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_saving_needs_room_for_one_tensor_at_most(path):
+    script = """
+import resource, sys
+import numpy as np
+from typedtensor import from_numpy, save
+state = {str(at): from_numpy(np.ones((2048, 1024), "f4")).transpose(0, 1) for at in range(6)}
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (12 << 20),) * 2)
+save(state, sys.argv[1])
+try:
+    save({"large": state["0"].broadcast_to((64, 1024, 2048))}, sys.argv[1])
+except MemoryError:
+    print("refused")
+"""
+    child = subprocess.run([sys.executable, "-c", script, path], cwd=Path(__file__).parents[1], capture_output=True)
+    assert (child.returncode, child.stdout) == (0, b"refused\n")
+    assert (len(tt.load(path)), list(path.parent.iterdir())) == (6, [path])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+def test_loading_makes_one_copy_which_outlives_the_file(path, dtype):
+    save_file({str(at): np.full(1 << 20, at, dtype) for at in range(2)}, path)
+    state = tt.load(path)
+    assert peak_of(lambda: tt.load(path)) < 1.1 * (8 << 20)
+    path.write_bytes(b"")
+    state["0"].write(state["1"] + 1)
+    assert [(value.min().item(), value.max().item()) for value in state.values()] == [(2, 2), (1, 1)]
+
+
+@pytest.fixture
+def index(tmp_path):
+    """A model in two shards, laid out as in Hugging Face's cache, where every file is a link."""
+    (tmp_path / "snapshot").mkdir()
+    save_file({"a": np.ones(1, np.float32), "c": np.arange(2)}, tmp_path / "blob1")
+    save_file({"b": np.array([2.5], ml_dtypes.bfloat16)}, tmp_path / "blob2")
+    (tmp_path / "blob3").write_text(json.dumps({"weight_map": {"a": "one", "b": "two", "c": "one"}}), "utf-8-sig")
+    for name, blob in {"one": "blob1", "two": "blob2", "model.safetensors.index.json": "blob3"}.items():
+        (tmp_path / "snapshot" / name).symlink_to(Path("..") / blob)
+    return tmp_path / "snapshot" / "model.safetensors.index.json"
+
+
+def test_a_sharded_model_loads_through_its_index(index):
+    assert {name: value.tolist() for name, value in tt.load(index).items()} == {"a": [1], "b": [2.5], "c": [0, 1]}
+
+
+@pytest.mark.parametrize(
+    ("shard", "error", "words"),
+    [
+        ("three", FileNotFoundError, "not beside it: three"),
+        ("one", ValueError, "not there: b in one"),
+        (2, ValueError, "not a model's index"),
+        *[(name, ValueError, "must lie beside") for name in ("../blob2", "..\\blob2", "{}/blob2", "C:two", "..", "")],
+    ],
+)
+def test_a_shard_that_is_missing_or_elsewhere_is_refused(index, tmp_path, shard, error, words):
+    index.write_text(json.dumps({"weight_map": {"a": "one", "b": shard if shard == 2 else shard.format(tmp_path)}}))
+    with pytest.raises(error, match=rf"index\.json.*{words}"):
+        tt.load(index)
+
+
+@pytest.mark.parametrize(("text", "words"), [("", "not JSON"), ("[]", "weight_map"), ('{"layers": 2}', "weight_map")])
+def test_other_json_is_not_taken_for_an_index(index, text, words):
+    index.write_text(text)
+    with pytest.raises(ValueError, match=words):
+        tt.load(index)
 
 
 def written_by(save):
