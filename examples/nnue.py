@@ -94,16 +94,26 @@ def parse(line: str) -> Position:
     )
 
 
+def is_heading(line: str) -> bool:
+    """Whether a line is a title or names the columns. A position, however damaged, has a board or a number."""
+    fields = [field.strip() for field in line.split("|")]
+    return fields[0].count("/") < 4 and not any(field.lstrip("+-\N{MINUS SIGN}")[:1].isdigit() for field in fields[1:])
+
+
 def read(path: Path) -> list[Position]:
-    """The positions in a UTF-8 text file, which is gzipped if its name ends in .gz. Blank and # lines are skipped."""
-    positions = []
+    """The positions in a UTF-8 text file, which is gzipped if its name ends in .gz.
+
+    Blank lines, comments from a # on, and headings above the first position are skipped.
+    """
+    positions: list[Position] = []
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
             for line_number, line in enumerate(file, 1):
+                text = line.partition("#")[0]
                 try:
-                    if line.strip("| \t\n") and not line.startswith("#"):
-                        positions.append(parse(line))
+                    if text.replace("|", "").strip() and (positions or not is_heading(text)):
+                        positions.append(parse(text))
                 except ValueError as error:
                     raise ValueError(f"{path}, line {line_number}: {error}") from None
     except (OSError, EOFError, UnicodeError, zlib.error) as error:

@@ -136,6 +136,16 @@ def test_nnue_reads_files_as_people_save_them(tmp_path, name):
     assert [each[2:] for each in example("nnue").read(tmp_path / name)] == [(-35, 0.5)] * 2
 
 
+def test_nnue_skips_headings_and_comments_but_no_damaged_position(tmp_path):
+    path, line = tmp_path / "positions.txt", f"{KINGS} w | 7 | 1"
+    path.write_text(f"Games of 1/2/2024\nFEN | Score (cp) | Result (W/D/L)\n\t # a | b\n{line}  # won\n  #{line}\n")
+    assert [each[2:] for each in example("nnue").read(path)] == [(7, 1)]
+    for text, number in [(f"{line}\nfen | score | result", 2), (f"x | 7 | 1\n{line}", 1), (f"{KINGS},7,1\n{line}", 1)]:
+        path.write_text(text)
+        with pytest.raises(ValueError, match=f"line {number}: "):
+            example("nnue").read(path)
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
