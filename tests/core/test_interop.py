@@ -105,6 +105,55 @@ def test_numpy_scalars_are_numbers():
     assert (y.dtype, y.sum().backward()[x].tolist()) == (tt.f32, [[2, 2, 2]] * 2)
 
 
+@pytest.mark.parametrize(
+    "name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lt", "le", "gt", "ge", "eq"]
+)
+def test_a_numpy_scalar_on_the_left_is_a_number(name):
+    x, function = tt.tensor([1.0, 2.0, 3.0]), getattr(operator, name)
+    assert_close(function(np.float64(2), x), function(2.0, x))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(np.sum, np.mean, np.var, np.std, np.max, np.min, np.prod, np.any, np.all, np.ptp, np.argmax, np.cumsum),
+        *(np.squeeze, np.nonzero, np.argsort, np.round, np.median, np.linalg.norm, np.diff),
+        lambda x: np.mean(a=x, axis=(0, 2), dtype=np.float64, keepdims=True),
+        lambda x: np.sum(x, where=x > 0),
+        lambda x: np.moveaxis(x, 0, -1),
+        lambda x: np.tile(x, 2),
+        lambda x: np.block([[x], [x]]),
+    ],
+)
+def test_numpy_functions_see_the_values(any_device, call):
+    x = tt.randn((2, 1, 3), device=any_device).trace()
+    found, expected = call(x), call(x.numpy())
+    assert type(found) is type(expected)
+    np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_numpy_functions_that_need_no_values_take_none():
+    x = tt.zeros((2, 1), device="meta")
+    assert (np.shape(x), np.size(x), np.result_type(x)) == ((2, 1), 2, np.float32)
+    assert (np.squeeze(x, axis=1).device, np.flip(x, 0).device) == ("meta", "meta")
+    with pytest.raises(tt.DeviceError, match="no values"):
+        np.sum(x)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (np.exp, r"np.exp: .*t\.exp\(.*t\.numpy\(\)"),
+        (np.add.reduce, "np.add.reduce: .*use t.numpy"),
+        (lambda x: np.add(x, 1), "np.add: "),
+        (lambda x: operator.iadd(np.ones(2), x), "np.add: "),
+    ],
+)
+def test_a_ufunc_says_what_to_use(call, words):
+    with pytest.raises(TypeError, match=words):
+        call(tt.ones((2,)))
+
+
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_copies_have_their_own_memory_and_identity(any_device, duplicate):
     weight = tt.nn.parameter(tt.ones((2,), tt.f16, any_device))

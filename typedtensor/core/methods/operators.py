@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, check
+from typedtensor.core.numpy_protocols import array_function, array_ufunc
 from typedtensor.core.variables import E, S
 from typedtensor.primitives import elementwise
 from typedtensor.primitives.products import MATMUL
@@ -26,8 +27,10 @@ class OperatorMethods(TensorBase[S, E]):
 
     __slots__ = ()
 
-    # `ndarray + tensor` then comes to our reflected operators, and meets the rules like any other call.
-    __array_ufunc__ = None
+    if not TYPE_CHECKING:  # NumPy's stubs would take a tensor for a kind of array.
+        __array_function__ = array_function
+        __array_ufunc__ = array_ufunc
+    __array_priority__ = 100  # Masked and sparse arrays then leave their operators to us.
 
     def __hash__(self) -> int:
         return id(self)
