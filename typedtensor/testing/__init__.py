@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from typedtensor.testing.assertions import assert_close, assert_shape
 from typedtensor.testing.gradients import check_gradients
+from typedtensor.testing.leaks import check_causal, check_ignores, check_independent
 
 if not TYPE_CHECKING:  # Or mypy would read all of Hypothesis for everyone who imports this package.
 
@@ -15,4 +16,4 @@ if not TYPE_CHECKING:  # Or mypy would read all of Hypothesis for everyone who i
         return import_module("typedtensor.testing.strategies")
 
 
-__all__ = ["assert_close", "assert_shape", "check_gradients"]
+__all__ = ["assert_close", "assert_shape", "check_causal", "check_gradients", "check_ignores", "check_independent"]
