@@ -165,6 +165,15 @@ def test_copies_have_their_own_memory_and_identity(any_device, duplicate):
     assert duplicate(tt.Sparse(tt.tensor([[1]]), 2)).to_dense().tolist() == [[0, 1]]
 
 
+def test_item_assignment_says_which_way_keeps_the_gradient():
+    x, row, scale = tt.zeros((2, 2)), tt.ones((2,)).trace(), tt.tensor(3.0).trace()
+    with pytest.raises(TypeError, match=r"write.*no gradient.*tt\.concat"):
+        x[0] = row
+    assert (tt.concat([row.unsqueeze(0), x[1:]], 0) * scale).sum().backward()[row].tolist() == [3, 3]
+    x[0].write(row)
+    assert row not in (x * scale).sum().backward()
+
+
 def test_python_protocols(any_device):
     x = tt.tensor([[1.5], [2.5]], device=any_device)
     assert (len(x), [float(row) for row in x], int(x[1]), bool(x[0]), f"{x[0]:.2f}") == (2, [1.5, 2.5], 2, True, "1.50")

@@ -74,7 +74,10 @@ class IndexingMethods(TensorBase[S, E]):
     if not TYPE_CHECKING:  # So that mypy rejects it too.
 
         def __setitem__(self, key, value):
-            raise TypeError("a Tensor does not take item assignment; write into a view, as in x[0].write(value)")
+            raise TypeError(
+                "a Tensor does not take item assignment; write into a view, as in x[0].write(value), which passes "
+                "no gradient to value, or build a new tensor with tt.concat or tt.where, which does"
+            )
 
     def __len__(self) -> int:
         if not self._spec.shape:
