@@ -17,7 +17,7 @@ from scipy import special
 
 import typedtensor as tt
 
-FLOATS = (tt.f16, tt.f32, tt.f64)
+FLOATS = (tt.f16, tt.f32, tt.f64, tt.bf16)
 INTEGERS = (tt.i8, tt.i16, tt.i32, tt.i64, tt.u8)
 NUMBERS = (*FLOATS, *INTEGERS)
 EVERY = (*NUMBERS, tt.bool_)
@@ -50,7 +50,7 @@ class Op:
     def expected(self, arrays):
         """NumPy's answer, with floats widened so that it is the more exact of the two."""
         with np.errstate(all="ignore"):
-            return (self.numpy or self.ours)(*[x.astype(float) if x.dtype.kind == "f" else x for x in arrays])
+            return (self.numpy or self.ours)(*[x.astype(float) if x.dtype in FLOATS else x for x in arrays])
 
 
 def _array(random, text, dtype, sizes):
@@ -63,7 +63,7 @@ def _array(random, text, dtype, sizes):
         return np.asarray(random.integers(0, max(size(bound), 1), shape))
     if kind == "?" or dtype.kind == "b":
         return np.asarray(random.random(shape) < 0.5)
-    if dtype.kind == "f":
+    if dtype in FLOATS:
         return np.asarray(random.uniform(0.25 if kind else -1.4, 1.4, shape), dtype)
     return np.asarray(random.integers(1 if kind or dtype.kind == "u" else -4, 5, shape), dtype)
 

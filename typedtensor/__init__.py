@@ -48,7 +48,7 @@ if TYPE_CHECKING:
         Shape,
         Sub,
     )
-    from typedtensor.shapes.dtypes import DType, Floating, Integer, bool_, f16, f32, f64, i8, i16, i32, i64, u8
+    from typedtensor.shapes.dtypes import DType, Floating, Integer, bf16, bool_, f16, f32, f64, i8, i16, i32, i64, u8
     from typedtensor.shapes.errors import DTypeError, MissingGradientError, ShapeError
 else:
     # Names load on first use, so that the mypy plugin, which lives in this package, never has to import NumPy.
@@ -111,6 +111,7 @@ __all__ = [
     "arange",
     "atan2",
     "batches",
+    "bf16",
     "bool_",
     "checked",
     "concat",

@@ -107,3 +107,46 @@ def test_sparse_and_bucket_errors():
         s.affine(tt.ones((3, 1)), activation="tanh")
     with pytest.raises(IndexError, match="Index out of bounds"):
         tt.ones((1, 4)).select_bucket(tt.tensor([2]), 2)
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_an_ignored_row_counts_for_nothing_whatever_it_holds(device, smoothing):
+    logits = tt.tensor([[0, 0], [-inf] * 2, [inf, 0], [nan, 0]], device=device)
+    labels = tt.tensor([0, 9, 9, 9], device=device)
+    loss = tt.nn.cross_entropy(logits.trace(), labels, ignore_index=9, label_smoothing=smoothing)
+    tt.testing.assert_close(loss, log(2))
+    tt.testing.assert_close(loss.backward()[logits], [[(smoothing - 1) / 2, (1 - smoothing) / 2], *[[0, 0]] * 3])
+
+
+@pytest.mark.parametrize(
+    "masked",
+    [
+        lambda x: x.softmax(1),
+        lambda x: x.log_softmax(1),
+        lambda x: x.logsumexp(1, keepdims=True),
+        lambda x: x.max(1, keepdims=True),
+        lambda x: x.softmax_crossentropy_loss(tt.tensor([[1.0, 0], [0, 0]], device=x.device)),
+        lambda x: tt.nn.kl_div(x, tt.tensor([[1.0, 0], [0, 0]], device=x.device), reduction="none"),
+    ],
+)
+def test_a_row_of_minus_infinity_that_is_dropped_later_has_no_gradient(any_device, masked):
+    x = tt.tensor([[0, -inf], [-inf] * 2], device=any_device)
+    gradient = masked(x.trace())[0, 0].backward()[x]
+    assert gradient.isfinite().sum().item() == 4 and gradient[1].tolist() == [0, 0]
+
+
+def test_padding_never_wins_a_window_of_minus_infinity(device):
+    x = tt.full((1, 1, 3, 3), -inf, device=device)
+    gradient = tt.nn.MaxPool2d(3, 2, 1)(x.trace()).sum().backward()[x]
+    assert gradient.tolist() == [[[[1, 1, 0], [1, 1, 0], [0, 0, 0]]]]
+
+
+@pytest.mark.parametrize("dtype", [tt.i32, tt.u8])
+def test_whole_powers_of_integers_under_jit(any_device, dtype):
+    def powers(x):
+        return x**5, 2**x, x**x, x.apply_fn(lambda v: v**5 + 1)
+
+    results = tt.jit(powers)(tt.arange(4, dtype, any_device))
+    assert [each.tolist() for each in results] == [[0, 1, 32, 243], [1, 2, 4, 8], [1, 1, 4, 27], [1, 2, 33, 244]]
+    with pytest.raises(ValueError, match="no negative powers"):
+        tt.jit(lambda x: x**-3)(tt.arange(4, device=any_device))

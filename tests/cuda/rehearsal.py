@@ -1,7 +1,7 @@
 """Calls every op in every dtype and checks nothing, so that the stand-in sees most kernels before it runs any."""
 
 import pytest
-from op_table import OPS, members
+from op_table import FLOATS, OPS, members
 
 import typedtensor as tt
 
@@ -11,6 +11,6 @@ def test_rehearsal():
     for op in OPS:
         for dtype in op.dtypes:
             inputs = [tt.tensor(array, device="cuda") for array in op.arrays(dtype)]
-            result = members(op.ours(*[x.trace() if x.dtype.kind == "f" else x for x in inputs]))[0]
-            if result.dtype.kind == "f":
+            result = members(op.ours(*[x.trace() if x.dtype in FLOATS else x for x in inputs]))[0]
+            if result.dtype in FLOATS:
                 result.backward(tt.ones_like(result))

@@ -15,7 +15,7 @@ from typedtensor import zeros as z
     [
         (lambda: nn.Linear(-1, 2), ShapeError, "Linear: in_features must be at least 0, got -1"),
         (lambda: nn.Linear(2, 2.0), ShapeError, "Linear: out_features must be an int, got 2.0"),
-        (lambda: nn.Linear(2, 2, dtype=i64), DTypeError, "Linear: weights must be f16, f32 or f64, got i64"),
+        (lambda: nn.Linear(2, 2, dtype=i64), DTypeError, "Linear: weights must be f16, bf16, f32 or f64, got i64"),
         (lambda: nn.Linear(2, 2)(z(())), ShapeError, "Linear: the last dimension of the input () must be 2"),
         (lambda: nn.Linear(2, 2)(z((2,), f64)), DTypeError, "the layer is f32 and its input f64"),
         (lambda: nn.Linear(2, 2)(np.zeros(2)), DTypeError, "Linear: needs a Tensor, got ndarray"),

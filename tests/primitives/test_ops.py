@@ -8,7 +8,7 @@ import typedtensor as tt
 from typedtensor.shapes.registry import RULES, op_name
 from typedtensor.testing import assert_close, check_gradients
 
-TOLERANCES = {tt.f16: 1e-2, tt.f32: 2e-5, tt.f64: 1e-10}
+TOLERANCES = {tt.bf16: 5e-2, tt.f16: 1e-2, tt.f32: 2e-5, tt.f64: 1e-10}
 
 
 def each(ops):
@@ -24,7 +24,7 @@ def compare(op, arrays, device, dtype, inputs=None):
     for result, expected in zip(results, members(op.expected(arrays)), strict=True):
         assert result.device == device
         assert (result.numpy().shape, result.numpy().dtype) == (result.shape, result.dtype)
-        if dtype in FLOATS and result.dtype.kind == "f" and op.name != "astype":
+        if dtype in FLOATS and result.dtype in FLOATS and op.name != "astype":
             assert result.dtype == dtype
         assert_close(result, expected, rtol=TOLERANCES.get(dtype), atol=TOLERANCES.get(dtype))
     return results

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origi
 
 import numpy as np
 
-from typedtensor.backends.dtypes import MARKERS
+from typedtensor.backends.dtypes import marker_of
 from typedtensor.checking.annotations import SYMBOLS, parts, plain, spelling, tensor_class, type_function
 from typedtensor.core.sparse import Sparse
 from typedtensor.core.tensor import Tensor
@@ -70,7 +70,7 @@ class Matcher:
         elif _is_union(annotation):
             self._union(arguments, value, subject)
         elif origin is type or origin is DTypeOf:
-            dtype = MARKERS.get(value) if isinstance(value, np.dtype) else value
+            dtype = marker_of(value) if isinstance(value, np.dtype) else value
             self._dtype(arguments[0], dtype, subject, f"{subject} is {dtype}")
         elif isinstance(annotation, SYMBOLS) or type_function(annotation):
             if isinstance(value, Integral | tuple):

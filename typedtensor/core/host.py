@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from typedtensor.backends.devices import Array
-from typedtensor.backends.dtypes import MARKERS, NUMPY_DTYPES, marker
+from typedtensor.backends.dtypes import NUMPY_DTYPES, marker, marker_of
 from typedtensor.expr.nodes import fit_number
 from typedtensor.shapes import checks
 from typedtensor.shapes.dtypes import ElementType, Integer, f32
@@ -21,14 +21,14 @@ def host_array(op: str, data: Any, dtype: ElementType | None) -> Array:
         array = np.asarray(data)
     except ValueError as error:
         raise ragged(op) from error
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf" and marker_of(array.dtype) is None:
         raise DTypeError(f"{op}: needs real numbers that fit in 64 bits, or bools; got data of type {array.dtype}")
     checks.within_limits(op, array.shape)
     from_python = not hasattr(data, "dtype")
     if dtype is None:
         native = array.dtype.newbyteorder("=")
-        dtype = f32 if from_python and array.dtype.kind == "f" and not _holds_arrays(data) else marker(native, op)
-    elif issubclass(dtype, Integer) and array.size and MARKERS.get(array.dtype) is not dtype:
+        dtype = f32 if from_python and array.dtype.kind not in "biu" and not _holds_arrays(data) else marker(native, op)
+    elif issubclass(dtype, Integer) and array.size and marker_of(array.dtype) is not dtype:
         if not np.isfinite(array).all():
             raise ValueError(f"{op}: NaN and infinity have no value in {dtype}")
         fit_number(op, int(array.min()), dtype)

@@ -1,6 +1,6 @@
 """Sparse matrices with a fixed number of slots in each row."""
 
-from typing import Any, Generic, Literal, TypeAlias
+from typing import Any, Generic
 
 from typedtensor.backends.devices import placed
 from typedtensor.core.backward import constant
@@ -11,9 +11,8 @@ from typedtensor.core.variables import E, S
 from typedtensor.primitives.indexing import CHECK_RANGE
 from typedtensor.primitives.sparse import PADDING, SPARSE_AFFINE, SPARSE_TRANSPOSE, Affine
 from typedtensor.shapes.dtypes import i64
+from typedtensor.shapes.rules.sparse import Activation as Activation
 from typedtensor.shapes.spec import Spec
-
-Activation: TypeAlias = Literal["relu", "crelu", "screlu", "sqrrelu", "sigmoid"]
 
 
 class Sparse(Generic[S, E]):

@@ -7,7 +7,9 @@ from math import prod
 from typing import TYPE_CHECKING, TypeAlias
 
 from typedtensor.backends.devices import Array
+from typedtensor.backends.dtypes import computed_wide
 from typedtensor.codegen.cpu import blas
+from typedtensor.codegen.kernels.narrow_products import narrow_product
 from typedtensor.codegen.kernels.products import matrix_product
 from typedtensor.primitives.base import ArrayFunction, Call, NoParams, Primitive, Step, TensorLike
 from typedtensor.primitives.reductions import reshaped, unbroadcast
@@ -28,7 +30,7 @@ def goes_to_blas(call: Call) -> bool:
     sizes = [prod(spec.shape) for spec in (*call.inputs, call.output)]
     return (
         not call.output.device.is_cuda
-        and call.output.dtype in (f32, f64)
+        and call.output.dtype.working in (f32, f64)
         and 0 < min(sizes) <= max(sizes) < _BLAS_LIMIT
         and blas.is_usable()
     )
@@ -57,17 +59,15 @@ class Product(Primitive[Transposes]):
         if call.output.device.is_cuda and issubclass(call.output.dtype, Integer):
             matmul = _integer_product if len(b_shape) > 2 or transpose_a else matmul
         flat = len(a_shape) > len(b_shape) == 2 and not transpose_a
-        widen = call.output.dtype is f16 and not call.output.device.is_cuda  # BLAS has no 16-bit product.
-        if not (transpose_a or transpose_b or flat or widen):
+        if (call.output.device.is_cuda, call.output.dtype) != (True, f16):  # The one narrow product that a BLAS has.
+            matmul = computed_wide(matmul, call.output.dtype)
+        if not (transpose_a or transpose_b or flat):
             return matmul
         rows, shape = (prod(a_shape[:-1]), a_shape[-1]), call.output.shape
 
         def product(a: Array, b: Array) -> Array:
-            if widen:
-                a, b = a.astype("float32"), b.astype("float32")
             a, b = a.swapaxes(-1, -2) if transpose_a else a, b.swapaxes(-1, -2) if transpose_b else b
-            result = matmul(a.reshape(rows), b).reshape(shape) if flat else matmul(a, b)
-            return result.astype("float16") if widen else result
+            return matmul(a.reshape(rows), b).reshape(shape) if flat else matmul(a, b)
 
         return product
 
@@ -75,19 +75,21 @@ class Product(Primitive[Transposes]):
         return goes_to_blas(call)
 
     def work(self, call: Call[Transposes]) -> int:
-        return prod(call.output.shape) * self.depth(call) // 32
+        widening = prod(call.inputs[1].shape) if call.output.dtype.is_narrow else 0
+        return prod(call.output.shape) * self.depth(call) // 32 + widening
 
     def can_fill(self, call: Call[Transposes], output: View) -> bool:
         """Whether `lower` can write to a view that is not dense."""
         return (
             self.generates(call)
+            and not output.dtype.is_narrow
             and len(output.shape) <= 4
             and output.strides[-1] == 1 < output.strides[-2] < _BLAS_LIMIT
         )
 
     def lower(self, call: Call[Transposes], builder: Builder, inputs: Sequence[View], output: View) -> None:
         a, b = (view.transposed() if flag else view for view, flag in zip(inputs, self.flags(call), strict=True))
-        matrix_product(builder, a, b, output)
+        (narrow_product if output.dtype.is_narrow else matrix_product)(builder, a, b, output)
 
     def needs(self, call: Call[Transposes], position: int) -> Collection[int]:
         return (1 - position,)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typedtensor.backends import indexing
 from typedtensor.backends.devices import Array
+from typedtensor.backends.dtypes import computed_wide, working_dtype
 from typedtensor.codegen.kernels import sparse as kernels
 from typedtensor.expr.evaluate import evaluator
 from typedtensor.expr.nodes import Expr, as_expr, variable
@@ -59,9 +60,9 @@ class SparseAffine(Primitive[tuple[Affine]]):
         def product(*arrays: Array) -> Array:
             self.recheck(call, arrays)
             positions, w, values, bias = affine.unpack(arrays)
-            total = xp.zeros(output.shape, xp.promote_types(w.dtype, "float32"))
+            total = xp.zeros(output.shape, working_dtype(w.dtype))
             for slot in range(positions.shape[1] if w.size else 0):
-                rows = w[xp.maximum(positions[:, slot], 0)]
+                rows = w[xp.maximum(positions[:, slot], 0)].astype(total.dtype, copy=False)
                 terms = rows if values is None else rows * values[:, slot, None]
                 total += xp.where(positions[:, slot, None] >= 0, terms, 0)
             return activate((total if bias is None else total + bias).astype(w.dtype, copy=False))[0]
@@ -117,7 +118,7 @@ class SparseTranspose(Primitive[tuple[int]]):
                 terms = terms * values[present][:, None]
             return indexing.scatter_add(xp, call.output.shape, (positions[present],), terms)
 
-        return product
+        return computed_wide(product, call.output.dtype)
 
     def generates(self, call: Call[tuple[int]]) -> bool:
         return all(prod(spec.shape) for spec in (*call.inputs, call.output))
@@ -151,7 +152,7 @@ def _value_gradient(step: Step, positions: TensorLike, table: TensorLike, rows: 
 
 
 _SLOPES = {
-    name: Formula(f"{name}'", lambda g, y: y, activation.backward)
+    name: Formula(f"{name}'", lambda g, y: y, activation.backward, is_gradient=True)
     for name, activation in ACTIVATIONS.items()
     if activation.backward is not None
 }

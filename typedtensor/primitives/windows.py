@@ -7,8 +7,10 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from typedtensor.backends.devices import Array
+from typedtensor.backends.dtypes import computed_wide
 from typedtensor.backends.windows import fold, unfold
 from typedtensor.codegen.kernels import convolution, pooling
+from typedtensor.codegen.kernels.narrow_products import wide_view
 from typedtensor.expr.evaluate import identity_of
 from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Step, TensorLike
 from typedtensor.primitives.products import goes_to_blas
@@ -59,7 +61,7 @@ class Convolution(Primitive[Convolving]):
             return fold(xp, cells.reshape(*image[:2], math.prod(window.kernel), *features[2:]), window, image[2:])
 
         kernels: list[ArrayFunction] = [to_image, to_filters, to_features]
-        return kernels[self.result]
+        return computed_wide(kernels[self.result], call.output.dtype)
 
     def generates(self, call: Call[Convolving]) -> bool:
         return goes_to_blas(call)
@@ -70,7 +72,9 @@ class Convolution(Primitive[Convolving]):
 
     def lower(self, call: Call[Convolving], builder: Builder, inputs: Sequence[View], output: View) -> None:
         lower = (convolution.convolve_image, convolution.convolve_filters, convolution.convolve_features)[self.result]
-        lower(builder, inputs[0], inputs[1], output, *call.params[:2])
+        first, second = (wide_view(builder, view) for view in inputs)
+        with builder.accumulating(output) as sums:
+            lower(builder, first, second, sums, *call.params[:2])
 
     def needs(self, call: Call[Convolving], position: int) -> Collection[int]:
         return (1 - position,)
@@ -94,8 +98,11 @@ class _Pooling(Primitive[tuple[Window]]):
         return unfold(call.xp, x, call.params[0], identity_of("maximum", call.output.dtype))
 
     def winners(self, call: Call[tuple[Window]], x: Array) -> Array:
-        cells = self.cells(call, x)
-        return cells.argmax(2)[:, :, None] == call.xp.arange(cells.shape[2])[:, None, None]
+        xp, cells = call.xp, self.cells(call, x)
+        # The padding ties with a window of nothing but -inf, and must not win it.
+        first_pixel = unfold(xp, xp.ones((1, 1, *x.shape[2:]), bool), call.params[0], False).argmax(2)
+        winner = xp.where(cells.max(2) == -math.inf, first_pixel, cells.argmax(2))
+        return winner[:, :, None] == xp.arange(cells.shape[2])[:, None, None]
 
     def generates(self, call: Call[tuple[Window]]) -> bool:
         small = math.prod(call.params[0].kernel) <= 64  # The kernel has a few lines for each cell of the window.
@@ -126,7 +133,10 @@ class Route(_Pooling):
 
     def kernel(self, call: Call[tuple[Window]]) -> ArrayFunction:
         xp, window = call.xp, call.params[0]
-        return lambda x, g: fold(xp, xp.where(self.winners(call, x), g[:, :, None], 0), window, x.shape[2:])
+        return computed_wide(
+            lambda x, g: fold(xp, xp.where(self.winners(call, x), g[:, :, None], 0), window, x.shape[2:]),
+            call.output.dtype,
+        )
 
     def lower(self, call: Call[tuple[Window]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         pooling.route_to_winners(builder, inputs[0], inputs[1], output, call.params[0])

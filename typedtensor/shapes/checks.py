@@ -153,7 +153,7 @@ def axes_of(op: str, shape: Dims, axes: Any) -> Dims:
 def element_type(op: str, dtype: Any) -> ElementType:
     """A dtype that a user passed."""
     if not isinstance(dtype, Symbolic) and not (is_kind(dtype, DType) and hasattr(dtype, "itemsize")):
-        raise DTypeError(f"{op}: {dtype!r} is not one of f16, f32, f64, i8, i16, i32, i64, u8 and bool_")
+        raise DTypeError(f"{op}: {dtype!r} is not one of f16, bf16, f32, f64, i8, i16, i32, i64, u8 and bool_")
     checked: ElementType = dtype
     return checked
 

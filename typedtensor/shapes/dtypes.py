@@ -108,4 +108,4 @@ class bool_(DType):
 
 ElementType: TypeAlias = type[DType]
 
-DTYPES: tuple[ElementType, ...] = (f16, f32, f64, i8, i16, i32, i64, u8, bool_)
+DTYPES: tuple[ElementType, ...] = (f16, f32, f64, i8, i16, i32, i64, u8, bool_, bf16)

@@ -9,10 +9,15 @@ from typedtensor.core.base import require_tensor
 from typedtensor.core.host import host_array
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes.dims import show
-from typedtensor.shapes.dtypes import ElementType, f16, f32, f64
+from typedtensor.shapes.dtypes import ElementType, bf16, f16, f32, f64
 
 # Relative and absolute. Integers and bools must be equal.
-TOLERANCES: dict[ElementType, tuple[float, float]] = {f16: (2e-3, 1e-3), f32: (1e-5, 1e-6), f64: (1e-9, 1e-12)}
+TOLERANCES: dict[ElementType, tuple[float, float]] = {
+    bf16: (1.6e-2, 1e-2),
+    f16: (2e-3, 1e-3),
+    f32: (1e-5, 1e-6),
+    f64: (1e-9, 1e-12),
+}
 
 
 def assert_shape(tensor: Tensor[Any, Any], shape: tuple[int | None, ...], dtype: Any = None) -> None:

@@ -10,14 +10,14 @@ from typedtensor.core.dispatch import recording
 from typedtensor.core.makers import tensor, zeros_like
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes import checks
-from typedtensor.shapes.dtypes import f64
+from typedtensor.shapes.dtypes import Floating, f64
 
 _Tensor: TypeAlias = Tensor[Any, Any]
 _Scalar: TypeAlias = Callable[[Sequence[_Tensor]], _Tensor]
 
 
 def _is_floating(x: _Tensor) -> bool:
-    return x.dtype.kind == "f"
+    return issubclass(x._spec.dtype, Floating)
 
 
 def _projection(outputs: Any) -> _Tensor:

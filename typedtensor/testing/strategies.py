@@ -12,7 +12,7 @@ from typedtensor.core.makers import tensor
 from typedtensor.core.tensor import Tensor
 from typedtensor.expr.nodes import integer_range
 from typedtensor.shapes.dims import Dims, show
-from typedtensor.shapes.dtypes import f32, i64
+from typedtensor.shapes.dtypes import bf16, f32, i64
 from typedtensor.shapes.errors import ShapeError
 
 __all__ = ["gather_indices", "select_indices", "shapes", "tensors"]
@@ -54,10 +54,11 @@ def tensors(
     @st.composite
     def build(draw: st.DrawFn) -> Any:
         sizes = draw(shapes() if shape is None else _drawn(shape))
-        kind = NUMPY_DTYPES[marker(draw(_drawn(dtype)), "tensors")]
+        wanted = marker(draw(_drawn(dtype)), "tensors")
+        kind = NUMPY_DTYPES[wanted.working if wanted is bf16 else wanted]  # Hypothesis has no bf16.
         usual = {"f": {"min_value": -10, "max_value": 10}, "i": {"min_value": -10, "max_value": 10}}
         bounds = usual.get(kind.kind, {"max_value": 10} if kind.kind == "u" else None)
-        values = draw(arrays.arrays(kind, sizes, elements=bounds if elements is None else elements))
+        values = draw(arrays.arrays(kind, sizes, elements=bounds if elements is None else elements)).astype(wanted)
         if not (strided and sizes and draw(st.booleans())):
             return tensor(values, device=device)
         steps = [draw(st.sampled_from([1, 2, -1])) for _ in sizes]

@@ -96,7 +96,7 @@ class Executable:
             return np.empty(view.shape, dtype)
         strides = tuple(step * dtype.itemsize for step in view.strides)
         layout = {"version": 3, "data": (address, False), "shape": view.shape, "strides": strides, "typestr": dtype.str}
-        return np.asarray(SimpleNamespace(__array_interface__=layout))
+        return np.asarray(SimpleNamespace(__array_interface__=layout)).view(dtype)  # No typestr says bf16.
 
     def run(self, arrays: Sequence[Any], arena: Array = None, times: list[float] | None = None) -> bool:
         if arena is None and self.program.arena_size:

@@ -9,13 +9,14 @@ from typedtensor.codegen.sweep import Cursor, Form
 from typedtensor.codegen.targets import Target
 from typedtensor.expr.nodes import ROW_OP_OF, ROW_OPS, Expr, build
 from typedtensor.expr.rewrite import substitute, walk
+from typedtensor.shapes.dtypes import ElementType, f32
 
 
 class _Row:
     """Computes formulas along one item, with one pass for each depth of row reduction."""
 
-    def __init__(self, cursor: Cursor, roots: Sequence[Expr]) -> None:
-        self.cursor, self.loops = cursor, cursor.loops
+    def __init__(self, cursor: Cursor, roots: Sequence[Expr], f32_total: ElementType) -> None:
+        self.cursor, self.loops, self.f32_total = cursor, cursor.loops, f32_total
         nodes = walk(roots)
         self.known = {x: cursor.load(x.value) for x in nodes if x.op == "variable" and not cursor.moves(x.value)}
         depths: dict[Expr, int] = {}
@@ -25,13 +26,18 @@ class _Row:
             self._reduce([node for node in nodes if node.op in ROW_OPS and depths[node] == depth])
 
     def _reduce(self, reductions: list[Expr]) -> None:
-        totals = [self.loops.accumulator(ROW_OPS[node.op], node.dtype) for node in reductions]
+        totals = [
+            self.loops.accumulator(
+                ROW_OPS[node.op], self.f32_total if (node.op, node.dtype) == ("row_sum", f32) else node.dtype
+            )
+            for node in reductions
+        ]
         with self.cursor.lanes() as lane:
             terms = self.values([node.operands[0] for node in reductions], lane)
             for node, total, term in zip(reductions, totals, terms, strict=True):
-                self.loops.accumulate(total, ROW_OPS[node.op], term)
+                self.loops.accumulate(total, ROW_OPS[node.op], term.astype(total.dtype))
         for node, total in zip(reductions, totals, strict=True):
-            self.known[node] = self.loops.across(ROW_OPS[node.op], total)
+            self.known[node] = self.loops.value(self.loops.across(ROW_OPS[node.op], total).astype(node.dtype))
 
     def values(self, roots: Sequence[Expr], lane: Expr | None) -> list[Expr]:
         """Every load comes before the caller's stores, so an output may lie over an input."""
@@ -51,15 +57,18 @@ def _store(row: _Row, results: Sequence[_Result], lane: Expr | None) -> None:
     for (at, _, combine), value in zip(results, row.values([result.root for result in results], lane), strict=True):
         offset = cursor.offset(at, lane, loops.chunk * loops.size(f"x{at}_partial") if combine else None)
         if combine:
-            value = build(combine, loops.load(cursor.array(at), offset), value)
+            value = build(combine, loops.load(cursor.array(at), offset), value.astype(cursor.array(at).dtype))
         loops.store(cursor.array(at), offset, value, at in cursor.form.streamed and not combine)
 
 
 @lru_cache(maxsize=4096)
-def describe(target: Target, form: Form, roots: tuple[Expr, ...], combines: tuple[str | None, ...]) -> Kernel:
+def describe(
+    target: Target, form: Form, roots: tuple[Expr, ...], combines: tuple[str | None, ...], f32_total: ElementType
+) -> Kernel:
     """For each item: the row reductions, then one pass that stores what varies along the row, then what does not.
 
     The roots go to the last operands of `form`. A root with a `combine` is folded into its operand by that op.
+    `f32_total` is what a lane keeps its share of an `f32` row's sum in.
     """
     loops = Loops("fused", target)
     with loops.items() as item:
@@ -68,7 +77,7 @@ def describe(target: Target, form: Form, roots: tuple[Expr, ...], combines: tupl
             _Result(at, build(ROW_OP_OF[combine], root) if combine and not cursor.moves(at) else root, combine)
             for at, (root, combine) in enumerate(zip(roots, combines, strict=True), len(form.operands) - len(roots))
         ]
-        row = _Row(cursor, [result.root for result in results])
+        row = _Row(cursor, [result.root for result in results], f32_total)
         if moving := [result for result in results if cursor.moves(result.operand)]:
             with cursor.lanes() as lane:
                 _store(row, moving, lane)

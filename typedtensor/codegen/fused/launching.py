@@ -44,13 +44,15 @@ def launch_fused(
 
     if leader is not None:
         steps.steps.pop()  # Nothing may come between a leader and its follower.
-    copies = {at: _copies_of(steps, output, chunks) for at, output in enumerate(outputs) if output[2]}
+    copies = {at: _copies_of(steps, domain, output, chunks) for at, output in enumerate(outputs) if output[2]}
     if leader is not None:
         steps.steps.append(leader)
 
     views = [*inputs, *(_first(copies[at]) if at in copies else view for at, (_, view, _) in enumerate(outputs))]
     sweep = Sweep(steps.target, domain, views, whole_rows, stored=len(outputs))
-    kernel = describe(_widened(steps.target, nodes, sweep.arguments["width"]), sweep.form, roots, combines)
+    target = _widened(steps.target, nodes, sweep.arguments["width"])
+    terms_a_lane = sweep.arguments["width"] // target.lanes if whole_rows else 0
+    kernel = describe(target, sweep.form, roots, combines, f32.accumulator(terms_a_lane))
     spacing = {f"x{at}_partial": view.size for at, view in enumerate(views)}
     launch = steps.launch(kernel, sweep.items, chunks, **sweep.arguments, **spacing)
     launch.follows = leader is not None
@@ -92,13 +94,14 @@ def _chunks(
     return chunks_for(work, prod(domain[:-1]) if whole_rows else work, most), None
 
 
-def _copies_of(steps: StepList, output: Output, chunks: int) -> View:
+def _copies_of(steps: StepList, domain: Dims, output: Output, chunks: int) -> View:
     """A copy of a folded result for each chunk, so that none needs atomics and the order is fixed."""
     root, view, combine = output
-    is_direct = chunks == 1 and root.dtype is view.dtype
-    copies = view.reshape((1, *view.shape)) if is_direct else steps.temporary((chunks, *view.shape), root.dtype)
-    start = steps.number(identity_of(str(combine), root.dtype), root.dtype)
-    launch_fused(steps, copies.shape, [start], [(variable(0, root.dtype), copies, None)])
+    dtype = root.dtype.accumulator(prod(domain) // (chunks * view.size)) if combine == "add" else root.dtype
+    is_direct = chunks == 1 and dtype is view.dtype
+    copies = view.reshape((1, *view.shape)) if is_direct else steps.temporary((chunks, *view.shape), dtype)
+    start = steps.number(identity_of(str(combine), dtype), dtype)
+    launch_fused(steps, copies.shape, [start], [(variable(0, dtype), copies, None)])
     return copies
 
 

@@ -35,6 +35,12 @@ def _describe(target: Target, dtype: ElementType, window: Window, routes: bool) 
                 best = value.maximum(best)
             place = (item * size("height") + row) * size("width") + column
             if routes:
+                if any(window.before):  # The padding ties with a window of nothing but -inf, and must not win it.
+                    top, left = (
+                        (at * step).maximum(edge)
+                        for at, step, edge in zip((row, column), window.stride, window.before, strict=True)
+                    )
+                    winner = (best == -math.inf).astype(winner.dtype).where(plane + top * size("line") + left, winner)
                 loops.add_to(loops.array("routed", dtype), winner, loops.load(pooled, place))
             else:
                 loops.store(pooled, place, best)

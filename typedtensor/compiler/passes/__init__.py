@@ -14,6 +14,7 @@ from typedtensor.compiler.passes.elementwise_motion import (
 from typedtensor.compiler.passes.products import (
     fold_transposes,
     fuse_sparse_layers,
+    keep_matrices_narrow,
     spell_out_thin_products,
     split_concat_products,
 )
@@ -24,6 +25,7 @@ PASSES: list[Callable[[Graph], Graph]] = [
     fold_constants,
     share_subexpressions,
     fold_transposes,
+    keep_matrices_narrow,
     join_unslices,
     push_into_concats,
     split_concat_products,

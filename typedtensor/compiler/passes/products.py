@@ -5,10 +5,11 @@ from math import prod
 
 from typedtensor.compiler.graph import Graph, Node, make
 from typedtensor.compiler.passes.cleaning import reshape
-from typedtensor.primitives.elementwise import ACTIVATIONS, ADD, MULTIPLY
+from typedtensor.primitives.elementwise import ACTIVATIONS, ADD, MULTIPLY, cast
 from typedtensor.primitives.products import GEMM, Product
 from typedtensor.primitives.reductions import SUM
 from typedtensor.primitives.sparse import SPARSE_AFFINE
+from typedtensor.primitives.stored_products import STORED_PRODUCT
 from typedtensor.primitives.views import CONCAT, NARROW, Permute
 from typedtensor.shapes.dtypes import f32, f64
 
@@ -27,6 +28,20 @@ def fold_transposes(graph: Graph) -> Graph:
         return make(GEMM, *operands, params=(flags[0], flags[1]))
 
     return graph.rewritten(fold)
+
+
+def keep_matrices_narrow(graph: Graph) -> Graph:
+    """x @ w.astype(f32) -> a product that reads the narrow `w` where it lies."""
+
+    def keep(node: Node, _: Node) -> Node | None:
+        if node.primitive is not GEMM or node.params[0]:
+            return None
+        x, wide = node.inputs
+        if wide.primitive is cast(f32) and len(wide.shape) == 2 and wide.inputs[0].spec.dtype.is_narrow:
+            return make(STORED_PRODUCT, x, wide.inputs[0], params=(node.params[1],))
+        return None
+
+    return graph.rewritten(keep)
 
 
 def _side_by_side(node: Node) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from typedtensor.backends import index_errors
+from typedtensor.backends import dlpack, index_errors
 from typedtensor.backends.devices import ABSENT, META, Array, DeviceError, device_named, placed
 from typedtensor.backends.dtypes import marker
 from typedtensor.core.base import TensorBase, wrap
@@ -116,7 +116,7 @@ class ConversionMethods(TensorBase[S, E]):
                 if options.get("copy") is False:
                     raise BufferError("__dlpack__: a reversed or read-only view cannot be shared; clone it first")
                 array = array.copy()
-            return array.__dlpack__(**options)
+            return dlpack.exported(array, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         device: tuple[int, int] = self._array("__dlpack_device__").__dlpack_device__()

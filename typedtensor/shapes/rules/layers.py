@@ -21,7 +21,7 @@ TypeArguments: TypeAlias = tuple[Any, ...]
 def weight_dtype(op: str, dtype: Any) -> ElementType:
     checked = checks.element_type(op, dtype)
     if checks.is_kind(checked, Integer, bool_):
-        raise DTypeError(f"{op}: weights must be f16, f32 or f64, got {checked}")
+        raise DTypeError(f"{op}: weights must be f16, bf16, f32 or f64, got {checked}")
     return checked
 
 

@@ -1,5 +1,7 @@
 """Sparse matrices. A rule sees one as the `Spec` of the dense matrix that it stands for."""
 
+from typing import Literal, TypeAlias, get_args
+
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import UNKNOWN, show
 from typedtensor.shapes.dtypes import f32
@@ -8,7 +10,8 @@ from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules.products import matmul
 from typedtensor.shapes.spec import Spec
 
-ACTIVATIONS = ("relu", "crelu", "screlu", "sqrrelu", "sigmoid")
+Activation: TypeAlias = Literal["relu", "crelu", "screlu", "sqrrelu", "sigmoid"]
+ACTIVATIONS = get_args(Activation)
 
 
 def require_activation(op: str, activation: object) -> None:
