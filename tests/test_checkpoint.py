@@ -41,10 +41,10 @@ def test_every_dtype_and_layout_survives(path):
         'odd "näme"\n': nn.parameter(tt.ones((2,))) * 2,
     }
     tt.save(state, path)
-    loaded = tt.load(str(path))
+    loaded = tt.load(str(path), widen=False)
     assert described(loaded) == described(state)
     loaded["f32"].clear()
-    assert described(tt.load(path)) == described(state)
+    assert described(tt.load(path)) == described(state | {"bf16": state["f32"]})
     tt.save({}, path)
     assert tt.load(path) == {}
 

@@ -6,6 +6,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from typedtensor.backends import dlpack
 from typedtensor.backends.devices import CPU, Array, Device, DeviceError, device_named, placed
 from typedtensor.backends.dtypes import marker, translated
 from typedtensor.core.backward import constant
@@ -84,7 +85,7 @@ def from_dlpack(source: Any) -> Tensor[Any, Any]:
     kind, index = source.__dlpack_device__()
     if kind in (1, 3):  # Host memory, pinned or not.
         try:
-            array = np.from_dlpack(source)
+            array = dlpack.imported(np, source)
         except (BufferError, RuntimeError) as error:
             raise DTypeError(f"from_dlpack: cannot share this {type(source).__name__}: {error}") from error
         marker(array.dtype, "from_dlpack")
@@ -93,7 +94,7 @@ def from_dlpack(source: Any) -> Tensor[Any, Any]:
         raise DeviceError(f"from_dlpack: DLPack device type {int(kind)} is neither the CPU nor CUDA")
     device = device_named(f"cuda:{index}")
     with device.current():
-        result: Tensor[Any, Any] = _over("from_dlpack", device.xp.from_dlpack(source), device)
+        result: Tensor[Any, Any] = _over("from_dlpack", dlpack.imported(device.xp, source), device)
     return result
 
 
