@@ -7,6 +7,7 @@ from typedtensor.core.base import require_tensor
 from typedtensor.core.dispatch import STATE, no_grad, untraced
 from typedtensor.core.tape import Leaf
 from typedtensor.core.tensor import Tensor
+from typedtensor.core.unloaded import Unloaded, is_skipping_init, unloaded
 from typedtensor.core.variables import E, S
 from typedtensor.shapes import checks
 from typedtensor.shapes.dtypes import ElementType
@@ -20,8 +21,9 @@ def _owned(op: str, tensor: Tensor[S, E], identity: Leaf) -> Tensor[S, E]:
 
 
 def new_parameter(tensor: Tensor[S, E]) -> Tensor[S, E]:
-    """A copy that always records."""
-    copy = _owned("parameter", tensor, Leaf("parameter"))
+    """A copy that always records. Under `skip_init` it has no values."""
+    require_tensor("parameter", tensor)
+    copy = _owned("parameter", unloaded(tensor._spec) if is_skipping_init() else tensor, Leaf("parameter"))
     checks.require_floating("parameter", copy._spec.dtype)
     copy._node = copy._identity
     return copy
@@ -59,13 +61,17 @@ def move(tensor: Tensor[Any, Any], device: str) -> None:
     """Move the tensor's data to `device` in place."""
     if tensor._spec.device is not device_named(device):
         with untraced(), no_grad():
-            moved = tensor.to(device)
-        tensor._data, tensor._spec = moved._data, moved._spec
+            _become(tensor, tensor.to(device))
 
 
 def convert(tensor: Tensor[Any, Any], dtype: ElementType) -> None:
     """Give the tensor another dtype in place."""
     if tensor._spec.dtype is not dtype:
         with untraced(), no_grad():
-            converted = tensor.astype(dtype)
-        tensor._data, tensor._spec = converted._data, converted._spec
+            _become(tensor, tensor.astype(dtype))
+
+
+def _become(tensor: Tensor[Any, Any], other: Tensor[Any, Any]) -> None:
+    if not isinstance(other, Unloaded):
+        tensor._data = other._data
+    tensor._spec = other._spec

@@ -1,13 +1,16 @@
 """Named tensors, as modules and optimisers hand them out and take them back."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from typedtensor.backends.interrupts import uninterrupted
 from typedtensor.core.dispatch import is_tracing
+from typedtensor.core.lending import is_sole_owner
 from typedtensor.core.tensor import Tensor
+from typedtensor.core.unloaded import Unloaded
 from typedtensor.core.writes import require_writable, write
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import show
@@ -18,6 +21,7 @@ AnyTensor: TypeAlias = Tensor[Any, Any]
 State: TypeAlias = Mapping[str, AnyTensor]
 
 _WRONG_DTYPE = "wrong dtype (use astype)"
+_COMPARED_AT_ONCE = 1 << 18
 
 
 def require_state(op: str, state: object) -> None:
@@ -43,19 +47,28 @@ def _fits_exactly(source: AnyTensor, target: AnyTensor) -> bool:
     return given is wanted or (floating and given.itemsize < wanted.itemsize)
 
 
-def matched(op: str, targets: State, sources: State) -> list[tuple[AnyTensor, AnyTensor]]:
-    """Each distinct target with a copy of its source; or one error that lists every mismatch.
+class Unmatched(NamedTuple):
+    """The names that only the module has, and those that only the state has."""
+
+    missing: list[str]
+    unexpected: list[str]
+
+
+def _matched(op: str, targets: State, sources: State, strict: bool) -> tuple[dict[AnyTensor, AnyTensor], Unmatched]:
+    """The source of each distinct target that has one; or one error that lists every mismatch.
 
     A target that has several names takes its value from any of them.
     """
     require_state(op, sources)
+    sources = dict(sources)  # A mapping may make its tensors afresh at each look.
     names_of: dict[AnyTensor, list[str]] = {}
     for name, target in targets.items():
         names_of.setdefault(target, []).append(name)
+    missing = [names for names in names_of.values() if not any(name in sources for name in names)]
+    unexpected = [name for name in sources if name not in targets]
     shared = [(name, sources[name], target) for name, target in targets.items() if name in sources]
-    problems = {
-        "missing": [" or ".join(names) for names in names_of.values() if not any(name in sources for name in names)],
-        "unexpected": [name for name in sources if name not in targets],
+    problems = {"missing": [" or ".join(names) for names in missing], "unexpected": unexpected} if strict else {}
+    problems |= {
         "wrong shape": [
             f"{name} is {show(source.shape)}, not {show(target.shape)}"
             for name, source, target in shared
@@ -75,39 +88,72 @@ def matched(op: str, targets: State, sources: State) -> list[tuple[AnyTensor, An
         error = DTypeError if list(found) == [_WRONG_DTYPE] else ShapeError
         lines = "".join(f"\n  {kind}: {'; '.join(names)}" for kind, names in found.items())
         raise error(f"{op}: names, shapes and dtypes must match, so nothing was changed{lines}")
-    return [
-        (target, _agreed(op, {name: sources[name] for name in names if name in sources}, target))
-        for target, names in names_of.items()
-    ]
+    given = {target: {name: sources[name] for name in names if name in sources} for target, names in names_of.items()}
+    pairs = {target: _agreed(op, tied) for target, tied in given.items() if tied}
+    return pairs, Unmatched([name for names in missing for name in names], unexpected)
 
 
-def _agreed(op: str, tied: State, target: AnyTensor) -> AnyTensor:
+def _agreed(op: str, tied: State) -> AnyTensor:
     first, *others = tied.values()
     for other in others:
-        has_values = other.device != "meta" and not is_tracing()
-        if has_values and not np.array_equal(on_host(first), on_host(other), equal_nan=True):
+        if other is not first and other.device != "meta" and not is_tracing() and not _equal(first, other):
             raise ValueError(f"{op}: {' and '.join(tied)} are one tied tensor, but were given different values")
-    # The copy matters: a source may share memory with a target that is written before it is read.
-    return first.detach().astype(target._spec.dtype).to(target.device).clone()
+    return first
 
 
-def _write_all(
-    op: str,
-    pairs: list[tuple[AnyTensor, AnyTensor]],
-    combine: Callable[[AnyTensor, AnyTensor], AnyTensor] = lambda _, source: source,
-) -> None:
-    for target, _ in pairs:
-        require_writable(op, target)
+def _equal(a: AnyTensor, b: AnyTensor) -> bool:
+    """Whether the values are the same, NaNs too. It goes by parts, since a tied weight is often the largest."""
+    left, right = (on_host(each).reshape(-1) for each in (a, b))
+    parts = (slice(start, start + _COMPARED_AT_ONCE) for start in range(0, a.size, _COMPARED_AT_ONCE))
+    return all(np.array_equal(left[part], right[part], equal_nan=True) for part in parts)
+
+
+def _readied(op: str, pairs: Mapping[AnyTensor, AnyTensor]) -> dict[AnyTensor, AnyTensor]:
+    """Each source with its target's dtype and device, in memory that no write to a target can change.
+
+    Whatever can fail does so here, before any target is touched.
+    """
+    uses = Counter([*pairs, *pairs.values()])
+    ready = {}
+    for target, source in pairs.items():
+        if not isinstance(target, Unloaded):
+            require_writable(op, target)
+        if isinstance(source, Unloaded) or (isinstance(target, Unloaded) and is_tracing()):
+            raise RuntimeError(f"{op}: what nn.skip_init() made can only be given values, and only outside tt.jit")
+        in_place = not isinstance(target, Unloaded) and not is_tracing()
+        if source._spec is target._spec and uses[source] == 1 and in_place and is_sole_owner(source):
+            ready[target] = source
+        else:
+            ready[target] = _copy_like(target, source)
+    return ready
+
+
+def _copy_like(target: AnyTensor, source: AnyTensor) -> AnyTensor:
+    plain = source.detach()
+    converted = plain.astype(target._spec.dtype).to(target.device)
+    is_fresh = converted is not plain and not is_tracing() and target.device != "meta"
+    return converted if is_fresh and converted._data.flags.c_contiguous else converted.clone()
+
+
+def overwrite(op: str, targets: State, sources: State, strict: bool = True) -> Unmatched:
+    """Give each target its source's values, all or nothing. Unless `strict`, names need not be on both sides."""
+    pairs, unmatched = _matched(op, targets, sources, strict)
+    ready = _readied(op, pairs)
     with uninterrupted():
-        for target, source in pairs:
-            write(target, combine(target, source))
-
-
-def overwrite(op: str, targets: State, sources: State) -> None:
-    """Give each target its source's values, all or nothing."""
-    _write_all(op, matched(op, targets, sources))
+        for target, value in ready.items():
+            if isinstance(target, Unloaded):
+                target._data = value._data
+            else:
+                write(target, value)
+    return unmatched
 
 
 def accumulate(op: str, targets: State, sources: State) -> None:
     """Add its source to each distinct target, all or nothing."""
-    _write_all(op, matched(op, targets, sources), lambda target, source: target.detach() + source)
+    pairs, _ = _matched(op, targets, sources, strict=True)
+    if any(isinstance(target, Unloaded) for target in pairs):
+        raise RuntimeError(f"{op}: a parameter that nn.skip_init() made has no values to add to; load them first")
+    ready = _readied(op, pairs)
+    with uninterrupted():
+        for target, value in ready.items():
+            write(target, target.detach() + value.detach())

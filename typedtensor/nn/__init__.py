@@ -1,5 +1,6 @@
 """Modules, layers, nets and losses."""
 
+from typedtensor.core.unloaded import skip_init
 from typedtensor.nn.activations import (
     ELU,
     GELU,
@@ -82,4 +83,5 @@ __all__ = [
     "l1_loss",
     "mse_loss",
     "parameter",
+    "skip_init",
 ]

@@ -1,14 +1,17 @@
 """What the built-in layers share: their link to the rules, their type variables and their initial weights."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from typing_extensions import TypeVar
 
+from typedtensor.backends.devices import device_named, placed
 from typedtensor.backends.dtypes import marker
 from typedtensor.core.dispatch import check
-from typedtensor.core.makers import full
-from typedtensor.core.random import rand
+from typedtensor.core.makers import full, zeros
+from typedtensor.core.random import rand, randn
+from typedtensor.core.unloaded import is_skipping_init, unloaded
 from typedtensor.nn.arguments import flag
 from typedtensor.nn.members import parameter
 from typedtensor.nn.module import Module
@@ -84,9 +87,22 @@ class Layer(Module):
         return f"{type(self).__name__}({', '.join(self._arguments)})"
 
 
+def _initialised(values: Callable[[], Any], shape: Dims, dtype: Any, device: str) -> Any:
+    """A parameter that starts as `values()`. Under `skip_init` they are never made."""
+    if is_skipping_init():
+        spec = zeros(shape, dtype, device="meta")._spec
+        return parameter(unloaded(placed(spec.shape, spec.dtype, device_named(device))))
+    return parameter(values())
+
+
+def normal(shape: Dims, dtype: Any, device: str) -> Any:
+    """A parameter drawn from the standard normal distribution."""
+    return _initialised(lambda: randn(shape, dtype, device=device), shape, dtype, device)
+
+
 def uniform(shape: Dims, bound: float, dtype: Any, device: str) -> Any:
     """A parameter drawn evenly from ±`bound`."""
-    return parameter(rand(shape, dtype, device=device) * (2 * bound) - bound)
+    return _initialised(lambda: rand(shape, dtype, device=device) * (2 * bound) - bound, shape, dtype, device)
 
 
 def fan_in_uniform(shape: Dims, fan_in: int, dtype: Any, device: str) -> Any:
@@ -96,4 +112,4 @@ def fan_in_uniform(shape: Dims, fan_in: int, dtype: Any, device: str) -> Any:
 
 def constant(shape: Dims, value: float, dtype: Any, device: str) -> Any:
     """A parameter filled with `value`."""
-    return parameter(full(shape, value, dtype, device=device))
+    return _initialised(lambda: full(shape, value, dtype, device=device), shape, dtype, device)

@@ -3,12 +3,10 @@
 from typing import TYPE_CHECKING, Any, Generic, overload
 
 from typedtensor.core import layer_ops
-from typedtensor.core.random import randn
 from typedtensor.core.sparse import Activation, Sparse
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
-from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, A, B, C, E, In, Layer, Out, fan_in_uniform
-from typedtensor.nn.members import parameter
+from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, A, B, C, E, In, Layer, Out, fan_in_uniform, normal
 from typedtensor.shapes.aliases import Rank0, Rank1, Rank2, Rank3, Rank4
 from typedtensor.shapes.errors import DTypeError
 
@@ -100,8 +98,7 @@ class Embedding(Layer, Generic[In, Out, E]):
     def __init__(self, count: int, width: int, *, dtype: DTypeLike[E] = FLOAT32, device: str = "cpu") -> None:
         sizes = self._configure(count, width, dtype=dtype)
         self.count, self.width = sizes.In, sizes.Out
-        initial: Tensor[Any, E] = randn((self.count, self.width), dtype, device=device)
-        self.weight = parameter(initial)
+        self.weight = normal((self.count, self.width), dtype, device)
 
     @overload
     def __call__(self, index: "Unlisted[Any]") -> Tensor[Any, E]: ...
