@@ -166,7 +166,7 @@ class Loops:
             yield item
 
     @contextmanager
-    def range(self, start: Term, stop: Term, step: int = 1) -> Iterator[Expr]:
+    def range(self, start: Term, stop: Term, step: Term = 1) -> Iterator[Expr]:
         with self._block("range", self._fresh(i64, False), index(start), index(stop), index(step)) as position:
             yield position
 

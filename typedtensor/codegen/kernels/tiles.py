@@ -46,7 +46,7 @@ def panels(builder: Builder, chunks: int) -> View:
     return builder.temporary((chunks, _DEPTH, WIDE.columns), f32)
 
 
-def _transposed(vectors: list[Expr]) -> list[Expr]:
+def transposed(vectors: list[Expr]) -> list[Expr]:
     """A square's columns from its rows, by perfect shuffles."""
     half = _LANES // 2
     for _ in range(half.bit_length()):
@@ -65,7 +65,7 @@ def _pack(loops: Loops, b: Matrix, panel: Matrix, top: Expr, depth: Expr, left: 
         return
     with loops.range(0, width, _LANES) as vector, loops.range(0, depth, _LANES) as row:
         starts = [b.offset + (left + vector + at).minimum(columns - 1) * b.line + top for at in range(_LANES)]
-        for at, line in enumerate(_transposed([loops.load_run(b.array, start + row, depth - row) for start in starts])):
+        for at, line in enumerate(transposed([loops.load_run(b.array, start + row, depth - row) for start in starts])):
             loops.store_run(panel.array, panel.offset + (row + at) * width + vector, line)
 
 
