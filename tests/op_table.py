@@ -159,6 +159,7 @@ OPS = [
     *[method(name, "ab", getattr(np, name), dtypes=NUMBERS) for name in ("floor", "ceil", "round")],
     *[method(name, "ab", getattr(np, name), dtypes=EVERY) for name in ("isnan", "isfinite")],
     method("erf", "ab", special.erf),
+    method("rsqrt", "ab+", lambda x: x**-0.5),
     Op("atan2", "ab b", tt.atan2, np.arctan2, lambda t, y, x: t.atan2(y, x), misfit="ab a",
        mirror="tt.atan2(x, {operand}) ;; tt.atan2({number}, x)"),
     *[method(name, "ab", getattr(np, name)) for name in ("exp", "expm1", "sin", "cos", "tan", "tanh")],

@@ -125,6 +125,20 @@ class ScalarMethods:
         """
         return self._function("sqrt")
 
+    @ScalarFunction(
+        numpy=lambda xp, x: 1 / xp.sqrt(x),
+        slopes=(lambda t, y, x: t * (-0.5 * y / x),),
+        vector=lambda x: 1 / x.sqrt(),
+        cuda="rsqrt",
+    )
+    def rsqrt(self) -> Self:
+        """1 / √x.
+
+        >>> tt.tensor([4.0]).rsqrt().tolist()
+        [0.5]
+        """
+        return self._function("rsqrt")
+
     @ScalarFunction(numpy="sin", slopes=(lambda t, y, x: t * x.cos(),), cuda="sin")
     def sin(self) -> Self:
         """The sine, of radians.
