@@ -62,9 +62,12 @@ def test_a_file_of_format_1_still_loads_and_new_files_record_their_format(path):
         assert file.metadata()["typedtensor_format"] == "1"
 
 
-def test_bfloat16_arrives_as_f32(path):
+def test_bfloat16_arrives_as_f32_unless_it_is_asked_for(path):
     save_file({"w": np.array([1.5, -3.0], ml_dtypes.bfloat16)}, path)
     assert described(tt.load(path)) == {"w": ((2,), tt.f32, [1.5, -3.0])}
+    assert described(tt.load(path, widen=False)) == {"w": ((2,), tt.bf16, [1.5, -3.0])}
+    tt.save(tt.load(path, widen=False), path)
+    assert described(load_file(path)) == {"w": ((2,), ml_dtypes.bfloat16, [1.5, -3.0])}
 
 
 def test_the_library_reads_what_we_write_and_widening_goes_by_parts(path):

@@ -33,7 +33,7 @@ _METADATA = "__metadata__"
 _LENGTH_BYTES = 8
 _LONGEST_HEADER = 100_000_000  # Readers refuse more.
 _WIDENED_AT_ONCE = 1 << 18
-_CODES: dict[ElementType, str] = {dtype: str(dtype).rstrip("_").upper() for dtype in DTYPES} | {bf16: "BF16"}
+_CODES = {dtype: str(dtype).rstrip("_").upper() for dtype in DTYPES}
 _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
 # How the files that people mistake for a checkpoint begin.
