@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from typedtensor.backends import pool
+from typedtensor.shapes.axes import for_rules, for_users, name_of
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType
 from typedtensor.shapes.spec import Spec
@@ -106,19 +107,44 @@ def device_named(name: object) -> Device:
 class Placed(Spec):
     """A spec on a device. Equal ones are one object, so dispatch can look them up by identity."""
 
-    __slots__ = ("__weakref__", "device")
+    __slots__ = ("__weakref__", "_bare", "device", "public_shape")
     device: Device
+
+    def __init__(self, shape: Dims, dtype: ElementType, bare: "Placed | None" = None) -> None:
+        super().__init__(shape, dtype)
+        self._bare = bare
+        self.public_shape = shape if bare is None else for_users(shape)
+
+    @property
+    def bare(self) -> "Placed":
+        """The spec without the names of its axes, which is all that kernels, the tape and the compiler see."""
+        return self._bare or self
 
 
 # The "device" of a Python number, which travels with the call to wherever the tensors are.
 BY_VALUE = Device("number", np)
 
-_interned: WeakValueDictionary[tuple[Dims, ElementType, Device], Placed] = WeakValueDictionary()
+_interned: WeakValueDictionary[tuple[object, ...], Placed] = WeakValueDictionary()
+_are_plain = frozenset([int]).issuperset
 
 
 def placed(shape: Dims, dtype: ElementType, device: Device) -> Placed:
+    if not _are_plain(map(type, shape)):
+        return _with_names(shape, placed(tuple(map(int, shape)), dtype, device))
     spec = _interned.get((shape, dtype, device))
     if spec is None:
         spec = _interned[shape, dtype, device] = Placed(shape, dtype)
         spec.device = device
+    return spec
+
+
+def _with_names(shape: Dims, bare: Placed) -> Placed:
+    # A named size equals a bare one, so the names must be part of the key.
+    names = tuple(map(name_of, shape))
+    if not any(names):
+        return bare
+    spec = _interned.get((bare, names))
+    if spec is None:
+        spec = _interned[bare, names] = Placed(tuple(map(for_rules, shape)), bare.dtype, bare)
+        spec.device = bare.device
     return spec

@@ -7,13 +7,14 @@ from math import prod
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
-from typedtensor.backends.devices import BY_VALUE, META, DeviceError, Placed
+from typedtensor.backends.devices import BY_VALUE, META, DeviceError, Placed, placed
 from typedtensor.core.base import TensorBase, identity_of, require_tensor, wrap
 from typedtensor.core.dispatch import apply, check, is_tracing, recording
 from typedtensor.core.tape import WRITES, Leaf, Record, owner_of
 from typedtensor.core.variables import E, S
 from typedtensor.primitives.base import Bundle, Part, Step
 from typedtensor.primitives.elementwise import ADD, CLONE
+from typedtensor.primitives.names import AS_SHAPE
 from typedtensor.primitives.results import RESULT
 from typedtensor.primitives.sources import FULL
 from typedtensor.shapes.errors import MissingGradientError
@@ -50,7 +51,11 @@ class Gradients:
                 f"Gradients: the backward pass did not reach this {tensor._spec} tensor; only parameters and "
                 "tensors from trace() that the result was computed from, outside no_grad, have gradients"
             )
-        return gradient
+        spec = gradient._spec
+        if spec is tensor._spec:
+            return gradient
+        # The backward pass sees sizes only. A gradient's axes have the names of the tensor that it is asked for by.
+        return wrap(gradient._data, placed(tensor._spec.shape, spec.dtype, spec.device), gradient._node)
 
     def __contains__(self, tensor: object) -> bool:
         return isinstance(tensor, TensorBase) and identity_of(tensor) in self._by_identity
@@ -199,7 +204,9 @@ def _seed(output: TensorBase[Any, Any], seed: TensorBase[Any, Any] | None) -> An
     check("Tensor.backward", output, seed)
     if seed is not None and seed.device != output.device and not is_tracing():
         raise DeviceError(f'backward: the result is on "{output.device}" and the seed on "{seed.device}"')
-    return constant(output._spec, 1) if seed is None else seed
+    if seed is None:
+        return constant(output._spec.bare, 1)
+    return seed if seed._spec.bare is seed._spec else apply(AS_SHAPE, seed, params=(seed._spec.bare.shape,))
 
 
 def _independent(found: dict[Any, Any], seed: Any) -> dict[Any, Any]:

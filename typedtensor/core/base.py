@@ -28,7 +28,7 @@ class TensorBase(Generic[S, E]):
     @property
     def shape(self) -> S:
         """The sizes, each with its dim's type."""
-        return self._spec.shape  # type: ignore[return-value]
+        return self._spec.public_shape  # type: ignore[return-value]
 
     @property
     def dtype(self) -> DTypeOf[E]:
@@ -48,7 +48,7 @@ class TensorBase(Generic[S, E]):
     @property
     def size(self) -> int:
         """The number of elements."""
-        return prod(self._spec.shape)
+        return prod(self._spec.bare.shape)
 
 
 def wrap(data: Array, spec: Placed, node: Record | Leaf | None = None) -> Tensor[Any, Any]:

@@ -15,6 +15,7 @@ from typedtensor.core.planning import MOST_CALLS, QUIET, out_of_memory, plan
 from typedtensor.core.tape import WRITES, Record
 from typedtensor.primitives.base import NO_PARAMS, OUTPUT, Call, Params, Primitive
 from typedtensor.primitives.results import results_of
+from typedtensor.shapes.axes import Tagged, namesakes_in
 from typedtensor.shapes.dtypes import Floating
 from typedtensor.shapes.registry import RULES
 
@@ -76,11 +77,9 @@ def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARA
         bit <<= 1
     call = primitive.calls.get(key)
     if call is None:
-        if any(isinstance(operand, np.generic) for operand in operands):
-            return apply(primitive, *map(_plain, operands), params=params)
-        if len(primitive.calls) >= MOST_CALLS:
-            primitive.calls.clear()
-        call = primitive.calls[key] = plan(primitive, list(map(_described, operands)), params)
+        if any(isinstance(operand, np.generic | Tagged) for operand in operands):
+            return apply(primitive, *[int(x) if isinstance(x, Tagged) else _plain(x) for x in operands], params=params)
+        call = _planned(primitive, key + namesakes_in(params), operands, params)
     if recording and not STATE.recording:
         recording = 0
     try:
@@ -90,7 +89,7 @@ def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARA
 
     result: Tensor[Any, Any] = _new(TensorBase._concrete)
     result._data = data
-    result._spec = call.output
+    result._spec = call.named_output
     result._node = None
     if recording:
         try:
@@ -108,6 +107,15 @@ def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARA
         node.arrays = arrays
         node.clock = WRITES.clock
     return result
+
+
+def _planned(primitive: Primitive[Params], key: tuple[object, ...], operands: Sequence[Any], params: Params) -> Call:
+    call = primitive.calls.get(key)
+    if call is None:
+        if len(primitive.calls) >= MOST_CALLS:
+            primitive.calls.clear()
+        call = primitive.calls[key] = plan(primitive, list(map(_described, operands)), params)
+    return call
 
 
 def apply_several(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARAMS) -> tuple[Any, ...]:

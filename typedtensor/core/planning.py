@@ -1,6 +1,6 @@
 """The slow half of dispatch: run a primitive's rule once for some specs, and choose its kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import Context
 from importlib import import_module
 from typing import Any
@@ -11,7 +11,7 @@ from typedtensor.backends import settings
 from typedtensor.backends.devices import ABSENT, BY_VALUE, META, Array, Placed, placed
 from typedtensor.core.base import not_a_tensor
 from typedtensor.primitives.base import ArrayFunction, Bundle, Call, Params, Primitive
-from typedtensor.shapes import checks
+from typedtensor.shapes import axes, checks
 
 MOST_CALLS = 2048
 
@@ -26,6 +26,23 @@ def plan(primitive: Primitive[Params], operands: Sequence[Any], params: Params) 
     for operand in operands:
         if not isinstance(operand, Placed | int | float):
             raise not_a_tensor(primitive.name, operand)
+    specs = [operand for operand in operands if isinstance(operand, Placed)]
+    if all(spec.bare is spec for spec in specs) and next(axes.tags_in(params), None) is None:
+        return _checked(primitive, operands, params)
+    # The rule runs twice: with names, for its verdict and the result's names, and without, for all that follows.
+    params = axes.with_positions(primitive.name, operands, params)
+    named = _checked(primitive, operands, _retagged(params, axes.for_rules))
+    call = _checked(primitive, [x.bare if isinstance(x, Placed) else x for x in operands], _retagged(params, int))
+    call.named_output = named.output
+    return call
+
+
+def _retagged(params: Params, change: Callable[[int], int]) -> Params:
+    changed: Params = axes.mapped(params, lambda value: change(value) if isinstance(value, axes.Tagged) else value)
+    return changed
+
+
+def _checked(primitive: Primitive[Params], operands: Sequence[Any], params: Params) -> Call[Params]:
     result = primitive.rule(*operands, *params)
     results = result if type(result) is tuple else (result,)
     for spec in results:

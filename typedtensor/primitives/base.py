@@ -12,6 +12,7 @@ from typing_extensions import TypeVar
 
 from typedtensor.backends import settings
 from typedtensor.backends.devices import BY_VALUE, Array, Device, DeviceError, Placed
+from typedtensor.shapes.axes import on_namesake
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType, Floating
 from typedtensor.shapes.registry import Rule
@@ -48,7 +49,9 @@ class Bundle(Placed):
 
     def __init__(self, results: tuple[Placed, ...]) -> None:
         recording = next((spec for spec in results if issubclass(spec.dtype, Floating)), results[0])
-        super().__init__((sum(prod(spec.shape) for spec in results),), recording.dtype)
+        bare = tuple([spec.bare for spec in results])
+        size = sum(prod(spec.shape) for spec in bare)
+        super().__init__((size,), recording.dtype, None if bare == results else Bundle.of(bare))
         self.results, self.device = results, recording.device
 
     @staticmethod
@@ -63,16 +66,19 @@ _bundles: WeakValueDictionary[tuple[Placed, ...], Bundle] = WeakValueDictionary(
 
 
 class Call(Generic[Params]):
-    """A primitive that has passed its rule for some specs and parameters. Dispatch caches these."""
+    """A primitive that has passed its rule for some specs and parameters. Dispatch caches these.
 
-    __slots__ = ("derived", "inputs", "output", "params", "primitive", "run", "unneeded")
+    It has sizes and positions only. The names of the result's axes are in `named_output`, which dispatch alone reads.
+    """
+
+    __slots__ = ("derived", "inputs", "named_output", "output", "params", "primitive", "run", "unneeded")
     run: ArrayFunction
 
     def __init__(self, primitive: Primitive[Params], inputs: tuple[Placed, ...], params: Params, output: Placed):
         self.primitive = primitive
         self.inputs = inputs
         self.params = params
-        self.output = output
+        self.output = self.named_output = output
         self.unneeded: dict[int, tuple[int, ...]] = {}  # By which inputs record: the values that the tape can drop.
         self.derived: dict[object, object] = {}  # See `once_per_call`.
 
@@ -206,3 +212,4 @@ def _forget_calls() -> None:
 
 
 settings.on_change.append(_forget_calls)
+on_namesake.append(_forget_calls)

@@ -26,7 +26,7 @@ from typedtensor.primitives.base import (
     once_per_call,
 )
 from typedtensor.primitives.reductions import unbroadcast
-from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dims import Dims, better_known
 from typedtensor.shapes.dtypes import ElementType, Floating, bool_, f32, i64
 from typedtensor.shapes.registry import Rule
 from typedtensor.shapes.spec import Operand, Spec
@@ -185,8 +185,12 @@ class Fixed(Formula):
         self.inputs = inputs
 
     def _rule(self, *operands: Operand) -> Spec:
-        domain = domain_of(operands)
-        return Spec((*domain[:-1], 1) if self.root.level == ROW else domain, self.root.dtype)
+        domain = list(map(int, domain_of(operands)))
+        for spec in operands:
+            for axis, dim in enumerate(spec.shape, -len(spec.shape)) if isinstance(spec, Spec) else ():
+                if dim == domain[axis]:
+                    domain[axis] = better_known(domain[axis], dim)
+        return Spec((*domain[:-1], 1) if self.root.level == ROW else tuple(domain), self.root.dtype)
 
     def number_dtype(self, position: int, operands: Sequence[Operand], output: Spec) -> ElementType:
         return self.inputs[position].dtype

@@ -4,7 +4,7 @@ At run time a dim is an `int`. In the mypy plugin it may also be a `Symbolic`, w
 `==` means "provably equal", and arithmetic gives a plain `int` whenever the symbols cancel.
 """
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from typedtensor.shapes.errors import ShapeError, Undecided
 
@@ -16,6 +16,9 @@ MAX_ELEMENTS = 2**56
 
 class Symbolic:
     """A dim, dtype or argument whose value the type checker has only a name for."""
+
+    axis_name: Any = None  # The name that it is known to answer to, as a dim.
+    may_be_named = True  # Whether it could answer to some other name at run time.
 
     def __truediv__(self, divisor: int) -> int:
         """The quotient, taking the division to be exact."""
@@ -86,8 +89,8 @@ def provably_less(left: int, right: int) -> bool:
 
 
 def better_known(left: Any, right: Any) -> Any:
-    """Of two equal dims or dtypes, the one that is not `Any`."""
-    return right if isinstance(left, Unknown) else left
+    """Of two equal dims or dtypes, the one that is not `Any`, or the one that has a name."""
+    return right if isinstance(left, Unknown) or (type(left) is int and isinstance(right, int)) else left
 
 
 def divide_exactly(dividend: Any, divisor: Any, complaint: str) -> int:
@@ -99,7 +102,7 @@ def divide_exactly(dividend: Any, divisor: Any, complaint: str) -> int:
         return quotient
     if dividend % divisor:
         raise ShapeError(complaint)
-    return int(dividend // divisor)
+    return cast(int, dividend // divisor)
 
 
 def show(shape: object) -> str:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from typedtensor.shapes import checks
+from typedtensor.shapes.axes import first_name, named_as
 from typedtensor.shapes.dims import Symbolic, provably_less, show
 from typedtensor.shapes.errors import ShapeError, Undecided
 from typedtensor.shapes.registry import rule
@@ -21,7 +22,7 @@ def row_range(op: str, x: Spec, rows: Any) -> tuple[int, int]:
     stop = length if rows.stop is None else checks.whole_number(op, "a range's stop", rows.stop)
     if provably_less(start, 0) or provably_less(stop, start) or provably_less(length, stop):
         raise IndexError(f"{op}: range {start}:{stop} must run forwards within the {length} rows of {show(x.shape)}")
-    return start, stop - start
+    return start, named_as(stop - start, first_name(stop - start, length))
 
 
 @rule("Tensor.copy_slice")

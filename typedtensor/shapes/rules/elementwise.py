@@ -3,6 +3,7 @@
 from typing import Any
 
 from typedtensor.shapes import checks
+from typedtensor.shapes.axes import are_named_apart
 from typedtensor.shapes.dims import (
     ANYTHING,
     UNKNOWN,
@@ -10,6 +11,7 @@ from typedtensor.shapes.dims import (
     Dims,
     Repeated,
     Symbolic,
+    better_known,
     divide_exactly,
     is_literal,
     show,
@@ -37,31 +39,54 @@ def _broadcast_pair(op: str, higher: Dims, lower: Dims, given: tuple[Dims, ...])
     result = list(higher)
     for axis, dim in enumerate(lower, lead):
         own = higher[axis]
-        if is_literal(dim, 1):
+        if _stretches(dim, own):
             continue
-        if (is_literal(own, 1) and not lead) or own is UNKNOWN:
+        if (_stretches(own, dim) and not lead) or own is UNKNOWN:
             result[axis] = dim
-        elif own != dim:
-            reason = (
-                "an operand of lower rank never stretches the other; line them up with squeeze or unsqueeze"
-                if is_literal(own, 1)
-                else f"{own} meets {dim} at axis {axis - len(higher)}, and only a 1 stretches"
-            )
+        elif own == dim:
+            result[axis] = better_known(own, dim)
+        else:
+            reason = f"{own} meets {dim} at axis {axis - len(higher)}, and {_advice(own, dim)}"
+            if _stretches(own, dim):
+                reason = "an operand of lower rank never stretches the other; line them up with squeeze or unsqueeze"
             raise ShapeError(f"{op}: shapes {' and '.join(map(show, given))} do not broadcast: {reason}")
     return tuple(result)
 
 
+def _stretches(dim: int, other: int) -> bool:
+    """Whether `dim` is a 1 that gives way to `other`. A named 1 gives way to no other name, nor to a bare 1."""
+    if type(dim) is int:
+        return dim == 1
+    return is_literal(dim, 1) and not (is_literal(other, 1) or are_named_apart(dim, other))
+
+
+def _advice(left: int, right: int) -> str:
+    if are_named_apart(left, right):
+        return "two names never match; use align_to or rename"
+    return "only a 1 stretches"
+
+
 def stretch(op: str, shape: Dims, target: Dims) -> Dims:
-    """Check that `shape` broadcasts to `target` without changing it."""
+    """Check that `shape` broadcasts to `target` without changing it, except to name its bare sizes."""
     if shape is target or shape == ():
         return target
     lead = len(target) - len(shape)
-    if lead < 0 or any(not is_literal(a, 1) and a != b for a, b in zip(shape, target[lead:], strict=True)):
+    pairs = list(zip(shape, target[lead:], strict=False))
+    clashes = [(a, b) for a, b in pairs if not _stretches(a, b) and a != b]
+    if lead < 0 or clashes:
         raise ShapeError(
             f"{op}: shape {show(shape)} does not broadcast to {show(target)}: "
-            "axes line up from the last, and only a 1 stretches"
+            f"axes line up from the last, and {_advice(*clashes[0]) if lead >= 0 else 'only a 1 stretches'}"
         )
-    return target
+    return (*target[:lead], *(better_known(b, a) if type(b) is int and a == b else b for a, b in pairs))
+
+
+def _fitted(op: str, x: Spec, *others: Operand) -> Spec:
+    """`x`, which the others must broadcast to."""
+    shape = x.shape
+    for other in _shapes(*others):
+        shape = stretch(op, other, shape)
+    return Spec(shape, x.dtype)
 
 
 def operand_dtype(op: str, *operands: Operand) -> ElementType:
@@ -155,9 +180,7 @@ def gelu(op: str, x: Spec, approximate: str = "none") -> Spec:
 def clamp(op: str, x: Spec, lo: Operand | None = None, hi: Operand | None = None) -> Spec:
     bounds = [bound for bound in (lo, hi) if bound is not None]
     checks.require_numeric(op, operand_dtype(op, x, *bounds))
-    for shape in _shapes(*bounds):
-        stretch(op, shape, x.shape)
-    return x
+    return _fitted(op, x, *bounds)
 
 
 @rule("where")
@@ -173,9 +196,7 @@ def masked_fill(op: str, x: Spec, mask: Spec, value: Operand) -> Spec:
     checks.require_tensors(op, mask)
     checks.require_mask(op, mask.dtype)
     operand_dtype(op, x, value)
-    for shape in _shapes(mask, value):
-        stretch(op, shape, x.shape)
-    return x
+    return _fitted(op, x, mask, value)
 
 
 @rule("Tensor.astype")

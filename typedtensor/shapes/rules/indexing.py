@@ -3,6 +3,7 @@
 from typing import Any, cast
 
 from typedtensor.shapes import checks
+from typedtensor.shapes.axes import name_of, named_as
 from typedtensor.shapes.dims import (
     ANYTHING,
     UNKNOWN,
@@ -107,11 +108,20 @@ def expand_subscript(op: str, shape: Dims, key: Any) -> list[Any]:
     return [*parts[:at], *[slice(None)] * (len(shape) - used), *parts[at + 1 :]]
 
 
-def _slice_length(op: str, dim: int, part: slice) -> int:
+def _sliced(op: str, dim: int, part: slice) -> int:
+    """What a slice leaves of a dim. It keeps its name, unless the bounds give another, as in `table[:time]`."""
     start, stop, step = (
         None if bound is None else checks.whole_number(op, "a slice bound", bound)
         for bound in (part.start, part.stop, part.step)
     )
+    length = _slice_length(op, dim, start, stop, step)
+    if name_of(start) is None and name_of(stop) is None:
+        return named_as(length, name_of(dim))
+    span = (dim if stop is None else stop) - (start or 0) if isinstance(start, int | None) else UNKNOWN
+    return named_as(length, name_of(span))
+
+
+def _slice_length(op: str, dim: int, start: int | None, stop: int | None, step: int | None) -> int:
     if isinstance(step, Symbolic):
         return cast(int, UNKNOWN)
     if step == 0:
@@ -144,7 +154,7 @@ def subscript(op: str, x: Spec, key: Any) -> Spec:
             continue
         dim = x.shape[axis]
         if isinstance(part, slice):
-            shape.append(_slice_length(op, dim, part))
+            shape.append(_sliced(op, dim, part))
         else:
             index = checks.whole_number(op, "an index", part)
             if provably_less(dim - 1, index) or provably_less(index, -dim):

@@ -5,11 +5,13 @@ from math import prod
 from typing import Any, cast
 
 from typedtensor.shapes import checks
+from typedtensor.shapes.axes import are_named_apart, first_name, name_of, named_as
 from typedtensor.shapes.dims import (
     UNKNOWN,
     Dims,
     Repeated,
     Symbolic,
+    Unknown,
     better_known,
     divide_exactly,
     has_rank,
@@ -35,7 +37,26 @@ def as_shape(op: str, x: Spec, shape: Any) -> Spec:
         provably_less(a, b) or provably_less(b, a) for a, b in zip(wanted, x.shape, strict=True)
     ):
         raise ShapeError(f"{op}: the tensor has shape {show(x.shape)}, not {show(wanted)}")
-    return Spec(tuple(map(better_known, wanted, x.shape)), x.dtype)
+    return Spec(tuple(b if isinstance(a, Unknown) else a for a, b in zip(wanted, x.shape, strict=True)), x.dtype)
+
+
+def merged(dims: Dims) -> int:
+    """The dim that several become. It has no name, unless all but one of them are bare 1s."""
+    counted = [dim for dim in dims if type(dim) is not int or dim != 1]
+    return counted[0] if len(counted) == 1 else named_as(prod(counted), None)
+
+
+def unshared(source: Dims, target: Dims) -> tuple[Dims, Dims]:
+    """What is left of two shapes without their bare 1s, and without the dims that both have."""
+    left, right = ([dim for dim in shape if type(dim) is not int or dim != 1] for shape in (source, target))
+    for needs_one_name in (True, False):
+        for place, dim in reversed(list(enumerate(right))):
+            for at, own in enumerate(left):
+                is_known = not isinstance(own, Unknown) and not isinstance(dim, Unknown)
+                if is_known and own == dim and (name_of(own) == name_of(dim) or not needs_one_name):
+                    del left[at], right[place]
+                    break
+    return tuple(left), tuple(right)
 
 
 @rule("Tensor.reshape")
@@ -46,14 +67,37 @@ def reshape(op: str, x: Spec, shape: Any) -> Spec:
     free = [axis for axis, dim in enumerate(target) if is_literal(dim, -1)]
     if len(free) > 1:
         raise ShapeError(f"{op}: only one size may be -1, got {show(target)}")
-    count = prod(x.shape) if has_rank(x.shape) else UNKNOWN
+    count = merged(x.shape) if has_rank(x.shape) else UNKNOWN
     complaint = f"{op}: {show(x.shape)} has {count} elements, which do not fill {show(target)}"
     if free:
-        others = prod(checks.replaced(target, free[0]))
-        target = checks.replaced(target, free[0], divide_exactly(count, others, complaint))
-    elif prod(target) != count:
-        raise ShapeError(f"{complaint} with {prod(target)}")
+        others = checks.replaced(target, free[0])
+        size = divide_exactly(count, prod(others), complaint)
+        name = first_name(target[free[0]], _left_over(x.shape, others))
+        target = checks.replaced(target, free[0], named_as(size, name))
+    else:
+        _require_no_renaming(op, x.shape, target)
+        if merged(target) != count:
+            raise ShapeError(f"{complaint} with {merged(target)}")
     return Spec(checks.within_limits(op, target), x.dtype)
+
+
+def _left_over(source: Dims, others: Dims) -> int | None:
+    """The named axis that a -1 stands for, or for a part of."""
+    left, right = unshared(source, others) if _has_names(source) else ((), ())
+    return left[0] if len(left) == 1 and not _has_names(right) else None
+
+
+def _require_no_renaming(op: str, source: Dims, target: Dims) -> None:
+    old, new = unshared(source, target) if _has_names(source) else ((), ())
+    if len(old) == len(new) == 1 and are_named_apart(old[0], new[0]):
+        raise ShapeError(
+            f"{op}: from {show(source)} to {show(target)}, {old[0]} meets {new[0]}, "
+            "and two names never match; use rename"
+        )
+
+
+def _has_names(shape: Dims) -> bool:
+    return has_rank(shape) and any(name_of(dim) is not None for dim in shape)
 
 
 @rule("Tensor.flatten")
@@ -64,7 +108,7 @@ def flatten(op: str, x: Spec, start: int = 0, end: int = -1) -> Spec:
     first, last = checks.axis_of(op, shape, start), checks.axis_of(op, shape, end)
     if first > last:
         raise ShapeError(f"{op}: start {start} comes after end {end} in shape {show(x.shape)}")
-    return Spec((*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]), x.dtype)
+    return Spec((*shape[:first], merged(shape[first : last + 1]), *shape[last + 1 :]), x.dtype)
 
 
 @rule("Tensor.squeeze")
@@ -115,7 +159,7 @@ def narrow(op: str, x: Spec, axis: int, start: int, length: int) -> Spec:
     start, length = checks.size(op, "start", start), checks.size(op, "length", length)
     if provably_less(x.shape[axis], start + length):
         raise ShapeError(f"{op}: {length} elements from {start} run past the end of axis {axis} of {show(x.shape)}")
-    return Spec(checks.replaced(x.shape, axis, length), x.dtype)
+    return Spec(checks.replaced(x.shape, axis, named_as(length, first_name(length, x.shape[axis]))), x.dtype)
 
 
 @rule("Tensor.split")
