@@ -96,6 +96,18 @@ def test_long_reordered_sums_pass_in_every_float():
         check_independent(lambda x: reordered_sum(x.astype(wide), 1).astype(x.dtype), tt.randn((3, 3000), dtype))  # noqa: B023
 
 
+def test_a_sharp_softmax_of_sums_that_are_ordered_by_place_passes():
+    table, weights = tt.randn((9, 512)), tt.randn((20, 512))
+
+    def model(x):
+        terms = (x.unsqueeze(1) * weights.unsqueeze(0)).numpy()
+        logits = [np.roll(row, 37 * place, 1).cumsum(1)[:, -1] for place, row in enumerate(terms)]
+        return tt.from_numpy(np.stack(logits)).softmax(1)
+
+    check_independent(model, table)
+    check_independent(lambda ids: model(table.gather(ids)), tt.arange(9))
+
+
 def test_the_one_pair_that_leaks_is_named():
     with pytest.raises(AssertionError, match=r"example 77 reaches example 13: .*output\[1, 13\] went from"):
         check_independent(lambda x: only_at(x, 1, 13, 77) * tt.tensor([[0.0], [1.0]]), tt.randn((2, 100)), axis=-1)

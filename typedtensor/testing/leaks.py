@@ -54,7 +54,8 @@ def check_independent(
     for order in (np.roll(np.arange(count), 1), probe.generator.permutation(count)):
         places = np.argsort(order)
         outputs = probe.run([values.take(order, axis) for values in probe.inputs])
-        if found := probe.difference({name: values.take(places, axis) for name, values in outputs.items()}):
+        put_back = {name: values.take(places, axis) for name, values in outputs.items()}
+        if found := probe.difference(put_back, reordered=True):
             example = found.place[axis]
             raise AssertionError(
                 f"{probe.op}: example {example} depends on its place: when it moved to {places[example]}, {found}"

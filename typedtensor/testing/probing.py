@@ -18,8 +18,9 @@ Values: TypeAlias = np.ndarray[Any, Any]
 
 # How many roundings a result may be off by. A narrow float's sums are accumulated in f32, so it has few.
 _ROUNDINGS, _NARROW_ROUNDINGS = 128, 3
-# How far beyond the usual effect of rounding the inputs a result may move.
-_NOISE_MARGIN = 8
+# How far beyond the usual effect of rounding the inputs a result may move, and the most that this may add.
+_NOISE_MARGIN, _MOST_NOISE = 8, 0.01
+_REORDERED_MARGIN, _MOST_REORDERED = 16, 0.1
 
 
 class Difference(NamedTuple):
@@ -52,7 +53,10 @@ class Probe:
         self.outputs = {name: _values(tensor) for name, tensor in outputs.items()}
         if not any(np.isfinite(values).any() for values in self.outputs.values()):
             raise ValueError(f"{op}: the function gave no finite number, so there is nothing to compare")
-        self._allowed = {name: self._allowance(name, tensor._spec.dtype, rtol) for name, tensor in outputs.items()}
+        # An element may move by its output's share of its own scale.
+        self._scales = {name: _scale(values) for name, values in self.outputs.items()}
+        self._shares = {name: _share(tensor, inputs, rtol) for name, tensor in outputs.items()}
+        self._is_told = rtol is not None
         if found := self.difference(self.run(self.inputs)):
             raise AssertionError(f"{op}: the function keeps state: on the same inputs, {found}")
         if rtol is None:
@@ -85,21 +89,13 @@ class Probe:
                 return None
         return outputs
 
-    def _allowance(self, name: str, dtype: ElementType, rtol: float | None) -> Values:
-        """How far rounding alone could move each element of a result."""
-        if not issubclass(dtype, Floating):
-            return np.zeros(())
-        if rtol is None:
-            rtol = max(map(_rounding, (dtype, *(tensor._spec.dtype for tensor in self._tensors))))
-        sizes = np.where(np.isfinite(self.outputs[name]), np.abs(self.outputs[name]), 0)
-        return np.asarray(rtol * (sizes + _typical(sizes[sizes > 0])))
-
     def _allow_for_cancellation(self) -> None:
         """Cancellation magnifies rounding, by about as much as it magnifies a change in the inputs' last bits."""
         shaken = self.attempt([self._shaken(*pair) for pair in zip(self.inputs, self._tensors, strict=True)])
         for name, values in self.outputs.items():
-            if shaken and values.dtype.kind == "f":
-                self._allowed[name] += _NOISE_MARGIN * _typical(_distance(shaken[name], values))
+            if shaken and self._shares[name] and (counted := self._scales[name] > 0).any():
+                moved = np.minimum(_distance(shaken[name], values)[counted] / self._scales[name][counted], 1)
+                self._shares[name] += min(_NOISE_MARGIN * float(np.quantile(moved, 0.9)), _MOST_NOISE)
 
     def _shaken(self, values: Values, like: AnyTensor) -> Values:
         dtype = like._spec.dtype
@@ -109,12 +105,17 @@ class Probe:
         return np.where(values == values.round(), values, values * (1 + last_bit))  # Whole numbers may be labels.
 
     def difference(
-        self, outputs: Mapping[str, Values], compared: Mapping[str, Values] | None = None
+        self, outputs: Mapping[str, Values], compared: Mapping[str, Values] | None = None, *, reordered: bool = False
     ) -> Difference | None:
-        """Where `outputs` differ from the first results, among the elements that `compared` marks in each."""
+        """Where `outputs` differ from the first results, among the elements that `compared` marks in each.
+
+        `reordered` says that elements lay elsewhere in memory, where kernels may round every step differently.
+        """
         for name, before in self.outputs.items():
-            distance = _distance(outputs[name], before)
-            moved = (distance > self._allowed[name]) & (True if compared is None else compared[name])
+            distance, share = _distance(outputs[name], before), self._shares[name]
+            if reordered and not self._is_told:
+                share = min(_REORDERED_MARGIN * share, _MOST_REORDERED)
+            moved = (distance > share * self._scales[name]) & (True if compared is None else compared[name])
             if moved.any():
                 index = tuple(map(int, np.unravel_index(np.argmax(np.where(moved, distance, 0)), before.shape)))
                 return Difference(name, index, _shown(before[index]), _shown(outputs[name][index]))
@@ -169,10 +170,16 @@ def _rounding(dtype: ElementType) -> float:
     return (_NARROW_ROUNDINGS if dtype.is_narrow else _ROUNDINGS) * 2.0 ** (1 - dtype.significand_bits)
 
 
-def _typical(sizes: Values) -> float:
-    # Not the mean, which a few masked logits of -1e9 would swamp.
-    finite = sizes[np.isfinite(sizes)]
-    return float(np.median(finite)) if finite.size else 0.0
+def _share(output: AnyTensor, inputs: Sequence[AnyTensor], rtol: float | None) -> float:
+    if not issubclass(output._spec.dtype, Floating):
+        return 0.0
+    return max(_rounding(tensor._spec.dtype) for tensor in (output, *inputs)) if rtol is None else rtol
+
+
+def _scale(values: Values) -> Values:
+    """Each element's size plus the median one. The mean would be swamped by a few masked logits of -1e9."""
+    sizes = np.where(np.isfinite(values), np.abs(values.astype(float)), 0)
+    return np.asarray(sizes + (np.median(sizes[sizes > 0]) if sizes.any() else 0))
 
 
 def _distance(a: Values, b: Values) -> Values:
