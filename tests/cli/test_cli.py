@@ -75,7 +75,7 @@ def test_the_settings_of_a_project_come_before_the_recommended_ones(tmp_path, mo
     (tmp_path / "pyproject.toml").write_text(
         '[tool.mypy]\nfiles = ["a.py"]\ncheck_untyped_defs = false\ndisable_error_code = ["reshape-order"]\n'
     )
-    sources, options, _ = settings([])
+    sources, options, *_ = settings([])
     assert [source.path for source in sources] == ["a.py"]
     assert (options.check_untyped_defs, options.allow_redefinition) == (False, True)
     assert set(options.disable_error_code) == {"reshape-order", "import-untyped"}

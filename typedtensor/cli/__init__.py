@@ -10,24 +10,44 @@ __all__ = ["main"]
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 if all is well, 1 if the program has errors, and 2 if it could not be checked."""
-    parser = argparse.ArgumentParser(prog="typedtensor", description="Check the shapes and dtypes in a program.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    summary = "run mypy with the plugin and the recommended settings"
-    commands.add_parser(
-        "check",
-        help=summary,
-        description=f"{summary.capitalize()}. The project's own settings, and any mypy option given here, come first.",
-        usage="%(prog)s [-h] [MYPY OPTIONS] [PATHS]",
-        allow_abbrev=False,
-    )
-    summary = "print a file with each tensor variable's shape beside it"
-    shapes = commands.add_parser("shapes", help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
-    shapes.add_argument("file", metavar="FILE")
-    parsed, for_mypy = parser.parse_known_args(arguments)
-    if find_spec("mypy") is None:
-        print("typedtensor: this command needs mypy: pip install mypy", file=sys.stderr)
-        return 2
+    parsed, for_mypy = _parser().parse_known_args(arguments)
+    for package in ("mypy", "pygls") if parsed.command == "lsp" else ("mypy",):
+        if find_spec(package) is None:
+            print(f"typedtensor: this command needs {package}: pip install {package}", file=sys.stderr)
+            return 2
+    if parsed.command == "lsp":
+        from typedtensor.cli.editor.server import serve
+
+        return serve(for_mypy, parsed.all_errors)
 
     from typedtensor.cli import checking, listing
 
-    return checking.check(for_mypy) if parsed.command == "check" else listing.print_shapes(parsed.file, for_mypy)
+    if parsed.output == "json":
+        for_mypy.insert(0, "--output=json")
+    try:
+        return checking.check(for_mypy) if parsed.command == "check" else listing.print_shapes(parsed.file, for_mypy)
+    except checking.UnreadableError as error:
+        print(f"typedtensor {parsed.command}: {error}", file=sys.stderr)
+        return 2
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="typedtensor", description="Check the shapes and dtypes in a program.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str, usage: str) -> argparse.ArgumentParser:
+        order = "The project's own settings, and any mypy option given here, come first."
+        description = f"{summary.capitalize()}. {order}"
+        return commands.add_parser(
+            name, help=summary, description=description, usage=f"%(prog)s [-h] {usage}", allow_abbrev=False
+        )
+
+    check = command("check", "run mypy with the plugin and the recommended settings", "[OPTIONS] [PATHS]")
+    shapes = command("shapes", "print a file with each tensor variable's shape beside it", "FILE [OPTIONS]")
+    shapes.add_argument("file", metavar="FILE", help="a Python file or a notebook")
+    for each in (check, shapes):
+        each.add_argument("--output", choices=["text", "json"], help="json gives one object a line")
+    server = command("lsp", "serve shapes and errors to an editor, on standard input and output", "[OPTIONS]")
+    server.add_argument("--all-errors", action="store_true", help="also report what does not concern tensors")
+    server.add_argument("--stdio", action="store_true", help="changes nothing; some editors pass it")
+    return parser

@@ -2,9 +2,11 @@
 
 import gc
 import io
+import json
 import os
 import sys
-from collections.abc import Sequence
+import zlib
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from mypy import build, util
@@ -16,21 +18,32 @@ from mypy.options import Options
 
 from typedtensor import mypy_plugin
 from typedtensor.cli import large_packages
+from typedtensor.cli.internals import Overlay
 from typedtensor.cli.messages import readable
+from typedtensor.cli.notebooks.joining import Notebook, is_notebook
 from typedtensor.cli.progress import showing_progress
 
 # `x = layer(x)` may change x's shape, and a function with no annotations still has shapes in it.
 RECOMMENDED = ("allow_redefinition", "check_untyped_defs")
 
 
+class UnreadableError(Exception):
+    """A file that was named cannot be read."""
+
+
 class Job(NamedTuple):
     sources: list[BuildSource]
     options: Options
     skipped: list[str]  # The packages that need not be read.
+    texts: Mapping[str, str]  # What to read in place of these files, by absolute path.
+    notebooks: Mapping[str, Notebook]
 
 
-def settings(arguments: Sequence[str]) -> Job:
-    """What to check, with mypy's options: the recommended ones, then the project's, then the command line's."""
+def settings(arguments: Sequence[str], unsaved: Mapping[str, str] | None = None) -> Job:
+    """What to check, with mypy's options: the recommended ones, then the project's, then the command line's.
+
+    `unsaved` has an editor's text for some files, by absolute path.
+    """
     _, own = process_options(list(arguments), program="typedtensor check", stderr=sys.stderr)
     # Reading the project's file over the recommendations shows which of them it turns off.
     probe = Options()
@@ -45,28 +58,64 @@ def settings(arguments: Sequence[str]) -> Job:
     flags.append("--disable-error-code=import-untyped")
     sources, options = process_options([*flags, *arguments], stderr=io.StringIO())
     is_told = probe.follow_imports or any(argument.partition("=")[0] == "--follow-imports" for argument in arguments)
-    return Job(sources, options, [] if is_told else large_packages.unused_large_packages(sources, options))
+    texts, notebooks = dict(unsaved or {}), {}
+    for source in sources:
+        path = os.path.abspath(source.path) if source.path else ""
+        if is_notebook(path) and path not in texts:
+            notebooks[path] = _notebook(source.path or "")
+            texts[path] = notebooks[path].program
+            source.module = f"notebook_{zlib.crc32(os.fsencode(path)):x}"  # mypy would call each one `__main__`.
+            source.base_dir = os.path.dirname(path)
+        source.text = texts.get(path, source.text)
+    skipped = [] if is_told else large_packages.unused_large_packages(sources, options)
+    return Job(sources, options, skipped, texts, notebooks)
+
+
+def _notebook(path: str) -> Notebook:
+    try:
+        return Notebook.read(path)
+    except (OSError, ValueError) as error:
+        raise UnreadableError(f"cannot read {path}: {error}") from error
 
 
 def analyze(job: Job) -> tuple[build.BuildResult | None, list[str]]:
     """mypy's result, or `None` if it had to stop, and its messages in our spelling."""
-    sources, options, skipped = job
+    options, skipped = job.options, job.skipped
     with showing_progress():
-        result, messages = _build(sources, large_packages.without(skipped, options))
+        result, messages = _build(job, large_packages.without(skipped, options))
         if result and large_packages.may_have_mattered(skipped, result):
             if options.cache_dir != os.devnull:  # In one cache, each of the two runs would undo the other's work.
                 options.cache_dir = os.path.join(options.cache_dir, "all-imports")
-            result, messages = _build(sources, options)
-    return result, list(map(readable, messages))
+            result, messages = _build(job, options)
+    messages = list(map(readable, messages))
+    if options.output:
+        messages = list(map(_as_json, messages))
+    for path, notebook in job.notebooks.items():
+        for spelling in {path, os.path.relpath(path)}:
+            messages = [notebook.relocated(message, spelling) for message in messages]
+    return result, messages
 
 
-def _build(sources: list[BuildSource], options: Options) -> tuple[build.BuildResult | None, list[str]]:
+def _as_json(message: str) -> str:
+    """mypy leaves some of the errors that stop it as text."""
+    if message.startswith("{"):
+        return message
+    place = {"file": None, "line": -1, "column": -1, "end_line": -1, "end_column": -1}
+    return json.dumps(place | {"message": message, "hint": None, "code": None, "severity": "error"})
+
+
+def status_of(result: build.BuildResult | None, messages: Sequence[str]) -> int:
+    errors = (json.loads(each)["severity"] == "error" if each[:1] == "{" else ": error:" in each for each in messages)
+    return 2 if result is None else int(any(errors))
+
+
+def _build(job: Job, options: Options) -> tuple[build.BuildResult | None, list[str]]:
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 2**14))  # As mypy's own command does.
     options.num_workers = 0  # Other processes would not have the plugin.
     try:
         listed = mypy_plugin.__name__ in options.plugins
         plugins = [] if listed else [mypy_plugin.TypedTensorPlugin(options)]
-        result = build.build(sources, options, extra_plugins=plugins)
+        result = build.build(job.sources, options, fscache=Overlay(job.texts), extra_plugins=plugins)
     except CompileError as error:
         return None, error.messages
     gc.freeze()  # Collecting mypy's trees would take a good part of the run.
@@ -74,16 +123,17 @@ def _build(sources: list[BuildSource], options: Options) -> tuple[build.BuildRes
 
 
 def check(arguments: Sequence[str]) -> int:
-    sources, options, _ = job = settings(arguments)
+    job = settings(arguments)
+    sources, options = job.sources, job.options
     result, messages = analyze(job)
     formatter = util.FancyFormatter(sys.stdout, sys.stderr, options.hide_error_codes, hide_success=bool(options.output))
     for message in messages:
-        print(formatter.colorize(message) if options.color_output else message)
-    errors, notes, files = util.count_stats(messages)
+        print(formatter.colorize(message) if options.color_output and not options.output else message)
+    errors, _, files = util.count_stats(messages)
     if options.error_summary and not options.output:
         colored = options.color_output
         if errors:
             print(formatter.format_error(errors, files, len(sources), blockers=result is None, use_color=colored))
         else:
             print(formatter.format_success(len(sources), colored))
-    return 2 if result is None else int(notes < len(messages))
+    return status_of(result, messages)

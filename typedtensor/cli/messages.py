@@ -107,3 +107,8 @@ def _unwrapped(subscript: _Subscript) -> tuple[str, list[_Phrase]]:
 def _operation(phrase: _Phrase) -> str | None:
     name = _unwrapped(phrase[0])[0] if phrase and isinstance(phrase[0], _Subscript) else None
     return name if name in _SIGNS else None
+
+
+def names_a_tensor(message: str) -> bool:
+    """Whether a message that `readable` has respelled names the type of a tensor, or of a layer."""
+    return bool(re.search(rf"\b(?:{'|'.join(_WITH_A_SHAPE)})\[|\b(?:{'|'.join(_DTYPES)})\]", message))

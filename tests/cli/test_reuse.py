@@ -1,0 +1,79 @@
+"""A check that leaves out unchanged functions finds what a whole check does."""
+
+import pytest
+
+pytest.importorskip("mypy")
+
+from typedtensor.cli.editor.findings import Findings, Request
+from typedtensor.cli.editor.reuse import Plan
+from typedtensor.cli.editor.worker import Worker
+
+MODEL = """\
+from typing import Literal as L
+import typedtensor as tt
+from typedtensor import Rank2, Tensor, f32, nn
+from sizes import bias
+
+Rows = Tensor[Rank2[L[2], L[3]], f32]
+
+class Inner(nn.Module):
+    def __init__(self) -> None:
+        self.up = nn.Linear(3, 4)
+
+    def run(self, x: "Rows") -> None:
+        y = self.up(x)
+        y + tt.ones((4,))
+
+class Outer(nn.Module):
+    def __init__(self) -> None:
+        self.inner = Inner()
+
+    @tt.no_grad()
+    def go(
+        self, x: Rows
+    ) -> None:
+        z = self.inner.up(x) + bias
+
+table = tt.ones((6, 7))
+
+def apart() -> None:
+    t = table.transpose(0, 1)
+    t @ t
+
+def short() -> None: u = table.sum(0)
+"""
+EDITS = {
+    "body": ("y = self.up(x)", "y = self.up(x).sum(0)", {"run"}),
+    "constructor": ("Linear(3, 4)", "Linear(3, 5)", {"__init__", "run", "go"}),
+    "alias": ("L[2], L[3]", "L[8], L[3]", {"__init__", "run", "go"}),
+    "global": ("(6, 7)", "(6, 6)", {"apart"}),
+    "moved": ("\nRows", "\n\n\n# A remark.\nRows", set()),
+    "ignored": ("t @ t", "t @ t  # type: ignore[shape]", {"apart"}),
+}
+
+
+@pytest.mark.parametrize(("old", "new", "checked"), EDITS.values(), ids=EDITS)
+def test_only_the_functions_that_an_edit_reaches_are_checked_again(old, new, checked):
+    known = Plan(MODEL.split("\n"), {}).by_function(Findings())
+    lines = MODEL.replace(old, new).split("\n")
+    plan = Plan(lines, known)
+    kept = {"run": "y = ", "go": "z = ", "apart": "t @ t", "__init__": "Linear("}
+    assert {name for name, part in kept.items() if part in plan.text()} - {"__init__"} == checked - {"__init__"}
+    assert len(plan.text().split("\n")) == len(lines)
+
+
+@pytest.mark.slow
+def test_findings_are_those_of_a_whole_check(tmp_path, editor_cache):
+    path, sizes, worker = str(tmp_path / "model.py"), str(tmp_path / "sizes.py"), Worker()
+
+    def check(text, memory=None, width=4):
+        texts = {path: text, sizes: f"import typedtensor as tt\nbias = tt.ones(({width},))"}
+        return worker.check(Request(path, texts, str(tmp_path), ("--cache-dir", str(editor_cache)), memory))
+
+    try:
+        first = check(MODEL)
+        assert [report.span.line for report in first.findings.reports] == [30]
+        for text, width in [*((MODEL.replace(old, new), 4) for old, new, _ in EDITS.values()), (MODEL, 5)]:
+            assert first.findings != check(text, first.memory, width).findings == check(text, None, width).findings
+    finally:
+        worker.close()

@@ -1,0 +1,1 @@
+"""Checking code as it is typed: the language server, the IPython extension, and the checker that they share."""

@@ -1,0 +1,142 @@
+"""`typedtensor lsp`: the language server."""
+
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from lsprotocol import types
+from pygls.lsp.server import LanguageServer
+from pygls.uris import to_fs_path
+from pygls.workspace import ServerTextPosition
+
+from typedtensor.cli.editor.documents import SETTINGS_FILES, Document, Documents, project_folder
+from typedtensor.cli.editor.findings import Report, Span
+
+NAME = "typedtensor"
+_SEVERITIES = {
+    "error": types.DiagnosticSeverity.Error,
+    "warning": types.DiagnosticSeverity.Warning,
+    "note": types.DiagnosticSeverity.Information,
+}
+
+
+class Server(LanguageServer):
+    def __init__(self, arguments: Sequence[str], reports_everything: bool) -> None:
+        # pygls applies partial edits by lines that also break at a form feed or U+2028, as no editor's do.
+        super().__init__(NAME, "1", text_document_sync_kind=types.TextDocumentSyncKind.Full)
+        self.documents = Documents(arguments, self._publish)
+        self._reports_everything = reports_everything
+
+    def new_document(self, uri: str) -> Document:
+        folders = (self.workspace.root_uri, *self.workspace.folders)
+        workspaces = [Path(path).resolve() for folder in folders if (path := folder and to_fs_path(folder))]
+        if file := to_fs_path(uri):
+            path = Path(file).parent.resolve() / Path(file).name
+        else:  # A buffer that was never saved.
+            path = [*workspaces, Path.cwd()][0] / f"unsaved_{zlib.crc32(uri.encode()):x}.py"
+        return Document(uri, str(path), str(project_folder(path, workspaces)))
+
+    def range_of(self, span: Span, document: Document) -> types.Range:
+        codec = self.workspace.position_codec
+        start, end = (
+            ServerTextPosition(span.line - 1, span.column),
+            ServerTextPosition(span.end_line - 1, span.end_column),
+        )
+        return types.Range(*(codec.position_to_client_units(document.lines, each) for each in (start, end)))
+
+    def _publish(self, document: Document) -> None:
+        reports = [*document.findings.reports, *filter(None, [document.obstacle])]
+        shown = [
+            self._diagnostic(each, document) for each in reports if each.concerns_tensors or self._reports_everything
+        ]
+        self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(document.uri, shown, document.version))
+        workspace = self.client_capabilities.workspace
+        # An editor asks for hints after an edit, but cannot know that an edit to another file has changed them.
+        if workspace and workspace.inlay_hint and workspace.inlay_hint.refresh_support:
+            self.workspace_inlay_hint_refresh(None)
+
+    def _diagnostic(self, report: Report, document: Document) -> types.Diagnostic:
+        place, severity = self.range_of(report.span, document), _SEVERITIES[report.severity]
+        return types.Diagnostic(range=place, message=report.message, severity=severity, code=report.code, source=NAME)
+
+
+def _initialized(server: Server, _: types.InitializedParams) -> None:
+    workspace = server.client_capabilities.workspace
+    if workspace and workspace.did_change_watched_files and workspace.did_change_watched_files.dynamic_registration:
+        watchers = [types.FileSystemWatcher(f"**/{name}") for name in ("*.py", "*.pyi", *SETTINGS_FILES)]
+        options = types.DidChangeWatchedFilesRegistrationOptions(watchers)
+        registration = types.Registration(NAME, types.WORKSPACE_DID_CHANGE_WATCHED_FILES, options)
+        server.client_register_capability(types.RegistrationParams([registration]))
+
+
+def _opened(server: Server, params: types.DidOpenTextDocumentParams) -> None:
+    opened = params.text_document
+    server.documents.close(opened.uri)
+    server.documents.edit(server.new_document(opened.uri), opened.text, opened.version)
+
+
+def _changed(server: Server, params: types.DidChangeTextDocumentParams) -> None:
+    uri, version = params.text_document.uri, params.text_document.version
+    if document := server.documents.open.get(uri):
+        server.documents.edit(document, server.workspace.get_text_document(uri).source, version)
+
+
+def _saved(server: Server, params: types.DidSaveTextDocumentParams) -> None:
+    server.documents.files_changed(saved=server.documents.open.get(params.text_document.uri))
+
+
+def _closed(server: Server, params: types.DidCloseTextDocumentParams) -> None:
+    server.documents.close(params.text_document.uri)
+    server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(params.text_document.uri, []))
+
+
+def _files_changed(server: Server, _: types.DidChangeWatchedFilesParams) -> None:
+    server.documents.files_changed()
+
+
+async def _hints(server: Server, params: types.InlayHintParams) -> list[types.InlayHint] | None:
+    if (document := await server.documents.current(params.text_document.uri)) is None:
+        return None
+    places = (
+        (server.range_of(each.span, document).end, each.text) for each in document.findings.shapes if each.has_hint
+    )
+    return [
+        types.InlayHint(position, text, kind=types.InlayHintKind.Type, padding_left=True)
+        for position, text in places
+        if params.range.start <= position <= params.range.end
+    ]
+
+
+async def _hover(server: Server, params: types.HoverParams) -> types.Hover | None:
+    """The innermost expression with a shape that the cursor is in. On an operator or a method, that is its result."""
+    if (document := await server.documents.current(params.text_document.uri)) is None:
+        return None
+    lines = [f"{line}\n" for line in document.lines]
+    position = server.workspace.position_codec.position_from_client_units(lines, params.position)
+    cursor = position.line + 1, position.character
+    around = [each for each in document.findings.shapes if each.span[:2] <= cursor < each.span[2:]]
+    if not around:
+        return None
+    innermost = max(around, key=lambda each: (each.span[:2], -each.span.end_line, -each.span.end_column))
+    contents = types.MarkupContent(types.MarkupKind.PlainText, innermost.text)
+    return types.Hover(contents, server.range_of(innermost.span, document))
+
+
+def _shut_down(server: Server, _: None) -> None:
+    server.documents.stop()
+
+
+def serve(arguments: Sequence[str], reports_everything: bool) -> int:
+    """Talk to an editor until it leaves. `arguments` are options of `typedtensor check`."""
+    server = Server(arguments, reports_everything)
+    server.feature(types.INITIALIZED)(_initialized)
+    server.feature(types.TEXT_DOCUMENT_DID_OPEN)(_opened)
+    server.feature(types.TEXT_DOCUMENT_DID_CHANGE)(_changed)
+    server.feature(types.TEXT_DOCUMENT_DID_SAVE)(_saved)
+    server.feature(types.TEXT_DOCUMENT_DID_CLOSE)(_closed)
+    server.feature(types.WORKSPACE_DID_CHANGE_WATCHED_FILES)(_files_changed)
+    server.feature(types.TEXT_DOCUMENT_INLAY_HINT)(_hints)
+    server.feature(types.TEXT_DOCUMENT_HOVER)(_hover)
+    server.feature(types.SHUTDOWN)(_shut_down)
+    server.start_io()
+    return 0
