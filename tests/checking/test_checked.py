@@ -4,6 +4,7 @@ import copy
 import pickle
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import InitVar, dataclass, field, replace
 from typing import Annotated, Any, Generic, NewType, TypeVar, TypeVarTuple
 from typing import Literal as L
 
@@ -236,3 +237,66 @@ def test_jaxtyping_and_beartype_work_on_our_tensors():
         return x
 
     assert ours(zeros(1, 2)).shape == (1, 2)
+
+
+@tt.checked
+@dataclass(frozen=True, slots=True)
+class Examples(Generic[B, E]):
+    inputs: "Tensor[Rank2[B, L[3]], E]"
+    labels: Tensor[Rank1[B], i64]
+    weights: Tensor[Rank1[B], f32] | None = None
+    scale: Tensor[Rank1[L[1]], f32] = field(default_factory=lambda: zeros(1))
+    name: str = ""
+
+    @tt.checked
+    def weigh(self, weights: Tensor[Rank1[B], f32]) -> None:
+        pass
+
+
+def labels(count):
+    return tt.zeros((count,), i64)
+
+
+def test_a_dataclass_is_checked_when_it_is_made():
+    made = Examples(zeros(4, 3), labels(4))
+    assert pickle.loads(pickle.dumps(made)).labels.shape == replace(made, weights=zeros(4)).weights.shape
+    with pytest.raises(ShapeError, match=r"Examples: field labels has shape \(5\).*B is 4 from field inputs"):
+        Examples(zeros(4, 3), labels(5))
+    with pytest.raises(ShapeError, match="field weights"):
+        replace(made, weights=zeros(1))
+    with pytest.raises(DTypeError, match="field labels has dtype f32"):
+        Examples(zeros(4, 3), labels=zeros(4))
+
+
+def test_a_dataclass_binds_the_dims_of_its_methods_and_of_functions_that_take_it():
+    @tt.checked
+    def loss(batch: Examples[D, f32], outputs: Tensor[Rank1[D], f32]) -> None:
+        batch.weigh(outputs)
+
+    four, five = (Examples(zeros(count, 3), labels(count)) for count in (4, 5))
+    loss(four, zeros(4))
+    with pytest.raises(ShapeError, match="D is 5 from argument batch"):
+        loss(five, zeros(4))
+    with pytest.raises(ShapeError, match="argument weights"):
+        five.weigh(zeros(4))
+    with pytest.raises(DTypeError, match="argument batch has E = f64"):
+        loss(Examples(zeros(4, 3).astype(f64), labels(4)), zeros(4))
+
+
+def test_inherited_and_derived_fields_are_checked():
+    @dataclass
+    class Base(Generic[B]):
+        inputs: Tensor[Rank1[B], f32]
+
+    @tt.checked
+    @dataclass
+    class Derived(Base[D], Generic[B, D]):
+        extra: InitVar[int]
+        table: Tensor[Rank2[B, D], f32] = field(init=False)
+
+        def __post_init__(self, extra):
+            self.table = zeros(7, len(self.inputs) + extra)
+
+    assert vars(Derived(zeros(2), 0)).keys() == {"inputs", "table"}
+    with pytest.raises(ShapeError, match=r"field table has shape \(7, 3\)"):
+        Derived(zeros(2), 1)

@@ -1,16 +1,19 @@
 """The wrapper. A verdict depends only on shapes, dtypes and sizes, so each combination is matched once."""
 
+import dataclasses
 import inspect
 import os
+import sys
 from collections.abc import Callable, Mapping
-from functools import wraps
+from functools import cached_property, wraps
 from itertools import compress
+from types import SimpleNamespace
 from typing import Any, Literal, TypeAlias, TypeVar, cast, get_args, get_origin
 
 import numpy as np
 
 from typedtensor.checking.annotations import enclosing_names, resolved, symbols_in_tensors
-from typedtensor.checking.matching import Binding, Matcher
+from typedtensor.checking.matching import FIELDS, Binding, Matcher
 from typedtensor.core.sparse import Sparse
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes import checks
@@ -38,6 +41,8 @@ def _summary(value: Any) -> Any:
         return kind, value.shape, value.values is not None and value.values._spec
     if isinstance(value, Mapping):
         return kind, *map(_summary, value.values())
+    if hasattr(kind, FIELDS):
+        return kind, getattr(kind, FIELDS).class_dims(value)
     return kind
 
 
@@ -71,6 +76,93 @@ def _known_parameters(instance: Any, owner: type, recorded: _ClassDims) -> dict[
 
 def _parameters(owner: type | None) -> tuple[Any, ...]:
     return getattr(owner, "__parameters__", ())
+
+
+def _with_parameters(recorded: _ClassDims, owner: type, matcher: Matcher) -> _ClassDims:
+    return recorded | {
+        (owner.__qualname__, position, matcher.bindings[parameter].value)
+        for position, parameter in enumerate(_parameters(owner))
+        if parameter in matcher.bindings
+    }
+
+
+def _class_dims(instance: Any) -> _ClassDims:
+    if hasattr(type(instance), FIELDS):
+        fields: _Fields = getattr(instance, FIELDS)
+        return fields.class_dims(instance)
+    recorded: _ClassDims = getattr(instance, "__dict__", {}).get(_CLASS_DIMS, frozenset())
+    return recorded
+
+
+class _Fields:
+    """The annotations of a dataclass's fields. Its dims are read from its fields, so an instance stores nothing."""
+
+    def __init__(self, owner: type) -> None:
+        self.owner, self.names = owner, enclosing_names(owner)
+        self.verdicts: dict[Any, _ClassDims] = {}
+
+    @cached_property
+    def hints(self) -> dict[type, dict[str, Any]]:
+        """The fields that hold something to check, by the class that declares each, bases first."""
+        left = {field.name for field in dataclasses.fields(self.owner)}
+        declared = {}
+        for base in filter(dataclasses.is_dataclass, self.owner.__mro__):
+            scope = SimpleNamespace(__globals__=vars(sys.modules[base.__module__]), __qualname__=base.__qualname__)
+            names = {**self.names, base.__name__: base}
+            names |= {parameter.__name__: parameter for parameter in getattr(base, "__type_params__", ())}
+            own = inspect.get_annotations(base)
+            declared[base] = {name: resolved(scope, hint, names) for name, hint in own.items() if name in left}
+            left -= own.keys()
+        concerns = Matcher("", self._symbols(declared), {}).concerns
+        return {
+            base: {name: hint for name, hint in declared[base].items() if concerns(hint)} for base in reversed(declared)
+        }
+
+    @staticmethod
+    def _symbols(hints: dict[Any, dict[str, Any]]) -> set[Any]:
+        in_tensors = [symbols_in_tensors(hint) for own in hints.values() for hint in own.values()]
+        return set().union(*in_tensors, *map(_parameters, hints))
+
+    def class_dims(self, instance: Any) -> _ClassDims:
+        """Check the fields that are set, and give what they bind."""
+        values = {
+            name: getattr(instance, name) for own in self.hints.values() for name in own if hasattr(instance, name)
+        }
+        key = type(instance), tuple(values), *map(_summary, values.values())
+        if (recorded := self.verdicts.get(key)) is None:
+            if len(self.verdicts) >= MOST_REMEMBERED:
+                self.verdicts.clear()
+            recorded = self.verdicts[key] = self._match(instance, values)
+        return recorded
+
+    def _match(self, instance: Any, values: dict[str, Any]) -> _ClassDims:
+        recorded: _ClassDims = frozenset()
+        matcher = Matcher(self.owner.__name__, self._symbols(self.hints), {})
+        for base, own in self.hints.items():
+            matcher.bindings |= _known_parameters(instance, base, recorded)
+            for name in filter(values.__contains__, own):
+                matcher.value(own[name], values[name], f"field {name}")
+            matcher.settle()
+            recorded = _with_parameters(recorded, base, matcher)
+            for parameter in _parameters(base):  # A subclass may use the same name for something else.
+                matcher.bindings.pop(parameter, None)
+        return recorded
+
+    def parameters(self, instance: Any, owner: type) -> dict[Any, Binding]:
+        return _known_parameters(instance, owner, self.class_dims(instance))
+
+
+def _check_fields(owner: Any) -> None:
+    """Fields are checked once `__init__` ends, when defaults and `__post_init__` have had their say."""
+    fields, initialise = _Fields(owner), owner.__init__
+
+    @wraps(initialise)
+    def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
+        fields.class_dims(self)
+
+    owner.__init__ = __init__
+    setattr(owner, FIELDS, fields)
 
 
 class _Contract:
@@ -112,7 +204,7 @@ class _Contract:
         recorded: _ClassDims = frozenset()
         known = {}
         if self.owner is not None and self.is_generic and args:
-            recorded = getattr(args[0], "__dict__", {}).get(_CLASS_DIMS, recorded)
+            recorded = _class_dims(args[0])
             known = _known_parameters(args[0], self.owner, recorded)
         matcher = self.matcher(known)
         for name, hint in self.hints.items():
@@ -124,16 +216,12 @@ class _Contract:
             matcher.value(hint, value, f"argument {name}")
         matcher.settle()
         if self.owner is not None:
-            recorded |= {
-                (self.owner.__qualname__, position, matcher.bindings[parameter].value)
-                for position, parameter in enumerate(_parameters(self.owner))
-                if parameter in matcher.bindings
-            }
+            recorded = _with_parameters(recorded, self.owner, matcher)
         return matcher, set(), recorded
 
 
 def checked(function: _Function) -> _Function:
-    """Enforce the function's `Tensor` and `Sparse` annotations at every call.
+    """Enforce the function's `Tensor` and `Sparse` annotations at every call, or a dataclass's when one is made.
 
     A dim, shape or dtype name means one thing across the arguments and the result. A class's parameters are
     bound by its checked `__init__`. With `TYPEDTENSOR_CHECKED=0`, the function is returned as it is.
@@ -150,9 +238,16 @@ def checked(function: _Function) -> _Function:
     given: Any = function
     if isinstance(given, staticmethod | classmethod):
         return cast(_Function, type(given)(checked(given.__func__)))
-    if not (callable(given) and inspect.isfunction(inspect.unwrap(given))):
-        raise TypeError(f"checked: needs a function or a method, got {given!r}; in a class, decorate each method")
+    is_dataclass = isinstance(given, type) and "__dataclass_fields__" in vars(given)
+    if not (is_dataclass or (callable(given) and inspect.isfunction(inspect.unwrap(given)))):
+        raise TypeError(
+            f"checked: needs a function, a method or a dataclass, got {given!r}; "
+            "put it above @dataclass, or in another class decorate each method"
+        )
     if os.environ.get("TYPEDTENSOR_CHECKED", "").lower() in ("0", "false", "no", "off"):
+        return function
+    if is_dataclass:
+        _check_fields(given)
         return function
     names = enclosing_names(function)
     contract: _Contract | None = None
@@ -168,7 +263,7 @@ def checked(function: _Function) -> _Function:
             key += [(name, (every or name in hints) and _summary(value)) for name, value in kwargs.items()]
         if contract.is_generic and args:
             state = getattr(args[0], "__dict__", {})
-            key += type(args[0]), state.get(_CLASS_DIMS)
+            key += type(args[0]), _class_dims(args[0])
         verdict = contract.verdicts.get(tuple(key))
         if verdict is None:
             if len(contract.verdicts) >= MOST_REMEMBERED:

@@ -17,6 +17,8 @@ from typedtensor.shapes.dims import UNKNOWN, Dims, show
 from typedtensor.shapes.dtypes import DType
 from typedtensor.shapes.errors import DTypeError, ShapeError
 
+FIELDS = "_checked_fields"  # The attribute in which a checked dataclass keeps the contract of its fields.
+
 
 class Binding(NamedTuple):
     value: Any
@@ -56,7 +58,10 @@ class Matcher:
     def concerns(self, annotation: Any) -> bool:
         """Whether there is anything to check in `annotation`."""
         return any(
-            tensor_class(part) or type_function(part) or (isinstance(part, SYMBOLS) and part in self.symbols)
+            tensor_class(part)
+            or type_function(part)
+            or hasattr(get_origin(part), FIELDS)
+            or (isinstance(part, SYMBOLS) and part in self.symbols)
             for part in parts(annotation)
         )
 
@@ -69,6 +74,8 @@ class Matcher:
             self._tensor(wanted, arguments, value, subject)
         elif _is_union(annotation):
             self._union(arguments, value, subject)
+        elif isinstance(origin, type) and hasattr(origin, FIELDS):
+            self._dataclass(origin, annotation, value, subject)
         elif origin is type or origin is DTypeOf:
             dtype = marker_of(value) if isinstance(value, np.dtype) else value
             self._dtype(arguments[0], dtype, subject, f"{subject} is {dtype}")
@@ -80,6 +87,20 @@ class Matcher:
                 self.value(arguments[-1], member, f"{subject}[{key!r}]")
         elif isinstance(origin, type) and (issubclass(origin, Sequence) or issubclass(list, origin)):
             self._sequence(annotation, value, subject)
+
+    def _dataclass(self, wanted: Any, annotation: Any, value: Any, subject: str) -> None:
+        """Match the type arguments with what the instance's fields make of its class's parameters."""
+        if not isinstance(value, wanted):
+            raise DTypeError(f"{self.function}: {subject} must be a {wanted.__name__}, got {type(value).__name__}")
+        found = getattr(value, FIELDS).parameters(value, wanted)
+        for parameter, argument in zip(wanted.__parameters__, get_args(annotation), strict=False):
+            if parameter in found:
+                actual = found[parameter].value
+                complaint = f"{subject} has {parameter.__name__} = {show(actual)}"
+                if checks.is_kind(actual, DType):
+                    self._dtype(argument, actual, subject, complaint)
+                else:
+                    self._size(argument, actual, subject, f"{complaint}, expected {spelling(annotation)}")
 
     def _sequence(self, annotation: Any, value: Any, subject: str) -> None:
         origin, arguments = get_origin(annotation), get_args(annotation)
