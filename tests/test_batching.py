@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 import pytest
 
 import typedtensor as tt
@@ -14,6 +16,22 @@ def test_rows_stay_together_and_each_pass_has_its_own_order():
         passes.append([row for _, b in batches for row in b.tolist()])
     assert len(set(passes[0])) == 8
     assert passes[0] != passes[1]
+
+
+def test_a_dataclass_gives_dataclasses():
+    @dataclass(frozen=True)
+    class Rollout:
+        states: tt.Tensor
+        extras: dict
+        name: str
+
+    data = Rollout(tt.arange(12).reshape((6, 2)), {"first": 2 * tt.arange(6)}, "run")
+    batches = list(tt.batches(data, size=3))
+    assert [(type(each), each.states.shape, each.name) for each in batches] == [(Rollout, (3, 2), "run")] * 2
+    assert all(each.states[:, 0].tolist() == each.extras["first"].tolist() for each in batches)
+    data.extras["array"] = tt.arange(6).numpy()
+    with pytest.raises(tt.DTypeError, match="ndarray"):
+        tt.batches(data, size=3)
 
 
 def test_keep_last_covers_every_row_once():

@@ -1,9 +1,12 @@
 """Shuffling and batching tensors without losing their dims."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar, overload
 
+import numpy as np
+
 from typedtensor.core.random import randperm
+from typedtensor.core.state import copied, holder_of, inside, leading_to
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import Dim, Rank1, ReplaceDim, Shape
@@ -21,6 +24,7 @@ E2 = TypeVar("E2")
 E3 = TypeVar("E3")
 E4 = TypeVar("E4")
 E5 = TypeVar("E5")
+Data = TypeVar("Data")
 
 # B rows of a tensor.
 Rows: TypeAlias = Tensor[ReplaceDim[S1, Rank1[B]], E1]
@@ -56,9 +60,9 @@ def batches(
 def batches(
     *tensors: Tensor[Any, Any], size: int, shuffle: bool = True, keep_last: bool = False
 ) -> Iterator[tuple[Tensor[Any, Any], ...]]: ...
-def batches(
-    *tensors: Tensor[Any, Any], size: int, shuffle: bool = True, keep_last: bool = False
-) -> Iterator[tuple[Tensor[Any, Any], ...]]:
+@overload
+def batches(data: Data, /, *, size: int, shuffle: bool = True, keep_last: bool = False) -> Iterator[Data]: ...
+def batches(*tensors: Any, size: int, shuffle: bool = True, keep_last: bool = False) -> Iterator[Any]:
     """One pass over the rows of `tensors`, `size` rows of each at a time, in one shared random order.
 
     Every batch has exactly `size` rows, so that its type is exact and a compiled step is traced once.
@@ -66,18 +70,35 @@ def batches(
 
     >>> [rows.tolist() for (rows,) in tt.batches(tt.arange(5), size=2, shuffle=False, keep_last=True)]
     [[0, 1], [2, 3], [4]]
+
+    Given one dataclass, dict or other object that holds tensors, each batch is one like it.
+
+    >>> [batch["x"].tolist() for batch in tt.batches({"x": tt.arange(4)}, size=2, shuffle=False)]
+    [[0, 1], [2, 3]]
     """
     size = checks.size("batches", "size", size, least=1)
-    checks.require_tensors("batches", *(each._spec if isinstance(each, Tensor) else each for each in tensors))
-    shapes = [each.shape for each in tensors]
+    is_record = len(tensors) == 1 and type(tensors[0]) not in (list, tuple) and holder_of(type(tensors[0])) is not None
+    data = tensors[0] if is_record else tensors
+    found: Sequence[Any] = (
+        [each for each, _ in inside(data) if isinstance(each, Tensor | np.ndarray)] if is_record else tensors
+    )
+    checks.require_tensors("batches", *(each._spec if isinstance(each, Tensor) else each for each in found))
+    shapes = [each.shape for each in found]
     if not shapes or () in shapes or len({shape[0] for shape in shapes}) != 1:
         given = " and ".join(map(show, shapes)) or "none"
         raise ShapeError(f"batches: needs tensors with the same number of rows, got {given}")
-    rows = shapes[0][0]
+    rows = int(shapes[0][0])
     if rows < size and not keep_last:
         raise ShapeError(f"batches: {rows} rows do not fill one batch of {size}; use a smaller size or keep_last=True")
-    spans = [slice(start, start + size) for start in range(0, rows if keep_last else rows - size + 1, size)]
-    if not shuffle:
-        return (tuple(each[span] for each in tensors) for span in spans)
-    order = randperm(rows, device=tensors[0].device)
-    return (tuple(each.gather(order[span].to(each.device)) for each in tensors) for span in spans)
+    order = randperm(rows, device=found[0].device) if shuffle else None
+    holding = leading_to(data, lambda each: isinstance(each, Tensor))
+
+    def batch(span: slice) -> Any:
+        def cut(each: Any) -> Any:
+            if not isinstance(each, Tensor):
+                return each
+            return each[span] if order is None else each.gather(order[span].to(each.device))
+
+        return copied(data, cut, lambda each: id(each) in holding)
+
+    return (batch(slice(start, start + size)) for start in range(0, rows if keep_last else rows - size + 1, size))

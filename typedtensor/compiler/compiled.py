@@ -1,153 +1,154 @@
-"""One trace of a function, compiled: what it assumes, and how it is run."""
+"""A trace, compiled, and how a call runs it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from typedtensor.backends import index_errors, settings
-from typedtensor.backends.devices import BY_VALUE, META, Array
+from typedtensor.backends.devices import BY_VALUE, META, Array, placed
+from typedtensor.backends.interrupts import uninterrupted
+from typedtensor.codegen.steps import ArrayStep
 from typedtensor.compiler import profiling
-from typedtensor.compiler.differentiation import CompiledResult, leaves_behind
+from typedtensor.compiler.differentiation import CompiledResults
+from typedtensor.compiler.effects import Frame
 from typedtensor.compiler.fusion import group_ops
-from typedtensor.compiler.graph import Node
-from typedtensor.compiler.guards import Aliasing, overlap
+from typedtensor.compiler.graph import Graph, Node
+from typedtensor.compiler.in_place import Undo
 from typedtensor.compiler.lowering import fixed_view, lower
+from typedtensor.compiler.outlines import Outliner
 from typedtensor.compiler.passes import optimise
-from typedtensor.compiler.passes.cleaning import dead_code
 from typedtensor.compiler.replay import replay
-from typedtensor.compiler.tracer import Tracer, Uncompilable
-from typedtensor.compiler.trees import Outline, flatten, rebuild
+from typedtensor.compiler.trace import Trace
 from typedtensor.compiler.workspace import Workspace
 from typedtensor.core import tape
-from typedtensor.core.base import identity_of, wrap
-from typedtensor.core.dispatch import interpreting, no_grad
+from typedtensor.core.base import wrap
+from typedtensor.core.dispatch import no_grad
 from typedtensor.core.random import next_key
-from typedtensor.core.watching import watching
 from typedtensor.core.writes import require_writable, write
 from typedtensor.primitives.launching import allocate, given_view
+from typedtensor.shapes.dtypes import i64
+
+_AT_ONCE = nullcontext()
 
 
 class Compiled:
-    def __init__(self, function: Callable[..., Any], outline: Outline, tensors: Sequence[Any], jit: Any) -> None:
-        self.name = getattr(function, "__name__", type(function).__name__)
-        tracer = Tracer()
-        self.guards, self.runs_eagerly = tracer.guards, False
-        try:
-            self._trace(tracer, function, outline, tensors, jit)
-        except Uncompilable:
-            self.runs_eagerly = True
-        held = [leaf for leaf in tracer.leaves if leaf.role or leaf not in map(identity_of, tensors)]
-        self._aliasing = Aliasing(list(tracer.captured.values()), held)
-        self._shared = self._aliasing.of(tensors)
-        if not self.runs_eagerly:
-            self._compile(tracer, tensors)
+    """A trace's graph as a program, with all that a call needs around it.
 
-    def fits(self, tensors: Sequence[Any]) -> bool:
-        return self.guards.hold() and self._aliasing.of(tensors) == self._shared
+    A call hands the program its tensors and fresh arrays for the results. It then puts the results on the tape, makes
+    the trace's changes to Python objects, and builds what the function returned. Where there is no program (on
+    `"meta"`, across devices, or with the array kernels) the graph is replayed op by op.
+    """
 
-    def _trace(
-        self, tracer: Tracer, function: Callable[..., Any], outline: Outline, tensors: Sequence[Any], jit: Any
-    ) -> None:
-        proxies = [tracer.argument(tensor) for tensor in tensors]
-        first = dict(zip(tensors[::-1], proxies[::-1], strict=True))  # A tensor that is passed twice is one input.
-        proxies = [first[tensor] for tensor in tensors]
-        args, kwargs = rebuild(outline, iter(proxies), lambda leaf: leaf)
-        results: list[Any] = []
-        with interpreting(tracer), watching():
-            self._outline = flatten(function(*args, **kwargs), results)
-            results = [result.clone() for result in results]
-        self._graph = graph = dead_code(tracer.finish(results))
+    def __init__(self, name: str, trace: Trace, graph: Graph, tensors: Sequence[Any], jit: Any) -> None:
+        tracer = trace.tracer
+        self.name, self._changes, self._result = name, trace.changes, trace.result
         self._arguments, self._captured, self._keys = tracer.arguments, tracer.captured, tracer.keys
-        outside = tracer.outside_arrays()
-        if any(
-            x is not target and overlap(outside[target], array)
-            for target in graph.writes
-            for x, array in outside.items()
-        ):
-            raise Uncompilable
-
-        # Identities that belong to arguments stand for those of each call's arguments.
-        self._argument_of: dict[object, int] = {identity_of(proxy): at for at, proxy in enumerate(proxies)}
-        self._argument_of |= {
-            x._node.parents[0]: at for at, x in enumerate(proxies) if isinstance(x._node, tape.Record)
-        }
-        self._origins = {leaf: node for leaf, node in tracer.origins.items() if leaf not in self._argument_of}
-        self._recorded: list[tuple[int, CompiledResult]] = []
-        for at, result in enumerate(results):
-            leaves = [leaf for leaf in leaves_behind(result._node) if leaf in tracer.leaves]
-            sources = {tracer.leaves[leaf]: leaf for leaf in leaves}
-            if len(sources) < len(leaves):
-                raise Uncompilable
-            if any(node in outside for node in sources) and not any(node in graph.writes for node in sources):
-                self._recorded.append((at, CompiledResult(graph, graph.outputs[at], sources, jit)))
-
-    def _compile(self, tracer: Tracer, tensors: Sequence[Any]) -> None:
-        graph = self._graph
+        self._position_of, self._origins = trace.position_of, tracer.origins
+        self._recorded = CompiledResults.of(graph, trace.records, tracer, jit)
+        self._results = trace.specs
+        self._graph = graph = graph._replace(outputs=graph.outputs + (self._recorded.kept if self._recorded else []))
+        self._outputs = [node.spec for node in graph.outputs]
         self._written = [at for at, node in enumerate(self._arguments) if node in graph.writes]
         self._entries = [tape.WRITES.entry(array) for node, array in self._captured.items() if node in graph.writes]
-        self._results = [node.spec for node in graph.outputs]
-        devices = {node.spec.device for node in graph.nodes} - {BY_VALUE}
         self._executable = None
-        if settings.current == "numpy" or len(devices) != 1 or META in devices:
-            return
-        (self._device,) = devices
+        self.devices = {node.spec.device for node in graph.nodes} - {BY_VALUE}
+        if settings.current != "numpy" and len(self.devices) == 1 and META not in self.devices:
+            self._compile(tensors)
+        # Python can be interrupted only between its own steps, and one call into compiled code is a single step.
+        is_one_step = self._executable is not None and not self._changes and not self._device.is_cuda
+        is_one_step = is_one_step and not any(isinstance(step, ArrayStep) for step in self.program.steps)
+        self._holds_interrupts = bool(graph.writes or self._changes) and not is_one_step
+
+    def _compile(self, tensors: Sequence[Any]) -> None:
+        (self._device,) = self.devices
         views = {node: fixed_view(node, array) for node, array in self._captured.items()}
         views |= {node: given_view(at, node.spec, tensors[at]._data.strides) for at, node in enumerate(self._arguments)}
         views |= {node: given_view(at, node.spec) for at, node in enumerate(self._keys, len(tensors))}
-        optimised = optimise(graph)
+        optimised = optimise(self._graph)
         self.groups = group_ops(optimised)
-        self.program = lower(optimised, self.groups, self._device, views, len(tensors) + len(self._keys))
+        self.program, self._undoable = lower(
+            optimised, self.groups, self._device, views, len(tensors) + len(self._keys)
+        )
         self._executable = self.program.load()
 
     def _inputs(self, tensors: Sequence[Any], keys: Sequence[int]) -> dict[Node, Array]:
         arrays = zip([*self._arguments, *self._keys], [*(tensor._data for tensor in tensors), *keys], strict=True)
         return self._captured | dict(arrays)
 
-    def _identity(self, leaf: tape.Leaf, tensors: Sequence[Any]) -> tape.Record | tape.Leaf:
-        if leaf not in self._argument_of:
-            return self._origins.get(leaf, leaf)
-        tensor = tensors[self._argument_of[leaf]]
+    def _identity(self, traced: tape.Leaf, tensors: Sequence[Any]) -> tape.Record | tape.Leaf:
+        """What stands, in a call with these tensors, for an identity on the traced tape."""
+        if traced not in self._position_of:
+            return self._origins.get(traced, traced)
+        tensor = tensors[self._position_of[traced]]
         found: tape.Record | tape.Leaf = tensor._node or tensor.trace()._node
         return found
 
     def _replay(self, tensors: Sequence[Any], keys: Sequence[int]) -> list[Array]:
         """Run the traced graph with the eager kernels."""
-        graph, arrays = self._graph, self._inputs(tensors, keys)
+        graph, arrays, undo = self._graph, self._inputs(tensors, keys), list[Undo]()
         inputs = {x: arrays[x] if x.spec.device is BY_VALUE else wrap(arrays[x], x.spec) for x in graph.inputs}
         with no_grad():
-            values = [value.clone() for value in replay(graph, list(inputs.values()))]
-        for spec in {value._spec for value in values}:
-            index_errors.raise_any(spec.device)
-        for target, value in zip(graph.writes, values[len(graph.outputs) :], strict=False):
+            try:
+                values = replay(graph, list(inputs.values()), undo)
+                for device in self.devices:
+                    index_errors.raise_any(device)
+            except BaseException:
+                for each in reversed(undo):
+                    each.restore()
+                raise
+            outputs = [value.clone()._data for value in values[: len(graph.outputs)]]
+            written = zip(graph.writes, values[len(outputs) :], strict=False)
+            sources = {target: value.clone() for target, value in written if value._data is not arrays[target]}
+        for target, value in sources.items():
             write(inputs[target], value)
-        return [value._data for value in values[: len(graph.outputs)]]
+        return outputs
 
     def _execute(self, tensors: Sequence[Any], keys: Sequence[int], workspace: Workspace) -> list[Array]:
+        if self._entries or self._written:
+            tape.WRITES.stamp(self._entries + [tape.WRITES.entry(tensors[at]._data) for at in self._written])
         if self._executable is None:
             return self._replay(tensors, keys)
         if self._device.is_cuda:
             index_errors.raise_any(self._device)
-        outputs = list(map(allocate, self._results))
+        outputs = list(map(allocate, self._outputs))
         arrays = [*[tensor._data for tensor in tensors], *map(np.int64, keys), *outputs]
-        if self._entries or self._written:
-            tape.WRITES.stamp(self._entries + [tape.WRITES.entry(tensors[at]._data) for at in self._written])
+        if self._undoable:
+            starts = allocate(placed((len(self._undoable),), i64, self._device))
+            starts.fill(-1)
+            parts = [allocate(node.inputs[1].spec) for node, _ in self._undoable]
+            arrays += [starts, *parts]
         arena = workspace.borrow(self._device, self.program.arena_size)
         finished = self._executable.run(arrays, arena, profiling.clock(self))
         workspace.give_back(self._device, arena)
-        # After a bad index nothing has been written, so the eager kernels can find it and say which it was.
-        return outputs if finished else self._replay(tensors, keys)
+        if finished:
+            return outputs
+        if self._undoable:
+            inputs = self._inputs(tensors, keys)
+            for (node, target), start, part in reversed(list(zip(self._undoable, starts.tolist(), parts, strict=True))):
+                if start >= 0:
+                    Undo(node, inputs[target], part, [start]).restore()
+        # Now nothing has been written, so the eager kernels can find the bad index and say which it was.
+        return self._replay(tensors, keys)
 
-    def run(self, tensors: Sequence[Any], workspace: Workspace) -> Any:
+    def _record(self, recorded: CompiledResults, outputs: list[Array], inputs: dict[Node, Array], frame: Frame) -> None:
+        arrays = [*(inputs[node] for node in recorded.inputs), *outputs[len(self._results) :]]
+        parents = [leaf and self._identity(leaf, frame.tensors) for leaf in recorded.sources]
+        results = recorded.record([outputs[at] for at in recorded.positions], arrays, parents)
+        for at, result in zip(recorded.positions, results, strict=True):
+            frame.outputs[at]._node = result._node
+
+    def run(self, values: Outliner, workspace: Workspace) -> Any:
+        tensors = values.tensors
         for at in self._written:
             require_writable(self.name, tensors[at])
         keys = [next_key() for _ in self._keys]
-        kept = self._inputs(tensors, keys) if self._recorded else {}
-        if self._recorded:
-            needed = {node for _, result in self._recorded for node in result.graph.inputs}
-            kept |= {node: kept[node].copy() for node in needed.intersection(self._graph.writes)}
-        results = list(map(wrap, self._execute(tensors, keys, workspace), self._results))
-        for at, result in self._recorded:
-            parents = [leaf and self._identity(leaf, tensors) for leaf in result.sources]
-            results[at]._node = result.record([kept[node] for node in result.graph.inputs], parents)
-        return rebuild(self._outline, iter(results), lambda leaf: self._identity(leaf, tensors))
+        with uninterrupted() if self._holds_interrupts else _AT_ONCE:
+            outputs = self._execute(tensors, keys, workspace)
+            frame = Frame(tensors, values.holders, list(map(wrap, outputs, self._results)), self._identity, {})
+            if self._recorded:
+                self._record(self._recorded, outputs, self._inputs(tensors, keys), frame)
+            for change in self._changes:
+                change(frame).make()
+        return self._result(frame)

@@ -1,71 +1,134 @@
 """Gradients through a compiled function.
 
 The compiled forward pass keeps nothing for a backward pass that may never come. If one does, it runs the forward
-graph again, with the same random numbers, inside a second compiled function.
+graph again, with the same random numbers, inside a second compiled function: once, however many results it reaches.
 """
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 from typedtensor.compiler.graph import Graph, Node, ordered
 from typedtensor.compiler.replay import replay
+from typedtensor.compiler.tracer import Tracer, Uncompilable
 from typedtensor.core import tape
+from typedtensor.core.backward import propagate
 from typedtensor.core.base import TensorBase, wrap
-from typedtensor.core.dispatch import is_recording, recording
-from typedtensor.primitives.base import Call, Primitive, Step, TensorLike
+from typedtensor.core.dispatch import apply, is_recording, recording
+from typedtensor.primitives.base import Bundle, Call, NoParams, Primitive, Step, TensorLike
+from typedtensor.primitives.overwrites import Overwrite
+from typedtensor.primitives.reductions import BROADCAST
+from typedtensor.primitives.results import results_of
+from typedtensor.primitives.views import Viewing
+
+_FREED = -1  # All bits set, so that it survives any union.
 
 
-def leaves_behind(node: tape.Record | tape.Leaf | None) -> set[tape.Leaf]:
-    """The identities that a gradient could reach from `node`: none, if any of the way has been freed."""
-    seen, pending = {node}, [node]
+def _leaves_behind(roots: Sequence[Any], leaves: Sequence[tape.Leaf]) -> list[list[tape.Leaf]]:
+    """For each root, which `leaves` a gradient could reach from it: none, if any of the way has been freed."""
+    bits: dict[Any, int] = {None: 0} | {leaf: 1 << at for at, leaf in enumerate(leaves)}
+    pending = list(roots)
     while pending:
-        node = pending.pop()
-        if isinstance(node, tape.Record):
-            if node.arrays is None:
-                return set()
-            pending += [parent for parent in dict.fromkeys(node.parents) if parent not in seen]
-            seen.update(node.parents)
-    return {node for node in seen if isinstance(node, tape.Leaf)}
+        record = pending[-1]
+        if record in bits or isinstance(record, tape.Leaf):
+            bits.setdefault(pending.pop(), 0)
+        elif record.arrays is None:
+            bits[record] = _FREED
+        elif unknown := [parent for parent in record.parents if parent not in bits]:
+            pending += unknown
+        else:
+            bits[record] = 0
+            for parent in record.parents:
+                bits[record] |= bits[parent]
+    return [[leaf for leaf in leaves if bits[root] != _FREED and bits[root] & bits[leaf]] for root in roots]
 
 
-class CompiledResult(Primitive):
-    """One result of a compiled function, as an op of the inputs that it depends on."""
+def _overwritten(graph: Graph) -> set[Node]:
+    """The values that lie in memory which the call writes, and so are gone by the time of a backward pass."""
+    found = set(graph.writes)
+    for node in graph.nodes:
+        is_same_memory = isinstance(node.primitive, Viewing | Overwrite) and node.primitive is not BROADCAST
+        if is_same_memory and node.inputs[0] in found and not node.recording:
+            found.add(node)
+    return found
 
-    def __init__(
-        self, graph: Graph, output: Node, sources: dict[Node, tape.Leaf], jit: Callable[..., Callable[..., Any]]
-    ) -> None:
-        super().__init__("jit", lambda *_: output.spec)
-        nodes = ordered([output], set())
-        inputs = [node for node in nodes if node.call is None and node.value is None]
-        self.graph = Graph(inputs, nodes, [output], {}, [])
-        self.sources = [sources.get(node) for node in inputs]  # The identity that each input's gradient goes to.
-        self.call = Call(self, tuple(node.spec for node in inputs), (), output.spec)
-        self._compiled = jit(self._pull_back)
 
-    def _pull_back(self, g: Any, *inputs: Any) -> list[Any]:
-        higher_order = is_recording()
+class CompiledResults(Primitive[NoParams]):
+    """The results of a compiled function that record, as one op of the values that they depend on."""
+
+    def __init__(self, graph: Graph, behind: dict[int, list[tape.Leaf]], tracer: Tracer, jit: Any) -> None:
+        """`behind` has, by its position, the identities that each such result's gradient goes to."""
+        self.positions = list(behind)
+        outputs = [graph.outputs[at] for at in behind]
+        bundle = Bundle.of(tuple(node.spec for node in outputs))
+        super().__init__("jit", lambda *_: bundle.results)
+        leaves = {leaf for each in behind.values() for leaf in each}
+        sources = {tracer.leaves[leaf]: leaf for leaf in leaves}
+        if len(sources) < len(leaves):
+            raise Uncompilable
+        gone = _overwritten(graph)
+        nodes = ordered(outputs, set(gone))
+        # Only as much of that memory as was read is kept, as further outputs of the forward pass.
+        self.kept = list(dict.fromkeys(x for x in (*outputs, *(x for node in nodes for x in node.inputs)) if x in gone))
+        self.inputs = [node for node in nodes if node.call is None and node.value is None]
+        self._graph = Graph([*self.inputs, *self.kept], nodes, outputs, {}, [])
+        self.sources = [sources.get(node) for node in self._graph.inputs]  # Where each input's gradient goes.
+        at_leaf = {leaf: at for at, leaf in enumerate(self.sources)}
+        self._behind = [[at_leaf[leaf] for leaf in each if leaf in at_leaf] for each in behind.values()]
+        self._call = Call(self, tuple(node.spec for node in self._graph.inputs), (), bundle)
+        self._compiled: Callable[..., Any] = jit(lambda *arguments: self._pull_back(*arguments))
+
+    @staticmethod
+    def of(graph: Graph, records: Sequence[Any], tracer: Tracer, jit: Any) -> "CompiledResults | None":
+        """A result records if it depends on something from outside that does, unless the call writes to that."""
+        outside, behind = tracer.outside_arrays(), {}
+        for at, leaves in enumerate(_leaves_behind(records, list(tracer.leaves))):
+            nodes = [tracer.leaves[leaf] for leaf in leaves]
+            if any(node in outside for node in nodes) and not any(node in graph.writes for node in nodes):
+                behind[at] = leaves
+        return CompiledResults(graph, behind, tracer, jit) if behind else None
+
+    def _pull_back(self, gradients: Sequence[Any], *inputs: Any) -> list[Any]:
+        higher_order, graph = is_recording(), self._graph
+        seeds = [(node, g) for node, g in zip(graph.outputs, gradients, strict=True) if g is not None]
+        outputs = [node for node, _ in seeds]
         with recording(True):
             handles = [
                 x if source is None else (x.clone() if x._node else x.detach()).trace()
                 for x, source in zip(inputs, self.sources, strict=True)
             ]
-            grads = replay(self.graph, handles)[0].backward(g, create_graph=higher_order)
+            results = replay(graph._replace(nodes=ordered(outputs, set(graph.inputs)), outputs=outputs), handles)
+        grads = propagate([(x, g) for x, (_, g) in zip(results, seeds, strict=True)], False, higher_order)
         return [grads[handle] if handle in grads else None for handle in handles]  # noqa: SIM401
 
-    def needs(self, call: Call, position: int) -> Collection[int]:
+    def needs(self, call: Call[NoParams], position: int) -> Collection[int]:
         return range(len(call.inputs))
 
-    def shared_gradient(self, step: Step, g: TensorLike) -> Any:
+    def inputs_behind(self, call: Call[NoParams], result: int) -> Collection[int]:
+        return self._behind[result]
+
+    def shared_gradient(self, step: Step[NoParams], g: Any) -> Any:
         inputs = step.values[:-1]
         if is_recording():
             return self._pull_back(g, *inputs)
-        return self._compiled(*(wrap(x._data, x._spec) if isinstance(x, TensorBase) else x for x in (g, *inputs)))
+        # A random key goes in as a tensor, since a number would make a new trace for each of its values.
+        arrays = [x._data if isinstance(x, TensorBase) else np.int64(x) for x in inputs]
+        plain = tuple([x if x is None else wrap(x._data, x._spec) for x in g])
+        return self._compiled(plain, *map(wrap, arrays, step.call.inputs))
 
-    def gradient(self, step: Step, position: int, g: Any) -> TensorLike | None:
+    def gradient(self, step: Step[NoParams], position: int, g: Any) -> TensorLike | None:
         found: TensorLike | None = g[position]
         return found
 
-    def record(self, arrays: Sequence[Any], parents: list[Any]) -> tape.Record:
-        node = tape.Record()
-        node.call, node.parents, node.arrays, node.clock = self.call, parents, [*arrays, None], tape.WRITES.clock
-        return node
+    def record(self, results: Sequence[Any], arrays: Sequence[Any], parents: list[Any]) -> tuple[Any, ...]:
+        """Tensors over the arrays in `results`, on the tape as this op of `arrays`."""
+        record = tape.Record()
+        record.call, record.parents, record.arrays, record.clock = (
+            self._call,
+            parents,
+            [*arrays, None],
+            tape.WRITES.clock,
+        )
+        with recording(True):
+            return results_of(apply, wrap(tuple(results), self._call.output, record))

@@ -1,32 +1,78 @@
-"""What must still be true for a trace to be replayed."""
+"""What must still be true of modules and optimisers for a trace to be replayed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
+from itertools import repeat
 from operator import is_
 from typing import Any
 
 import numpy as np
 
-from typedtensor.backends.devices import ABSENT, Array
-from typedtensor.core.base import TensorBase, identity_of
-from typedtensor.core.tape import owner_of
-
-_MISSING = object()
-_PLAIN = (int, float, str, tuple)
+from typedtensor.compiler.outlines import Outliner, difference
+from typedtensor.compiler.reach import Mentions, Reach, contents_of
+from typedtensor.core.state import ATOMS, MISSING, Stateful, holder_of, is_owned
+from typedtensor.core.tensor import Tensor
 
 
-def _contents(container: Any) -> list[object]:
-    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+def _is_fixed(value: Any, keeps_tensors: bool) -> bool:
+    """Whether a value can change only by being replaced, and is not expected to be."""
+    kind = type(value)
+    if kind is Tensor:
+        return keeps_tensors or is_owned(value)
+    if issubclass(kind, tuple):
+        return all(_is_fixed(item, keeps_tensors) for item in value)
+    return issubclass(kind, Stateful) or not (holder_of(kind) or issubclass(kind, np.ndarray | bytearray))
+
+
+def _same(now: Any, before: Any) -> bool:
+    kind = type(now)
+    if now is before or kind is not type(before):
+        return now is before
+    if issubclass(kind, tuple):
+        return len(now) == len(before) and all(map(_same, now, before))
+    return kind in ATOMS and repr(now) == repr(before)
 
 
 class Guards:
-    """Attributes that a trace read, with the values that they had."""
+    """The attributes that a function can reach, as a trace found them.
 
-    def __init__(self) -> None:
+    Most are fixed: a number, a layer, a parameter. They are compared by identity, which is quick. The rest are live:
+    a list, a cache, a plain tensor. Those are outlined as arguments are, and their tensors join the call's.
+    """
+
+    def __init__(self, reach: Reach) -> None:
+        self._paths = reach.paths
+        self._instances: list[Any] = []
+        self._attribute_names: list[list[str]] = []
         self._seen: set[tuple[int, str]] = set()
         self._owners: list[object] = []
         self._names: list[str] = []
         self._values: list[object] = []
-        self._containers: list[tuple[Any, list[object]]] = []
+        self._live: list[tuple[str, Callable[[], object]]] = []
+        for owner in reach.owners.values():
+            self.follow(owner, reach.mentions, is_late=False)
+        for owner, names in reach.bindings.values():
+            for name in names:
+                if not _is_fixed(getattr(owner, name), keeps_tensors=False):
+                    self._live.append((reach.paths.get(id(owner), "self"), partial(getattr, owner, name)))
+        self._paths = {key: reach.paths[key] for key in reach.owners}
+
+    def follow(self, owner: Any, mentions: Mentions, is_late: bool) -> None:
+        """Guard an owner's attributes. One that is met only while tracing can add no tensors to the call."""
+        path, attributes = self._path(owner), contents_of(owner, mentions).attributes
+        if not isinstance(owner, type):
+            self._instances.append(owner)
+            self._attribute_names.append(list(vars(owner)))
+        for name, value in attributes.items():
+            if is_late or _is_fixed(value, getattr(type(owner), "_keeps_tensors", False)):
+                self.observe(owner, name, value)
+            else:
+                self._live.append((f"{path}.{name}", partial(getattr, owner, name, MISSING)))
+        if isinstance(owner, list | dict) and not is_late:
+            self._live.append((path, lambda: tuple(contents_of(owner, mentions).items.items())))
+
+    def _path(self, owner: object) -> str:
+        return self._paths.get(id(owner), "a parameter" if type(owner) is Tensor else type(owner).__name__)
 
     def observe(self, owner: object, name: str, value: object) -> None:
         if (id(owner), name) not in self._seen:
@@ -34,64 +80,36 @@ class Guards:
             self._owners.append(owner)
             self._names.append(name)
             self._values.append(value)
-            self._watch_inside(value)
 
-    def _watch_inside(self, value: object) -> None:
-        if isinstance(value, list | dict) and not any(value is container for container, _ in self._containers):
-            self._containers.append((value, _contents(value)))
-            for item in _contents(value):
-                self._watch_inside(item)
+    def _outline(self, outliner: Outliner) -> list[Any]:
+        return [outliner.outline(read(), True) for _, read in self._live]
 
-    def hold(self) -> bool:
-        now = list(map(getattr, self._owners, self._names, [_MISSING] * len(self._names)))
+    def begin(self, outliner: Outliner) -> None:
+        """Note the live attributes as they are before the trace. `outliner` gains their tensors and holders."""
+        self._outlines, self._objects = self._outline(outliner), outliner.objects
+
+    def admit(self, given: Outliner) -> Outliner | None:
+        """A call's tensors and holders, with those of the live attributes added; or `None` if anything differs."""
+        now = list(map(getattr, self._owners, self._names, repeat(MISSING)))
         if not all(map(is_, now, self._values)) and not all(map(_same, now, self._values)):
-            return False
-        for container, before in self._containers:
-            items = _contents(container)
-            if len(items) != len(before) or not all(map(_same, items, before)):
-                return False
-        return True
+            return None
+        if list(map(list, map(vars, self._instances))) != self._attribute_names:
+            return None
+        if not self._live:
+            return given
+        extended = given.copy()
+        return extended if self._outline(extended) == self._outlines else None
 
-
-def _same(now: Any, before: Any) -> bool:
-    if now is before:
-        return True
-    if type(now) is not type(before) or not isinstance(now, _PLAIN):
-        return False
-    return len(now) == len(before) and all(map(_same, now, before)) if isinstance(now, tuple) else now == before
-
-
-def overlap(a: Array, b: Array) -> bool:
-    """Whether two arrays might share an element. It may say yes of interleaved ones that do not."""
-    if owner_of(a) is not owner_of(b) or a is ABSENT:
-        return False
-    return not isinstance(a, np.ndarray) or bool(np.may_share_memory(a, b))
-
-
-class Aliasing:
-    """How arguments share memory and identity with each other, and with the tensors that a trace captured."""
-
-    def __init__(self, captured: Sequence[Array], identities: Sequence[object]) -> None:
-        self._by_owner: dict[int, list[tuple[int, Array]]] = {}
-        for at, array in enumerate(captured):
-            self._by_owner.setdefault(id(owner_of(array)), []).append((~at, array))
-        self._identities = {identity: ~at for at, identity in enumerate(identities)}
-
-    def of(self, arguments: Sequence[TensorBase[Any, Any]]) -> list[tuple[object, ...]]:
-        """One entry for each way in which an argument is shared; usually there are none."""
-        shared: list[tuple[object, ...]] = []
-        owners: dict[int, list[tuple[int, Array]]] = {}
-        identities: dict[object, int] = {}
-        for at, tensor in enumerate(arguments):
-            data = tensor._data
-            owner = id(owner_of(data))
-            earlier = owners.setdefault(owner, [])
-            for other, array in (*self._by_owner.get(owner, ()), *earlier):
-                if overlap(data, array):
-                    shared.append((at, other, data is array))
-            earlier.append((at, data))
-            identity = identity_of(tensor) or tensor
-            first = self._identities.get(identity, identities.setdefault(identity, at))
-            if first != at:
-                shared.append((at, first))
-        return shared
+    def objection(self, given: Outliner) -> str | None:
+        """Why `admit` refuses."""
+        for owner, name, before in zip(self._owners, self._names, self._values, strict=True):
+            if not _same(now := getattr(owner, name, MISSING), before):
+                if type(owner) is Tensor:
+                    return "a parameter was frozen, unfrozen or moved"
+                change = f"was {before!r}, and is now {now!r}" if {type(before), type(now)} <= ATOMS else "was replaced"
+                return f"{self._path(owner)}.{name} {change}"
+        for owner, names in zip(self._instances, self._attribute_names, strict=True):
+            if changed := set(names).symmetric_difference(vars(owner)):
+                return f"{self._path(owner)}.{min(changed)} was added or deleted"
+        outlines = zip(self._live, self._outlines, self._outline(given.copy()), strict=True)
+        return next((difference(path, old, new) for (path, _), old, new in outlines if old != new), None)

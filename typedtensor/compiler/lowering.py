@@ -8,16 +8,19 @@ from typedtensor.codegen.memory import Buffer, View
 from typedtensor.codegen.program import Builder, Output, Program
 from typedtensor.compiler.fusion import Group, folds_rows
 from typedtensor.compiler.graph import Graph, Node
+from typedtensor.compiler.in_place import InPlace
 from typedtensor.core.planning import QUIET, array_kernel
 from typedtensor.expr.nodes import ROW_OP_OF, Expr, build, variable
 from typedtensor.expr.rewrite import substitute
 from typedtensor.primitives.base import ArrayFunction, Bundle, Call
 from typedtensor.primitives.formulas import Formula
 from typedtensor.primitives.launching import given_view
+from typedtensor.primitives.overwrites import Overwrite
 from typedtensor.primitives.products import GEMM
 from typedtensor.primitives.reductions import Reduce
 from typedtensor.primitives.results import RESULT
 from typedtensor.primitives.views import CONCAT, Permute, Reshape, Viewing
+from typedtensor.shapes.dtypes import i64
 
 
 def fixed_view(node: Node, array: Array) -> View:
@@ -32,12 +35,18 @@ def _memory_behind(node: Node) -> Node:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, device: Device, inputs: Mapping[Node, View]) -> None:
+    def __init__(self, graph: Graph, device: Device, inputs: Mapping[Node, View], first_spare: int) -> None:
         self.graph = graph
         self.builder = Builder(device)
         self.views = dict(inputs)
         self.users = graph.users()
         self.homes: dict[Node, View] = {}  # Values that are computed straight into a result or a written input.
+        self.done: set[Node] = set()
+        self.in_place = InPlace(graph, self.users)
+        self.targets = {inputs[target].buffer: target for target in graph.writes}
+        self.can_fail = any(node.call and node.call.primitive.checks_indices for node in graph.nodes)
+        self.undoable: list[tuple[Node, Node]] = []
+        self.first_spare = first_spare
 
     def view(self, node: Node) -> View:
         chain = []
@@ -61,13 +70,34 @@ class _Lowering:
 
     def single(self, node: Node) -> None:
         call: Any = node.call
-        if call.primitive is RESULT:
+        if call.primitive is RESULT or (isinstance(call.primitive, Overwrite) and self._write_in_place(node)):
             return
         inputs, outputs = list(map(self.view, node.inputs)), self._define_results(node)
         if call.primitive.generates(call):
             call.primitive.lower_all(call, self.builder, inputs, outputs)
         else:
             self.builder.call(_array_step(call), [*inputs, *outputs[:-1]], outputs[-1])
+
+    def _write_in_place(self, node: Node) -> bool:
+        call: Any = node.call
+        builder, whole = self.builder, self.view(node.inputs[0])
+        late = self.in_place.set_aside(node, whole, self.done)
+        if late is None:
+            return False
+        for x, view in zip(late, list(map(self.view, late)), strict=True):
+            self.views[x] = builder.temporary(x.shape, x.spec.dtype)
+            builder.copy(view, self.views[x])
+        part, *position = map(self.view, node.inputs[1:])
+        if self.can_fail and whole.buffer in self.targets:
+            count = len(self.undoable)
+            self.undoable.append((node, self.targets[whole.buffer]))
+            saved = given_view(self.first_spare + 1 + count, node.inputs[1].spec)
+            call.primitive.transfer(call, builder, whole, [saved, *position], reads=True)
+            start = View(Buffer(position=self.first_spare), i64, (), (), count)
+            builder.copy(position[0] if position else builder.number(0, i64), start)
+        call.primitive.transfer(call, builder, whole, [part, *position], reads=False)
+        self.views[node] = whole
+        return True
 
     def _define_results(self, node: Node) -> list[View]:
         if not isinstance(node.spec, Bundle):
@@ -157,9 +187,14 @@ def _formula(node: Node, operands: list[Expr]) -> tuple[Expr, str | None]:
 
 def lower(
     graph: Graph, groups: Sequence[Group], device: Device, inputs: Mapping[Node, View], first_result: int
-) -> Program:
-    """Results are the arrays that a run is given from `first_result` on. Each step's label is its group's position."""
-    lowering = _Lowering(graph, device, inputs)
+) -> tuple[Program, list[tuple[Node, Node]]]:
+    """The program, and the writes that it makes before it knows that every index is good, each with its target.
+
+    Results are the arrays that a run is given from `first_result` on. If there are such writes, it is given more: a
+    vector in which each notes its start once it has saved what it replaces, and an array for each to save that in.
+    Each step's label is its group's position.
+    """
+    lowering = _Lowering(graph, device, inputs, first_result + len(graph.outputs))
     builder = lowering.builder
     results = [given_view(at, node.spec) for at, node in enumerate(graph.outputs, first_result)]
     lowering.place_results(results)
@@ -174,16 +209,18 @@ def lower(
                     lowering.single(group.nodes[0])
                 else:
                     lowering.fused(group)
+                lowering.done.update(group.nodes)
         builder.label = None
 
     emit(updates=False)
     for node, result in zip(graph.outputs, results, strict=True):
         if lowering.view(node).buffer is not result.buffer:
             builder.copy(lowering.view(node), result)
-    # A written value that is itself a written input is set aside before that changes.
+    # A written value that lies in a written input is set aside before that changes.
     sources: dict[Node, View] = {}
-    for value in graph.writes.values():
-        if _memory_behind(value) in graph.writes:
+    for target, value in graph.writes.items():
+        is_ready = _memory_behind(value).call is None or _memory_behind(value) in lowering.done
+        if is_ready and (view := lowering.view(value)).buffer in lowering.targets and view != inputs[target]:
             sources[value] = builder.temporary(value.shape, value.spec.dtype)
             builder.copy(lowering.view(value), sources[value])
     builder.settle_checks()
@@ -191,4 +228,4 @@ def lower(
     for target, value in graph.writes.items():
         if (source := sources.get(value) or lowering.view(value)) != inputs[target]:
             builder.copy(source, inputs[target])
-    return builder.finish()
+    return builder.finish(), lowering.undoable

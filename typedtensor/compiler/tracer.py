@@ -8,18 +8,22 @@ from typing import Any, NoReturn
 from typedtensor.backends.devices import ABSENT, BY_VALUE, Array, Placed, placed
 from typedtensor.codegen.memory import Buffer, View
 from typedtensor.compiler.graph import Graph, Node, make, ordered
-from typedtensor.compiler.guards import Guards
 from typedtensor.core import tape
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.planning import plan
 from typedtensor.expr.nodes import fit_number
 from typedtensor.primitives.base import Call, Primitive, Step, TensorLike
-from typedtensor.primitives.views import OVERWRITE, Slice, Viewing
+from typedtensor.primitives.overwrites import OVERWRITE, OVERWRITE_AT, followed
+from typedtensor.primitives.views import Slice, Viewing
 from typedtensor.shapes.dtypes import i64
 
 
 class Uncompilable(BaseException):
     """No graph has the function's meaning for these arguments, so it runs op by op. User code must not catch this."""
+
+
+def _dense(spec: Placed) -> View:
+    return View.of(Buffer(), spec.dtype, spec.shape)
 
 
 class Traced:
@@ -40,10 +44,17 @@ class Traced:
     def strides(self) -> tuple[int, ...]:
         return self.layout.strides
 
+    def lineage(self) -> list[Traced]:
+        """The memory that this lies in, and then each view on the way to it."""
+        cells = [self]
+        while cells[-1].call is not None:
+            cells.append(cells[-1].base)
+        return cells[::-1]
+
     def _escaped(self, *_: object, **__: object) -> NoReturn:
         raise RuntimeError(
             "jit: this tensor was made while tracing and kept past it, so it has no data; "
-            "return it, alone or in a tuple, list, dict or dataclass, or write it into a tensor that was made outside"
+            "return it, keep it in an argument or a module, or write it into a tensor that was made outside"
         )
 
     __array__ = __getitem__ = __setitem__ = _escaped
@@ -60,9 +71,29 @@ class _Boundary(Primitive):
 _BOUNDARY = _Boundary("jit", lambda x: x)
 
 
+class Observer:
+    """Hears of the Python state that the traced code says it depends on. This one takes no notice."""
+
+    def observe(self, owner: object, name: str, value: object) -> None:
+        pass
+
+    def meet(self, owner: object) -> None:
+        pass
+
+
 class Tracer:
-    def __init__(self) -> None:
-        self.guards = Guards()
+    """Turns the ops that a function runs into a pure graph.
+
+    Each array from outside becomes an input when it is first used. Each tensor's data is a `Traced` cell, which names
+    the node that it holds now. A write points the cell of the memory at a new node, and the cells that view that
+    memory are worked out again when they are next read. So order and sharing end up as plain dependencies.
+    """
+
+    def __init__(self, observer: Observer | None = None) -> None:
+        observer = observer or Observer()
+        self.observe, self.meet = observer.observe, observer.meet
+        self.proxies: dict[int, Any] = {}  # By a tensor's id, the argument that it is wherever it is used.
+        self.position_of: dict[Traced, int] = {}  # Of each argument's cell.
         self.write_count = 0
         self.inputs: list[Node] = []
         self.arguments: list[Node] = []  # The input that each tensor argument became.
@@ -85,8 +116,9 @@ class Tracer:
 
     def _memory_of(self, array: Array, spec: Placed) -> Traced:
         """The cell of an array from outside, which becomes an input."""
+        spec = spec.bare
         if array is ABSENT:  # All meta tensors share it, and there is nothing to read.
-            return Traced(self, self._add(Node(spec, value=ABSENT)), View.of(Buffer(), spec.dtype, spec.shape))
+            return Traced(self, self._add(Node(spec, value=ABSENT)), _dense(spec))
         if id(array) not in self._memory:
             node = self._input(spec)
             cell = Traced(self, node, View.of(Buffer(), spec.dtype, spec.shape, array.strides), base=array)
@@ -104,7 +136,7 @@ class Tracer:
     def _boundary(self, node: tape.Record, spec: Placed) -> tape.Record:
         if node not in self._stand_ins:
             stand_in, leaf = tape.Record(), tape.Leaf()
-            stand_in.call, stand_in.parents, stand_in.arrays = plan(_BOUNDARY, [spec], ()), [leaf], [None, None]
+            stand_in.call, stand_in.parents, stand_in.arrays = plan(_BOUNDARY, [spec.bare], ()), [leaf], [None, None]
             stand_in.clock = 0
             self._stand_ins[node], self.origins[leaf] = stand_in, node
         return self._stand_ins[node]
@@ -113,6 +145,7 @@ class Tracer:
         """What the function gets in place of a tensor argument."""
         node = self._boundary(tensor._node, tensor._spec) if isinstance(tensor._node, tape.Record) else tensor._node
         cell = self._memory_of(tensor._data, tensor._spec)
+        self.position_of[cell] = len(self.arguments)
         self.arguments.append(cell.node)
         proxy = wrap(cell, tensor._spec, node)
         if hasattr(tensor, "_identity"):
@@ -139,7 +172,10 @@ class Tracer:
             if not isinstance(operand, TensorBase):
                 continue
             node = operand._node
-            if not isinstance(operand._data, Traced):
+            if (proxy := self.proxies.get(id(operand))) is not None:
+                node = proxy._node if isinstance(node, tape.Record) else node
+                used[at] = operand = wrap(proxy._data, operand._spec, node)
+            elif not isinstance(operand._data, Traced):
                 if hasattr(operand, "_identity"):  # A module's tensor, which may be moved or frozen.
                     self.observe(operand, "_data", operand._data)
                     self.observe(operand, "_node", node)
@@ -161,20 +197,29 @@ class Tracer:
             source = self._cell(arrays[0], call.inputs[0])
             if (layout := primitive.view(call, source.layout)) is not None:
                 return Traced(self, node, layout, source, call)
-        return Traced(self, node, View.of(Buffer(), spec.dtype, spec.shape))
+        return Traced(self, node, _dense(spec))
 
-    def write(self, target: TensorBase[Any, Any], source: TensorBase[Any, Any]) -> None:
-        self.operands((target, source))
-        value, cell = self.value_of(source._data, source._spec), self._cell(target._data, target._spec)
-        while (call := cell.call) is not None:  # Turn a write to a view into a write to what it views.
-            if isinstance(call.primitive, Slice):
-                value = make(
-                    OVERWRITE, self.value_of(cell.base, call.inputs[0]), value, params=(call.primitive.key(call),)
-                )
-            else:  # A view that keeps every element is undone by its own transpose.
-                value = call.primitive.gradient(Step(call, (), make), 0, value)  # type: ignore[assignment]
-            cell = cell.base
-        cell.node = self._add(value)
+    def write(
+        self, target: TensorBase[Any, Any], source: TensorBase[Any, Any], at: tuple[int, Any] | None = None
+    ) -> None:
+        """Turn a write to a view into a new value for the memory that it views."""
+        target, source, *start = self.operands((target, source, *(at or ())[1:]))
+        value, *position = (self.value_of(x._data, x._spec) for x in (source, *start))
+        cells = self._cell(target._data, target._spec).lineage()
+        while cells[1:] or position:
+            # The longest stretch of the way that holds whatever the layout: the graph may write to a dense copy.
+            calls: Any = tuple(cell.call for cell in cells[1:])
+            first = next(first for first, cell in enumerate(cells) if followed(calls[first:], _dense(cell.node.spec)))
+            cells, route = cells[: first + 1], calls[first:]
+            whole = self.value_of(cells[-1], cells[-1].node.spec)
+            if at is not None and position:
+                value = make(OVERWRITE_AT, whole, value, position.pop(), params=(route, at[0]))
+            elif any(isinstance(call.primitive, Slice) for call in route):
+                value = make(OVERWRITE, whole, value, params=(route,))
+            else:
+                for call in reversed(route):  # A view that keeps every element is undone by its own transpose.
+                    value = call.primitive.gradient(Step(call, (), make), 0, value)
+        cells[0].node = self._add(value)
         self.write_count += 1
         tape.WRITES.stamp([tape.WRITES.entry(target._data)])
 
@@ -182,9 +227,6 @@ class Tracer:
         spec = placed((), i64, BY_VALUE)
         self.keys.append(self._input(spec))
         return wrap(Traced(self, self.keys[-1], View.of(Buffer(), i64, ())), spec)
-
-    def observe(self, owner: object, name: str, value: object) -> None:
-        self.guards.observe(owner, name, value)
 
     def forbid(self, op: str) -> NoReturn:
         raise RuntimeError(
@@ -195,9 +237,13 @@ class Tracer:
     def outside_arrays(self) -> dict[Node, Array]:
         return {node: array for array, node, _ in self._memory.values()}
 
+    def writes(self) -> dict[Node, Node]:
+        """The value now of each input that has been written."""
+        return {node: cell.node for _, node, cell in self._memory.values() if cell.node is not node}
+
     def finish(self, results: Sequence[TensorBase[Any, Any]]) -> Graph:
         outputs = [self.value_of(result._data, result._spec) for result in results]
-        writes = {node: cell.node for _, node, cell in self._memory.values() if cell.node is not node}
+        writes = self.writes()
         live: set[Node] = set()
         ordered([*outputs, *writes.values()], live)
         checks = [x for x in self._nodes if x.call is not None and x.call.primitive.checks_indices and x not in live]

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import prod
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
+from typedtensor.backends.addresses import owner_of
 from typedtensor.backends.devices import BY_VALUE, META, DeviceError, Placed, placed
 from typedtensor.core.base import TensorBase, identity_of, require_tensor, wrap
 from typedtensor.core.dispatch import apply, check, is_tracing, recording
-from typedtensor.core.tape import WRITES, Leaf, Record, owner_of
+from typedtensor.core.tape import WRITES, Leaf, Record
 from typedtensor.core.variables import E, S
 from typedtensor.primitives.base import Bundle, Part, Step
 from typedtensor.primitives.elementwise import ADD, CLONE
@@ -117,13 +118,13 @@ def _require_intact(record: Record) -> None:
 
 
 class _Routes:
-    """The part of the tape behind `root`. Anything that would stop the pass is raised here, before it frees a thing."""
+    """The part of the tape behind `roots`. What would stop the pass is raised here, before it frees a thing."""
 
-    def __init__(self, root: Record | Leaf) -> None:
-        self.uses = uses = {root: 0}  # How many edges lead to each record and leaf.
+    def __init__(self, roots: list[Record | Leaf]) -> None:
+        self.uses = uses = dict.fromkeys(roots, 0)  # How many edges lead to each record and leaf.
         # For an op with several results, the parents behind those results that are reached, and `None` for the rest.
         self.reached: dict[Record, list[Record | Leaf | None]] = {}
-        pending = [root]
+        pending = roots[:]
         while pending:
             record = pending.pop()
             if isinstance(record, Leaf):
@@ -209,9 +210,9 @@ def _seed(output: TensorBase[Any, Any], seed: TensorBase[Any, Any] | None) -> An
     return seed if seed._spec.bare is seed._spec else apply(AS_SHAPE, seed, params=(seed._spec.bare.shape,))
 
 
-def _independent(found: dict[Any, Any], seed: Any) -> dict[Any, Any]:
+def _independent(found: dict[Any, Any], seeds: list[Any]) -> dict[Any, Any]:
     """Copy the gradients that share memory or are broadcast, so that each can be written on its own."""
-    owners = {id(owner_of(seed._data))}
+    owners = {id(owner_of(seed._data)) for seed in seeds}
     for identity, gradient in found.items():
         owner = id(owner_of(gradient._data))
         if gradient._spec.device is not META and (owner in owners or 0 in getattr(gradient._data, "strides", ())):
@@ -223,15 +224,20 @@ def _independent(found: dict[Any, Any], seed: Any) -> dict[Any, Any]:
 def backward(
     output: TensorBase[Any, Any], seed: TensorBase[Any, Any] | None, keep_graph: bool, create_graph: bool
 ) -> Gradients:
-    seed = _seed(output, seed)
-    root = output._node
-    if root is None:
-        return Gradients({})
-    routes = _Routes(root)
-    uses, ready = routes.uses, [root]
-    arrived: dict[Record | Leaf, Any] = {root: seed}
+    return propagate([(output, _seed(output, seed))], keep_graph, create_graph)
+
+
+def propagate(seeded: Sequence[tuple[TensorBase[Any, Any], Any]], keep_graph: bool, create_graph: bool) -> Gradients:
+    """The gradients of the sum of some tensors, each times its seed. A record waits until all its uses have sent."""
+    arrived: dict[Record | Leaf, Any] = {}
     found: dict[Record | Leaf, Any] = {}
     with recording(create_graph):
+        for output, seed in seeded:
+            if output._node is not None:
+                arrived[output._node] = _added(arrived.get(output._node), seed, output._spec)
+        routes = _Routes(list(arrived))
+        uses = routes.uses
+        ready = [root for root in arrived if not uses[root]]
         while ready:
             node = ready.pop()
             g = arrived.pop(node)
@@ -256,4 +262,4 @@ def backward(
             # A bundle is left for its other results, and goes with the last of them.
             if parents is node.parents and not (keep_graph or create_graph):
                 node.arrays, node.parents = None, []
-        return Gradients(_independent(found, seed))
+        return Gradients(_independent(found, [seed for _, seed in seeded]))

@@ -32,12 +32,16 @@ class Interpreter(Protocol):
     def run(self, call: Call, arrays: Sequence[Any], recording: int) -> Array:
         """Something to stand for the result's data. `recording` has a bit for each input that records."""
 
-    def write(self, target: TensorBase[Any, Any], source: TensorBase[Any, Any]) -> None: ...
+    def write(self, target: TensorBase[Any, Any], source: TensorBase[Any, Any], at: tuple[int, Any] = ...) -> None:
+        """`at` is an axis, and a tensor that says where along it `source` starts."""
 
     def random_key(self) -> Any: ...
 
     def observe(self, owner: object, name: str, value: object) -> None:
         """Note that what happens next depends on `owner.name` being `value`."""
+
+    def meet(self, owner: object) -> None:
+        """Note that what happens next depends on a layer's or an optimiser's attributes."""
 
     def forbid(self, op: str) -> None:
         """Raise: `op` needs real data, and there is none."""
@@ -190,6 +194,20 @@ def is_recording() -> bool:
 
 def is_tracing() -> bool:
     return STATE.interpreter is not None
+
+
+def announce(owner: object) -> None:
+    """Tell `tt.jit` that a layer or an optimiser is in use, in case its search of the function did not find it."""
+    if STATE.interpreter is not None:
+        STATE.interpreter.meet(owner)
+
+
+def observed(owner: object, name: str) -> Any:
+    """An attribute that `tt.jit` does not follow unless it is read, and is told of here."""
+    value = getattr(owner, name)
+    if STATE.interpreter is not None:
+        STATE.interpreter.observe(owner, name, value)
+    return value
 
 
 def require_data(op: str) -> None:

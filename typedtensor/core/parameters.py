@@ -4,7 +4,7 @@ from typing import Any
 
 from typedtensor.backends.devices import device_named
 from typedtensor.core.base import require_tensor
-from typedtensor.core.dispatch import STATE, no_grad, untraced
+from typedtensor.core.dispatch import no_grad, observed, untraced
 from typedtensor.core.tape import Leaf
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.unloaded import Unloaded, is_skipping_init, unloaded
@@ -48,13 +48,12 @@ def is_buffer(value: object) -> bool:
 
 
 def is_frozen(parameter: Tensor[Any, Any]) -> bool:
-    if STATE.interpreter is not None:
-        STATE.interpreter.observe(parameter, "_node", parameter._node)
-    return parameter._node is None
+    return observed(parameter, "_node") is None
 
 
 def set_frozen(parameter: Tensor[Any, Any], frozen: bool) -> None:
-    parameter._node = None if frozen else parameter._identity
+    if is_frozen(parameter) != frozen:
+        parameter._node = None if frozen else parameter._identity
 
 
 def move(tensor: Tensor[Any, Any], device: str) -> None:

@@ -22,13 +22,16 @@ class _ShapesOnly:
     def run(self, call: Call, arrays: Sequence[Any], recording: int) -> Array:
         return ABSENT
 
-    def write(self, target: TensorBase[Any, Any], source: TensorBase[Any, Any]) -> None:
+    def write(self, target: TensorBase[Any, Any], source: TensorBase[Any, Any], at: object = None) -> None:
         pass
 
     def random_key(self) -> int:
         return 0
 
     def observe(self, owner: object, name: str, value: object) -> None:
+        pass
+
+    def meet(self, owner: object) -> None:
         pass
 
     def forbid(self, op: str) -> None:

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import count
 from typing import Any, Literal
 
+from typedtensor.backends.addresses import is_borrowed, meet, owner_of, span
 from typedtensor.backends.devices import Array
 from typedtensor.primitives.base import Call
 
@@ -35,13 +36,6 @@ class Record:
     retained: bool  # Set only by trace(), so that recording need not.
 
 
-def owner_of(array: Array) -> Array:
-    """The array that all views of some memory lead back to."""
-    while hasattr(base := array.base, "base"):
-        array = base
-    return array
-
-
 class WriteLog:
     """When each piece of memory was last written, on a clock that only writes advance.
 
@@ -52,6 +46,7 @@ class WriteLog:
         self.clock = 0
         self._ticks = count(1)
         self._entries: dict[int, list[Any]] = {}
+        self._borrowed: list[int] = []  # Which of them are for memory that other owners may lie in too.
 
     def entry(self, array: Array) -> list[Any]:
         """The memory's record, whose first item is the time of its last write."""
@@ -59,6 +54,8 @@ class WriteLog:
         key = id(owner)
         if key not in self._entries:
             self._entries[key] = [0, weakref.ref(owner, partial(self._entries.pop, key))]
+            if is_borrowed(owner):
+                self._borrowed = [*filter(self._entries.__contains__, self._borrowed), key]
         return self._entries[key]
 
     def stamp(self, entries: list[list[Any]]) -> None:
@@ -67,8 +64,11 @@ class WriteLog:
             entry[0] = now
 
     def written_since(self, array: Array, clock: int) -> bool:
-        entry = self._entries.get(id(owner_of(array)))
-        return entry is not None and entry[0] > clock
+        owner = owner_of(array)
+        if self._entries.get(id(owner), [0])[0] > clock:
+            return True
+        others = list(self._entries.values()) if is_borrowed(owner) else map(self._entries.get, self._borrowed)
+        return any(entry and entry[0] > clock and meet(span(entry[1]()), span(array)) for entry in others)
 
 
 WRITES = WriteLog()

@@ -4,18 +4,22 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 from typedtensor.backends import index_errors
+from typedtensor.backends.addresses import overlap
 from typedtensor.backends.devices import META
 from typedtensor.core.base import TensorBase, require_tensor, wrap
-from typedtensor.core.dispatch import STATE, apply, no_grad
+from typedtensor.core.dispatch import STATE, apply, check, no_grad
 from typedtensor.core.planning import MOST_CALLS
-from typedtensor.core.tape import WRITES, Record, owner_of
+from typedtensor.core.tape import WRITES, Record
 from typedtensor.expr.nodes import UNIFORM, Expr, Term, as_expr, variable
 from typedtensor.expr.rewrite import lift_constants, widened
 from typedtensor.primitives.elementwise import CLONE
 from typedtensor.primitives.formulas import fixed_formula
 from typedtensor.primitives.updates import update_primitive
+from typedtensor.primitives.views import NARROW
+from typedtensor.shapes import checks
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.rules import host
+from typedtensor.shapes.rules.buffers import require_inside
 
 
 def require_writable(op: str, target: TensorBase[Any, Any]) -> None:
@@ -45,8 +49,8 @@ def _apart(source: Any, targets: Sequence[TensorBase[Any, Any]]) -> Any:
     """`source` with its recording dropped, copied if it overlaps a target other than element for element."""
     if not isinstance(source, TensorBase):
         return source
-    plain, owner = wrap(source._data, source._spec), owner_of(source._data)
-    overlaps = any(target._data is not source._data and owner_of(target._data) is owner for target in targets)
+    plain = wrap(source._data, source._spec)
+    overlaps = any(target._data is not source._data and overlap(target._data, source._data) for target in targets)
     return apply(CLONE, plain) if overlaps else plain
 
 
@@ -68,6 +72,25 @@ def write(target: TensorBase[Any, Any], source: TensorBase[Any, Any], op: str = 
     _about_to_write([target])
     with device.current():
         target._data[...] = moved._data
+
+
+def write_at(target: TensorBase[Any, Any], axis: int, start: Any, source: Any) -> None:
+    """Overwrite the range of `target` that starts at `start`, an int or a rank-0 tensor, along an axis."""
+    require_writable("write_at", target)
+    check("Tensor.write_at", target, axis, start, source)
+    axis = checks.axis_of("write_at", target._spec.shape, axis)
+    if hasattr(start, "_spec"):
+        with no_grad():
+            if STATE.interpreter is not None:
+                moved, start = (each.to(target.device) for each in (source, start))
+                STATE.interpreter.write(target, moved, (axis, start))
+                return
+        if target._spec.device is META:
+            return
+        start = start.item()
+        require_inside("write_at", target._spec.shape, axis, start, source.shape[axis])
+    with no_grad():
+        write(apply(NARROW, target, params=(axis, start, source.shape[axis])), source, "write_at")
 
 
 _Formulas: TypeAlias = tuple[tuple[Expr, ...], tuple[Expr, ...], list[float]]

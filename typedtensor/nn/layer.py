@@ -8,7 +8,7 @@ from typing_extensions import TypeVar
 
 from typedtensor.backends.devices import device_named, placed
 from typedtensor.backends.dtypes import marker
-from typedtensor.core.dispatch import check
+from typedtensor.core.dispatch import announce, check
 from typedtensor.core.makers import full, zeros
 from typedtensor.core.random import rand, randn
 from typedtensor.core.unloaded import is_skipping_init, unloaded
@@ -77,6 +77,7 @@ class Layer(Module):
         return self._type_arguments
 
     def _check(self, *inputs: object) -> Any:
+        announce(self)
         arguments = self._type_arguments
         # A layer that an earlier release pickled has a plain tuple.
         if arguments and type(arguments) is tuple and (record := type_arguments_of(RULES[self._call_rule])):

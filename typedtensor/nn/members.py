@@ -1,11 +1,17 @@
 """Parameters and buffers, and how they are found among a module's attributes."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from typedtensor.core.parameters import is_buffer, is_parameter, new_buffer, new_parameter
+from typedtensor.core.parameters import new_buffer, new_parameter
+from typedtensor.core.state import ATOMS, Stateful, copied, holder_of, inside, is_owned, leading_to
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import E, S
+
+if TYPE_CHECKING:
+    from typedtensor.nn.module import Module
+
+_UNNAMED = "{}"  # In a name, in place of the members of a set.
 
 
 def parameter(t: Tensor[S, E]) -> Tensor[S, E]:
@@ -23,39 +29,105 @@ def buffer(t: Tensor[S, E]) -> Tensor[S, E]:
     return new_buffer(t)
 
 
-def is_state(value: object) -> bool:
-    """Whether `value` belongs in a state dict."""
-    return is_parameter(value) or is_buffer(value)
-
-
-def dotted(prefix: str, name: object) -> str:
+def _dotted(prefix: str, name: object) -> str:
     return f"{prefix}.{name}" if prefix and name != "" else f"{prefix}{name}"
 
 
-def leaves(name: str, value: object, enclosing: tuple[int, ...] = ()) -> Iterator[tuple[str, object]]:
-    """Everything inside nested lists, tuples and dicts, named by its path."""
-    if not isinstance(value, list | tuple | dict):
-        yield name, value
-    elif id(value) not in enclosing:
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(dotted(name, key), item, (*enclosing, id(value)))
+def _is_module(value: object) -> bool:
+    return issubclass(type(value), Stateful) and hasattr(type(value), "_members")
 
 
-def with_constants_on(device: str, value: Any, enclosing: tuple[int, ...] = ()) -> Any:
-    """`value` with its constant tensors replaced by copies on `device`. Lists and dicts change in place.
+def _is_member(value: object) -> bool:
+    return _is_module(value) or is_owned(value)
 
-    Unlike a parameter, a constant is the caller's own tensor, so it must not itself be moved.
+
+def _is_plain(value: object) -> bool:
+    """Whether to look inside it. An optimiser's tensors are not its holder's."""
+    return not issubclass(type(value), Stateful)
+
+
+def _parts(value: Any) -> Iterator[tuple[object, object, bool]]:
+    """What a module or a holder holds: each part's name, the part, and whether a list, tuple or dict would show it."""
+    holder = holder_of(type(value))
+    if _is_module(value):
+        yield from ((name, part, True) for name, part in value._members())
+    elif holder is not None and _is_plain(value):
+        items, attributes = holder.contents(value)
+        if holder.base is set:
+            items = dict.fromkeys([_UNNAMED], tuple(items))
+        yield from ((key, part, issubclass(holder.base, list | tuple | dict)) for key, part in items.items())
+        yield from (("" if name == "__wrapped__" else name, part, False) for name, part in attributes.items())
+
+
+def _direct_members(root: "Module") -> tuple[list[tuple[str, object]], list[tuple[str, object]]]:
+    """The members that attributes, lists, tuples and dicts lead to, once for each path; and the holders left aside."""
+    members, aside = [], []
+
+    def visit(name: str, value: object, above: tuple[int, ...]) -> None:
+        if _is_member(value):
+            members.append((name, value))
+        for key, part, is_direct in _parts(value):
+            if type(part) not in ATOMS and id(part) not in above:
+                if is_direct:
+                    visit(_dotted(name, key), part, (*above, id(part)))
+                else:
+                    aside.append((_dotted(name, key), part))
+
+    visit("", root, (id(root),))
+    return members, aside
+
+
+def members_of(root: "Module") -> list[tuple[str, object]]:
+    """A module and the modules, parameters and buffers below it, with their dotted names.
+
+    A tied member has each of its names, as in PyTorch. But an object that is no list, tuple or dict may be a helper
+    that only refers to the model, so through one a member is listed once, and only if nothing else leads to it.
     """
-    if isinstance(value, Tensor):
-        return value if is_state(value) else value.to(device)
-    if not isinstance(value, list | tuple | dict) or id(value) in enclosing:
-        return value
-    items = list(value.items() if isinstance(value, dict) else enumerate(value))
-    moved = {key: with_constants_on(device, item, (*enclosing, id(value))) for key, item in items}
-    if all(moved[key] is item for key, item in items):
-        return value
-    if isinstance(value, tuple):
-        return getattr(value, "_make", type(value))(moved.values())
-    for key, item in moved.items():
-        value[key] = item
-    return value
+    members, pending = _direct_members(root)
+    seen = {id(value): value for _, value in members}
+    pending.reverse()
+    in_sets = []
+    while pending:
+        name, value = pending.pop()
+        if name.endswith(_UNNAMED):
+            in_sets.append((name, value))
+        elif id(value) not in seen and type(value) not in ATOMS:
+            seen[id(value)] = value
+            members += [(name, value)] if _is_member(value) else []
+            pending += [(_dotted(name, key), part) for key, part, _ in _parts(value)][::-1]
+    for name, value in in_sets:
+        if any(is_owned(each) and id(each) not in seen for each, _ in inside(value)):
+            raise TypeError(
+                f"{type(root).__name__}: {name.removesuffix(f'.{_UNNAMED}')} is a set, whose layers and parameters "
+                "have no order and so no names; keep them in a list"
+            )
+    return members
+
+
+def move_constants(module: "Module", device: str) -> None:
+    """Replace a module's plain tensors by copies on `device`. A constant is the caller's own, so it is not moved."""
+
+    def is_own(value: object) -> bool:
+        return value is module or _is_plain(value)
+
+    def is_constant(value: object) -> bool:
+        return isinstance(value, Tensor) and not is_owned(value)
+
+    def moved(value: Any) -> Any:
+        """Tuples are made anew; what can change is changed where it is, below."""
+        if is_constant(value):
+            return value.to(device)
+        return (
+            copied(value, moved, lambda each: each is value)
+            if isinstance(value, tuple) and id(value) in holding
+            else value
+        )
+
+    holding = leading_to(module, is_constant, is_own)
+    for value in {id(each): each for each, _ in inside(module, is_own) if id(each) in holding}.values():
+        holder = holder_of(type(value))
+        if holder is not None and holder.is_mutable:
+            items, attributes = holder.contents(value).mapped(moved)
+            holder.set_items(value, items)
+            for name, attribute in attributes.items():
+                holder.set_attribute(value, name, attribute)

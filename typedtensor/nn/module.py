@@ -1,18 +1,17 @@
 """The base of every layer and model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 from typedtensor.core.backward import Gradients
 from typedtensor.core.dispatch import no_grad
 from typedtensor.core.parameters import is_parameter, move, set_frozen
-from typedtensor.core.shapes_only import shapes_only
+from typedtensor.core.state import Stateful, holder_of
 from typedtensor.core.state_dicts import AnyTensor, State, accumulate, overwrite, snapshot
 from typedtensor.core.tensor import Tensor
-from typedtensor.core.watching import Watched
 from typedtensor.nn.arguments import flag
-from typedtensor.nn.members import dotted, is_state, leaves, with_constants_on
-from typedtensor.nn.summary import shapes_in, summarize
+from typedtensor.nn.members import members_of, move_constants
+from typedtensor.nn.summary import dry_run, summarize
 from typedtensor.nn.weights import Weights
 from typedtensor.shapes.errors import DTypeError, MissingGradientError
 
@@ -20,11 +19,11 @@ from typedtensor.shapes.errors import DTypeError, MissingGradientError
 _ANY_BATCH = 1_000_003
 
 
-class Module(Watched):
+class Module(Stateful):
     """Something that holds parameters and is called.
 
     A subclass sets attributes and defines a typed `__call__`; it need not call `super().__init__()`.
-    Parameters, buffers and sub-modules are found in its attributes, inside lists, tuples and dicts too.
+    Parameters, buffers and sub-modules are found in its attributes, inside containers and other objects too.
 
     >>> class Gate(tt.nn.Module):
     ...     def __init__(self):
@@ -44,7 +43,8 @@ class Module(Watched):
 
     def _members(self) -> Iterable[tuple[str, object]]:
         """The values to search, with the name of each. The name "" adds nothing to its contents' names."""
-        return vars(self).items()
+        holder = holder_of(type(self))
+        return vars(self).items() if holder is None else holder.attributes(self).items()
 
     def _describe(self) -> str:
         """This module's label in a summary."""
@@ -54,23 +54,12 @@ class Module(Watched):
         """Arguments that this module can be called with, if it knows its own input."""
         return None
 
-    def _walk(self, name: str = "", ancestors: tuple[int, ...] = ()) -> Iterator[tuple[str, object]]:
-        """This module and all below it, once for each path. A reference back to an ancestor is not followed."""
-        yield name, self
-        ancestors = (*ancestors, id(self))
-        for member_name, member in self._members():
-            for path, value in leaves(dotted(name, member_name), member):
-                if not isinstance(value, Module):
-                    yield path, value
-                elif id(value) not in ancestors:
-                    yield from value._walk(path, ancestors)
-
     def _state(self) -> dict[str, AnyTensor]:
-        return {name: value for name, value in self._walk() if isinstance(value, Tensor) and is_state(value)}
+        return {name: value for name, value in members_of(self) if isinstance(value, Tensor)}
 
     def named_modules(self) -> "list[tuple[str, Module]]":
         """This module, named "", and every one below it."""
-        return [(name, value) for name, value in self._walk() if isinstance(value, Module)]
+        return [(name, value) for name, value in members_of(self) if isinstance(value, Module)]
 
     def named_parameters(self) -> dict[str, AnyTensor]:
         """The parameters themselves, by dotted name. A tied one is listed under each of its names."""
@@ -107,7 +96,7 @@ class Module(Watched):
         for value in dict.fromkeys(self._state().values()):
             move(value, device)
         for _, module in self.named_modules():
-            with_constants_on(device, vars(module))
+            move_constants(module, device)
         return self
 
     def state_dict(self) -> dict[str, AnyTensor]:
@@ -154,15 +143,14 @@ class Module(Watched):
 
     def check(self, *args: object, **kwargs: object) -> Any:
         """The shape of the output for these arguments, or the error. Nothing is computed, allocated or changed."""
-        with no_grad(), shapes_only():
-            return shapes_in(self(*args, **kwargs))
+        return dry_run(self, args, kwargs)
 
     def summary(self, *args: object, **kwargs: object) -> str:
         """A table of each layer's parameter count and, given the module's arguments, its output shape."""
         if args or kwargs:
-            return summarize(self, lambda: self.check(*args, **kwargs))
+            return summarize(self, (args, kwargs))
         example = self._example(_ANY_BATCH)
-        return summarize(self, None if example is None else lambda: self.check(*example), _ANY_BATCH)
+        return summarize(self, None if example is None else (example, {}), _ANY_BATCH)
 
     def __str__(self) -> str:
         try:

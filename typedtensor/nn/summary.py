@@ -1,11 +1,13 @@
 """The table that `print(model)` shows."""
 
-import sys
-from collections.abc import Callable, Iterable
-from types import FrameType
+from collections.abc import Iterable
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
+from typedtensor.core.dispatch import no_grad
 from typedtensor.core.parameters import is_frozen
+from typedtensor.core.shapes_only import shapes_only
+from typedtensor.core.state import Stateful, Wrapper, holder_of
 from typedtensor.core.state_dicts import AnyTensor
 
 if TYPE_CHECKING:
@@ -23,25 +25,50 @@ def shapes_in(value: Any) -> Any:
     return getattr(value, "shape", value)
 
 
-def _outputs_during(run: Callable[[], object]) -> dict[int, list[Any]]:
-    """The shapes that each object's `__call__` returned, by the object's id.
+class _Reporting(Wrapper):
+    """A module that notes the shapes that it returns."""
 
-    Modules are called directly, with no wrapper to hook, so this thread's returns are watched instead.
+    __slots__ = ("_outputs",)
+    _outputs: list[Any]
+
+    def __init__(self, module: object, outputs: list[Any]) -> None:
+        super().__init__(module)
+        object.__setattr__(self, "_outputs", outputs)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        result = self.__wrapped__(*args, **kwargs)
+        self._outputs.append(shapes_in(result))
+        return result
+
+
+def dry_run(model: "Module", args: Any, kwargs: dict[str, Any], outputs: dict[int, list[Any]] | None = None) -> Any:
+    """The shapes that a call gives. It runs on a copy of the model that shares its tensors, so nothing changes.
+
+    `outputs` gains the shapes that each module returned, by the module's id.
     """
-    outputs: dict[int, list[Any]] = {}
+    copies: dict[int, Any] = {}
 
-    def watch(frame: FrameType, event: str, result: object) -> None:
-        code = frame.f_code
-        if event == "return" and code.co_name == "__call__" and code.co_argcount:
-            outputs.setdefault(id(frame.f_locals.get(code.co_varnames[0])), []).append(shapes_in(result))
+    def stand_in(value: Any, twin: Any) -> Any:
+        is_module = isinstance(value, Stateful) and callable(value)
+        return _Reporting(twin, outputs.setdefault(id(value), [])) if outputs is not None and is_module else twin
 
-    previous = sys.getprofile()
-    sys.setprofile(watch)
-    try:
-        run()
-    finally:
-        sys.setprofile(previous if callable(previous) else None)
-    return outputs
+    def copy(value: Any) -> Any:
+        if issubclass(type(value), Wrapper):
+            return copy(value.__wrapped__)
+        if isinstance(value, MethodType):
+            return MethodType(value.__func__, copy(value.__self__))
+        holder = holder_of(type(value))
+        if holder is None or hasattr(type(value), "__del__"):
+            return value
+        if id(value) not in copies:
+            holder.made(
+                lambda: holder.contents(value).mapped(copy),
+                lambda twin: copies.setdefault(id(value), stand_in(value, twin)),
+            )
+        return copies[id(value)]
+
+    with no_grad(), shapes_only():
+        return shapes_in(copy(model)(*copy(args), **copy(kwargs)))
 
 
 def _shown(shapes: Any, batch: int | None) -> str:
@@ -57,11 +84,13 @@ def _count(parameters: Iterable[AnyTensor]) -> int:
     return sum(weight.size for weight in parameters)
 
 
-def summarize(model: "Module", run: Callable[[], object] | None, batch: int | None = None) -> str:
-    """One row for each module, with the output shapes seen during `run`. Dims of `batch` print as BATCH."""
-    outputs = _outputs_during(run) if run else {}
+def summarize(model: "Module", arguments: tuple[Any, dict[str, Any]] | None, batch: int | None = None) -> str:
+    """One row for each module, with its output shapes in a call on `arguments`. Dims of `batch` print as BATCH."""
+    outputs: dict[int, list[Any]] = {}
+    if arguments:
+        dry_run(model, *arguments, outputs)
     modules = model.named_modules()
-    rows = [("Name", "Layer", "Output" if run else "", "Parameters")]
+    rows = [("Name", "Layer", "Output" if arguments else "", "Parameters")]
     first_names: dict[int, str] = {}
     for position, (name, module) in enumerate(modules):
         seen = outputs.get(id(module), [])

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 from typedtensor.backends.interrupts import uninterrupted
-from typedtensor.core.dispatch import is_tracing, no_grad, untraced
+from typedtensor.core.dispatch import announce, is_tracing, no_grad, observed, untraced
 from typedtensor.core.makers import full, tensor, zeros, zeros_like
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.parameters import convert, is_frozen, is_parameter, move
+from typedtensor.core.state import Stateful
 from typedtensor.core.state_dicts import AnyTensor, State, overwrite, require_state, snapshot
-from typedtensor.core.watching import Watched
 from typedtensor.core.writes import require_writable, update, write
 from typedtensor.expr.nodes import Expr, as_expr
 from typedtensor.optim.arguments import (
@@ -25,7 +25,7 @@ from typedtensor.shapes.dtypes import f64
 from typedtensor.shapes.errors import MissingGradientError
 
 
-class Optimizer(Watched):
+class Optimizer(Stateful):
     """The base of every optimiser, which is used as `opt.step(loss.backward())`.
 
     A subclass names its `slots`, the tensors that it keeps for each parameter, and defines `update`. Slots start at
@@ -42,6 +42,8 @@ class Optimizer(Watched):
     """
 
     # The rate and the step counts are tensors, so that a compiled step reads them live.
+    _self_reporting = ("_lr",)
+    _keeps_tensors = True
 
     def __init__(
         self,
@@ -79,7 +81,7 @@ class Optimizer(Watched):
     @property
     def lr(self) -> float:
         """The learning rate. A compiled step sees a new one without retracing."""
-        return self._lr
+        return float(observed(self, "_lr"))
 
     @lr.setter
     def lr(self, lr: float) -> None:
@@ -169,6 +171,7 @@ class Optimizer(Watched):
 
         If any gradient is missing or misshapen, nothing moves. Ctrl-C waits until the step is whole.
         """
+        announce(self)
         gradients = self._gradients(grads)
         settings = None if is_tracing() else self._settings()
         with no_grad(), uninterrupted():

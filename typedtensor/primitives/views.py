@@ -149,25 +149,6 @@ class Unslice(Primitive[Places]):
         return step.apply(SUBSCRIPT, g, params=(step.call.params[1][position],))
 
 
-class Overwrite(Primitive[tuple[Key]]):
-    """A copy of the first input with the second at `key`: a write through a view, with no side effect."""
-
-    def kernel(self, call: Call[tuple[Key]]) -> ArrayFunction:
-        def overwrite(whole: Any, part: Any) -> Any:
-            result = whole.copy()
-            result[call.params[0]] = part
-            return result
-
-        return overwrite
-
-    def generates(self, call: Call[tuple[Key]]) -> bool:
-        return True
-
-    def lower(self, call: Call[tuple[Key]], builder: Builder, inputs: Sequence[View], output: View) -> None:
-        builder.copy(inputs[0], output)
-        builder.copy(inputs[1], output.sliced(call.params[0]))
-
-
 class Concat(Primitive[tuple[int]]):
     @once_per_call
     def bounds(self, call: Call[tuple[int]]) -> tuple[int, list[int]]:
@@ -194,13 +175,13 @@ class Concat(Primitive[tuple[int]]):
 
     def place(self, call: Call[tuple[int]], position: int, output: View) -> View:
         """Where in the output an input goes."""
-        return output.sliced(_narrow_key(self.name, output.shape, *self.part(call, position)))
+        return output.sliced(narrow_key(self.name, output.shape, *self.part(call, position)))
 
     def gradient(self, step: Step[tuple[int]], position: int, g: TensorLike) -> TensorLike:
         return step.apply(NARROW, g, params=self.part(step.call, position))
 
 
-def _narrow_key(op: str, shape: Dims, axis: int, start: int, length: int) -> list[slice]:
+def narrow_key(op: str, shape: Dims, axis: int, start: int, length: int) -> list[slice]:
     key = [slice(None)] * len(shape)
     key[checks.axis_of(op, shape, axis)] = slice(start, start + length)
     return key
@@ -212,8 +193,7 @@ SQUEEZE = Reshape[tuple[int]]("squeeze")
 UNSQUEEZE = Reshape[tuple[int]]("unsqueeze")
 PERMUTE = Permute[Dims]("permute", layout.permutation)
 TRANSPOSE = Permute[tuple[int, int]]("transpose", layout.transposition)
-NARROW = Slice[tuple[int, int, int]]("narrow", _narrow_key)
+NARROW = Slice[tuple[int, int, int]]("narrow", narrow_key)
 SUBSCRIPT = Slice[tuple[object]]("__getitem__", indexing.expand_subscript)
 UNSLICE = Unslice("unslice", lambda first, *rest: Spec(rest[-2], first.dtype))
-OVERWRITE = Overwrite("write", lambda whole, part, key: whole)
 CONCAT = Concat("concat", lambda *arguments: RULES["concat"](arguments[:-1], arguments[-1]))

@@ -5,6 +5,10 @@ class ShapeError(ValueError):
     """An op was given shapes, sizes or axes that its rule forbids."""
 
 
+class RangeError(ShapeError, IndexError):
+    """A range that was given in plain numbers does not lie inside its axis."""
+
+
 class DTypeError(TypeError):
     """An op was given element types that its rule forbids."""
 

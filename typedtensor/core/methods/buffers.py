@@ -63,6 +63,18 @@ class BufferMethods(TensorBase[S, E]):
             data = wrap(host.copy() if is_tracing() else host, placed(host.shape, marker(host.dtype), CPU))
         writes.write(self, data)
 
+    def write_at(self, axis: int, start: int | Tensor[Any, Any], values: Tensor[Any, E]) -> None:
+        """Overwrite a range of an axis with `values`, from `start`. If it does not fit, nothing is written.
+
+        `start` may be a rank-0 integer tensor, which `tt.jit` reads at each call: so one trace fills a whole cache.
+
+        >>> x = tt.zeros((4,), i64)
+        >>> x.write_at(0, tt.tensor(1), tt.tensor([7, 8]))
+        >>> x.tolist()
+        [0, 7, 8, 0]
+        """
+        writes.write_at(self, axis, start, values)
+
     def copy_slice(self, rows: slice) -> Tensor[Any, E]:
         """An independent copy of a range of axis 0. The range is never clamped.
 

@@ -19,9 +19,10 @@ class GradientMethods(TensorBase[S, E]):
     __slots__ = ()
 
     def _handle(self, node: Record | Leaf | None) -> Tensor[S, E]:
-        if STATE.interpreter is not None:
-            STATE.interpreter.operands((self,))  # So that a trace knows that it read this tensor.
-        return wrap(self._data, self._spec, node)
+        if STATE.interpreter is None:
+            return wrap(self._data, self._spec, node)
+        (used,) = STATE.interpreter.operands((self,))
+        return wrap(used._data, used._spec, used._node if node is self._node else node)
 
     def trace(self) -> Tensor[S, E]:
         """A recording handle that shares this tensor's memory and identity.

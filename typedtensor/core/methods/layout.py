@@ -9,9 +9,11 @@ from typedtensor.core.dispatch import apply, check
 from typedtensor.core.variables import E, S
 from typedtensor.primitives import views
 from typedtensor.primitives.elementwise import CLONE
+from typedtensor.primitives.overwrites import NARROW_AT
 from typedtensor.primitives.reductions import BROADCAST
 from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import Shape
+from typedtensor.shapes.checks import axis_of
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
@@ -85,12 +87,19 @@ class LayoutMethods(TensorBase[S, E]):
         """
         return apply(BROADCAST, self, params=(shape,))
 
-    def narrow(self, axis: int, start: int, length: int) -> Tensor[Any, E]:
+    def narrow(self, axis: int, start: int | Tensor[Any, Any], length: int) -> Tensor[Any, E]:
         """`length` positions of an axis, from `start`. The range is never clamped.
+
+        `start` may be a rank-0 integer tensor, which `tt.jit` reads at each call. The result is then a copy.
 
         >>> tt.arange(5).narrow(0, 1, 3).tolist()
         [1, 2, 3]
         """
+        if isinstance(start, TensorBase):
+            check("Tensor.narrow", self, axis, start, length)
+            return apply(
+                NARROW_AT, self, start.to(self.device), params=(axis_of("narrow", self._spec.shape, axis), length)
+            )
         return apply(views.NARROW, self, params=(axis, start, length))
 
     def split(self, parts: int, axis: int = 0) -> tuple[Tensor[Any, E], ...]:

@@ -4,8 +4,8 @@ from typing import Any
 
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import first_name, named_as
-from typedtensor.shapes.dims import Symbolic, provably_less, show
-from typedtensor.shapes.errors import ShapeError, Undecided
+from typedtensor.shapes.dims import Dims, Symbolic, provably_less, show
+from typedtensor.shapes.errors import RangeError, ShapeError, Undecided
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules.elementwise import matching
 from typedtensor.shapes.spec import Spec
@@ -23,6 +23,33 @@ def row_range(op: str, x: Spec, rows: Any) -> tuple[int, int]:
     if provably_less(start, 0) or provably_less(stop, start) or provably_less(length, stop):
         raise IndexError(f"{op}: range {start}:{stop} must run forwards within the {length} rows of {show(x.shape)}")
     return start, named_as(stop - start, first_name(stop - start, length))
+
+
+def require_inside(
+    op: str, shape: Dims, axis: int, start: int, length: int, error: type[Exception] = IndexError
+) -> None:
+    if provably_less(start, 0):
+        raise error(f"{op}: start must be at least 0, got {start}")
+    if provably_less(shape[axis], start + length):
+        raise error(f"{op}: {length} elements from {start} run past the end of axis {axis} of {show(shape)}")
+
+
+def require_range(op: str, shape: Dims, axis: int, start: int | Spec, length: int) -> None:
+    """A start that is a tensor is checked when its value is known."""
+    if isinstance(start, Spec):
+        checks.require_rank(op, start, 0, role="start")
+        checks.require_integer(op, start.dtype, "start")
+        start = 0
+    require_inside(op, shape, axis, checks.whole_number(op, "start", start), length, RangeError)
+
+
+@rule("Tensor.write_at")
+def write_at(op: str, x: Spec, axis: int, start: int | Spec, values: Spec) -> None:
+    checks.require_tensors(op, values)
+    axis = checks.axis_of(op, x.shape, axis)
+    checks.require_rank(op, values, len(x.shape), role="values")
+    matching(op, Spec(checks.replaced(x.shape, axis, values.shape[axis]), x.dtype), values)
+    require_range(op, x.shape, axis, start, values.shape[axis])
 
 
 @rule("Tensor.copy_slice")

@@ -21,6 +21,7 @@ from typedtensor.shapes.dims import (
 )
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import rule
+from typedtensor.shapes.rules.buffers import require_range
 from typedtensor.shapes.rules.elementwise import stretch
 from typedtensor.shapes.spec import Spec
 
@@ -154,11 +155,10 @@ def broadcast_to(op: str, x: Spec, shape: Any) -> Spec:
 
 
 @rule("Tensor.narrow")
-def narrow(op: str, x: Spec, axis: int, start: int, length: int) -> Spec:
+def narrow(op: str, x: Spec, axis: int, start: int | Spec, length: int) -> Spec:
     axis = checks.axis_of(op, x.shape, axis)
-    start, length = checks.size(op, "start", start), checks.size(op, "length", length)
-    if provably_less(x.shape[axis], start + length):
-        raise ShapeError(f"{op}: {length} elements from {start} run past the end of axis {axis} of {show(x.shape)}")
+    length = checks.size(op, "length", length)
+    require_range(op, x.shape, axis, start, length)
     return Spec(checks.replaced(x.shape, axis, named_as(length, first_name(length, x.shape[axis]))), x.dtype)
 
 

@@ -1,0 +1,135 @@
+"""Writes into part of a tensor, as ops with no side effect, and ranges whose start is a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from math import prod
+from typing import TYPE_CHECKING, TypeAlias
+
+from typedtensor.backends.devices import Array
+from typedtensor.codegen.kernels.ranges import copy_range
+from typedtensor.primitives.base import ArrayFunction, Call, Params, Primitive, Step, TensorLike
+from typedtensor.primitives.sources import FULL
+from typedtensor.primitives.views import Viewing, narrow_key
+from typedtensor.shapes.registry import RULES
+from typedtensor.shapes.rules.buffers import require_inside
+
+if TYPE_CHECKING:
+    from typedtensor.codegen.program import Builder, View
+
+# The views that lead from a tensor to a part of it.
+Route: TypeAlias = tuple[Call, ...]
+
+
+def followed(route: Route, whole: View) -> View | None:
+    """Where a route leads, if strides can say."""
+    view: View | None = whole
+    for call in route:
+        assert isinstance(call.primitive, Viewing)
+        view = view and call.primitive.view(call, view)
+    return view
+
+
+class Overwrite(Primitive[Params]):
+    """A copy of the first input, with the second where a route leads. The route is the first parameter.
+
+    The compiler does without the copy when it can; see `compiler/in_place.py`.
+    """
+
+    def part_of(self, call: Call[Params], whole: Array, *position: Array) -> Array:
+        """The view of `whole` that is written. `position` holds any further inputs."""
+        for step in call.params[0]:
+            whole = step.primitive.kernel(step)(whole)
+        return whole
+
+    def kernel(self, call: Call[Params]) -> ArrayFunction:
+        def overwrite(whole: Array, part: Array, *position: Array) -> Array:
+            result = whole.copy()
+            self.part_of(call, result, *position)[...] = part
+            return result
+
+        return overwrite
+
+    def generates(self, call: Call[Params]) -> bool:
+        return True
+
+    def transfer(self, call: Call[Params], builder: Builder, whole: View, inputs: Sequence[View], reads: bool) -> None:
+        """Copy the first of `inputs` into its place in `whole`; or, if `reads`, what is there into it."""
+        place = followed(call.params[0], whole)
+        assert place is not None
+        builder.copy(*((place, inputs[0]) if reads else (inputs[0], place)))
+
+    def lower(self, call: Call[Params], builder: Builder, inputs: Sequence[View], output: View) -> None:
+        builder.copy(inputs[0], output)
+        self.transfer(call, builder, output, inputs[1:], reads=False)
+
+
+def _range_at(op: str, whole: Array, axis: int, start: Array, length: int) -> Array:
+    require_inside(op, whole.shape, axis, int(start), length)
+    return whole[tuple(narrow_key(op, whole.shape, axis, int(start), length))]
+
+
+class OverwriteAt(Overwrite[tuple[Route, int]]):
+    """The part is a range, along an axis of what the route leads to, that starts at the third input."""
+
+    checks_indices = True
+
+    def part_of(self, call: Call[tuple[Route, int]], whole: Array, *position: Array) -> Array:
+        axis = call.params[1]
+        return _range_at(self.name, super().part_of(call, whole), axis, position[0], call.inputs[1].shape[axis])
+
+    def recheck(self, call: Call[tuple[Route, int]], arrays: Sequence[Array]) -> None:
+        route, axis = call.params
+        shape = route[-1].output.shape if route else call.output.shape
+        require_inside(self.name, shape, axis, int(arrays[2]), call.inputs[1].shape[axis])
+
+    def transfer(
+        self, call: Call[tuple[Route, int]], builder: Builder, whole: View, inputs: Sequence[View], reads: bool
+    ) -> None:
+        place = followed(call.params[0], whole)
+        assert place is not None
+        copy_range(builder, place, call.params[1], inputs[1], inputs[0], reads)
+
+    def needs(self, call: Call[tuple[Route, int]], position: int) -> Collection[int]:
+        return (2,)
+
+    def gradient(self, step: Step[tuple[Route, int]], position: int, g: TensorLike) -> TensorLike:
+        """It records only as the gradient of `NarrowAt`, where the first input is zeros and the route is empty."""
+        axis = step.call.params[1]
+        return step.apply(NARROW_AT, g, step.values[2], params=(axis, step.call.inputs[1].shape[axis]))
+
+
+class NarrowAt(Primitive[tuple[int, int]]):
+    """A copy of a range that starts at the second input. Its parameters are the axis and the length."""
+
+    checks_indices = True
+
+    def recheck(self, call: Call[tuple[int, int]], arrays: Sequence[Array]) -> None:
+        axis, length = call.params
+        require_inside(self.name, call.inputs[0].shape, axis, int(arrays[1]), length)
+
+    def kernel(self, call: Call[tuple[int, int]]) -> ArrayFunction:
+        axis, length = call.params
+        return lambda whole, start: _range_at(self.name, whole, axis, start, length).copy()
+
+    def generates(self, call: Call[tuple[int, int]]) -> bool:
+        return True
+
+    def work(self, call: Call[tuple[int, int]]) -> int:
+        return prod(call.output.shape)
+
+    def lower(self, call: Call[tuple[int, int]], builder: Builder, inputs: Sequence[View], output: View) -> None:
+        copy_range(builder, inputs[0], call.params[0], inputs[1], output, reads=True)
+
+    def needs(self, call: Call[tuple[int, int]], position: int) -> Collection[int]:
+        return (1,)
+
+    def gradient(self, step: Step[tuple[int, int]], position: int, g: TensorLike) -> TensorLike:
+        whole = step.call.inputs[0]
+        zeros = step.apply(FULL, params=(whole.shape, 0, whole.dtype, whole.device))
+        return step.apply(OVERWRITE_AT, zeros, g, step.values[1], params=((), step.call.params[0]))
+
+
+OVERWRITE = Overwrite[tuple[Route]]("write", lambda whole, *_: whole)
+OVERWRITE_AT = OverwriteAt("write_at", lambda whole, *_: whole)
+NARROW_AT = NarrowAt("narrow", lambda x, start, axis, length: RULES["Tensor.narrow"](x, axis, start, length))
