@@ -1,7 +1,8 @@
 """One row for each op. The rows drive the tests of values, gradients, errors and devices, the mirror law, and parity.
 
 An input is written as its dims, a letter each (a capital is twice its small letter), and then its kind:
-nothing for any number, `+` for positive ones, `?` for a mask, and `<n` for an index below `n`.
+nothing for any number, `+` for positive ones, `?` for a mask, `<n` for an index below `n`, and `!n` for
+one with no repeats along its last axis.
 
 `mirror` is the source of calls on `x`, parted by ` ;; `. The mirror law fills its braces from `Draws`.
 """
@@ -11,6 +12,7 @@ import operator as operators
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -37,6 +39,7 @@ class Op:
     recorded: bool = True
     takes_empty: bool = True  # Whether the dim `a` may be 0.
     variant: bool = False  # Whether another row has nearly the same generated kernel, which is slow to compile.
+    reads_values: bool = False  # Whether the result's shape depends on them, so that nothing can trace it.
     torch_gradient: bool = True  # Whether PyTorch has its derivatives.
 
     @property
@@ -57,10 +60,12 @@ def _array(random, text, dtype, sizes):
     def size(letter):
         return int(letter) if letter.isdigit() else sizes[letter.lower()] * (2 if letter.isupper() else 1)
 
-    dims, kind, bound = re.fullmatch(r"(\w*)\.?([+?<]?)(\w?)", text).groups()
+    dims, kind, bound = re.fullmatch(r"(\w*)\.?([+?<!]?)(\w?)", text).groups()
     shape = tuple(map(size, dims))
     if kind == "<":
         return np.asarray(random.integers(0, max(size(bound), 1), shape))
+    if kind == "!":
+        return random.random((*shape[:-1], size(bound))).argsort()[..., : shape[-1]]
     if kind == "?" or dtype.kind == "b":
         return np.asarray(random.random(shape) < 0.5)
     if dtype in FLOATS:
@@ -116,6 +121,62 @@ def _picked(x, index):
 
 def _masked(x, mask):
     return np.where(mask, x.dtype.type(1), x)
+
+
+def _order(x, axis, descending):
+    """Stable positions. Bools and small integers are exact as floats, which can be negated."""
+    return np.argsort(-x.astype(float) if descending else x, axis, kind="stable")
+
+
+def _topk(x, k, axis, largest):
+    index = _order(x, axis, largest).take(range(k), axis)
+    return np.take_along_axis(x, index, axis), index
+
+
+def _scattered(combine, x, index, values):
+    result = x.copy()
+    for place in np.ndindex(index.shape):
+        target = (*place[:-1], index[place])
+        result[target] = combine(result[target], values[place])
+    return result
+
+
+def _by_position(combine):
+    return lambda x, index, values: _scattered(combine, x, np.broadcast_to(index, values.shape[:2]), values)
+
+
+def _by_segment(reduce):
+    def segments(x, ids):
+        rows = [x[ids == segment] for segment in range(4)]
+        return np.stack([reduce(each, 0) if len(each) else each.sum(0) for each in rows])
+
+    return segments
+
+
+def _segment_softmax(x, ids):
+    """It serves NumPy and PyTorch alike."""
+    weights = math.e**x
+    return weights / ((ids[:, None, None] == ids[None, :, None]) * weights).sum(1)
+
+
+def _torch_segments(reduce):
+    return lambda t, x, ids: x.new_zeros(4, x.shape[1]).scatter_reduce(
+        0, ids[:, None].expand_as(x), x, reduce, include_self=False
+    )
+
+
+def einsum(pattern, inputs, letters=None, **options):
+    """`letters` is the pattern as NumPy and PyTorch spell it."""
+    letters = letters or pattern
+    return Op(
+        f"einsum-{pattern.replace(' ', '_')}",
+        inputs,
+        lambda *xs: tt.einsum(pattern, *xs),
+        lambda *xs: np.einsum(letters, *xs),
+        lambda t, *xs: t.einsum(letters, *xs),
+        NUMBERS,
+        **options,
+    )
 
 
 def _gelu_tanh(x):
@@ -189,11 +250,33 @@ OPS = [
     reduction("max", "abc", lambda x: x.max(1), 1, torch=lambda t, x: x.amax(1), dtypes=EVERY, misfit="a0"),
     reduction("min", "abc", np.min, dtypes=EVERY, misfit="0", takes_empty=False),
     along("argmax", "abc", lambda x: x.argmax(1), 1, dtypes=EVERY, misfit="a0"),
+    reduction("std", "abc", lambda x: x.std((0, 2)), (0, 2), torch=lambda t, x: x.std((0, 2), correction=0),
+              takes_empty=False, misfit="ab"),
+    reduction("norm", "abc", lambda x: np.linalg.norm(x, axis=1), 1, torch=lambda t, x: x.norm(dim=1), misfit="a"),
+    *[method("norm", "ab", lambda x, p=p: np.linalg.norm(x, p, 1, True), 1, True, p, variant=True,
+             torch=lambda t, x, p=p: x.norm(p, 1, True)) for p in (1, 3.5, math.inf)],
+    along("normalize", "abc", lambda x: x / np.linalg.norm(x, axis=1, keepdims=True), 1, misfit="a",
+          torch=lambda t, x: t.nn.functional.normalize(x), variant=True),
+    reduction("any", "abc", lambda x: x.any(2), 2, dtypes=EVERY, misfit="ab"),
+    reduction("all", "abc", lambda x: x.all((0, 2)), (0, 2), dtypes=EVERY, misfit="ab", variant=True),
     reduction("logsumexp", "abc", lambda x: np.log(np.exp(x).sum((0, 2))), (0, 2), misfit="ab"),
     along("softmax", "ab", lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True), -1, misfit="."),
     method("softmax", "abc", lambda x: np.exp(x) / np.exp(x).sum(0), 0),
     along("log_softmax", "abc", lambda x: x - np.log(np.exp(x).sum(1, keepdims=True)), 1, misfit="a"),
 
+    Op("sort", "abc", lambda x: x.sort(1), lambda x: np.sort(x, 1), lambda t, x: x.sort(1).values, EVERY, "a",
+       "x.sort({axis}, {flag})"),
+    Op("argsort", "ab", lambda x: x.argsort(descending=True), lambda x: _order(x, 1, True),
+       lambda t, x: x.argsort(descending=True, stable=True), EVERY, ".", "x.argsort({axis}, descending={flag})"),
+    method("topk", "aB", lambda x: _topk(x, 2, 1, True), 2, dtypes=EVERY, misfit="a1", variant=True,
+           mirror="x.topk({size}, {axis}, largest={flag}) ;; x.topk({size})[1]"),
+    method("topk", "5ab", lambda x: _topk(x, 3, 0, False), 3, 0, False, dtypes=EVERY, misfit="2a", variant=True),
+
+    einsum("dab,dcb->dac", "dab dcb", misfit="dab dbc", mirror="tt.einsum({einsum})"),
+    einsum("row inner, inner column -> column row", "ab bc", "ri,ic->cr", misfit="ab b", variant=True),
+    einsum("...i,...i->...", "dab 1b", misfit="dab db", variant=True),
+    einsum("ij,jk,kl,l->i", "ab bc cd d", variant=True),
+    einsum("iji->j", "aba", misfit="abc", variant=True),
     Op("matmul", "ab bc", lambda x, y: x @ y, dtypes=NUMBERS, misfit="ab ab", mirror="x @ {factor}"),
     *[Op(f"matmul-{inputs}", inputs, lambda x, y: x @ y, dtypes=NUMBERS, misfit=misfit, variant=inputs[0] == "b")
       for inputs, misfit in [
@@ -226,6 +309,22 @@ OPS = [
            dtypes=EVERY, misfit="a3", mirror="x.split({size}, {axis})"),
     method("tile", "ab", lambda x: np.tile(x, (1, 3)), 3, 1, torch=lambda t, x: x.tile((1, 3)),
            dtypes=EVERY, misfit="a", mirror="x.tile({size}, {axis})"),
+    method("flip", "abc", lambda x: x[:, ::-1], 1, dtypes=EVERY, misfit="a", variant=True,
+           mirror="x.flip({axis}) ;; x.flip(({axis}, {axis}))"),
+    method("roll", "ab", lambda x: np.roll(x, -5, 0), -5, 0, dtypes=EVERY, misfit=".", variant=True,
+           mirror="x.roll({size}, {axis})"),
+    method("pad", "ab", lambda x: np.pad(x, ((0, 0), (1, 2)), constant_values=1), 1, 1, 2, 1, dtypes=EVERY, misfit="a",
+           torch=lambda t, x: t.nn.functional.pad(x, (1, 2), value=1), variant=True,
+           mirror="x.pad({axis}, {size} - 1, {size}, {number})"),
+    method("repeat_interleave", "ab", lambda x: x.repeat(3, 1), 3, 1, dtypes=EVERY, misfit="a", variant=True,
+           mirror="x.repeat_interleave({size} - 1, {axis})"),
+    method("tril", "cab", np.tril, dtypes=EVERY, misfit="a", variant=True),
+    method("triu", "ab", lambda x: np.triu(x, -1), -1, dtypes=EVERY, mirror="x.triu({size})", variant=True),
+    method("diagonal", "cab", lambda x: x.diagonal(0, 1, 2), torch=lambda t, x: x.diagonal(0, 1, 2), dtypes=EVERY,
+           misfit="a", variant=True),
+    Op("one_hot", "ab+", lambda x: x.one_hot(6), lambda x: np.eye(6)[x],
+       lambda t, x: t.nn.functional.one_hot(x.long(), 6).float(), INTEGERS,
+       mirror="x.one_hot({size} + 2) ;; x.one_hot({size} - 1, {dtype})"),
     Op("concat", "ab ac ab", lambda *xs: tt.concat(xs, 1), lambda *xs: np.concatenate(xs, 1),
        lambda t, *xs: t.cat(xs, 1), EVERY, "ab bb", "tt.concat([x, {like}], {axis}) ;; tt.concat((x, x, x))"),
     Op("stack", "ab ab", lambda *xs: tt.stack(xs, -1), lambda *xs: np.stack(xs, -1),
@@ -244,6 +343,24 @@ OPS = [
     method("select_bucket", "aB a<2", lambda x, i: _picked(x.reshape(len(x), 2, x.shape[1] // 2), i), 2,
            torch=lambda t, x, i: _picked(x.unflatten(1, (2, -1)), i), dtypes=EVERY, misfit="a3 a<2",
            mirror="x.select_bucket({index}, {size})"),
+
+    method("scatter", "aBc ab!B abc", partial(_scattered, lambda old, new: new), dtypes=EVERY, misfit="ab ac<b ab",
+           torch=lambda t, x, i, v: x.scatter(1, i[..., None].expand_as(v), v),
+           mirror="x.scatter({index}, {operand}) ;; x.scatter({integers_like}, {like})"),
+    method("scatter_add", "ab ad<b ad", partial(_scattered, np.add), dtypes=NUMBERS, misfit="ab bd<b bd",
+           torch=lambda t, x, i, v: x.scatter_add(1, i, v), mirror="x.scatter_add({integers_like}, {operand})"),
+    Op("index_copy", "aB b!B ab", lambda x, i, v: x.index_copy(1, i, v), _by_position(lambda old, new: new),
+       dtypes=EVERY, misfit="ab c<b ab", mirror="x.index_copy(0, {ids}, {like})", variant=True),
+    Op("index_add", "abc d<b adc", lambda x, i, v: x.index_add(1, i, v), _by_position(np.add),
+       dtypes=NUMBERS, misfit="abc ad<b adc", mirror="x.index_add({axis}, {ids}, {operand})", variant=True),
+    *[method(f"segment_{name}", "ab a<4", _by_segment(getattr(np, name)), 4, torch=_torch_segments(reduce),
+             dtypes=dtypes, misfit="ab b<4", mirror=f"x.segment_{name}({{ids}}, {{size}})", variant=name == "mean")
+      for name, reduce, dtypes in [("sum", "sum", EVERY), ("mean", "mean", FLOATS), ("max", "amax", EVERY)]],
+    method("segment_softmax", "ab a<4", _segment_softmax, 4, torch=lambda t, x, i: _segment_softmax(x, i),
+           misfit="ab ab<4", mirror="x.segment_softmax({ids}, {size})", variant=True),
+    method("nonzero", "abc", np.argwhere, dtypes=EVERY, mirror="x.nonzero().sum(0)", reads_values=True, variant=True),
+    method("compress", "ab a?", lambda x, m: x[m], torch=lambda t, x, m: x[m], dtypes=EVERY, misfit="ab b?",
+           mirror="x.compress({row_mask}).any(0)", reads_values=True, variant=True),
 
     Op("apply_fn", "ab", lambda x: x.apply_fn(lambda v: 3 * v + 1), lambda x: 3 * x + 1, lambda t, x: 3 * x + 1,
        NUMBERS, mirror="x.apply_fn(lambda v: v * v)", recorded=False),

@@ -14,19 +14,31 @@ if TYPE_CHECKING:
     from typedtensor.compiler.profiling import profile
     from typedtensor.core.backward import Gradients
     from typedtensor.core.dispatch import no_grad
+    from typedtensor.core.einsum import einsum
     from typedtensor.core.functions import add_unary_grad, atan2, concat, gemm, maximum, minimum, stack, where
     from typedtensor.core.makers import (
         arange,
+        eye,
         from_dlpack,
         from_numpy,
         full,
+        linspace,
         ones,
         ones_like,
         tensor,
         zeros,
         zeros_like,
     )
-    from typedtensor.core.random import rand, randn, random_state, randperm, seed, set_random_state
+    from typedtensor.core.random import (
+        categorical,
+        rand,
+        randint,
+        randn,
+        random_state,
+        randperm,
+        seed,
+        set_random_state,
+    )
     from typedtensor.core.sparse import Sparse
     from typedtensor.core.tensor import Tensor
     from typedtensor.expr.nodes import Expr
@@ -60,6 +72,7 @@ else:
     _APART = {
         "batches": "batching",
         "checked": "checking",
+        "einsum": "core.einsum",
         "jit": "compiler.jit",
         "load": "checkpoint",
         "profile": "compiler.profiling",
@@ -68,7 +81,10 @@ else:
 
     def __getattr__(name):
         if name not in __all__:
-            raise AttributeError(f"module 'typedtensor' has no attribute {name!r}")
+            advice = import_module("typedtensor.core.advice").FUNCTIONS.get(name)
+            raise AttributeError(
+                f"module 'typedtensor' has no attribute {name!r}" + (f"; use {advice}" if advice else "")
+            )
         if name in _SUBMODULES:
             return import_module(f"typedtensor.{name}")
         modules = [import_module(f"typedtensor.{path}") for path in ([_APART[name]] if name in _APART else _CORE)]
@@ -113,9 +129,12 @@ __all__ = [
     "batches",
     "bf16",
     "bool_",
+    "categorical",
     "checked",
     "concat",
     "distributed",
+    "einsum",
+    "eye",
     "f16",
     "f32",
     "f64",
@@ -128,6 +147,7 @@ __all__ = [
     "i32",
     "i64",
     "jit",
+    "linspace",
     "load",
     "maximum",
     "minimum",
@@ -138,6 +158,7 @@ __all__ = [
     "optim",
     "profile",
     "rand",
+    "randint",
     "randn",
     "random_state",
     "randperm",

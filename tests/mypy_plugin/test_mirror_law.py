@@ -38,6 +38,10 @@ CALLS = {
     "tensor": "tt.tensor({nested}) ;; tt.tensor({nested}, {dtype}) ;; tt.tensor(x)",
     "full": "tt.full({shape}, {number}, {dtype})",
     "arange": "tt.arange({size} - 1, {dtype})",
+    "eye": "tt.eye({size} - 1, {dtype})",
+    "linspace": "tt.linspace({number}, 3, {size} - 1, {dtype})",
+    "randint": "tt.randint({size}, {shape}) ;; tt.randint(2, {shape}, {dtype})",
+    "categorical": "tt.categorical(x)",
     "randperm": "tt.randperm({size} - 1)",
     "Sparse": SPARSE + ".to_dense()",
     **{f"nn.{name}.__call__": f"nn.{name}()(x)" for name in ACTIVATIONS.split()},
@@ -65,7 +69,12 @@ LAYERS = {
 CALLS |= {f"nn.{name} nn.{name}.__call__": f"nn.{name}{call}" for name, call in LAYERS.items()}
 # The rank that a layer needs, where it is likely to be refused with any other.
 RANKS = {"2d": 4, "Upsample": 4, "1d": 3, "LSTM": 3, "GRU": 3, "Sparse": 2}
-OURS = {name: rule for name, rule in RULES.items() if rule.func.__module__.startswith("typedtensor.shapes.")}
+# einops raises errors of its own, so test_einops.py holds mypy to those.
+OURS = {
+    name: rule
+    for name, rule in RULES.items()
+    if rule.func.__module__.startswith("typedtensor.shapes.") and not name.startswith("einops.")
+}
 ROWS = {op.op_name: op for op in OPS if op.mirror}
 SOURCES = CALLS | {name: op.mirror for name, op in ROWS.items()}
 
@@ -143,6 +152,26 @@ class Draws:
 
     def index(self):
         return self.integers(self.shape()[: self.random.randint(0, len(self.own_shape))])
+
+    def integers_like(self):
+        return self.integers(self.shape())
+
+    def ids(self):
+        return self.integers(self.mostly((self.dim(0),), self.shape()))
+
+    def row_mask(self):
+        return self.ids().replace("tt.zeros", "tt.ones").replace("tt.i64", "tt.bool_")
+
+    def einsum(self):
+        """A pattern and its operands."""
+        own = list("abcdefgh"[: len(self.own_shape)])
+        own = self.mostly(own, own[1:], ["...", *own[1:]], [*own[:-1], "a"], [*own, "?"])
+        other = self.mostly(own, own[::-1], [*own[:-1], "z"])
+        result = self.random.sample(own, self.random.randint(0, len(own)))
+        space = self.random.choice(["", " "])
+        own, other, result = (space.join(term) for term in (own, other, self.mostly(result, [*result, "z"])))
+        usual = self.random.choice([f"'{own}->{result}', x", f"'{own},{other}->{result}', x, {self.like()}"])
+        return self.mostly(usual, f"'{own}', x", f"'{own},{other}->{result}', x")
 
     def labels(self):
         return self.integers(self.shape()[:-1])
@@ -243,7 +272,7 @@ def test_run_time_runs_every_rule():
 def test_every_op_has_a_rule():
     # These keep the shape and dtype, which their signatures say, or do not give a tensor.
     plain = "clear clone detach device dtype ndim numpy shape size to tolist"
-    public = {name for name in dir(tt.Tensor) if not name.startswith("_")}
+    public = {name for name in dir(tt.Tensor) if not name.startswith("_") and hasattr(tt.Tensor, name)}
     assert {name for name in public if f"Tensor.{name}" not in RULES} == set(plain.split())
     layers = {name for name in nn.__all__ if isinstance(vars(nn)[name], type) and issubclass(vars(nn)[name], nn.Module)}
     composed = {"Module", "Net", "Identity", "Constant", "Weight", "Parallel", "Each"}

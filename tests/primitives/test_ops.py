@@ -94,7 +94,7 @@ def test_generated_kernels_match_the_array_kernels(op, device):
         assert_close(result, expected, rtol=tolerance, atol=tolerance)
 
 
-@each(OPS)
+@each([op for op in OPS if not op.reads_values])
 def test_the_meta_device_gives_the_same_shapes(op):
     arrays = op.arrays(op.dtypes[1])
     real, meta = (values_and_gradients(op, arrays, device) for device in ("cpu", "meta"))

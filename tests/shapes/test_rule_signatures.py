@@ -2,6 +2,7 @@
 
 import inspect
 from functools import reduce
+from types import SimpleNamespace
 
 import pytest
 
@@ -30,7 +31,8 @@ def disagreements(public, rule):
 
 @pytest.mark.parametrize("name", OURS)
 def test_a_rule_has_the_defaults_and_order_of_its_op(name):
-    assert list(disagreements(reduce(getattr, name.split("."), tt), RULES[name])) == []
+    package = SimpleNamespace(einops=pytest.importorskip("einops")) if name.startswith("einops.") else tt
+    assert list(disagreements(reduce(getattr, name.split("."), package), RULES[name])) == []
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,16 @@
 """Array kernels that read and write through an index, and the bounds check that they share."""
 
 from math import prod
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from typedtensor.backends.devices import Array
 from typedtensor.backends.dtypes import working_dtype
 from typedtensor.shapes.dims import Dims, show
+
+# How a scattered value meets the one that is there.
+Combine: TypeAlias = Literal["replace", "add", "maximum"]
 
 
 def first_outside(index: Array, low: int, high: int) -> tuple[Dims, int] | None:
@@ -39,14 +42,30 @@ def leading_coordinates(xp: Any, index: Dims, axis: int) -> tuple[Array, ...]:
     return tuple(xp.arange(size).reshape(size, *[1] * (len(index) - at - 1)) for at, size in enumerate(index[:axis]))
 
 
+def _places(xp: Any, shape: Dims, key: tuple[Array, ...]) -> Array:
+    """The flat position of each element at `key`. NumPy's `add.at` is some ten times faster with one axis."""
+    rows, width = 0, prod(shape[len(key) :])
+    for size, coordinate in zip(shape, key, strict=False):
+        rows = rows * size + coordinate.astype("int64", copy=False)
+    return (xp.asarray(rows).reshape(-1, 1) * width + xp.arange(width)).reshape(-1)
+
+
 def scatter_add(xp: Any, shape: Dims, key: tuple[Array, ...], values: Array) -> Array:
     """Zeros of `shape`, with `values` added at `key`. Repeats add up."""
     result = xp.zeros(shape, working_dtype(values.dtype))
     if values.size:
-        # NumPy's add.at is some ten times faster with one axis than with several.
-        rows, width = 0, prod(shape[len(key) :])
-        for size, coordinate in zip(shape, key, strict=False):
-            rows = rows * size + coordinate.astype("int64", copy=False)
-        places = xp.asarray(rows).reshape(-1, 1) * width + xp.arange(width)
-        xp.add.at(result.reshape(-1), places.reshape(-1), values.astype(result.dtype, copy=False).reshape(-1))
+        xp.add.at(result.reshape(-1), _places(xp, shape, key), values.astype(result.dtype, copy=False).reshape(-1))
     return result.astype(values.dtype, copy=False)
+
+
+def scatter(combine: Combine, base: Array, index: Array, values: Array, dtype: np.dtype[Any]) -> Array:
+    """A copy of a NumPy array, with `values` combined in turn, in `dtype`, into the places that `gather` would read."""
+    result = base.astype(dtype, order="C")
+    if values.size:
+        places = _places(np, base.shape, (*leading_coordinates(np, index.shape, index.ndim - 1), index))
+        terms = values.astype(result.dtype, copy=False).reshape(-1)
+        if combine == "replace":
+            result.put(places, terms)
+        else:
+            getattr(np, combine).at(result.reshape(-1), places, terms)
+    return result.astype(base.dtype, copy=False)

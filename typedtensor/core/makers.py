@@ -16,10 +16,11 @@ from typedtensor.core.host import host_array
 from typedtensor.core.planning import out_of_memory
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike, E, OtherDType, S
+from typedtensor.expr.nodes import fit_number
 from typedtensor.primitives.sources import ARANGE, FULL
 from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import Shape
-from typedtensor.shapes.dtypes import f32, i64
+from typedtensor.shapes.dtypes import f32, f64, i64
 from typedtensor.shapes.errors import DTypeError
 
 
@@ -156,6 +157,39 @@ def arange(n: int, dtype: Any = i64, device: str = "cpu") -> Any:
     [0, 1, 2]
     """
     return apply(ARANGE, params=(n, marker(dtype, "arange"), device_named(device)))
+
+
+@overload
+def eye(n: int, *, device: str = "cpu") -> Tensor[tuple[Any, Any], f32]: ...
+@overload
+def eye(n: int, dtype: DTypeLike[OtherDType], device: str = "cpu") -> Tensor[tuple[Any, Any], OtherDType]: ...
+def eye(n: int, dtype: Any = f32, device: str = "cpu") -> Any:
+    """The identity matrix.
+
+    >>> tt.eye(2).tolist()
+    [[1.0, 0.0], [0.0, 1.0]]
+    """
+    spec = check("eye", n, translated(dtype))
+    index = arange(n, device=device)
+    return (index.unsqueeze(1) == index.unsqueeze(0)).astype(spec.dtype)
+
+
+@overload
+def linspace(start: float, stop: float, count: int, *, device: str = "cpu") -> Tensor[tuple[Any], f32]: ...
+@overload
+def linspace(
+    start: float, stop: float, count: int, dtype: DTypeLike[OtherDType], device: str = "cpu"
+) -> Tensor[tuple[Any], OtherDType]: ...
+def linspace(start: float, stop: float, count: int, dtype: Any = f32, device: str = "cpu") -> Any:
+    """`count` evenly spaced numbers, from `start` to `stop` inclusive.
+
+    >>> tt.linspace(0, 1, 5).tolist()
+    [0.0, 0.25, 0.5, 0.75, 1.0]
+    """
+    spec = check("linspace", start, stop, count, translated(dtype))
+    start, stop = (fit_number("linspace", end, f64) for end in (start, stop))
+    steps, last = arange(count, f64, device), max(count - 1, 1)
+    return (steps * ((stop - start) / last) + start).masked_fill(steps == last, stop).astype(spec.dtype)
 
 
 def _like(op: str, model: Tensor[S, E], value: float, device: str | None) -> Tensor[S, E]:

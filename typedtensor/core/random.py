@@ -2,20 +2,21 @@
 
 import os
 from collections.abc import Callable
-from math import prod
+from math import inf, prod
 from typing import Any, Literal, overload
 
 import numpy as np
 
 from typedtensor.backends import forking
 from typedtensor.backends.devices import META, device_named
-from typedtensor.backends.dtypes import marker
+from typedtensor.backends.dtypes import marker, translated
 from typedtensor.core.base import TensorBase, require_tensor
 from typedtensor.core.dispatch import STATE, apply, check, require_data
 from typedtensor.core.makers import arange, tensor
+from typedtensor.core.methods.reductions import widen
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike, OtherDType
-from typedtensor.expr.nodes import Expr
+from typedtensor.expr.nodes import Expr, fit_number
 from typedtensor.primitives import random
 from typedtensor.primitives.formulas import typed_formula
 from typedtensor.shapes.aliases import Shape
@@ -133,6 +134,34 @@ def randperm(n: int, *, device: str = "cpu") -> Tensor[tuple[Any], i64]:
     >>> sorted(tt.randperm(4).tolist())
     [0, 1, 2, 3]
     """
-    bits = draw("randperm", random.random_bits, check("randperm", n).shape, device)
-    order: Tensor[tuple[Any], i64] = apply(random.ARGSORT, bits)
-    return order
+    return draw("randperm", random.random_bits, check("randperm", n).shape, device).argsort()
+
+
+@overload
+def randint(high: int, shape: Shape, *, device: str = "cpu") -> Tensor[Any, i64]: ...
+@overload
+def randint(high: int, shape: Shape, dtype: DTypeLike[OtherDType], device: str = "cpu") -> Tensor[Any, OtherDType]: ...
+def randint(high: int, shape: Any, dtype: Any = i64, device: str = "cpu") -> Any:
+    """Whole numbers drawn evenly from 0 to `high` - 1.
+
+    >>> tt.randint(1, (3,)).tolist()
+    [0, 0, 0]
+    """
+    spec = check("randint", high, shape, translated(dtype))
+    fit_number("randint", high - 1, spec.dtype)
+    return draw("randint", random.below, spec.shape, device, int(high)).astype(spec.dtype)
+
+
+def categorical(logits: Tensor[Any, Any]) -> Tensor[Any, i64]:
+    """One class for each row of the last axis, drawn with the probabilities `logits.softmax(-1)`.
+
+    A class at -inf is never drawn. A row with no other class, or with a NaN, is a `ValueError`.
+
+    >>> tt.categorical(tt.tensor([[-float("inf"), 0.0], [90.0, 0.0]])).tolist()
+    [1, 0]
+    """
+    check("categorical", logits)
+    scores = draw("categorical", random.with_gumbel_noise, logits.shape, logits.device, widen(logits.detach()))
+    drawn = scores.argmax(-1)
+    apply(random.REQUIRE_A_CLASS, scores.select(drawn) > -inf, params=("categorical", 1, 2))
+    return drawn

@@ -1,8 +1,12 @@
 """`Tensor`, put together from its families of methods."""
 
+from importlib import import_module
+from importlib.util import find_spec
 from typing import NoReturn
 
+from typedtensor.core.advice import advise_on
 from typedtensor.core.base import TensorBase
+from typedtensor.core.methods.arranging import ArrangingMethods
 from typedtensor.core.methods.buffers import BufferMethods
 from typedtensor.core.methods.conversion import ConversionMethods
 from typedtensor.core.methods.elementwise import ElementwiseMethods
@@ -10,7 +14,10 @@ from typedtensor.core.methods.gradients import GradientMethods
 from typedtensor.core.methods.indexing import IndexingMethods
 from typedtensor.core.methods.layout import LayoutMethods
 from typedtensor.core.methods.operators import OperatorMethods
+from typedtensor.core.methods.order import OrderMethods
 from typedtensor.core.methods.reductions import ReductionMethods
+from typedtensor.core.methods.scattering import ScatteringMethods
+from typedtensor.core.methods.selection import SelectionMethods
 from typedtensor.core.overloads import RankOverloads
 from typedtensor.core.variables import E, S
 
@@ -20,8 +27,12 @@ class Tensor(  # type: ignore[misc, unused-ignore]
     OperatorMethods[S, E],
     ElementwiseMethods[S, E],
     ReductionMethods[S, E],
+    OrderMethods[S, E],
     LayoutMethods[S, E],
+    ArrangingMethods[S, E],
     IndexingMethods[S, E],
+    ScatteringMethods[S, E],
+    SelectionMethods[S, E],
     BufferMethods[S, E],
     GradientMethods[S, E],
     ConversionMethods[S, E],
@@ -40,3 +51,7 @@ class Tensor(  # type: ignore[misc, unused-ignore]
 
 
 TensorBase._concrete = Tensor
+advise_on(Tensor)
+
+if find_spec("einops"):
+    import_module("typedtensor.core.einops_backend")

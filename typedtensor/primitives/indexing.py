@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from typedtensor.backends import indexing
 from typedtensor.backends.devices import Array
 from typedtensor.codegen.kernels import indexing as kernels
+from typedtensor.codegen.kernels import scattering
 from typedtensor.primitives.base import Apply, ArrayFunction, Call, NoParams, Part, Primitive, Step, TensorLike
 from typedtensor.primitives.elementwise import cast
 from typedtensor.primitives.reductions import reshaped
@@ -119,7 +120,7 @@ class ScatterAdd(Primitive[tuple[Dims]]):
 
     def lower(self, call: Call[tuple[Dims]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         with builder.accumulating(output) as sums:
-            kernels.scatter_add(builder, inputs[0], inputs[1], sums, self.take.axis(call))
+            scattering.scatter_add(builder, inputs[0], inputs[1], sums, self.take.axis(call))
 
     def needs(self, call: Call[tuple[Dims]], position: int) -> Collection[int]:
         return (1,)

@@ -5,11 +5,14 @@ needs no stored mask, and gives the same numbers on every device, compiled or no
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
+from typedtensor.backends.devices import Array
+from typedtensor.backends.indexing import first_outside
 from typedtensor.expr.nodes import Expr, as_expr, build
-from typedtensor.primitives.base import ArrayFunction, Call, Primitive
+from typedtensor.primitives.base import Call
+from typedtensor.primitives.indexing import CHECK_RANGE, CheckRange
 from typedtensor.shapes.dtypes import ElementType, Floating, f64, i64
 
 _GAMMA = 0x9E3779B97F4A7C15
@@ -67,9 +70,25 @@ def dropout(x: Expr, p: Expr, scale: Expr, *place: Expr) -> Expr:
     return (_fraction(random_bits(*place), 24, x.dtype) >= p).where(x * scale, 0)
 
 
-class Argsort(Primitive):
-    def kernel(self, call: Call) -> ArrayFunction:
-        return lambda x: x.argsort()
+def below(high: Expr, *place: Expr) -> Expr:
+    return _shifted(random_bits(*place), 1) % high
 
 
-ARGSORT = Argsort("argsort", lambda bits: bits)
+def with_gumbel_noise(logit: Expr, *place: Expr) -> Expr:
+    """The largest of a row of these is a draw from the softmax of its logits.
+
+    A rare class wins only on a tiny fraction. So that has all its digits, and is never 0 or 1.
+    """
+    fraction = _fraction(random_bits(*place) | 2, 63, logit.dtype).minimum(1 - 2.0**-24)
+    return logit - (-(-fraction).log1p()).log()
+
+
+class RequireAClass(CheckRange):
+    """Its input says which rows of logits have a class to draw."""
+
+    def recheck(self, call: Call[tuple[str, int, int]], arrays: Sequence[Array]) -> None:
+        if found := first_outside(arrays[0], *call.params[1:]):
+            raise ValueError(f"categorical: the logits at {list(found[0])} are all -inf, or one is NaN")
+
+
+REQUIRE_A_CLASS = RequireAClass("categorical", CHECK_RANGE.rule)

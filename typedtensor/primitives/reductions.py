@@ -81,10 +81,11 @@ class Broadcast(Viewing[tuple[Dims]]):
         return unbroadcast(step.apply, g, step.call.inputs[0].shape)
 
 
-class Argmax(Primitive[tuple[int | None, bool]]):
-    def kernel(self, call: Call[tuple[int | None, bool]]) -> ArrayFunction:
-        axis, shape = call.params[0], call.output.shape
-        return lambda x: x.argmax(axis).reshape(shape)
+class PlaceOfExtreme(Primitive[tuple[int, bool]]):
+    def kernel(self, call: Call[tuple[int, bool]]) -> ArrayFunction:
+        (source,), find, shape = call.inputs, getattr(call.xp, self.name), call.output.shape
+        axis, working = checks.axis_of(self.name, source.shape, call.params[0]), NUMPY_DTYPES[source.dtype.working]
+        return lambda x: find(x.astype(working, copy=False), axis).reshape(shape)
 
 
 def reshaped(apply: Apply, x: TensorLike, shape: Dims) -> TensorLike:
@@ -102,4 +103,4 @@ def unbroadcast(apply: Apply, g: TensorLike, shape: Dims) -> TensorLike:
 
 SUM = Reduce("sum", "add")
 BROADCAST = Broadcast("broadcast_to")
-ARGMAX = Argmax("argmax", RULES["Tensor.argmax"])
+ARGMAX = PlaceOfExtreme("argmax", RULES["Tensor.argmax"])

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import prod
+from math import inf, prod
+from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, check
+from typedtensor.core.methods.composing import as_tensor
 from typedtensor.core.variables import E, S
 from typedtensor.expr.nodes import Expr
 from typedtensor.primitives import rows
@@ -17,7 +19,7 @@ from typedtensor.primitives.formulas import Formula, typed_formula
 from typedtensor.primitives.reductions import ARGMAX, SUM
 from typedtensor.primitives.views import PERMUTE, TRANSPOSE
 from typedtensor.shapes import checks
-from typedtensor.shapes.dtypes import i64
+from typedtensor.shapes.dtypes import bool_, i64
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
@@ -53,6 +55,14 @@ class ReductionMethods(TensorBase[S, E]):
         check(rule_name, self, axis, *arguments)
         return prod([self._spec.shape[at] for at in checks.axes_of(rule_name, self._spec.shape, axis)])
 
+    def _as_rows(self, op: str, axis: Axes) -> Tensor[Any, E]:
+        """The tensor with some axes merged into a last one."""
+        shape = self._spec.shape
+        folded = checks.axes_of(op, shape, axis)
+        kept = [at for at in range(self.ndim) if at not in folded]
+        merged = (*(shape[at] for at in kept), prod(shape[at] for at in folded))
+        return apply(PERMUTE, self, params=(*kept, *folded)).reshape(merged)
+
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, E]:
         """The average over some axes, or all.
 
@@ -74,6 +84,49 @@ class ReductionMethods(TensorBase[S, E]):
         if self._spec.dtype.is_narrow:
             return widen(self).var(axis, keepdims, ddof).astype(self.dtype)
         return apply(SUBTRACT, self, self.mean(axis, True)).square().sum(axis, keepdims) / max(count - ddof, 0)
+
+    def std(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor[Any, E]:
+        """The square root of `var`. Where it is 0, so is its gradient.
+
+        >>> tt.tensor([1.0, 5.0]).std().item()
+        2.0
+        """
+        check("Tensor.std", self, axis, keepdims, ddof)
+        return widen(self).var(axis, keepdims, ddof).abs_pow(0.5).astype(self.dtype)
+
+    def norm(self, axis: Axes = None, keepdims: bool = False, p: float = 2) -> Tensor[Any, E]:
+        """(Σ|x|ᵖ)^(1/p) over some axes, or all, for any positive `p` or `inf`. Where it is 0, so is its gradient.
+
+        >>> tt.tensor([3.0, -4.0]).norm().item()
+        5.0
+        """
+        count = self._count("Tensor.norm", axis, keepdims, p)
+        if isinstance(p, bool) or not isinstance(p, Real) or not p > 0:
+            raise ValueError(f"norm: p must be a positive number or inf, got {p!r}")
+        x = widen(self)
+        if p == inf:
+            result = x.abs().max(axis, keepdims) if count else x.sum(axis, keepdims)
+        else:
+            result = (x.square() if p == 2 else x.abs_pow(p)).sum(axis, keepdims).abs_pow(1 / p)
+        return result.astype(self.dtype)
+
+    def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, bool_]:
+        """Whether any element is not 0, over some axes or all.
+
+        >>> tt.tensor([[0, 2], [0, 0]]).any(1).tolist()
+        [True, False]
+        """
+        count, truths = self._count("Tensor.any", axis, keepdims), as_tensor(self).astype(bool_)
+        return truths.max(axis, keepdims) if count else truths.sum(axis, keepdims) > 0
+
+    def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, bool_]:
+        """Whether no element is 0, over some axes or all.
+
+        >>> tt.tensor([[0, 2], [1, 3]]).all(1).tolist()
+        [False, True]
+        """
+        count, truths = self._count("Tensor.all", axis, keepdims), as_tensor(self).astype(bool_)
+        return truths.min(axis, keepdims) if count else truths.sum(axis, keepdims) == 0
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, E]:
         """The largest element over some axes, or all. Ties share the gradient.
@@ -105,12 +158,8 @@ class ReductionMethods(TensorBase[S, E]):
         >>> tt.tensor([1000.0, -float("inf")]).logsumexp().item()
         1000.0
         """
-        count = self._count("Tensor.logsumexp", axis, keepdims)
-        folded = checks.axes_of("logsumexp", self._spec.shape, axis)
-        kept = [at for at in range(self.ndim) if at not in folded]
-        x = apply(PERMUTE, self, params=(*kept, *folded)).reshape((*(self._spec.shape[at] for at in kept), count))
         shape = check("Tensor.logsumexp", self, axis, keepdims).shape
-        return apply_row_formula("logsumexp", rows.logsumexp, x).reshape(shape)
+        return apply_row_formula("logsumexp", rows.logsumexp, self._as_rows("logsumexp", axis)).reshape(shape)
 
     def _along(self, formula: Formula, axis: int) -> Tensor[Any, Any]:
         if type(axis) is int and axis == -1:
@@ -135,3 +184,13 @@ class ReductionMethods(TensorBase[S, E]):
         [0.0, -1000.0]
         """
         return self._along(rows.LOG_SOFTMAX, axis)
+
+    def normalize(self, axis: int = -1) -> Tensor[S, E]:
+        """Each vector along an axis divided by its length, or by 1e-12 if that is more.
+
+        >>> tt.tensor([[0.0, -4.0], [0.0, 0.0]]).normalize().tolist()
+        [[0.0, -1.0], [0.0, 0.0]]
+        """
+        check("Tensor.normalize", self, axis)
+        x = widen(self)
+        return (x / x.norm(axis, True).clamp(1e-12)).astype(self.dtype)

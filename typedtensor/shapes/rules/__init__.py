@@ -1,39 +1,7 @@
 """Every op's shape and dtype rule, by family. Importing this package registers them."""
 
-from typedtensor.shapes.rules import (
-    arithmetic,
-    buffers,
-    elementwise,
-    gradients,
-    host,
-    image_layers,
-    indexing,
-    layers,
-    layout,
-    losses,
-    makers,
-    nets,
-    products,
-    reductions,
-    sparse,
-    windows,
-)
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = [
-    "arithmetic",
-    "buffers",
-    "elementwise",
-    "gradients",
-    "host",
-    "image_layers",
-    "indexing",
-    "layers",
-    "layout",
-    "losses",
-    "makers",
-    "nets",
-    "products",
-    "reductions",
-    "sparse",
-    "windows",
-]
+for _family in iter_modules(__path__):
+    import_module(f"{__name__}.{_family.name}")

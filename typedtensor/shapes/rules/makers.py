@@ -4,8 +4,10 @@ from typing import Any
 
 from typedtensor.shapes import checks
 from typedtensor.shapes.dtypes import f32, i64
+from typedtensor.shapes.errors import DTypeError, ShapeError
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules.elementwise import operand_dtype
+from typedtensor.shapes.rules.reductions import place_of_extreme
 from typedtensor.shapes.spec import Spec
 
 
@@ -33,3 +35,35 @@ def arange(op: str, n: int, dtype: Any = i64, device: object = None) -> Spec:
     result = filled(op, (checks.size(op, "n", n),), dtype)
     checks.require_numeric(op, result.dtype)
     return result
+
+
+@rule("eye")
+def eye(op: str, n: int, dtype: Any = f32, device: object = None) -> Spec:
+    n = checks.size(op, "n", n)
+    return filled(op, (n, n), dtype)
+
+
+@rule("linspace")
+def linspace(op: str, start: float, stop: float, count: int, dtype: Any = f32, device: object = None) -> Spec:
+    result = random(op, (checks.size(op, "count", count),), dtype)
+    if isinstance(start, Spec) or isinstance(stop, Spec):
+        raise DTypeError(f"{op}: start and stop must be Python numbers, not tensors")
+    operand_dtype(op, result, start, stop)
+    return result
+
+
+@rule("randint")
+def randint(op: str, high: int, shape: Any, dtype: Any = i64, device: object = None) -> Spec:
+    if isinstance(shape, int):
+        raise ShapeError(f"{op}: the shape must be a tuple of ints, got {shape}; for a lower bound, add it afterwards")
+    checks.size(op, "high", high, least=1)
+    result = filled(op, shape, dtype)
+    checks.require_integer(op, result.dtype, role="result")
+    return result
+
+
+@rule("categorical")
+def categorical(op: str, logits: Spec) -> Spec:
+    checks.require_tensors(op, logits)
+    checks.require_floating(op, logits.dtype)
+    return place_of_extreme(op, logits, -1)

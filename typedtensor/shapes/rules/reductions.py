@@ -36,10 +36,20 @@ def average(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
     return Spec(reduced_shape(op, x.shape, axis, keepdims), x.dtype)
 
 
-@rule("Tensor.var")
+@rule(*methods("var std"))
 def variance(op: str, x: Spec, axis: Any = None, keepdims: bool = False, ddof: int = 0) -> Spec:
     checks.size(op, "ddof", ddof)
     return average(op, x, axis, keepdims)
+
+
+@rule("Tensor.norm")
+def norm(op: str, x: Spec, axis: Any = None, keepdims: bool = False, p: object = 2) -> Spec:
+    return average(op, x, axis, keepdims)
+
+
+@rule(*methods("any all"))
+def truth(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
+    return Spec(reduced_shape(op, x.shape, axis, keepdims), bool_)
 
 
 @rule(*methods("max min"))
@@ -53,11 +63,11 @@ def extreme(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
 
 
 @rule("Tensor.argmax")
-def argmax(op: str, x: Spec, axis: int, keepdims: bool = False) -> Spec:
+def place_of_extreme(op: str, x: Spec, axis: int, keepdims: bool = False) -> Spec:
     return Spec(extreme(op, x, checks.axis_of(op, x.shape, axis), keepdims).shape, i64)
 
 
-@rule(*methods("softmax log_softmax"))
+@rule(*methods("softmax log_softmax normalize"))
 def softmax(op: str, x: Spec, axis: int = -1) -> Spec:
     checks.require_floating(op, x.dtype)
     checks.axis_of(op, x.shape, axis)

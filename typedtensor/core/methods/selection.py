@@ -1,0 +1,52 @@
+"""Methods whose result has a size that only the values decide. They read those values, so nothing can trace them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from typedtensor.backends.devices import DeviceError, placed
+from typedtensor.core.base import TensorBase, wrap
+from typedtensor.core.dispatch import check, is_tracing
+from typedtensor.core.methods.composing import as_tensor
+from typedtensor.core.variables import E, S
+from typedtensor.shapes.dtypes import bool_, i64
+
+if TYPE_CHECKING:
+    from typedtensor.core.tensor import Tensor
+
+
+def _where_true(op: str, x: Tensor[Any, Any]) -> Tensor[Any, i64]:
+    if is_tracing():
+        raise RuntimeError(
+            f"{op}: the size of its result depends on values, which tt.jit and a check of shapes do not have; "
+            "keep the size and use masked_fill, tt.where or topk, or call it outside"
+        )
+    device, truths = x._spec.device, x.astype(bool_)._array(op)
+    with device.current():
+        found = device.xp.argwhere(truths) if x.ndim else device.xp.empty((int(truths), 0), "int64")
+    return wrap(found, placed(found.shape, i64, device))
+
+
+class SelectionMethods(TensorBase[S, E]):
+    __slots__ = ()
+
+    def nonzero(self) -> Tensor[tuple[Any, Any], i64]:
+        """(n, rank): the coordinates of the n elements that are not 0, in order. It cannot run under `tt.jit`.
+
+        >>> tt.tensor([[0, 7], [5, 0]]).nonzero().tolist()
+        [[0, 1], [1, 0]]
+        """
+        check("Tensor.nonzero", self)
+        return _where_true("nonzero", as_tensor(self))
+
+    def compress(self, mask: Tensor[Any, bool_]) -> Tensor[Any, E]:
+        """The rows at which a mask of rank 1 is true. It cannot run under `tt.jit`.
+
+        >>> x = tt.tensor([4, -1, 2])
+        >>> x.compress(x > 0).tolist()
+        [4, 2]
+        """
+        check("Tensor.compress", self, mask)
+        if mask.device != self.device and not is_tracing():
+            raise DeviceError(f'compress: tensors are on "{self.device}" and "{mask.device}"; move one with .to')
+        return as_tensor(self).gather(_where_true("compress", mask)[:, 0])

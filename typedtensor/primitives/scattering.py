@@ -1,0 +1,103 @@
+"""Writing through an index, into a copy."""
+
+from collections.abc import Collection, Sequence
+from math import prod
+
+from typedtensor.backends import indexing
+from typedtensor.backends.devices import Array
+from typedtensor.backends.dtypes import NUMPY_DTYPES
+from typedtensor.backends.indexing import Combine
+from typedtensor.codegen.kernels.scattering import scatter
+from typedtensor.codegen.program import Builder, View
+from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, NoParams, Primitive, Step, TensorLike
+from typedtensor.primitives.elementwise import DIVIDE, EQUAL, MAXIMUM, WHERE, cast
+from typedtensor.primitives.indexing import GATHER
+from typedtensor.primitives.reductions import BROADCAST, reshaped
+from typedtensor.primitives.sources import ARANGE, FULL, Counting
+from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import ElementType, i64
+from typedtensor.shapes.rules import scattering
+
+_BASE, _INDEX, _VALUES = range(3)
+
+
+class Scatter(Primitive[NoParams]):
+    """`out = base`, and then `out[p, index[p, z], q]` is combined with `values[p, z, q]` for each z in turn."""
+
+    checks_indices = True
+
+    def __init__(self, name: str, combine: Combine) -> None:
+        super().__init__(name, lambda *operands: scattering.scatter(name, *operands))
+        self.combine = combine
+
+    def axis(self, call: Call) -> int:
+        return len(call.inputs[_INDEX].shape) - 1
+
+    def combining_dtype(self, call: Call) -> ElementType:
+        dtype, axis = call.output.dtype, self.axis(call)
+        if self.combine != "add":
+            return dtype if self.combine == "replace" else dtype.working
+        return dtype.accumulator(call.inputs[_VALUES].shape[axis] // max(call.output.shape[axis], 1))
+
+    def recheck(self, call: Call, arrays: Sequence[Array]) -> None:
+        indexing.check_index(self.name, arrays[_INDEX], call.output.shape, self.axis(call))
+
+    def kernel(self, call: Call) -> ArrayFunction:
+        device, dtype = call.output.device, NUMPY_DTYPES[self.combining_dtype(call)]
+
+        def run(*arrays: Array) -> Array:
+            # CuPy writes repeats in no fixed order, and lacks most dtypes. Its generated kernel has neither fault.
+            base, index, values = arrays = tuple(map(device.download, arrays))
+            self.recheck(call, arrays)
+            result = indexing.scatter(self.combine, base, index, values, dtype)
+            return device.upload(result) if device.is_cuda else result
+
+        return run
+
+    def generates(self, call: Call) -> bool:
+        return prod(call.inputs[_VALUES].shape) > 0 and prod(call.output.shape) > 0
+
+    def work(self, call: Call) -> int:
+        return prod(call.output.shape) + 8 * prod(call.inputs[_VALUES].shape)
+
+    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+        (base, index, values), dtype = inputs, self.combining_dtype(call)
+        result = output if dtype is output.dtype else builder.temporary(output.shape, dtype)
+        scatter(builder, self.combine, base, index, values, result, self.axis(call))
+        if result is not output:
+            builder.copy(result, output)
+
+    def needs(self, call: Call, position: int) -> Collection[int]:
+        return (_INDEX, _VALUES, OUTPUT) if self.combine == "maximum" else (_INDEX,)
+
+    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
+        call, (_, index, values, output), apply = step
+        dtype, shape = call.output.dtype, call.inputs[_VALUES].shape
+        if self.combine == "maximum":  # Ties share, as in `max`. Its base is always a constant.
+            wins = apply(EQUAL, values, apply(GATHER, output, index))
+            ties = apply(SCATTER_ADD, _zeros(step, g.shape, dtype), index, apply(cast(dtype), wins))
+            return apply(WHERE, wins, apply(GATHER, apply(DIVIDE, g, apply(MAXIMUM, ties, 1)), index), 0)
+        if position == _BASE:
+            return g if self.combine == "add" else apply(self, g, index, _zeros(step, shape, dtype))
+        reached = apply(GATHER, g, index)
+        if self.combine == "add":
+            return reached
+        # A value that a later one overwrote has no effect, and so no gradient.
+        counting: Counting = index.shape[-1], i64, call.output.device
+        turns = apply(BROADCAST, apply(ARANGE, params=counting), params=(index.shape,))
+        lasts = apply(self, _zeros(step, g.shape[: len(index.shape)], i64), index, turns)
+        stays = apply(EQUAL, apply(GATHER, lasts, index), turns)
+        return apply(WHERE, reshaped(apply, stays, (*index.shape, *[1] * (len(shape) - len(index.shape)))), reached, 0)
+
+
+def _zeros(step: Step, shape: Dims, dtype: ElementType) -> TensorLike:
+    return step.apply(BROADCAST, step.apply(FULL, params=((), 0, dtype, step.call.output.device)), params=(shape,))
+
+
+SCATTER = Scatter("scatter", "replace")
+SCATTER_ADD = Scatter("scatter_add", "add")
+INDEX_COPY = Scatter("index_copy", "replace")
+INDEX_ADD = Scatter("index_add", "add")
+# By the name of the op that a bad id is reported under.
+SEGMENT_SUMS = {op: Scatter(op, "add") for op in ("segment_sum", "segment_mean", "segment_max", "segment_softmax")}
+SEGMENT_MAXIMA = {op: Scatter(op, "maximum") for op in ("segment_max", "segment_softmax")}

@@ -1,0 +1,67 @@
+"""Ops that move, repeat or mask elements by their positions."""
+
+from typing import Any
+
+from typedtensor.shapes import checks
+from typedtensor.shapes.dims import UNKNOWN, has_rank, provably_less, show
+from typedtensor.shapes.dtypes import f32
+from typedtensor.shapes.errors import DTypeError, ShapeError
+from typedtensor.shapes.registry import methods, rule
+from typedtensor.shapes.rules.elementwise import operand_dtype
+from typedtensor.shapes.spec import Spec
+
+
+@rule("Tensor.flip")
+def flip(op: str, x: Spec, axis: Any) -> Spec:
+    checks.axes_of(op, x.shape, axis)
+    return x
+
+
+@rule("Tensor.roll")
+def roll(op: str, x: Spec, shift: int, axis: int) -> Spec:
+    checks.whole_number(op, "shift", shift)
+    checks.axis_of(op, x.shape, axis)
+    return x
+
+
+@rule("Tensor.pad")
+def pad(op: str, x: Spec, axis: int, before: int, after: int, value: float = 0) -> Spec:
+    axis = checks.axis_of(op, x.shape, axis)
+    length = checks.size(op, "before", before) + x.shape[axis] + checks.size(op, "after", after)
+    if isinstance(value, Spec):
+        raise DTypeError(f"{op}: the value must be a Python number; to join tensors use concat")
+    return Spec(checks.within_limits(op, checks.replaced(x.shape, axis, length)), operand_dtype(op, x, value))
+
+
+@rule("Tensor.repeat_interleave")
+def repeat_interleave(op: str, x: Spec, count: int, axis: int) -> Spec:
+    axis = checks.axis_of(op, x.shape, axis)
+    length = x.shape[axis] * checks.size(op, "count", count)
+    return Spec(checks.within_limits(op, checks.replaced(x.shape, axis, length)), x.dtype)
+
+
+def _require_matrices(op: str, x: Spec) -> None:
+    if has_rank(x.shape) and len(x.shape) < 2:
+        raise ShapeError(f"{op}: the tensor must have rank 2 or more, got shape {show(x.shape)}")
+
+
+@rule(*methods("tril triu"))
+def triangle(op: str, x: Spec, diagonal: int = 0) -> Spec:
+    checks.whole_number(op, "diagonal", diagonal)
+    _require_matrices(op, x)
+    return x
+
+
+@rule("Tensor.diagonal")
+def diagonal(op: str, x: Spec) -> Spec:
+    _require_matrices(op, x)
+    rows, columns = x.shape[-2:]
+    length = columns if provably_less(columns, rows) else rows if provably_less(rows - 1, columns) else UNKNOWN
+    return Spec((*x.shape[:-2], length), x.dtype)
+
+
+@rule("Tensor.one_hot")
+def one_hot(op: str, x: Spec, count: int, dtype: Any = f32) -> Spec:
+    checks.require_integer(op, x.dtype, role="tensor")
+    shape = (*x.shape, checks.size(op, "count", count))
+    return Spec(checks.within_limits(op, shape), checks.element_type(op, dtype))
