@@ -17,6 +17,7 @@ from typedtensor.primitives.elementwise import SUBTRACT, cast
 from typedtensor.primitives.extremes import MAX, MIN
 from typedtensor.primitives.formulas import Formula, typed_formula
 from typedtensor.primitives.reductions import ARGMAX, SUM
+from typedtensor.primitives.scans import CUMPROD, CUMSUM, Scan
 from typedtensor.primitives.views import PERMUTE, TRANSPOSE
 from typedtensor.shapes import checks
 from typedtensor.shapes.dtypes import bool_, i64
@@ -54,6 +55,37 @@ class ReductionMethods(TensorBase[S, E]):
         """Run the rule, and return how many elements go into each result."""
         check(rule_name, self, axis, *arguments)
         return prod([self._spec.shape[at] for at in checks.axes_of(rule_name, self._spec.shape, axis)])
+
+    def _scanned(self, scan: Scan, axis: int) -> Tensor[S, Any]:
+        dtype = check(f"Tensor.{scan.name}", self, axis).dtype
+        axis = checks.axis_of(scan.name, self._spec.shape, axis)
+        return apply(scan, as_tensor(self).astype(dtype.working), params=(axis, False)).astype(dtype)
+
+    def cumsum(self, axis: int) -> Tensor[S, Any]:
+        """The running sum along an axis. Bools and integers give `i64`.
+
+        >>> tt.tensor([1, 2, 3]).cumsum(0).tolist()
+        [1, 3, 6]
+        """
+        return self._scanned(CUMSUM, axis)
+
+    def cumprod(self, axis: int) -> Tensor[S, Any]:
+        """The running product along an axis. Bools and integers give `i64`.
+
+        >>> tt.tensor([2, 3, 4]).cumprod(0).tolist()
+        [2, 6, 24]
+        """
+        return self._scanned(CUMPROD, axis)
+
+    def prod(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, Any]:
+        """The product over some axes, or all. Bools and integers give `i64`.
+
+        >>> tt.tensor([[1, 2], [3, 4]]).prod(0).tolist()
+        [3, 8]
+        """
+        spec, factors = check("Tensor.prod", self, axis, keepdims), self._as_rows("prod", axis)
+        factors = factors if factors.shape[-1] else factors.pad(-1, 1, 0, 1)
+        return factors.cumprod(-1)[..., -1].clone().reshape(spec.shape)
 
     def _as_rows(self, op: str, axis: Axes) -> Tensor[Any, E]:
         """The tensor with some axes merged into a last one."""

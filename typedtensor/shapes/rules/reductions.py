@@ -24,10 +24,16 @@ def reduced_shape(op: str, shape: Dims, axis: Any, keepdims: bool) -> Dims:
     return tuple(dim for position, dim in enumerate(shape) if position not in axes)
 
 
-@rule("Tensor.sum")
+@rule(*methods("sum prod"))
 def total(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
     dtype = i64 if checks.is_kind(x.dtype, Integer, bool_) else x.dtype
     return Spec(reduced_shape(op, x.shape, axis, keepdims), dtype)
+
+
+@rule(*methods("cumsum cumprod"))
+def running_total(op: str, x: Spec, axis: int) -> Spec:
+    checks.axis_of(op, x.shape, axis)
+    return Spec(x.shape, total(op, x).dtype)
 
 
 @rule(*methods("mean logsumexp"))

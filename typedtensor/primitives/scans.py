@@ -1,0 +1,160 @@
+"""Running sums and products, as cases of one recurrence whose gradient is the same recurrence run backwards."""
+
+from collections.abc import Collection, Sequence
+from functools import cache
+from math import prod
+from typing import Any, TypeAlias
+
+from typedtensor.backends.devices import Array
+from typedtensor.backends.dtypes import NUMPY_DTYPES
+from typedtensor.codegen.cpu.threads import thread_count
+from typedtensor.codegen.loops import Kernel, Loops, unsigned_divide
+from typedtensor.codegen.program import Builder, View
+from typedtensor.codegen.steps import chunks_for
+from typedtensor.codegen.targets import Target
+from typedtensor.expr.nodes import Expr, as_expr
+from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, Primitive, Step, TensorLike
+from typedtensor.primitives.elementwise import MULTIPLY
+from typedtensor.primitives.sources import FULL
+from typedtensor.primitives.views import CONCAT, NARROW
+from typedtensor.shapes import checks
+from typedtensor.shapes.dtypes import ElementType
+
+Direction: TypeAlias = tuple[int, bool]  # The axis, and whether to run from its end.
+
+_NARROWEST_STRIP, _WIDEST_STRIP = 64, 2048  # Columns that go down an axis together. Their last row stays in cache.
+
+
+class Scan(Primitive[Direction]):
+    """`out[i] = factors[i] * out[i - 1] + terms[i]` along an axis. `roles` says which of the two are operands.
+
+    Nothing divides, so the gradient of a product is right at zeros, to every order.
+    """
+
+    def __init__(self, name: str, *roles: str) -> None:
+        super().__init__(name, lambda first, *_: first)
+        self.roles = roles
+        self.start = 0 if "terms" in roles else 1  # What comes before the first position.
+
+    def kernel(self, call: Call[Direction]) -> ArrayFunction:
+        xp, (axis, reverse) = call.xp, call.params
+        wide = NUMPY_DTYPES[call.output.dtype.accumulator(call.output.shape[axis])]
+        key = (*[slice(None)] * axis, slice(None, None, -1 if reverse else 1))
+
+        def scan(*arrays: Array) -> Array:
+            if len(arrays) == 2:
+                factors, terms = (array[key].swapaxes(0, axis).astype("float64") for array in arrays)
+                result = _by_doubling(factors, terms).swapaxes(0, axis)
+            else:
+                result = getattr(xp, self.name)(arrays[0][key], axis, wide)
+            return result[key].astype(arrays[0].dtype, order="C", copy=False)
+
+        return scan
+
+    def generates(self, call: Call[Direction]) -> bool:
+        return not call.output.device.is_cuda and prod(call.output.shape) > 0  # One thread a row would idle a GPU.
+
+    def work(self, call: Call[Direction]) -> int:
+        return prod(call.output.shape) * (4 if len(self.roles) == 1 else 16)  # NumPy takes one element at a time.
+
+    def lower(self, call: Call[Direction], builder: Builder, inputs: Sequence[View], output: View) -> None:
+        (axis, reverse), target = call.params, builder.target
+        outer, length, inner = shape = prod(output.shape[:axis]), output.shape[axis], prod(output.shape[axis + 1 :])
+        arguments: dict[str, Any] = {"length": length, "inner": inner}
+        for role, view in zip((*self.roles, "output"), (*inputs, output), strict=True):
+            view = builder.reshaped(builder.in_memory(view), shape)
+            view = view if inner == 1 or view.strides[2] == 1 else builder.dense(view)
+            view = view.sliced((slice(None), slice(None, None, -1 if reverse else 1), slice(None)))
+            arguments |= {role: view, f"{role}_outer": view.strides[0], f"{role}_step": view.strides[1]}
+        wanted = max(-(-inner // _WIDEST_STRIP), min(-(-thread_count() // outer), inner // _NARROWEST_STRIP))
+        strip = -(-inner // (wanted * target.lanes)) * target.lanes
+        strips = -(-inner // strip)
+        chunks = chunks_for(2 * output.size, outer * strips)
+        streams = inner % target.lanes == 0 and output.size * output.dtype.itemsize >= target.last_cache
+        wide = output.dtype.accumulator(length)
+        kernel = _describe(self, target, output.dtype, wide, inner > 1, streams)
+        arguments |= {"strip": strip, "strips": strips, "carried": builder.temporary((chunks, strip), wide)}
+        builder.launch(kernel, outer * strips, chunks, **arguments).has_long_chunks = chunks_for(output.size, 4) == 4
+
+    def needs(self, call: Call[Direction], position: int) -> Collection[int]:
+        return (0, OUTPUT) if "factors" in self.roles else ()
+
+    def shared_gradient(self, step: Step[Direction], g: TensorLike) -> TensorLike:
+        """The gradient of the terms."""
+        axis, reverse = step.call.params
+        if "factors" not in self.roles:
+            return step.apply(self, g, params=(axis, not reverse))
+        following = _delayed(step, step.values[0], not reverse, 1)
+        return step.apply(RECURRENCE, following, g, params=(axis, not reverse))
+
+    def gradient(self, step: Step[Direction], position: int, g: TensorLike) -> TensorLike:
+        if self.roles[position] == "terms":
+            return g
+        return step.apply(MULTIPLY, g, _delayed(step, step.values[OUTPUT], step.call.params[1], self.start))
+
+
+def _delayed(step: Step[Direction], x: TensorLike, reverse: bool, first: float) -> TensorLike:
+    """`x` one position later in a scan's direction, with `first` coming in."""
+    axis, spec = step.call.params[0], step.call.output
+    if not spec.shape[axis]:
+        return x
+    edge = step.apply(FULL, params=(checks.replaced(spec.shape, axis, 1), first, spec.dtype, spec.device))
+    rest = step.apply(NARROW, x, params=(axis, int(reverse), spec.shape[axis] - 1))
+    return step.apply(CONCAT, *((rest, edge) if reverse else (edge, rest)), params=(axis,))
+
+
+def _by_doubling(factors: Array, terms: Array) -> Array:
+    """The recurrence down axis 0, in place. After each pass, a position has heard from twice as many before it."""
+    reach = 1
+    while reach < len(terms):
+        terms[reach:] += factors[reach:] * terms[:-reach]
+        factors[reach:] = factors[reach:] * factors[:-reach]
+        reach *= 2
+    return terms
+
+
+@cache
+def _describe(
+    scan: Scan, target: Target, dtype: ElementType, wide: ElementType, in_strips: bool, streams: bool
+) -> Kernel:
+    """An item is one row, or a strip of columns. Either way the order is a plain loop's, and so is the rounding."""
+    loops = Loops(scan.name, target)
+    size, output = loops.size, loops.array("output", dtype)
+
+    def offset(role: str, outer: Expr, position: Expr) -> Expr:
+        return outer * size(f"{role}_outer") + position * size(f"{role}_step")
+
+    def advanced(value: Expr, offsets: Sequence[Expr]) -> Expr:
+        for role, at in zip(scan.roles, offsets, strict=True):
+            operand = loops.load(loops.array(role, dtype), at).astype(wide)
+            value = value * operand if role == "factors" else value + operand
+        return value
+
+    with loops.items() as item:
+        if not in_strips:
+            last = loops.declare(as_expr(scan.start, wide), varying=False)
+            with loops.range(0, size("length")) as position:
+                value = advanced(last, [offset(role, item, position) for role in scan.roles])
+                loops.store(output, offset("output", item, position), value)
+                loops.assign(last, value)
+        else:
+            outer = unsigned_divide(item, size("strips"))
+            first = loops.value((item - outer * size("strips")) * size("strip"))
+            width = loops.value(size("strip").minimum(size("inner") - first))
+            carried, own = loops.array("carried", wide), loops.value(loops.chunk * size("strip"))
+            with loops.lanes(0, width) as lane:
+                loops.store(carried, own + lane, scan.start)
+            with loops.range(0, size("length")) as position:
+                *rows, row = (loops.value(offset(role, outer, position) + first) for role in (*scan.roles, "output"))
+                for role, start in zip(scan.roles, rows, strict=True):
+                    loops.prefetch(loops.array(role, dtype), start + 2 * size(f"{role}_step"), width)
+                with loops.lanes(0, width) as lane:
+                    value = advanced(loops.load(carried, own + lane), [start + lane for start in rows])
+                    loops.store(carried, own + lane, value)
+                    loops.store(output, row + lane, value, streams)
+    return loops.finish()
+
+
+CUMSUM = Scan("cumsum", "terms")
+CUMPROD = Scan("cumprod", "factors")
+RECURRENCE = Scan("recurrence", "factors", "terms")
