@@ -250,6 +250,7 @@ OPS = [
     reduction("max", "abc", lambda x: x.max(1), 1, torch=lambda t, x: x.amax(1), dtypes=EVERY, misfit="a0"),
     reduction("min", "abc", np.min, dtypes=EVERY, misfit="0", takes_empty=False),
     along("argmax", "abc", lambda x: x.argmax(1), 1, dtypes=EVERY, misfit="a0"),
+    along("argmin", "abc", lambda x: x.argmin(1), 1, dtypes=EVERY, misfit="a0"),
     reduction("prod", "abc", lambda x: x.prod(0), 0, dtypes=EVERY, misfit=".", variant=True),
     along("cumsum", "abc", lambda x: x.cumsum(1), 1, dtypes=EVERY, misfit="a"),
     along("cumprod", "ab", lambda x: x.cumprod(-1), -1, dtypes=EVERY, misfit="."),

@@ -104,3 +104,4 @@ def unbroadcast(apply: Apply, g: TensorLike, shape: Dims) -> TensorLike:
 SUM = Reduce("sum", "add")
 BROADCAST = Broadcast("broadcast_to")
 ARGMAX = PlaceOfExtreme("argmax", RULES["Tensor.argmax"])
+ARGMIN = PlaceOfExtreme("argmin", RULES["Tensor.argmin"])

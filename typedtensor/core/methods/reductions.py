@@ -16,7 +16,7 @@ from typedtensor.primitives import rows
 from typedtensor.primitives.elementwise import SUBTRACT, cast
 from typedtensor.primitives.extremes import MAX, MIN
 from typedtensor.primitives.formulas import Formula, typed_formula
-from typedtensor.primitives.reductions import ARGMAX, SUM
+from typedtensor.primitives.reductions import ARGMAX, ARGMIN, SUM
 from typedtensor.primitives.scans import CUMPROD, CUMSUM, Scan
 from typedtensor.primitives.views import PERMUTE, TRANSPOSE
 from typedtensor.shapes import checks
@@ -183,6 +183,14 @@ class ReductionMethods(TensorBase[S, E]):
         [1, 0]
         """
         return apply(ARGMAX, self, params=(axis, keepdims))
+
+    def argmin(self, axis: int, keepdims: bool = False) -> Tensor[Any, i64]:
+        """The position of the first smallest element along an axis. As in `min`, NaN wins.
+
+        >>> tt.tensor([[5, 1], [4, 4]]).argmin(1).tolist()
+        [1, 0]
+        """
+        return apply(ARGMIN, self, params=(axis, keepdims))
 
     def logsumexp(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, E]:
         """log(sum(exp(x))), without overflow.

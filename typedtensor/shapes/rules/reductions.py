@@ -68,7 +68,7 @@ def extreme(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
     return Spec(shape, x.dtype)
 
 
-@rule("Tensor.argmax")
+@rule(*methods("argmax argmin"))
 def place_of_extreme(op: str, x: Spec, axis: int, keepdims: bool = False) -> Spec:
     return Spec(extreme(op, x, checks.axis_of(op, x.shape, axis), keepdims).shape, i64)
 
