@@ -20,6 +20,7 @@ GOOD = [
     "repeat(x, 'b ... -> k b 1 ...', k=5)",
     "reduce(x, 'b (t 2) d -> d t', 'mean')",
     "reduce(x, 'b ... -> b 1', 'max')",
+    *(f"reduce(x, 'b t d -> t', '{name}')" for name in ("sum", "min", "prod")),
     *(f"reduce(x > 1, 'b t d -> t b', '{name}')" for name in ("any", "all", "sum")),
     "einsum(x, x, 'batch query width, batch key width -> batch query key')",
 ]

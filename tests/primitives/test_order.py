@@ -61,6 +61,10 @@ def test_of_tied_values_the_chosen_one_gets_the_gradient(any_device):
     assert x.topk(2)[0].backward(tt.tensor([10.0, 20.0], device=any_device))[x].tolist() == [20, 10, 0, 0]
 
 
+def test_argmin_agrees_with_min_on_nan(any_device):
+    assert tt.tensor([[1.0, math.nan, 0.0], [3.0, 2.0, 2.0]], device=any_device).argmin(1).tolist() == [1, 1]
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
