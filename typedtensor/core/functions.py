@@ -1,7 +1,7 @@
 """Ops that are functions, because no one operand owns them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from typedtensor.core.closures import Closure, formula_of
 from typedtensor.core.dispatch import apply, check
@@ -11,6 +11,7 @@ from typedtensor.core.writes import update
 from typedtensor.primitives.elementwise import ATAN2, MAXIMUM, MINIMUM, WHERE
 from typedtensor.primitives.products import GEMM
 from typedtensor.primitives.views import CONCAT
+from typedtensor.shapes.axes import AxisLike, position_of
 from typedtensor.shapes.dtypes import bool_
 
 
@@ -60,7 +61,7 @@ def gemm(a: Tensor[Any, E], b: Tensor[Any, E], transpose_a: bool = False, transp
     return apply(GEMM, a, b, params=(transpose_a, transpose_b))
 
 
-def concat(tensors: Sequence[Tensor[Any, E]], axis: int = 0) -> Tensor[Any, E]:
+def concat(tensors: Sequence[Tensor[Any, E]], axis: AxisLike = 0) -> Tensor[Any, E]:
     """The tensors end to end along an axis that they have.
 
     >>> tt.concat((tt.arange(2), tt.arange(3))).tolist()
@@ -68,16 +69,18 @@ def concat(tensors: Sequence[Tensor[Any, E]], axis: int = 0) -> Tensor[Any, E]:
     """
     if not isinstance(tensors, tuple | list):
         check("concat", tensors, axis)
-    return apply(CONCAT, *tensors, params=(axis,))
+    return apply(CONCAT, *tensors, params=(cast(int, axis),))
 
 
-def stack(tensors: Sequence[Tensor[Any, E]], axis: int = 0) -> Tensor[Any, E]:
+def stack(tensors: Sequence[Tensor[Any, E]], axis: AxisLike = 0) -> Tensor[Any, E]:
     """Tensors of one shape, side by side along a new axis.
 
     >>> tt.stack((tt.arange(2), tt.arange(2)), axis=1).tolist()
     [[0, 0], [1, 1]]
     """
-    check("stack", tensors, axis)
+    shape = check("stack", tensors, axis).shape
+    if isinstance(axis, type):  # The new axis goes before the named one.
+        axis = position_of("stack", shape[1:], axis)
     return concat([tensor.unsqueeze(axis) for tensor in tensors], axis)
 
 

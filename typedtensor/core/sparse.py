@@ -10,6 +10,7 @@ from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import E, S
 from typedtensor.primitives.indexing import CHECK_RANGE
 from typedtensor.primitives.sparse import PADDING, SPARSE_AFFINE, SPARSE_TRANSPOSE, Affine
+from typedtensor.shapes.axes import for_users
 from typedtensor.shapes.dtypes import i64
 from typedtensor.shapes.rules.sparse import Activation as Activation
 from typedtensor.shapes.spec import Spec
@@ -44,7 +45,7 @@ class Sparse(Generic[S, E]):
     @property
     def shape(self) -> S:
         """(B, F)."""
-        return self._matrix.shape  # type: ignore[return-value]
+        return for_users(self._matrix.shape)  # type: ignore[return-value]
 
     @property
     def device(self) -> str:

@@ -129,7 +129,7 @@ def _readied(op: str, pairs: Mapping[AnyTensor, AnyTensor]) -> dict[AnyTensor, A
 
 
 def _copy_like(target: AnyTensor, source: AnyTensor) -> AnyTensor:
-    plain = source.detach()
+    plain = source.detach().as_shape(target.shape)  # The target's axes keep their own names.
     converted = plain.astype(target._spec.dtype).to(target.device)
     is_fresh = converted is not plain and not is_tracing() and target.device != "meta"
     return converted if is_fresh and converted._data.flags.c_contiguous else converted.clone()

@@ -9,6 +9,7 @@ from typedtensor.core.tensor import Tensor
 from typedtensor.expr.nodes import Expr
 from typedtensor.nn.arguments import finite, probability
 from typedtensor.nn.layer import F, Layer, S
+from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.dtypes import f32
 from typedtensor.shapes.rules.elementwise import gelu
 from typedtensor.shapes.spec import Spec
@@ -132,7 +133,7 @@ class Softplus(Layer):
 class Softmax(Layer, Generic[Axis]):
     """eˣ / Σ eˣ along `axis`."""
 
-    def __init__(self, axis: int = -1) -> None:
+    def __init__(self, axis: AxisLike = -1) -> None:
         self.axis = self._configure(axis).Axis
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
@@ -143,7 +144,7 @@ class Softmax(Layer, Generic[Axis]):
 class LogSoftmax(Layer, Generic[Axis]):
     """x − log Σ eˣ along `axis`."""
 
-    def __init__(self, axis: int = -1) -> None:
+    def __init__(self, axis: AxisLike = -1) -> None:
         self.axis = self._configure(axis).Axis
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:

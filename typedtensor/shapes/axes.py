@@ -175,9 +175,9 @@ def are_named_apart(left: object, right: object) -> bool:
 
 
 def named_as(dim: int, name: Name | None) -> int:
-    """A number under `name`, or under none. A symbol's name is part of it, so that stays as it is."""
+    """A size under `name`, or under none. A symbol that has a name keeps it."""
     if isinstance(dim, Symbolic):
-        return dim
+        return dim if name is None or dim.axis_name is not None else dim.under(name)
     return int(dim) if name is None else Named(dim, name)
 
 

@@ -5,6 +5,7 @@ from math import prod
 from numbers import Integral
 from typing import Any, cast
 
+from typedtensor.shapes.axes import Tagged, for_rules, is_name, name_of, position_of
 from typedtensor.shapes.dims import (
     MAX_ELEMENTS,
     MAX_RANK,
@@ -82,10 +83,16 @@ def common_shape(op: str, left: Dims, right: Dims) -> Dims:
 
 
 def whole_number(op: str, role: str, value: Any) -> int:
-    """`value` as an `int`. Bools and floats are refused; symbols pass."""
+    """`value` as an `int`. Bools and floats are refused; symbols pass, and a named size keeps its name."""
     number: int = value
-    if type(value) is int or isinstance(value, Symbolic):
+    if type(value) is int:
         return number
+    if is_name(value):
+        raise ShapeError(f"{op}: {role} must be an int, got the name {value}; a size is written {value}(8)")
+    if isinstance(value, Symbolic):
+        return number
+    if isinstance(value, Tagged):
+        return for_rules(value)
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise ShapeError(f"{op}: {role} must be an int, got {value!r}")
     return int(value)
@@ -129,14 +136,24 @@ def within_limits(op: str, shape: Dims) -> Dims:
 
 
 def axis_of(op: str, shape: Dims, axis: Any, extra: int = 0) -> int:
-    """`axis` counted from the front, among the shape's axes and `extra` new ones."""
-    if isinstance(axis, Symbolic):
-        raise Undecided
+    """`axis` counted from the front, among the shape's axes and `extra` new ones. It may be a name."""
+    if type(axis) is not int:
+        if is_name(axis):
+            return position_of(op, shape, axis)
+        if (name := name_of(axis)) is not None:
+            raise ShapeError(f"{op}: {axis!r} is a size, not an axis; to name the axis, pass the class {name}")
+        if isinstance(axis, Symbolic):
+            raise Undecided
     rank = len(shape) + extra
     number = whole_number(op, "the axis", axis)
     if not -rank <= number < rank:
         raise ShapeError(f"{op}: axis {number} is out of range for shape {show(shape)}")
     return number % rank
+
+
+def axis_setting(op: str, role: str, axis: Any) -> Any:
+    """An axis that a layer keeps until it meets a shape."""
+    return axis if is_name(axis) else whole_number(op, role, axis)
 
 
 def axes_of(op: str, shape: Dims, axes: Any) -> Dims:
@@ -146,7 +163,8 @@ def axes_of(op: str, shape: Dims, axes: Any) -> Dims:
     listed: Sequence[Any] = axes if isinstance(axes, tuple | list) else (axes,)
     found = tuple(axis_of(op, shape, axis) for axis in listed)
     if len(set(found)) != len(found):
-        raise ShapeError(f"{op}: axes {show(tuple(listed))} name an axis twice")
+        written = tuple(position if is_name(axis) else axis for axis, position in zip(listed, found, strict=True))
+        raise ShapeError(f"{op}: axes {show(written)} name an axis twice")
     return found
 
 

@@ -20,6 +20,10 @@ class Symbolic:
     axis_name: Any = None  # The name that it is known to answer to, as a dim.
     may_be_named = True  # Whether it could answer to some other name at run time.
 
+    def under(self, name: Any) -> Any:
+        """This dim, as the size of an axis that has `name`."""
+        return self
+
     def __truediv__(self, divisor: int) -> int:
         """The quotient, taking the division to be exact."""
         raise Undecided
@@ -105,8 +109,13 @@ def divide_exactly(dividend: Any, divisor: Any, complaint: str) -> int:
     return cast(int, dividend // divisor)
 
 
+def _spelled(dim: object) -> str:
+    # To a user's own messages a named size is just its number, and only its repr has the name.
+    return repr(dim) if isinstance(dim, int) else str(dim)
+
+
 def show(shape: object) -> str:
     """A shape as messages print it: `(5, 6)`, `(B)`, `()`."""
     if isinstance(shape, tuple):
-        return f"({', '.join(map(str, shape))})"
+        return f"({', '.join(map(_spelled, shape))})"
     return str(shape)

@@ -8,6 +8,7 @@ from typedtensor.backends.dtypes import marker
 from typedtensor.core.base import require_tensor
 from typedtensor.core.host import host_array
 from typedtensor.core.tensor import Tensor
+from typedtensor.shapes.axes import AxisLike, is_name, name_of
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import ElementType, bf16, f16, f32, f64
 
@@ -20,14 +21,22 @@ TOLERANCES: dict[ElementType, tuple[float, float]] = {
 }
 
 
-def assert_shape(tensor: Tensor[Any, Any], shape: tuple[int | None, ...], dtype: Any = None) -> None:
+def _fits(wanted: AxisLike | None, dim: int) -> bool:
+    if is_name(wanted):
+        return name_of(dim) is wanted
+    return wanted is None or (wanted == dim and name_of(wanted) in (None, name_of(dim)))
+
+
+def assert_shape(tensor: Tensor[Any, Any], shape: tuple[AxisLike | None, ...], dtype: Any = None) -> None:
     """Raise `AssertionError` unless the tensor has this shape, and this dtype if one is given. `None` is any size.
+
+    A named size, or a name alone for any size, asks for that name. A bare size lets the axis have any name.
 
     >>> tt.testing.assert_shape(tt.zeros((5, 3)), (None, 3), f32)
     """
     __tracebackhide__ = True
     require_tensor("assert_shape", tensor)
-    if len(shape) != tensor.ndim or any(a not in (None, b) for a, b in zip(shape, tensor.shape, strict=True)):
+    if len(shape) != tensor.ndim or not all(map(_fits, shape, tensor.shape)):
         raise AssertionError(f"assert_shape: the tensor has shape {show(tensor.shape)}, expected {show(tuple(shape))}")
     if dtype is not None and marker(dtype, "assert_shape") is not tensor._spec.dtype:
         raise AssertionError(f"assert_shape: the tensor has dtype {tensor._spec.dtype}, expected {marker(dtype)}")

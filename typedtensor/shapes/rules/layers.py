@@ -132,7 +132,7 @@ def floating_activation(op: str, layer: TypeArguments, x: Spec) -> Spec:
 
 @rule("nn.Softmax", "nn.LogSoftmax")
 def softmax_layer(op: str, axis: int = -1) -> Along:
-    return Along(checks.whole_number(op, "the axis", axis))
+    return Along(checks.axis_setting(op, "the axis", axis))
 
 
 @rule(*_calls("Softmax LogSoftmax"))
@@ -143,7 +143,7 @@ def softmax(op: str, layer: Along, x: Spec) -> Spec:
 
 @rule("nn.Flatten")
 def flatten_layer(op: str, start: int = 1, end: int = -1) -> Span:
-    return Span(checks.whole_number(op, "start", start), checks.whole_number(op, "end", end))
+    return Span(checks.axis_setting(op, "start", start), checks.axis_setting(op, "end", end))
 
 
 @rule("nn.Flatten.__call__")
