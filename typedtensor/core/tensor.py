@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from typedtensor.core.advice import advise_on
 from typedtensor.core.base import TensorBase
+from typedtensor.core.html_views import tensor_view
 from typedtensor.core.methods.arranging import ArrangingMethods
 from typedtensor.core.methods.buffers import BufferMethods
 from typedtensor.core.methods.conversion import ConversionMethods
@@ -48,6 +49,9 @@ class Tensor(  # type: ignore[misc, unused-ignore]
 
     def __init__(self, *_: NoReturn) -> None:
         raise TypeError("Tensor: make one with tt.tensor, tt.zeros, tt.from_numpy or another maker")
+
+    def _repr_html_(self) -> str:
+        return tensor_view(self)
 
 
 TensorBase._concrete = Tensor

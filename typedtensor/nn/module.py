@@ -157,7 +157,10 @@ class Module(Stateful):
             return self.summary()
         except Exception as error:
             # A model is printed most when it is broken.
-            return f"{summarize(self, None)}\nOutput shapes are left out: {error}"
+            return summarize(self, None, remarks=[f"Output shapes are left out: {error}"])
+
+    def _repr_html_(self) -> str | None:
+        return getattr(self.__str__(), "html", None)  # A subclass with its own `__str__` has no table.
 
     def __repr__(self) -> str:
         return self._describe()

@@ -1,10 +1,11 @@
 """The table that `print(model)` shows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from typedtensor.core.dispatch import no_grad
+from typedtensor.core.html_views import paragraph, table
 from typedtensor.core.parameters import is_frozen
 from typedtensor.core.shapes_only import shapes_only
 from typedtensor.core.state import Stateful, Wrapper, holder_of
@@ -84,7 +85,18 @@ def _count(parameters: Iterable[AnyTensor]) -> int:
     return sum(weight.size for weight in parameters)
 
 
-def summarize(model: "Module", arguments: tuple[Any, dict[str, Any]] | None, batch: int | None = None) -> str:
+class Summary(str):
+    """A table as text, which a notebook shows as a table."""
+
+    html = ""
+
+    def _repr_html_(self) -> str:
+        return self.html
+
+
+def summarize(
+    model: "Module", arguments: tuple[Any, dict[str, Any]] | None, batch: int | None = None, remarks: Sequence[str] = ()
+) -> Summary:
     """One row for each module, with its output shapes in a call on `arguments`. Dims of `batch` print as BATCH."""
     outputs: dict[int, list[Any]] = {}
     if arguments:
@@ -114,4 +126,7 @@ def summarize(model: "Module", arguments: tuple[Any, dict[str, Any]] | None, bat
     ]
     frozen = _count(filter(is_frozen, model.parameters()))
     total = f"{_count(model.parameters()):,} parameters" + (f", {frozen:,} of them frozen" if frozen else "")
-    return "\n".join([*lines, total])
+    summary = Summary("\n".join([*lines, total, *remarks]))
+    header, *body = rows if arguments else [row[:2] + row[3:] for row in rows]
+    summary.html = table(header, body, text_columns=len(header) - 1) + "".join(map(paragraph, (total, *remarks)))
+    return summary
