@@ -12,6 +12,8 @@ import typedtensor as tt
 collect_ignore = ["typedtensor/codegen/cuda/executable.py"]
 if not find_spec("mypy"):
     collect_ignore += ["typedtensor/cli", "typedtensor/mypy_plugin"]
+if not find_spec("pygls"):
+    collect_ignore += ["typedtensor/cli/editor/server.py"]
 
 
 @pytest.fixture(autouse=True)

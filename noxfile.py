@@ -23,7 +23,7 @@ def demo(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Style, layering, and the types of the source."""
-    session.install("-e", ".[mypy]", "ruff==0.17.*", "import-linter", "hypothesis", "mpi4py")
+    session.install("-e", ".[editor]", "ruff==0.17.*", "import-linter", "hypothesis", "mpi4py")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("lint-imports")
@@ -33,14 +33,14 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """The test suite, with typecheck/, the docstrings and the manual's examples."""
-    session.install("-e", ".[mypy,examples,mpi]", "mpich", *TEST_TOOLS)
+    session.install("-e", ".[editor,examples,mpi]", "mpich", "pytest-lsp", "psutil", *TEST_TOOLS)
     session.run("pytest", "-n", "auto", "--ignore", "tests/parity", "-m", "not (cuda_source or slow)", *session.posargs)
 
 
 @nox.session
 def slow(session: nox.Session) -> None:
     """The tests that are too slow to run at every change."""
-    session.install("-e", ".[mypy,examples,mpi]", "mpich", *TEST_TOOLS)
+    session.install("-e", ".[editor,examples,mpi]", "mpich", "pytest-lsp", "psutil", "ipykernel", "rich", *TEST_TOOLS)
     session.run("pytest", "-n", "auto", "--ignore", "tests/parity", "-m", "slow and not cuda_source", *session.posargs)
 
 
@@ -71,8 +71,23 @@ def cuda_source(session: nox.Session) -> None:
     session.run("pytest", "-m", "cuda_source", "tests/cuda", *session.posargs)
 
 
+@nox.session
+def site(session: nox.Session) -> None:
+    """The manual as a site with a search box, in build/site."""
+    session.install("mkdocs>=1.6,<2", "mkdocs-material>=9.5,<10")
+    session.run("python", "scripts/build_site.py")
+
+
+@nox.session(venv_backend="none")
+def vscode(session: nox.Session) -> None:
+    """The VS Code extension, as editors/vscode/dist/typedtensor.vsix. It needs Node.js 20 or later."""
+    session.chdir("editors/vscode")
+    session.run("npm", "install", "--no-audit", "--no-fund")
+    session.run("npm", "run", "package")
+
+
 @nox.session(venv_backend="virtualenv")
 def bench(session: nox.Session) -> None:
     """Our times beside PyTorch, torch.compile and jax.jit."""
-    session.install("-e", ".[mypy]", *PEERS, "matplotlib")
+    session.install("-e", ".[editor]", *PEERS, "matplotlib")
     session.run("python", "-m", "benchmarks", *session.posargs)

@@ -16,12 +16,12 @@ import pytest
 from typecheck import run
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"( *)```(.*)")
 LINK = re.compile(r"\]\(([^)\s]+)[^)]*\)|<img [^>]*src=\"([^\"]+)\"")
 RUN, CHECKED = {"python"}, {"python", "python notest"}
 PROSE = None
-REFERENCE = ROOT / "docs" / "reference.md"
+REFERENCE = [page for page in PAGES if page.parent.name == "reference"]
 # What the reference says that its examples assume. They are short, so their functions may go unannotated.
 ASSUMED = [
     "# mypy: allow-untyped-defs, allow-untyped-calls",
@@ -39,9 +39,9 @@ def lines_of(page, kinds):
         yield line[indent:] if kind in kinds and not fence else ""
 
 
-def reference_lines():
+def reference_lines(page):
     """Each docstring example as a function of its own. One that shows an error is left out."""
-    text = "\n".join(lines_of(REFERENCE, {"pycon"}))
+    text = "\n".join(lines_of(page, {"pycon"}))
     lines = [""] * len(text.split("\n"))
     for block in re.finditer(r".+(\n.+)*", text):
         if "Traceback" not in block[0]:
@@ -54,8 +54,8 @@ def reference_lines():
 
 def write_program(page, kinds, folder):
     # The prefix keeps a page from hiding a module of its name.
-    path = folder / f"page_{page.stem.replace('-', '_')}.py"
-    lines = reference_lines() if page == REFERENCE else lines_of(page, kinds)
+    path = folder / f"page_{re.sub('[-.]', '_', page.stem)}.py"
+    lines = reference_lines(page) if page in REFERENCE else lines_of(page, kinds)
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
     return path
 
@@ -113,7 +113,7 @@ def test_the_program_runs(page, tmp_path):
         pytest.fail(failure, pytrace=False)
 
 
-@each_page(CHECKED, REFERENCE)
+@each_page(CHECKED, *REFERENCE)
 def test_mypy_reports_what_the_page_expects(page, type_errors):
     if type_errors[page]:
         pytest.fail("\n".join(type_errors[page]), pytrace=False)

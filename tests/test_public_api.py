@@ -22,7 +22,10 @@ def test_the_public_api_is_the_pinned_one():
 
 def test_the_reference_is_fresh():
     advice = "run `python scripts/generate_reference.py`"
-    require_fresh(generate_reference.REFERENCE, generate_reference.reference(), advice)
+    pages = generate_reference.reference()
+    assert set(generate_reference.PAGES.iterdir()) <= set(pages), advice
+    for path, text in pages.items():
+        require_fresh(path, text, advice)
 
 
 @pytest.mark.parametrize("module", generate_reference.MODULES)

@@ -91,6 +91,12 @@ else:
         globals()[name] = next(getattr(module, name) for module in modules if hasattr(module, name))
         return globals()[name]
 
+    def load_ipython_extension(shell):
+        import_module("typedtensor.cli.editor.kernel").load(shell)
+
+    def unload_ipython_extension(shell):
+        import_module("typedtensor.cli.editor.kernel").unload(shell)
+
     def __dir__():
         return [*__all__, *(name for name in globals() if name.startswith("__"))]
 
