@@ -90,6 +90,15 @@ CASES = {
         lambda: [tt.rand((600, 1, 9, 9)), tt.rand((1, 1, 5, 5))],
     ),
     "max pool": (nn.MaxPool2d(19, 1, 9), lambda: [tt.arange(361, f32).reshape((1, 1, 19, 19))]),
+    "average pool": (nn.AvgPool2d(3, 1), lambda: [tt.full((1, 1, 4, 4), 6e4)]),
+    "batch norm": (
+        lambda x: nn.BatchNorm1d(2, dtype=x.dtype, device=x.device)(x)[0],
+        lambda: [400 * tt.randn((50, 2))],
+    ),
+    "layer norm": (
+        lambda x: nn.LayerNorm(50, dtype=x.dtype, device=x.device)(x)[:, 0],
+        lambda: [400 * tt.randn((2, 50))],
+    ),
     "mse": (nn.mse_loss, lambda: [tt.tensor([300.0, 0, 0, 0]), tt.zeros((4,))]),
     "l1": (nn.l1_loss, lambda: [tt.tensor([6e4, 0, 0, 0]), tt.tensor([-6e4, 1, 1, 1])]),
     "huber": (lambda x, y: nn.huber_loss(x, y, 500.0), lambda: [tt.tensor([400.0, 0, 0, 0]), tt.zeros((4,))]),
@@ -119,6 +128,21 @@ def test_optimiser_state_is_f32(name, dtype):
 
     (weight, state), (wide_weight, wide_state) = final_state(dtype), final_state(f32)
     assert state == wide_state and weight == pytest.approx(wide_weight, rel=2e-2, abs=1e-7)
+
+
+@each_narrow
+@pytest.mark.parametrize("wrap", [lambda layer: layer, tt.jit], ids=["eager", "jit"])
+def test_running_statistics_reach_their_limit_and_start_again_from_what_is_loaded(dtype, wrap):
+    layer = nn.BatchNorm1d(2, momentum=0.02, dtype=dtype)
+    fresh, x = layer.state_dict(), tt.tensor([[99.0, -400.0], [101.0, 400.0]], dtype)
+    train = wrap(layer)
+    for _ in range(500):
+        train(x)
+    assert (layer.running_mean.tolist(), layer.running_var[0].item()) == ([100, 0], 2)
+    tt.testing.assert_close(layer.eval()(x)[1], [0.5**0.5] * 2)  # The second variance is past the range of f16.
+    layer.train().load_state_dict(fresh)
+    train(x)
+    assert layer.running_mean.tolist() == [2, 0]
 
 
 def test_clipping_by_a_scale_that_f16_cannot_hold():

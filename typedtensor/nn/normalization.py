@@ -2,11 +2,15 @@
 
 from typing import Any, Generic
 
+from typedtensor.backends.interrupts import uninterrupted
 from typedtensor.core import layer_ops
+from typedtensor.core.functions import where
 from typedtensor.core.makers import ones, zeros
+from typedtensor.core.methods.reductions import widen
+from typedtensor.core.state_dicts import AnyTensor
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
-from typedtensor.core.writes import update
+from typedtensor.core.writes import update, write
 from typedtensor.nn.arguments import nonnegative, probability
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, E, Layer, S, Width, constant
 from typedtensor.nn.members import buffer
@@ -65,12 +69,20 @@ class RMSNorm(Layer, Generic[Width, E]):
         return layer_ops.rms_norm(x, self.weight, self.eps)
 
 
+def _per_channel(values: AnyTensor, x: AnyTensor) -> AnyTensor:
+    """A value for each channel, widened and shaped to broadcast against (batch, channels, ...)."""
+    return widen(values).reshape((1, x.shape[1], *(1 for _ in x.shape[2:])))
+
+
 class _BatchNorm(Layer, Generic[Width, E]):
     weight: Tensor[Rank1[Width], E]
     bias: Tensor[Rank1[Width], E]
     running_mean: Tensor[Rank1[Width], E]
     running_var: Tensor[Rank1[Width], E]
     num_batches_tracked: Tensor[Rank0, i64]
+    # Narrow running statistics would round each batch's small share away. So they are blended in these wide
+    # copies, and rounded from them.
+    _wide: tuple[AnyTensor, ...] = ()
 
     def __init__(
         self,
@@ -90,10 +102,19 @@ class _BatchNorm(Layer, Generic[Width, E]):
         self.running_mean = buffer(zeros((width,), dtype, device=device))
         self.running_var = buffer(ones((width,), dtype, device=device))
         self.num_batches_tracked = buffer(zeros((), i64, device=device))
+        self._keep_wide_statistics()
 
-    def _normalize(self, x: Tensor[Any, Any]) -> Tensor[Any, E]:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_wide" not in state:
+            self._keep_wide_statistics()
+
+    def _keep_wide_statistics(self) -> None:
+        self._wide = tuple(widen(each) for each in (self.running_mean, self.running_var) if each._spec.dtype.is_narrow)
+
+    def _normalize(self, x: AnyTensor) -> Tensor[Any, E]:
         self._check(x)
-        per_channel = (1, x.shape[1], *(1 for _ in x.shape[2:]))
+        dtype, x = x.dtype, widen(x)
         if self.training:
             others = (0, *range(2, x.ndim))
             count = x.size // x.shape[1]
@@ -103,28 +124,35 @@ class _BatchNorm(Layer, Generic[Width, E]):
                     f"{name}: training needs two or more values a channel, got {show(x.shape)}; use eval()"
                 )
             mean = x.mean(others)
-            centered = x - mean.reshape(per_channel)
+            centered = x - _per_channel(mean, x)
             variance = centered.square().mean(others)
             self._track(mean.detach(), variance.detach(), count)
         else:
-            centered, variance = x - self.running_mean.reshape(per_channel), self.running_var
+            centered, variance = x - _per_channel(self.running_mean, x), widen(self.running_var)
+            if self._wide:  # A variance overflows f16 long before its inputs do.
+                variance = where(variance.isfinite(), variance, _unrounded(self.running_var, self._wide[1]))
         scale = (variance + self.eps).sqrt().reciprocal()
         if self.weight is NO_WEIGHT:
-            return centered * scale.reshape(per_channel)
-        return centered * (scale * self.weight).reshape(per_channel) + self.bias.reshape(per_channel)
+            return (centered * _per_channel(scale, x)).astype(dtype)
+        return (centered * _per_channel(scale * widen(self.weight), x) + _per_channel(self.bias, x)).astype(dtype)
 
-    def _track(self, mean: Tensor[Any, E], variance: Tensor[Any, E], count: int) -> None:
-        update(
-            "running_statistics",
-            _blend,
-            (self.running_mean, self.running_var),
-            mean,
-            variance,
-            self.momentum,
-            count / (count - 1),
-            key=_blend,
-        )
-        update("count_batch", _increment, (self.num_batches_tracked,), key=_increment)
+    def _track(self, mean: AnyTensor, variance: AnyTensor, count: int) -> None:
+        running = self.running_mean, self.running_var
+        with uninterrupted():
+            for kept, wide in zip(running, self._wide, strict=False):
+                write(wide, _unrounded(kept, wide))
+            unbias = count / (count - 1)
+            update(
+                "running_statistics", _blend, self._wide or running, mean, variance, self.momentum, unbias, key=_blend
+            )
+            for kept, wide in zip(running, self._wide, strict=False):
+                write(kept, wide.astype(kept.dtype))
+            update("count_batch", _increment, (self.num_batches_tracked,), key=_increment)
+
+
+def _unrounded(kept: AnyTensor, wide: AnyTensor) -> AnyTensor:
+    """The wide copy of a statistic, except where the statistic has since been loaded or written."""
+    return where(wide.astype(kept.dtype) == kept, wide, widen(kept))
 
 
 def _blend(mean: Any, variance: Any, new_mean: Any, new_variance: Any, momentum: Any, unbias: Any) -> tuple[Any, Any]:

@@ -7,6 +7,7 @@ from typing_extensions import TypeVar
 
 from typedtensor.core import layer_ops
 from typedtensor.core.makers import full
+from typedtensor.core.methods.reductions import widen
 from typedtensor.core.tensor import Tensor
 from typedtensor.nn.convolution import Pair
 from typedtensor.nn.layer import B, C, F, Kernel, Layer, Padding, Stride
@@ -43,9 +44,9 @@ class AvgPool2d(Layer, Generic[Kernel, Stride, Padding]):
             tall, wide = window.kernel
             covered = x[:, :, : height * tall, : width * wide]
             return covered.reshape((batch, channels, height, tall, width, wide)).mean((3, 5))
-        planes: Tensor[Any, F] = x.reshape((batch * channels, 1, *x.shape[2:]))
-        evenly: Tensor[Any, F] = full((1, 1, *window.kernel), 1 / prod(window.kernel), x.dtype, device=x.device)
-        return layer_ops.convolve(planes, evenly, window, 1).reshape(shape)
+        planes: Tensor[Any, F] = widen(x).reshape((batch * channels, 1, *x.shape[2:]))
+        evenly: Tensor[Any, F] = full((1, 1, *window.kernel), 1 / prod(window.kernel), planes.dtype, device=x.device)
+        return layer_ops.convolve(planes, evenly, window, 1).reshape(shape).astype(x.dtype)
 
 
 class Upsample(Layer, Generic[Factor]):
