@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
+from typedtensor.codegen.fused.launching import LONGEST_ROW
 from typedtensor.compiler.graph import Graph, Node
 from typedtensor.compiler.passes.elementwise_motion import is_elementwise
 from typedtensor.primitives.formulas import Formula, domain_of
@@ -14,7 +15,6 @@ from typedtensor.shapes.dims import Dims
 
 # Past these, a kernel runs out of registers and takes long to compile.
 MOST_OPS = 32
-LONGEST_ROW = 1 << 14
 
 
 class Group:

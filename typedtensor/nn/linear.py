@@ -3,12 +3,13 @@
 from typing import TYPE_CHECKING, Any, Generic, overload
 
 from typedtensor.core import layer_ops
-from typedtensor.core.sparse import Activation, Sparse
+from typedtensor.core.sparse import Sparse
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, A, B, C, E, In, Layer, Out, fan_in_uniform, normal
 from typedtensor.shapes.aliases import Rank0, Rank1, Rank2, Rank3, Rank4
 from typedtensor.shapes.errors import DTypeError
+from typedtensor.shapes.rules.sparse import Activation
 
 if TYPE_CHECKING:
     from typedtensor.core.overloads import Unlisted

@@ -4,6 +4,7 @@ from typing import Any, Generic
 
 from typedtensor.backends.interrupts import uninterrupted
 from typedtensor.core import layer_ops
+from typedtensor.core.arguments import nonnegative
 from typedtensor.core.functions import where
 from typedtensor.core.makers import ones, zeros
 from typedtensor.core.methods.reductions import widen
@@ -11,7 +12,7 @@ from typedtensor.core.state_dicts import AnyTensor
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
 from typedtensor.core.writes import update, write
-from typedtensor.nn.arguments import nonnegative, probability
+from typedtensor.nn.arguments import probability
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, E, Layer, S, Width, constant
 from typedtensor.nn.members import buffer
 from typedtensor.shapes.aliases import Rank0, Rank1

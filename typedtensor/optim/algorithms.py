@@ -6,9 +6,9 @@ over a parameter that has no gradient.
 
 from collections.abc import Iterable, Sequence
 
+from typedtensor.core.arguments import nonnegative
 from typedtensor.core.state_dicts import AnyTensor
 from typedtensor.expr.nodes import Expr
-from typedtensor.optim.arguments import nonnegative
 from typedtensor.optim.optimizer import Optimizer
 
 

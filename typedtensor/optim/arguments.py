@@ -1,7 +1,6 @@
 """What optimisers, schedules and clipping are given, and the checks on it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from math import inf
 from numbers import Real
 from typing import Protocol
 
@@ -54,11 +53,3 @@ def bounds(op: str, clip: tuple[float, float]) -> tuple[float, float]:
     if not (isinstance(clip, tuple | list) and len(clip) == 2 and all(map(_is_number, clip)) and clip[0] <= clip[1]):
         raise ValueError(f"{op}: clip must be (lo, hi), two numbers with lo <= hi, got {clip!r}")
     return float(clip[0]), float(clip[1])
-
-
-def nonnegative(op: str, role: str, value: float, below: float = inf) -> float:
-    """A number that is 0 or more and less than `below`."""
-    if not _is_number(value) or not 0 <= value < below:
-        limit = "finite" if below == inf else f"less than {below}"
-        raise ValueError(f"{op}: {role} must be a number that is 0 or more and {limit}, got {value!r}")
-    return float(value)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from typedtensor.backends.interrupts import uninterrupted
+from typedtensor.core.arguments import nonnegative
 from typedtensor.core.dispatch import announce, is_tracing, no_grad, observed, untraced
 from typedtensor.core.makers import full, tensor, zeros, zeros_like
 from typedtensor.core.methods.reductions import widen
@@ -16,7 +17,6 @@ from typedtensor.optim.arguments import (
     bounds,
     distinct_tensors,
     gradient_of,
-    nonnegative,
     require_gradients,
 )
 from typedtensor.shapes import checks

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from math import cos, pi
 from typing import TypeAlias
 
-from typedtensor.optim.arguments import nonnegative
+from typedtensor.core.arguments import nonnegative
 from typedtensor.shapes import checks
 
 Schedule: TypeAlias = Callable[[int], float]
