@@ -90,3 +90,19 @@ def test_a_file_that_cannot_be_checked_is_named_with_the_cause(tmp_path, command
     assert done.returncode == 2
     assert file in done.stdout + done.stderr
     assert cause in done.stdout + done.stderr
+
+
+def test_types_are_printed_as_shapes_and_rules_need_no_mypy_table(project):
+    (project / "pyproject.toml").write_text('[tool.typedtensor]\nrules = ["own_rules"]\n')
+    (project / "own_rules.py").write_text(
+        "from typedtensor.extend import Spec, rule\n\n@rule('doubling.doubled')\n"
+        "def doubled(op, x):\n    return Spec((2 * x.shape[0],), x.dtype)\n"
+    )
+    (project / "doubling.py").write_text(
+        "from typing import TypeVar\nfrom typedtensor import Dim, Rank1, Tensor, f32\nT = TypeVar('T', bound=Dim)\n"
+        "def doubled(x: Tensor) -> Tensor:\n    return x\n"
+        "def f(x: Tensor[Rank1[T], f32]) -> Tensor[Rank1[T], f32]:\n    return doubled(x)\n"
+    )
+    done = typedtensor(project, "check", "doubling.py")
+    (project / "pyproject.toml").unlink()
+    assert '(got "Tensor[(2*T), f32]", expected "Tensor[(T), f32]")' in done.stdout

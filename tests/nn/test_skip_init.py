@@ -116,6 +116,88 @@ def test_a_model_is_converted_and_moved_before_it_is_loaded(any_device):
     assert skipped(lambda: nn.Linear(1, 2)).to("meta")(tt.ones((1,), device="meta")).shape == (2,)
 
 
+def test_without_strict_the_shared_names_load_all_or_nothing():
+    model = skipped(Own)
+    given = {"layer.bias": tt.ones((2,)), "tied": tt.full((2,), 3.0), "other": tt.ones(())}
+    for wrong, error in [(tt.ones((3,)), tt.ShapeError), (tt.ones((2,), tt.f64), tt.DTypeError)]:
+        with pytest.raises(error, match="shift is"):
+            model.load_state_dict(given | {"shift": wrong}, strict=False)
+        assert "not loaded" in repr(model.gain)
+    missing, unexpected = model.load_state_dict(given, strict=False)
+    assert (sorted(missing), unexpected) == (["layer.weight", "shift", "twin.bias", "twin.weight"], ["other"])
+    assert (model.gain.tolist(), model.shift.tolist()) == ([3, 3], [1, 1])
+    with pytest.raises(RuntimeError, match="skip_init"):
+        model(tt.ones((2,)))
+    assert model.load_state_dict(Own().state_dict(), strict=False) == ([], [])
+
+
+@pytest.mark.parametrize("stored", [tt.f32, tt.bf16], ids=str)
+def test_loading_holds_the_weights_once(tmp_path, stored):
+    def make():
+        return nn.Each([nn.Input((512,)).then(nn.Linear(512, 1024)) for _ in range(4)])
+
+    saved = {name: value.astype(stored) for name, value in make().state_dict().items()}
+    tt.save(saved, tmp_path / "model")
+    tracemalloc.start()
+    model, state = skipped(make), tt.load(tmp_path / "model")
+    model.load_state_dict({name: state[name] for name in state})
+    model([tt.ones((512,))] * 4)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.15 * (8 << 20)
+    for name, value in model.state_dict().items():
+        assert_close(value, saved[name].astype(tt.f32), rtol=0, atol=0)
+
+
+def step_of(layer):
+    optimizer = optim.SGD(layer.parameters(), 1)
+    return lambda: optimizer.step(layer.weight.sum().backward())
+
+
+@pytest.mark.parametrize(
+    "clear",
+    [
+        lambda layer: layer.weight.clear(),
+        lambda layer: layer.weight.detach()[0].clear(),
+        lambda layer: step_of(layer)(),
+        lambda layer: tt.jit(step_of(layer))(),
+        lambda layer: layer.load_state_dict({"weight": tt.zeros((1, 2))}),
+    ],
+)
+def test_writing_to_the_model_leaves_the_state(clear):
+    first, second = (skipped(lambda: nn.Linear(2, 1, bias=False)) for _ in range(2))
+    state = {"weight": tt.tensor([[1.0, 1.0]])}
+    memory = state["weight"].numpy().ctypes.data
+    first.load_state_dict(state)
+    assert first.weight.numpy().ctypes.data == memory
+    clear(first)
+    second.load_state_dict(state)
+    assert [each.tolist() for each in (first.weight, second.weight)] == [[[0, 0]], [[1, 1]]]
+    clear(second)
+    assert state["weight"].tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize(
+    "alias", [lambda t: t, lambda t: t[0], tt.Tensor.detach, lambda t: tt.from_dlpack(np.from_dlpack(t))]
+)
+@pytest.mark.parametrize("made_before", [True, False])
+def test_writing_to_the_state_leaves_the_model(alias, made_before):
+    layer, value = skipped(lambda: nn.Linear(2, 1, bias=False)), tt.tensor([[1.0, 1.0]])
+    early = alias(value) if made_before else None
+    layer.load_state_dict({"weight": value})
+    (early if made_before else alias(value)).clear()
+    assert (value.tolist(), layer.weight.tolist()) == ([[0, 0]], [[1, 1]])
+
+
+def test_memory_that_others_can_reach_is_never_taken():
+    array, twice = np.ones(2, np.float32), tt.tensor([1.0, 1.0])
+    layers = skipped(lambda: nn.Each([nn.Weight(tt.zeros((2,))) for _ in range(3)]))
+    layers.load_state_dict({"0.weight": tt.from_numpy(array), "1.weight": twice, "2.weight": twice})
+    array[:] = 5
+    layers.nets[1].weight.clear()
+    assert [weight.tolist() for weight in (*layers.parameters(), twice)] == [[1, 1], [0, 0], [1, 1], [1, 1]]
+
+
 def test_a_failed_load_loads_nothing_and_skipping_ends_with_its_block():
     with pytest.raises(tt.ShapeError), nn.skip_init():
         layer = nn.Linear(1, 2)

@@ -1,14 +1,22 @@
-"""Telling whether a tensor's memory is its own."""
+"""A copy that is put off, so that a model can take a checkpoint's memory and the two still act as separate tensors.
+
+The lender gets memory of its own when it is next used, or just before the borrower's is written. Mostly it has been
+dropped by then, and nothing is ever copied.
+"""
 
 import sys
+import weakref
 from typing import Any
 
 import numpy as np
 
-from typedtensor.backends.devices import CPU, placed
-from typedtensor.core.base import wrap
+from typedtensor.backends.devices import CPU, Array, placed
+from typedtensor.core.base import TensorBase, wrap
+from typedtensor.core.tape import WRITES
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes.dtypes import f64
+
+_SLOT = vars(TensorBase)["_data"]
 
 
 def _references(tensor: Tensor[Any, Any]) -> tuple[int, int]:
@@ -25,3 +33,36 @@ def is_sole_owner(tensor: Tensor[Any, Any]) -> bool:
         return False
     owner = tensor._data if tensor._data.base is None else tensor._data.base
     return type(owner) is np.ndarray and owner.flags.owndata
+
+
+def can_lend(tensor: Tensor[Any, Any]) -> bool:
+    return is_sole_owner(tensor) and tensor._data.flags.carray and not hasattr(tensor, "_identity")
+
+
+def lend(tensor: Tensor[Any, Any]) -> Array:
+    """The tensor's array, for another tensor to have as its own."""
+    array, lender = tensor._data, weakref.ref(tensor)
+    tensor.__class__ = _Lender
+    WRITES.before_next_write(array, lambda: _settle(lender()))
+    return array
+
+
+def _settle(tensor: Tensor[Any, Any] | None) -> None:
+    if isinstance(tensor, _Lender):
+        tensor._data = CPU.upload(_SLOT.__get__(tensor))
+
+
+class _Lender(Tensor[Any, Any]):
+    """A tensor whose array is on loan. As with `Unloaded`, the class changes so that other tensors pay nothing."""
+
+    __slots__ = ()
+
+    @property
+    def _data(self) -> Array:
+        _settle(self)
+        return self._data
+
+    @_data.setter
+    def _data(self, array: Array) -> None:
+        _SLOT.__set__(self, array)
+        self.__class__ = Tensor  # type: ignore[assignment]

@@ -8,7 +8,7 @@ import numpy as np
 
 from typedtensor.backends.interrupts import uninterrupted
 from typedtensor.core.dispatch import is_tracing
-from typedtensor.core.lending import is_sole_owner
+from typedtensor.core.lending import can_lend, is_sole_owner, lend
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.unloaded import Unloaded
 from typedtensor.core.writes import require_writable, write
@@ -120,16 +120,20 @@ def _readied(op: str, pairs: Mapping[AnyTensor, AnyTensor]) -> dict[AnyTensor, A
             require_writable(op, target)
         if isinstance(source, Unloaded) or (isinstance(target, Unloaded) and is_tracing()):
             raise RuntimeError(f"{op}: what nn.skip_init() made can only be given values, and only outside tt.jit")
-        in_place = not isinstance(target, Unloaded) and not is_tracing()
-        if source._spec is target._spec and uses[source] == 1 and in_place and is_sole_owner(source):
-            ready[target] = source
-        else:
-            ready[target] = _copy_like(target, source)
+        is_apart = can_lend if isinstance(target, Unloaded) else is_sole_owner
+        is_alike = source._spec.dtype is target._spec.dtype and source._spec.device is target._spec.device
+        needs_no_copy = is_alike and uses[source] == 1 and not is_tracing() and is_apart(source)
+        ready[target] = source if needs_no_copy else _copy_like(target, source)
     return ready
 
 
+def _named_like(target: AnyTensor, source: AnyTensor) -> AnyTensor:
+    """The source's values, with the names that the target's axes have."""
+    return source.detach().as_shape(target.shape)
+
+
 def _copy_like(target: AnyTensor, source: AnyTensor) -> AnyTensor:
-    plain = source.detach().as_shape(target.shape)  # The target's axes keep their own names.
+    plain = source.detach()
     converted = plain.astype(target._spec.dtype).to(target.device)
     is_fresh = converted is not plain and not is_tracing() and target.device != "meta"
     return converted if is_fresh and converted._data.flags.c_contiguous else converted.clone()
@@ -142,9 +146,9 @@ def overwrite(op: str, targets: State, sources: State, strict: bool = True) -> U
     with uninterrupted():
         for target, value in ready.items():
             if isinstance(target, Unloaded):
-                target._data = value._data
+                target._data = lend(value) if value is pairs[target] else value._data
             else:
-                write(target, value)
+                write(target, _named_like(target, value))
     return unmatched
 
 
@@ -156,4 +160,4 @@ def accumulate(op: str, targets: State, sources: State) -> None:
     ready = _readied(op, pairs)
     with uninterrupted():
         for target, value in ready.items():
-            write(target, target.detach() + value.detach())
+            write(target, target.detach() + _named_like(target, value))

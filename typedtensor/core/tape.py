@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 from functools import partial
 from itertools import count
 from typing import Any, Literal
@@ -49,19 +50,31 @@ class WriteLog:
         self._borrowed: list[int] = []  # Which of them are for memory that other owners may lie in too.
 
     def entry(self, array: Array) -> list[Any]:
-        """The memory's record, whose first item is the time of its last write."""
+        """The memory's record: the time of its last write, its owner, and what to call before the next write."""
         owner = owner_of(array)
         key = id(owner)
         if key not in self._entries:
-            self._entries[key] = [0, weakref.ref(owner, partial(self._entries.pop, key))]
+            self._entries[key] = [0, weakref.ref(owner, partial(self._entries.pop, key)), None]
             if is_borrowed(owner):
                 self._borrowed = [*filter(self._entries.__contains__, self._borrowed), key]
         return self._entries[key]
 
     def stamp(self, entries: list[list[Any]]) -> None:
+        """Note that the memory is about to be written."""
         self.clock = now = next(self._ticks)
         for entry in entries:
+            if entry[2] is not None:
+                _warn_of_write(entry)
             entry[0] = now
+
+    def before_next_write(self, array: Array, action: Callable[[], None]) -> None:
+        self.entry(array)[2] = action
+
+    def expect_unseen_writes(self, array: Array) -> None:
+        """Note that another library is getting the memory, and may write to it at any time."""
+        entry = self._entries.get(id(owner_of(array)))
+        if entry is not None and entry[2] is not None:
+            _warn_of_write(entry)
 
     def written_since(self, array: Array, clock: int) -> bool:
         owner = owner_of(array)
@@ -69,6 +82,11 @@ class WriteLog:
             return True
         others = list(self._entries.values()) if is_borrowed(owner) else map(self._entries.get, self._borrowed)
         return any(entry and entry[0] > clock and meet(span(entry[1]()), span(array)) for entry in others)
+
+
+def _warn_of_write(entry: list[Any]) -> None:
+    entry[2]()
+    entry[2] = None
 
 
 WRITES = WriteLog()

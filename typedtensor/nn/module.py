@@ -1,13 +1,13 @@
 """The base of every layer and model."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from typedtensor.core.backward import Gradients
 from typedtensor.core.dispatch import no_grad
 from typedtensor.core.parameters import is_parameter, move, set_frozen
 from typedtensor.core.state import Stateful, holder_of
-from typedtensor.core.state_dicts import AnyTensor, State, accumulate, overwrite, snapshot
+from typedtensor.core.state_dicts import AnyTensor, State, Unmatched, accumulate, overwrite, snapshot
 from typedtensor.core.tensor import Tensor
 from typedtensor.nn.arguments import flag
 from typedtensor.nn.members import members_of, move_constants
@@ -103,9 +103,23 @@ class Module(Stateful):
         """A snapshot of the parameters and buffers."""
         return snapshot(self._state())
 
-    def load_state_dict(self, state: State) -> None:
-        """Overwrite the parameters and buffers, all or nothing. A tied parameter loads from any one name."""
-        overwrite("load_state_dict", self._state(), state)
+    @overload
+    def load_state_dict(self, state: State, strict: Literal[True] = True) -> None: ...
+    @overload
+    def load_state_dict(self, state: State, strict: Literal[False]) -> Unmatched: ...
+    @overload
+    def load_state_dict(self, state: State, strict: bool) -> Unmatched | None: ...
+    def load_state_dict(self, state: State, strict: bool = True) -> Unmatched | None:
+        """Overwrite the parameters and buffers, all or nothing. A tied parameter loads from any one name.
+
+        With `strict=False` it loads the names that both sides have, and gives the others as `(missing, unexpected)`.
+
+        >>> tt.nn.Linear(2, 1).load_state_dict({"weight": tt.ones((1, 2)), "gain": tt.ones(())}, strict=False)
+        Unmatched(missing=['bias'], unexpected=['gain'])
+        """
+        strict = flag("load_state_dict", "strict", strict)
+        unmatched = overwrite("load_state_dict", self._state(), state, strict)
+        return None if strict else unmatched
 
     def get_weights(self) -> Weights:
         """A deep copy of the parameters."""
