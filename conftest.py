@@ -8,8 +8,8 @@ import pytest
 
 import typedtensor as tt
 
-# It has no examples, and cannot be imported without CuPy.
-collect_ignore = ["typedtensor/codegen/cuda/executable.py"]
+# It has no examples, and cannot all be imported without CuPy.
+collect_ignore = ["typedtensor/codegen/cuda"]
 if not find_spec("mypy"):
     collect_ignore += ["typedtensor/cli", "typedtensor/mypy_plugin"]
 if not find_spec("pygls"):

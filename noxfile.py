@@ -66,8 +66,9 @@ def parity(session: nox.Session) -> None:
 
 @nox.session
 def cuda_source(session: nox.Session) -> None:
-    """The CUDA kernels with no GPU: compiled by NVRTC, and run on the CPU under g++'s AddressSanitizer."""
-    session.install("-e", ".[mypy,cuda13]", "nvidia-cuda-nvrtc", "nvidia-cuda-runtime", *TEST_TOOLS)
+    """The CUDA side with no GPU: compiled by NVRTC, run under g++'s AddressSanitizer, and on CuPy with no driver."""
+    compiler = ["cupy-cuda13x>=14", "nvidia-cuda-nvrtc", "nvidia-cuda-runtime"]  # The extra has gigabytes more.
+    session.install("-e", ".[mypy,einops]", *compiler, *TEST_TOOLS)
     session.run("pytest", "-m", "cuda_source", "tests/cuda", *session.posargs)
 
 

@@ -59,6 +59,35 @@ def rank_trains(folder):
     tt.save(dict(zip("ab", weights, strict=True)), Path(folder, f"unused{distributed.rank()}"))
 
 
+class CountsInFewBits:
+    """A communicator that refuses long messages, as one with 32-bit counts does."""
+
+    def __init__(self, ranks):
+        self.ranks = ranks
+
+    def __getattr__(self, name):
+        def send(*buffers):
+            assert memoryview(buffers[0]).nbytes <= distributed.LONGEST_MESSAGE
+            return getattr(self.ranks, name)(*buffers)
+
+        return send if name in ("Ibcast", "Iallreduce") else getattr(self.ranks, name)
+
+
+def rank_sends_in_pieces(longest):
+    distributed.LONGEST_MESSAGE, rank, world = int(longest), distributed.rank(), distributed._world()
+    world._ranks = CountsInFewBits(world._ranks)
+    weights = [nn.parameter((tt.arange(50) + rank).astype(dtype)) for dtype in (tt.f32, tt.bf16)]
+    optimizer = distributed.DataParallel(optim.SGD(weights, lr=1))
+    slopes = tt.arange(50, tt.f32) * 4 * rank
+    optimizer.step(sum((weight.astype(tt.f32) * slopes).sum() for weight in weights).backward())
+    assert [weight.astype(tt.i64).tolist() for weight in weights] == [[-at for at in range(50)]] * 2
+
+
+def test_a_tensor_longer_than_one_message():
+    job = launch(__file__, "rank_sends_in_pieces", "64")
+    assert job.returncode == 0, job.stderr
+
+
 def rank_fails(how):
     weight = nn.parameter(tt.zeros((3 + distributed.rank() * (how == "shape"),)))
     optimizer = distributed.DataParallel(optim.SGD([weight]))

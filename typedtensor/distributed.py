@@ -27,6 +27,13 @@ __all__ = ["DataParallel", "rank", "size"]
 # MPICH and Intel MPI set the first; Open MPI, and Slurm with PMIx, the others.
 _LAUNCHER_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK")
 
+LONGEST_MESSAGE = 1 << 30  # Bytes. Before MPI 4, and still in Open MPI, a count is a 32-bit integer.
+
+
+def _pieces(vector: Any) -> list[slice]:
+    step = LONGEST_MESSAGE // vector.itemsize
+    return [slice(start, start + step) for start in range(0, len(vector), step)]
+
 
 class _World:
     """This job's processes, arranged so that when one stops early the others fail and do not wait for ever."""
@@ -81,16 +88,18 @@ class _World:
         raise RuntimeError(f"distributed: another rank has exited while rank {self.rank} is still training")
 
     def total(self, values: Any) -> Any:
-        """The sum of every rank's `values`."""
+        """The sum of every rank's vector of `values`."""
         result = np.empty_like(values)
-        self._finish(self._ranks.Iallreduce(values, result))
+        for piece in _pieces(values):
+            self._finish(self._ranks.Iallreduce(values[piece], result[piece]))
         return result
 
     def broadcast(self, content: bytes) -> bytearray:
         """Rank 0's `content`."""
         length = self.total(np.full(1, len(content) * (self.rank == 0), np.int64))
         received = bytearray(content if self.rank == 0 else int(length[0]))
-        self._finish(self._ranks.Ibcast(received))
+        for piece in _pieces(memoryview(received)):
+            self._finish(self._ranks.Ibcast(memoryview(received)[piece]))
         return received
 
 
@@ -117,7 +126,7 @@ class _AllReduce(Primitive):
 
     def kernel(self, call: Call) -> ArrayFunction:
         world: Any = _world()
-        if call.output.device.is_cuda:  # Through the host, which works whether or not MPI was built for CUDA.
+        if not call.output.device.has_host_memory:  # Through the host, in case MPI was not built for CUDA.
             return lambda bucket: call.xp.asarray(world.total(bucket.get()))
         return lambda bucket: world.total(np.ascontiguousarray(bucket))
 

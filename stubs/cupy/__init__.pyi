@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import numpy as np
 from cupy import cuda as cuda
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import disjoint_base
@@ -20,7 +19,7 @@ class ndarray:
 @disjoint_base
 class RawKernel:
     def __init__(self, code: str, name: str, *args: Any, **kwargs: Any) -> None: ...
-    def __call__(self, grid: tuple[int, ...], block: tuple[int, ...], args: tuple[np.generic, ...]) -> None: ...
+    def __call__(self, grid: tuple[int, ...], block: tuple[int, ...], args: tuple[Any, ...]) -> None: ...
 
 def empty(shape: int | tuple[int, ...], dtype: DTypeLike = ..., order: str = "C") -> ndarray: ...
 def full(

@@ -1,10 +1,12 @@
 """What a forked child inherits."""
 
+import ast
 import os
 import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -80,3 +82,13 @@ def test_seeded_workers_repeat():
     tt.seed(5)
     tt.rand((1,))
     assert draws("tt.seed(5)") == [str(tt.rand((2,)).tolist())] * 4
+
+
+def test_every_lock_in_the_package_is_safe_to_fork():
+    primitives = {"Lock", "RLock", "Condition", "Semaphore", "BoundedSemaphore"}
+    for path in Path(tt.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())) if path.name != "forking.py" else ():
+            if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "threading":
+                assert node.attr not in primitives, f"{path}: use forking.Lock"
+            if isinstance(node, ast.ImportFrom) and node.module == "threading":
+                assert not primitives & {name.name for name in node.names}, f"{path}: use forking.Lock"

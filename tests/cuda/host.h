@@ -1,8 +1,13 @@
 // Just enough CUDA for our kernels to run on the CPU. Threads run one after another,
-// except in a kernel that shuffles, where the 32 threads of a warp meet at a barrier.
+// except in a kernel that shuffles, where the threads of a team meet at a barrier.
 #include <pthread.h>
 
 #define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(threads)
+#define __builtin_assume(fact)
+#define __shared__ static
 #define UNARY(name) extern "C" double name(double) noexcept; extern "C" float name##f(float) noexcept;
 #define BINARY(name) extern "C" double name(double, double) noexcept; extern "C" float name##f(float, float) noexcept;
 UNARY(exp) UNARY(log) UNARY(log1p) UNARY(sqrt) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(tanh) UNARY(erf)
@@ -26,40 +31,46 @@ inline __nv_bfloat16 __double2bfloat16(double x) { return __float2bfloat16(x); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 template <class T> void atomicAdd(T* cell, T term) { *cell += term; }
 
-struct Place { unsigned x; };
+struct Place { unsigned x, y; };
 static thread_local Place threadIdx;
 static Place blockIdx, blockDim, gridDim;
+static unsigned team;
 static pthread_barrier_t meeting;
 static void (*running)(void**);
 static void** arguments;
 
+inline void __syncthreads() { pthread_barrier_wait(&meeting); }
+
 template <class T> T __shfl_xor_sync(unsigned, T value, int gap) {
-    static T lanes[32];
-    lanes[threadIdx.x % 32] = value;
+    static T lanes[1024];
+    lanes[threadIdx.x % team] = value;
     pthread_barrier_wait(&meeting);
-    value = lanes[(threadIdx.x % 32) ^ gap];
+    value = lanes[(threadIdx.x % team) ^ gap];
     pthread_barrier_wait(&meeting);
     return value;
 }
 
-// One thread plays the same lane of every warp in a block.
-static void* play_lane(void* lane) {
-    for (threadIdx.x = (unsigned long)lane; threadIdx.x < blockDim.x; threadIdx.x += 32) running(arguments);
+// One thread plays the same member of every team in a block.
+static void* play(void* member) {
+    for (threadIdx.x = (unsigned long)member; threadIdx.x < blockDim.x; threadIdx.x += team) running(arguments);
     return nullptr;
 }
 
-extern "C" void launch(void (*kernel)(void**), void** given, int blocks, int threads, int shuffles) {
-    running = kernel, arguments = given, gridDim.x = blocks, blockDim.x = threads;
-    pthread_t lanes[32];
+// The rows of a grid run last to first, since nothing may depend on their order.
+extern "C" void launch(void (*kernel)(void**), void** given, int blocks, int rows, int threads, int size, int meets) {
+    running = kernel, arguments = given, gridDim.x = blocks, blockDim.x = threads, team = size;
+    pthread_t members[1024];
     pthread_attr_t small;
     pthread_attr_init(&small);
     pthread_attr_setstacksize(&small, 1 << 18);
-    pthread_barrier_init(&meeting, nullptr, 32);
-    for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++) {
-        for (long lane = 0; lane < 32; lane++) {
-            if (shuffles) pthread_create(&lanes[lane], &small, play_lane, (void*)lane);
-            else play_lane((void*)lane);
+    pthread_barrier_init(&meeting, nullptr, team);
+    for (blockIdx.y = rows; blockIdx.y--;) {
+        for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++) {
+            for (long member = 0; member < team; member++) {
+                if (meets) pthread_create(&members[member], &small, play, (void*)member);
+                else play((void*)member);
+            }
+            for (unsigned member = 0; meets && member < team; member++) pthread_join(members[member], nullptr);
         }
-        for (int lane = 0; shuffles && lane < 32; lane++) pthread_join(lanes[lane], nullptr);
     }
 }

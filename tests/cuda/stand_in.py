@@ -1,6 +1,6 @@
-"""A pytest plugin that takes CuPy's place, with host memory and kernels compiled by g++.
+"""A pytest plugin that takes CuPy's place, with host memory, kernels compiled by g++, and NumPy for cuBLAS.
 
-It executes our launcher and our CUDA C. It shows nothing about races, streams or CuPy itself.
+It executes our launcher, our graphs and our CUDA C. It shows nothing about races, streams or CuPy itself.
 With STAND_IN_RUNS=0 it only saves each kernel's source in STAND_IN_FOLDER, so that all can be compiled at once.
 """
 
@@ -10,13 +10,19 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
+import ml_dtypes
 import numpy as np
 import scipy.special
+from fake_cublas import FakeCublas
+
+from typedtensor.codegen.cuda import cublas
+from typedtensor.codegen.cuda.source import PRELUDE
 
 
 def signature(source):
@@ -29,15 +35,15 @@ def label(source):
 
 
 def renamed(source):
-    """The kernel under a name of its own, so that many fit in one file."""
-    return source.replace(f"void {signature(source)[0]}(", f"void {label(source)}(", 1)
+    """The kernel under a name of its own and with no prelude, so that many fit in one file."""
+    return source.replace(f"void {signature(source)[0]}(", f"void {label(source)}(", 1).replace(PRELUDE, "")
 
 
 def build(sources, library):
-    parts = []
+    parts = [PRELUDE]
     for source in sources:
         arguments = ", ".join(f"*({kind}*)given[{at}]" for at, kind in enumerate(signature(source)[1]))
-        parts.append(re.sub(r"#include <cuda_.*>", "", renamed(source)))
+        parts.append(re.sub("#include .*", "", renamed(source)))
         parts.append(f'extern "C" void call_{label(source)}(void** given) {{ {label(source)}({arguments}); }}')
     options = ["-fsanitize=address", "-shared", "-fPIC", "-include", Path(__file__).with_name("host.h")]
     command = ["g++", *options, "-x", "c++", "-", "-o", library]
@@ -55,44 +61,97 @@ def _library_of(source):
     return library, library[name]
 
 
-SIZES = {"bool": 1, "signed char": 1, "unsigned char": 1, "short": 2, "__half": 2, "int": 4, "float": 4}
-SIZES["__nv_bfloat16"] = 2
+class Stream(threading.local):
+    """Work is done at once, unless it is being captured."""
+
+    ptr, captured = 0, None
+    one_at_a_time = threading.Lock()
+
+    def submit(self, work):
+        if self.captured is not None:
+            self.captured.append(work)
+        elif os.environ.get("STAND_IN_RUNS") != "0":
+            with self.one_at_a_time:
+                work()
+
+    def synchronize(self):
+        assert self.captured is None
+
+    def begin_capture(self):
+        self.captured = []
+
+    def end_capture(self):
+        graph, self.captured = self.captured, None
+        return SimpleNamespace(launch=lambda: [self.submit(work) for work in graph])
+
+
+STREAM = Stream()
 
 
 class RawKernel:
-    def __init__(self, code, name, options):
+    def __init__(self, code, name, options=()):
         self.code = code
         found, kinds = signature(code)
         assert found == name
-        self.sizes = [SIZES.get(kind, 8) for kind in kinds]
+        self.sizes = [256 if kind == "Words" else 8 for kind in kinds]
+        self.team = int((re.findall(r"#define TEAM (\d+)", code) or [32])[0])
         Path(os.environ["STAND_IN_FOLDER"], f"{label(code)}.cu").write_text(code)
 
     def __call__(self, grid, block, args):
-        # CuPy passes a NumPy scalar's bytes as they are, whatever the kernel expects.
-        assert all(isinstance(value, np.generic) for value in args)
-        assert [value.itemsize for value in args] == self.sizes and grid[0] > 0
-        if os.environ.get("STAND_IN_RUNS") != "0":
-            cells = [np.array(value) for value in args]
-            pointers = (ctypes.c_void_p * len(cells))(*[cell.ctypes.data for cell in cells])
-            library, kernel = _library_of(self.code)
-            # Two blocks at most, so that the kernels' grid-stride loops go round.
-            library.launch(kernel, pointers, min(grid[0], 2), block[0], "__shfl" in self.code)
+        # CuPy passes the bytes of a NumPy scalar, or of an array of one element, whatever the kernel expects.
+        assert all(isinstance(value, np.generic | np.ndarray) and value.size == 1 for value in args)
+        assert [value.itemsize for value in args] == self.sizes and min(grid) > 0
+        STREAM.submit(partial(self.run, (*grid, 1), block[0], [np.array(value) for value in args]))
+
+    def run(self, grid, threads, cells):
+        pointers = (ctypes.c_void_p * len(cells))(*[cell.ctypes.data for cell in cells])
+        library, kernel = _library_of(self.code)
+        # Two blocks at most, so that the kernels' grid-stride loops go round.
+        library.launch(kernel, pointers, min(grid[0], 2), grid[1], threads, self.team, "__shfl" in self.code)
+
+
+def _over(address, shape, dtype, strides, owner=None):
+    layout = {"shape": shape, "typestr": f"|V{dtype.itemsize}", "data": (address, False), "strides": strides}
+    return np.asarray(SimpleNamespace(__array_interface__=layout | {"version": 3}, owner=owner)).view(dtype)
+
+
+DATA_TYPES = {0: np.float32, 1: np.float64, 2: np.float16, 14: ml_dtypes.bfloat16}
+
+
+def _gemm(product):
+    def matrices(operand, rows, columns):
+        """Column-major, as cuBLAS has them."""
+        dtype = np.dtype(DATA_TYPES[operand.data_type])
+        strides = np.array([operand.spacing, *[1, operand.line][:: -1 if operand.transposed else 1]]) * dtype.itemsize
+        return _over(operand.address, (product.count, rows, columns), dtype, tuple(strides.tolist()))
+
+    working = np.float64 if product.a.data_type == 1 else np.float32
+    a, b = matrices(product.a, product.m, product.k), matrices(product.b, product.k, product.n)
+    with np.errstate(all="ignore"):
+        matrices(product.c, product.m, product.n)[...] = a.astype(working) @ b.astype(working)
 
 
 class Pointer:
-    def __init__(self, owner, ptr):
-        self.owner, self.ptr = owner, ptr
+    def __init__(self, mem, ptr):
+        self.mem, self.ptr = mem, ptr
 
     def __add__(self, offset):
-        return Pointer(self.owner, self.ptr + offset)
+        return Pointer(self.mem, self.ptr + offset)
 
 
 class Array(np.ndarray):
     """Like CuPy's arrays, these never decay to scalars, and do not mix with NumPy's."""
 
+    def __new__(cls, shape, dtype, memptr=None, strides=None):
+        array = np.empty(shape, dtype) if memptr is None else _over(memptr.ptr, shape, dtype, strides, memptr.mem)
+        return array.view(cls)
+
     @property
     def data(self):
-        return Pointer(self, self.ctypes.data)
+        owner = self
+        while isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        return Pointer(owner, self.ctypes.data)
 
     def get(self):
         return np.array(self, order="C")
@@ -121,9 +180,11 @@ def _refuse_host(values):
     return values
 
 
-def ndarray(shape, dtype, memptr, strides):
-    interface = {"shape": shape, "typestr": dtype.str, "data": (memptr.ptr, False), "strides": strides, "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=memptr.owner)).view(Array)
+def _broadcast_to(array, shape):
+    """CuPy's is writable."""
+    view = np.broadcast_to(array, shape, subok=True)
+    view.flags.writeable = True
+    return view
 
 
 class _Function:
@@ -136,10 +197,11 @@ class _Function:
 
 def pytest_configure(config):
     cupy = sys.modules["cupy"] = ModuleType("cupy")
-    stream = SimpleNamespace(synchronize=lambda: None)
-    runtime = SimpleNamespace(getDeviceCount=lambda: 2)
-    cupy.cuda = SimpleNamespace(Device=nullcontext, runtime=runtime, get_current_stream=lambda: stream)
+    runtime = SimpleNamespace(getDeviceCount=lambda: 2, getDevice=lambda: 0)
+    cupy.cuda = SimpleNamespace(Device=nullcontext, runtime=runtime, get_current_stream=lambda: STREAM)
+    cupy.cuda.Stream = lambda non_blocking: nullcontext(STREAM)
     cupy.array = lambda host, order: _on_device(np.array(host, order=order))
-    cupy.RawKernel, cupy.ndarray, cupy.__file__ = RawKernel, ndarray, __file__
+    cupy.RawKernel, cupy.ndarray, cupy.broadcast_to, cupy.__file__ = RawKernel, Array, _broadcast_to, __file__
+    cublas._open = lambda: FakeCublas(lambda product: STREAM.submit(partial(_gemm, product)))
     sys.modules["cupyx.scipy.special"] = SimpleNamespace(erf=_Function(scipy.special.erf))
     cupy.__getattr__ = lambda name: _Function(getattr(np, name))

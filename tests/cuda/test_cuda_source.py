@@ -10,16 +10,23 @@ from pathlib import Path
 import pytest
 from stand_in import build, renamed
 
+from typedtensor.codegen.cuda.source import PRELUDE
+
 pytestmark = pytest.mark.cuda_source
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 
 
-def run_gpu_suite(folder, *options, **environment):
-    environment |= {"STAND_IN_FOLDER": str(folder), "PYTHONPATH": str(HERE)}
-    command = [sys.executable, "-m", "pytest", "-p", "stand_in", "-p", "no:cacheprovider", "-q", "-m", "gpu"]
+def run_gpu_suite(folder, *options, plugin="stand_in", **environment):
+    environment |= {"STAND_IN_FOLDER": str(folder), "PYTHONPATH": os.pathsep.join([str(HERE), str(ROOT)])}
+    command = [sys.executable, "-m", "pytest", "-p", plugin, "-p", "no:cacheprovider", "-q", "-m", "gpu"]
     command += ["--ignore", "tests/parity", "--capture=sys", *options]
     return subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True)
+
+
+def require_passes(outcome, at_least):
+    assert outcome.returncode == 0, outcome.stdout[-20_000:] + outcome.stderr[-5000:]
+    assert int(outcome.stdout.rpartition(" passed")[0].split()[-1]) >= at_least
 
 
 @pytest.fixture(scope="module")
@@ -51,8 +58,16 @@ def outcome(nvrtc, folder):
 
 
 def test_the_gpu_suite_passes_on_the_cpu_under_address_sanitizer(outcome):
-    assert outcome.returncode == 0, outcome.stdout[-20_000:] + outcome.stderr[-5000:]
-    assert int(outcome.stdout.rpartition(" passed")[0].split()[-1]) > 500
+    require_passes(outcome, 500)
+
+
+def test_the_real_cupy_accepts_every_call_of_the_gpu_suite(nvrtc, folder):
+    options = ["--assert=plain", "-W", "ignore::pytest.PytestConfigWarning", "--tb=short", "-n", "2", "tests"]
+    require_passes(run_gpu_suite(folder, *options, plugin="mocked_driver", PYTHONOPTIMIZE="1"), 500)
+
+
+def test_device_calls_are_few(nvrtc, folder):
+    require_passes(run_gpu_suite(folder, HERE / "device_calls.py", plugin="mocked_driver"), 10)
 
 
 def test_nvrtc_compiles_every_kernel(nvrtc, folder, outcome):
@@ -62,7 +77,7 @@ def test_nvrtc_compiles_every_kernel(nvrtc, folder, outcome):
     assert len(sources) > 300
 
     def compile_for(architecture):
-        program = nvrtc.createProgram("\n".join(map(renamed, sources)), "kernels.cu", [], [])
+        program = nvrtc.createProgram("\n".join([PRELUDE, *map(renamed, sources)]), "kernels.cu", [], [])
         options = [f"-arch={architecture}", f"-I{find_nvidia_header_directory('cudart')}"]
         options += ["--fmad=false", "--Ofast-compile=max"]
         try:

@@ -1,8 +1,7 @@
 """What is particular to a GPU, and whole training steps there."""
 
-import os
-import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -112,14 +111,49 @@ def test_training_follows_the_cpu(cuda, model, compiled):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("setting", ["0", "1"])
-def test_products_keep_every_bit_unless_tf32_is_asked_for(cuda, setting):
-    if int(getattr(sys.modules["cupy"].cuda.Device(), "compute_capability", 0)) < 80:
-        pytest.skip("needs a card with TF32")
-    program = """
-import numpy as np, typedtensor as tt
-a = tt.full((512, 512), 1 + 2**-20, device="cuda")
-print(int((a @ tt.tensor(np.eye(512, dtype="f"), device="cuda")).max().item() == 1))
-"""
-    environment = os.environ | {"CUPY_TF32": setting, "PYTHONPATH": os.pathsep.join(sys.path)}
-    assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).strip() == setting
+def test_products_keep_every_bit_unless_fewer_are_asked_for(cuda):
+    if not hasattr(sys.modules["cupy"].cuda.Device(), "compute_capability"):
+        pytest.skip("needs a real card")
+    a, eye = tt.full((512, 512), 1 + 2**-20, device=cuda), tt.eye(512, device=cuda)
+    for product in (lambda a: a @ eye, tt.jit(lambda a: a @ eye)):
+        assert product(a).min().item() == 1 + 2**-20
+        with tt.matmul_precision("tf32"):
+            has_tf32 = int(sys.modules["cupy"].cuda.Device().compute_capability) >= 80
+            assert product(a).max().item() == (1 if has_tf32 else 1 + 2**-20)
+
+
+@pytest.mark.gpu
+def test_a_bad_index_is_raised_on_the_thread_that_reads_the_result_and_on_its_own(cuda):
+    x, index = tt.ones((3,), device=cuda), tt.tensor([3], device=cuda)
+    with ThreadPoolExecutor(1) as other:
+        with pytest.raises(IndexError, match=r"index=\[3\]"):
+            other.submit(x.gather, index).result().tolist()
+        assert x.tolist() == [1, 1, 1]
+        with pytest.raises(IndexError, match=r"index=\[3\]"):
+            other.submit(x.tolist).result()
+        assert other.submit(lambda: x.gather(index - 1).tolist()).result() == [1]
+
+
+@pytest.mark.gpu
+def test_a_part_of_a_broadcast_view_is_read_only_and_a_copy_is_not(cuda):
+    spread = tt.ones((3,), device=cuda).broadcast_to((2, 3))
+    for view in (spread[0], spread[:1].transpose(0, 1), spread[1].reshape((3, 1))):
+        with pytest.raises(ValueError, match="read-only"):
+            view.clear()
+    with tt.use_kernels("numpy"):
+        for copy in (spread.clone(), spread + 1, spread.reshape((6,))):
+            copy[0].clear()
+    assert spread.sum().item() == 6
+
+
+@pytest.mark.gpu
+def test_memory_is_shared_with_cupy_or_copied_as_asked(cuda):
+    cupy = sys.modules["cupy"]
+    if not hasattr(cupy.cuda.Device(), "compute_capability"):
+        pytest.skip("needs the real CuPy")
+    x = tt.tensor([1.0, 2.0], device=cuda)
+    shared, copied = cupy.asarray(x), cupy.from_dlpack(x, copy=True)
+    taken = tt.tensor(shared, tt.f64)
+    x.clear()
+    assert (shared.tolist(), copied.tolist(), taken.tolist(), taken.device) == ([0, 0], [1, 2], [1, 2], cuda)
+    assert not hasattr(tt.ones((1,)), "__cuda_array_interface__")

@@ -18,29 +18,34 @@ from typedtensor.shapes.spec import Spec
 # A NumPy or CuPy array. The array kernels use only what the two have in common.
 Array: TypeAlias = Any
 
+_NO_CHANGE: AbstractContextManager[object] = nullcontext()
+
 
 class DeviceError(RuntimeError):
     """Tensors on different devices met, or a device cannot be used."""
 
 
 class Device:
-    """There is one object for each device. `xp` is its array module."""
+    """There is one object for each device. `xp` is its array module. This class is the CPU, and what has no data."""
 
-    def __init__(self, name: str, xp: Any, cuda_index: int | None = None) -> None:
+    is_cuda = False
+    has_host_memory = True  # Its arrays are NumPy's, which any library of the host can read.
+    runs_ahead = False  # An op returns before it is done, so a bad index is found late.
+
+    def __init__(self, name: str, xp: Any) -> None:
         self.name = name
         self.xp = xp
-        self.cuda_index = cuda_index
-        self.is_cuda = cuda_index is not None
 
     def __repr__(self) -> str:
         return self.name
 
     def current(self) -> AbstractContextManager[object]:
         """A context in which new arrays are made on this device."""
-        context: AbstractContextManager[object] = (
-            self.xp.cuda.Device(self.cuda_index) if self.is_cuda else nullcontext()
-        )
-        return context
+        return _NO_CHANGE
+
+    def empty(self, shape: Dims, dtype: np.dtype[Any]) -> Array:
+        """An uninitialised array, for a result."""
+        return pool.empty(shape, dtype)
 
     def upload(self, host: Array) -> Array:
         """A contiguous copy of a NumPy array on this device."""
@@ -55,10 +60,51 @@ class Device:
 
     def download(self, array: Array) -> Array:
         """The array's data as a NumPy array: on the CPU, the array itself."""
-        if self.is_cuda:
-            with self.current():
-                return array.get()
         return array
+
+    def read_only(self, view: Array) -> Array:
+        """`view`, which NumPy would have made read-only, as one that `is_writable` refuses."""
+        return view
+
+
+class Gpu(Device):
+    is_cuda = runs_ahead = True
+    has_host_memory = False
+
+    def __init__(self, name: str, cupy: Any, index: int) -> None:
+        super().__init__(name, cupy)
+        self._index = index
+
+        class ReadOnly(cupy.ndarray):  # type: ignore[misc]
+            """CuPy's arrays have no flag for it. Views inherit the mark, which means nothing on a copy's memory."""
+
+            def __array_finalize__(self, source: Array) -> None:
+                self.locked_memory = getattr(source, "locked_memory", None)
+
+        self._read_only = ReadOnly
+
+    def current(self) -> AbstractContextManager[object]:
+        cuda = self.xp.cuda
+        return _NO_CHANGE if cuda.runtime.getDevice() == self._index else cuda.Device(self._index)
+
+    def empty(self, shape: Dims, dtype: np.dtype[Any]) -> Array:
+        with self.current():
+            return self.xp.ndarray(shape, dtype)
+
+    def download(self, array: Array) -> Array:
+        with self.current():
+            return array.get()
+
+    def read_only(self, view: Array) -> Array:
+        locked = view.view(type=self._read_only)
+        locked.locked_memory = view.data.mem
+        return locked
+
+
+def is_writable(array: Array) -> bool:
+    if (locked := getattr(array, "locked_memory", None)) is not None:
+        return locked is not array.data.mem
+    return getattr(getattr(array, "flags", None), "writeable", True)
 
 
 class _Absent:
@@ -78,7 +124,7 @@ def _cuda(index: int) -> Device:
         cupy = import_module("cupy")
     except ImportError as error:
         raise DeviceError(
-            'device "cuda" needs CuPy: install cupy-cuda12x or cupy-cuda13x (our extras cuda12 and cuda13), '
+            'device "cuda" needs CuPy: install cupy-cuda12x[ctk] or cupy-cuda13x[ctk] (our extras cuda12 and cuda13), '
             "whichever matches the CUDA version that nvidia-smi shows"
         ) from error
     try:
@@ -90,7 +136,7 @@ def _cuda(index: int) -> Device:
         ) from error
     if index >= count:
         raise DeviceError(f'device "cuda:{index}" does not exist: choose from cuda:0 to cuda:{count - 1}')
-    return Device(f"cuda:{index}" if index else "cuda", cupy, index)
+    return Gpu(f"cuda:{index}" if index else "cuda", cupy, index)
 
 
 def device_named(name: object) -> Device:

@@ -1,7 +1,10 @@
 """The choice between array kernels and generated kernels."""
 
 import os
+import sys
+import warnings
 from collections.abc import Callable
+from functools import cache
 from typing import Literal, TypeAlias, get_args
 
 from typedtensor.backends.devices import Device
@@ -52,6 +55,22 @@ class use_kernels:
         _choose(self._previous)
 
 
+@cache
+def _system_runs_generated_code() -> bool:
+    if sys.platform.startswith(("linux", "darwin", "freebsd")) and sys.maxsize > 2**32:
+        return True
+    warnings.warn(
+        f"generated CPU kernels need 64-bit Linux, macOS or FreeBSD; on {sys.platform} NumPy's slower ones will run",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+    return False
+
+
+def allows_generated(device: Device) -> bool:
+    return current != "numpy" and (not device.has_host_memory or _system_runs_generated_code())
+
+
 def wants_generated(device: Device, work: int) -> bool:
     """Whether an eager op of `work` element operations should use a generated kernel."""
-    return current == "compiled" or (current == "auto" and (device.is_cuda or work >= LARGE))
+    return (current == "compiled" or work >= LARGE or not device.has_host_memory) and allows_generated(device)

@@ -66,6 +66,8 @@ class Kernel:
         kinds = {statement.kind for _, statement in _nested(body)}
         self.checks_indices = "fail" in kinds
         self.calls_blas = "gemm" in kinds
+        stores = [statement for _, statement in _nested(body) if statement.kind in ("store", "stream", "atomic_add")]
+        self.written = {statement.operands[0].value for statement in stores}  # The names of those arrays.
 
     def text(self) -> str:
         """The whole description, a statement to a line. Two kernels with one text do the same."""

@@ -9,14 +9,17 @@ from typing import Any, Protocol
 from typedtensor.backends.devices import Array, Device
 from typedtensor.backends.forking import NO_FORK
 from typedtensor.codegen.cpu.features import processor
+from typedtensor.codegen.cuda.batches import side_by_side
 from typedtensor.codegen.fused.launching import Output, launch_fused
 from typedtensor.codegen.memory import Buffer, View, pack
-from typedtensor.codegen.steps import ArrayStep, Launch, Step, StepList
-from typedtensor.codegen.targets import CUDA
+from typedtensor.codegen.steps import ArrayStep, Launch, ProductStep, Step, StepList
+from typedtensor.codegen.targets import CUDA, Target
 from typedtensor.expr.nodes import variable
 from typedtensor.shapes.dims import Dims
 
-__all__ = ["ArrayStep", "Builder", "Executable", "Launch", "Output", "Program", "View"]
+__all__ = ["ArrayStep", "Builder", "Executable", "Launch", "Output", "Program", "View", "target_of"]
+
+_LIBRARY_SCRATCH = 32 << 20  # What cuBLAS asks for on recent cards. It may not allocate inside a graph.
 
 
 class Executable(Protocol):
@@ -31,13 +34,15 @@ class Program:
     def __init__(self, device: Device, steps: list[Step]) -> None:
         self.device = device
         self.steps = steps
-        self.offsets, self.arena_size = self._plan()
+        self.offsets, self.temporaries_size = self._plan()
+        has_products = any(isinstance(step, ProductStep) for step in steps)
+        self.arena_size = self.temporaries_size + _LIBRARY_SCRATCH * has_products
 
     def _plan(self) -> tuple[dict[Buffer, int], int]:
         lifetimes: dict[Buffer, tuple[int, int]] = {}
         times, now = [], 0
         for step in self.steps:
-            now += not step.follows
+            now += not (step.follows or step.joins)
             times.append(now)
             for view in step.views:
                 if view.buffer.is_temporary:
@@ -66,22 +71,27 @@ class Program:
             return OnCpu(self)
 
 
+def target_of(device: Device) -> Target:
+    return CUDA if device.is_cuda else processor().target
+
+
 class Builder(StepList):
     """What a primitive describes its launches to."""
 
     def __init__(self, device: Device) -> None:
-        super().__init__(CUDA if device.is_cuda else processor().target)
+        super().__init__(target_of(device))
         self.device = device
 
     def finish(self) -> Program:
-        return Program(self.device, self.steps)
+        return Program(self.device, self.steps if self.target.has_chunks else side_by_side(self.steps))
 
     def call(self, function: Callable[..., Array], inputs: Sequence[View], output: View) -> None:
         self.add(ArrayStep(function, [*inputs, output]))
 
     def settle_checks(self) -> None:
         """Nothing after this runs if an index so far was bad. The CPU always stops at once; a GPU must be asked."""
-        if self.device.is_cuda and any(isinstance(step, Launch) and step.kernel.checks_indices for step in self.steps):
+        checks = any(isinstance(step, Launch) and step.kernel.checks_indices for step in self.steps)
+        if checks and not self.target.has_chunks:
             self.add(ArrayStep(None, []))
 
     def fuse(self, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output], follow: bool = False) -> None:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from typedtensor.backends.devices import Array
 from typedtensor.backends.dtypes import NUMPY_DTYPES
+from typedtensor.backends.precision import Precision
 from typedtensor.codegen.loops import Kernel
 from typedtensor.codegen.memory import Buffer, View
 from typedtensor.codegen.targets import Target
@@ -35,13 +36,14 @@ class Launch:
         self.by_rows: View | None = None  # Its output, if the items are that output's rows.
         self.has_long_chunks = False  # Even one is worth waking a thread for.
         self.follows = False  # Each chunk runs straight after the previous launch's, while that is in cache.
+        self.joins = False  # It has the previous launch's kernel and no data in common, so one grid runs both.
         self.in_place: list[tuple[Buffer, Buffer]] = []  # Inputs that an output may be written over.
 
 
 class ArrayStep:
     """An array kernel, for an op that has no generated one. With no function, the point where checks must be read."""
 
-    follows = False
+    follows = joins = False
 
     def __init__(self, function: Callable[..., Array] | None, views: Sequence[View]) -> None:
         self.function = function
@@ -49,7 +51,18 @@ class ArrayStep:
         self.label: int | None = None
 
 
-Step: TypeAlias = Launch | ArrayStep
+class ProductStep:
+    """c = a @ b by a GPU's BLAS, for stacks of matrices that it can read where they lie."""
+
+    follows = joins = False
+
+    def __init__(self, a: View, b: View, c: View, precision: Precision) -> None:
+        self.views = [a, b, c]  # Each of shape (stack, rows, columns).
+        self.precision = precision
+        self.label: int | None = None
+
+
+Step: TypeAlias = Launch | ArrayStep | ProductStep
 
 
 class StepList:

@@ -16,7 +16,8 @@ class Target(NamedTuple):
     second_cache: int
     last_cache: int
     piece: int  # Elements of a long row that make one item.
-    shared_memory: int = 0  # Bytes that the lanes of an item can meet in.
+    team: int = 1  # Threads that share an item, and deal out its lanes.
+    shared_memory: int = 0  # Bytes that a team of several warps can meet in.
     # Each thread takes a run of items, and memory can be dealt out to those runs. Otherwise all items run at once,
     # and add into shared cells atomically.
     has_chunks: bool = True
@@ -33,6 +34,6 @@ AVX512 = Target("AVX-512", 16, 64, 32, 32 * KIB, 1 * MIB, 16 * MIB, piece=4096, 
 AVX2 = Target("AVX2", 16, 32, 16, 32 * KIB, 512 * KIB, 16 * MIB, piece=4096)
 NEON = Target("NEON", 16, 16, 32, 64 * KIB, 1 * MIB, 16 * MIB, piece=4096)
 CUDA = Target(
-    "CUDA", 32, 128, 64, 128 * KIB, 4 * MIB, 4 * MIB, piece=256, shared_memory=48 * KIB, has_chunks=False,
+    "CUDA", 32, 128, 64, 128 * KIB, 4 * MIB, 4 * MIB, piece=128, team=32, shared_memory=48 * KIB, has_chunks=False,
     has_cache_hints=False, has_masks=True,
 )  # fmt: skip

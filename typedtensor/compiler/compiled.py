@@ -54,10 +54,10 @@ class Compiled:
         self._entries = [tape.WRITES.entry(array) for node, array in self._captured.items() if node in graph.writes]
         self._executable = None
         self.devices = {node.spec.device for node in graph.nodes} - {BY_VALUE}
-        if settings.current != "numpy" and len(self.devices) == 1 and META not in self.devices:
+        if len(self.devices) == 1 and META not in self.devices and settings.allows_generated(*self.devices):
             self._compile(tensors)
         # Python can be interrupted only between its own steps, and one call into compiled code is a single step.
-        is_one_step = self._executable is not None and not self._changes and not self._device.is_cuda
+        is_one_step = self._executable is not None and not self._changes and not self._device.runs_ahead
         is_one_step = is_one_step and not any(isinstance(step, ArrayStep) for step in self.program.steps)
         self._holds_interrupts = bool(graph.writes or self._changes) and not is_one_step
 
@@ -110,7 +110,7 @@ class Compiled:
             tape.WRITES.stamp(self._entries + [tape.WRITES.entry(tensors[at]._data) for at in self._written])
         if self._executable is None:
             return self._replay(tensors, keys)
-        if self._device.is_cuda:
+        if self._device.runs_ahead:
             index_errors.raise_any(self._device)
         outputs = list(map(allocate, self._outputs))
         arrays = [*[tensor._data for tensor in tensors], *map(np.int64, keys), *outputs]

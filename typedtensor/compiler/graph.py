@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from typedtensor.backends.devices import BY_VALUE, Array, Placed
+from typedtensor.backends.precision import CHOSEN, matmul_precision
 from typedtensor.core.planning import plan
 from typedtensor.primitives.base import NO_PARAMS, Call, Params, Primitive
 from typedtensor.shapes.dims import Dims
@@ -15,7 +16,7 @@ from typedtensor.shapes.dims import Dims
 class Node:
     """A value: an op's result, an input, or a constant."""
 
-    __slots__ = ("call", "inputs", "recording", "spec", "value")
+    __slots__ = ("call", "inputs", "precision", "recording", "spec", "value")
 
     def __init__(
         self,
@@ -30,6 +31,7 @@ class Node:
         self.inputs = tuple(inputs)
         self.value = value  # A constant's array or Python number.
         self.recording = recording  # A bit for each input through which a gradient flows.
+        self.precision = CHOSEN.precision  # For any products in it.
 
     @property
     def shape(self) -> Dims:
@@ -45,7 +47,8 @@ class Node:
 
     def reading(self, inputs: Iterable[Node]) -> Node:
         """The same op on other inputs with the same specs."""
-        return Node(self.spec, self.call, inputs, recording=self.recording)
+        with matmul_precision(self.precision):
+            return Node(self.spec, self.call, inputs, recording=self.recording)
 
 
 def _operand(node: Node | float) -> Any:
@@ -103,7 +106,8 @@ class Graph(NamedTuple):
             node = original
             if any(new[operand] is not operand for operand in node.inputs):
                 node = node.reading(new[operand] for operand in node.inputs)
-            new[original] = rule(node, original) or node
+            with matmul_precision(original.precision):
+                new[original] = rule(node, original) or node
             nodes += ordered([new[original]], listed)
         writes = {target: new[value] for target, value in self.writes.items()}
         return Graph(self.inputs, nodes, [new[x] for x in self.outputs], writes, [new[x] for x in self.checks])

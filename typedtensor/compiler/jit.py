@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from typedtensor.backends import forking, settings
 from typedtensor.backends.devices import META
+from typedtensor.backends.precision import CHOSEN
 from typedtensor.compiler.compiled import Compiled
 from typedtensor.compiler.outlines import Outline, Outliner, difference
 from typedtensor.compiler.reach import Mentions, Reach
@@ -45,7 +46,7 @@ class _Traces:
     def _outline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Outline, Outliner]:
         given = Outliner(self._mentions)
         values = (*args, *kwargs.values()) if kwargs else args
-        return (given.outline(values), tuple(kwargs), STATE.recording, settings.current), given
+        return (given.outline(values), tuple(kwargs), STATE.recording, settings.current, CHOSEN.precision), given
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if STATE.interpreter is not None:  # Inside another trace, which takes this function in.

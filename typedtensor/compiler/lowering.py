@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from typedtensor.backends.devices import BY_VALUE, Array, Device
+from typedtensor.backends.precision import matmul_precision
 from typedtensor.codegen.memory import Buffer, View
 from typedtensor.codegen.program import Builder, Output, Program
 from typedtensor.compiler.fusion import Group, folds_rows
@@ -74,7 +75,8 @@ class _Lowering:
             return
         inputs, outputs = list(map(self.view, node.inputs)), self._define_results(node)
         if call.primitive.generates(call):
-            call.primitive.lower_all(call, self.builder, inputs, outputs)
+            with matmul_precision(node.precision):
+                call.primitive.lower_all(call, self.builder, inputs, outputs)
         else:
             self.builder.call(_array_step(call), [*inputs, *outputs[:-1]], outputs[-1])
 

@@ -19,10 +19,7 @@ class Workspace:
             return arena
         del arena
         try:
-            if device.is_cuda:
-                with device.current():
-                    return device.xp.empty(size, np.uint8)
-            return pool.fresh((size,), np.dtype(np.uint8))
+            return (pool.fresh if device.has_host_memory else device.empty)((size,), np.dtype(np.uint8))
         except MemoryError as error:
             raise out_of_memory(f"jit: {size:,} bytes of intermediate results", device) from error
 

@@ -39,6 +39,8 @@ def tensor(data: object, dtype: Any = None, device: str | None = None) -> Any:
     Tensor([[1, 2],
             [3, 4]], shape=(2, 2), dtype=i64, device='cpu')
     """
+    if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
+        data = from_dlpack(data)
     if isinstance(data, Tensor):
         wanted = check("tensor", data, translated(dtype)).dtype
         return data.detach().astype(wanted).to(device or data.device).clone()

@@ -77,7 +77,7 @@ def array_kernel(call: Call) -> ArrayFunction:
         return lambda *_: ABSENT
     with device.current():
         kernel = call.primitive.kernel(call)
-    if device.is_cuda:
+    if not device.has_host_memory:
 
         def on_device(*arrays: Array) -> Array:
             with device.current():

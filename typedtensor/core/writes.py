@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from typedtensor.backends import index_errors
 from typedtensor.backends.addresses import overlap
-from typedtensor.backends.devices import META
+from typedtensor.backends.devices import META, is_writable
 from typedtensor.core.base import TensorBase, require_tensor, wrap
 from typedtensor.core.dispatch import STATE, apply, check, no_grad
 from typedtensor.core.planning import MOST_CALLS
@@ -33,7 +33,7 @@ def require_writable(op: str, target: TensorBase[Any, Any]) -> None:
     if any(size > 1 and not stride for size, stride in zip(target.shape, getattr(data, "strides", ()), strict=False)):
         if target.size:
             raise ValueError(f"{op}: cannot write into a broadcast view of shape {show(target.shape)}; clone it first")
-    elif not getattr(getattr(data, "flags", None), "writeable", True):
+    elif not is_writable(data):
         raise ValueError(f"{op}: the tensor's memory is read-only, or it is a broadcast view; clone it first")
 
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from typedtensor.backends import index_errors, pool
+from typedtensor.backends import index_errors
 from typedtensor.backends.devices import BY_VALUE, Array, Placed
 from typedtensor.backends.dtypes import NUMPY_DTYPES
+from typedtensor.backends.precision import CHOSEN
 from typedtensor.codegen.memory import Buffer, View
 from typedtensor.codegen.program import Builder, Executable
 from typedtensor.primitives.base import ArrayFunction, Bundle, Call
@@ -21,10 +22,7 @@ def given_view(position: int, spec: Placed, byte_strides: tuple[int, ...] | None
 
 
 def allocate(spec: Placed) -> Array:
-    if not spec.device.is_cuda:
-        return pool.empty(spec.shape, NUMPY_DTYPES[spec.dtype])
-    with spec.device.current():
-        return spec.device.xp.empty(spec.shape, NUMPY_DTYPES[spec.dtype])
+    return spec.device.empty(spec.shape, NUMPY_DTYPES[spec.dtype])
 
 
 def generated_kernel(call: Call) -> ArrayFunction:
@@ -42,16 +40,16 @@ def generated_kernel(call: Call) -> ArrayFunction:
 
     def run(*arrays: Array) -> Array:
         strides = tuple([array.strides for array in arrays])
-        executable = executables.get(strides)
+        executable = executables.get((strides, CHOSEN.precision))
         if executable is None:
             if len(executables) >= MOST_LAYOUTS:
                 executables.clear()
-            executable = executables[strides] = load(strides)
+            executable = executables[strides, CHOSEN.precision] = load(strides)
         outputs = tuple(map(allocate, results))
         if not executable.run(arrays + outputs):
             primitive.recheck(call, arrays)
             raise IndexError(f"{primitive.name}: Index out of bounds: another thread changed the index during the op")
-        if device.is_cuda and primitive.checks_indices:
+        if device.runs_ahead and primitive.checks_indices:
             indices = [array if array.dtype.kind in "iub" else None for array in arrays]  # The rest can be freed.
             index_errors.defer(device, partial(primitive.recheck, call, indices))
         return outputs if is_bundle else outputs[0]

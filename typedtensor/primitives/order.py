@@ -51,7 +51,7 @@ class Order(Primitive[Ordering]):
         rows, length = prod(shape[:-1]), source.shape[-1]
         if not rows * count:
             return lambda x: xp.empty(shape, np.int64)
-        if call.output.device.is_cuda:
+        if not call.output.device.has_host_memory:
             return lambda x: ordering.by_comparing(xp, x.astype(working, copy=False), descending)[..., :count].copy()
         most = _SEARCHED_AT_ONCE if ordering.groups_for(length, count) else _SORTED_AT_ONCE
         pieces = min(-(-rows * length // most), rows)

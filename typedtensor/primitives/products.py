@@ -11,9 +11,10 @@ from typedtensor.backends.dtypes import computed_wide
 from typedtensor.codegen.cpu import blas
 from typedtensor.codegen.kernels.narrow_products import narrow_product
 from typedtensor.codegen.kernels.products import matrix_product
+from typedtensor.codegen.program import target_of
 from typedtensor.primitives.base import ArrayFunction, Call, NoParams, Primitive, Step, TensorLike
 from typedtensor.primitives.reductions import reshaped, unbroadcast
-from typedtensor.shapes.dtypes import Integer, f16, f32, f64
+from typedtensor.shapes.dtypes import Integer, f32, f64
 from typedtensor.shapes.registry import RULES
 
 if TYPE_CHECKING:
@@ -26,19 +27,19 @@ _BLAS_LIMIT = 2**31
 
 
 def goes_to_blas(call: Call) -> bool:
-    """Whether generated code can hand this call's products to the CPU's BLAS."""
+    """Whether generated code can take this call's products. On a GPU it always can."""
+    if not target_of(call.output.device).has_chunks:
+        return True
     sizes = [prod(spec.shape) for spec in (*call.inputs, call.output)]
-    return (
-        not call.output.device.is_cuda
-        and call.output.dtype.working in (f32, f64)
-        and 0 < min(sizes) <= max(sizes) < _BLAS_LIMIT
-        and blas.is_usable()
-    )
+    return call.output.dtype.working in (f32, f64) and 0 < min(sizes) <= max(sizes) < _BLAS_LIMIT and blas.is_usable()
 
 
 def _integer_product(a: Array, b: Array) -> Array:
     """CuPy multiplies stacks in floating point, which rounds large integers and does not wrap."""
-    return (a[..., None] * b[..., None, :, :]).sum(-2, a.dtype)
+    total = (a[..., :1, None] * b[..., None, :1, :]).sum(-2, a.dtype)
+    for at in range(1, a.shape[-1]):
+        total += a[..., at, None] * b[..., None, at, :]
+    return total
 
 
 class Product(Primitive[Transposes]):
@@ -56,11 +57,10 @@ class Product(Primitive[Transposes]):
         transpose_a, transpose_b = self.flags(call)
         a_shape, b_shape = (spec.shape for spec in call.inputs)
         matmul: ArrayFunction = call.xp.matmul
-        if call.output.device.is_cuda and issubclass(call.output.dtype, Integer):
+        if not call.output.device.has_host_memory and issubclass(call.output.dtype, Integer):
             matmul = _integer_product if len(b_shape) > 2 or transpose_a else matmul
         flat = len(a_shape) > len(b_shape) == 2 and not transpose_a
-        if (call.output.device.is_cuda, call.output.dtype) != (True, f16):  # The one narrow product that a BLAS has.
-            matmul = computed_wide(matmul, call.output.dtype)
+        matmul = computed_wide(matmul, call.output.dtype)
         if not (transpose_a or transpose_b or flat):
             return matmul
         rows, shape = (prod(a_shape[:-1]), a_shape[-1]), call.output.shape

@@ -45,14 +45,13 @@ class Reduce(Primitive[Reduction]):
         axes, keepdims, dtype = self.axes(call), bool(call.params[1]), call.output.dtype
         if self.combine != "add":
             return lambda x: getattr(x, self.name)(axes, keepdims=keepdims)
-        if call.output.device.is_cuda or dtype.accumulator(prod(call.inputs[0].shape)) is not dtype:
+        if not call.output.device.has_host_memory or dtype.accumulator(prod(call.inputs[0].shape)) is not dtype:
             return summing(dtype, call.inputs[0].shape, axes, keepdims)
         reduce, total = call.xp.add.reduce, NUMPY_DTYPES[dtype]  # A small sum skips the Python layer of ndarray.sum.
         return lambda x: reduce(x, axes, total, None, keepdims)
 
     def generates(self, call: Call[Reduction]) -> bool:
-        # On a GPU, CuPy's tree reductions beat a warp for each row, and need no atomics.
-        return not call.output.device.is_cuda
+        return True
 
     def lower(self, call: Call[Reduction], builder: Builder, inputs: Sequence[View], output: View) -> None:
         term = self.term(call, variable(0, call.inputs[0].dtype))
@@ -67,9 +66,9 @@ class Reduce(Primitive[Reduction]):
 
 class Broadcast(Viewing[tuple[Dims]]):
     def kernel(self, call: Call[tuple[Dims]]) -> ArrayFunction:
-        xp, shape = call.xp, call.output.shape
-        if call.inputs[0].shape or call.output.device.is_cuda:
-            return lambda x: xp.broadcast_to(x, shape)
+        xp, shape, device = call.xp, call.output.shape, call.output.device
+        if call.inputs[0].shape or not device.has_host_memory:
+            return lambda x: device.read_only(xp.broadcast_to(x, shape))
         # Every backward pass starts by spreading a scalar, and np.broadcast_to is slow to call.
         strides = (0,) * len(shape)
         return lambda x: xp.ndarray(shape, x.dtype, x, 0, strides)

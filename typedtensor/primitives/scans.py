@@ -9,7 +9,7 @@ from typedtensor.backends.devices import Array
 from typedtensor.backends.dtypes import NUMPY_DTYPES
 from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.codegen.loops import Kernel, Loops, unsigned_divide
-from typedtensor.codegen.program import Builder, View
+from typedtensor.codegen.program import Builder, View, target_of
 from typedtensor.codegen.steps import chunks_for
 from typedtensor.codegen.targets import Target
 from typedtensor.expr.nodes import Expr, as_expr
@@ -52,7 +52,8 @@ class Scan(Primitive[Direction]):
         return scan
 
     def generates(self, call: Call[Direction]) -> bool:
-        return not call.output.device.is_cuda and prod(call.output.shape) > 0  # One thread a row would idle a GPU.
+        # One thread a row would idle a GPU.
+        return target_of(call.output.device).has_chunks and prod(call.output.shape) > 0
 
     def work(self, call: Call[Direction]) -> int:
         return prod(call.output.shape) * (4 if len(self.roles) == 1 else 16)  # NumPy takes one element at a time.

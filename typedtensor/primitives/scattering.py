@@ -50,7 +50,7 @@ class Scatter(Primitive[NoParams]):
             base, index, values = arrays = tuple(map(device.download, arrays))
             self.recheck(call, arrays)
             result = indexing.scatter(self.combine, base, index, values, dtype)
-            return device.upload(result) if device.is_cuda else result
+            return result if device.has_host_memory else device.upload(result)
 
         return run
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, TypeAlias
 from typedtensor.backends.devices import Array
 from typedtensor.backends.dtypes import computed_wide
 from typedtensor.backends.windows import fold, unfold
-from typedtensor.codegen.kernels import convolution, pooling
+from typedtensor.codegen.kernels import convolution, pooling, unfolding
 from typedtensor.codegen.kernels.narrow_products import wide_view
+from typedtensor.codegen.program import target_of
 from typedtensor.expr.evaluate import identity_of
 from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Step, TensorLike
 from typedtensor.primitives.products import goes_to_blas
@@ -64,14 +65,18 @@ class Convolution(Primitive[Convolving]):
         return computed_wide(kernels[self.result], call.output.dtype)
 
     def generates(self, call: Call[Convolving]) -> bool:
-        return goes_to_blas(call)
+        return goes_to_blas(call) and all(map(math.prod, self.shapes(call)))
 
     def work(self, call: Call[Convolving]) -> int:
         _, filters, features = self.shapes(call)
         return math.prod(features) * math.prod(filters[1:]) // 16
 
     def lower(self, call: Call[Convolving], builder: Builder, inputs: Sequence[View], output: View) -> None:
-        lower = (convolution.convolve_image, convolution.convolve_filters, convolution.convolve_features)[self.result]
+        kernels = convolution if builder.target.has_chunks else unfolding
+        lower = (kernels.convolve_image, kernels.convolve_filters, kernels.convolve_features)[self.result]
+        if kernels is unfolding:  # It keeps narrow floats narrow.
+            lower(builder, inputs[0], inputs[1], output, *call.params[:2])
+            return
         first, second = (wide_view(builder, view) for view in inputs)
         with builder.accumulating(output) as sums:
             lower(builder, first, second, sums, *call.params[:2])
@@ -105,10 +110,9 @@ class _Pooling(Primitive[tuple[Window]]):
         return winner[:, :, None] == xp.arange(cells.shape[2])[:, None, None]
 
     def generates(self, call: Call[tuple[Window]]) -> bool:
-        small = math.prod(call.params[0].kernel) <= 64  # The kernel has a few lines for each cell of the window.
-        return (
-            small and not call.output.device.is_cuda and call.output.dtype in (f32, f64) and all(call.inputs[0].shape)
-        )
+        small = math.prod(call.params[0].kernel) <= 64  # The CPU's kernel has a few lines for each cell of the window.
+        suits_chunks = small and call.output.dtype in (f32, f64)
+        return (suits_chunks or not target_of(call.output.device).has_chunks) and all(call.inputs[0].shape)
 
     def work(self, call: Call[tuple[Window]]) -> int:
         return 8 * super().work(call)  # The array kernels unfold the image first.
@@ -122,7 +126,7 @@ class MaxPool(_Pooling):
         return lambda x: self.cells(call, x).max(2)
 
     def lower(self, call: Call[tuple[Window]], builder: Builder, inputs: Sequence[View], output: View) -> None:
-        pooling.max_pool(builder, inputs[0], output, call.params[0])
+        (pooling if builder.target.has_chunks else unfolding).max_pool(builder, inputs[0], output, call.params[0])
 
     def gradient(self, step: Step[tuple[Window]], position: int, g: TensorLike) -> TensorLike:
         return step.apply(ROUTE, step.values[0], g, params=step.call.params)
@@ -139,7 +143,8 @@ class Route(_Pooling):
         )
 
     def lower(self, call: Call[tuple[Window]], builder: Builder, inputs: Sequence[View], output: View) -> None:
-        pooling.route_to_winners(builder, inputs[0], inputs[1], output, call.params[0])
+        kernels = pooling if builder.target.has_chunks else unfolding
+        kernels.route_to_winners(builder, inputs[0], inputs[1], output, call.params[0])
 
     def gradient(self, step: Step[tuple[Window]], position: int, g: TensorLike) -> TensorLike | None:
         return step.apply(PICK, step.values[0], g, params=step.call.params) if position else None

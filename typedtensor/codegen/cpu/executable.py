@@ -66,7 +66,7 @@ class Executable:
         rows: list[int] = []
         arguments: list[int] = []
         for at, step in enumerate(steps):
-            if isinstance(step, ArrayStep):
+            if not isinstance(step, Launch):
                 rows += [0] * 5
                 continue
             span = 1 + (at + 1 < len(steps) and steps[at + 1].follows)
@@ -117,7 +117,7 @@ class Executable:
                         self._run(*job)
                 if failed[0]:
                     return False
-            elif step.function is not None:
+            elif isinstance(step, ArrayStep) and step.function is not None:
                 *inputs, output = (self._array(view, bases) for view in step.views)
                 output[...] = step.function(*inputs)
             if times is not None:

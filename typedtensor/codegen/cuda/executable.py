@@ -1,77 +1,105 @@
-"""Running a program on a GPU, on CuPy's current stream. Only a step that reads the index flag waits for it."""
+"""Running a program on a GPU, on CuPy's current stream. Only reading the flag of a bad index waits for it."""
 
 import time
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 
 from typedtensor.backends import index_errors
 from typedtensor.backends.devices import Array
-from typedtensor.backends.dtypes import NUMPY_DTYPES
-from typedtensor.codegen.cuda.source import cuda_source
-from typedtensor.codegen.loops import Kernel
+from typedtensor.codegen.cuda.cublas import Gemm
+from typedtensor.codegen.cuda.launching import blocks_for, byte_offset, compiled, run_array_step, word_of
+from typedtensor.codegen.cuda.replay import Replay
+from typedtensor.codegen.cuda.source import block_size
 from typedtensor.codegen.memory import View
-from typedtensor.codegen.program import Launch, Program
+from typedtensor.codegen.program import Program
+from typedtensor.codegen.steps import ArrayStep, Launch, ProductStep
 
-_BLOCK = 256
-_MOST_BLOCKS = 8192  # Enough to fill any card; the kernels stride over the rest.
+_MOST_REPLAYS = 4
+_ARENA, _FLAG = -2, -1  # Their places after the arrays that a run is given.
 
 
-@lru_cache(maxsize=4096)
-def _raw_kernel(kernel: Kernel) -> cupy.RawKernel:
-    # Fusing x * scale - max(x * scale) would leave a rounding error, which for a huge x overflows in softmax.
-    return cupy.RawKernel(cuda_source(kernel), kernel.name, options=("--fmad=false",))
+class _Words(NamedTuple):
+    """A step's arguments. Each of `patches` says: put here the word of that array, plus this offset."""
+
+    fixed: list[Any]
+    patches: list[tuple[int, int, int]]
+
+    def filled(self, given: Sequence[int]) -> list[Any]:
+        words = self.fixed.copy()
+        for at, position, offset in self.patches:
+            words[at] = np.int64(given[position] + offset)
+        return words
 
 
 class Executable:
+    """An eager op starts its few steps one by one. A compiled function, which brings an arena, gets a `Replay`."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
-        self._kernels = {step: _raw_kernel(step.kernel) for step in program.steps if isinstance(step, Launch)}
-
-    def _source(self, view: View, arrays: Sequence[Any], arena: Array) -> Any:
-        """A number's value, or a pointer to the view's first element."""
-        buffer = view.buffer
-        holder = arena if buffer.is_temporary else buffer.value if buffer.position is None else arrays[buffer.position]
-        if buffer.by_value:
-            return holder
-        return holder.data + (self.program.offsets.get(buffer, 0) + view.offset * view.dtype.itemsize)
-
-    def _array(self, view: View, arrays: Sequence[Any], arena: Array) -> Array:
-        dtype = NUMPY_DTYPES[view.dtype]
-        if not view.size:
-            return cupy.empty(view.shape, dtype)
-        source = self._source(view, arrays, arena)
-        if view.buffer.by_value:
-            return cupy.full(view.shape, source, dtype)
-        return cupy.ndarray(view.shape, dtype, source, tuple(step * dtype.itemsize for step in view.strides))
-
-    def _launch(self, step: Launch, arrays: Sequence[Any], arena: Array) -> None:
-        arguments: list[Any] = [np.int64(step.items), np.int64(index_errors.flag(self.program.device).data.ptr)]
-        for parameter, argument in zip(step.kernel.parameters, step.arguments, strict=True):
-            value = argument if parameter.kind == "size" else self._source(argument, arrays, arena)
-            arguments.append(value if parameter.kind == "number" else np.int64(getattr(value, "ptr", value)))
-        blocks = min(-(-step.items * step.kernel.target.lanes // _BLOCK), _MOST_BLOCKS)
-        self._kernels[step]((blocks,), (_BLOCK,), tuple(arguments))
+        self._checks = any(isinstance(step, Launch) and step.kernel.checks_indices for step in program.steps)
+        self._replays: dict[int, Replay] = {}  # By the arena's address. A run takes its own out, so none is shared.
 
     def run(self, arrays: Sequence[Any], arena: Array = None, times: list[float] | None = None) -> bool:
-        device = self.program.device
-        with device.current():
-            if arena is None:
-                arena = cupy.empty(self.program.arena_size, "uint8")
-            for at, step in enumerate(self.program.steps):
-                started = time.perf_counter()
-                if isinstance(step, Launch):
-                    self._launch(step, arrays, arena)
-                elif step.function is not None:
-                    *inputs, output = (self._array(view, arrays, arena) for view in step.views)
-                    output[...] = step.function(*inputs)
-                elif index_errors.flag(device).item():
-                    index_errors.flag(device).fill(0)
-                    return False
-                if times is not None:
-                    cupy.cuda.get_current_stream().synchronize()
-                    times[at] += time.perf_counter() - started
+        with self.program.device.current():
+            if arena is None or times is not None:
+                return self._run_each(arrays, arena, times)
+            address = arena.data.ptr
+            replay = self._replays.pop(address, None) or Replay(self.program)
+            finished = replay.run(arrays, arena)
+            if len(self._replays) >= _MOST_REPLAYS:
+                self._replays.clear()
+            self._replays[address] = replay
+            return finished
+
+    def _words(self, arguments: Sequence[View | int]) -> _Words:
+        words = _Words([], [])
+        for at, argument in enumerate(arguments):
+            if not isinstance(argument, View):
+                words.fixed.append(np.int64(argument))
+                continue
+            buffer, offset = argument.buffer, byte_offset(self.program, argument)
+            words.fixed.append(None if buffer.value is None else np.int64(word_of(buffer.value) + offset))
+            if buffer.value is None:
+                words.patches.append((at, _ARENA if buffer.position is None else buffer.position, offset))
+        return words
+
+    @cached_property
+    def _prepared(self) -> list[tuple[Any, ...]]:
+        """For each step, what starts it and its words; for a launch, its grid and block too."""
+        prepared: list[tuple[Any, ...]] = []
+        for step in self.program.steps:
+            if isinstance(step, Launch):
+                words = self._words([step.items, 0, *step.arguments])
+                if step.kernel.checks_indices:
+                    words.patches.append((1, _FLAG, 0))
+                prepared.append((compiled(step.kernel, False), words, (blocks_for(step),), (block_size(step.kernel),)))
+            elif isinstance(step, ProductStep):
+                prepared.append((Gemm(step, self.program.device), self._words(step.views)))
+            else:
+                prepared.append((None, None))
+        return prepared
+
+    def _run_each(self, arrays: Sequence[Any], arena: Array, times: list[float] | None) -> bool:
+        program = self.program
+        if arena is None and program.temporaries_size:
+            arena = cupy.empty(program.temporaries_size, np.uint8)
+        flag = index_errors.flag(program.device) if self._checks else None
+        given = [*map(word_of, arrays), 0 if arena is None else arena.data.ptr, 0 if flag is None else flag.data.ptr]
+        for at, (step, (start, words, *grid)) in enumerate(zip(program.steps, self._prepared, strict=True)):
+            started = 0.0 if times is None else time.perf_counter()
+            if grid:
+                start(*grid, tuple(words.filled(given)))
+            elif not isinstance(step, ArrayStep):
+                start(list(map(int, words.filled(given))), cupy.cuda.get_current_stream().ptr)
+            elif step.function is not None:
+                run_array_step(program, step, arrays, arena)
+            elif flag is not None and index_errors.take(flag):
+                return False
+            if times is not None:
+                cupy.cuda.get_current_stream().synchronize()
+                times[at] += time.perf_counter() - started
         return True

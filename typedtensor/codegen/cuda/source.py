@@ -1,138 +1,178 @@
-"""Loop descriptions as CUDA C. A warp takes an item, and its threads are the lanes."""
+"""Loop descriptions as CUDA C.
 
-import math
-from collections.abc import Iterator
-from typing import NamedTuple
+A team of threads takes an item: a warp, or a whole block for a long row. Where a vector has more lanes than the team
+has threads, each thread holds several, so that several loads are on their way at once.
+"""
 
-from typedtensor.codegen.loops import Kernel, Statement
-from typedtensor.expr.nodes import Expr, build
-from typedtensor.expr.scalars import FUNCTIONS
-from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bf16, bool_, f16, f32, f64, i8, i16, i32, i64, u8
+from collections.abc import Iterator, Sequence
 
-C_TYPES: dict[ElementType, str] = {
-    f16: "__half", f32: "float", f64: "double", i8: "signed char", i16: "short", i32: "int", i64: "long long",
-    u8: "unsigned char", bool_: "bool", bf16: "__nv_bfloat16",
-}  # fmt: skip
+from typedtensor.codegen.cuda.expressions import C_TYPES, expression, includes
+from typedtensor.codegen.loops import Kernel, Statement, varies
+from typedtensor.expr.nodes import Expr, as_expr, build, variable
 
-
-class _Conversions(NamedTuple):
-    """The functions that widen and round a narrow float, which C has no casts for, and the header they are in."""
-
-    header: str
-    to_float: str
-    from_float: str
-    from_double: str
+WARP = 32
+_WARPS_TO_A_BLOCK = 8
 
 
-_NARROW: dict[ElementType, _Conversions] = {
-    f16: _Conversions("cuda_fp16.h", "__half2float", "__float2half", "__double2half"),
-    bf16: _Conversions("cuda_bf16.h", "__bfloat162float", "__float2bfloat16", "__double2bfloat16"),
-}
-
-_WRAPPING = {"add": "+", "subtract": "-", "multiply": "*", "shift_right": ">>"}
-_INFIX = _WRAPPING | {"divide": "/", "truncated_divide": "/", "truncated_remainder": "%"}
-_INFIX |= {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
-_INFIX |= {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
+def block_size(kernel: Kernel) -> int:
+    return kernel.target.team if kernel.target.team > WARP else _WARPS_TO_A_BLOCK * WARP
 
 
-def _cast(text: str, source: ElementType, dtype: ElementType) -> str:
-    if source.is_narrow:
-        text = f"{_NARROW[source].to_float}({text})"
-    if dtype.is_narrow:
-        narrow = _NARROW[dtype]
-        return f"{narrow.from_double}({text})" if source is f64 else f"{narrow.from_float}((float){text})"
-    through = "(long long)" if issubclass(source, Floating) and issubclass(dtype, Integer) else ""
-    return f"(({C_TYPES[dtype]}){through}{text})"
+class _Printer:
+    """Lanes past a vector's end compute, but read zeros and write nothing. With no branch, loads can move ahead."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.team, self.held = kernel.target.team, kernel.target.lanes // kernel.target.team
+        self.lane = "(lane + e * TEAM)" if self.held > 1 else "lane"
+
+    def text(self, node: Expr) -> str:
+        return expression(node, lambda name: f"{name.value}[e]" if varies(name) and self.held > 1 else name.value)
+
+    def each(self, line: str, varying: bool = True) -> str:
+        return f"EACH {line}" if varying and self.held > 1 else line
+
+    def define(self, target: Expr, value: str) -> str:
+        kind = C_TYPES[target.dtype]
+        if varies(target) and self.held > 1:
+            return f"{kind} {target.value}[{self.held}]; EACH {self.text(target)} = {value};"
+        return f"{kind} {target.value} = {value};"
+
+    def block(self, statements: Sequence[Statement], live: str | None) -> Iterator[str]:
+        for statement in statements:
+            yield from (f"    {line}" for line in self.lines(statement, live))
+
+    def lines(self, statement: Statement, live: str | None) -> Iterator[str]:
+        """`live` is the condition that a lane is before the end of the enclosing vector, if that can be false."""
+        kind, target, operands, detail, body = statement
+        names = list(map(self.text, operands))
+        if_live = f"if ({live}) " if live else ""
+        match kind:
+            case "compute":
+                formula = operands[0].astype(target.dtype) if detail == "cast" else build(detail, *operands)
+                yield self.define(target, self.text(formula))
+            case "load" | "store" | "atomic_add":
+                yield self.access(statement, names, live)
+            case "declare":
+                yield self.define(target, names[0])
+            case "assign":
+                yield self.each(f"{if_live * varies(target)}{self.text(target)} = {names[0]};", varies(target))
+            case "across":
+                yield from self.across(target, detail, operands[0])
+            case "fail":
+                yield self.each(f"{if_live}if ({names[0]}) *flag = 1;")
+            case "vector":
+                yield self.define(target, f"{names[0]} + {self.lane}")
+                for inner in body:
+                    yield from self.lines(inner, f"{self.text(target)} < {names[1]}" if names[1:] else None)
+            case "if":
+                yield from (f"if ({names[0]}) {{", *self.block(body, live), "}")
+            case "items" | "range":
+                (start, stop, step), at = names or ("first_team", "items", "teams"), target.value
+                if kind == "range" and self.held == 1 and _only_reads(body):
+                    yield "#pragma unroll 8"
+                yield f"for (long long {at} = {start}; {at} < {stop}; {at} += {step}) {{"
+                yield from (*self.block(body, live), "}")
+            case _:
+                raise NotImplementedError(f"a GPU has no statement {kind!r}")
+
+    def access(self, statement: Statement, names: Sequence[str], live: str | None) -> str:
+        kind, target, _, detail, _ = statement
+        is_one = detail == "one"
+        element = f"{names[0]}[{names[1]} + {self.lane}]" if detail == "run" else f"{names[0]}[{names[1]}]"
+        if kind == "load":
+            masked = f"{live} ? {element} : {self.text(as_expr(0, target.dtype))}"
+            return self.define(target, masked if live and not is_one else element)
+        action = f"{element} = {names[2]};" if kind == "store" else f"atomicAdd(&{element}, {names[2]});"
+        return f"if (lane == 0) {action}" if is_one else self.each(f"if ({live}) {action}" if live else action)
+
+    def across(self, target: Expr, op: str, total: Expr) -> Iterator[str]:
+        """Fold a thread's own lanes, then its warp's by shuffles, and then the team's warps through shared memory."""
+        kind, result = C_TYPES[target.dtype], target.value
+        folded = self.text(build(op, target, variable("other", target.dtype, target.level)))
+
+        def fold_in(value: str) -> str:
+            return f"{{ const {kind} other = {value}; {result} = {folded}; }}"
+
+        yield f"{kind} {result} = {total.value}{'[0]' * (self.held > 1)};"
+        yield from (fold_in(f"{total.value}[{at}]") for at in range(1, self.held))
+        shuffled = fold_in(f"__shfl_xor_sync(0xFFFFFFFFu, {result}, gap)")
+        yield f"for (int gap = {WARP // 2}; gap; gap /= 2) {shuffled}"
+        if (warps := self.team // WARP) > 1:
+            yield f"__shared__ {kind} {result}_of[{warps}];"
+            yield f"if (lane % {WARP} == 0) {result}_of[lane / {WARP}] = {result};"
+            yield f"__syncthreads(); {result} = {result}_of[lane % {warps}]; __syncthreads();"
+            yield f"for (int gap = {warps // 2}; gap; gap /= 2) {shuffled}"
 
 
-def _constant(value: float, dtype: ElementType) -> str:
-    if not issubclass(dtype, Floating):
-        return _cast(f"{int(value) % 2**64}ULL", i64, dtype)
-    special = (
-        "__longlong_as_double(0x7FF8000000000000LL)" if value != value else "__longlong_as_double(0x7FF0000000000000LL)"
-    )
-    return _cast(f"({value!r})" if math.isfinite(value) else f"({'-' * (value < 0)}{special})", f64, dtype)
+def _only_reads(body: Sequence[Statement]) -> bool:
+    """Whether a loop's turns are short and only gather values, so that unrolling lets their loads overlap."""
+    inner = [each for statement in body for each in (statement, *statement.body)]
+    return len(inner) <= 48 and all(each.kind in ("compute", "load", "assign", "vector") for each in inner)
 
 
-def _text(node: Expr) -> str:
-    """A C expression."""
-    if not node.operands:
-        return str(node.value) if node.op == "variable" else _constant(node.value, node.dtype)
-    op, source = node.op, node.operands[-1].dtype
-    if source.is_narrow and op not in ("cast", "where"):
-        return _text(build(op, *(operand.astype(source.working) for operand in node.operands)).astype(node.dtype))
-    function = FUNCTIONS[op].cuda if op in FUNCTIONS else None
-    if callable(function):
-        return _text(function(*node.operands))
-    texts, kind, floating = list(map(_text, node.operands)), C_TYPES[node.dtype], issubclass(source, Floating)
-    match op:
-        case "cast":
-            return _cast(texts[0], source, node.dtype)
-        case "where":
-            return "({} ? {} : {})".format(*texts)
-        case "invert":
-            return f"(!{texts[0]})" if source is bool_ else f"(({kind})~{texts[0]})"
-        case "negative":
-            return f"(-{texts[0]})" if floating else f"(({kind})(0ULL - (unsigned long long){texts[0]}))"
-        case "abs" if not floating:
-            return _text((node.operands[0] < 0).where(-node.operands[0], node.operands[0]))
-        case _ if op in _WRAPPING and not floating:  # Signed overflow is undefined in C, and wraps in NumPy.
-            return f"(({kind})((unsigned long long){texts[0]} {_INFIX[op]} (unsigned long long){texts[1]}))"
-        case _ if op in _INFIX and not (floating and function):
-            return f"(({kind})({texts[0]} {_INFIX[op]} {texts[1]}))"
-    return f"{function}{'f' * (source is f32)}({', '.join(texts)})"
+def words_in_a_row(kernel: Kernel) -> int:
+    """The item count, and then each size, each number's slot, and each array's slot and byte offset."""
+    return 1 + sum(1 + (parameter.kind == "array") for parameter in kernel.parameters)
 
 
-def _lines(statement: Statement) -> Iterator[str]:
-    kind, target, operands, detail, body = statement
-    names = list(map(_text, operands))
-    result = target is not None and _text(target)
-    declared = target is not None and f"{C_TYPES[target.dtype]} {result}"
-    element = kind in ("load", "store", "atomic_add") and f"{names[0]}[{names[1]}{' + lane' * (detail == 'run')}]"
-    once = "if (lane == 0) " * (detail == "one")
-    match kind:
-        case "compute":
-            formula = operands[0].astype(target.dtype) if detail == "cast" else build(detail, *operands)
-            yield f"const {declared} = {_text(formula)};"
-        case "load":
-            yield f"const {declared} = {element};"
-        case "store":
-            yield f"{once}{element} = {names[2]};"
-        case "atomic_add":
-            yield f"{once}atomicAdd(&{element}, {names[2]});"
-        case "declare" | "assign":
-            yield f"{declared if kind == 'declare' else result} = {names[0]};"
-        case "across":
-            yield f"{declared} = {names[0]};"
-            yield "for (int gap = LANES / 2; gap; gap /= 2) {"
-            yield f"    const {C_TYPES[target.dtype]} {names[0]} = __shfl_xor_sync(0xFFFFFFFFu, {result}, gap);"
-            yield f"    {result} = {_text(build(detail, target, operands[0]))};"
-            yield "}"
-        case "fail":
-            yield f"if ({names[0]}) *flag = 1;"
-        case _:
-            yield {
-                "items": lambda: f"for ({declared} = first_warp; {result} < items; {result} += warps) {{",
-                "range": lambda: f"for ({declared} = {names[0]}; {result} < {names[1]}; {result} += {names[2]}) {{",
-                "if": lambda: f"if ({names[0]}) {{",
-                "vector": lambda: f"if ({names[0]} + lane < {names[1]}) {{" if names[1:] else "{",
-            }[kind]()
-            if kind == "vector":
-                yield f"    const {declared} = {names[0]} + lane;"
-            yield from (f"    {line}" for inner in body for line in _lines(inner))
-            yield "}"
+def _direct_entry(kernel: Kernel) -> tuple[str, list[str]]:
+    """Every parameter is a word: the item count, the flag's address, and then each size, address or number's bits."""
+    words, lines = ["items", "flag_word"], ["long long* flag = (long long*)flag_word;"]
+    for name, kind, dtype in kernel.parameters:
+        words.append(name if kind == "size" else f"{name}_word")
+        if kind == "array":
+            lines.append(f"{C_TYPES[dtype]}* {name} = global<{C_TYPES[dtype]}>({name}_word);")
+        elif kind == "number":
+            lines.append(f"const {C_TYPES[dtype]} {name} = *(const {C_TYPES[dtype]}*)&{name}_word;")
+    return ", ".join(f"const long long {word}" for word in words), lines
 
 
-def cuda_source(kernel: Kernel) -> str:
-    """The kernel takes the item count and the flag's address, and then its own parameters."""
-    parameters = ["const long long items", "long long* flag"]
-    parameters += [f"{C_TYPES[dtype]}{'*' * (kind == 'array')} {name}" for name, kind, dtype in kernel.parameters]
-    body = [
-        "const int lane = threadIdx.x % LANES;",
-        "const long long first_warp = ((long long)blockIdx.x * blockDim.x + threadIdx.x) / LANES;",
-        "const long long warps = (long long)gridDim.x * blockDim.x / LANES;",
-        *(line for statement in kernel.body for line in _lines(statement)),
+def _tabled_entry(kernel: Kernel) -> tuple[str, list[str]]:
+    """Arguments come from a row of a table, and addresses from `bases`, whose first word is the flag.
+
+    So a graph that holds the launch serves for other addresses, and one grid serves several rows.
+    """
+    lines = ["long long* flag = bases;", "if (waits_for_checks && *flag) return;"]
+    lines += [
+        f"const long long* row = rows + blockIdx.y * {words_in_a_row(kernel)};",
+        "const long long items = row[0];",
     ]
-    text = f'extern "C" __global__ void {kernel.name}({", ".join(parameters)}) {{\n    ' + "\n    ".join(body) + "\n}\n"
-    headers = [f"#include <{narrow.header}>\n" for dtype, narrow in _NARROW.items() if C_TYPES[dtype] in text]
-    return "".join(headers) + f"#define LANES {kernel.target.lanes}\n{text}"
+    at = 1
+    for name, kind, dtype in kernel.parameters:
+        if kind == "array":
+            lines.append(f"{C_TYPES[dtype]}* {name} = global<{C_TYPES[dtype]}>(bases[row[{at}]] + row[{at + 1}]);")
+        else:
+            value = f"row[{at}]" if kind == "size" else f"*(const {C_TYPES[dtype]}*)(bases + row[{at}])"
+            lines.append(f"const {C_TYPES[dtype]} {name} = {value};")
+        at += 1 + (kind == "array")
+    return "const long long* rows, long long* bases, const long long waits_for_checks", lines
+
+
+# Told that an address is in global memory, the compiler uses the quicker instructions for it.
+PRELUDE = """\
+template <class T> __device__ __forceinline__ T* global(long long address) {
+    T* pointer = (T*)address;
+    __builtin_assume(__isGlobal(pointer));
+    return pointer;
+}
+"""
+
+
+def cuda_source(kernel: Kernel, is_tabled: bool) -> str:
+    printer = _Printer(kernel)
+    parameters, entry = (_tabled_entry if is_tabled else _direct_entry)(kernel)
+    entry += [
+        "const int lane = threadIdx.x % TEAM;",
+        "const long long first_team = ((long long)blockIdx.x * blockDim.x + threadIdx.x) / TEAM;",
+        "const long long teams = (long long)gridDim.x * blockDim.x / TEAM;",
+    ]
+    lines = [
+        f"#define TEAM {printer.team}",
+        f'#define EACH _Pragma("unroll") for (int e = 0; e < {printer.held}; e++)',
+        f'extern "C" __global__ __launch_bounds__({block_size(kernel)}) void {kernel.name}({parameters}) {{',
+        *(f"    {line}" for line in entry),
+        *printer.block(kernel.body, None),
+        "}\n#undef TEAM\n#undef EACH\n",
+    ]
+    text = "\n".join(lines)
+    return includes(text) + PRELUDE + text

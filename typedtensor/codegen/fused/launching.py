@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from typedtensor.codegen.fused.description import describe
 from typedtensor.codegen.fused.folds import fold_copies
+from typedtensor.codegen.fused.trees import Fold, launch_folds
 from typedtensor.codegen.memory import Buffer, View
 from typedtensor.codegen.steps import MOST_CHUNKS, Launch, StepList, chunks_for
 from typedtensor.codegen.sweep import Sweep
@@ -34,6 +35,9 @@ def launch_fused(
     With `follow`, the kernel may share the chunks of the product just launched, and read its rows from the cache.
     """
     outputs = [_as_row_formula(output, domain) for output in outputs if output[1].size]
+    if not steps.target.has_chunks and any(combine for _, _, combine in outputs):
+        _fold_apart(steps, domain, inputs, outputs)
+        return
     if not outputs:
         return
     roots, _, combines = zip(*outputs, strict=True)
@@ -50,7 +54,7 @@ def launch_fused(
 
     views = [*inputs, *(_first(copies[at]) if at in copies else view for at, (_, view, _) in enumerate(outputs))]
     sweep = Sweep(steps.target, domain, views, whole_rows, stored=len(outputs))
-    target = _widened(steps.target, nodes, sweep.arguments["width"])
+    target = _widened(steps.target, nodes, sweep)
     terms_a_lane = sweep.arguments["width"] // target.lanes if whole_rows else 0
     kernel = describe(target, sweep.form, roots, combines, f32.accumulator(terms_a_lane))
     spacing = {f"x{at}_partial": view.size for at, view in enumerate(views)}
@@ -70,6 +74,33 @@ def _as_row_formula(output: Output, domain: Dims) -> Output:
     if combine and view.shape[:-1] == domain[:-1] and 0 < domain[-1] <= LONGEST_ROW:
         return build(ROW_OP_OF[combine], root), view, None
     return output
+
+
+def _fold_apart(steps: StepList, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output]) -> None:
+    """With no chunks to own partial results, folds get launches of their own, one for each set of axes.
+
+    A fold reads its formula from memory if that is stored anyway, or needs whole rows. Otherwise it computes it, and
+    goes first, since another output may be written over an input.
+    """
+    plain = [output for output in outputs if not output[2]]
+    early: dict[Dims, list[Fold]] = {}
+    late: list[tuple[View, Fold]] = []
+    for root, view, combine in [output for output in outputs if output[2]]:
+        stored = next(
+            (x for other, x, _ in plain if other is root and (x.shape, x.dtype) == (domain, root.dtype)), None
+        )
+        if stored is None and any(node.op in ROW_OPS for node in walk([root])):
+            stored = steps.temporary(domain, root.dtype)
+            plain.append((root, stored, None))
+        if stored is None:
+            early.setdefault(view.shape, []).append(Fold(root, view, str(combine)))
+        else:
+            late.append((stored, Fold(variable(0, root.dtype), view, str(combine))))
+    for folds in early.values():
+        launch_folds(steps, domain, inputs, folds)
+    launch_fused(steps, domain, inputs, plain)
+    for stored, fold in late:
+        launch_folds(steps, domain, [stored], [fold])
 
 
 def _leader(steps: StepList, domain: Dims, inputs: Sequence[View]) -> Launch | None:
@@ -109,12 +140,14 @@ def _first(copies: View) -> View:
     return copies.sliced([0, *[slice(None)] * (len(copies.shape) - 1)])
 
 
-def _widened(target: Target, nodes: Sequence[Expr], width: int) -> Target:
-    """Wider vectors give the processor independent work to do while a long chain of steps waits."""
-    lanes = _SIDE_BY_SIDE * target.lanes
+def _widened(target: Target, nodes: Sequence[Expr], sweep: Sweep) -> Target:
+    """Wider vectors give a processor independent work to do while a long chain of steps waits."""
+    if not target.has_chunks:
+        return sweep.fitted(target, is_light=len(nodes) <= 96)
+    lanes, width = _SIDE_BY_SIDE * target.lanes, sweep.arguments["width"]
     has_chains = len(nodes) <= 64 and any(node.op in _CHAINS and node.dtype is f32 for node in nodes)
     fills = width % lanes == 0 or width >= 8 * lanes
-    has_room = target.has_chunks and target.registers >= 32 * target.registers_for(f32.itemsize)
+    has_room = target.registers >= 32 * target.registers_for(f32.itemsize)
     return target._replace(lanes=lanes) if has_chains and fills and has_room else target
 
 

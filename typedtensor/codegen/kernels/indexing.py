@@ -55,7 +55,7 @@ def _indexed(builder: Builder, table: View, index: View, values: View, axis: int
     views = [table.laid(shape, spread), index.laid(shape, (*index.strides, *[0] * after)), values]
     sweep = Sweep(builder.target, shape, views, stored=0 if adds else 1)
     chunks = chunks_for(values.size + 16 * index.size, sweep.items)
-    kernel = _describe_indexed(builder.target, sweep.form, adds)
+    kernel = _describe_indexed(sweep.fitted(builder.target), sweep.form, adds)
     builder.launch(kernel, sweep.items, chunks, **sweep.arguments, length=table.shape[axis], step=table.strides[axis])
 
 

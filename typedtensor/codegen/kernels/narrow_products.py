@@ -1,4 +1,4 @@
-"""Products with a narrow float among their factors. No BLAS has them, so a factor is widened a block at a time."""
+"""Products with a narrow float among their factors. A CPU widens a factor a block at a time."""
 
 from math import prod
 
@@ -10,12 +10,12 @@ from typedtensor.expr.rewrite import widened
 
 # With no more rows than this, reading the matrix is the cost, so it is widened in registers and never stored.
 _FEW_ROWS = 4
-_BLOCK = 1 << 20  # Elements of the matrix that are wide at once.
+_BLOCK, _GPU_BLOCK = 1 << 20, 1 << 24  # Elements of the matrix that are wide at once.
 _NARROWEST_BLOCK = 64
 
 
-def column_blocks(depth: int, columns: int) -> list[slice]:
-    width = max(_BLOCK // max(depth, 1) // _NARROWEST_BLOCK, 1) * _NARROWEST_BLOCK
+def column_blocks(depth: int, columns: int, is_for_a_cache: bool = True) -> list[slice]:
+    width = max((_BLOCK if is_for_a_cache else _GPU_BLOCK) // max(depth, 1) // _NARROWEST_BLOCK, 1) * _NARROWEST_BLOCK
     return [slice(start, start + width) for start in range(0, columns, width)]
 
 
@@ -41,12 +41,15 @@ def _dot_products(builder: Builder, a: View, b: View, output: View) -> None:
 
 def narrow_product(builder: Builder, a: View, b: View, output: View) -> None:
     """Dense `output` = a @ b, summed in the working dtype. A matrix `b` is never wide as a whole."""
+    if not builder.target.has_chunks and (a.dtype is b.dtype or not a.size * b.size):  # cuBLAS takes them as they are.
+        matrix_product(builder, a, b, output)
+        return
     is_matrix = len(b.shape) == 2
     if is_matrix and b.strides[0] == 1 and prod(a.shape[:-1]) <= _FEW_ROWS:
         _dot_products(builder, a, b, output)
         return
     a, every = wide_view(builder, a), slice(None)
     with builder.accumulating(output) as sums:
-        for block in column_blocks(*b.shape) if is_matrix else [every]:
+        for block in column_blocks(b.shape[0], b.shape[1], builder.target.has_chunks) if is_matrix else [every]:
             b_part, sums_part = (x.sliced([*[every] * (len(x.shape) - 1), block]) for x in (b, sums))
             matrix_product(builder, a, wide_view(builder, b_part), sums_part)

@@ -6,12 +6,13 @@ from math import prod
 from typedtensor.codegen.cpu import blas
 from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.codegen.kernels import tiles
+from typedtensor.codegen.kernels.library_products import library_product
 from typedtensor.codegen.loops import Kernel, Loops, Matrix, index, unsigned_divide
-from typedtensor.codegen.memory import View, merge_axes
+from typedtensor.codegen.matrices import as_one_matrix, lines_of, stack_axes
+from typedtensor.codegen.memory import View
 from typedtensor.codegen.program import Builder
 from typedtensor.codegen.steps import MOST_CHUNKS, chunks_for
 from typedtensor.codegen.targets import Target
-from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType
 
 # Every chunk copies the other operand afresh, which it must be tall enough to pay for.
@@ -43,10 +44,13 @@ def _describe(target: Target, dtype: ElementType, transposed: tuple[bool, ...], 
 def matrix_product(builder: Builder, a: View, b: View, output: View) -> None:
     """output = a @ b, for matrices or for stacks of them that broadcast.
 
-    BLAS's own threads would fight ours, and could not hand their rows to a fused kernel while those are in cache.
+    On a CPU, BLAS's own threads would fight ours, and could not hand their rows to a fused kernel while in cache.
     So the product is cut into runs of rows, or of columns if it is short and wide, and each thread multiplies alone.
     """
-    a, b, c = _as_one_matrix(a, b, output)
+    if not builder.target.has_chunks:
+        library_product(builder, a, b, output)
+        return
+    a, b, c = as_one_matrix(a, b, output)
     a, b = (x if lines_of(x) and len(stack_axes(a, b, c)) <= 2 else builder.dense(x) for x in (a, b))
     (rows, columns), depth = c.shape[-2:], a.shape[-1]
     work = c.size * depth // 32
@@ -65,29 +69,6 @@ def matrix_product(builder: Builder, a: View, b: View, output: View) -> None:
     kernel = _describe(builder.target, c.dtype, transposed, tile)
     launch = builder.launch(kernel, items, chunks, a=a, b=b, c=c, panels=tiles.panels(builder, chunks), **arguments)
     launch.by_rows, launch.has_long_chunks = output if by_rows else None, True
-
-
-def _as_one_matrix(a: View, b: View, c: View) -> tuple[View, View, View]:
-    """A stack times one matrix is one tall product, if the stack's rows are evenly spaced."""
-    tall_a, tall_c = (x.reshaped((prod(x.shape[:-1]), x.shape[-1])) for x in (a, c))
-    return (tall_a, b, tall_c) if len(b.shape) == 2 and tall_a is not None and tall_c is not None else (a, b, c)
-
-
-def lines_of(matrix: View) -> tuple[int, bool] | None:
-    """The line stride, and whether the lines are columns, if a BLAS can read the matrix where it lies."""
-    (rows, columns), (down, along) = matrix.shape[-2:], matrix.strides[-2:]
-    if not matrix.buffer.by_value and max(down, along) < 2**31:
-        if (along == 1 or columns == 1) and (down >= columns or rows == 1):
-            return max(down, columns), False
-        if (down == 1 or rows == 1) and (along >= rows or columns == 1):
-            return max(along, rows), True
-    return None
-
-
-def stack_axes(a: View, b: View, c: View) -> list[tuple[int, Dims]]:
-    """The fewest axes that walk the three stacks together: each one's size, and its stride in each."""
-    stack = c.shape[:-2]
-    return merge_axes(stack, [x.broadcast((*stack, *x.shape[-2:])).strides[:-2] for x in (a, b, c)])
 
 
 def _chunks_wanted(total: int, tile: tiles.Tile | None) -> int:

@@ -75,7 +75,7 @@ def spell_out_thin_products(graph: Graph) -> Graph:
     """A product with a vector is bound by memory, not arithmetic. As a formula it shares its neighbours' pass."""
 
     def spell_out(node: Node, _: Node) -> Node | None:
-        if node.primitive is not GEMM or node.spec.dtype not in (f32, f64) or node.spec.device.is_cuda:
+        if node.primitive is not GEMM or node.spec.dtype not in (f32, f64):
             return None
         (a, b), (transpose_a, transpose_b) = node.inputs, node.params
         depth, (rows, columns) = a.shape[-2 if transpose_a else -1], node.shape[-2:]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from typedtensor.backends import dlpack, index_errors
-from typedtensor.backends.devices import ABSENT, META, Array, DeviceError, device_named, placed
+from typedtensor.backends.devices import ABSENT, META, Array, DeviceError, device_named, is_writable, placed
 from typedtensor.backends.dtypes import marker
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import STATE, apply, is_tracing, require_data
@@ -110,13 +110,26 @@ class ConversionMethods(TensorBase[S, E]):
     def __dlpack__(self, **options: Any) -> Any:
         array = self._array("__dlpack__")
         # PyTorch aborts on a negative stride, and the first version of DLPack cannot say "read-only".
-        unsayable = options.get("max_version") is None and not getattr(array.flags, "writeable", True)
-        with self._spec.device.current():
+        unsayable = options.get("max_version") is None and not is_writable(array)
+        device = self._spec.device
+        with device.current():
+            # CuPy makes no copies for DLPack, and has no way to say "read-only".
+            if not device.has_host_memory and (options.get("copy") or not is_writable(array)):
+                unsayable, options = True, options | {"copy": options.get("copy") and None}
             if unsayable or min(array.strides, default=0) < 0:
                 if options.get("copy") is False:
                     raise BufferError("__dlpack__: a reversed or read-only view cannot be shared; clone it first")
                 array = array.copy()
             return dlpack.exported(array, **options)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """How CuPy and Numba share a GPU's memory."""
+        if self._spec.device.has_host_memory:
+            raise AttributeError(f'a tensor on "{self.device}" has no __cuda_array_interface__')
+        array = self._array("__cuda_array_interface__")
+        with self._spec.device.current():
+            return dict(array.__cuda_array_interface__, data=(array.data.ptr, not is_writable(array)))
 
     def __dlpack_device__(self) -> tuple[int, int]:
         device: tuple[int, int] = self._array("__dlpack_device__").__dlpack_device__()

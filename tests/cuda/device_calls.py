@@ -1,0 +1,79 @@
+"""How often a step calls the device, on the mocked driver."""
+
+import pytest
+from mocked_driver import CALLS, CAPTURED, PRODUCTS
+
+import typedtensor as tt
+from benchmarks.models import workload
+from typedtensor import nn
+
+pytestmark = pytest.mark.gpu
+
+
+def calls_of(work):
+    CALLS.clear()
+    CAPTURED.clear()
+    PRODUCTS.clear()
+    work()
+    return dict(CALLS)
+
+
+@pytest.mark.parametrize(("name", "most"), [("small_mlp", 18), ("nnue", 24), ("cnn", 45), ("gpt", 226)])
+def test_a_compiled_step_is_one_graph_of_few_launches(name, most):
+    step = workload(name).our_step("cuda")
+    losses = [step()]
+    calls_of(lambda: losses.append(step()))
+    print(name, CAPTURED)
+    assert 0 < CAPTURED.total() <= most
+    # The kernel tells the graph where this call's loss goes, and the download is the flag of a bad index.
+    assert calls_of(lambda: losses.append(step())) == {"kernel": 1, "graph": 1, "download": 1}
+
+
+def test_a_product_whose_operand_moves_leaves_the_graph():
+    w, batches = tt.ones((8, 8), device="cuda"), tt.ones((4, 2, 8), device="cuda")
+    forward = tt.jit(lambda x: ((x @ w).tanh() @ w).exp())
+    for at in range(3):
+        forward(batches[at])
+    assert calls_of(lambda: forward(batches[3])) == {"kernel": 1, "product": 1, "graph": 1}
+
+
+@pytest.mark.parametrize(("dtype", "code"), [(tt.f32, 0), (tt.f16, 2), (tt.bf16, 14)])
+def test_transposed_stacks_are_read_where_they_lie_and_as_narrow_as_they_are(dtype, code):
+    a = tt.ones((3, 16, 8), dtype, "cuda")
+    assert calls_of(lambda: a @ a.transpose(1, 2)) == {"product": 1}
+    assert [(each.a.data_type, each.c.data_type) for each in PRODUCTS] == [(code, code)]
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tt.jit], ids=["eager", "jit"])
+def test_precision_reaches_every_product(wrap):
+    layer, x = nn.Conv2d(2, 2, 3).to("cuda"), tt.ones((2, 2, 8, 8), device="cuda")
+
+    @wrap
+    def slope(x):
+        y = layer(x.trace())
+        return (nn.attention(y, y, y) @ y).sum().backward()[x]
+
+    for precision, code in [("tf32", 77), ("full", 68), ("bf16", 75)]:
+        with tt.matmul_precision(precision):
+            calls_of(lambda: slope(x))
+        assert {each.compute_type for each in PRODUCTS} == {code}
+
+    @wrap
+    def mixed(x):
+        with tt.matmul_precision("tf32"):
+            y = x @ x.transpose(2, 3)
+        return y @ x
+
+    calls_of(lambda: mixed(x))
+    assert [each.compute_type for each in PRODUCTS] == [77, 68]
+
+
+def test_windows_take_no_launch_for_each_cell():
+    layer, x = nn.Conv2d(2, 2, 7).to("cuda"), tt.ones((2, 2, 20, 20), device="cuda")
+
+    def both_ways():
+        y = nn.MaxPool2d(5)(layer(x.trace()))
+        y.backward(y.detach())
+
+    calls = calls_of(both_ways)
+    assert sum(calls.values()) <= 14 and "upload" not in calls
