@@ -48,7 +48,8 @@ CALLS = {
     **{f"nn.{name}": f"nn.{name}(x, {{like}})" for name in LOSSES.split()},
     "nn.Dropout.__call__": "nn.Dropout(0.5)(x)",
     "nn.cross_entropy": "nn.cross_entropy(x, {labels})",
-    "nn.attention": "nn.attention(x, {like}, {like}) ;; nn.attention(x, x, x, {mask})",
+    "nn.attention": "nn.attention(x, {like}, {like}, grouped={flag}) ;; nn.attention(x, x, x, {mask})"
+    " ;; nn.attention(x, x, x, causal=True, offset={axis})",
 }
 LAYERS = {
     "Linear": "({last_or_so}, {size}, dtype={own_dtype})(x)",

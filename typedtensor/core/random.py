@@ -87,12 +87,18 @@ def set_random_state(state: Tensor[Any, Any]) -> None:
     _continue_from(*state.tolist())
 
 
-def draw(op: str, function: Callable[..., Expr], shape: Dims, device: str, *leading: Any) -> Tensor[Any, Any]:
-    """`function` of the `leading` operands, a fresh key, and each element's row start and column."""
+def fresh_key(device: str) -> Any:
+    """The key of a new draw: a number, or under `tt.jit` an input that each call gives anew."""
     if STATE.interpreter is not None:
-        key = STATE.interpreter.random_key()
-    else:
-        key = 0 if device_named(device) is META else next_key()
+        return STATE.interpreter.random_key()
+    return 0 if device_named(device) is META else next_key()
+
+
+def draw(
+    op: str, function: Callable[..., Expr], shape: Dims, device: str, *leading: Any, key: Any = None
+) -> Tensor[Any, Any]:
+    """`function` of the `leading` operands, a key (fresh unless given), and each element's row start and column."""
+    key = fresh_key(device) if key is None else key
     width = shape[-1] if shape else 1
     rows = (arange(prod(shape[:-1]), device=device) * width).reshape((*shape[:-1], 1) if shape else ())
     operands = (*leading, key, rows, arange(width, device=device).reshape(shape[-1:]))

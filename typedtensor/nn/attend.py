@@ -1,37 +1,23 @@
 """Scaled dot-product attention."""
 
-from math import inf, sqrt
+from math import sqrt
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
 from typedtensor.core import layer_ops
+from typedtensor.core.attention import attend
 from typedtensor.core.dispatch import check
-from typedtensor.core.functions import gemm, where
-from typedtensor.core.makers import arange
 from typedtensor.core.state_dicts import AnyTensor
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
 from typedtensor.nn.arguments import finite, flag, probability
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, E, F, Layer, S, Width, constant, uniform
 from typedtensor.nn.linear import Linear
-from typedtensor.shapes.aliases import Dim, Rank1, Rank2
-from typedtensor.shapes.dtypes import bool_, i32
+from typedtensor.primitives.attention import Options
+from typedtensor.shapes.aliases import Dim, Rank0, Rank1, Rank2
 
 Heads = TypeVar("Heads", bound=Dim, default=Any)
-
-
-def _attention_weights(
-    op: str, q: AnyTensor, k: AnyTensor, mask: AnyTensor | None, causal: bool, scale: float | None = None
-) -> Any:
-    scale = 1 / sqrt(q.shape[-1] or 1) if scale is None else finite(op, "scale", scale)
-    scores = gemm(q, k, transpose_b=True) * scale
-    if mask is not None:
-        scores = where(mask, scores, -inf) if mask.dtype == bool_ else scores + mask
-    if flag(op, "causal", causal):
-        queries, keys = (arange(x.shape[-2], i32, device=q.device) for x in (q, k))
-        scores = where(keys.unsqueeze(0) <= queries.unsqueeze(1), scores, -inf)
-    return scores.softmax(-1)
 
 
 def attention(
@@ -41,20 +27,35 @@ def attention(
     mask: Tensor[Any, Any] | None = None,
     causal: bool = False,
     scale: float | None = None,
+    *,
+    dropout: float = 0.0,
+    offset: int | Tensor[Rank0, Any] | None = None,
+    grouped: bool = False,
 ) -> Tensor[Any, F]:
-    """softmax(q kᵀ · scale) v, from (..., Q, D), (..., K, D) and (..., K, V) to (..., Q, V).
+    """softmax(q kᵀ · scale) v, from (..., Q, D), (..., K, D) and (..., K, V) to (..., Q, V), in linear memory.
 
     `scale` is 1/√D unless given. The mask broadcasts to (..., Q, K): a `bool_` one is true where a query
-    may look, and a floating one is added to the scores. With `causal`, query i sees keys 0 to i.
-    A query that may look nowhere gives zeros.
+    may look, and a floating one is added to the scores. A query that may look nowhere gives zeros.
 
-    >>> q = tt.zeros((3, 4))
-    >>> tt.nn.attention(q, q, tt.tensor([[2.0], [4.0], [6.0]]), causal=True).tolist()
+    With `causal`, query i sees keys 0 to `offset` + i, and those past the last query's are never read. So k and v
+    can be a cache with room to spare. `tt.jit` reads an `offset` that is a tensor afresh at each call.
+    With `grouped`, k and v have fewer heads at axis -3, and each serves a run of q's.
+    `dropout` is the probability of dropping each weight; pass 0 outside training.
+
+    >>> q, v = tt.zeros((3, 4)), tt.tensor([[2.0], [4.0], [6.0]])
+    >>> tt.nn.attention(q, q, v, causal=True).tolist()
     [[2.0], [3.0], [4.0]]
+    >>> tt.nn.attention(q[:1], q, v, causal=True, offset=1).tolist()
+    [[3.0]]
     """
-    check("nn.attention", q, k, v, mask)
-    result: Tensor[Any, F] = _attention_weights("attention", q, k, mask, causal, scale) @ v
-    return result
+    check("nn.attention", q, k, v, mask, causal, scale, dropout, offset, grouped)
+    scale = None if scale is None else finite("attention", "scale", scale)
+    options = Options(scale, probability("attention", "dropout", dropout))
+    if flag("attention", "causal", causal):
+        offset = offset if isinstance(offset, Tensor) else int(offset or 0)
+    elif offset is not None:
+        raise ValueError("attention: an offset needs causal=True, since it says which keys are causally hidden")
+    return attend(q, k, v, mask, offset, options)
 
 
 class MultiHeadAttention(Layer, Generic[Width, Heads, E]):
@@ -111,8 +112,7 @@ class MultiHeadAttention(Layer, Generic[Width, Heads, E]):
             x.reshape((*x.shape[:-1], self.heads, self.width // self.heads)).transpose(-3, -2)
             for x in self._project(query, key, key if value is None else value)
         )
-        weights = _attention_weights("MultiHeadAttention", q, k, mask, causal)
-        if self.training and self.dropout:
-            weights = layer_ops.dropout(weights, self.dropout)
-        result: Tensor[S, E] = self.out_proj((weights @ v).transpose(-3, -2).flatten(-2))
+        offset = 0 if flag("MultiHeadAttention", "causal", causal) else None
+        mixed = attend(q, k, v, mask, offset, Options(None, self.dropout if self.training else 0.0))
+        result: Tensor[S, E] = self.out_proj(mixed.transpose(-3, -2).flatten(-2))
         return result

@@ -163,9 +163,36 @@ def _require_attention_mask(op: str, mask: Spec | None, scores: Spec) -> None:
     elementwise.stretch(op, mask.shape, scores.shape)
 
 
+def _shared_heads(given: str, q: Spec, k: Spec) -> Dims:
+    """The leading dims that k and v must have when each of their heads serves a group of q's."""
+    if min(len(q.shape), len(k.shape)) < 3:
+        raise ShapeError(f"{given} must have rank 3 or more to be grouped, with the heads at axis -3")
+    heads, shared = q.shape[-3], k.shape[-3]
+    if not isinstance(heads, Symbolic) and not isinstance(shared, Symbolic) and (heads or shared):
+        divide_exactly(heads, shared, f"{given}: {heads} query heads do not divide among {shared} heads of k and v")
+    return (*q.shape[:-3], shared)
+
+
+def _require_offset(op: str, offset: Any) -> None:
+    if isinstance(offset, Spec):
+        checks.require_integer(op, offset.dtype, "offset")
+        checks.require_rank(op, offset, 0, role="offset")
+    elif offset is not None:
+        checks.size(op, "the offset", offset)
+
+
 @rule("nn.attention")
 def attention(
-    op: str, q: Spec, k: Spec, v: Spec, mask: Spec | None = None, causal: bool = False, scale: float | None = None
+    op: str,
+    q: Spec,
+    k: Spec,
+    v: Spec,
+    mask: Spec | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+    dropout: float = 0.0,
+    offset: Any = None,
+    grouped: bool = False,
 ) -> Spec:
     checks.require_tensors(op, q, k, v)
     dtype = checks.common_dtype(op, q.dtype, k.dtype, v.dtype)
@@ -173,13 +200,18 @@ def attention(
     given = f"{op}: q {show(q.shape)}, k {show(k.shape)} and v {show(v.shape)}"
     if min(len(q.shape), len(k.shape), len(v.shape)) < 2:
         raise ShapeError(f"{given} must have rank 2 or more")
-    if not q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
-        raise ShapeError(f"{given}: the dimensions before the last two must be the same")
+    # A flag that mypy cannot read is given the benefit of the doubt.
+    is_grouped = len(q.shape) > 2 if isinstance(grouped, Symbolic) else checks.flag(op, "grouped", grouped)
+    if not (_shared_heads(given, q, k) if is_grouped else q.shape[:-2]) == k.shape[:-2] == v.shape[:-2]:
+        but = "q's heads" if is_grouped else "fewer heads of k and v with grouped=True"
+        hint = f", except for {but}" if len(q.shape) > 2 else ""
+        raise ShapeError(f"{given}: the dimensions before the last two must be the same{hint}")
     if q.shape[-1] != k.shape[-1]:
         raise ShapeError(f"{given}: q and k must have the same width, not {q.shape[-1]} and {k.shape[-1]}")
     if k.shape[-2] != v.shape[-2]:
         raise ShapeError(f"{given}: k and v must have the same length, not {k.shape[-2]} and {v.shape[-2]}")
     _require_attention_mask(op, mask, Spec((*q.shape[:-1], k.shape[-2]), dtype))
+    _require_offset(op, offset)
     return Spec((*q.shape[:-1], v.shape[-1]), dtype)
 
 

@@ -1,0 +1,132 @@
+"""Attention and its gradient, as primitives that never hold the scores.
+
+Their operands are q, k, v, the offset of the causal diagonal, dropout's random key, and perhaps a mask. The gradient
+takes the forward pass's two results and the output's gradient before those.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from typedtensor.backends.attention import Attending
+from typedtensor.backends.devices import BY_VALUE, Array
+from typedtensor.backends.dtypes import NUMPY_DTYPES
+from typedtensor.codegen.attention import heads, single, tiled
+from typedtensor.expr.evaluate import evaluator
+from typedtensor.expr.nodes import variable
+from typedtensor.primitives import random
+from typedtensor.primitives.base import ArrayFunction, Call, Primitive
+from typedtensor.shapes.dtypes import ElementType, i64
+from typedtensor.shapes.spec import Operand, Spec
+
+if TYPE_CHECKING:
+    from typedtensor.codegen.program import Builder, View
+
+EVERY_KEY = 2**60  # The offset at which nothing is causally hidden.
+MASK = 5  # Its position among the operands.
+
+
+class Options(NamedTuple):
+    scale: float | None
+    dropout: float
+
+    def scale_for(self, width: int) -> float:
+        return 1 / math.sqrt(width or 1) if self.scale is None else self.scale
+
+    @property
+    def boost(self) -> float:
+        """What the weights that dropout keeps are multiplied by."""
+        return 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
+
+
+@cache
+def _dropout_on_arrays(xp: Any, dtype: ElementType) -> ArrayFunction:
+    inputs = [variable(at, kind) for at, kind in enumerate([dtype] * 3 + [i64] * 3)]
+    return evaluator(xp, [random.dropout(*inputs)], len(inputs), ())
+
+
+def _attending(call: Call[Options], q: Array, k: Array, v: Array, offset: Array, key: Array, *mask: Array) -> Attending:
+    options, real = Options(*call.params), call.inputs[0].dtype.working
+
+    def dropout(weights: Array, rows: Array, columns: Array) -> Array:
+        numbers = map(NUMPY_DTYPES[real].type, (options.dropout, options.boost))
+        return _dropout_on_arrays(call.xp, real)(weights, *numbers, NUMPY_DTYPES[i64].type(int(key)), rows, columns)[0]
+
+    scale, diagonal = options.scale_for(q.shape[-1]), max(int(offset), 0)
+    return Attending(call.xp, (q, k, v), diagonal, next(iter(mask), None), scale, dropout if options.dropout else None)
+
+
+def _problem(call: Call[Options], q: View, k: View, v: View, offset: View, key: View, *mask: View) -> heads.Problem:
+    options = Options(*call.params)
+    dropout = heads.Dropout(random.dropout, options.dropout, options.boost) if options.dropout else None
+    return heads.Problem(q, k, v, offset, key, next(iter(mask), None), options.scale_for(q.shape[-1]), dropout)
+
+
+class _Blockwise(Primitive[Options]):
+    first_operand = 0  # The position of q.
+
+    def number_dtype(self, position: int, operands: Sequence[Operand], output: Spec) -> ElementType:
+        return i64
+
+    def generates(self, call: Call[Options]) -> bool:
+        return not call.output.device.is_cuda and all(all(spec.shape) for spec in call.inputs)
+
+    def work(self, call: Call[Options]) -> int:
+        q, k, v = (spec.shape for spec in call.inputs[self.first_operand :][:3])
+        # The array kernel makes several passes over the scores, besides its products.
+        return math.prod(q[:-1]) * k[-2] * (4 + (k[-1] + v[-1]) // 32)
+
+    def can_fill(self, call: Call[Options], output: View) -> bool:
+        """Whether `lower_all` can write a result to a view that is not dense."""
+        return self.generates(call) and output.strides[-1] == 1
+
+
+def _results(q: Spec, k: Spec, v: Spec, *_: object) -> tuple[Spec, Spec]:
+    return Spec((*q.shape[:-1], v.shape[-1]), q.dtype), Spec((*q.shape[:-2], 2, q.shape[-2]), q.dtype.working)
+
+
+class AttentionKernels(_Blockwise):
+    """Gives the output and each query's statistics. Its gradient is in `core/attention.py`."""
+
+    def __init__(self) -> None:
+        super().__init__("attention", _results)
+
+    def kernel(self, call: Call[Options]) -> ArrayFunction:
+        return lambda *arrays: _attending(call, *arrays).forward()
+
+    def _goes_singly(self, call: Call[Options]) -> bool:
+        """Whether to take one query at a time: a block of a few would be mostly padding."""
+        q, k, v, offset = call.inputs[:4]
+        queries = q.shape[-2]
+        are_few = queries == 1 or (queries <= 8 and k.shape[-2] >= 16 * queries)
+        # The array kernel would have to wait for a GPU to learn the offset.
+        would_wait = call.output.device.is_cuda and offset.device is not BY_VALUE
+        return (are_few or would_wait) and max(k.shape[-1], v.shape[-1]) <= single.WIDEST
+
+    def generates(self, call: Call[Options]) -> bool:
+        return super().generates(call) or (self._goes_singly(call) and all(all(spec.shape) for spec in call.inputs))
+
+    def lower_all(self, call: Call[Options], builder: Builder, inputs: Sequence[View], outputs: Sequence[View]) -> None:
+        problem = _problem(call, *inputs)
+        if not builder.target.has_chunks:
+            problem = problem._replace(k=heads.with_dense_rows(builder, problem.k))
+            problem = problem._replace(v=heads.with_dense_rows(builder, problem.v))
+        is_single = self._goes_singly(call) and all(map(heads.has_dense_rows, (problem.k, problem.v)))
+        (single if is_single else tiled).forward(builder, problem, *outputs)
+
+
+class AttentionGradient(_Blockwise):
+    first_operand = 3
+
+    def kernel(self, call: Call[Options]) -> ArrayFunction:
+        return lambda g, output, statistics, *arrays: _attending(call, *arrays).backward(g)
+
+    def lower_all(self, call: Call[Options], builder: Builder, inputs: Sequence[View], outputs: Sequence[View]) -> None:
+        g, output, statistics, *operands = inputs
+        tiled.backward(builder, _problem(call, *operands), (output, statistics), g, list(outputs))
+
+
+ATTENTION_GRADIENT = AttentionGradient("attention_gradient", lambda g, output, statistics, q, k, v, *_: (q, k, v))
