@@ -78,7 +78,8 @@ class ResNet18(nn.Module):
 
 
 def pretrained() -> ResNet18:
-    model = ResNet18()
+    with nn.skip_init():
+        model = ResNet18()
     model.load_state_dict(tt.load(hf_hub_download(WEIGHTS, "model.safetensors")))
     return model.eval()
 

@@ -95,8 +95,8 @@ class Own(nn.Module):
 def test_a_model_can_be_prepared_before_it_is_loaded(carry):
     def train(model, load):
         model.twin.freeze()
-        load(model)
         optimizer = optim.Adam(model.parameters(), 0.1)
+        load(model)
         optimizer.step(model(tt.ones((2,))).sum().backward())
         return {name: value.tolist() for name, value in model.state_dict().items()}
 

@@ -10,6 +10,7 @@ from typedtensor.core.methods.reductions import widen
 from typedtensor.core.parameters import convert, is_frozen, is_parameter, move
 from typedtensor.core.state import Stateful
 from typedtensor.core.state_dicts import AnyTensor, State, overwrite, require_state, snapshot
+from typedtensor.core.unloaded import Unloaded
 from typedtensor.core.writes import require_writable, update, write
 from typedtensor.expr.nodes import Expr, as_expr
 from typedtensor.optim.arguments import (
@@ -62,7 +63,8 @@ class Optimizer(Stateful):
             raise ValueError(f"{op}: there are no parameters to optimise")
         for weight in self._parameters:
             checks.require_floating(op, weight._spec.dtype)
-            require_writable(op, weight)
+            if not isinstance(weight, Unloaded):
+                require_writable(op, weight)
         self.clip = None if clip is None else bounds(op, clip)
         self.maximize, self.allow_unused = maximize, allow_unused
         self._lr = nonnegative(op, "lr", lr)
