@@ -159,6 +159,7 @@ def step_of(layer):
     [
         lambda layer: layer.weight.clear(),
         lambda layer: layer.weight.detach()[0].clear(),
+        lambda layer: np.from_dlpack(layer.weight).fill(0),
         lambda layer: step_of(layer)(),
         lambda layer: tt.jit(step_of(layer))(),
         lambda layer: layer.load_state_dict({"weight": tt.zeros((1, 2))}),

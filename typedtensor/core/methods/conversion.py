@@ -12,7 +12,7 @@ from typedtensor.backends.devices import ABSENT, META, Array, DeviceError, devic
 from typedtensor.backends.dtypes import marker
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import STATE, apply, is_tracing, require_data
-from typedtensor.core.tape import Leaf
+from typedtensor.core.tape import WRITES, Leaf
 from typedtensor.core.variables import DTypeLike, E, OtherDType, S
 from typedtensor.primitives.elementwise import cast
 from typedtensor.primitives.sources import TRANSFER
@@ -109,6 +109,7 @@ class ConversionMethods(TensorBase[S, E]):
 
     def __dlpack__(self, **options: Any) -> Any:
         array = self._array("__dlpack__")
+        WRITES.expect_unseen_writes(array)
         # PyTorch aborts on a negative stride, and the first version of DLPack cannot say "read-only".
         unsayable = options.get("max_version") is None and not is_writable(array)
         device = self._spec.device
