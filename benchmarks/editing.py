@@ -44,14 +44,13 @@ async def measure(folder: Path, rounds: int) -> dict[str, list[tuple[float, floa
 
     def daemon(text: str) -> None:
         file.write_text(text)
-        subprocess.run(
-            [*DMYPY, "run", "--", "--no-error-summary", file.name], cwd=folder, check=True, stdout=sys.stderr
-        )
+        subprocess.run([*DMYPY, "check", file.name], cwd=folder, check=True, stdout=sys.stderr)
 
     versions, times = count(1), defaultdict(list)
     await client.start_io(sys.executable, "-m", "typedtensor", "lsp")
     await client.initialize_async(types.InitializeParams(types.ClientCapabilities(), root_uri=folder.as_uri()))
     client.text_document_did_open(types.DidOpenTextDocumentParams(types.TextDocumentItem(uri, "python", 0, source)))
+    subprocess.run([*DMYPY, "start", "--", "--no-error-summary"], cwd=folder, check=True, stdout=sys.stderr)
     try:
         for size, (name, (old, new)) in product(range(700, 700 + rounds), EDITS.items()):
             await ours(source)

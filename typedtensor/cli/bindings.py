@@ -99,7 +99,7 @@ def dtype_first(spec: Spec) -> str:
 
 
 def shape_first(spec: Spec) -> str:
-    return f"{_shape(spec)} {spec.dtype}"
+    return f"{'(...)' if show(spec.shape) == 'Any' else _shape(spec)} {spec.dtype}"
 
 
 def _shape(spec: Spec) -> str:

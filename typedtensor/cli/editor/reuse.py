@@ -9,6 +9,7 @@ import ast
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import NamedTuple
 
 from typedtensor.cli.editor.findings import Findings, combined
@@ -130,6 +131,7 @@ def _is_stub(statement: ast.stmt) -> bool:
     )
 
 
+@cache
 def _is_sealed(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
     def shows(node: ast.AST) -> bool:
         sets_attribute = isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load)
