@@ -30,6 +30,7 @@ from typing_extensions import TypeVar
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import E, S
 from typedtensor.shapes.aliases import WITH_TYPEDTENSOR_PLUGIN, Dim
+from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.dtypes import bool_, i64
 
 {variables}
@@ -44,7 +45,7 @@ class Shaped(Generic[Shape_co, T]): ...
 Unranked: TypeAlias = Shaped[tuple[None, None, None, None, None], T]
 HighRank: TypeAlias = Shaped[tuple[int, int, int, int, int, *tuple[int, ...]], T]
 Unlisted: TypeAlias = Unranked[T] | HighRank[T]
-Axes: TypeAlias = int | tuple[int, ...] | None
+Axes: TypeAlias = AxisLike | tuple[AxisLike, ...] | None
 
 # An element-wise operator of a Tensor[S, E], whose result has dtype R.
 class Operator(Shaped[S, E], Generic[S, E, R]):
@@ -208,11 +209,11 @@ def source() -> str:
         "__matmul__": binary("__matmul__", "other", products()),
         "sum": reduction("sum", "Any"),
         **{name: reduction(name, "T") for name in ("mean", "max", "min", "logsumexp")},
-        "argmax": along("argmax", "axis: int, keepdims: bool = False", axes(keepdims=(False, True)), "i64"),
-        "permute": along("permute", "*axes: int", orders(), end=", /"),
-        "transpose": along("transpose", "i: int, j: int", swaps()),
-        "squeeze": along("squeeze", "axis: int", unit_axes()),
-        "unsqueeze": along("unsqueeze", "axis: int", axes(extra=1)),
+        "argmax": along("argmax", "axis: AxisLike, keepdims: bool = False", axes(keepdims=(False, True)), "i64"),
+        "permute": along("permute", "*axes: AxisLike", orders(), end=", /"),
+        "transpose": along("transpose", "i: AxisLike, j: AxisLike", swaps()),
+        "squeeze": along("squeeze", "axis: AxisLike", unit_axes()),
+        "unsqueeze": along("unsqueeze", "axis: AxisLike", axes(extra=1)),
     }
     operators = [
         f"__{name}__: Operator[S, E, E]" for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")

@@ -115,6 +115,19 @@ def _sparse(positions, values=None):
     return tt.Sparse(positions - 1, 5, values)
 
 
+class Down(tt.Axis): ...
+
+
+class Across(tt.Axis): ...
+
+
+class Other(tt.Axis): ...
+
+
+def _named(x):
+    return x.as_shape((Down(x.shape[0]), Across(x.shape[1])))
+
+
 def _picked(x, index):
     return x[np.arange(len(x)).reshape(-1, *[1] * (index.ndim - 1)), index]
 
@@ -297,6 +310,10 @@ OPS = [
     Op("reshape", "aB", lambda x: x.reshape((2, -1)), dtypes=EVERY, misfit="33", takes_empty=False,
        mirror="x.reshape({shape}) ;; x.reshape((-1, {size}))"),
     Op("as_shape", "23", lambda x: x.as_shape((2, 3)), lambda x: x, lambda t, x: x, EVERY, "32", "x.as_shape({shape})"),
+    Op("rename", "ab", lambda x: _named(x).rename(Across, Other), lambda x: x, lambda t, x: x, EVERY,
+       mirror="x.rename({axis}, {axis})", variant=True),
+    Op("align_to", "ab", lambda x: _named(x).align_to(tt.zeros((Across(1), 5, Down(1)))), lambda x: x.T[:, None],
+       lambda t, x: x.T[:, None], EVERY, mirror="x.align_to({like})", variant=True),
     method("flatten", "abc", lambda x: x.reshape(len(x), math.prod(x.shape[1:])), 1, dtypes=EVERY, misfit="a",
            mirror="x.flatten({axis}, {axis}) ;; x.flatten()"),
     method("permute", "abc", lambda x: x.transpose(2, 0, 1), 2, 0, 1, dtypes=EVERY, misfit="abcd",

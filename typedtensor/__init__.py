@@ -60,12 +60,14 @@ if TYPE_CHECKING:
         Shape,
         Sub,
     )
+    from typedtensor.shapes.axes import Axis, BatchAxis, BatchDim
     from typedtensor.shapes.dtypes import DType, Floating, Integer, bf16, bool_, f16, f32, f64, i8, i16, i32, i64, u8
     from typedtensor.shapes.errors import DTypeError, MissingGradientError, ShapeError
 else:
     # Names load on first use, so that the mypy plugin, which lives in this package, never has to import NumPy.
     _CORE = (
-        *("shapes.aliases", "shapes.dtypes", "shapes.errors", "expr.nodes", "backends.devices", "backends.settings"),
+        *("shapes.aliases", "shapes.axes", "shapes.dtypes", "shapes.errors", "expr.nodes"),
+        *("backends.devices", "backends.settings"),
         *("core.backward", "core.dispatch", "core.functions", "core.makers", "core.random", "core.sparse"),
     )
     _SUBMODULES = ("distributed", "nn", "optim", "testing")
@@ -103,6 +105,9 @@ else:
 
 __all__ = [
     "Add",
+    "Axis",
+    "BatchAxis",
+    "BatchDim",
     "DType",
     "DTypeError",
     "DeviceError",

@@ -13,6 +13,7 @@ from typedtensor.core.dispatch import apply
 from typedtensor.core.tensor import Tensor
 from typedtensor.primitives.base import ArrayFunction, Bundle, Call, Primitive, Step, TensorLike
 from typedtensor.primitives.results import results_of
+from typedtensor.shapes.axes import with_positions
 from typedtensor.shapes.checks import axis_of, common_dtype, common_shape, require_floating, require_rank, size
 from typedtensor.shapes.dims import divide_exactly, provably_less, show
 from typedtensor.shapes.dtypes import Floating
@@ -92,7 +93,9 @@ def _is_plain(setting: object) -> bool:
 
 class _Custom(Primitive):
     def __init__(self, name: str, kernel: Callable[..., Any], gradient: Callable[..., Any] | None) -> None:
-        super().__init__(op_name(name), RULES[name])
+        op, own_rule = op_name(name), RULES[name]
+        # The rule gets a position for each name, as the kernel does.
+        super().__init__(op, lambda *arguments: own_rule(*with_positions(op, arguments, arguments)))
         self._kernel = kernel
         self._gradient = gradient
 

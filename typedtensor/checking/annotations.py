@@ -8,9 +8,14 @@ from typing import Annotated, Any, Literal, NewType, TypeVar, TypeVarTuple, get_
 
 from typedtensor.core.sparse import Sparse
 from typedtensor.core.tensor import Tensor
+from typedtensor.shapes.axes import Axis, BatchAxis, is_name
 from typedtensor.shapes.registry import TYPE_FUNCTIONS, Rule
 
-SYMBOLS = (TypeVar, TypeVarTuple, NewType)
+
+def is_symbol(annotation: Any) -> bool:
+    """Whether `annotation` is a name that stands for one dim, shape or dtype throughout a call."""
+    is_axis = is_name(annotation) and annotation not in (Axis, BatchAxis)
+    return is_axis or isinstance(annotation, TypeVar | TypeVarTuple | NewType)
 
 
 def enclosing_names(function: Callable[..., Any]) -> dict[str, Any]:
@@ -82,7 +87,7 @@ def parts(annotation: Any, enclosing: tuple[Any, ...] = ()) -> Iterator[Any]:
 
 def symbols_in_tensors(annotation: Any) -> set[Any]:
     tensors = filter(tensor_class, parts(annotation))
-    return {part for tensor in tensors for part in parts(tensor) if isinstance(part, SYMBOLS)}
+    return {part for tensor in tensors for part in parts(tensor) if is_symbol(part)}
 
 
 def spelling(annotation: Any) -> str:

@@ -17,6 +17,7 @@ from typedtensor.checking.matching import FIELDS, Binding, Matcher
 from typedtensor.core.sparse import Sparse
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes import checks
+from typedtensor.shapes.axes import Tagged, name_of, tags_in
 from typedtensor.shapes.dtypes import DType
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -33,12 +34,12 @@ def _summary(value: Any) -> Any:
     kind = type(value)
     if kind is Tensor:
         return value._spec
-    if kind is int or isinstance(value, type | np.integer | np.dtype):
+    if kind is int or isinstance(value, type | Tagged | np.integer | np.dtype):
         return kind, value
     if isinstance(value, tuple | list):
         return kind, *map(_summary, value)
     if kind is Sparse:
-        return kind, value.shape, value.values is not None and value.values._spec
+        return kind, _summary(value.shape), value.values is not None and value.values._spec
     if isinstance(value, Mapping):
         return kind, *map(_summary, value.values())
     if hasattr(kind, FIELDS):
@@ -79,11 +80,12 @@ def _parameters(owner: type | None) -> tuple[Any, ...]:
 
 
 def _with_parameters(recorded: _ClassDims, owner: type, matcher: Matcher) -> _ClassDims:
-    return recorded | {
-        (owner.__qualname__, position, matcher.bindings[parameter].value)
-        for position, parameter in enumerate(_parameters(owner))
-        if parameter in matcher.bindings
-    }
+    bound = [
+        (at, matcher.bindings[each].value) for at, each in enumerate(_parameters(owner)) if each in matcher.bindings
+    ]
+    # These key the verdicts, and a named size equals a bare one. So the names are entered as well.
+    names = {("", at, name_of(size)) for at, value in bound for size in tags_in(value)}
+    return recorded | names | {(owner.__qualname__, at, value) for at, value in bound}
 
 
 def _class_dims(instance: Any) -> _ClassDims:

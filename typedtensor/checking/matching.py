@@ -8,12 +8,13 @@ from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origi
 import numpy as np
 
 from typedtensor.backends.dtypes import marker_of
-from typedtensor.checking.annotations import SYMBOLS, parts, plain, spelling, tensor_class, type_function
+from typedtensor.checking.annotations import is_symbol, parts, plain, spelling, tensor_class, type_function
 from typedtensor.core.sparse import Sparse
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeOf
 from typedtensor.shapes import checks
-from typedtensor.shapes.dims import UNKNOWN, Dims, show
+from typedtensor.shapes.axes import for_rules, is_name, mapped, name_of, named_as
+from typedtensor.shapes.dims import UNKNOWN, Dims, better_known, show
 from typedtensor.shapes.dtypes import DType
 from typedtensor.shapes.errors import DTypeError, ShapeError
 
@@ -29,8 +30,16 @@ class _Unbound(Exception):
     """A type function has an argument that nothing has given a value."""
 
 
+def _dims(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
 def _is_union(annotation: Any) -> bool:
     return get_origin(annotation) in (Union, UnionType)
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool)
 
 
 def _variadic(annotation: Any) -> Any:
@@ -61,7 +70,7 @@ class Matcher:
             tensor_class(part)
             or type_function(part)
             or hasattr(get_origin(part), FIELDS)
-            or (isinstance(part, SYMBOLS) and part in self.symbols)
+            or (is_symbol(part) and part in self.symbols)
             for part in parts(annotation)
         )
 
@@ -79,7 +88,7 @@ class Matcher:
         elif origin is type or origin is DTypeOf:
             dtype = marker_of(value) if isinstance(value, np.dtype) else value
             self._dtype(arguments[0], dtype, subject, f"{subject} is {dtype}")
-        elif isinstance(annotation, SYMBOLS) or type_function(annotation):
+        elif is_symbol(annotation) or type_function(annotation):
             if isinstance(value, Integral | tuple):
                 self._size(annotation, value, subject, f"{subject} is {show(value)}, expected {spelling(annotation)}")
         elif isinstance(origin, type) and issubclass(origin, Mapping) and isinstance(value, Mapping):
@@ -108,7 +117,7 @@ class Matcher:
             if origin in (tuple, list):
                 raise DTypeError(f"{self.function}: {subject} must be a {origin.__name__}, got {type(value).__name__}")
             return  # An iterator cannot be looked at without using it up.
-        if origin is tuple and not any(map(tensor_class, parts(annotation))) and all(type(x) is int for x in value):
+        if origin is tuple and not any(map(tensor_class, parts(annotation))) and all(map(_is_size, value)):
             complaint = f"{subject} is {show(tuple(value))}, expected {spelling(annotation)}"
             self._size(annotation, tuple(value), subject, complaint)
             return
@@ -150,6 +159,10 @@ class Matcher:
         bound = self.bindings.setdefault(symbol, Binding(value, f"from {source}"))
         if bound.value != value:
             raise error(f"{self.function}: {complaint}, where {symbol.__name__} is {show(bound.value)} {bound.source}")
+        if any(map(name_of, _dims(value))):  # A bare size takes on the first name that it meets.
+            known = tuple(map(better_known, _dims(bound.value), _dims(value)))
+            if list(map(name_of, known)) != list(map(name_of, _dims(bound.value))):
+                self.bindings[symbol] = Binding(known if isinstance(value, tuple) else known[0], f"from {source}")
 
     def _dtype(self, annotation: Any, dtype: Any, source: str, complaint: str) -> None:
         annotation = plain(annotation)
@@ -167,7 +180,11 @@ class Matcher:
         """Match a dim with an int, or a shape with a tuple of them."""
         annotation = plain(annotation)
         origin, arguments = get_origin(annotation), get_args(annotation)
-        if isinstance(annotation, SYMBOLS):
+        value = mapped(value, lambda size: for_rules(size) if _is_size(size) else size)
+        if is_symbol(annotation):
+            if is_name(annotation) and name_of(value) not in (None, annotation):
+                raise ShapeError(f"{self.function}: {complaint}, where {value} meets {annotation}")
+            value = named_as(value, annotation) if is_name(annotation) and _is_size(value) else value
             self._bind(annotation, value, source, complaint, ShapeError)
         elif type_function(annotation):
             self.waiting.append((annotation, value, complaint))
@@ -202,7 +219,7 @@ class Matcher:
     def _evaluate(self, annotation: Any) -> Any:
         annotation = plain(annotation)
         origin, arguments = get_origin(annotation), get_args(annotation)
-        if isinstance(annotation, SYMBOLS) and annotation in self.bindings:
+        if is_symbol(annotation) and annotation in self.bindings:
             return self.bindings[annotation].value
         if origin is Literal and len(arguments) == 1:
             return arguments[0]

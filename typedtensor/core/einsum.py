@@ -131,10 +131,10 @@ def einsum(pattern: str, *operands: Tensor[Any, E]) -> Tensor[Any, E]:
     >>> tt.einsum("... query width, ... key width -> ... key query", a, b).shape
     (5, 4, 2)
     """
-    check("einsum", pattern, *operands)
+    shape = check("einsum", pattern, *operands).shape
     contraction, _, stack_shape = indices("einsum", pattern, [x.shape for x in operands])
     stack = {f"{ELLIPSIS}{axis}": size for axis, size in enumerate(stack_shape)}
     factors = list(map(widen, operands)) if len(operands) > 2 else operands
     result = _spelt_out(contraction.result, tuple(stack))
     named = [_operand(x, term, stack) for x, term in zip(factors, contraction.operands, strict=True)]
-    return _contracted(named, result).arranged(*_apart(result)).astype(operands[0].dtype)
+    return _contracted(named, result).arranged(*_apart(result)).astype(operands[0].dtype)._named(shape)

@@ -30,8 +30,8 @@ def plan(primitive: Primitive[Params], operands: Sequence[Any], params: Params) 
     if all(spec.bare is spec for spec in specs) and next(axes.tags_in(params), None) is None:
         return _checked(primitive, operands, params)
     # The rule runs twice: with names, for its verdict and the result's names, and without, for all that follows.
-    params = axes.with_positions(primitive.name, operands, params)
     named = _checked(primitive, operands, _retagged(params, axes.for_rules))
+    params = axes.with_positions(primitive.name, operands, params)
     call = _checked(primitive, [x.bare if isinstance(x, Placed) else x for x in operands], _retagged(params, int))
     call.named_output = named.output
     return call

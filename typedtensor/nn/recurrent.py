@@ -111,9 +111,9 @@ class LSTM(_Recurrent[In, Width, Layers, Directions, E]):
         x: Tensor[Rank3[B, A, In], E],
         state: tuple[Tensor[Rank3[Any, B, Width], E], Tensor[Rank3[Any, B, Width], E]] | None = None,
     ) -> tuple[Tensor[Rank3[B, A, Any], E], tuple[Tensor[Rank3[Any, B, Width], E], Tensor[Rank3[Any, B, Width], E]]]:
-        self._check(x, state)
+        steps, (final, _) = self._check(x, state)
         output, (hidden, cell) = self._run(x, state)
-        return output, (hidden, cell)
+        return output._named(steps.shape), (hidden._named(final.shape), cell._named(final.shape))
 
 
 class GRU(_Recurrent[In, Width, Layers, Directions, E]):
@@ -133,6 +133,6 @@ class GRU(_Recurrent[In, Width, Layers, Directions, E]):
     def __call__(
         self, x: Tensor[Rank3[B, A, In], E], state: Tensor[Rank3[Any, B, Width], E] | None = None
     ) -> tuple[Tensor[Rank3[B, A, Any], E], Tensor[Rank3[Any, B, Width], E]]:
-        self._check(x, state)
+        steps, final = self._check(x, state)
         output, (hidden,) = self._run(x, None if state is None else (state,))
-        return output, hidden
+        return output._named(steps.shape), hidden._named(final.shape)

@@ -12,6 +12,7 @@ from typedtensor.core.tensor import Tensor
 from typedtensor.nn.convolution import Pair
 from typedtensor.nn.layer import B, C, F, Kernel, Layer, Padding, Stride
 from typedtensor.shapes.aliases import Rank4
+from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.rules.image_layers import per_axis, pooling_window
 
 Factor = TypeVar("Factor", default=Any)
@@ -65,7 +66,7 @@ class Upsample(Layer, Generic[Factor]):
 class Flatten(Layer, Generic[Start, End]):
     """Merges the axes from `start` to `end`: by default, all but the batch's."""
 
-    def __init__(self, start: int = 1, end: int = -1) -> None:
+    def __init__(self, start: AxisLike = 1, end: AxisLike = -1) -> None:
         self._configure(start, end)
 
     def __call__(self, x: Tensor[Any, F]) -> Tensor[Any, F]:

@@ -5,7 +5,7 @@ from math import prod
 from numbers import Integral
 from typing import Any, cast
 
-from typedtensor.shapes.axes import Tagged, for_rules, is_name, name_of, position_of
+from typedtensor.shapes.axes import Tagged, first_name, for_rules, is_name, name_of, named_as, position_of
 from typedtensor.shapes.dims import (
     MAX_ELEMENTS,
     MAX_RANK,
@@ -174,6 +174,11 @@ def element_type(op: str, dtype: Any) -> ElementType:
         raise DTypeError(f"{op}: {dtype!r} is not one of f16, bf16, f32, f64, i8, i16, i32, i64, u8 and bool_")
     checked: ElementType = dtype
     return checked
+
+
+def resized(shape: Dims, axis: int, length: int) -> Dims:
+    """`shape` with a part of one axis. That keeps its name, unless `length` has its own."""
+    return replaced(shape, axis, named_as(length, first_name(length, shape[axis])))
 
 
 def replaced(shape: Dims, axis: int, *dims: int) -> Dims:

@@ -14,6 +14,7 @@ from typedtensor.core.variables import DTypeLike, E, S
 from typedtensor.primitives.indexing import CHECK_RANGE
 from typedtensor.primitives.views import CONCAT
 from typedtensor.shapes import checks
+from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.dims import MAX_ELEMENTS
 from typedtensor.shapes.dtypes import f32, i64
 
@@ -27,7 +28,7 @@ _F32: Any = f32  # An omitted `dtype`, whose static type is then the default of 
 class ArrangingMethods(TensorBase[S, E]):
     __slots__ = ()
 
-    def flip(self, axis: int | tuple[int, ...]) -> Tensor[S, E]:
+    def flip(self, axis: AxisLike | tuple[AxisLike, ...]) -> Tensor[S, E]:
         """A view with one or more axes reversed.
 
         >>> tt.arange(3).flip(0).tolist()
@@ -37,7 +38,7 @@ class ArrangingMethods(TensorBase[S, E]):
         flipped = checks.axes_of("flip", self.shape, axis)
         return as_tensor(self)[tuple(slice(None, None, -1 if at in flipped else None) for at in range(self.ndim))]
 
-    def roll(self, shift: int, axis: int) -> Tensor[S, E]:
+    def roll(self, shift: int, axis: AxisLike) -> Tensor[S, E]:
         """Each element `shift` places later along an axis. Those that leave one end come in at the other.
 
         >>> tt.arange(4).roll(1, 0).tolist()
@@ -49,7 +50,7 @@ class ArrangingMethods(TensorBase[S, E]):
         moved = int(shift) % max(length, 1)
         return apply(CONCAT, x.narrow(axis, length - moved, moved), x.narrow(axis, 0, length - moved), params=(axis,))
 
-    def pad(self, axis: int, before: int, after: int, value: float = 0) -> Tensor[Any, E]:
+    def pad(self, axis: AxisLike, before: int, after: int, value: float = 0) -> Tensor[Any, E]:
         """An axis made longer at each end, with `value`.
 
         >>> tt.tensor([5, 6]).pad(0, 1, 2).tolist()
@@ -60,7 +61,7 @@ class ArrangingMethods(TensorBase[S, E]):
         first, last = (spread("pad", value, checks.replaced(self.shape, axis, size), self) for size in (before, after))
         return apply(CONCAT, first, self, last, params=(axis,))
 
-    def repeat_interleave(self, count: int, axis: int) -> Tensor[Any, E]:
+    def repeat_interleave(self, count: int, axis: AxisLike) -> Tensor[Any, E]:
         """Each position of an axis `count` times in a row. `tile` repeats the whole axis.
 
         >>> tt.arange(2).repeat_interleave(2, 0).tolist()

@@ -15,6 +15,8 @@ from typedtensor.core.host import host_array
 from typedtensor.core.variables import E, S
 from typedtensor.primitives.elementwise import CLONE
 from typedtensor.primitives.views import SUBSCRIPT
+from typedtensor.shapes.axes import AxisLike
+from typedtensor.shapes.checks import axis_of
 from typedtensor.shapes.rules.host import require_fit
 
 if TYPE_CHECKING:
@@ -63,7 +65,7 @@ class BufferMethods(TensorBase[S, E]):
             data = wrap(host.copy() if is_tracing() else host, placed(host.shape, marker(host.dtype), CPU))
         writes.write(self, data)
 
-    def write_at(self, axis: int, start: int | Tensor[Any, Any], values: Tensor[Any, E]) -> None:
+    def write_at(self, axis: AxisLike, start: int | Tensor[Any, Any], values: Tensor[Any, E]) -> None:
         """Overwrite a range of an axis with `values`, from `start`. If it does not fit, nothing is written.
 
         `start` may be a rank-0 integer tensor, which `tt.jit` reads at each call: so one trace fills a whole cache.
@@ -73,7 +75,7 @@ class BufferMethods(TensorBase[S, E]):
         >>> x.tolist()
         [0, 7, 8, 0]
         """
-        writes.write_at(self, axis, start, values)
+        writes.write_at(self, axis_of("write_at", self._spec.shape, axis), start, values)
 
     def copy_slice(self, rows: slice) -> Tensor[Any, E]:
         """An independent copy of a range of axis 0. The range is never clamped.

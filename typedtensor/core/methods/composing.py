@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +19,10 @@ from typedtensor.shapes.dtypes import i64
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
+
+
+# `apply`, for parameters that may give an axis by its name. Dispatch hands the primitive its position.
+apply_along: Callable[..., Tensor[Any, Any]] = apply
 
 
 def as_tensor(tensor: TensorBase[S, E]) -> Tensor[S, E]:

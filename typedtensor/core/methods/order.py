@@ -10,6 +10,7 @@ from typedtensor.core.methods.composing import as_tensor
 from typedtensor.core.variables import E, S
 from typedtensor.primitives.order import ORDER
 from typedtensor.shapes import checks
+from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.dtypes import i64
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class OrderMethods(TensorBase[S, E]):
         positions = apply(ORDER, rows, params=(count, bool(descending)))
         return _swapped(rows.gather(positions), axis), _swapped(positions, axis)
 
-    def topk(self, k: int, axis: int = -1, largest: bool = True) -> tuple[Tensor[Any, E], Tensor[Any, i64]]:
+    def topk(self, k: int, axis: AxisLike = -1, largest: bool = True) -> tuple[Tensor[Any, E], Tensor[Any, i64]]:
         """The `k` largest or smallest along an axis, best first, and their positions. Of equals, the earlier wins.
 
         >>> values, indices = tt.tensor([3, 9, 1, 9]).topk(3)
@@ -39,7 +40,7 @@ class OrderMethods(TensorBase[S, E]):
         axis = checks.axis_of("topk", self.shape, axis)
         return self._first(shape[axis], axis, largest)
 
-    def sort(self, axis: int = -1, descending: bool = False) -> Tensor[S, E]:
+    def sort(self, axis: AxisLike = -1, descending: bool = False) -> Tensor[S, E]:
         """The values in order along an axis. NaN counts as the largest. `argsort` gives the positions.
 
         >>> tt.tensor([3, 1, 2]).sort().tolist()
@@ -49,7 +50,7 @@ class OrderMethods(TensorBase[S, E]):
         axis = checks.axis_of("sort", self.shape, axis)
         return self._first(self.shape[axis], axis, descending)[0]
 
-    def argsort(self, axis: int = -1, descending: bool = False) -> Tensor[S, i64]:
+    def argsort(self, axis: AxisLike = -1, descending: bool = False) -> Tensor[S, i64]:
         """The positions that `sort` reads from. Equal elements keep their order, descending too.
 
         >>> tt.tensor([5, 7, 5]).argsort(descending=True).tolist()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, check
-from typedtensor.core.methods.composing import as_tensor
+from typedtensor.core.methods.composing import apply_along, as_tensor
 from typedtensor.core.variables import E, S
 from typedtensor.expr.nodes import Expr
 from typedtensor.primitives import rows
@@ -20,13 +20,14 @@ from typedtensor.primitives.reductions import ARGMAX, ARGMIN, SUM
 from typedtensor.primitives.scans import CUMPROD, CUMSUM, Scan
 from typedtensor.primitives.views import PERMUTE, TRANSPOSE
 from typedtensor.shapes import checks
+from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.dtypes import bool_, i64
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
 
 
-Axes: TypeAlias = int | tuple[int, ...] | None
+Axes: TypeAlias = AxisLike | tuple[AxisLike, ...] | None
 
 
 def apply_row_formula(op: str, function: Callable[..., Expr], *operands: Any) -> Tensor[Any, Any]:
@@ -49,19 +50,19 @@ class ReductionMethods(TensorBase[S, E]):
         >>> tt.tensor([[1, 2], [3, 4]]).sum(0).tolist()
         [4, 6]
         """
-        return apply(SUM, self, params=(axis, keepdims))
+        return apply_along(SUM, self, params=(axis, keepdims))
 
     def _count(self, rule_name: str, axis: Axes, *arguments: object) -> int:
         """Run the rule, and return how many elements go into each result."""
         check(rule_name, self, axis, *arguments)
-        return prod([self._spec.shape[at] for at in checks.axes_of(rule_name, self._spec.shape, axis)])
+        return int(prod([self._spec.shape[at] for at in checks.axes_of(rule_name, self._spec.shape, axis)]))
 
-    def _scanned(self, scan: Scan, axis: int) -> Tensor[S, Any]:
+    def _scanned(self, scan: Scan, axis: AxisLike) -> Tensor[S, Any]:
         dtype = check(f"Tensor.{scan.name}", self, axis).dtype
         axis = checks.axis_of(scan.name, self._spec.shape, axis)
         return apply(scan, as_tensor(self).astype(dtype.working), params=(axis, False)).astype(dtype)
 
-    def cumsum(self, axis: int) -> Tensor[S, Any]:
+    def cumsum(self, axis: AxisLike) -> Tensor[S, Any]:
         """The running sum along an axis. Bools and integers give `i64`.
 
         >>> tt.tensor([1, 2, 3]).cumsum(0).tolist()
@@ -69,7 +70,7 @@ class ReductionMethods(TensorBase[S, E]):
         """
         return self._scanned(CUMSUM, axis)
 
-    def cumprod(self, axis: int) -> Tensor[S, Any]:
+    def cumprod(self, axis: AxisLike) -> Tensor[S, Any]:
         """The running product along an axis. Bools and integers give `i64`.
 
         >>> tt.tensor([2, 3, 4]).cumprod(0).tolist()
@@ -104,7 +105,7 @@ class ReductionMethods(TensorBase[S, E]):
         count = self._count("Tensor.mean", axis, keepdims)
         if self._spec.dtype.is_narrow:  # Its sum could overflow where its mean does not.
             return widen(self).mean(axis, keepdims).astype(self.dtype)
-        return apply(SUM, self, params=(axis, keepdims)) / count
+        return apply_along(SUM, self, params=(axis, keepdims)) / count
 
     def var(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor[Any, E]:
         """The variance. As in NumPy, it divides by the count less `ddof`.
@@ -166,7 +167,7 @@ class ReductionMethods(TensorBase[S, E]):
         >>> tt.tensor([[1, 5], [3, 4]]).max(0).tolist()
         [3, 5]
         """
-        return apply(MAX, self, params=(axis, keepdims))
+        return apply_along(MAX, self, params=(axis, keepdims))
 
     def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, E]:
         """The smallest element over some axes, or all. Ties share the gradient.
@@ -174,23 +175,23 @@ class ReductionMethods(TensorBase[S, E]):
         >>> tt.tensor([[1, 5], [3, 4]]).min().item()
         1
         """
-        return apply(MIN, self, params=(axis, keepdims))
+        return apply_along(MIN, self, params=(axis, keepdims))
 
-    def argmax(self, axis: int, keepdims: bool = False) -> Tensor[Any, i64]:
+    def argmax(self, axis: AxisLike, keepdims: bool = False) -> Tensor[Any, i64]:
         """The position of the first largest element along an axis.
 
         >>> tt.tensor([[1, 5], [4, 4]]).argmax(1).tolist()
         [1, 0]
         """
-        return apply(ARGMAX, self, params=(axis, keepdims))
+        return apply_along(ARGMAX, self, params=(axis, keepdims))
 
-    def argmin(self, axis: int, keepdims: bool = False) -> Tensor[Any, i64]:
+    def argmin(self, axis: AxisLike, keepdims: bool = False) -> Tensor[Any, i64]:
         """The position of the first smallest element along an axis. As in `min`, NaN wins.
 
         >>> tt.tensor([[5, 1], [4, 4]]).argmin(1).tolist()
         [1, 0]
         """
-        return apply(ARGMIN, self, params=(axis, keepdims))
+        return apply_along(ARGMIN, self, params=(axis, keepdims))
 
     def logsumexp(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, E]:
         """log(sum(exp(x))), without overflow.
@@ -201,15 +202,16 @@ class ReductionMethods(TensorBase[S, E]):
         shape = check("Tensor.logsumexp", self, axis, keepdims).shape
         return apply_row_formula("logsumexp", rows.logsumexp, self._as_rows("logsumexp", axis)).reshape(shape)
 
-    def _along(self, formula: Formula, axis: int) -> Tensor[Any, Any]:
+    def _along(self, formula: Formula, axis: AxisLike) -> Tensor[Any, Any]:
         if type(axis) is int and axis == -1:
             return apply(formula, self)
         check(f"Tensor.{formula.name}", self, axis)
+        axis = checks.axis_of(formula.name, self._spec.shape, axis)
         if axis == self.ndim - 1:
             return apply(formula, self)
         return apply(formula, apply(TRANSPOSE, self, params=(axis, -1))).transpose(axis, -1)
 
-    def softmax(self, axis: int = -1) -> Tensor[S, E]:
+    def softmax(self, axis: AxisLike = -1) -> Tensor[S, E]:
         """exp(x) / sum(exp(x)) along an axis, without overflow. A row of nothing but -inf gives zeros.
 
         >>> tt.tensor([1000.0, 1000.0, -float("inf")]).softmax(0).tolist()
@@ -217,7 +219,7 @@ class ReductionMethods(TensorBase[S, E]):
         """
         return self._along(rows.SOFTMAX, axis)
 
-    def log_softmax(self, axis: int = -1) -> Tensor[S, E]:
+    def log_softmax(self, axis: AxisLike = -1) -> Tensor[S, E]:
         """The logarithm of `softmax`, without underflow.
 
         >>> tt.tensor([0.0, -1000.0]).log_softmax(0).tolist()
@@ -225,7 +227,7 @@ class ReductionMethods(TensorBase[S, E]):
         """
         return self._along(rows.LOG_SOFTMAX, axis)
 
-    def normalize(self, axis: int = -1) -> Tensor[S, E]:
+    def normalize(self, axis: AxisLike = -1) -> Tensor[S, E]:
         """Each vector along an axis divided by its length, or by 1e-12 if that is more.
 
         >>> tt.tensor([[0.0, -4.0], [0.0, 0.0]]).normalize().tolist()

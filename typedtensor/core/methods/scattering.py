@@ -15,6 +15,7 @@ from typedtensor.expr.evaluate import identity_of
 from typedtensor.primitives import scattering
 from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import ReplaceDim
+from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.dtypes import i64
 
 if TYPE_CHECKING:
@@ -73,13 +74,13 @@ class ScatteringMethods(TensorBase[S, E]):
         return _written(scattering.SCATTER_ADD, self, index, values)
 
     def _by_position(
-        self, primitive: scattering.Scatter, axis: int, index: Tensor[Any, Any], values: Any
+        self, primitive: scattering.Scatter, axis: AxisLike, index: Tensor[Any, Any], values: Any
     ) -> Tensor[S, E]:
         check(f"Tensor.{primitive.name}", self, axis, index, values)
         before = self.shape[: checks.axis_of(primitive.name, self.shape, axis)]
         return _written(primitive, self, index.broadcast_to((*before, *index.shape)), values)
 
-    def index_copy(self, axis: int, index: Tensor[Any, Any], values: Tensor[Any, E] | float) -> Tensor[S, E]:
+    def index_copy(self, axis: AxisLike, index: Tensor[Any, Any], values: Tensor[Any, E] | float) -> Tensor[S, E]:
         """A copy with position `index[z]` of an axis replaced by position z of `values`. Of repeats, the last wins.
 
         >>> tt.zeros((2, 3), i64).index_copy(1, tt.tensor([2]), tt.tensor([[7], [8]])).tolist()
@@ -87,7 +88,7 @@ class ScatteringMethods(TensorBase[S, E]):
         """
         return self._by_position(scattering.INDEX_COPY, axis, index, values)
 
-    def index_add(self, axis: int, index: Tensor[Any, Any], values: Tensor[Any, E] | float) -> Tensor[S, E]:
+    def index_add(self, axis: AxisLike, index: Tensor[Any, Any], values: Tensor[Any, E] | float) -> Tensor[S, E]:
         """As `index_copy`, but each of `values` is added to what is there.
 
         >>> tt.zeros((2, 2), i64).index_add(0, tt.tensor([1, 1]), tt.tensor([[1, 2], [3, 4]])).tolist()

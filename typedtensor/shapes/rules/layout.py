@@ -159,7 +159,7 @@ def narrow(op: str, x: Spec, axis: int, start: int | Spec, length: int) -> Spec:
     axis = checks.axis_of(op, x.shape, axis)
     length = checks.size(op, "length", length)
     require_range(op, x.shape, axis, start, length)
-    return Spec(checks.replaced(x.shape, axis, named_as(length, first_name(length, x.shape[axis]))), x.dtype)
+    return Spec(checks.resized(x.shape, axis, length), x.dtype)
 
 
 @rule("Tensor.split")

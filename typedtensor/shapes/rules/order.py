@@ -31,5 +31,5 @@ def topk(op: str, x: Spec, k: int, axis: int = -1, largest: bool = True) -> tupl
     _require_flag(op, "largest", largest)
     if provably_less(x.shape[axis], k):
         raise ShapeError(f"{op}: k is {k}, but axis {axis} of {show(x.shape)} has only {x.shape[axis]} to choose from")
-    shape = checks.replaced(x.shape, axis, k)
+    shape = checks.resized(x.shape, axis, k)
     return Spec(shape, x.dtype), Spec(shape, i64)

@@ -18,7 +18,7 @@ from typedtensor.shapes.errors import ShapeError, Undecided
 from typedtensor.shapes.patterns import ELLIPSIS, Contraction, Group
 from typedtensor.shapes.registry import RULES, rule
 from typedtensor.shapes.rules.elementwise import broadcast
-from typedtensor.shapes.rules.layout import stack
+from typedtensor.shapes.rules.layout import merged, stack
 from typedtensor.shapes.spec import Spec
 
 REDUCTIONS = ("min", "max", "sum", "mean", "prod", "any", "all")
@@ -128,7 +128,7 @@ def _rearranged(op: str, shape: Dims, pattern: str, given: dict[str, int]) -> Di
     def dims_of(group: Group) -> Dims:
         if isinstance(group, str):
             return spare if group == ELLIPSIS else (sizes[group],)
-        return (prod(dim for name in group for dim in dims_of(name)),)
+        return (merged(tuple(dim for name in group for dim in dims_of(name))),)
 
     return tuple(dim for group in after for dim in dims_of(group))
 
