@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import typedtensor as tt
-from typedtensor import DTypeError, ShapeError, f16, f32, f64, i32, nn
+from typedtensor import DTypeError, ShapeError, bf16, f16, f32, f64, i32, nn
 from typedtensor.backends import attention as array_kernels
 from typedtensor.backends import pool
-from typedtensor.codegen.attention import tiled
+from typedtensor.codegen.attention import staged, tiled
 from typedtensor.testing import check_gradients
 
 GENERATOR = np.random.default_rng(0)
@@ -64,6 +64,7 @@ def operands(heads, shared, queries, keys, key_width=16, value_width=16, dtype="
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
     monkeypatch.setattr(array_kernels, "SMALLEST_BLOCK", 2000)
+    monkeypatch.setattr(staged, "SMALLEST_BLOCK", 2000)
 
 
 @pytest.mark.parametrize(
@@ -156,7 +157,7 @@ def test_dropout_drops_the_same_weights_in_every_kernel_and_both_ways(device, qu
 
 @pytest.mark.slow
 @pytest.mark.parametrize("queries", [1, 600])
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 4e-3), ("bfloat16", 3e-2), ("float64", 1e-12)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 4e-3), (bf16.dtype, 3e-2), ("float64", 1e-12)])
 def test_other_floats(device, queries, dtype, tolerance):
     arrays, mask = operands((1,), (1,), queries, 600, 24, 16, dtype), normal(queries, 600, dtype=dtype)
     agree(found(device, *arrays, mask=mask), expected(*arrays, mask), tolerance)
@@ -196,6 +197,20 @@ def test_a_float_mask_and_second_derivatives_match_finite_differences():
 
     for function in (attend, slope):
         check_gradients(function, q, k, v, tt.randn((3, 5), f64))
+
+
+def test_a_compiled_step_writes_the_heads_straight_into_their_joined_places(device):
+    x, g = normal(2, 20, 3 * 2 * 16), normal(2, 20, 2 * 16)
+
+    def step(x, g):
+        x = x.trace()
+        q, k, v = (part.reshape((2, 20, 2, 16)).transpose(1, 2) for part in x.split(3, 2))
+        output = nn.attention(q, k, v, causal=True).transpose(1, 2).flatten(2) * 2
+        return output, (output * g).sum().backward()[x] * 1.5
+
+    by_head = [part.reshape(2, 20, 2, 16).swapaxes(1, 2) for part in (*np.split(x, 3, 2), 2 * g)]
+    output, *grads = (part.swapaxes(1, 2).reshape(g.shape) for part in expected(*by_head, causal=True))
+    agree(tt.jit(step)(*(tt.tensor(x, device=device) for x in (x, g))), [2 * output, 1.5 * np.concat(grads, 2)])
 
 
 def test_a_compiled_function_is_differentiated_from_outside():

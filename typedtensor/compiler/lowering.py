@@ -17,7 +17,6 @@ from typedtensor.primitives.base import ArrayFunction, Bundle, Call
 from typedtensor.primitives.formulas import Formula
 from typedtensor.primitives.launching import given_view
 from typedtensor.primitives.overwrites import Overwrite
-from typedtensor.primitives.products import GEMM
 from typedtensor.primitives.reductions import Reduce
 from typedtensor.primitives.results import RESULT
 from typedtensor.primitives.views import CONCAT, Permute, Reshape, Viewing
@@ -141,11 +140,12 @@ class _Lowering:
                 self._steer(node, self.builder.temporary(node.shape, node.spec.dtype))
 
     def _steer(self, node: Node, home: View | None) -> None:
-        """If `node` rearranges a product, compute that product so that `node` is `home`."""
+        """If `node` rearranges an op that can fill any view, compute that op so that `node` is `home`."""
         while home is not None and node.call is not None and isinstance(node.primitive, Reshape | Permute):
             home = node.primitive.source_view(node.call, home)
             node = node.inputs[0]
-        if home is not None and node.call is not None and node.primitive is GEMM and GEMM.can_fill(node.call, home):
+        call = (node.inputs[0] if node.primitive is RESULT else node).call
+        if home is not None and call is not None and call.primitive.can_fill(call, home):
             self.homes.setdefault(node, home)
 
     def place_updates(self, updates: Sequence[Group]) -> None:

@@ -82,6 +82,8 @@ def attend(
     q: AnyTensor, k: AnyTensor, v: AnyTensor, mask: AnyTensor | None, offset: int | AnyTensor | None, options: Options
 ) -> AnyTensor:
     """Query i sees keys 0 to `offset` + i, or all of them if there is no offset."""
+    if offset is not None:
+        options = options._replace(diagonal="main" if isinstance(offset, int) and not offset else "offset")
     if offset is None or isinstance(offset, int):
         offset = EVERY_KEY if offset is None else min(offset, EVERY_KEY)
     else:

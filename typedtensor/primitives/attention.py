@@ -12,9 +12,9 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typedtensor.backends.attention import Attending
-from typedtensor.backends.devices import BY_VALUE, Array
+from typedtensor.backends.devices import Array
 from typedtensor.backends.dtypes import NUMPY_DTYPES
-from typedtensor.codegen.attention import heads, single, tiled
+from typedtensor.codegen.attention import heads, single, staged, tiled
 from typedtensor.expr.evaluate import evaluator
 from typedtensor.expr.nodes import variable
 from typedtensor.primitives import random
@@ -32,6 +32,7 @@ MASK = 5  # Its position among the operands.
 class Options(NamedTuple):
     scale: float | None
     dropout: float
+    diagonal: heads.Diagonal = None
 
     def scale_for(self, width: int) -> float:
         return 1 / math.sqrt(width or 1) if self.scale is None else self.scale
@@ -62,7 +63,8 @@ def _attending(call: Call[Options], q: Array, k: Array, v: Array, offset: Array,
 def _problem(call: Call[Options], q: View, k: View, v: View, offset: View, key: View, *mask: View) -> heads.Problem:
     options = Options(*call.params)
     dropout = heads.Dropout(random.dropout, options.dropout, options.boost) if options.dropout else None
-    return heads.Problem(q, k, v, offset, key, next(iter(mask), None), options.scale_for(q.shape[-1]), dropout)
+    scale = options.scale_for(q.shape[-1])
+    return heads.Problem(q, k, v, offset, options.diagonal, key, next(iter(mask), None), scale, dropout)
 
 
 class _Blockwise(Primitive[Options]):
@@ -72,7 +74,7 @@ class _Blockwise(Primitive[Options]):
         return i64
 
     def generates(self, call: Call[Options]) -> bool:
-        return not call.output.device.is_cuda and all(all(spec.shape) for spec in call.inputs)
+        return all(all(spec.shape) for spec in call.inputs)
 
     def work(self, call: Call[Options]) -> int:
         q, k, v = (spec.shape for spec in call.inputs[self.first_operand :][:3])
@@ -80,7 +82,6 @@ class _Blockwise(Primitive[Options]):
         return math.prod(q[:-1]) * k[-2] * (4 + (k[-1] + v[-1]) // 32)
 
     def can_fill(self, call: Call[Options], output: View) -> bool:
-        """Whether `lower_all` can write a result to a view that is not dense."""
         return self.generates(call) and output.strides[-1] == 1
 
 
@@ -97,25 +98,14 @@ class AttentionKernels(_Blockwise):
     def kernel(self, call: Call[Options]) -> ArrayFunction:
         return lambda *arrays: _attending(call, *arrays).forward()
 
-    def _goes_singly(self, call: Call[Options]) -> bool:
-        """Whether to take one query at a time: a block of a few would be mostly padding."""
-        q, k, v, offset = call.inputs[:4]
-        queries = q.shape[-2]
-        are_few = queries == 1 or (queries <= 8 and k.shape[-2] >= 16 * queries)
-        # The array kernel would have to wait for a GPU to learn the offset.
-        would_wait = call.output.device.is_cuda and offset.device is not BY_VALUE
-        return (are_few or would_wait) and max(k.shape[-1], v.shape[-1]) <= single.WIDEST
-
-    def generates(self, call: Call[Options]) -> bool:
-        return super().generates(call) or (self._goes_singly(call) and all(all(spec.shape) for spec in call.inputs))
-
     def lower_all(self, call: Call[Options], builder: Builder, inputs: Sequence[View], outputs: Sequence[View]) -> None:
         problem = _problem(call, *inputs)
-        if not builder.target.has_chunks:
-            problem = problem._replace(k=heads.with_dense_rows(builder, problem.k))
-            problem = problem._replace(v=heads.with_dense_rows(builder, problem.v))
-        is_single = self._goes_singly(call) and all(map(heads.has_dense_rows, (problem.k, problem.v)))
-        (single if is_single else tiled).forward(builder, problem, *outputs)
+        if single.suits(builder.target, problem):
+            single.forward(builder, problem, *outputs)
+        elif builder.target.has_chunks:
+            tiled.forward(builder, problem, *outputs)
+        else:
+            staged.forward(builder, problem, outputs[0])
 
 
 class AttentionGradient(_Blockwise):
@@ -126,7 +116,11 @@ class AttentionGradient(_Blockwise):
 
     def lower_all(self, call: Call[Options], builder: Builder, inputs: Sequence[View], outputs: Sequence[View]) -> None:
         g, output, statistics, *operands = inputs
-        tiled.backward(builder, _problem(call, *operands), (output, statistics), g, list(outputs))
+        problem = _problem(call, *operands)
+        if builder.target.has_chunks:
+            tiled.backward(builder, problem, (output, statistics), g, list(outputs))
+        else:
+            staged.backward(builder, problem, g, list(outputs))
 
 
 ATTENTION_GRADIENT = AttentionGradient("attention_gradient", lambda g, output, statistics, q, k, v, *_: (q, k, v))

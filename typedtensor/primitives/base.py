@@ -180,6 +180,10 @@ class Primitive(Generic[Params]):
         """Whether there is a generated kernel for this call."""
         return False
 
+    def can_fill(self, call: Call[Params], output: View) -> bool:
+        """Whether the generated kernel can write a result to a view that is not dense."""
+        return False
+
     def work(self, call: Call[Params]) -> int:
         """Roughly how many element operations the call takes."""
         return max([prod(spec.shape) for spec in (*call.inputs, call.output)])

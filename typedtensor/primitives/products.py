@@ -79,7 +79,6 @@ class Product(Primitive[Transposes]):
         return prod(call.output.shape) * self.depth(call) // 32 + widening
 
     def can_fill(self, call: Call[Transposes], output: View) -> bool:
-        """Whether `lower` can write to a view that is not dense."""
         return (
             self.generates(call)
             and not output.dtype.is_narrow

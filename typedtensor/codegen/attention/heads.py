@@ -6,7 +6,7 @@ because their log-sum-exp would lose the sum beside a mask of -1e9.
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from typedtensor.codegen.loops import Loops, index, unsigned_divide
 from typedtensor.codegen.memory import View, merge_axes
@@ -16,6 +16,9 @@ from typedtensor.expr.nodes import Expr, Term
 from typedtensor.shapes.dtypes import ElementType, bool_, f64, i64
 
 MOST_KEYS_AT_ONCE = 256  # That a kernel may read of the mask.
+
+# What is known of the offset before it is read: that it is 0, nothing at all, or (None) that it hides no key.
+Diagonal: TypeAlias = Literal["main", "offset"] | None
 
 
 class Dropout(NamedTuple):
@@ -33,6 +36,7 @@ class Problem(NamedTuple):
     k: View
     v: View
     offset: View
+    diagonal: Diagonal
     random_key: View
     mask: View | None
     scale: float
@@ -167,15 +171,16 @@ class Head:
     def keys_seen_by(self, query: Expr) -> Expr:
         return self.loops.value((self.offset + query + 1).minimum(self.loops.size("keys")))
 
-    def masked(self, score: Expr, entry: Expr) -> Expr:
-        return entry.where(score, -math.inf) if self.form.mask_dtype is bool_ else score + entry.astype(self.real)
-
     def dropped(self, weight: Expr, query: Expr, key: Expr) -> Expr:
         if self.form.dropout is None:
             return weight
         size, number = self.loops.size, self.loops.number
         numbers = number("probability", self.real), number("boost", self.real), number("random_key", i64)
         return self.form.dropout(weight, *numbers, (self._number * size("queries") + query) * size("keys"), key)
+
+
+def masked(score: Expr, entry: Expr, mask_dtype: ElementType) -> Expr:
+    return entry.where(score, -math.inf) if mask_dtype is bool_ else score + entry.astype(score.dtype)
 
 
 def larger(a: Expr, b: Expr) -> Expr:

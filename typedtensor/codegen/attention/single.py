@@ -11,17 +11,21 @@ from typedtensor.codegen.attention.heads import (
     Head,
     Problem,
     divided,
+    has_dense_rows,
     inverse_of,
     larger,
     lay_out,
+    masked,
     shift_for,
     weight_of,
+    with_dense_rows,
 )
 from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.codegen.loops import Kernel, Loops
 from typedtensor.codegen.memory import View
 from typedtensor.codegen.program import Builder
 from typedtensor.codegen.steps import chunks_for
+from typedtensor.codegen.targets import Target
 from typedtensor.expr.nodes import Expr, as_expr, build, row_max, row_sum, variable
 from typedtensor.shapes.dtypes import i32
 
@@ -99,7 +103,8 @@ def _describe(form: Form, key_width: int, value_width: int, is_split: bool) -> K
             if form.mask_dtype is not None:
                 mask = head.mask()
                 with loops.vector(0, last - first) as lane:
-                    loops.assign(scores, head.masked(scores, loops.load(mask.array, mask.at(query, first) + lane)))
+                    entry = loops.load(mask.array, mask.at(query, first) + lane)
+                    loops.assign(scores, masked(scores, entry, form.mask_dtype))
             new_largest = larger(loops.across("maximum", scores), largest)
             shift = loops.value(shift_for(new_largest))
             shrink, weights = loops.value(weight_of(largest - shift)), loops.declare(weight_of(scores - shift))
@@ -123,24 +128,30 @@ def _describe(form: Form, key_width: int, value_width: int, is_split: bool) -> K
     return loops.finish()
 
 
-def _merge(builder: Builder, parts: View, partial: View, output: View, statistics: View) -> None:
-    """The results for all keys, from the splits' outputs (..., Q, splits, V) and statistics (..., 2, Q, splits)."""
-    largest, total, part = (variable(at, partial.dtype) for at in range(3))
+def _merge(builder: Builder, parts: View, statistics: View, output: View) -> None:
+    """The output for all keys, from the splits' own (..., Q, splits, V) and their statistics (..., 2, Q, splits)."""
+    largest, total, part = (variable(at, parts.dtype) for at in range(3))
     share = total * weight_of(largest - shift_for(row_max(largest)))
-    stack = [slice(None)] * (len(output.shape) - 2)
-
-    def rows(x: View, *rest: slice | None) -> list[View]:
-        return [x.sliced([*stack, at, slice(None), *rest]) for at in range(2)]
-
-    inputs, outputs = rows(partial, slice(None)), rows(statistics, None)
-    builder.fuse(inputs[0].shape, inputs, [(row_max(largest), outputs[0], None), (row_sum(share), outputs[1], None)])
     mixed = (row_sum(share * part) * inverse_of(row_sum(share))).astype(output.dtype)
-    inputs = [*rows(partial, None, slice(None)), parts.transposed()]
-    builder.fuse(inputs[-1].shape, inputs, [(mixed, output.reshape((*output.shape, 1)), None)])
+    stack, parts = [slice(None)] * (len(output.shape) - 2), parts.transposed()
+    inputs = [statistics.sliced([*stack, at, slice(None), None, slice(None)]) for at in range(2)]
+    builder.fuse(parts.shape, [*inputs, parts], [(mixed, output.reshape((*output.shape, 1)), None)])
+
+
+def suits(target: Target, problem: Problem) -> bool:
+    """Whether to take one query at a time, as when a block of them would be mostly padding."""
+    queries, (keys, key_width), value_width = problem.q.shape[-2], problem.k.shape[-2:], problem.v.shape[-1]
+    are_few = queries == 1 or (queries <= 8 and keys >= 16 * queries)
+    if max(key_width, value_width) > WIDEST:
+        return False
+    if target.has_chunks:
+        return are_few and has_dense_rows(problem.k) and has_dense_rows(problem.v)
+    return are_few or problem.diagonal == "offset"  # A library's product cannot stop at a key that is read later.
 
 
 def forward(builder: Builder, problem: Problem, output: View, statistics: View) -> None:
-    """The rows of k, v and `output` must be dense."""
+    """The rows of `output` must be dense. A GPU's backward pass needs no statistics, and may be given none."""
+    problem = problem._replace(k=with_dense_rows(builder, problem.k), v=with_dense_rows(builder, problem.v))
     target, real, width = builder.target, statistics.dtype, output.shape[-1]
     rows, vectors = math.prod(output.shape[:-1]), -(-problem.k.shape[-2] // target.lanes)
     splits = 1 if target.has_chunks else max(1, min(ITEMS_TO_FILL_A_GPU // rows, vectors, MOST_SPLITS))
@@ -156,4 +167,4 @@ def forward(builder: Builder, problem: Problem, output: View, statistics: View) 
     arguments |= {"splits": splits, "weights": builder.temporary((chunks, 64), real), "weights_size": 64}
     builder.launch(_describe(form, problem.k.shape[-1], width, splits > 1), rows * splits, chunks, **arguments)
     if splits > 1:
-        _merge(builder, parts, partial, output, statistics)
+        _merge(builder, parts, partial, output)

@@ -20,6 +20,7 @@ from typedtensor.codegen.attention.heads import (
     inverse_of,
     larger,
     lay_out,
+    masked,
     shift_for,
     weight_of,
     with_dense_rows,
@@ -118,7 +119,7 @@ class _Block:
             else:
                 entry = loops.load(mask.array, mask.start + key)
             cell = scores.at(key) + query
-            loops.store(scores.array, cell, head.masked(loops.load(scores.array, cell), entry))
+            loops.store(scores.array, cell, masked(loops.load(scores.array, cell), entry, mask.array.dtype))
 
 
 def _weigh(block: _Block, first_key: Expr, keys: Expr, running: Grid) -> None:
