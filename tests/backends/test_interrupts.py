@@ -50,6 +50,7 @@ ACTIONS = {
     "step": lambda model, optimizer: (optimizer.step, {each: tt.ones_like(each) for each in model.parameters()}),
     "load the model": lambda model, optimizer: (model.load_state_dict, doubled(model)),
     "load the optimiser": lambda model, optimizer: (optimizer.load_state_dict, doubled(optimizer)),
+    "astype": lambda model, optimizer: (model.astype, tt.f64),
     "update_weights": lambda model, optimizer: (model.update_weights, doubled(model)),
 }
 

@@ -12,7 +12,7 @@ from typedtensor.primitives.indexing import CHECK_RANGE
 from typedtensor.primitives.sparse import PADDING, SPARSE_AFFINE, SPARSE_TRANSPOSE, Affine
 from typedtensor.shapes.axes import for_users
 from typedtensor.shapes.dtypes import i64
-from typedtensor.shapes.rules.sparse import Activation as Activation
+from typedtensor.shapes.rules.sparse import Activation
 from typedtensor.shapes.spec import Spec
 
 

@@ -1,7 +1,7 @@
 """Named tensors, as modules and optimisers hand them out and take them back."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,7 +14,7 @@ from typedtensor.core.unloaded import Unloaded
 from typedtensor.core.writes import require_writable, write
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import show
-from typedtensor.shapes.dtypes import Floating
+from typedtensor.shapes.dtypes import ElementType, Floating, f32
 from typedtensor.shapes.errors import DTypeError, ShapeError
 
 AnyTensor: TypeAlias = Tensor[Any, Any]
@@ -41,8 +41,7 @@ def on_host(value: AnyTensor) -> np.ndarray[Any, Any]:
     return value.detach().to("cpu").numpy()
 
 
-def _fits_exactly(source: AnyTensor, target: AnyTensor) -> bool:
-    given, wanted = source._spec.dtype, target._spec.dtype
+def _fits_exactly(given: ElementType, wanted: ElementType) -> bool:
     floating = checks.is_kind(given, Floating) and checks.is_kind(wanted, Floating)
     return given is wanted or (floating and given.itemsize < wanted.itemsize)
 
@@ -54,7 +53,9 @@ class Unmatched(NamedTuple):
     unexpected: list[str]
 
 
-def _matched(op: str, targets: State, sources: State, strict: bool) -> tuple[dict[AnyTensor, AnyTensor], Unmatched]:
+def _matched(
+    op: str, targets: State, sources: State, strict: bool, stored: Set[AnyTensor] = frozenset()
+) -> tuple[dict[AnyTensor, AnyTensor], Unmatched]:
     """The source of each distinct target that has one; or one error that lists every mismatch.
 
     A target that has several names takes its value from any of them.
@@ -77,7 +78,7 @@ def _matched(op: str, targets: State, sources: State, strict: bool) -> tuple[dic
         _WRONG_DTYPE: [
             f"{name} is {source._spec.dtype}, not {target._spec.dtype}"
             for name, source, target in shared
-            if not _fits_exactly(source, target)
+            if not _fits_exactly(source._spec.dtype, f32 if target in stored else target._spec.dtype)
         ],
         'on "meta", which holds no values': [
             name for name, source, target in shared if (source.device == "meta") != (target.device == "meta")
@@ -139,9 +140,14 @@ def _copy_like(target: AnyTensor, source: AnyTensor) -> AnyTensor:
     return converted if is_fresh and converted._data.flags.c_contiguous else converted.clone()
 
 
-def overwrite(op: str, targets: State, sources: State, strict: bool = True) -> Unmatched:
-    """Give each target its source's values, all or nothing. Unless `strict`, names need not be on both sides."""
-    pairs, unmatched = _matched(op, targets, sources, strict)
+def overwrite(
+    op: str, targets: State, sources: State, strict: bool = True, stored: Set[AnyTensor] = frozenset()
+) -> Unmatched:
+    """Give each target its source's values, all or nothing. Unless `strict`, names need not be on both sides.
+
+    The targets in `stored` stand for `f32` values, however they are kept, and round what they are given.
+    """
+    pairs, unmatched = _matched(op, targets, sources, strict, stored)
     ready = _readied(op, pairs)
     with uninterrupted():
         for target, value in ready.items():

@@ -15,9 +15,10 @@ from typedtensor.core.unloaded import is_skipping_init, unloaded
 from typedtensor.nn.arguments import flag
 from typedtensor.nn.members import parameter
 from typedtensor.nn.module import Module
+from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import Dim, Shape
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import f32
+from typedtensor.shapes.dtypes import ElementType, Floating, f32
 from typedtensor.shapes.registry import RULES, type_arguments_of
 from typedtensor.shapes.rules.layers import TypeArguments
 
@@ -83,6 +84,13 @@ class Layer(Module):
         if arguments and type(arguments) is tuple and (record := type_arguments_of(RULES[self._call_rule])):
             arguments = record(*arguments)
         return check(self._call_rule, arguments, *inputs)
+
+    def _retype(self, dtype: ElementType) -> None:
+        if self._type_arguments and checks.is_kind(self._type_arguments[-1], Floating):
+            make = getattr(self._type_arguments, "_make", tuple)
+            self._type_arguments = make([*self._type_arguments[:-1], dtype])
+            others = [argument for argument in self._arguments if not argument.startswith("dtype=")]
+            self._arguments = (*others, *([] if dtype is f32 else [f"dtype={dtype}"]))
 
     def _describe(self) -> str:
         return f"{type(self).__name__}({', '.join(self._arguments)})"

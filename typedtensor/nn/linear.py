@@ -2,12 +2,18 @@
 
 from typing import TYPE_CHECKING, Any, Generic, overload
 
+import numpy as np
+
 from typedtensor.core import layer_ops
+from typedtensor.core.methods.reductions import widen
 from typedtensor.core.sparse import Sparse
+from typedtensor.core.state_dicts import AnyTensor
 from typedtensor.core.tensor import Tensor
+from typedtensor.core.unloaded import Unloaded
 from typedtensor.core.variables import DTypeLike
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, A, B, C, E, In, Layer, Out, fan_in_uniform, normal
 from typedtensor.shapes.aliases import Rank0, Rank1, Rank2, Rank3, Rank4
+from typedtensor.shapes.dtypes import f32
 from typedtensor.shapes.errors import DTypeError
 from typedtensor.shapes.rules.sparse import Activation
 
@@ -15,7 +21,40 @@ if TYPE_CHECKING:
     from typedtensor.core.overloads import Unlisted
 
 
-class Linear(Layer, Generic[In, Out, E]):
+class _MatrixLayer(Layer):
+    """A layer whose weight `store_as` may keep in a narrower dtype than the layer's own."""
+
+    def _matrix(self) -> AnyTensor:
+        matrix: AnyTensor = vars(self)["weight"]
+        return matrix
+
+    def _own_storable(self) -> list[AnyTensor]:
+        return [self._matrix()] if self._type_arguments[-1] is f32 else []
+
+    def _is_stored_narrow(self) -> bool:
+        dtype = self._matrix()._spec.dtype
+        return dtype.is_narrow and dtype.working is self._type_arguments[-1]
+
+    if not TYPE_CHECKING:
+
+        @property
+        def weight(self):
+            """So that its type stays true, a narrow weight is read as a wide copy. A write to that would be lost."""
+            if "weight" not in vars(self):
+                raise AttributeError(f"{type(self).__name__} has no weight yet")
+            if not self._is_stored_narrow():
+                return self._matrix()
+            wide = self._matrix().astype(f32)
+            if not isinstance(wide, Unloaded) and isinstance(wide._data, np.ndarray):
+                wide._data.flags.writeable = False
+            return wide
+
+        @weight.setter
+        def weight(self, weight):
+            vars(self)["weight"] = weight
+
+
+class Linear(_MatrixLayer, Generic[In, Out, E]):
     """`x @ weightᵀ + bias`, from (..., In) to (..., Out).
 
     >>> tt.nn.Linear(3, 8)(tt.zeros((5, 3))).shape
@@ -51,7 +90,8 @@ class Linear(Layer, Generic[In, Out, E]):
     def __call__(self, x: Tensor[Rank4[A, B, C, In], E]) -> Tensor[Rank4[A, B, C, Out], E]: ...
     def __call__(self, x: Any) -> Tensor[Any, E]:
         self._check(x)
-        return layer_ops.linear(x, self.weight, self.bias)
+        linear = layer_ops.stored_linear if self._is_stored_narrow() else layer_ops.linear
+        return linear(x, self._matrix(), self.bias)
 
 
 class SparseLinear(Layer, Generic[In, Out, E]):
@@ -87,7 +127,7 @@ class SparseLinear(Layer, Generic[In, Out, E]):
         return x.affine(self.weight, self.bias, self.activation)
 
 
-class Embedding(Layer, Generic[In, Out, E]):
+class Embedding(_MatrixLayer, Generic[In, Out, E]):
     """A table of `count` rows, looked up by an index of any shape: from (...) to (..., width).
 
     >>> tt.nn.Embedding(100, 8)(tt.tensor([[4, 99, 4]])).shape
@@ -115,4 +155,5 @@ class Embedding(Layer, Generic[In, Out, E]):
     def __call__(self, index: Tensor[Any, Any]) -> Tensor[Any, E]: ...
     def __call__(self, index: Any) -> Tensor[Any, E]:
         self._check(index)
-        return layer_ops.embedding(self.weight, index)
+        rows = layer_ops.embedding(self._matrix(), index)
+        return widen(rows) if self._is_stored_narrow() else rows

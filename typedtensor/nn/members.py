@@ -1,6 +1,6 @@
 """Parameters and buffers, and how they are found among a module's attributes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from typedtensor.core.parameters import new_buffer, new_parameter
@@ -104,8 +104,8 @@ def members_of(root: "Module") -> list[tuple[str, object]]:
     return members
 
 
-def move_constants(module: "Module", device: str) -> None:
-    """Replace a module's plain tensors by copies on `device`. A constant is the caller's own, so it is not moved."""
+def replace_constants(module: "Module", change: Callable[[Tensor[Any, Any]], Tensor[Any, Any]]) -> None:
+    """Replace a module's plain tensors by changed copies. A constant is the caller's own, so it is left as it is."""
 
     def is_own(value: object) -> bool:
         return value is module or _is_plain(value)
@@ -116,7 +116,7 @@ def move_constants(module: "Module", device: str) -> None:
     def moved(value: Any) -> Any:
         """Tuples are made anew; what can change is changed where it is, below."""
         if is_constant(value):
-            return value.to(device)
+            return change(value)
         return (
             copied(value, moved, lambda each: each is value)
             if isinstance(value, tuple) and id(value) in holding

@@ -1,22 +1,38 @@
 """The base of every layer and model."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
+from warnings import warn
 
+from typedtensor.backends.dtypes import marker
+from typedtensor.backends.interrupts import uninterrupted
 from typedtensor.core.backward import Gradients
-from typedtensor.core.dispatch import no_grad
-from typedtensor.core.parameters import is_parameter, move, set_frozen
+from typedtensor.core.dispatch import no_grad, require_data
+from typedtensor.core.parameters import convert, is_frozen, is_parameter, move, set_frozen
 from typedtensor.core.state import Stateful, holder_of
 from typedtensor.core.state_dicts import AnyTensor, State, Unmatched, accumulate, overwrite, snapshot
 from typedtensor.core.tensor import Tensor
+from typedtensor.core.variables import DTypeLike
 from typedtensor.nn.arguments import flag
-from typedtensor.nn.members import members_of, move_constants
+from typedtensor.nn.members import members_of, replace_constants
 from typedtensor.nn.summary import dry_run, summarize
 from typedtensor.nn.weights import Weights
+from typedtensor.shapes.dtypes import ElementType, Floating, f32
 from typedtensor.shapes.errors import DTypeError, MissingGradientError
+from typedtensor.shapes.rules.layers import weight_dtype
 
 # print(model) runs a net on a batch of this size, which no other dim is likely to be a multiple of.
 _ANY_BATCH = 1_000_003
+
+
+def _is_floating(tensor: AnyTensor) -> bool:
+    return issubclass(tensor._spec.dtype, Floating)
+
+
+def _float_to_convert_to(op: str, dtype: object) -> ElementType:
+    require_data(op)
+    return weight_dtype(op, marker(dtype, op))
 
 
 class Module(Stateful):
@@ -93,11 +109,61 @@ class Module(Stateful):
 
     def to(self, device: str) -> Self:
         """Move to `device`, in place. Parameters keep their identity, so optimisers follow."""
-        for value in dict.fromkeys(self._state().values()):
-            move(value, device)
-        for _, module in self.named_modules():
-            move_constants(module, device)
+        with uninterrupted():
+            for value in dict.fromkeys(self._state().values()):
+                move(value, device)
+            for _, module in self.named_modules():
+                replace_constants(module, lambda constant: constant.to(device))
         return self
+
+    def astype(self, dtype: DTypeLike[Any]) -> Self:
+        """Convert every floating-point tensor and layer, in place. Optimisers and compiled steps follow.
+
+        >>> layer = tt.nn.Linear(3, 2).astype(bf16)
+        >>> layer(tt.ones((3,), bf16)).dtype == bf16
+        True
+        """
+        wanted = _float_to_convert_to("astype", dtype)
+        with uninterrupted():
+            for value in filter(_is_floating, dict.fromkeys(self._state().values())):
+                convert(value, wanted)
+            for _, module in self.named_modules():
+                replace_constants(module, lambda each: each.astype(wanted) if _is_floating(each) else each)
+                module._retype(wanted)
+        return self
+
+    def store_as(self, dtype: DTypeLike[Any]) -> Self:
+        """Keep the frozen weight matrices of `f32` `Linear` and `Embedding` layers in `bf16` or `f16`, in place.
+
+        Types, inputs and results stay `f32`, and gradients pass through to the inputs. `store_as(f32)` widens again.
+
+        >>> layer = tt.nn.Linear(3, 2).freeze().store_as(bf16)
+        >>> layer(tt.ones((3,))).dtype == f32, layer.state_dict()["weight"].dtype == bf16
+        (True, True)
+        """
+        wanted = _float_to_convert_to("store_as", dtype)
+        if wanted.working is not f32:
+            raise DTypeError(f"store_as: needs bf16, f16 or f32, got {wanted}; use astype")
+        matrices = [each for each in self._storable() if is_frozen(each) or wanted is f32]
+        if not matrices and wanted.is_narrow:
+            warn("store_as: no f32 Linear or Embedding is frozen; call freeze() first", stacklevel=2)
+        with uninterrupted():
+            for matrix in matrices:
+                convert(matrix, wanted)
+        return self
+
+    def _storable(self) -> list[AnyTensor]:
+        """The matrices that may be narrow: those that are held only by layers that can read them so."""
+        members = members_of(self)
+        holders = Counter(value for _, value in members if isinstance(value, Tensor))
+        able = Counter(each for _, value in members if isinstance(value, Module) for each in value._own_storable())
+        return [matrix for matrix, count in able.items() if count == holders[matrix]]
+
+    def _own_storable(self) -> Iterable[AnyTensor]:
+        return ()
+
+    def _retype(self, dtype: ElementType) -> None:
+        """Follow `astype`, which has converted this module's tensors."""
 
     def state_dict(self) -> dict[str, AnyTensor]:
         """A snapshot of the parameters and buffers."""
@@ -118,7 +184,7 @@ class Module(Stateful):
         Unmatched(missing=['bias'], unexpected=['gain'])
         """
         strict = flag("load_state_dict", "strict", strict)
-        unmatched = overwrite("load_state_dict", self._state(), state, strict)
+        unmatched = overwrite("load_state_dict", self._state(), state, strict, set(self._storable()))
         return None if strict else unmatched
 
     def get_weights(self) -> Weights:
@@ -127,7 +193,7 @@ class Module(Stateful):
 
     def set_weights(self, weights: State) -> None:
         """Overwrite the parameters, all or nothing."""
-        overwrite("set_weights", self.named_parameters(), weights)
+        overwrite("set_weights", self.named_parameters(), weights, stored=set(self._storable()))
 
     def update_weights(self, delta: State) -> None:
         """Add `delta` to the parameters, all or nothing. A tied parameter is added to once."""

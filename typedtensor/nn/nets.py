@@ -19,6 +19,7 @@ from typedtensor.nn.members import parameter
 from typedtensor.nn.module import Module
 from typedtensor.shapes.aliases import Batch, Rank0, Shape
 from typedtensor.shapes.dims import show
+from typedtensor.shapes.dtypes import ElementType, Floating
 from typedtensor.shapes.errors import DTypeError, MissingGradientError, ShapeError
 from typedtensor.shapes.registry import RULES
 from typedtensor.shapes.rules.nets import BATCH_NAME, is_batch
@@ -121,6 +122,10 @@ class Input(Net[Tensor[S, E], Tensor[S, E]], Generic[S, E]):
         # Not through the memoised check, to which BATCH would look like the number that it is.
         RULES["nn.Input.__call__"]((self._shape, self._dtype), x._spec if isinstance(x, Tensor) else x)
         return x
+
+    def _retype(self, dtype: ElementType) -> None:
+        if issubclass(self._dtype, Floating):
+            self._dtype = dtype
 
     def _describe(self) -> str:
         return f"Input({show(self._shape)}, {self._dtype})"

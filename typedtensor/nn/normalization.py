@@ -17,7 +17,7 @@ from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, E, Layer, S, Width, constan
 from typedtensor.nn.members import buffer
 from typedtensor.shapes.aliases import Rank0, Rank1
 from typedtensor.shapes.dims import show
-from typedtensor.shapes.dtypes import i64
+from typedtensor.shapes.dtypes import ElementType, i64
 
 
 class LayerNorm(Layer, Generic[Width, E]):
@@ -109,6 +109,10 @@ class _BatchNorm(Layer, Generic[Width, E]):
         vars(self).update(state)
         if "_wide" not in state:
             self._keep_wide_statistics()
+
+    def _retype(self, dtype: ElementType) -> None:
+        super()._retype(dtype)
+        self._keep_wide_statistics()
 
     def _keep_wide_statistics(self) -> None:
         self._wide = tuple(widen(each) for each in (self.running_mean, self.running_var) if each._spec.dtype.is_narrow)
