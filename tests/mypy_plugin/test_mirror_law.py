@@ -33,6 +33,7 @@ CALLS = {
     "Tensor.copy_slice_to": "x.copy_slice_to({rows}, {like}, {rows})",
     "Tensor.copy_slice_all": "x.copy_slice_all({like}, [({rows}, {rows})])",
     "Tensor.write": "tt.zeros_like(x).write({like}) ;; tt.zeros_like(x).write({nested})",
+    "Tensor.write_at": "tt.zeros_like(x).write_at({axis}, 0, {like})",
     "Tensor.backward": "x.backward() ;; x.backward({like})",
     "add_unary_grad": "tt.add_unary_grad(x, {like}, {like}, lambda v: v)",
     "tensor": "tt.tensor({nested}) ;; tt.tensor({nested}, {dtype}) ;; tt.tensor(x)",
@@ -45,9 +46,10 @@ CALLS = {
     "randperm": "tt.randperm({size} - 1)",
     "Sparse": SPARSE + ".to_dense()",
     **{f"nn.{name}.__call__": f"nn.{name}()(x)" for name in ACTIVATIONS.split()},
-    **{f"nn.{name}": f"nn.{name}(x, {{like}})" for name in LOSSES.split()},
+    **{f"nn.{name}": f"nn.{name}(x, {{like}}{{reduction}})" for name in LOSSES.split()},
+    **{f"nn.init.{name}": f"nn.init.{name}(x)" for name in nn.init.__all__},
     "nn.Dropout.__call__": "nn.Dropout(0.5)(x)",
-    "nn.cross_entropy": "nn.cross_entropy(x, {labels})",
+    "nn.cross_entropy": "nn.cross_entropy(x, {labels}{reduction})",
     "nn.attention": "nn.attention(x, {like}, {like}, grouped={flag}) ;; nn.attention(x, x, x, {mask})"
     " ;; nn.attention(x, x, x, causal=True, offset={axis})",
 }
@@ -58,6 +60,7 @@ LAYERS = {
     "Flatten": "({axis}, {axis})(x)",
     "MultiHeadAttention": "({last_or_so}, {size})(x, {like})",
     "ConvTranspose2d": f"({{second_or_so}}, {{size}}, {WINDOW}, output_padding={{padding}})(x)",
+    "GroupNorm": "({size}, {second_or_so})(x)",
     "Upsample": "({window})(x)",
     "Input": "({shape}, {own_dtype})(x)",
     **dict.fromkeys(("LayerNorm", "RMSNorm"), "({last_or_so})(x)"),
@@ -176,6 +179,9 @@ class Draws:
 
     def labels(self):
         return self.integers(self.shape()[:-1])
+
+    def reduction(self):
+        return self.random.choice(["", ", reduction='sum'", ", reduction='none'"])
 
     def positions(self):
         return self.integers(self.mostly((3, 2), (3,)))

@@ -27,6 +27,9 @@ WEIGHTED = [
     ("LayerNorm", (6,), {"elementwise_affine": False}, (6,)),
     ("RMSNorm", (6,), {}, (2, 3, 6)),
     ("RMSNorm", (6, 1e-2, False), {}, (3, 6)),
+    ("GroupNorm", (2, 6), {}, (3, 6, 4, 5)),
+    ("GroupNorm", (1, 4, 1e-2), {}, (3, 4)),
+    ("GroupNorm", (3, 3, 1e-2, False), {}, (2, 3, 5)),
     ("BatchNorm1d", (4,), {}, (5, 4)),
     ("BatchNorm1d", (4, 1e-2, 0.3, False), {}, (3, 4, 5)),
     ("BatchNorm2d", (3,), {}, (2, 3, 4, 5)),
@@ -257,3 +260,23 @@ def test_initial_distributions(name, args):
     for key, value in getattr(torch.nn, name.replace("Head", "head"))(*args).state_dict().items():
         expected = np.quantile(value.numpy(), quantiles)
         np.testing.assert_allclose(np.quantile(ours[key].numpy(), quantiles), expected, atol=0.06 * np.ptp(expected))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("normal", {"mean": 3, "std": 0.5}),
+        ("uniform", {"a": -2, "b": 5}),
+        ("xavier_uniform", {"gain": 2}),
+        ("kaiming_normal", {}),
+        ("kaiming_normal", {"a": 0.7, "mode": "fan_out"}),
+        *[("kaiming_normal", {"nonlinearity": name}) for name in ("relu", "tanh", "selu", "sigmoid", "linear")],
+        ("orthogonal", {"gain": 2}),
+    ],
+)
+@pytest.mark.parametrize("shape", [(400, 100), (50, 90, 3, 3)])
+def test_init(name, options, shape):
+    ours = getattr(nn.init, name)(tt.zeros(shape), **options)
+    quantiles = np.linspace(0.05, 0.95, 7)
+    expected = np.quantile(getattr(torch.nn.init, f"{name}_")(torch.zeros(shape), **options).numpy(), quantiles)
+    np.testing.assert_allclose(np.quantile(ours.numpy(), quantiles), expected, atol=0.02 * np.ptp(expected))

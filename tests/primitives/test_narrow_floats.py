@@ -95,6 +95,10 @@ CASES = {
         lambda x: nn.BatchNorm1d(2, dtype=x.dtype, device=x.device)(x)[0],
         lambda: [400 * tt.randn((50, 2))],
     ),
+    "group norm": (
+        lambda x: nn.GroupNorm(1, 50, dtype=x.dtype, device=x.device)(x)[:, 0],
+        lambda: [400 * tt.randn((2, 50))],
+    ),
     "layer norm": (
         lambda x: nn.LayerNorm(50, dtype=x.dtype, device=x.device)(x)[:, 0],
         lambda: [400 * tt.randn((2, 50))],

@@ -1,6 +1,7 @@
 """Modules, layers, nets and losses."""
 
 from typedtensor.core.unloaded import skip_init
+from typedtensor.nn import init
 from typedtensor.nn.activations import (
     ELU,
     GELU,
@@ -25,7 +26,7 @@ from typedtensor.nn.losses import bce_with_logits, cross_entropy, huber_loss, kl
 from typedtensor.nn.members import buffer, parameter
 from typedtensor.nn.module import Module
 from typedtensor.nn.nets import BATCH, Constant, Each, Input, Net, Parallel, Weight
-from typedtensor.nn.normalization import BatchNorm1d, BatchNorm2d, LayerNorm, RMSNorm
+from typedtensor.nn.normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
 from typedtensor.nn.recurrent import GRU, LSTM
 from typedtensor.nn.resizing import AvgPool2d, Flatten, MaxPool2d, Upsample
 from typedtensor.nn.weights import Weights
@@ -50,6 +51,7 @@ __all__ = [
     "Each",
     "Embedding",
     "Flatten",
+    "GroupNorm",
     "Identity",
     "Input",
     "LayerNorm",
@@ -79,6 +81,7 @@ __all__ = [
     "buffer",
     "cross_entropy",
     "huber_loss",
+    "init",
     "kl_div",
     "l1_loss",
     "mse_loss",

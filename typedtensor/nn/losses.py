@@ -46,6 +46,9 @@ def _reduced(losses: AnyTensor, reduction: Reduction) -> AnyTensor:
     return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
 
 
+# The first overload of each is alike, so that mypy can call a member of a dict of several losses.
+@overload
+def mse_loss(prediction: Tensor[S, F], target: Tensor[S, F], /) -> Tensor[Rank0, F]: ...
 @overload
 def mse_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: _Total = "mean") -> Tensor[Rank0, F]: ...
 @overload
@@ -63,6 +66,8 @@ def mse_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: Reduc
 
 
 @overload
+def l1_loss(prediction: Tensor[S, F], target: Tensor[S, F], /) -> Tensor[Rank0, F]: ...
+@overload
 def l1_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: _Total = "mean") -> Tensor[Rank0, F]: ...
 @overload
 def l1_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: Literal["none"]) -> Tensor[S, F]: ...
@@ -76,6 +81,8 @@ def l1_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: Reduct
     return _reduced(apply(_ABSOLUTE_ERROR, widen(prediction), widen(target)), reduction).astype(prediction.dtype)
 
 
+@overload
+def huber_loss(prediction: Tensor[S, F], target: Tensor[S, F], /) -> Tensor[Rank0, F]: ...
 @overload
 def huber_loss(
     prediction: Tensor[S, F], target: Tensor[S, F], delta: float = 1.0, *, reduction: _Total = "mean"
@@ -99,6 +106,8 @@ def huber_loss(
 
 
 @overload
+def bce_with_logits(logits: Tensor[S, F], target: Tensor[S, F], /) -> Tensor[Rank0, F]: ...
+@overload
 def bce_with_logits(logits: Tensor[S, F], target: Tensor[S, F], *, reduction: _Total = "mean") -> Tensor[Rank0, F]: ...
 @overload
 def bce_with_logits(logits: Tensor[S, F], target: Tensor[S, F], *, reduction: Literal["none"]) -> Tensor[S, F]: ...
@@ -112,6 +121,8 @@ def bce_with_logits(logits: Tensor[S, F], target: Tensor[S, F], *, reduction: Re
     return _reduced(apply(_BCE, widen(logits), widen(target)), reduction).astype(logits.dtype)
 
 
+@overload
+def kl_div(log_probabilities: Tensor[S, F], target: Tensor[S, F], /) -> Tensor[Rank0, F]: ...
 @overload
 def kl_div(
     log_probabilities: Tensor[S, F], target: Tensor[S, F], *, reduction: _Total = "mean"
@@ -131,6 +142,8 @@ def kl_div(log_probabilities: Tensor[S, F], target: Tensor[S, F], *, reduction: 
     return _reduced(apply(_KL, widen(log_probabilities), widen(target)), reduction).astype(log_probabilities.dtype)
 
 
+@overload
+def cross_entropy(logits: Tensor[Any, F], labels: Tensor[Any, Any], /) -> Tensor[Rank0, F]: ...
 @overload
 def cross_entropy(
     logits: Tensor[Any, F],

@@ -1,5 +1,6 @@
 """Layers that standardise their input."""
 
+from math import prod
 from typing import Any, Generic
 
 from typedtensor.backends.interrupts import uninterrupted
@@ -73,6 +74,41 @@ class RMSNorm(Layer, Generic[Width, E]):
 def _per_channel(values: AnyTensor, x: AnyTensor) -> AnyTensor:
     """A value for each channel, widened and shaped to broadcast against (batch, channels, ...)."""
     return widen(values).reshape((1, x.shape[1], *(1 for _ in x.shape[2:])))
+
+
+class GroupNorm(Layer, Generic[Width, E]):
+    """Standardises each example of (B, C, ...) over each group of neighbouring channels, then scales each channel.
+
+    >>> tt.nn.GroupNorm(2, 4, eps=0)(tt.tensor([[1.0, 3.0, 40.0, 20.0]])).tolist()
+    [[-1.0, 1.0, 1.0, -1.0]]
+    """
+
+    weight: Tensor[Rank1[Width], E]
+    bias: Tensor[Rank1[Width], E]
+
+    def __init__(
+        self,
+        groups: int,
+        channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        *,
+        dtype: DTypeLike[E] = FLOAT32,
+        device: str = "cpu",
+    ) -> None:
+        self.eps = nonnegative("GroupNorm", "eps", eps)
+        width = self._configure(groups, channels, eps, affine, dtype=dtype).Width
+        self.groups = groups
+        self.weight = constant((width,), 1, dtype, device) if affine else NO_WEIGHT
+        self.bias = constant((width,), 0, dtype, device) if affine else NO_WEIGHT
+
+    def __call__(self, x: Tensor[S, E]) -> Tensor[S, E]:
+        shape = self._check(x).shape
+        grouped = widen(x).reshape((shape[0], self.groups, prod(shape[1:]) // self.groups))
+        result = layer_ops.layer_norm(grouped, None, None, self.eps).reshape(shape)
+        if self.weight is not NO_WEIGHT:
+            result = result * _per_channel(self.weight, result) + _per_channel(self.bias, result)
+        return result.astype(x.dtype)
 
 
 class _BatchNorm(Layer, Generic[Width, E]):

@@ -195,3 +195,21 @@ def batch_norm(op: str, layer: Normalization, x: Spec) -> Spec:
     _require_layout(op, x, *((2, 3) if _spatial_axes(op) == 1 else (4,)))
     _require_channels(op, x, layer.Width)
     return Spec(checks.replaced(x.shape, 1, better_known(x.shape[1], layer.Width)), dtype)
+
+
+@rule("nn.GroupNorm")
+def group_norm_layer(
+    op: str, groups: int, channels: int, eps: float = 1e-5, affine: bool = True, dtype: Any = f32, device: object = None
+) -> Normalization:
+    groups, channels = checks.size(op, "groups", groups, least=1), checks.size(op, "channels", channels, least=1)
+    divide_exactly(channels, groups, f"{op}: {channels} channels do not divide into {groups} groups")
+    return Normalization(channels, weight_dtype(op, dtype))
+
+
+@rule("nn.GroupNorm.__call__")
+def group_norm(op: str, layer: Normalization, x: Spec) -> Spec:
+    dtype = input_dtype(op, x, layer.E)
+    if len(x.shape) < 2:
+        raise ShapeError(f"{op}: the input must be (batch, channels, ...), got {show(x.shape)}")
+    _require_channels(op, x, layer.Width)
+    return Spec(checks.replaced(x.shape, 1, better_known(x.shape[1], layer.Width)), dtype)
