@@ -1,11 +1,13 @@
 """Print a table of our times beside the peers', and our ratio to the fastest of them."""
 
 import argparse
+import os
+from collections.abc import Callable
 
 import torch
 
-from benchmarks import costs, ops, steps
-from benchmarks.harness import OURS, measure
+from benchmarks import costs, ops, report, steps
+from benchmarks.harness import OURS, Case, measure
 
 CASES = {case.__name__: case for case in ops.CASES} | steps.CASES
 COLUMNS = [OURS, "PyTorch", "torch.compile", "jax.jit"]
@@ -24,12 +26,31 @@ def draw(ratios: dict[str, float], path: str) -> None:
     figure.savefig(path, metadata={"Date": None} if path.endswith(".svg") else None)
 
 
+def table(cases: list[Callable[[str], Case]], device: str, rounds: int, say: Callable[[str], None]) -> dict[str, float]:
+    """Time each case, and give our ratio in it."""
+    columns, wait = COLUMNS, lambda: None
+    if device == "cuda":
+        columns, wait = COLUMNS[:3], torch.cuda.synchronize
+        report.set_up_pytorch()
+    say(f"| Work, in ms | {' | '.join(columns)} | Ratio | Target |\n|{'---|' * (len(columns) + 3)}")
+    ratios = {}
+    for make in cases:
+        case = make(device)
+        times = measure(case, rounds, wait)
+        ratios[case.name] = min(seconds for who, seconds in times.items() if who != OURS) / times[OURS]
+        cells = [f"{1e3 * times[who]:.3g}" if who in times else "" for who in columns]
+        target = f"{case.target}×" if case.target else ""
+        say(f"| {case.name} | {' | '.join(cells)} | **{ratios[case.name]:.2f}×** | {target} |")
+    return ratios
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; all by default")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--chart", metavar="FILE", help="also draw the ratios")
+    parser.add_argument("--report", metavar="FILE", help="check a GPU's values first, and write all to this file")
     parser.add_argument("--costs", action="store_true", help="measure import and compile time, memory and scaling")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(steps.STEPS if options.costs else CASES):
@@ -38,18 +59,27 @@ def main() -> None:
         costs.report(options.cases or list(steps.STEPS))
         return
 
-    wait = torch.cuda.synchronize if options.device == "cuda" else lambda: None
-    print(f"| Work, in ms | {' | '.join(COLUMNS)} | Ratio | Target |\n|{'---|' * (len(COLUMNS) + 3)}")
-    ratios = {}
-    for name in options.cases or CASES:
-        case = CASES[name](options.device)
-        times = measure(case, options.rounds, wait)
-        ratios[case.name] = min(seconds for who, seconds in times.items() if who != OURS) / times[OURS]
-        cells = [f"{1e3 * times[who]:.3g}" if who in times else "" for who in COLUMNS]
-        target = f"{case.target}×" if case.target else ""
-        print(f"| {case.name} | {' | '.join(cells)} | **{ratios[case.name]:.2f}×** | {target} |", flush=True)
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("--device cuda needs a GPU, and a PyTorch that was built for CUDA")
+    if options.report and options.device != "cuda":
+        parser.error("--report needs --device cuda")
+
+    cases = {name: CASES[name] for name in options.cases or CASES}
+    with open(options.report or os.devnull, "w", encoding="utf-8") as file:
+
+        def say(line: str) -> None:
+            print(line, flush=True)
+            print(line, file=file, flush=True)
+
+        faults = report.faults(cases) if options.report else {}
+        for line in report.heading(faults) if faults else ():
+            say(line)
+        sound = [make for name, make in cases.items() if not faults.get(name)]
+        ratios = table(sound, options.device, options.rounds, say)
     if options.chart:
         draw(ratios, options.chart)
+    if any(faults.values()):
+        parser.exit(1, "some values were wrong\n")
 
 
 if __name__ == "__main__":

@@ -45,9 +45,7 @@ def both_ways(
 
         return run
 
-    contenders = {OURS: run_ours, "PyTorch": with_torch(theirs)}
-    if device == "cpu":
-        contenders["torch.compile"] = with_torch(torch.compile(theirs))
+    contenders = {OURS: run_ours, "PyTorch": with_torch(theirs), "torch.compile": with_torch(torch.compile(theirs))}
     if device == "cpu" and HAS_JAX:
 
         @jax.jit
@@ -102,7 +100,7 @@ def gather_last(device: str) -> Case:
 def quick_gelu(device: str) -> Case:
     return both_ways(
         "closure x·sigmoid(1.702x), 4M",
-        1.5 if device == "cpu" else 2,
+        1.5 if device == "cpu" else 1,
         device,
         [normal(1 << 22)],
         0,
@@ -115,7 +113,7 @@ def quick_gelu(device: str) -> Case:
 def tanh_gelu(device: str) -> Case:
     return both_ways(
         "closure tanh-GELU, 4M",
-        1.5 if device == "cpu" else 2,
+        1.5 if device == "cpu" else 1,
         device,
         [normal(1 << 22)],
         0,

@@ -14,19 +14,24 @@ STEPS = {
     "gpt": ("GPT, 4 layers, width 128, 16 × 128 tokens", 1.2),
     "cnn": ("MNIST CNN, batch 64", 0.8),
 }
+GPU_TARGETS = {"nnue": 3, "small_mlp": 2, "gpt": 0.8}
 
 
 def step_case(name: str, device: str) -> Case:
     work, (title, target) = workload(name), STEPS[name]
     peers = {"PyTorch": torch_step(name, work, device, compiled=False)}
-    if device == "cpu":
-        peers["torch.compile"] = torch_step(name, work, device, compiled=True)
+    peers["torch.compile"] = torch_step(name, work, device, compiled=True)
     if device == "cpu" and HAS_JAX:
         from benchmarks.jax_models import jax_step
 
         peers["jax.jit"] = jax_step(name, work)
     # Later losses agree only if the gradients and the optimisers do.
-    return Case(title, target if device == "cpu" else None, {OURS: work.our_step(device), **peers}, steps_compared=4)
+    return Case(
+        title,
+        target if device == "cpu" else GPU_TARGETS.get(name),
+        {OURS: work.our_step(device), **peers},
+        steps_compared=4,
+    )
 
 
 CASES: dict[str, Callable[[str], Case]] = {name: partial(step_case, name) for name in STEPS}

@@ -60,9 +60,12 @@ def torch_step(name: str, work: Workload, device: str, compiled: bool) -> Callab
     weights = {key: _placed(value.numpy(), device).requires_grad_() for key, value in work.model.state_dict().items()}
     opt = (torch.optim.AdamW if work.adamw else torch.optim.SGD)(weights.values(), lr=RATE, fused=True)
     batch = [_placed(x, device) for x in work.batch]
-    loss_of = torch.compile(LOSSES[name], dynamic=False) if compiled else LOSSES[name]
+    mode = "reduce-overhead" if device == "cuda" else "default"  # With CUDA graphs.
+    loss_of = torch.compile(LOSSES[name], dynamic=False, mode=mode) if compiled else LOSSES[name]
 
     def step() -> list[Any]:
+        if compiled and device == "cuda":
+            torch.compiler.cudagraph_mark_step_begin()
         opt.zero_grad()
         loss = loss_of(weights, *batch)
         loss.backward()

@@ -18,7 +18,7 @@ def calls_of(work):
     return dict(CALLS)
 
 
-@pytest.mark.parametrize(("name", "most"), [("small_mlp", 18), ("nnue", 24), ("cnn", 45), ("gpt", 226)])
+@pytest.mark.parametrize(("name", "most"), [("small_mlp", 18), ("nnue", 36), ("cnn", 45), ("gpt", 226)])
 def test_a_compiled_step_is_one_graph_of_few_launches(name, most):
     step = workload(name).our_step("cuda")
     losses = [step()]

@@ -98,7 +98,7 @@ class Card:
 CARD = Card()
 _CONSTANTS = {"getDeviceCount": 2, "runtimeGetVersion": 13000, "driverGetVersion": 13000, "eventQuery": 0}
 _CONSTANTS |= {"memGetInfo": (1 << 36, 1 << 36), "pointerGetMemoryType": 0}
-_CONSTANTS |= dict.fromkeys(["eventCreateWithFlags", "streamCreateWithFlags", "streamCreateWithPriority"], 1)
+_CONSTANTS |= dict.fromkeys(["eventCreateWithFlags", "streamCreateWithFlags", "streamCreateWithPriority"], 64)
 _CONSTANTS |= dict.fromkeys(["graphInstantiate", "moduleLoadData", "moduleGetFunction"], 1)
 _CONSTANTS |= dict.fromkeys(["streamSynchronize", "deviceSynchronize", "eventSynchronize", "_ensure_context"])
 _CONSTANTS |= dict.fromkeys(["eventRecord", "eventDestroy", "streamWaitEvent", "streamDestroy", "moduleUnload"])

@@ -31,7 +31,7 @@ def whole_numbers(*shape):
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_folds_over_any_axes(cuda, shape, axes, order):
     x, back = whole_numbers(*shape), tuple(reversed(range(len(shape))))
-    ours = tt.tensor(x, device=cuda) if order == "C" else tt.tensor(x.T, device=cuda).permute(back)
+    ours = tt.tensor(x, device=cuda) if order == "C" else tt.tensor(x.T, device=cuda).permute(*back)
     np.testing.assert_array_equal(ours.sum(axes).numpy(), x.sum(axes))
     if x.size:
         np.testing.assert_array_equal((ours + 9).min(axes).numpy(), (x + 9).min(axes))
@@ -61,15 +61,14 @@ def test_short_and_long_rows_that_do_not_merge(cuda, width):
 @pytest.mark.parametrize("dtype", [tt.f16, tt.bf16, tt.f32, tt.f64, tt.i32])
 def test_products_of_every_layout(cuda, dtype):
     layouts = [
-        lambda x: x[0, 0],
-        lambda x: x[0],
-        lambda x: x,
-        lambda x: x[:, :1],
-        lambda x: x[::-1, 0][:, None],
-        lambda x: x[0, 0, ::-1],
-        lambda x: x[0, :, ::2, ::2][:, :1, :1] * 1 + x[0],
+        lambda x: x[0, 0, ::2, :3],
+        lambda x: x[0, 0, :3, ::2],
+        lambda x: x[:, :3, :3, 3:],
+        lambda x: x[:, ::2, 3:, :3],
+        lambda x: x[::-1, 1:4, :3, :3],
+        lambda x: x[:, :3, ::-2, :3],
     ]
-    x = RANDOM.integers(-2, 3, (2, 3, 6, 6))
+    x = RANDOM.integers(-2, 3, (2, 6, 6, 6))
     ours = tt.tensor(x, device=cuda).astype(dtype)
     for left in layouts:
         for right in layouts:

@@ -18,15 +18,26 @@ def block_size(kernel: Kernel) -> int:
     return kernel.target.team if kernel.target.team > WARP else _WARPS_TO_A_BLOCK * WARP
 
 
+def _own(parameter: str) -> str:
+    """A description may call a parameter anything, even a word that C or this printer uses."""
+    return f"{parameter}_"
+
+
 class _Printer:
     """Lanes past a vector's end compute, but read zeros and write nothing. With no branch, loads can move ahead."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.team, self.held = kernel.target.team, kernel.target.lanes // kernel.target.team
+        self.parameters = {parameter.name for parameter in kernel.parameters}
         self.lane = "(lane + e * TEAM)" if self.held > 1 else "lane"
 
     def text(self, node: Expr) -> str:
-        return expression(node, lambda name: f"{name.value}[e]" if varies(name) and self.held > 1 else name.value)
+        return expression(node, self.name)
+
+    def name(self, value: Expr) -> str:
+        if value.value in self.parameters:
+            return _own(value.value)
+        return f"{value.value}[e]" if varies(value) and self.held > 1 else str(value.value)
 
     def each(self, line: str, varying: bool = True) -> str:
         return f"EACH {line}" if varying and self.held > 1 else line
@@ -119,11 +130,11 @@ def _direct_entry(kernel: Kernel) -> tuple[str, list[str]]:
     """Every parameter is a word: the item count, the flag's address, and then each size, address or number's bits."""
     words, lines = ["items", "flag_word"], ["long long* flag = (long long*)flag_word;"]
     for name, kind, dtype in kernel.parameters:
-        words.append(name if kind == "size" else f"{name}_word")
+        words.append(_own(name) if kind == "size" else f"{name}_word")
         if kind == "array":
-            lines.append(f"{C_TYPES[dtype]}* {name} = global<{C_TYPES[dtype]}>({name}_word);")
+            lines.append(f"{C_TYPES[dtype]}* {_own(name)} = global<{C_TYPES[dtype]}>({name}_word);")
         elif kind == "number":
-            lines.append(f"const {C_TYPES[dtype]} {name} = *(const {C_TYPES[dtype]}*)&{name}_word;")
+            lines.append(f"const {C_TYPES[dtype]} {_own(name)} = *(const {C_TYPES[dtype]}*)&{name}_word;")
     return ", ".join(f"const long long {word}" for word in words), lines
 
 
@@ -140,10 +151,12 @@ def _tabled_entry(kernel: Kernel) -> tuple[str, list[str]]:
     at = 1
     for name, kind, dtype in kernel.parameters:
         if kind == "array":
-            lines.append(f"{C_TYPES[dtype]}* {name} = global<{C_TYPES[dtype]}>(bases[row[{at}]] + row[{at + 1}]);")
+            lines.append(
+                f"{C_TYPES[dtype]}* {_own(name)} = global<{C_TYPES[dtype]}>(bases[row[{at}]] + row[{at + 1}]);"
+            )
         else:
             value = f"row[{at}]" if kind == "size" else f"*(const {C_TYPES[dtype]}*)(bases + row[{at}])"
-            lines.append(f"const {C_TYPES[dtype]} {name} = {value};")
+            lines.append(f"const {C_TYPES[dtype]} {_own(name)} = {value};")
         at += 1 + (kind == "array")
     return "const long long* rows, long long* bases, const long long waits_for_checks", lines
 

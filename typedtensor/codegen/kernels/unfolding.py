@@ -15,7 +15,7 @@ from typedtensor.codegen.sweep import coordinates
 from typedtensor.codegen.targets import Target
 from typedtensor.expr.nodes import Expr, as_expr, variable
 from typedtensor.expr.rewrite import widened
-from typedtensor.shapes.dtypes import ElementType, i32
+from typedtensor.shapes.dtypes import ElementType, bool_, i32
 from typedtensor.shapes.rules.windows import Window
 
 
@@ -49,7 +49,8 @@ def _describe_pool(target: Target, dtype: ElementType, window: Window, finds_win
             inside = loops.value(_in_source(loops, y, x))
             pixel = inside.where((plane * loops.size("height") + y) * loops.size("width") + x, 0)
             value = loops.value(widened(loops.load(loops.array("image", dtype), pixel)))
-            wins = loops.value(inside & ((winner < 0) | ~((value <= best) | (best != best))))
+            is_better = ~((value <= best) | (best != best))
+            wins = loops.value(inside.astype(bool_) & ((winner < 0).astype(bool_) | is_better.astype(bool_)))
             loops.assign(winner, wins.where(cell.astype(i32), winner))
             loops.assign(best, wins.where(value, best))
         loops.store(loops.array("output", i32 if finds_winners else dtype), lane, winner if finds_winners else best)
