@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from typedtensor import distributed, nn, optim, testing
     from typedtensor.backends.devices import DeviceError
+    from typedtensor.backends.precision import matmul_precision
     from typedtensor.backends.settings import use_kernels
     from typedtensor.batching import batches
     from typedtensor.checking import checked
@@ -77,6 +78,7 @@ else:
         "einsum": "core.einsum",
         "jit": "compiler.jit",
         "load": "checkpoint",
+        "matmul_precision": "backends.precision",
         "profile": "compiler.profiling",
         "save": "checkpoint",
     }
@@ -160,6 +162,7 @@ __all__ = [
     "jit",
     "linspace",
     "load",
+    "matmul_precision",
     "maximum",
     "minimum",
     "nn",
