@@ -1,15 +1,19 @@
 """What every module can do: find its parameters, save, load, move, check and describe itself."""
 
 import copy
+import logging
 import pickle
 import tracemalloc
+from collections import deque
+from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 import typedtensor as tt
-from typedtensor import DTypeError, MissingGradientError, ShapeError, nn
+from typedtensor import DTypeError, MissingGradientError, ShapeError, nn, optim
 
 
 class Pair(NamedTuple):
@@ -47,6 +51,42 @@ def test_parameters_and_buffers_are_found_in_containers_and_constants_are_not():
     buffers = [f"layers.1.0.{name}" for name in ("running_mean", "running_var", "num_batches_tracked")]
     assert list(Model().get_weights()) == weights
     assert sorted(Model().state_dict()) == sorted(weights + buffers)
+
+
+@dataclass
+class Heads:
+    value: nn.Module
+    extras: object = None
+
+
+def test_layers_in_other_objects_are_found_once():
+    model = Tied()
+    model.optimizer = optim.Adam([*model.parameters(), nn.parameter(tt.ones(()))])
+    model.helper = SimpleNamespace(model=model, same=model.a, log=logging.getLogger(), mask=tt.ones(()))
+    model.heads = Heads(nn.Linear(2, 1, bias=False), deque([nn.BatchNorm1d(2, affine=False)]))
+    model.heads.extras.append(model.heads)
+    model.favourites = {model.b}
+    statistics = [f"heads.extras.0.{name}" for name in ("running_mean", "running_var", "num_batches_tracked")]
+    assert list(model.state_dict()) == ["a.weight", "b.weight", "heads.value.weight", *statistics]
+    assert not model.eval().heads.extras[0].training
+    assert model.to("meta").helper.mask.device == model.heads.value.weight.device == "meta"
+    model.favourites.add(nn.Linear(2, 2))
+    with pytest.raises(TypeError, match="Tied: favourites is a set"):
+        model.parameters()
+
+
+def test_check_and_summary_leave_python_state_alone():
+    class Cached(Tied):
+        def __call__(self, x):
+            self.past.append(x)
+            self.count += 1
+            return super().__call__(tt.concat(self.past))
+
+    model = Cached()
+    model.past, model.count = [tt.ones((1, 2))], 0
+    assert model.check(tt.ones((3, 2))) == (4, 2)
+    assert model.summary(tt.ones((3, 2))).count("(4, 2)") == 3
+    assert (len(model.past), model.count) == (1, 0)
 
 
 def test_references_that_loop_back_are_not_followed():

@@ -4,23 +4,22 @@ The compiled forward pass keeps nothing for a backward pass that may never come.
 graph again, with the same random numbers, inside a second compiled function: once, however many results it reaches.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from typedtensor.compiler.graph import Graph, Node, ordered
+from typedtensor.compiler.in_place import memory_behind, written_in_parts
 from typedtensor.compiler.replay import replay
 from typedtensor.compiler.tracer import Tracer, Uncompilable
 from typedtensor.core import tape
 from typedtensor.core.backward import propagate
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import apply, is_recording, recording
-from typedtensor.primitives.base import Bundle, Call, NoParams, Primitive, Step, TensorLike
-from typedtensor.primitives.overwrites import Overwrite
-from typedtensor.primitives.reductions import BROADCAST
+from typedtensor.primitives.base import OUTPUT, Bundle, Call, NoParams, Primitive, Step, TensorLike
 from typedtensor.primitives.results import results_of
-from typedtensor.primitives.views import Viewing
 
 _FREED = -1  # All bits set, so that it survives any union.
 
@@ -44,12 +43,30 @@ def _leaves_behind(roots: Sequence[Any], leaves: Sequence[tape.Leaf]) -> list[li
     return [[leaf for leaf in leaves if bits[root] != _FREED and bits[root] & bits[leaf]] for root in roots]
 
 
-def _overwritten(graph: Graph) -> set[Node]:
-    """The values that lie in memory which the call writes, and so are gone by the time of a backward pass."""
+def _reads_for_gradient(node: Node) -> list[Node]:
+    call: Any = node.call
+    recorded = [position for position in range(len(node.inputs)) if node.recording >> position & 1]
+    return [node.inputs[at] for position in recorded for at in call.primitive.needs(call, position) if at != OUTPUT]
+
+
+def _left_in_memory(graph: Graph) -> dict[Node, Node]:
+    """Each value that a call leaves in a written input and a gradient reads, with that input.
+
+    It is read where it lies, as it is eagerly, so a later write stops the backward pass here too.
+    """
+    read = {memory_behind(x) for node in graph.nodes for x in _reads_for_gradient(node)}
+    return {graph.writes[target]: target for target in written_in_parts(graph) if graph.writes[target] in read}
+
+
+def _overwritten(graph: Graph, left: Container[Node]) -> set[Node]:
+    """The values that lie in memory which the call writes, and so are gone by the time of a backward pass.
+
+    So is anything smaller that is worked out from them and does not record, since that is the less to keep.
+    """
     found = set(graph.writes)
     for node in graph.nodes:
-        is_same_memory = isinstance(node.primitive, Viewing | Overwrite) and node.primitive is not BROADCAST
-        if is_same_memory and node.inputs[0] in found and not node.recording:
+        is_no_larger = any(prod(node.shape) <= prod(x.shape) for x in node.inputs if x in found)
+        if is_no_larger and not (node.recording or node in left or isinstance(node.spec, Bundle)):
             found.add(node)
     return found
 
@@ -67,12 +84,14 @@ class CompiledResults(Primitive[NoParams]):
         sources = {tracer.leaves[leaf]: leaf for leaf in leaves}
         if len(sources) < len(leaves):
             raise Uncompilable
-        gone = _overwritten(graph)
-        nodes = ordered(outputs, set(gone))
+        left = _left_in_memory(graph)
+        gone = _overwritten(graph, left)
+        nodes = ordered(outputs, gone | left.keys())
         # Only as much of that memory as was read is kept, as further outputs of the forward pass.
         self.kept = list(dict.fromkeys(x for x in (*outputs, *(x for node in nodes for x in node.inputs)) if x in gone))
-        self.inputs = [node for node in nodes if node.call is None and node.value is None]
-        self._graph = Graph([*self.inputs, *self.kept], nodes, outputs, {}, [])
+        given = [*(node for node in nodes if node.call is None and node.value is None), *left]
+        self.inputs = [left.get(node, node) for node in given]
+        self._graph = Graph([*given, *self.kept], nodes, outputs, {}, [])
         self.sources = [sources.get(node) for node in self._graph.inputs]  # Where each input's gradient goes.
         at_leaf = {leaf: at for at, leaf in enumerate(self.sources)}
         self._behind = [[at_leaf[leaf] for leaf in each if leaf in at_leaf] for each in behind.values()]

@@ -12,6 +12,13 @@ from typedtensor.primitives.overwrites import Overwrite, followed
 from typedtensor.primitives.views import Viewing
 
 
+def memory_behind(node: Node) -> Node:
+    """What a view looks at, through any other views."""
+    while isinstance(node.primitive, Viewing):
+        node = node.inputs[0]
+    return node
+
+
 def written_in_parts(graph: Graph) -> dict[Node, Node]:
     """For each input that is written only in parts, the first of those writes."""
     firsts = {}

@@ -105,7 +105,6 @@ class Trace:
         try:
             with interpreting(tracer):
                 result = function(*stand_ins[: len(args)], **dict(zip(kwargs, stand_ins[len(args) :], strict=True)))
-                self._require_replayable(pickles)
                 changes = snapshot.changes()
                 changed = {id(change.target) for change in changes}
                 if not changed.isdisjoint(holders):
@@ -116,6 +115,7 @@ class Trace:
                 self.result = recipes.value(result, is_stored=False)
         finally:
             snapshot.restore()
+        self._require_replayable(pickles)
         self.records = [output._node for output in recipes.outputs]
         self.specs = [output._spec for output in recipes.outputs]  # With the names that the graph does without.
         # The identities of this call's tensors stand for those of each later call's.
