@@ -45,6 +45,15 @@ def slow(session: nox.Session) -> None:
 
 
 @nox.session
+def fuzz(session: nox.Session) -> None:
+    """Thousands of random programs, compiled and eager. `nox -s fuzz -- 20000` sets how many of each kind."""
+    session.install("-e", ".", *TEST_TOOLS)
+    programs = sorted(map(str, Path("tests/compiler").glob("test_jit_*.py")))
+    count = session.posargs[0] if session.posargs else "2000"
+    session.run("pytest", "-n", "auto", "-m", "hypothesis", *programs, env={"JIT_EXAMPLES": count})
+
+
+@nox.session
 def checkers(session: nox.Session) -> None:
     """The plugin at both ends of its mypy range and in each way of running mypy, and the checkers without it."""
     examples = sorted(map(str, Path("examples").glob("*.py")))
