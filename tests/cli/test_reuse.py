@@ -1,11 +1,13 @@
 """A check that leaves out unchanged functions finds what a whole check does."""
 
+import ast
+
 import pytest
 
 pytest.importorskip("mypy")
 
 from typedtensor.cli.editor.findings import Findings, Request
-from typedtensor.cli.editor.reuse import Plan
+from typedtensor.cli.editor.reuse import Outline, Plan
 from typedtensor.cli.editor.worker import Worker
 
 MODEL = """\
@@ -43,10 +45,10 @@ def apart() -> None:
 def short() -> None: u = table.sum(0)
 """
 EDITS = {
-    "body": ("y = self.up(x)", "y = self.up(x).sum(0)", {"run"}),
+    "body": ("y = self.up(x)", "y = self.up(x).sum(0)", {"__init__", "run"}),
     "constructor": ("Linear(3, 4)", "Linear(3, 5)", {"__init__", "run", "go"}),
     "alias": ("L[2], L[3]", "L[8], L[3]", {"__init__", "run", "go"}),
-    "global": ("(6, 7)", "(6, 6)", {"apart"}),
+    "global": ("(6, 7)", "(6, 6)", {"apart", "short"}),
     "moved": ("\nRows", "\n\n\n# A remark.\nRows", set()),
     "ignored": ("t @ t", "t @ t  # type: ignore[shape]", {"apart"}),
 }
@@ -54,12 +56,11 @@ EDITS = {
 
 @pytest.mark.parametrize(("old", "new", "checked"), EDITS.values(), ids=EDITS)
 def test_only_the_functions_that_an_edit_reaches_are_checked_again(old, new, checked):
-    known = Plan(MODEL.split("\n"), {}).by_function(Findings())
+    known = Plan(Outline(MODEL.split("\n")), {}).remembered(Findings(), {})
     lines = MODEL.replace(old, new).split("\n")
-    plan = Plan(lines, known)
-    kept = {"run": "y = ", "go": "z = ", "apart": "t @ t", "__init__": "Linear("}
-    assert {name for name, part in kept.items() if part in plan.text()} - {"__init__"} == checked - {"__init__"}
-    assert len(plan.text().split("\n")) == len(lines)
+    skipped = Plan(Outline(lines), known).skipped
+    functions = [node for node in ast.walk(ast.parse("\n".join(lines))) if isinstance(node, ast.FunctionDef)]
+    assert {function.name for function in functions if function.end_lineno not in skipped} == checked
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from mypy.errors import CompileError
 from mypy.main import process_options
 from mypy.modulefinder import BuildSource
 from mypy.options import Options
+from mypy.plugin import Plugin
 
 from typedtensor import mypy_plugin
 from typedtensor.cli import large_packages
@@ -37,6 +38,7 @@ class Job(NamedTuple):
     skipped: list[str]  # The packages that need not be read.
     texts: Mapping[str, str]  # What to read in place of these files, by absolute path.
     notebooks: Mapping[str, Notebook]
+    plugins: Sequence[Plugin] = ()  # Besides ours and the project's.
 
 
 def settings(arguments: Sequence[str], unsaved: Mapping[str, str] | None = None) -> Job:
@@ -115,7 +117,7 @@ def _build(job: Job, options: Options) -> tuple[build.BuildResult | None, list[s
     try:
         listed = mypy_plugin.__name__ in options.plugins
         plugins = [] if listed else [mypy_plugin.TypedTensorPlugin(options)]
-        result = build.build(job.sources, options, fscache=Overlay(job.texts), extra_plugins=plugins)
+        result = build.build(job.sources, options, fscache=Overlay(job.texts), extra_plugins=[*job.plugins, *plugins])
     except CompileError as error:
         return None, error.messages
     gc.freeze()  # Collecting mypy's trees would take a good part of the run.

@@ -1,14 +1,23 @@
 """All that the commands use of mypy's insides, beyond its options and its build function."""
 
+import json
 import os
 import stat
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+from mypy import nodes
 from mypy.build import BuildResult
 from mypy.errorcodes import error_codes
+from mypy.fixup import TypeFixer
 from mypy.fscache import FileSystemCache
+from mypy.options import Options
+from mypy.plugin import Plugin
+from mypy.types import deserialize_type
 from mypy.util import hash_digest
+
+from typedtensor.mypy_plugin.internals import Checker
+from typedtensor.mypy_plugin.statements import walk
 
 
 class Overlay(FileSystemCache):
@@ -42,6 +51,54 @@ class Overlay(FileSystemCache):
 
     def hash_digest(self, path: str) -> str:
         return super().hash_digest(path) if (content := self._content(path)) is None else hash_digest(content)
+
+
+class Skipping(Plugin):
+    """Keeps mypy from checking some functions of a module, and puts back the notes that their last check left.
+
+    `skipped` has those notes, by the line on which each function ends.
+    """
+
+    def __init__(self, options: Options, module: str, skipped: Mapping[int, Mapping[str, str]]) -> None:
+        super().__init__(options)
+        self._module, self._skipped = module, skipped
+        self._done: nodes.MypyFile | None = None
+
+    def get_function_hook(self, fullname: str) -> None:
+        """mypy has no hook for the start of a check, but asks this at every call. By then all names are bound."""
+        checker = Checker.running()
+        if checker is None or checker.tree is self._done or checker.tree.fullname != self._module:
+            return
+        tree = self._done = checker.tree
+        for line, function in _outermost_functions(tree):
+            if line in self._skipped:
+                function.body.is_unreachable = True
+                for name, note in self._skipped[line].items():
+                    variable = nodes.Var(name, typ := deserialize_type(json.loads(note)))
+                    typ.accept(TypeFixer(self._modules or {}, allow_missing=True))
+                    variable._fullname = f"{tree.fullname}.{name}"
+                    tree.names[name] = nodes.SymbolTableNode(nodes.GDEF, variable, module_public=False)
+
+    get_method_hook = get_function_hook
+
+
+def notes_in(tree: nodes.MypyFile) -> dict[int, dict[str, str]]:
+    """What the plugin has noted of each function for its callers, by the line on which the function ends."""
+    notes = {name: symbol.type for name, symbol in tree.names.items() if name.startswith("<")}
+
+    def on(function: nodes.FuncDef) -> dict[str, str]:
+        start = f"<{function.fullname} ".replace(".", "/")
+        return {name: json.dumps(typ.serialize()) for name, typ in notes.items() if typ and name.startswith(start)}
+
+    return {line: on(function) for line, function in _outermost_functions(tree)}
+
+
+def _outermost_functions(tree: nodes.MypyFile) -> Iterator[tuple[int, nodes.FuncDef]]:
+    last = 0
+    for statement in walk(tree.defs):
+        if isinstance(statement, nodes.FuncDef) and statement.line > last:
+            last = statement.end_line or statement.line
+            yield last, statement
 
 
 def is_plugin_code(code: str | None) -> bool:

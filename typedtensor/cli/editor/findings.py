@@ -52,11 +52,18 @@ def combined(parts: Iterable[Findings]) -> Findings:
     return Findings(tuple(reports), tuple(sorted(shaped for part in parts for shaped in part.shapes)))
 
 
+class Remembered(NamedTuple):
+    """What the check of one function gave."""
+
+    findings: Findings  # With lines counted from its first.
+    notes: Mapping[str, str]  # What the plugin learnt from its body, for its callers.
+
+
 class Memory(NamedTuple):
     """What an earlier check of a file leaves for the next."""
 
     surroundings: str  # A digest of the settings and of every other file that was read.
-    functions: Mapping[str, Findings]  # By each function's key, with lines counted from its first.
+    functions: Mapping[str, Remembered]  # By each function's key.
 
 
 class Request(NamedTuple):

@@ -26,8 +26,8 @@ from typedtensor.cli.editor.findings import (
     Stopped,
     stopped_by,
 )
-from typedtensor.cli.editor.reuse import Plan
-from typedtensor.cli.internals import is_plugin_code, sources_read
+from typedtensor.cli.editor.reuse import Outline, Plan
+from typedtensor.cli.internals import Skipping, is_plugin_code, notes_in, sources_read
 from typedtensor.cli.messages import names_a_tensor
 from typedtensor.cli.syntax import characters, lines_of
 from typedtensor.mypy_plugin.internals import get_subexpressions
@@ -36,34 +36,35 @@ from typedtensor.mypy_plugin.settings import project_settings
 
 def inspect(request: Request) -> Checked | Stopped:
     os.chdir(request.folder)
-    lines = lines_of(request.texts[request.path])
-    plan = Plan(lines, request.memory.functions if request.memory else {})
     try:
         with redirect_stderr(complaints := io.StringIO()):
-            job = _job(request, plan.text())
+            job = _job(request)
     except SystemExit:  # This is how mypy refuses an option.
         return stopped_by(complaints.getvalue().strip().rpartition("\n")[2])
     except CompileError as error:
         return stopped_by(error.messages[0])
-    result, messages = analyze(job)
-    records = list(map(json.loads, messages))
-    reports = [_report(each, lines) for each in records if os.path.abspath(each["file"] or "") == request.path]
-    if result is None:
-        return _stopped(records, reports)
+    lines, module = lines_of(request.texts[request.path]), job.sources[-1].module
+    outline, memory = Outline(lines), request.memory or Memory("", {})
+    known = memory.functions
+    # What a pass finds may show that some of what it reused is out of date. Each further pass reuses less.
+    while True:
+        plan = Plan(outline, known)
+        result, messages = analyze(job._replace(plugins=[Skipping(job.options, module, plan.skipped)]))
+        records = list(map(json.loads, messages))
+        reports = [_report(each, lines) for each in records if os.path.abspath(each["file"] or "") == request.path]
+        if result is None:
+            return _stopped(records, reports)
+        files, tree = sources_read(result), result.files[module]
+        surroundings = _digest(job, {path: digest for path, digest in files.items() if path != request.path})
+        found, notes = Findings(tuple(reports), tuple(_shapes(tree, result.types, lines))), notes_in(tree)
+        outdated = plan.outdated(notes, memory.functions) if surroundings == memory.surroundings else plan.reused
+        if not outdated:
+            return Checked(plan.completed(found), Memory(surroundings, plan.remembered(found, notes)), frozenset(files))
+        known = {key: each for key, each in known.items() if key not in outdated}
 
-    files = sources_read(result)
-    surroundings = _digest(job, {path: digest for path, digest in files.items() if path != request.path})
-    if request.memory and request.memory.surroundings != surroundings:
-        if plan.reused:
-            return inspect(request._replace(memory=None))
-        plan = Plan(lines, {})
-    shapes = _shapes(result.files[job.sources[-1].module], result.types, lines)
-    findings = plan.completed(Findings(tuple(reports), tuple(shapes)))
-    return Checked(findings, Memory(surroundings, plan.by_function(findings)), frozenset(files))
 
-
-def _job(request: Request, text: str) -> Job:
-    texts = {path: _in_utf8(each) for path, each in {**request.texts, request.path: text}.items()}
+def _job(request: Request) -> Job:
+    texts = {path: _in_utf8(each) for path, each in request.texts.items()}
     job = settings([*request.arguments, "--output=json", "--no-pretty", request.path], texts)
     options = job.options
     options.preserve_asts = options.export_types = options.raise_exceptions = True
