@@ -50,6 +50,12 @@ def save(state: State, path: str | os.PathLike[str]) -> None:
     """Write a mapping of names to tensors. If the write fails or is killed, an older file at `path` stays whole.
 
     It needs no memory but for one tensor at a time, and that only for a strided view or a tensor on a GPU.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     tt.save({"steps": tt.arange(3)}, f"{folder}/state.safetensors")
+    ...     tt.load(f"{folder}/state.safetensors")["steps"].tolist()
+    [0, 1, 2]
     """
     require_state("save", state)
     path = _file_name("save", path)
@@ -123,6 +129,12 @@ def load(path: str | os.PathLike[str], device: str = "cpu", *, widen: bool = Tru
 
     BF16 tensors arrive as `f32`, or as `bf16` with `widen=False`. Each tensor is read straight into memory of its own,
     so it can be written to, and does not depend on the file afterwards.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     tt.save(nn.Linear(3, 2).state_dict(), f"{folder}/layer.safetensors")
+    ...     tt.load(f"{folder}/layer.safetensors")["weight"].shape
+    (2, 3)
     """
     path = _file_name("load", path)
     device_named(device)

@@ -110,13 +110,21 @@ def _world() -> _World | None:
 
 
 def rank() -> int:
-    """This process's number, from 0."""
+    """This process's number, from 0.
+
+    >>> distributed.rank()
+    0
+    """
     world = _world()
     return world.rank if world else 0
 
 
 def size() -> int:
-    """How many processes are in the job."""
+    """How many processes are in the job.
+
+    >>> distributed.size()
+    1
+    """
     world = _world()
     return world.size if world else 1
 
@@ -138,6 +146,11 @@ class DataParallel:
     """An optimiser whose `step` first averages the gradients over all ranks, in one all-reduce.
 
     Making it copies rank 0's parameters to every rank. Every rank must make it, and step it equally often.
+
+    >>> w = nn.parameter(tt.ones((1,)))
+    >>> distributed.DataParallel(optim.SGD([w], lr=0.25)).step(w.sum().backward())
+    >>> w.tolist()
+    [0.75]
     """
 
     def __init__(self, optimizer: Optimizer) -> None:

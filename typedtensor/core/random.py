@@ -69,7 +69,14 @@ def seed(n: int) -> None:
 
 
 def random_state() -> Tensor[tuple[Literal[2]], i64]:
-    """The generator's state, to save with a checkpoint."""
+    """The generator's state, to save with a checkpoint.
+
+    >>> state = tt.random_state()
+    >>> first = tt.rand((3,)).tolist()
+    >>> tt.set_random_state(state)
+    >>> tt.rand((3,)).tolist() == first
+    True
+    """
     require_data("random_state")
     return tensor(_state, i64)
 

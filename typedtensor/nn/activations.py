@@ -24,14 +24,22 @@ def softplus(x: Expr) -> Expr:
 
 
 class Identity(Layer):
-    """Returns its input."""
+    """Returns its input.
+
+    >>> nn.Identity()(tt.tensor([-1.0, 0.5, 2.0])).numpy().round(2)
+    array([-1. ,  0.5,  2. ], dtype=float32)
+    """
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         return x
 
 
 class ReLU(Layer):
-    """max(x, 0)."""
+    """max(x, 0).
+
+    >>> nn.ReLU()(tt.tensor([-1.0, 0.5, 2.0])).numpy().round(2)
+    array([0. , 0.5, 2. ], dtype=float32)
+    """
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
@@ -39,7 +47,11 @@ class ReLU(Layer):
 
 
 class CReLU(Layer):
-    """clamp(x, 0, 1)."""
+    """clamp(x, 0, 1).
+
+    >>> nn.CReLU()(tt.tensor([-1.0, 0.5, 2.0])).numpy().round(2)
+    array([0. , 0.5, 1. ], dtype=float32)
+    """
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
@@ -47,7 +59,11 @@ class CReLU(Layer):
 
 
 class SCReLU(Layer):
-    """clamp(x, 0, 1)²."""
+    """clamp(x, 0, 1)².
+
+    >>> nn.SCReLU()(tt.tensor([-1.0, 0.5, 2.0])).numpy().round(2)
+    array([0.  , 0.25, 1.  ], dtype=float32)
+    """
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
@@ -55,7 +71,11 @@ class SCReLU(Layer):
 
 
 class SqrReLU(Layer):
-    """max(x, 0)²."""
+    """max(x, 0)².
+
+    >>> nn.SqrReLU()(tt.tensor([-1.0, 0.5, 2.0])).numpy().round(2)
+    array([0.  , 0.25, 4.  ], dtype=float32)
+    """
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
@@ -63,7 +83,11 @@ class SqrReLU(Layer):
 
 
 class SiLU(Layer):
-    """x · σ(x)."""
+    """x · σ(x).
+
+    >>> nn.SiLU()(tt.tensor([-1.0, 0.5, 2.0])).numpy().round(2)
+    array([-0.27,  0.31,  1.76], dtype=float32)
+    """
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
@@ -71,7 +95,11 @@ class SiLU(Layer):
 
 
 class Sigmoid(Layer):
-    """σ(x) = 1 / (1 + e⁻ˣ)."""
+    """σ(x) = 1 / (1 + e⁻ˣ).
+
+    >>> nn.Sigmoid()(tt.tensor([-1.0, 0.5, 2.0])).numpy().round(2)
+    array([0.27, 0.62, 0.88], dtype=float32)
+    """
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
@@ -79,7 +107,11 @@ class Sigmoid(Layer):
 
 
 class Tanh(Layer):
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent.
+
+    >>> nn.Tanh()(tt.tensor([-1.0, 0.5, 2.0])).numpy().round(2)
+    array([-0.76,  0.46,  0.96], dtype=float32)
+    """
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
@@ -87,7 +119,11 @@ class Tanh(Layer):
 
 
 class GELU(Layer):
-    """x · Φ(x), exactly or by its tanh approximation."""
+    """x · Φ(x), exactly or by its tanh approximation.
+
+    >>> nn.GELU()(tt.tensor([-1.0, 0.5, 2.0])).numpy().round(2)
+    array([-0.16,  0.35,  1.95], dtype=float32)
+    """
 
     def __init__(self, approximate: Literal["none", "tanh"] = "none") -> None:
         gelu("GELU", Spec((), f32), approximate)
@@ -99,7 +135,11 @@ class GELU(Layer):
 
 
 class LeakyReLU(Layer):
-    """x where it is positive, and `negative_slope` · x elsewhere."""
+    """x where it is positive, and `negative_slope` · x elsewhere.
+
+    >>> nn.LeakyReLU(0.1)(tt.tensor([-1.0, 0.5, 2.0])).numpy().round(2)
+    array([-0.1,  0.5,  2. ], dtype=float32)
+    """
 
     def __init__(self, negative_slope: float = 0.01) -> None:
         self.negative_slope = finite("LeakyReLU", "negative_slope", negative_slope)
@@ -111,7 +151,11 @@ class LeakyReLU(Layer):
 
 
 class ELU(Layer):
-    """x where it is positive, and `alpha` · (eˣ − 1) elsewhere."""
+    """x where it is positive, and `alpha` · (eˣ − 1) elsewhere.
+
+    >>> nn.ELU()(tt.tensor([-1.0, 0.5, 2.0])).numpy().round(2)
+    array([-0.63,  0.5 ,  2.  ], dtype=float32)
+    """
 
     def __init__(self, alpha: float = 1.0) -> None:
         self.alpha = finite("ELU", "alpha", alpha)
@@ -123,7 +167,11 @@ class ELU(Layer):
 
 
 class Softplus(Layer):
-    """log(1 + eˣ)."""
+    """log(1 + eˣ).
+
+    >>> nn.Softplus()(tt.tensor([-1.0, 0.5, 2.0])).numpy().round(2)
+    array([0.31, 0.97, 2.13], dtype=float32)
+    """
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
@@ -131,7 +179,11 @@ class Softplus(Layer):
 
 
 class Softmax(Layer, Generic[Axis]):
-    """eˣ / Σ eˣ along `axis`."""
+    """eˣ / Σ eˣ along `axis`.
+
+    >>> nn.Softmax()(tt.tensor([-1.0, 0.5, 2.0])).numpy().round(2)
+    array([0.04, 0.18, 0.79], dtype=float32)
+    """
 
     def __init__(self, axis: AxisLike = -1) -> None:
         self.axis = self._configure(axis).Axis
@@ -142,7 +194,11 @@ class Softmax(Layer, Generic[Axis]):
 
 
 class LogSoftmax(Layer, Generic[Axis]):
-    """x − log Σ eˣ along `axis`."""
+    """x − log Σ eˣ along `axis`.
+
+    >>> nn.LogSoftmax()(tt.tensor([-1.0, 0.5, 2.0])).numpy().round(2)
+    array([-3.24, -1.74, -0.24], dtype=float32)
+    """
 
     def __init__(self, axis: AxisLike = -1) -> None:
         self.axis = self._configure(axis).Axis
@@ -153,7 +209,12 @@ class LogSoftmax(Layer, Generic[Axis]):
 
 
 class Dropout(Layer):
-    """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 − p)."""
+    """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 − p).
+
+    >>> drop, x = nn.Dropout(0.5), tt.ones((1000,))
+    >>> sorted(set(drop(x).tolist())), drop.eval()(x).sum().item()
+    ([0.0, 2.0], 1000.0)
+    """
 
     def __init__(self, p: float = 0.5) -> None:
         self.p = probability("Dropout", "p", p)

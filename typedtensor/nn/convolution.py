@@ -31,7 +31,11 @@ def _biased(image: Tensor[Any, E], bias: Tensor[Any, E] | None) -> Tensor[Any, E
 
 
 class Conv1d(Layer, Generic[In, Out, Kernel, Stride, Padding, Dilation, E]):
-    """From (B, In, L) to (B, Out, L'), with L' as for `Conv2d`. The weight is (Out, In / groups, kernel)."""
+    """From (B, In, L) to (B, Out, L'), with L' as for `Conv2d`. The weight is (Out, In / groups, kernel).
+
+    >>> nn.Conv1d(3, 8, 5, padding=2)(tt.zeros((4, 3, 20))).shape
+    (4, 8, 20)
+    """
 
     weight: Tensor[Rank3[Out, Any, Any], E]
     bias: Tensor[Rank1[Out], E]

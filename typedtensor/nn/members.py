@@ -25,7 +25,14 @@ def parameter(t: Tensor[S, E]) -> Tensor[S, E]:
 
 
 def buffer(t: Tensor[S, E]) -> Tensor[S, E]:
-    """A copy of `t` that a module saves and loads but does not train, such as a running mean."""
+    """A copy of `t` that a module saves and loads but does not train, such as a running mean.
+
+    >>> class Scaled(nn.Module):
+    ...     def __init__(self) -> None:
+    ...         self.scale = nn.buffer(tt.ones((3,)))
+    >>> list(Scaled().state_dict()), Scaled().parameters()
+    (['scale'], [])
+    """
     return new_buffer(t)
 
 

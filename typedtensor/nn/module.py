@@ -74,11 +74,19 @@ class Module(Stateful):
         return {name: value for name, value in members_of(self) if isinstance(value, Tensor)}
 
     def named_modules(self) -> "list[tuple[str, Module]]":
-        """This module, named "", and every one below it."""
+        """This module, named "", and every one below it.
+
+        >>> [name for name, _ in nn.MultiHeadAttention(8, 2).named_modules()]
+        ['', 'out_proj']
+        """
         return [(name, value) for name, value in members_of(self) if isinstance(value, Module)]
 
     def named_parameters(self) -> dict[str, AnyTensor]:
-        """The parameters themselves, by dotted name. A tied one is listed under each of its names."""
+        """The parameters themselves, by dotted name. A tied one is listed under each of its names.
+
+        >>> list(nn.Linear(3, 2).named_parameters())
+        ['weight', 'bias']
+        """
         return {name: value for name, value in self._state().items() if is_parameter(value)}
 
     def parameters(self) -> list[AnyTensor]:
@@ -86,25 +94,43 @@ class Module(Stateful):
         return list(dict.fromkeys(self.named_parameters().values()))
 
     def train(self, mode: bool = True) -> Self:
-        """Put this module and all below it in training mode, which is how they start."""
+        """Put this module and all below it in training mode, which is how they start.
+
+        >>> nn.Dropout().eval().train().training
+        True
+        """
         mode = flag("train", "mode", mode)
         for _, module in self.named_modules():
             module.training = mode
         return self
 
     def eval(self) -> Self:
-        """Switch dropout off, and make batch normalisation use its running statistics."""
+        """Switch dropout off, and make batch normalisation use its running statistics.
+
+        >>> nn.Dropout().eval()(tt.ones((3,))).tolist()
+        [1.0, 1.0, 1.0]
+        """
         return self.train(False)
 
     def freeze(self, frozen: bool = True) -> Self:
-        """Stop computing gradients for the parameters. Optimisers pass over a frozen parameter."""
+        """Stop computing gradients for the parameters. Optimisers pass over a frozen parameter.
+
+        >>> layer = nn.Linear(3, 2).freeze()
+        >>> layer.summary().splitlines()[-1]
+        '8 parameters, 8 of them frozen'
+        """
         frozen = flag("freeze", "frozen", frozen)
         for weight in self.parameters():
             set_frozen(weight, frozen)
         return self
 
     def unfreeze(self) -> Self:
-        """Undo `freeze`."""
+        """Undo `freeze`.
+
+        >>> layer = nn.Linear(3, 2).freeze().unfreeze()
+        >>> layer.summary().splitlines()[-1]
+        '8 parameters'
+        """
         return self.freeze(False)
 
     def to(self, device: str) -> Self:

@@ -22,7 +22,11 @@ from typedtensor.shapes.dtypes import ElementType, i64
 
 
 class LayerNorm(Layer, Generic[Width, E]):
-    """(x − mean) / √(variance + eps) · weight + bias, over the last axis."""
+    """(x − mean) / √(variance + eps) · weight + bias, over the last axis.
+
+    >>> nn.LayerNorm(2)(tt.tensor([[1.0, 5.0]])).round().tolist()
+    [[-1.0, 1.0]]
+    """
 
     weight: Tensor[Rank1[Width], E]
     bias: Tensor[Rank1[Width], E]
@@ -48,7 +52,11 @@ class LayerNorm(Layer, Generic[Width, E]):
 
 
 class RMSNorm(Layer, Generic[Width, E]):
-    """x / √(mean(x²) + eps) · weight, over the last axis. `eps` is the arithmetic's machine epsilon unless given."""
+    """x / √(mean(x²) + eps) · weight, over the last axis. `eps` is the arithmetic's machine epsilon unless given.
+
+    >>> nn.RMSNorm(2)(tt.tensor([[3.0, 4.0]])).numpy().round(2)
+    array([[0.85, 1.13]], dtype=float32)
+    """
 
     weight: Tensor[Rank1[Width], E]
 
@@ -205,14 +213,25 @@ def _increment(count: Any) -> tuple[Any]:
 
 
 class BatchNorm1d(_BatchNorm[Width, E]):
-    """Standardises each channel of (B, C) or (B, C, L): by the batch in training, and by running statistics after."""
+    """Standardises each channel of (B, C) or (B, C, L): by the batch in training, and by running statistics after.
+
+    >>> norm = nn.BatchNorm1d(1, momentum=0.5)
+    >>> norm(tt.tensor([[1.0], [5.0]])).round().tolist()
+    [[-1.0], [1.0]]
+    >>> norm.running_mean.tolist(), norm.running_var.tolist(), norm.num_batches_tracked.item()
+    ([1.5], [4.5], 1)
+    """
 
     def __call__(self, x: Tensor[S, E]) -> Tensor[S, E]:
         return self._normalize(x)
 
 
 class BatchNorm2d(_BatchNorm[Width, E]):
-    """Standardises each channel of (B, C, H, W): by the batch in training, and by running statistics after."""
+    """Standardises each channel of (B, C, H, W): by the batch in training, and by running statistics after.
+
+    >>> nn.BatchNorm2d(3)(tt.randn((4, 3, 8, 8))).shape
+    (4, 3, 8, 8)
+    """
 
     def __call__(self, x: Tensor[S, E]) -> Tensor[S, E]:
         return self._normalize(x)

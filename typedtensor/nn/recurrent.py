@@ -120,6 +120,10 @@ class GRU(_Recurrent[In, Width, Layers, Directions, E]):
     """Gated recurrent units, as `torch.nn.GRU` with `batch_first=True`.
 
     Takes (B, T, In) and returns `(output, hidden)`, shaped as for `LSTM`.
+
+    >>> outputs, last = nn.GRU(3, 8)(tt.zeros((4, 20, 3)))
+    >>> outputs.shape, last.shape
+    ((4, 20, 8), (1, 4, 8))
     """
 
     _gates, _carried = 3, 1

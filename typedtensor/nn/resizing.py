@@ -21,7 +21,11 @@ End = TypeVar("End", default=Any)
 
 
 class MaxPool2d(Layer, Generic[Kernel, Stride, Padding]):
-    """The largest value in each window of (B, C, H, W). The stride is the kernel unless given."""
+    """The largest value in each window of (B, C, H, W). The stride is the kernel unless given.
+
+    >>> nn.MaxPool2d(2)(tt.tensor([[[[1.0, 2.0], [3.0, 4.0]]]])).tolist()
+    [[[[4.0]]]]
+    """
 
     def __init__(self, kernel: Pair, stride: Pair | None = None, padding: Pair = 0) -> None:
         self._window = pooling_window("MaxPool2d", self._configure(kernel, stride, padding))
@@ -32,7 +36,11 @@ class MaxPool2d(Layer, Generic[Kernel, Stride, Padding]):
 
 
 class AvgPool2d(Layer, Generic[Kernel, Stride, Padding]):
-    """The mean of each window of (B, C, H, W), with padding counted as zeros. The stride is the kernel unless given."""
+    """The mean of each window of (B, C, H, W), with padding counted as zeros. The stride is the kernel unless given.
+
+    >>> nn.AvgPool2d(2)(tt.tensor([[[[1.0, 2.0], [3.0, 4.0]]]])).tolist()
+    [[[[2.5]]]]
+    """
 
     def __init__(self, kernel: Pair, stride: Pair | None = None, padding: Pair = 0) -> None:
         self._window = pooling_window("AvgPool2d", self._configure(kernel, stride, padding))
@@ -51,7 +59,11 @@ class AvgPool2d(Layer, Generic[Kernel, Stride, Padding]):
 
 
 class Upsample(Layer, Generic[Factor]):
-    """Each pixel of (B, C, H, W) repeated `factor` times down and across: nearest-neighbour upsampling."""
+    """Each pixel of (B, C, H, W) repeated `factor` times down and across: nearest-neighbour upsampling.
+
+    >>> nn.Upsample(2)(tt.tensor([[[[1.0, 2.0]]]])).tolist()
+    [[[[1.0, 1.0, 2.0, 2.0], [1.0, 1.0, 2.0, 2.0]]]]
+    """
 
     def __init__(self, factor: Pair) -> None:
         self._factors = per_axis("Upsample", self._configure(factor).Factor)
@@ -64,7 +76,11 @@ class Upsample(Layer, Generic[Factor]):
 
 
 class Flatten(Layer, Generic[Start, End]):
-    """Merges the axes from `start` to `end`: by default, all but the batch's."""
+    """Merges the axes from `start` to `end`: by default, all but the batch's.
+
+    >>> nn.Flatten()(tt.zeros((5, 3, 4))).shape
+    (5, 12)
+    """
 
     def __init__(self, start: AxisLike = 1, end: AxisLike = -1) -> None:
         self._configure(start, end)

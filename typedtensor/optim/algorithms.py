@@ -74,7 +74,13 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """Steps by the running mean of the gradient over the root of its running square."""
+    """Steps by the running mean of the gradient over the root of its running square.
+
+    >>> w = nn.parameter(tt.ones((1,)))
+    >>> optim.Adam([w], lr=0.25).step((100 * w).sum().backward())
+    >>> w.numpy().round(2)
+    array([0.75], dtype=float32)
+    """
 
     def __init__(
         self,
@@ -148,7 +154,13 @@ class AdamW(Adam):
 
 
 class RMSprop(Optimizer):
-    """Steps by the gradient over the root of its running square."""
+    """Steps by the gradient over the root of its running square.
+
+    >>> w = nn.parameter(tt.ones((1,)))
+    >>> optim.RMSprop([w], lr=0.01).step((100 * w).sum().backward())
+    >>> w.numpy().round(2)
+    array([0.9], dtype=float32)
+    """
 
     def __init__(
         self,

@@ -16,7 +16,15 @@ class _Marker(type):
 
 
 class DType(metaclass=_Marker):
-    """The base of every element type, and the bound for a dtype `TypeVar`."""
+    """The base of every element type, and the bound for a dtype `TypeVar`.
+
+    >>> from typing import TypeVar
+    >>> E = TypeVar("E", bound=DType)
+    >>> def first(x: Tensor[Rank1[L[2]], E]) -> Tensor[Rank0, E]:
+    ...     return x[0]
+    >>> first(tt.tensor([True, False])).item()
+    True
+    """
 
     numpy_name: ClassVar[str]
     itemsize: ClassVar[int]
@@ -33,75 +41,123 @@ class DType(metaclass=_Marker):
 
 
 class Floating(DType):
-    """The base of `f16`, `bf16`, `f32` and `f64`."""
+    """The base of `f16`, `bf16`, `f32` and `f64`.
+
+    >>> issubclass(bf16, Floating), issubclass(i64, Floating)
+    (True, False)
+    """
 
     significand_bits: ClassVar[int]  # With the leading 1, so its machine epsilon is 2 ** (1 - significand_bits).
 
 
 class Integer(DType):
-    """The base of `i8`, `i16`, `i32`, `i64` and `u8`."""
+    """The base of `i8`, `i16`, `i32`, `i64` and `u8`.
+
+    >>> issubclass(u8, Integer), issubclass(bool_, Integer)
+    (True, False)
+    """
 
 
 class f32(Floating):
-    """32-bit floats, the default."""
+    """32-bit floats, the default.
+
+    >>> tt.tensor(0.1).astype(f32).item()
+    0.10000000149011612
+    """
 
     numpy_name, itemsize = "float32", 4
     significand_bits = 24
 
 
 class f64(Floating):
-    """64-bit floats."""
+    """64-bit floats.
+
+    >>> tt.full((), 0.1, f64).item()
+    0.1
+    """
 
     numpy_name, itemsize = "float64", 8
     significand_bits = 53
 
 
 class f16(Floating, working=f32):
-    """16-bit floats. They are computed and accumulated in `f32`."""
+    """16-bit floats. They are computed and accumulated in `f32`.
+
+    >>> tt.tensor(0.1).astype(f16).item()
+    0.0999755859375
+    """
 
     numpy_name, itemsize = "float16", 2
     significand_bits = 11
 
 
 class bf16(Floating, working=f32):
-    """The top 16 bits of an `f32`: all its range, with under three digits. Computed and accumulated in `f32`."""
+    """The top 16 bits of an `f32`: all its range, with under three digits. Computed and accumulated in `f32`.
+
+    >>> tt.tensor(0.1).astype(bf16).item()
+    0.10009765625
+    """
 
     numpy_name, itemsize = "bfloat16", 2
     significand_bits = 8
 
 
 class i8(Integer):
-    """8-bit signed integers."""
+    """8-bit signed integers.
+
+    >>> tt.tensor([127, 128]).astype(i8).tolist()
+    [127, -128]
+    """
 
     numpy_name, itemsize = "int8", 1
 
 
 class i16(Integer):
-    """16-bit signed integers."""
+    """16-bit signed integers.
+
+    >>> tt.tensor([2**15 - 1, 2**15]).astype(i16).tolist()
+    [32767, -32768]
+    """
 
     numpy_name, itemsize = "int16", 2
 
 
 class i32(Integer):
-    """32-bit signed integers."""
+    """32-bit signed integers.
+
+    >>> tt.tensor([2**31 - 1, 2**31]).astype(i32).tolist()
+    [2147483647, -2147483648]
+    """
 
     numpy_name, itemsize = "int32", 4
 
 
 class i64(Integer):
-    """64-bit signed integers, the default for whole numbers."""
+    """64-bit signed integers, the default for whole numbers.
+
+    >>> tt.arange(3).dtype == i64
+    True
+    """
 
     numpy_name, itemsize = "int64", 8
 
 
 class u8(Integer):
-    """8-bit unsigned integers."""
+    """8-bit unsigned integers.
+
+    >>> tt.tensor([255, 256]).astype(u8).tolist()
+    [255, 0]
+    """
 
     numpy_name, itemsize = "uint8", 1
 
 
 class bool_(DType):
-    """Booleans."""
+    """Booleans.
+
+    >>> tt.tensor([0, 2]).astype(bool_).tolist()
+    [False, True]
+    """
 
     numpy_name, itemsize = "bool", 1
 

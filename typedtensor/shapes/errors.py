@@ -2,7 +2,12 @@
 
 
 class ShapeError(ValueError):
-    """An op was given shapes, sizes or axes that its rule forbids."""
+    """An op was given shapes, sizes or axes that its rule forbids.
+
+    >>> tt.ones((2, 3)) @ tt.ones((2, 3))
+    Traceback (most recent call last):
+    typedtensor.shapes.errors.ShapeError: matmul: (2, 3) @ (2, 3): the inner dimensions 3 and 2 must be the same
+    """
 
 
 class RangeError(ShapeError, IndexError):
@@ -10,11 +15,22 @@ class RangeError(ShapeError, IndexError):
 
 
 class DTypeError(TypeError):
-    """An op was given element types that its rule forbids."""
+    """An op was given element types that its rule forbids.
+
+    >>> tt.ones((2,)) + tt.arange(2)
+    Traceback (most recent call last):
+    typedtensor.shapes.errors.DTypeError: add: dtypes f32 and i64 differ; tensors never promote, so use astype
+    """
 
 
 class MissingGradientError(KeyError):
-    """A gradient was asked for that the backward pass did not produce."""
+    """A gradient was asked for that the backward pass did not produce.
+
+    >>> x, unused = tt.ones(()).trace(), tt.ones(()).trace()
+    >>> x.exp().backward()[unused]
+    Traceback (most recent call last):
+    typedtensor.shapes.errors.MissingGradientError: Gradients: the backward pass did not reach this f32() tensor; ...
+    """
 
     def __str__(self) -> str:
         # KeyError would show the message as a quoted key.

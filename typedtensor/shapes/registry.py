@@ -25,7 +25,15 @@ def op_name(public_name: str) -> str:
 
 
 def rule(*public_names: str) -> Callable[[_Function], _Function]:
-    """Register the decorated function as the rule of each named op."""
+    """Register the decorated function as the rule of each named op.
+
+    >>> from typedtensor.extend import Op, Spec, rule
+    >>> @rule("manual.twice")
+    ... def twice(op: str, x: Spec) -> Spec:
+    ...     return Spec((2 * x.shape[0],), x.dtype)
+    >>> Op("manual.twice", lambda xp, x: xp.tile(x, 2))(tt.arange(2)).tolist()
+    [0, 1, 0, 1]
+    """
 
     def register(function: _Function) -> _Function:
         for name in public_names:
@@ -36,7 +44,15 @@ def rule(*public_names: str) -> Callable[[_Function], _Function]:
 
 
 def type_function(public_name: str) -> Callable[[_Function], _Function]:
-    """Register the decorated function as the meaning of a type function. It takes dims and shapes, and gives one."""
+    """Register the decorated function as the meaning of a type function. It takes dims and shapes, and gives one.
+
+    >>> from typedtensor.extend import type_function
+    >>> @type_function("manual.Reversed")
+    ... def reversed_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    ...     return shape[::-1]
+    >>> reversed_shape((2, 3))
+    (3, 2)
+    """
 
     def register(function: _Function) -> _Function:
         TYPE_FUNCTIONS[public_name] = function

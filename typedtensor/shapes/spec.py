@@ -7,7 +7,12 @@ from typedtensor.shapes.dtypes import ElementType
 
 
 class Spec:
-    """A tensor's shape and dtype, with no data. Rules take these and return them."""
+    """A tensor's shape and dtype, with no data. Rules take these and return them.
+
+    >>> from typedtensor.extend import Spec
+    >>> Spec((2, 3), f32)
+    f32(2, 3)
+    """
 
     __slots__ = ("dtype", "shape")
 

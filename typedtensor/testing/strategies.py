@@ -25,7 +25,13 @@ def _drawn(value: _Value | st.SearchStrategy[_Value]) -> st.SearchStrategy[_Valu
 
 
 def shapes(min_rank: int = 0, max_rank: int = 4, min_size: int = 0, max_size: int = 5) -> st.SearchStrategy[Dims]:
-    """Shapes, empty ones included unless `min_size` says otherwise."""
+    """Shapes, empty ones included unless `min_size` says otherwise.
+
+    >>> from hypothesis import find
+    >>> from typedtensor.testing import strategies
+    >>> find(strategies.shapes(min_rank=2, min_size=1), lambda shape: True)
+    (1, 1)
+    """
     return st.lists(st.integers(min_size, max_size), min_size=min_rank, max_size=max_rank).map(tuple)
 
 
@@ -49,6 +55,11 @@ def tensors(
     """Tensors of a shape and a dtype, each given or drawn from a strategy.
 
     Elements are within ±10 by default. With `strided`, some tensors are transposed, stepped or reversed in memory.
+
+    >>> from hypothesis import find
+    >>> from typedtensor.testing import strategies
+    >>> find(strategies.tensors((2,), i64, strided=False), lambda x: True).tolist()
+    [0, 0]
     """
 
     @st.composite
@@ -91,12 +102,24 @@ def _indices(
 def select_indices(
     source: Dims, axis: int | None = None, dtype: Any = i64, *, device: str = "cpu"
 ) -> st.SearchStrategy[Tensor[Any, Any]]:
-    """Indices that `select` accepts for a tensor of shape `source`, along `axis` or any axis."""
+    """Indices that `select` accepts for a tensor of shape `source`, along `axis` or any axis.
+
+    >>> from hypothesis import find
+    >>> from typedtensor.testing import strategies
+    >>> find(strategies.select_indices((2, 3), axis=1), lambda index: True).shape
+    (2,)
+    """
     return _indices("select_indices", source, axis, dtype, device, st.just(()))
 
 
 def gather_indices(
     source: Dims, axis: int | None = None, dtype: Any = i64, *, max_size: int = 5, device: str = "cpu"
 ) -> st.SearchStrategy[Tensor[Any, Any]]:
-    """Indices that `gather` accepts for a tensor of shape `source`. The new axis has at most `max_size`."""
+    """Indices that `gather` accepts for a tensor of shape `source`. The new axis has at most `max_size`.
+
+    >>> from hypothesis import find
+    >>> from typedtensor.testing import strategies
+    >>> find(strategies.gather_indices((2, 3), axis=1), lambda index: index.size > 0).shape
+    (2, 1)
+    """
     return _indices("gather_indices", source, axis, dtype, device, st.tuples(st.integers(0, max_size)))
