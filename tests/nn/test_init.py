@@ -16,7 +16,8 @@ def test_it_fills_in_place_follows_the_seed_and_skips_what_has_no_values(name, a
     assert fill(tt.zeros_like(weight)).tolist() == weight.tolist()
     assert fill(tt.zeros((0, 0))).shape == fill(tt.zeros((0, 0), device="meta")).shape == (0, 0)
     with nn.skip_init():
-        assert "not loaded" in repr(fill(nn.Linear(3, 2).weight))
+        skipped = fill(nn.Linear(3, 2).weight)
+    assert "not loaded" in repr(skipped) and fill(skipped).abs().sum().item() > 0
 
 
 @pytest.mark.parametrize("shape", [(3, 7), (7, 3), (4, 2, 2)])

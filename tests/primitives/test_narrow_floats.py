@@ -75,6 +75,7 @@ CASES = {
     "sum": (lambda x: x.sum(0), lambda: [tt.rand((5000, 3))]),
     "mean": (lambda x: x.mean(), lambda: [300 * tt.rand((1000,))]),
     "var": (lambda x: x.var(0), lambda: [200 * tt.randn((500, 2))]),
+    "a tensor with many uses": (lambda x: tt.stack([x * 1.1 for _ in range(300)]), lambda: [tt.ones((2,))]),
     "tied max": (lambda x: x.max() * 1024, lambda: [tt.ones((70_000,))]),
     "logsumexp": (lambda x: x.logsumexp() * 1024, lambda: [tt.zeros((70_000,))]),
     "product": (lambda a, b: a @ b, lambda: [tt.rand((9, 3000)), tt.rand((3000, 5))]),

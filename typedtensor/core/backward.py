@@ -14,10 +14,11 @@ from typedtensor.core.dispatch import apply, check, is_tracing, recording
 from typedtensor.core.tape import WRITES, Leaf, Record
 from typedtensor.core.variables import E, S
 from typedtensor.primitives.base import Bundle, Part, Step
-from typedtensor.primitives.elementwise import ADD, CLONE
+from typedtensor.primitives.elementwise import ADD, CLONE, cast
 from typedtensor.primitives.names import AS_SHAPE
 from typedtensor.primitives.results import RESULT
 from typedtensor.primitives.sources import FULL
+from typedtensor.shapes.dtypes import ElementType
 from typedtensor.shapes.errors import MissingGradientError
 
 if TYPE_CHECKING:
@@ -152,8 +153,12 @@ class _Routes:
                 yield reached[position]
 
 
-class _Parts:
-    """The gradient of a tensor that has been read in parts, while those parts arrive."""
+def _as(g: Any, dtype: ElementType) -> Any:
+    return g if g._spec.dtype is dtype else apply(cast(dtype), g)
+
+
+class _Sum:
+    """A gradient while its terms arrive, if they are parts of it, or narrow floats that need a wider total."""
 
     def __init__(self, spec: Placed, whole: Any) -> None:
         self._spec, self._whole = spec, whole
@@ -162,29 +167,33 @@ class _Parts:
 
     def add(self, g: Any) -> None:
         if type(g) is not Part:
-            self._whole = g if self._whole is None else apply(ADD, self._whole, g)
+            working = self._spec.dtype.working
+            self._whole = g if self._whole is None else apply(ADD, _as(self._whole, working), _as(g, working))
             return
         self._by_join.setdefault(g.join, []).append(g)
         self._size += prod(g.value.shape)
         # Parts that overlap, as all the prefixes of a sequence do, must not pile up.
         if self._size > 2 * prod(self._spec.shape) and not isinstance(self._spec, Bundle):
-            self.total()
+            self._join()
 
-    def total(self) -> Any:
+    def _join(self) -> None:
         by_join, self._by_join, self._size = self._by_join, {}, 0
         for join, parts in by_join.items():
             self.add(join(apply, self._spec, parts))
-        return self._whole
+
+    def total(self) -> Any:
+        self._join()
+        return self._whole if isinstance(self._spec, Bundle) else _as(self._whole, self._spec.dtype)
 
 
 def _added(so_far: Any, g: Any, spec: Placed) -> Any:
     """What has arrived at a tensor, once `g` has too. `None` is zero."""
     if g is None:
         return constant(spec, 0) if so_far is None else so_far
-    if type(so_far) is not _Parts:
-        if type(g) is not Part:
+    if type(so_far) is not _Sum:
+        if type(g) is not Part and (so_far is None or not spec.dtype.is_narrow):
             return g if so_far is None else apply(ADD, so_far, g)
-        so_far = _Parts(spec, so_far)
+        so_far = _Sum(spec, so_far)
     so_far.add(g)
     return so_far
 
@@ -241,7 +250,7 @@ def propagate(seeded: Sequence[tuple[TensorBase[Any, Any], Any]], keep_graph: bo
         while ready:
             node = ready.pop()
             g = arrived.pop(node)
-            if type(g) is _Parts:
+            if type(g) is _Sum:
                 g = g.total()
             del uses[node]
             if isinstance(node, Leaf):

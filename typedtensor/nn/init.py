@@ -13,11 +13,10 @@ from typedtensor.core.arguments import nonnegative
 from typedtensor.core.dispatch import check, require_data
 from typedtensor.core.makers import from_numpy
 from typedtensor.core.random import rand, randn
-from typedtensor.core.state_dicts import AnyTensor, on_host
+from typedtensor.core.state_dicts import AnyTensor, on_host, overwrite
 from typedtensor.core.tensor import Tensor
-from typedtensor.core.unloaded import Unloaded
+from typedtensor.core.unloaded import Unloaded, is_skipping_init
 from typedtensor.core.variables import E, S
-from typedtensor.core.writes import require_writable, write
 from typedtensor.nn.arguments import finite
 from typedtensor.shapes.dims import Dims
 
@@ -25,10 +24,10 @@ __all__ = ["kaiming_normal", "normal", "orthogonal", "uniform", "xavier_uniform"
 
 
 def _filled(op: str, tensor: Tensor[S, E], draw: Callable[[Any, Any, str], AnyTensor]) -> Tensor[S, E]:
-    """`draw` takes a shape, a dtype and a device. A weight from `skip_init` is left to be loaded."""
-    if tensor.device != "meta" and not isinstance(tensor, Unloaded):
-        require_writable(op, tensor)
-        write(tensor, draw(tensor.shape, tensor._spec.dtype.working, tensor.device).astype(tensor.dtype), op)
+    """`draw` takes a shape, a dtype and a device. Under `skip_init`, a new weight is left to be loaded."""
+    if tensor.device != "meta" and not (isinstance(tensor, Unloaded) and is_skipping_init()):
+        values = draw(tensor.shape, tensor._spec.dtype.working, tensor.device).astype(tensor.dtype)
+        overwrite(op, {"weight": tensor}, {"weight": values.to(tensor.device)})
     return tensor
 
 

@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 from typedtensor.backends.dtypes import marker
 from typedtensor.core.dispatch import no_grad
 from typedtensor.core.makers import zeros
+from typedtensor.core.methods.reductions import widen
 from typedtensor.core.parameters import is_frozen
 from typedtensor.core.shapes_only import shapes_only
 from typedtensor.core.state_dicts import accumulate
@@ -102,9 +103,9 @@ class Net(Module, Generic[X, Y]):
                 grads = output.backward()
                 if unreached := [name for name, weight in trained.items() if weight not in grads]:
                     raise MissingGradientError(f"{op}: the backward pass did not reach {', '.join(unreached)}")
-                sums = {name: grads[weight] + sums.get(name, 0) for name, weight in trained.items()}
+                sums = {name: widen(grads[weight]) + sums.get(name, 0) for name, weight in trained.items()}
         if sums:
-            accumulate(op, trained, {name: gradient * rate for name, gradient in sums.items()})
+            accumulate(op, trained, {name: (sums[name] * rate).astype(each.dtype) for name, each in trained.items()})
         return total
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from typedtensor.backends.devices import CPU, placed
 from typedtensor.backends.dtypes import marker
+from typedtensor.backends.interrupts import uninterrupted
 from typedtensor.core import writes
 from typedtensor.core.backward import constant
 from typedtensor.core.base import TensorBase, wrap
@@ -113,6 +114,6 @@ class BufferMethods(TensorBase[S, E]):
 
     def _copy_ranges(self, op: str, dest: Tensor[Any, E], pairs: list[tuple[slice, slice]]) -> None:
         writes.require_writable(op, dest)
-        with no_grad():
+        with no_grad(), uninterrupted():
             for read, written in pairs:
                 writes.write(dest[written], apply(SUBSCRIPT, self, params=(read,)), op)
