@@ -1,7 +1,8 @@
 """Arithmetic on dims that serves both readings of a rule.
 
 At run time a dim is an `int`. In the mypy plugin it may also be a `Symbolic`, which imitates one:
-`==` means "provably equal", and arithmetic gives a plain `int` whenever the symbols cancel.
+`==` means "may meet", which for declared dims is "provably equal",
+and arithmetic gives a plain `int` whenever the symbols cancel.
 """
 
 from typing import Any, TypeAlias, cast
@@ -19,6 +20,7 @@ class Symbolic:
 
     axis_name: Any = None  # The name that it is known to answer to, as a dim.
     may_be_named = True  # Whether it could answer to some other name at run time.
+    vagueness = 0  # Of two dims that meet, the less vague is kept. A declared one has none.
 
     def under(self, name: Any) -> Any:
         """This dim, as the size of an axis that has `name`."""
@@ -37,6 +39,8 @@ class Symbolic:
 
 class Unknown(Symbolic):
     """`Any`: equal to everything, and contagious in arithmetic."""
+
+    vagueness = 4
 
     def _absorb(self, _: object = None) -> Any:
         return self
@@ -57,6 +61,24 @@ class Unknown(Symbolic):
 UNKNOWN: Any = Unknown()
 # An argument of which not even the kind is known: it may be a number, a tensor or anything else.
 ANYTHING: Any = Unknown()
+
+
+class Varying(Unknown):
+    """A dim with no one value, such as the width of some layer in a list. Nothing is asked of it."""
+
+    vagueness = 3
+
+
+VARYING: Any = Varying()
+
+
+class Fresh(Varying):
+    """A size that only the values decide. The type checker gives each one a name of its own."""
+
+
+def fresh() -> int:
+    """What a rule gives for such a size. Use one result wherever the sizes are the same."""
+    return cast(int, Fresh())
 
 
 class AnyRank(Symbolic):
@@ -94,7 +116,9 @@ def provably_less(left: int, right: int) -> bool:
 
 def better_known(left: Any, right: Any) -> Any:
     """Of two equal dims or dtypes, the one that is not `Any`, or the one that has a name."""
-    return right if isinstance(left, Unknown) or (type(left) is int and isinstance(right, int)) else left
+    if isinstance(left, Symbolic):
+        return right if left.vagueness > getattr(right, "vagueness", 0) else left
+    return right if type(left) is int and isinstance(right, int) else left
 
 
 def divide_exactly(dividend: Any, divisor: Any, complaint: str) -> int:

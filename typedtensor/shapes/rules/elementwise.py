@@ -48,9 +48,19 @@ def _broadcast_pair(op: str, higher: Dims, lower: Dims, given: tuple[Dims, ...])
         else:
             reason = f"{own} meets {dim} at axis {axis - len(higher)}, and {_advice(own, dim)}"
             if _stretches(own, dim):
-                reason = "an operand of lower rank never stretches the other; line them up with squeeze or unsqueeze"
+                reason = (
+                    "an operand of lower rank never stretches the other; "
+                    f"to line them up, index the one of shape {show(lower)} with {_lining_up(higher, lower)}"
+                )
             raise ShapeError(f"{op}: shapes {' and '.join(map(show, given))} do not broadcast: {reason}")
     return tuple(result)
+
+
+def _lining_up(higher: Dims, lower: Dims) -> str:
+    """The subscript that gives `lower` the rank of `higher`. New axes go last if `higher` just adds 1s there."""
+    added = ["None"] * (len(higher) - len(lower))
+    is_column = all(is_literal(dim, 1) for dim in higher[len(lower) :]) and higher[: len(lower)] == lower
+    return f"[{', '.join([':'] * len(lower) + added if is_column else added)}]"
 
 
 def _stretches(dim: int, other: int) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any, cast
 
 from typedtensor.shapes import checks
-from typedtensor.shapes.dims import UNKNOWN, Dims, has_rank, is_literal, show
+from typedtensor.shapes.dims import ANYTHING, UNKNOWN, AnyRank, Dims, Repeated, Symbolic, has_rank, is_literal, show
 from typedtensor.shapes.dtypes import Integer, bool_, i64
 from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import methods, rule
@@ -16,7 +16,7 @@ def reduced_shape(op: str, shape: Dims, axis: Any, keepdims: bool) -> Dims:
         return ()
     if not has_rank(shape):
         return cast(Dims, UNKNOWN)
-    if axis is UNKNOWN and shape:
+    if isinstance(axis, Symbolic) and axis is not ANYTHING and not isinstance(axis, AnyRank | Repeated) and shape:
         return (UNKNOWN,) * (len(shape) - (not keepdims))
     axes = checks.axes_of(op, shape, axis)
     if keepdims:
