@@ -254,6 +254,15 @@ def test_pickles_hold_names_and_checkpoints_do_not(x, tmp_path):
             assert_close(other.weight, layer.weight)
 
 
+def test_a_layer_shows_and_gives_its_named_sizes():
+    layer = nn.Linear(Width(16), Keys(3))
+    assert (type(layer.in_features), repr(layer), repr(nn.Softmax(Keys))) == (
+        Width,
+        "Linear(Width=16, Keys=3)",
+        "Softmax(axis=Keys)",
+    )
+
+
 def test_assert_shape_knows_names(x):
     for shape in [(4, 7, 16), (Rows(4), Time, None)]:
         assert_shape(x, shape)

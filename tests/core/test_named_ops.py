@@ -107,6 +107,7 @@ LAYERS = {
     "Conv2d": (lambda n: nn.Conv2d(n(C, 4), n(Out, 6), 3, padding=1, groups=2), IMAGE, [A, Out, B, D]),
     "ConvTranspose2d": (lambda n: nn.ConvTranspose2d(n(C, 4), n(Out, 5), 2, 2), IMAGE, [A, Out, B, D]),
     "BatchNorm2d": (lambda n: nn.BatchNorm2d(n(C, 4)), IMAGE, [A, C, B, D]),
+    "GroupNorm": (lambda n: nn.GroupNorm(2, n(C, 4)), IMAGE, [A, C, B, D]),
     "MaxPool2d": (lambda n: nn.MaxPool2d(2), IMAGE, [A, C, B, D]),
     "AvgPool2d": (lambda n: nn.AvgPool2d(2), IMAGE, [A, C, B, D]),
     "AvgPool2d-overlapping": (lambda n: nn.AvgPool2d(3, 1), IMAGE, [A, C, B, D]),

@@ -17,6 +17,7 @@ from typedtensor.nn.members import parameter
 from typedtensor.nn.module import Module
 from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import Dim, Shape
+from typedtensor.shapes.axes import Axis, for_users, mapped
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType, Floating, f32
 from typedtensor.shapes.registry import RULES, type_arguments_of
@@ -71,11 +72,11 @@ class Layer(Module):
                 flag(type(self).__name__, name, value)
         self._arguments = tuple(
             ("" if defaults[name] is inspect.Parameter.empty else f"{name}=")
-            + (repr(value) if isinstance(value, str) else str(value))
+            + (repr(value) if isinstance(value, str | Axis) else str(value))
             for name, value in given.items()
             if value != defaults[name]
         )
-        return self._type_arguments
+        return mapped(self._type_arguments, lambda size: for_users((size,))[0])
 
     def _check(self, *inputs: object) -> Any:
         announce(self)
