@@ -84,8 +84,30 @@ def _checked_seconds() -> float:
     return checked - plain
 
 
+class Rows(tt.BatchAxis): ...
+
+
+class Columns(tt.Axis): ...
+
+
+def _small_ops_seconds(rounds: int = 11) -> dict[str, float]:
+    """Five recorded ops on 8 × 8, without names and with them, in turns."""
+    data = tt.randn((8, 8))
+    bare, named = data.trace(), data.as_shape((Rows(8), Columns(8))).trace()
+    turned, named_turned = bare.transpose(0, 1), named.transpose(Rows, Columns)
+    contenders = {
+        "bare": lambda: [bare + bare, bare * 2.0, bare.exp(), bare @ turned, bare.sum(1)],
+        "named": lambda: [named + named, named * 2.0, named.exp(), named @ named_turned, named.sum(Columns)],
+    }
+    for result, expected in zip(contenders["named"](), contenders["bare"](), strict=True):
+        tt.testing.assert_close(result, expected)
+    return in_turns(dict(contenders), rounds, wait=lambda: None)
+
+
 def report(names: list[str]) -> None:
     print(f"tt.checked: {1e6 * _checked_seconds():.1f} µs a call")
+    bare, named = _small_ops_seconds().values()
+    print(f"five small eager ops: {1e6 * bare:.1f} µs, and {1e6 * named:.1f} µs with named axes ({named / bare:.2f}×)")
     numpy, ours = _import_seconds(["numpy", "typedtensor; typedtensor.zeros((1,))"])
     print(f"import and a first tensor: {1e3 * ours:.0f} ms, {ours / numpy:.2f}× NumPy's\n")
     print("| Step | Cold compile | From the cache | Peak memory | Its rise | Time at 10× | Rise at 10× |")
