@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import torch
 
-from benchmarks import costs, ops, report, steps
+from benchmarks import costs, ops, report, steps, structured
 from benchmarks.harness import OURS, Case, measure
 
-CASES = {case.__name__: case for case in ops.CASES} | steps.CASES
+CASES = {case.__name__: case for case in ops.CASES} | structured.CASES | steps.CASES
 COLUMNS = [OURS, "PyTorch", "torch.compile", "jax.jit"]
 
 
