@@ -67,6 +67,30 @@ def test_digits(output_of):
     assert percentage(output_of("digits")) >= demo.LEAST_ACCURACY
 
 
+def test_graph_attention(output_of):
+    assert percentage(output_of("graph_attention")) >= 80
+
+
+def test_mixture_of_experts(output_of):
+    assert percentage(output_of("mixture_of_experts")) >= 95
+
+
+def test_a_mixture_is_the_blend_of_the_two_best_experts_that_have_a_seat():
+    module = example("mixture_of_experts")
+    mixture, x = module.Mixture(module.Config(headroom=1)), tt.randn((40, 32))
+    taken, expected = [0] * 8, []
+    for row in x:
+        scores, blend = mixture.router(row), tt.zeros_like(row)
+        best = sorted(range(8), key=scores.tolist().__getitem__, reverse=True)[:2]
+        for expert, weight in zip(best, tt.stack([scores[at] for at in best]).softmax(), strict=True):
+            taken[expert] += 1
+            if taken[expert] <= 11:
+                blend += weight * ((row @ mixture.up[expert]).gelu() @ mixture.down[expert])
+        expected.append(blend)
+    assert max(taken) > 11
+    tt.testing.assert_close(mixture(x)[0], tt.stack(expected))
+
+
 def test_data_parallel():
     briefly = "from examples import data_parallel; data_parallel.EPOCHS = 4; data_parallel.main()"
     job = launch("-c", briefly, TYPEDTENSOR_KERNELS="numpy", OMP_NUM_THREADS="1")
