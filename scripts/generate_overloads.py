@@ -209,7 +209,10 @@ def source() -> str:
         "__matmul__": binary("__matmul__", "other", products()),
         "sum": reduction("sum", "Any"),
         **{name: reduction(name, "T") for name in ("mean", "max", "min", "logsumexp")},
-        "argmax": along("argmax", "axis: AxisLike, keepdims: bool = False", axes(keepdims=(False, True)), "i64"),
+        **{
+            name: along(name, "axis: AxisLike, keepdims: bool = False", axes(keepdims=(False, True)), "i64")
+            for name in ("argmax", "argmin")
+        },
         "permute": along("permute", "*axes: AxisLike", orders(), end=", /"),
         "transpose": along("transpose", "i: AxisLike, j: AxisLike", swaps()),
         "squeeze": along("squeeze", "axis: AxisLike", unit_axes()),

@@ -38,7 +38,9 @@ def _output(command: Sequence[object], folder: Path) -> str:
 def configure(folder: Path, plugins: Sequence[str] = (PLUGIN,)) -> None:
     """Write mypy's settings."""
     settings = "strict = True\nallow_redefinition = True\nignore_missing_imports = True"
-    (folder / "mypy.ini").write_text(f"[mypy]\n{settings}\nplugins = {', '.join(plugins)}\n")
+    # einops mentions these, and where they are installed they take minutes to read.
+    unread = "[mypy-torch.*,jax.*]\nfollow_imports = skip\nfollow_imports_for_stubs = True"
+    (folder / "mypy.ini").write_text(f"[mypy]\n{settings}\nplugins = {', '.join(plugins)}\n{unread}\n")
 
 
 def _mypy(arguments: Sequence[object], folder: Path) -> Iterator[tuple[str, int, str]]:

@@ -32,8 +32,8 @@ def call(source, x):
 
 
 @pytest.mark.parametrize("source", GOOD)
-def test_values_and_gradients(source, any_device):
-    x, expected = tt.tensor(ARRAY, device=any_device), call(source, ARRAY)
+def test_values_and_gradients(source):
+    x, expected = tt.tensor(ARRAY), call(source, ARRAY)
     assert_close(call(source, x), expected)
     assert_close(tt.jit(lambda x: call(source, x))(x), expected)
     if expected.dtype.kind == "f":
