@@ -10,6 +10,7 @@ import typedtensor as tt
 
 # It has no examples, and cannot all be imported without CuPy.
 collect_ignore = ["typedtensor/codegen/cuda"]
+collect_ignore_glob = ["*/conftest.py"]  # They share a name, so they cannot all be imported for their examples.
 if not find_spec("mypy"):
     collect_ignore += ["typedtensor/cli", "typedtensor/mypy_plugin"]
 if not find_spec("pygls"):
