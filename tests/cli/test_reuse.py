@@ -56,10 +56,10 @@ EDITS = {
 
 @pytest.mark.parametrize(("old", "new", "checked"), EDITS.values(), ids=EDITS)
 def test_only_the_functions_that_an_edit_reaches_are_checked_again(old, new, checked):
-    known = Plan(Outline(MODEL.split("\n")), {}).remembered(Findings(), {})
-    lines = MODEL.replace(old, new).split("\n")
-    skipped = Plan(Outline(lines), known).skipped
-    functions = [node for node in ast.walk(ast.parse("\n".join(lines))) if isinstance(node, ast.FunctionDef)]
+    known = Plan(Outline(ast.parse(MODEL), MODEL.split("\n")), {}).remembered(Findings(), {})
+    text = MODEL.replace(old, new)
+    skipped = Plan(Outline(ast.parse(text), text.split("\n")), known).skipped
+    functions = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef)]
     assert {function.name for function in functions if function.end_lineno not in skipped} == checked
 
 

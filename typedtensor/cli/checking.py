@@ -4,6 +4,7 @@ import gc
 import io
 import json
 import os
+import re
 import sys
 import zlib
 from collections.abc import Mapping, Sequence
@@ -102,8 +103,10 @@ def _as_json(message: str) -> str:
     """mypy leaves some of the errors that stop it as text."""
     if message.startswith("{"):
         return message
-    place = {"file": None, "line": -1, "column": -1, "end_line": -1, "end_column": -1}
-    return json.dumps(place | {"message": message, "hint": None, "code": None, "severity": "error"})
+    found = re.fullmatch(r"(.+?):(\d+)(?::\d+)*: error: (.*?)(?:  \[([\w-]+)\])?", message)
+    file, line, text, code = found.groups() if found else (None, -1, message, None)
+    place = {"file": file, "line": int(line), "column": -1, "end_line": int(line), "end_column": -1}
+    return json.dumps(place | {"message": text, "hint": None, "code": code, "severity": "error"})
 
 
 def status_of(result: build.BuildResult | None, messages: Sequence[str]) -> int:

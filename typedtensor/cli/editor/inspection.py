@@ -29,12 +29,16 @@ from typedtensor.cli.editor.findings import (
 from typedtensor.cli.editor.reuse import Outline, Plan
 from typedtensor.cli.internals import Skipping, is_plugin_code, notes_in, sources_read
 from typedtensor.cli.messages import names_a_tensor
-from typedtensor.cli.syntax import characters, lines_of
+from typedtensor.cli.syntax import characters, lines_of, parsed
 from typedtensor.mypy_plugin.internals import get_subexpressions
 from typedtensor.mypy_plugin.settings import project_settings
 
 
 def inspect(request: Request) -> Checked | Stopped:
+    lines = lines_of(request.texts[request.path])
+    if isinstance(syntax := parsed(lines), SyntaxError):
+        span = _span(lines, syntax.lineno or 1, -1, None, None)
+        return Stopped(Report(span, "error", syntax.msg, "syntax", concerns_tensors=False))
     os.chdir(request.folder)
     try:
         with redirect_stderr(complaints := io.StringIO()):
@@ -43,8 +47,7 @@ def inspect(request: Request) -> Checked | Stopped:
         return stopped_by(complaints.getvalue().strip().rpartition("\n")[2])
     except CompileError as error:
         return stopped_by(error.messages[0])
-    lines, module = lines_of(request.texts[request.path]), job.sources[-1].module
-    outline, memory = Outline(lines), request.memory or Memory("", {})
+    module, outline, memory = job.sources[-1].module, Outline(syntax, lines), request.memory or Memory("", {})
     known = memory.functions
     # What a pass finds may show that some of what it reused is out of date. Each further pass reuses less.
     while True:

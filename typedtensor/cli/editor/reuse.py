@@ -14,7 +14,7 @@ from itertools import filterfalse
 from typing import NamedTuple, TypeAlias, TypeGuard
 
 from typedtensor.cli.editor.findings import Findings, Remembered, combined
-from typedtensor.cli.syntax import FUNCTIONS, bound_by, in_scope, mentioned_in, parsed
+from typedtensor.cli.syntax import FUNCTIONS, bound_by, in_scope, mentioned_in
 
 _CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
 _GROWING = ("append", "extend", "insert", "add", "update")
@@ -44,10 +44,8 @@ class _Function(NamedTuple):
 class Outline:
     """A file's outermost functions, and which of its statements lead to which."""
 
-    def __init__(self, lines: list[str]) -> None:
-        module = parsed(lines)
-        nodes = module.body if isinstance(module, ast.Module) else []
-        self._lines = lines
+    def __init__(self, module: ast.Module, lines: list[str]) -> None:
+        self._lines, nodes = lines, module.body
         self._statements = list(map(self._statement, nodes))
         self._affecting: dict[str, list[int]] = defaultdict(list)
         self.outside_functions = {_EVERYWHERE}
