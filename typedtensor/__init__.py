@@ -1,4 +1,16 @@
-"""A tensor library in which a shape or dtype bug is a mypy error."""
+"""A tensor library in which a shape or dtype bug is a mypy error.
+
+A shape is a tuple of dims, which `Rank0` to `Rank6` spell. Type functions compute dims and shapes from others.
+
+>>> grid = tt.zeros((4, 6))
+>>> flat: Tensor[Rank1[Mul[L[4], L[6]]], f32] = grid.flatten()
+>>> rest: Tensor[Rank2[Sub[L[4], L[1]], FloorDiv[L[6], L[2]]], f32] = grid[1:, ::2]
+>>> rows: Tensor[ReplaceDim[Rank2[L[4], L[6]], Rank1[L[2]]], f32] = grid.gather(tt.arange(2))
+>>> clip: Tensor[Rank5[L[1], L[2], L[2], L[2], L[3]], f32] = grid.reshape((1, 2, 2, 2, 3))
+>>> clips: Tensor[Rank6[L[1], L[1], L[2], L[2], L[2], L[3]], f32] = clip.unsqueeze(0)
+>>> flat.shape, rest.shape, rows.shape
+((24,), (3, 3), (2, 6))
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -1,4 +1,12 @@
-"""Modules, layers, nets and losses."""
+"""Modules, layers, nets and losses.
+
+A net that starts with `BATCH` takes any number of rows. In its type, that dim is `Batch`.
+
+>>> net: nn.Net[Tensor[Rank2[nn.Batch, L[3]], f32], Tensor[Rank2[nn.Batch, L[2]], f32]]
+>>> net = nn.Input((nn.BATCH, 3)).then(nn.Linear(3, 2))
+>>> net(tt.zeros((5, 3))).shape
+(5, 2)
+"""
 
 from typedtensor.core.unloaded import skip_init
 from typedtensor.nn import init

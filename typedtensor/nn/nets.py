@@ -73,7 +73,12 @@ class Net(Module, Generic[X, Y]):
         return _Chain(self, _Using(*_require_nets("using", [source])))
 
     def and_(self, other: "Net[OtherX, OtherY]") -> "Net[tuple[X, OtherX], tuple[Y, OtherY]]":
-        """Run this net and another side by side, on the two parts of a pair."""
+        """Run this net and another side by side, on the two parts of a pair.
+
+        >>> both = nn.Input((5, 3)).then(nn.Linear(3, 2)).and_(nn.Input((5, 4)).then(nn.ReLU()))
+        >>> both.check((tt.zeros((5, 3)), tt.zeros((5, 4))))
+        ((5, 2), (5, 4))
+        """
         return Parallel(self, *_require_nets("and_", [other]))
 
     def add_square_loss(

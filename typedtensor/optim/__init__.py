@@ -1,4 +1,11 @@
-"""Optimisers, learning-rate schedules and gradient clipping."""
+"""Optimisers, learning-rate schedules and gradient clipping.
+
+A `Schedule` is any function from the step's number to a rate.
+
+>>> halving: optim.Schedule = lambda step: 0.5**step
+>>> halving(2)
+0.25
+"""
 
 from typedtensor.optim.algorithms import SGD, Adam, AdamW, RMSprop
 from typedtensor.optim.clipping import clip_gradient_norm, gradient_norm

@@ -109,7 +109,12 @@ def is_literal(dim: object, value: int) -> bool:
 
 
 def provably_less(left: int, right: int) -> bool:
-    """Whether `left < right` for certain. Rules reject on this, so undecided bounds pass."""
+    """Whether `left < right` for certain. Rules reject on this, so undecided bounds pass.
+
+    >>> from typedtensor.extend import provably_less
+    >>> provably_less(2, 3)
+    True
+    """
     gap = right - left
     return not isinstance(gap, Symbolic) and gap > 0
 
@@ -122,7 +127,12 @@ def better_known(left: Any, right: Any) -> Any:
 
 
 def divide_exactly(dividend: Any, divisor: Any, complaint: str) -> int:
-    """The exact quotient, or a `ShapeError` with `complaint` if there provably is none."""
+    """The exact quotient, or a `ShapeError` with `complaint` if there provably is none.
+
+    >>> from typedtensor.extend import divide_exactly
+    >>> divide_exactly(12, 4, "heads: 4 does not divide 12")
+    3
+    """
     if is_literal(divisor, 0):
         raise ShapeError(complaint)
     if isinstance(dividend, Symbolic) or isinstance(divisor, Symbolic):
@@ -139,7 +149,12 @@ def _spelled(dim: object) -> str:
 
 
 def show(shape: object) -> str:
-    """A shape as messages print it: `(5, 6)`, `(B)`, `()`."""
+    """A shape as messages print it: `(5, 6)`, `(B)`, `()`.
+
+    >>> from typedtensor.extend import show
+    >>> show((5,))
+    '(5)'
+    """
     if isinstance(shape, tuple):
         return f"({', '.join(map(_spelled, shape))})"
     return str(shape)
