@@ -35,6 +35,8 @@ class Gradients:
 
     They add and scale, to accumulate over several batches. A tensor that only one side reached keeps that gradient.
 
+    >>> x = tt.tensor([1.0, 2.0])
+    >>> grads = x.trace().square().sum().backward()
     >>> ((grads + grads) * 0.25)[x].tolist()
     [1.0, 2.0]
     """
