@@ -33,27 +33,36 @@ def awkward(dtype, shape):
     return x.astype(dtype)
 
 
-@pytest.mark.parametrize("dtype", EVERY, ids=str)
-@pytest.mark.parametrize("length", [9, 150, 1031])
+@pytest.mark.parametrize(
+    "dtype", [x if x in (tt.f32, tt.i64) else pytest.param(x, marks=pytest.mark.slow) for x in EVERY], ids=str
+)
+@pytest.mark.parametrize("length", [9, 37, 1031])
 @pytest.mark.parametrize("descending", [False, True])
-def test_the_order_is_stable_with_nan_the_largest(dtype, length, descending, any_device):
+def test_the_order_is_stable_with_nan_the_largest(dtype, length, descending, device):
     array = awkward(dtype, (10, length))
-    x = tt.tensor(array, device=any_device)
+    x = tt.tensor(array, device=device)
     expected = np.array([in_order(row, descending) for row in array])
     assert x.argsort(descending=descending).tolist() == expected.tolist()
     assert x.transpose(0, 1).argsort(0, descending).tolist() == expected.T.tolist()
     assert x.sort(1, descending).numpy().tobytes() == np.take_along_axis(array, expected, 1).tobytes()
-    for k in (0, 1, 7, length):
+    for k in (0, 1, 7, length // 25, length // 2, length):
         assert x.topk(k, largest=descending)[1].tolist() == expected[:, :k].tolist()
         assert x.transpose(0, 1).clone().topk(k, 0, descending)[1].tolist() == expected[:, :k].T.tolist()
 
 
-def test_blocks_of_rows_that_threads_share():
+def test_rows_that_threads_share():
     array = np.random.default_rng(0).standard_normal((3, 7, 30_000), np.float32)
     expected = np.argsort(-array, kind="stable")
     x = tt.tensor(array)
     assert np.array_equal(x.argsort(descending=True).numpy(), expected)
     assert np.array_equal(x.topk(50)[1].numpy(), expected[..., :50])
+
+
+def test_a_row_too_long_for_a_gpu_to_count(device):
+    array = awkward(tt.f32, (10, 2100))
+    for descending in (False, True):
+        expected = [in_order(row, descending)[:70] for row in array]
+        assert tt.tensor(array, device=device).topk(70, largest=descending)[1].tolist() == expected
 
 
 def test_of_tied_values_the_chosen_one_gets_the_gradient(any_device):

@@ -240,7 +240,10 @@ class Loops:
             self.store(array, offset, self.load(array, offset) + value.astype(array.dtype))
 
     def declare(self, initial: Expr, varying: bool = True) -> Expr:
-        """A value for each lane, or else one for all, which `assign` changes. Read it elsewhere only after that."""
+        """A value for each lane, or else one for all, which `assign` changes. Read it elsewhere only after that.
+
+        A formula of it that an outer block has computed keeps that old value inside.
+        """
         total = self._fresh(initial.dtype, varying)
         self._add("declare", total, (initial,))
         return total
