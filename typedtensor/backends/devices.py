@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from typedtensor.backends import pool
+from typedtensor.shapes import varying
 from typedtensor.shapes.axes import for_rules, for_users, name_of
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType
@@ -175,8 +176,12 @@ _are_plain = frozenset([int]).issuperset
 
 
 def placed(shape: Dims, dtype: ElementType, device: Device) -> Placed:
-    if not _are_plain(map(type, shape)):
-        return _with_names(shape, placed(tuple(map(int, shape)), dtype, device))
+    if _are_plain(map(type, shape)):
+        return _without_names(shape, dtype, device)
+    return _with_names(shape, _without_names(tuple(map(varying.bare, shape)), dtype, device))
+
+
+def _without_names(shape: Dims, dtype: ElementType, device: Device) -> Placed:
     spec = _interned.get((shape, dtype, device))
     if spec is None:
         spec = _interned[shape, dtype, device] = Placed(shape, dtype)

@@ -77,6 +77,13 @@ def tensor_class(annotation: Any) -> type | None:
     return origin if origin is Tensor or origin is Sparse else None
 
 
+def variadic(annotation: Any) -> Any:
+    """What `*Dims` or `*tuple[int, ...]` spreads, or `None` for a single dim."""
+    if getattr(annotation, "__unpacked__", False):
+        return tuple[get_args(annotation)]  # type: ignore[misc]
+    return get_args(annotation)[0] if getattr(get_origin(annotation), "__name__", "") == "Unpack" else None
+
+
 def parts(annotation: Any, enclosing: tuple[Any, ...] = ()) -> Iterator[Any]:
     """`annotation` and everything inside it. A recursive alias is entered once."""
     if annotation not in enclosing:

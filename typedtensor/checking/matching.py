@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origi
 import numpy as np
 
 from typedtensor.backends.dtypes import marker_of
-from typedtensor.checking.annotations import is_symbol, parts, plain, spelling, tensor_class, type_function
+from typedtensor.checking.annotations import is_symbol, parts, plain, spelling, tensor_class, type_function, variadic
 from typedtensor.core.sparse import Sparse
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeOf
@@ -40,13 +40,6 @@ def _is_union(annotation: Any) -> bool:
 
 def _is_size(value: Any) -> bool:
     return isinstance(value, int) and not isinstance(value, bool)
-
-
-def _variadic(annotation: Any) -> Any:
-    """What `*Dims` or `*tuple[int, ...]` spreads, or `None` for a single dim."""
-    if getattr(annotation, "__unpacked__", False):
-        return tuple[get_args(annotation)]  # type: ignore[misc]
-    return get_args(annotation)[0] if getattr(get_origin(annotation), "__name__", "") == "Unpack" else None
 
 
 class Matcher:
@@ -207,14 +200,14 @@ class Matcher:
         if Ellipsis in dims:
             dims = dims[:1] * len(shape)
         sizes: list[Any] = list(shape)
-        for position, spread in enumerate(map(_variadic, dims)):
+        for position, spread in enumerate(map(variadic, dims)):
             if spread is not None and len(shape) >= len(dims) - 1:
                 stop = position + len(shape) - len(dims) + 1
                 sizes[position:stop] = [shape[position:stop]]
         if len(sizes) != len(dims):
             raise ShapeError(f"{self.function}: {complaint}")
         for dim, size in zip(dims, sizes, strict=True):
-            self._size(_variadic(dim) or dim, size, source, complaint)
+            self._size(variadic(dim) or dim, size, source, complaint)
 
     def _evaluate(self, annotation: Any) -> Any:
         annotation = plain(annotation)
@@ -230,7 +223,7 @@ class Matcher:
         return tuple(
             size
             for dim in arguments
-            for size in (self._evaluate(_variadic(dim)) if _variadic(dim) else [self._evaluate(dim)])
+            for size in (self._evaluate(variadic(dim)) if variadic(dim) else [self._evaluate(dim)])
         )
 
     def settle(self) -> None:

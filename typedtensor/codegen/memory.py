@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from typedtensor.backends.pool import CACHE_LINE, PAGE
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType
+from typedtensor.shapes.varying import span_of
 
 
 class Buffer:
@@ -73,13 +74,13 @@ class View(NamedTuple):
         axes = zip(self.shape, self.strides, strict=True)
         for part in key:
             size, step = (1, 0) if part is None else next(axes)
-            picked: range | int = range(size)[slice(None) if part is None else part]
-            if isinstance(picked, range):
-                shape.append(len(picked))
-                strides.append(step * picked.step)
-                shift += step * picked.start if picked else 0
+            if part is None or isinstance(part, slice):
+                span = span_of(size, part or slice(None))
+                shape.append(span.length)
+                strides.append(step * span.step)
+                shift += step * span.start if span.length else 0
             else:
-                shift += step * picked
+                shift += step * (part + size if part < 0 else part)
         return self.laid(shape, strides, shift)
 
     def reshaped(self, shape: Dims) -> View | None:

@@ -13,13 +13,14 @@ from typedtensor.codegen.steps import ArrayStep
 from typedtensor.compiler import profiling
 from typedtensor.compiler.differentiation import CompiledResults
 from typedtensor.compiler.effects import Frame
-from typedtensor.compiler.fusion import group_ops
+from typedtensor.compiler.fusion import Group, group_ops
 from typedtensor.compiler.graph import Graph, Node
 from typedtensor.compiler.in_place import Undo
 from typedtensor.compiler.lowering import fixed_view, lower
 from typedtensor.compiler.outlines import Outliner
 from typedtensor.compiler.passes import optimise
 from typedtensor.compiler.replay import replay
+from typedtensor.compiler.sizing import Sizing
 from typedtensor.compiler.trace import Trace
 from typedtensor.compiler.workspace import Workspace
 from typedtensor.core import tape
@@ -29,55 +30,44 @@ from typedtensor.core.random import next_key
 from typedtensor.core.writes import require_writable, write
 from typedtensor.primitives.launching import allocate, given_view
 from typedtensor.shapes.dtypes import i64
+from typedtensor.shapes.varying import Sizes
 
 _AT_ONCE = nullcontext()
+_MOST_OPTIMISED = 8
 
 
-class Compiled:
-    """A trace's graph as a program, with all that a call needs around it.
+class Template:
+    """All that a call needs of a trace, whatever its sizes. A trace with none that vary is compiled just once."""
 
-    A call hands the program its tensors and fresh arrays for the results. It then puts the results on the tape, makes
-    the trace's changes to Python objects, and builds what the function returned. Where there is no program (on
-    `"meta"`, across devices, or with the array kernels) the graph is replayed op by op.
-    """
-
-    def __init__(self, name: str, trace: Trace, graph: Graph, tensors: Sequence[Any], jit: Any) -> None:
+    def __init__(self, name: str, trace: Trace, graph: Graph, jit: Any) -> None:
         tracer = trace.tracer
-        self.name, self._changes, self._result = name, trace.changes, trace.result
-        self._arguments, self._captured, self._keys = tracer.arguments, tracer.captured, tracer.keys
+        self.name, self.changes, self.result, self.results = name, trace.changes, trace.result, trace.specs
+        self.arguments, self.captured, self.keys = tracer.arguments, tracer.captured, tracer.keys
         self._position_of, self._origins = trace.position_of, tracer.origins
-        self._recorded = CompiledResults.of(graph, trace.records, tracer, jit)
-        self._results = trace.specs
-        self._graph = graph = graph._replace(outputs=graph.outputs + (self._recorded.kept if self._recorded else []))
-        self._outputs = [node.spec for node in graph.outputs]
-        self._written = [at for at, node in enumerate(self._arguments) if node in graph.writes]
-        self._entries = [tape.WRITES.entry(array) for node, array in self._captured.items() if node in graph.writes]
-        self._executable = None
+        self.recorded = CompiledResults.of(graph, trace.records, tracer, jit)
+        self.graph = graph._replace(outputs=graph.outputs + (self.recorded.kept if self.recorded else []))
+        self.written = [at for at, node in enumerate(self.arguments) if node in graph.writes]
+        self.entries = [tape.WRITES.entry(array) for node, array in self.captured.items() if node in graph.writes]
         self.devices = {node.spec.device for node in graph.nodes} - {BY_VALUE}
-        if len(self.devices) == 1 and META not in self.devices and settings.allows_generated(*self.devices):
-            self._compile(tensors)
-        # Python can be interrupted only between its own steps, and one call into compiled code is a single step.
-        is_one_step = self._executable is not None and not self._changes and not self._device.runs_ahead
-        is_one_step = is_one_step and not any(isinstance(step, ArrayStep) for step in self.program.steps)
-        self._holds_interrupts = bool(graph.writes or self._changes) and not is_one_step
+        self._optimised: list[tuple[Sizes, Graph, list[Group]]] = []
 
-    def _compile(self, tensors: Sequence[Any]) -> None:
-        (self._device,) = self.devices
-        views = {node: fixed_view(node, array) for node, array in self._captured.items()}
-        views |= {node: given_view(at, node.spec, tensors[at]._data.strides) for at, node in enumerate(self._arguments)}
-        views |= {node: given_view(at, node.spec) for at, node in enumerate(self._keys, len(tensors))}
-        optimised = optimise(self._graph)
-        self.groups = group_ops(optimised)
-        self.program, self._undoable = lower(
-            optimised, self.groups, self._device, views, len(tensors) + len(self._keys)
-        )
-        self._executable = self.program.load()
+    def optimised(self, sizing: Sizing) -> tuple[Graph, list[Group]]:
+        """The graph after the passes, and its kernels. They run on varying sizes, under guards of their own."""
+        for sizes, graph, groups in self._optimised:
+            if (own := Sizing.of(sizes, sizing.symbols)) is not None:
+                return own.graph(graph), own.groups(groups)
+        sizes = Sizes(sizing.symbols)
+        graph = optimise(sizing.over(sizes.symbols).graph(self.graph))
+        groups = group_ops(graph)
+        sizes.is_open = False
+        self._optimised = [(sizes, graph, groups), *self._optimised[: _MOST_OPTIMISED - 1]]
+        return self.optimised(sizing)
 
-    def _inputs(self, tensors: Sequence[Any], keys: Sequence[int]) -> dict[Node, Array]:
-        arrays = zip([*self._arguments, *self._keys], [*(tensor._data for tensor in tensors), *keys], strict=True)
-        return self._captured | dict(arrays)
+    def inputs(self, tensors: Sequence[Any], keys: Sequence[int]) -> dict[Node, Array]:
+        arrays = zip([*self.arguments, *self.keys], [*(tensor._data for tensor in tensors), *keys], strict=True)
+        return self.captured | dict(arrays)
 
-    def _identity(self, traced: tape.Leaf, tensors: Sequence[Any]) -> tape.Record | tape.Leaf:
+    def identity(self, traced: tape.Leaf, tensors: Sequence[Any]) -> tape.Record | tape.Leaf:
         """What stands, in a call with these tensors, for an identity on the traced tape."""
         if traced not in self._position_of:
             return self._origins.get(traced, traced)
@@ -85,14 +75,50 @@ class Compiled:
         found: tape.Record | tape.Leaf = tensor._node or tensor.trace()._node
         return found
 
+
+class Compiled:
+    """A template as a program for one set of sizes.
+
+    A call hands the program its tensors and fresh arrays for the results. It then puts the results on the tape, makes
+    the trace's changes to Python objects, and builds what the function returned. Where there is no program (on
+    `"meta"`, across devices, or with the array kernels) the graph is replayed op by op.
+    """
+
+    def __init__(self, template: Template, sizing: Sizing, tensors: Sequence[Any]) -> None:
+        self.name, self._template, self._sizing = template.name, template, sizing
+        self._results, self._outputs = sizing(template.results), [sizing(x.spec) for x in template.graph.outputs]
+        self._recorded = template.recorded.sized(sizing) if template.recorded and sizing.symbols else template.recorded
+        self._executable, devices = None, template.devices
+        if len(devices) == 1 and META not in devices and settings.allows_generated(*devices):
+            self._compile(tensors)
+        # Python can be interrupted only between its own steps, and one call into compiled code is a single step.
+        is_one_step = self._executable is not None and not template.changes and not self._device.runs_ahead
+        is_one_step = is_one_step and not any(isinstance(step, ArrayStep) for step in self.program.steps)
+        self._holds_interrupts = bool(template.graph.writes or template.changes) and not is_one_step
+
+    def _compile(self, tensors: Sequence[Any]) -> None:
+        template = self._template
+        (self._device,) = template.devices
+        graph, self.groups = template.optimised(self._sizing)
+        own = dict(zip(template.graph.inputs, graph.inputs, strict=True))
+        views = {own[node]: fixed_view(node, array) for node, array in template.captured.items()}
+        for at, node in enumerate([*template.arguments, *template.keys]):
+            views[own[node]] = given_view(at, own[node].spec, tensors[at]._data.strides if tensors[at:] else None)
+        self.program, undoable = lower(graph, self.groups, self._device, views, len(tensors) + len(template.keys))
+        self._undoable = [(node, template.graph.inputs[graph.inputs.index(target)]) for node, target in undoable]
+        self._executable = self.program.load()
+
     def _replay(self, tensors: Sequence[Any], keys: Sequence[int]) -> list[Array]:
         """Run the traced graph with the eager kernels."""
-        graph, arrays, undo = self._graph, self._inputs(tensors, keys), list[Undo]()
+        template, graph, undo = self._template, self._sizing.graph(self._template.graph), list[Undo]()
+        arrays = dict(
+            zip(graph.inputs, map(template.inputs(tensors, keys).__getitem__, template.graph.inputs), strict=True)
+        )
         inputs = {x: arrays[x] if x.spec.device is BY_VALUE else wrap(arrays[x], x.spec) for x in graph.inputs}
         with no_grad():
             try:
                 values = replay(graph, list(inputs.values()), undo)
-                for device in self.devices:
+                for device in template.devices:
                     index_errors.raise_any(device)
             except BaseException:
                 for each in reversed(undo):
@@ -106,8 +132,9 @@ class Compiled:
         return outputs
 
     def _execute(self, tensors: Sequence[Any], keys: Sequence[int], workspace: Workspace) -> list[Array]:
-        if self._entries or self._written:
-            tape.WRITES.stamp(self._entries + [tape.WRITES.entry(tensors[at]._data) for at in self._written])
+        template = self._template
+        if template.entries or template.written:
+            tape.WRITES.stamp(template.entries + [tape.WRITES.entry(tensors[at]._data) for at in template.written])
         if self._executable is None:
             return self._replay(tensors, keys)
         if self._device.runs_ahead:
@@ -125,7 +152,7 @@ class Compiled:
         if finished:
             return outputs
         if self._undoable:
-            inputs = self._inputs(tensors, keys)
+            inputs = template.inputs(tensors, keys)
             for (node, target), start, part in reversed(list(zip(self._undoable, starts.tolist(), parts, strict=True))):
                 if start >= 0:
                     Undo(node, inputs[target], part, [start]).restore()
@@ -134,21 +161,23 @@ class Compiled:
 
     def _record(self, recorded: CompiledResults, outputs: list[Array], inputs: dict[Node, Array], frame: Frame) -> None:
         arrays = [*(inputs[node] for node in recorded.inputs), *outputs[len(self._results) :]]
-        parents = [leaf and self._identity(leaf, frame.tensors) for leaf in recorded.sources]
+        parents = [leaf and frame.identity(leaf, frame.tensors) for leaf in recorded.sources]
         results = recorded.record([outputs[at] for at in recorded.positions], arrays, parents)
         for at, result in zip(recorded.positions, results, strict=True):
             frame.outputs[at]._node = result._node
 
     def run(self, values: Outliner, workspace: Workspace) -> Any:
-        tensors = values.tensors
-        for at in self._written:
+        template, tensors = self._template, values.tensors
+        for at in template.written:
             require_writable(self.name, tensors[at])
-        keys = [next_key() for _ in self._keys]
+        keys = [next_key() for _ in template.keys]
         with uninterrupted() if self._holds_interrupts else _AT_ONCE:
             outputs = self._execute(tensors, keys, workspace)
-            frame = Frame(tensors, values.holders, list(map(wrap, outputs, self._results)), self._identity, {})
+            frame = Frame(
+                tensors, values.holders, list(map(wrap, outputs, self._results)), template.identity, self._sizing, {}
+            )
             if self._recorded:
-                self._record(self._recorded, outputs, self._inputs(tensors, keys), frame)
-            for change in self._changes:
+                self._record(self._recorded, outputs, template.inputs(tensors, keys), frame)
+            for change in template.changes:
                 change(frame).make()
-        return self._result(frame)
+        return template.result(frame)

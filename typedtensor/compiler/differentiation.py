@@ -4,6 +4,7 @@ The compiled forward pass keeps nothing for a backward pass that may never come.
 graph again, with the same random numbers, inside a second compiled function: once, however many results it reaches.
 """
 
+import copy
 from collections.abc import Callable, Collection, Container, Sequence
 from math import prod
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from typedtensor.compiler.graph import Graph, Node, ordered
 from typedtensor.compiler.in_place import memory_behind, written_in_parts
 from typedtensor.compiler.replay import replay
+from typedtensor.compiler.sizing import Sizing
 from typedtensor.compiler.tracer import Tracer, Uncompilable
 from typedtensor.core import tape
 from typedtensor.core.backward import propagate
@@ -96,7 +98,15 @@ class CompiledResults(Primitive[NoParams]):
         at_leaf = {leaf: at for at, leaf in enumerate(self.sources)}
         self._behind = [[at_leaf[leaf] for leaf in each if leaf in at_leaf] for each in behind.values()]
         self._call = Call(self, tuple(node.spec for node in self._graph.inputs), (), bundle)
-        self._compiled: Callable[..., Any] = jit(lambda *arguments: self._pull_back(*arguments))
+        self._jit = jit
+        self._compiled: Callable[..., Any] | None = jit(lambda *arguments: self._pull_back(*arguments))
+
+    def sized(self, sizing: Sizing) -> "CompiledResults":
+        """This op for one set of sizes. They may never come again, so its first backward pass runs op by op."""
+        other = copy.copy(self)
+        other._graph, other._compiled = sizing.graph(self._graph), None
+        other._call = Call(other, sizing(self._call.inputs), (), sizing(self._call.output))
+        return other
 
     @staticmethod
     def of(graph: Graph, records: Sequence[Any], tracer: Tracer, jit: Any) -> "CompiledResults | None":
@@ -134,7 +144,9 @@ class CompiledResults(Primitive[NoParams]):
         # A random key goes in as a tensor, since a number would make a new trace for each of its values.
         arrays = [x._data if isinstance(x, TensorBase) else np.int64(x) for x in inputs]
         plain = tuple([x if x is None else wrap(x._data, x._spec) for x in g])
-        return self._compiled(plain, *map(wrap, arrays, step.call.inputs))
+        pull_back = self._compiled or self._pull_back
+        self._compiled = self._compiled or self._jit(lambda *arguments: self._pull_back(*arguments))
+        return pull_back(plain, *map(wrap, arrays, step.call.inputs))
 
     def gradient(self, step: Step[NoParams], position: int, g: Any) -> TensorLike | None:
         found: TensorLike | None = g[position]

@@ -15,6 +15,7 @@ from typedtensor.core.base import wrap
 from typedtensor.core.dispatch import apply
 from typedtensor.core.state import MISSING, Contents, Holder, Stateful, holder_of, is_owned
 from typedtensor.core.tensor import Tensor
+from typedtensor.shapes.varying import VARYING
 
 
 class Change(NamedTuple):
@@ -78,6 +79,7 @@ class Frame(NamedTuple):
     holders: list[Any]
     outputs: list[Any]
     identity: Callable[[Any, list[Any]], object]  # What stands, in this call, for an identity on the traced tape.
+    sized: Callable[[Any], Any]  # Puts this call's sizes in a number, a spec or parameters.
     made: dict[int, Any]  # The new holders so far, by the id that each had in the trace.
 
 
@@ -118,6 +120,8 @@ class Recipes:
         kind = type(value)
         if kind is Tensor:
             return self._stored_tensor(value) if is_stored else self._output(value)
+        if kind in VARYING:
+            return lambda frame: frame.sized(value)
         holder = holder_of(kind)
         if (given := self._given(value)) is not None:
             return given
@@ -171,10 +175,10 @@ class Recipes:
             memory = _constant(wrap(root.base, spec)) if given is None else lambda frame: frame.tensors[given]
 
         def view(frame: Frame) -> Any:
-            result = wrap(memory(frame)._data, spec)
+            result = wrap(memory(frame)._data, frame.sized(spec))
             for call in route:
-                result = apply(call.primitive, result, params=call.params)
-            return wrap(result._data, named)
+                result = apply(call.primitive, result, params=frame.sized(call.params))
+            return wrap(result._data, frame.sized(named))
 
         return view
 

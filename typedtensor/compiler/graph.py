@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from typedtensor.backends.devices import BY_VALUE, Array, Placed
@@ -47,8 +47,12 @@ class Node:
 
     def reading(self, inputs: Iterable[Node]) -> Node:
         """The same op on other inputs with the same specs."""
-        with matmul_precision(self.precision):
-            return Node(self.spec, self.call, inputs, recording=self.recording)
+        return self.remade(self.spec, self.call, inputs, None)
+
+    def remade(self, spec: Placed, call: Call | None, inputs: Iterable[Node], value: Array) -> Node:
+        node = Node(spec, call, inputs, value, self.recording)
+        node.precision = self.precision
+        return node
 
 
 def _operand(node: Node | float) -> Any:
@@ -117,6 +121,14 @@ class GraphError(RuntimeError):
     """A pass broke the graph. This is a bug in the compiler, never in the user's program."""
 
 
+def _alike(specs: Sequence[Placed], others: Sequence[Placed]) -> bool:
+    """Equal specs are one object, unless a varying size in them was computed in two ways."""
+    return len(specs) == len(others) and all(
+        a is b or (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device)
+        for a, b in zip(specs, others, strict=True)
+    )
+
+
 def check_graph(graph: Graph) -> None:
     """Every node follows its inputs and has the specs that its call was checked for."""
     defined: set[Node] = set()
@@ -126,11 +138,11 @@ def check_graph(graph: Graph) -> None:
         if not defined.issuperset(node.inputs):
             raise GraphError(f"{node.primitive} comes before one of its inputs")
         specs = tuple(operand.spec for operand in node.inputs)
-        if node.call is not None and (specs, node.spec) != (node.call.inputs, node.call.output):
+        if node.call is not None and not _alike((*specs, node.spec), (*node.call.inputs, node.call.output)):
             raise GraphError(f"{node.primitive} was checked for {node.call.inputs}, but reads {specs}")
         defined.add(node)
     if not defined.issuperset(graph.roots()):
         raise GraphError("a result is not among the nodes")
     for target, value in graph.writes.items():
-        if target.spec is not value.spec:
+        if not _alike([target.spec], [value.spec]):
             raise GraphError(f"a {value.spec} is written over a {target.spec}")

@@ -6,19 +6,22 @@ import inspect
 import warnings
 from collections.abc import Callable
 from types import MethodType
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, overload
 
 from typedtensor.backends import forking, settings
-from typedtensor.backends.devices import META
 from typedtensor.backends.precision import CHOSEN
-from typedtensor.compiler.compiled import Compiled
+from typedtensor.compiler.compiled import Compiled, Template
+from typedtensor.compiler.dynamic import Annotations, VaryingDims
 from typedtensor.compiler.outlines import Outline, Outliner, difference
 from typedtensor.compiler.reach import Mentions, Reach
+from typedtensor.compiler.sizing import Sizing
 from typedtensor.compiler.trace import Trace
 from typedtensor.compiler.tracer import Uncompilable
 from typedtensor.compiler.workspace import Workspace
 from typedtensor.core.dispatch import STATE
-from typedtensor.core.state import Wrapper
+from typedtensor.core.state import MISSING, Wrapper
+from typedtensor.shapes import checks
+from typedtensor.shapes.varying import Sizes
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -32,15 +35,26 @@ class _Entry(NamedTuple):
     compiled: Compiled | None  # Without it, the function itself is called.
 
 
+class _General(NamedTuple):
+    """A trace over varying sizes, from which an entry for other sizes can be made."""
+
+    key: Outline
+    trace: Trace
+    template: Template
+    sizes: Sizes
+
+
 class _Traces:
     """A function with its newest traces, which are filed by the outline of their arguments."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], dynamic: bool) -> None:
+        self._function, self.is_dynamic = function, dynamic
         self._name = getattr(function, "__name__", type(function).__name__)
         self._mentions, self._workspace, self._lock = Mentions(), Workspace(), forking.Lock()
+        self._annotations = Annotations(function) if dynamic else None
         self._by_key: dict[Outline, tuple[_Entry, ...]] = {}
         self._newest_first: list[_Entry] = []
+        self._general: list[_General] = []
         self._count, self._has_warned = 0, False
 
     def _outline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Outline, Outliner]:
@@ -63,8 +77,22 @@ class _Traces:
             if (values := trace.admit(given)) is not None:
                 break
         else:
-            compiled, values = self._add(args, kwargs)
+            compiled, values = self._resize(args, kwargs, key, given) or self._add(args, kwargs)
         return self._function(*args, **kwargs) if compiled is None else compiled.run(values, self._workspace)
+
+    def _resize(self, args: Any, kwargs: Any, key: Outline, given: Outliner) -> tuple[Compiled, Outliner] | None:
+        """Compile an earlier trace for this call's sizes, if one holds for them."""
+        if self._annotations is None:
+            return None
+        varying = VaryingDims(self._annotations.varying(args, kwargs), given.tensors)
+        general_key = varying.generalised(key)
+        for general in self._general:
+            values = general.trace.admit(given) if general.key == general_key else None
+            if values is not None and (sizing := Sizing.of(general.sizes, varying.values)) is not None:
+                compiled = Compiled(general.template, sizing, values.tensors)
+                self._file(_Entry(key, general.trace, compiled))
+                return compiled, values
+        return None
 
     def _add(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Compiled | None, Outliner]:
         names = [*self._parameter_names(len(args)), *kwargs]
@@ -72,20 +100,42 @@ class _Traces:
         reach = Reach(self._function, named, self._mentions)
         key, given = self._outline(args, kwargs)  # Again, since the search may have brought attributes into view.
         cause = self._cause(key, given, names) if self._count == TRACES_BEFORE_WARNING - 1 else ""
-        trace = Trace(reach, given)
-        values, compiled = trace.values, None
-        with contextlib.suppress(Uncompilable):
-            graph = trace.run(self._function, args, kwargs)
-            compiled = Compiled(self._name, trace, graph, values.tensors, jit)
-        trace.close()
-        self._file(_Entry(key, trace, compiled))
-        if compiled is None or compiled.devices != {META}:  # On "meta" nothing is compiled, so a trace costs little.
+        attempt = None
+        if self._annotations is not None:
+            varying = VaryingDims(self._annotations.varying(args, kwargs), given.tensors)
+            # Whatever goes wrong with varying sizes either goes right with plain ones, or is said better with them.
+            with contextlib.suppress(Exception):
+                attempt = self._trace(args, kwargs, key, reach, given, varying) if varying.values else None
+        if attempt is None or attempt[0].compiled is None:
+            attempt = self._trace(args, kwargs, key, reach, given, VaryingDims({}, []))
+        entry, values = attempt
+        self._file(entry)
+        if any(x.device != "meta" for x in values.tensors) or not values.tensors:  # On "meta" a trace costs little.
             self._count += 1
             if cause:
                 self._warn(f"has been traced {self._count} times, which is slow; this time because {cause}")
-        if trace.unfollowed:
-            self._warn(f"can reach {trace.unfollowed}, whose state no trace can follow, so it runs op by op")
-        return compiled, values
+        if entry.trace.unfollowed:
+            self._warn(f"can reach {entry.trace.unfollowed}, whose state no trace can follow, so it runs op by op")
+        return entry.compiled, values
+
+    def _trace(
+        self, args: Any, kwargs: Any, key: Outline, reach: Reach, given: Outliner, varying: VaryingDims
+    ) -> tuple[_Entry, Outliner]:
+        sizes = Sizes(varying.values)
+        trace = Trace(reach, given, varying.layouts(sizes))
+        values, template = trace.values, None
+        try:
+            with contextlib.suppress(Uncompilable):
+                template = Template(self._name, trace, trace.run(self._function, args, kwargs), jit)
+        finally:
+            sizes.is_open = False
+        trace.close()
+        if template is None:
+            return _Entry(key, trace, None), values
+        compiled = Compiled(template, Sizing(sizes, [term.value for term in sizes.terms]), values.tensors)
+        if varying.values:
+            self._general = [_General(varying.generalised(key), trace, template, sizes), *self._general][:MOST_TRACES]
+        return _Entry(key, trace, compiled), values
 
     def _file(self, entry: _Entry) -> None:
         with self._lock:
@@ -108,6 +158,8 @@ class _Traces:
         old = self._by_key.get(key, self._newest_first)[0]
         if old.key == key:
             return old.trace.guards.objection(given) or "its arguments share memory or identity in another way"
+        if self._annotations is not None and self._general and self._general[0].trace is old.trace:
+            return old.trace.guards.objection(given) or "its code needs the value of a size, or its arguments differ"
         if old.key[1:] != key[1:] or len(old.key[0]) != len(key[0]):
             return "it was given other arguments, or called under other settings"
         pairs = zip(names, old.key[0][1:], key[0][1:], strict=True)
@@ -125,9 +177,9 @@ class Jitted(Wrapper):
     __slots__ = ("_traces",)
     _traces: _Traces
 
-    def __init__(self, wrapped: Callable[..., Any]) -> None:
+    def __init__(self, wrapped: Callable[..., Any], dynamic: bool) -> None:
         super().__init__(wrapped)
-        object.__setattr__(self, "_traces", _Traces(wrapped))
+        object.__setattr__(self, "_traces", _Traces(wrapped, dynamic))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._traces.call(args, kwargs)
@@ -147,13 +199,17 @@ class Jitted(Wrapper):
         return chained
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return jit, (self.__wrapped__,)
+        return functools.partial(jit, dynamic=self._traces.is_dynamic), (self.__wrapped__,)
 
     def __repr__(self) -> str:
         return f"jit({self.__wrapped__!r})"
 
 
-def jit(function: _Function) -> _Function:
+@overload
+def jit(function: _Function, dynamic: bool = False) -> _Function: ...
+@overload
+def jit(*, dynamic: bool) -> Callable[[_Function], _Function]: ...
+def jit(function: Any = MISSING, dynamic: bool = False) -> Any:
     """`function`, traced once for each kind of arguments and then replayed as fused kernels.
 
     It may close over modules and optimisers, and call `backward` and `step`. For all that an argument or a module
@@ -165,15 +221,28 @@ def jit(function: _Function) -> _Function:
     >>> add(tt.tensor([1.0, 2.0])); add(tt.tensor([3.0, 4.0]))
     >>> total.tolist()
     [10.0, 20.0]
+
+    With `dynamic`, one trace serves all sizes of the dims that are type variables or axes in its annotations.
+
+    >>> from typing import TypeVar
+    >>> N = TypeVar("N", bound=Dim)
+    >>> @tt.jit(dynamic=True)
+    ... def centred(x: Tensor[Rank1[N], f32]) -> Tensor[Rank1[N], f32]:
+    ...     return x - x.mean()
+    >>> [centred(tt.arange(count, f32)).tolist() for count in (2, 3)]
+    [[-0.5, 0.5], [-1.0, 0.0, 1.0]]
     """
+    dynamic = checks.flag("jit", "dynamic", dynamic)
+    if function is MISSING:
+        return functools.partial(jit, dynamic=dynamic)
     if not callable(function):
         raise TypeError(f"jit: needs a function, got {type(function).__name__}")
     if isinstance(function, MethodType) or not (inspect.isroutine(function) or isinstance(function, type)):
-        return cast(_Function, Jitted(function))
-    call = _Traces(function).call
+        return Jitted(function, dynamic)
+    call = _Traces(function, dynamic).call
 
     @functools.wraps(function, updated=())
     def jitted(*args: Any, **kwargs: Any) -> Any:
         return call(args, kwargs)
 
-    return cast(_Function, jitted)
+    return jitted

@@ -9,7 +9,7 @@ from typedtensor.codegen.memory import Buffer, View
 from typedtensor.codegen.program import Builder, Output, Program
 from typedtensor.compiler.fusion import Group, folds_rows
 from typedtensor.compiler.graph import Graph, Node
-from typedtensor.compiler.in_place import InPlace
+from typedtensor.compiler.in_place import InPlace, memory_behind
 from typedtensor.core.planning import QUIET, array_kernel
 from typedtensor.expr.nodes import ROW_OP_OF, Expr, build, variable
 from typedtensor.expr.rewrite import substitute
@@ -26,12 +26,6 @@ from typedtensor.shapes.dtypes import i64
 def fixed_view(node: Node, array: Array) -> View:
     """The view of an array that is the same at every run."""
     return View.of(Buffer(value=array), node.spec.dtype, node.shape, array.strides)
-
-
-def _memory_behind(node: Node) -> Node:
-    while isinstance(node.primitive, Viewing):
-        node = node.inputs[0]
-    return node
 
 
 class _Lowering:
@@ -154,7 +148,7 @@ class _Lowering:
         reads: dict[Node, list[tuple[int, Node]]] = {}
         for node, turn in turn_of.items():
             for x in node.inputs:
-                reads.setdefault(_memory_behind(x), []).append((turn, x))
+                reads.setdefault(memory_behind(x), []).append((turn, x))
         for target, value in self.graph.writes.items():
             turn = turn_of.get(value, -1)
             if turn >= 0 and all(when < turn or (when == turn and x is target) for when, x in reads.get(target, ())):
@@ -221,7 +215,7 @@ def lower(
     # A written value that lies in a written input is set aside before that changes.
     sources: dict[Node, View] = {}
     for target, value in graph.writes.items():
-        is_ready = _memory_behind(value).call is None or _memory_behind(value) in lowering.done
+        is_ready = memory_behind(value).call is None or memory_behind(value) in lowering.done
         if is_ready and (view := lowering.view(value)).buffer in lowering.targets and view != inputs[target]:
             sources[value] = builder.temporary(value.shape, value.spec.dtype)
             builder.copy(lowering.view(value), sources[value])

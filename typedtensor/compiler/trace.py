@@ -4,9 +4,10 @@ import dataclasses
 import pickle
 import queue
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from typedtensor.backends.devices import Placed
 from typedtensor.compiler.aliasing import Aliasing, any_overlap
 from typedtensor.compiler.effects import Recipe, Recipes, Snapshot
 from typedtensor.compiler.graph import Graph
@@ -20,6 +21,7 @@ from typedtensor.core.base import identity_of
 from typedtensor.core.dispatch import interpreting
 from typedtensor.core.state import Stateful, copied, holder_of, leading_to
 from typedtensor.core.tensor import Tensor
+from typedtensor.shapes.dims import Dims
 
 
 class _Shared(Exception):
@@ -67,8 +69,9 @@ def _pickled(value: object) -> bytes | None:
 class Trace:
     """It is made, `run` once, and `close`d. After that it only tells which calls it holds for."""
 
-    def __init__(self, reach: Reach, given: Outliner) -> None:
-        """`given` has outlined the call's arguments."""
+    def __init__(self, reach: Reach, given: Outliner, layouts: Mapping[int, tuple[Placed, Dims]]) -> None:
+        """`given` has outlined the call's arguments. `layouts` has, by id, the spec and strides of those that vary."""
+        self._layouts = layouts
         self._reach, self.guards, self.values = reach, Guards(reach), given.copy()
         self.guards.begin(self.values)
         # An argument that a module holds too must be traced as itself.
@@ -92,7 +95,7 @@ class Trace:
         reach, values = self._reach, self.values
         snapshot = Snapshot(reach.mentions, [*reach.owners.values(), *values.holders])
         self.tracer = tracer = Tracer(_Observer(self.guards, snapshot, reach))
-        proxies = {id(tensor): tracer.argument(tensor) for tensor in values.tensors}
+        proxies = {id(tensor): tracer.argument(tensor, *self._layouts.get(id(tensor), ())) for tensor in values.tensors}
         if self.unfollowed:
             raise Uncompilable
         stand_ins, copies = self._stand_ins((*args, *kwargs.values()), proxies)
@@ -147,6 +150,8 @@ class Trace:
 
         leading, copies = leading_to(arguments, lambda value: id(value) in proxies, is_open), dict[int, Any]()
         stand_ins = copied(arguments, replace, lambda value: id(value) in leading, copies)
+        if not self._layouts.keys().isdisjoint(+unreplaced):
+            raise Uncompilable  # Its shape could be read with nothing to say that it varies.
         self.tracer.proxies = {key: proxies[key] for key in +unreplaced if key not in self._reach.captured}
         return stand_ins, {key: copy for key, copy in copies.items() if key in self.values.positions}
 

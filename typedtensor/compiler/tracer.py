@@ -15,7 +15,9 @@ from typedtensor.expr.nodes import fit_number
 from typedtensor.primitives.base import Call, Primitive, Step, TensorLike
 from typedtensor.primitives.overwrites import OVERWRITE, OVERWRITE_AT, followed
 from typedtensor.primitives.views import Slice, Viewing
+from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import i64
+from typedtensor.shapes.varying import VARYING
 
 
 class Uncompilable(BaseException):
@@ -114,14 +116,14 @@ class Tracer:
         self.inputs.append(self._add(Node(spec)))
         return self.inputs[-1]
 
-    def _memory_of(self, array: Array, spec: Placed) -> Traced:
+    def _memory_of(self, array: Array, spec: Placed, strides: Dims | None = None) -> Traced:
         """The cell of an array from outside, which becomes an input."""
         spec = spec.bare
         if array is ABSENT:  # All meta tensors share it, and there is nothing to read.
             return Traced(self, self._add(Node(spec, value=ABSENT)), _dense(spec))
         if id(array) not in self._memory:
             node = self._input(spec)
-            cell = Traced(self, node, View.of(Buffer(), spec.dtype, spec.shape, array.strides), base=array)
+            cell = Traced(self, node, View.of(Buffer(), spec.dtype, spec.shape, strides or array.strides), base=array)
             self._memory[id(array)] = array, node, cell
         return self._memory[id(array)][2]
 
@@ -141,13 +143,14 @@ class Tracer:
             self._stand_ins[node], self.origins[leaf] = stand_in, node
         return self._stand_ins[node]
 
-    def argument(self, tensor: TensorBase[Any, Any]) -> Any:
-        """What the function gets in place of a tensor argument."""
-        node = self._boundary(tensor._node, tensor._spec) if isinstance(tensor._node, tape.Record) else tensor._node
-        cell = self._memory_of(tensor._data, tensor._spec)
+    def argument(self, tensor: TensorBase[Any, Any], spec: Placed | None = None, strides: Dims | None = None) -> Any:
+        """What the function gets in place of a tensor argument. Its spec and strides may be given in varying sizes."""
+        spec = spec or tensor._spec
+        node = self._boundary(tensor._node, spec) if isinstance(tensor._node, tape.Record) else tensor._node
+        cell = self._memory_of(tensor._data, spec, strides)
         self.position_of[cell] = len(self.arguments)
         self.arguments.append(cell.node)
-        proxy = wrap(cell, tensor._spec, node)
+        proxy = wrap(cell, spec, node)
         if hasattr(tensor, "_identity"):
             proxy._identity = tensor._identity
         return proxy
@@ -190,7 +193,7 @@ class Tracer:
     def run(self, call: Call, arrays: Sequence[Any], recording: int) -> Traced:
         spec, primitive = call.output, call.primitive
         for array, operand in zip(arrays, call.inputs, strict=True):
-            if isinstance(array, int | float):
+            if isinstance(array, int | float) and type(array) not in VARYING:  # That is checked once it has a value.
                 fit_number(primitive.name, array, operand.dtype)
         node = self._add(Node(spec, call, map(self.value_of, arrays, call.inputs), recording=recording))
         if isinstance(primitive, Viewing):

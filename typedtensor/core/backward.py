@@ -20,6 +20,7 @@ from typedtensor.primitives.results import RESULT
 from typedtensor.primitives.sources import FULL
 from typedtensor.shapes.dtypes import ElementType
 from typedtensor.shapes.errors import MissingGradientError
+from typedtensor.shapes.varying import at_present
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
@@ -173,9 +174,9 @@ class _Sum:
             self._whole = g if self._whole is None else apply(ADD, _as(self._whole, working), _as(g, working))
             return
         self._by_join.setdefault(g.join, []).append(g)
-        self._size += prod(g.value.shape)
+        self._size += at_present(prod(g.value.shape))
         # Parts that overlap, as all the prefixes of a sequence do, must not pile up.
-        if self._size > 2 * prod(self._spec.shape) and not isinstance(self._spec, Bundle):
+        if self._size > 2 * at_present(prod(self._spec.shape)) and not isinstance(self._spec, Bundle):
             self._join()
 
     def _join(self) -> None:

@@ -18,6 +18,7 @@ from typedtensor.primitives.results import results_of
 from typedtensor.shapes.axes import Tagged, namesakes_in
 from typedtensor.shapes.dtypes import Floating
 from typedtensor.shapes.registry import RULES
+from typedtensor.shapes.varying import bare
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
@@ -82,7 +83,7 @@ def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARA
     call = primitive.calls.get(key)
     if call is None:
         if any(isinstance(operand, np.generic | Tagged) for operand in operands):
-            return apply(primitive, *[int(x) if isinstance(x, Tagged) else _plain(x) for x in operands], params=params)
+            return apply(primitive, *[bare(x) if isinstance(x, Tagged) else _plain(x) for x in operands], params=params)
         call = _planned(primitive, key + namesakes_in(params), operands, params)
     if recording and not STATE.recording:
         recording = 0

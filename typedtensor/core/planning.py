@@ -12,6 +12,7 @@ from typedtensor.backends.devices import ABSENT, BY_VALUE, META, Array, Placed, 
 from typedtensor.core.base import not_a_tensor
 from typedtensor.primitives.base import ArrayFunction, Bundle, Call, Params, Primitive
 from typedtensor.shapes import axes, checks
+from typedtensor.shapes.varying import bare
 
 MOST_CALLS = 2048
 
@@ -32,7 +33,7 @@ def plan(primitive: Primitive[Params], operands: Sequence[Any], params: Params) 
     # The rule runs twice: with names, for its verdict and the result's names, and without, for all that follows.
     named = _checked(primitive, operands, _retagged(params, axes.for_rules))
     params = axes.with_positions(primitive.name, operands, params)
-    call = _checked(primitive, [x.bare if isinstance(x, Placed) else x for x in operands], _retagged(params, int))
+    call = _checked(primitive, [x.bare if isinstance(x, Placed) else x for x in operands], _retagged(params, bare))
     call.named_output = named.output
     return call
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from typedtensor.backends.devices import BY_VALUE, Array, Placed
 from typedtensor.backends.dtypes import NUMPY_DTYPES
@@ -26,10 +25,12 @@ from typedtensor.primitives.base import (
     once_per_call,
 )
 from typedtensor.primitives.reductions import unbroadcast
-from typedtensor.shapes.dims import Dims, better_known
+from typedtensor.shapes.dims import Dims, better_known, show
 from typedtensor.shapes.dtypes import ElementType, Floating, bool_, f32, i64
+from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import Rule
 from typedtensor.shapes.spec import Operand, Spec
+from typedtensor.shapes.varying import bare
 
 if TYPE_CHECKING:
     from typedtensor.codegen.program import Builder, View
@@ -38,7 +39,13 @@ if TYPE_CHECKING:
 def domain_of(operands: Sequence[Operand]) -> Dims:
     """The shape that a formula ranges over: all its operands', broadcast."""
     shapes = {operand.shape for operand in operands if isinstance(operand, Spec)}
-    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    if len(shapes) == 1:
+        return shapes.pop()
+    axes = zip_longest(*(operand.shape[::-1] for operand in operands if isinstance(operand, Spec)), fillvalue=1)
+    stretched = [[size for size in sizes if size != 1] or [1] for sizes in axes][::-1]
+    if any(bare(size) != bare(first) for first, *others in stretched for size in others):
+        raise ShapeError(f"shapes {' and '.join(map(show, shapes))} do not broadcast")
+    return tuple([sizes[0] for sizes in stretched])
 
 
 def input_variables(inputs: Sequence[Placed]) -> list[Expr]:
@@ -185,7 +192,7 @@ class Fixed(Formula):
         self.inputs = inputs
 
     def _rule(self, *operands: Operand) -> Spec:
-        domain = list(map(int, domain_of(operands)))
+        domain = list(map(bare, domain_of(operands)))
         for spec in operands:
             for axis, dim in enumerate(spec.shape, -len(spec.shape)) if isinstance(spec, Spec) else ():
                 if dim == domain[axis]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex, TypeAlias
 from typedtensor.shapes.dims import Dims, Symbolic, show
 from typedtensor.shapes.errors import ShapeError, Undecided
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.varying import bare, changed
 
 
 def _arithmetic(symbol: str, joins: bool) -> Callable[[Any, Any], Any]:
@@ -80,7 +81,8 @@ class Axis(Tagged, metaclass=_Name):
             raise TypeError(f"{cls}: it is only a base; name an axis with `class Time(tt.{cls}): ...`")
         if not hasattr(size, "__index__"):
             raise TypeError(f"{cls}: a size must be an int, got {size!r}")
-        return int.__new__(cls, operator.index(size))
+        named: Self = changed(size, lambda value: int.__new__(cls, operator.index(value)))
+        return named
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}={int(self)}"
@@ -162,7 +164,7 @@ def name_of(dim: object) -> Name | None:
     if isinstance(dim, Symbolic):
         name: Name | None = dim.axis_name
         return name
-    return type(dim) if isinstance(dim, Axis) else None
+    return dim.__class__ if isinstance(dim, Axis) else None
 
 
 def first_name(*dims: object) -> Name | None:
@@ -178,16 +180,21 @@ def named_as(dim: int, name: Name | None) -> int:
     """A size under `name`, or under none. A symbol that has a name keeps it."""
     if isinstance(dim, Symbolic):
         return dim if name is None or dim.axis_name is not None else dim.under(name)
-    return int(dim) if name is None else Named(dim, name)
+    named: int = bare(dim) if name is None else changed(dim, lambda size: Named(size, name))
+    return named
 
 
 def for_rules(dim: int) -> int:
     return named_as(dim, name_of(dim))
 
 
+def _for_user(dim: Any) -> Any:
+    return int.__new__(dim.name, dim) if type(dim) is Named else dim  # type: ignore[arg-type]
+
+
 def for_users(shape: Dims) -> Dims:
     """A shape as `.shape` gives it."""
-    return tuple([int.__new__(dim.name, dim) if type(dim) is Named else dim for dim in shape])  # type: ignore[arg-type]
+    return tuple([changed(dim, _for_user) for dim in shape])
 
 
 def position_of(op: str, shape: Dims, name: Name) -> int:

@@ -20,6 +20,7 @@ from typedtensor.shapes.dims import (
 from typedtensor.shapes.dtypes import DType, ElementType, Floating, Integer, bool_
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.varying import bare
 
 
 def is_kind(dtype: object, *kinds: ElementType) -> bool:
@@ -95,7 +96,7 @@ def whole_number(op: str, role: str, value: Any) -> int:
         return for_rules(value)
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise ShapeError(f"{op}: {role} must be an int, got {value!r}")
-    return int(value)
+    return bare(value)
 
 
 def flag(op: str, role: str, value: Any) -> bool:

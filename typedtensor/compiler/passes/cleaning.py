@@ -4,6 +4,7 @@ from math import prod
 
 from typedtensor.backends.devices import BY_VALUE
 from typedtensor.compiler.graph import Graph, Node, make, ordered
+from typedtensor.compiler.sizing import varies
 from typedtensor.core.planning import QUIET, array_kernel
 from typedtensor.primitives.elementwise import CLONE
 from typedtensor.primitives.formulas import Formula
@@ -53,6 +54,8 @@ def fold_constants(graph: Graph) -> Graph:
     def fold(node: Node, _: Node) -> Node | None:
         primitive = node.primitive
         if node.call is None or any(operand.value is None for operand in node.inputs):
+            return None
+        if varies((node.shape, node.params, [x.value for x in node.inputs])):
             return None
         small = isinstance(primitive, Formula | Reduce) and prod(node.shape) <= _LARGEST_CONSTANT
         if not (small or isinstance(primitive, Viewing) or primitive in (ARANGE, FULL)):

@@ -13,6 +13,7 @@ from typedtensor.primitives.products import GEMM
 from typedtensor.primitives.reductions import BROADCAST
 from typedtensor.primitives.views import CONCAT, NARROW, UNSLICE, Key, Reshape
 from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.varying import Span, span_of
 
 # Ops are moved along a chain recursively, so only this far.
 _FARTHEST = 16
@@ -149,10 +150,10 @@ def hasten_picks(graph: Graph) -> Graph:
     return graph.rewritten(hasten)
 
 
-def _spans(shape: Dims, key: Key) -> list[range]:
+def _spans(shape: Dims, key: Key) -> list[Span]:
     """The positions that a key picks along each axis."""
-    picks = [range(size)[part] for size, part in zip(shape, [part for part in key if part is not None], strict=True)]
-    return [pick if isinstance(pick, range) else range(pick, pick + 1) for pick in picks]
+    parts = zip(shape, [part for part in key if part is not None], strict=True)
+    return [span_of(size, part) if isinstance(part, slice) else Span(part % size, 1, 1) for size, part in parts]
 
 
 def join_unslices(graph: Graph) -> Graph:
@@ -165,11 +166,11 @@ def join_unslices(graph: Graph) -> Graph:
         for axis, size in enumerate(node.shape):
             pieces, start = [], 0
             for spans, part in sorted(parts, key=lambda pair: pair[0][axis].start):
-                stop = start + len(spans[axis])
-                if spans != [range(start, stop) if at == axis else range(n) for at, n in enumerate(node.shape)]:
+                length = spans[axis].length
+                if spans != [(start, length, 1) if at == axis else (0, n, 1) for at, n in enumerate(node.shape)]:
                     break
-                pieces.append(reshape(part, tuple(map(len, spans))))
-                start = stop
+                pieces.append(reshape(part, tuple(span.length for span in spans)))
+                start += length
             if len(pieces) == len(parts) and start == size:
                 return make(CONCAT, *pieces, params=(axis,))
         return None

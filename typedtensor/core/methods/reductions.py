@@ -22,6 +22,7 @@ from typedtensor.primitives.views import PERMUTE, TRANSPOSE
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.dtypes import bool_, i64
+from typedtensor.shapes.varying import bare
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
@@ -55,7 +56,7 @@ class ReductionMethods(TensorBase[S, E]):
     def _count(self, rule_name: str, axis: Axes, *arguments: object) -> int:
         """Run the rule, and return how many elements go into each result."""
         check(rule_name, self, axis, *arguments)
-        return int(prod([self._spec.shape[at] for at in checks.axes_of(rule_name, self._spec.shape, axis)]))
+        return bare(prod([self._spec.shape[at] for at in checks.axes_of(rule_name, self._spec.shape, axis)]))
 
     def _scanned(self, scan: Scan, axis: AxisLike) -> Tensor[S, Any]:
         dtype = check(f"Tensor.{scan.name}", self, axis).dtype
