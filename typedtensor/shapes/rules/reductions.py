@@ -1,11 +1,12 @@
 """Ops that work along axes."""
 
+from contextlib import suppress
 from typing import Any, cast
 
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import ANYTHING, UNKNOWN, AnyRank, Dims, Repeated, Symbolic, has_rank, is_literal, show
 from typedtensor.shapes.dtypes import Integer, bool_, i64
-from typedtensor.shapes.errors import ShapeError
+from typedtensor.shapes.errors import ShapeError, Undecided
 from typedtensor.shapes.registry import methods, rule
 from typedtensor.shapes.spec import Spec
 
@@ -32,7 +33,8 @@ def total(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
 
 @rule(*methods("cumsum cumprod"))
 def running_total(op: str, x: Spec, axis: int) -> Spec:
-    checks.axis_of(op, x.shape, axis)
+    with suppress(Undecided):  # The result is the same along any axis.
+        checks.axis_of(op, x.shape, axis)
     return Spec(x.shape, total(op, x).dtype)
 
 
