@@ -10,6 +10,7 @@ from typedtensor.core.state import copied, holder_of, inside, leading_to
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import Dim, Rank1, ReplaceDim, Shape
+from typedtensor.shapes.axes import first_name, named_as
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.errors import ShapeError
 
@@ -97,7 +98,8 @@ def batches(*tensors: Any, size: int, shuffle: bool = True, keep_last: bool = Fa
         def cut(each: Any) -> Any:
             if not isinstance(each, Tensor):
                 return each
-            return each[span] if order is None else each.gather(order[span].to(each.device))
+            part = each[span] if order is None else each.gather(order[span].to(each.device))
+            return part.as_shape((named_as(len(part), first_name(size, each.shape[0])), *part.shape[1:]))
 
         return copied(data, cut, lambda each: id(each) in holding)
 

@@ -13,7 +13,7 @@ import pytest
 import typedtensor as tt
 from typedtensor import Rank1, Rank2, Tensor, f32, nn
 from typedtensor.extend import Op, Spec, rule
-from typedtensor.testing import assert_close, assert_shape
+from typedtensor.testing import assert_close, assert_shape, check_causal, check_gradients, check_independent
 
 
 class Rows(tt.BatchAxis): ...
@@ -254,13 +254,38 @@ def test_pickles_hold_names_and_checkpoints_do_not(x, tmp_path):
             assert_close(other.weight, layer.weight)
 
 
-def test_a_layer_shows_and_gives_its_named_sizes():
+def test_a_layer_shows_and_gives_its_named_sizes(x):
     layer = nn.Linear(Width(16), Keys(3))
+    assert "(Rows=4, Time=7, Keys=3)" in str(layer.summary(x))
     assert (type(layer.in_features), repr(layer), repr(nn.Softmax(Keys))) == (
         Width,
         "Linear(Width=16, Keys=3)",
         "Softmax(axis=Keys)",
     )
+
+
+def test_batches_take_the_name_of_their_size_or_keep_their_own(x):
+    for shuffle in (False, True):
+        for size, rows in [(2, "Rows=2"), (Keys(2), "Keys=2")]:
+            assert {spelled(part) for (part,) in tt.batches(x, size=size, shuffle=shuffle)} == {
+                f"({rows}, Time=7, Width=16)"
+            }
+
+
+def test_the_checks_for_tests_keep_names(x):
+    check_gradients(lambda x: x.softmax(Time).sum(Width), x[:1, :3, :2])
+    check_independent(lambda x: x.cumsum(Time), x, axis=Rows)
+    with pytest.raises(AssertionError, match="reaches position"):
+        check_causal(lambda x: x.softmax(Time), x, Time)
+
+
+def test_attention_tells_queries_from_keys(x):
+    keys, square = x.rename(Time, Keys), tt.ones((Time(7), Keys(7)), tt.bool_)
+    assert spelled(nn.attention(x, keys, keys, square, causal=True)) == spelled(x)
+    assert spelled(nn.MultiHeadAttention(16, 2)(x, keys, mask=square)) == spelled(x)
+    for arguments in [(keys, x), (keys, keys, square.transpose(0, 1))]:
+        with pytest.raises(tt.ShapeError, match="Keys=7"):
+            nn.attention(x, *arguments)
 
 
 def test_assert_shape_knows_names(x):

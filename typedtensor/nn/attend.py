@@ -106,7 +106,7 @@ class MultiHeadAttention(Layer, Generic[Width, Heads, E]):
         mask: Tensor[Any, Any] | None = None,
         causal: bool = False,
     ) -> Tensor[S, E]:
-        self._check(query, key, value, mask)
+        shape = self._check(query, key, value, mask).shape
         key = query if key is None else key
         q, k, v = (
             x.reshape((*x.shape[:-1], self.heads, self.width // self.heads)).transpose(-3, -2)
@@ -114,5 +114,5 @@ class MultiHeadAttention(Layer, Generic[Width, Heads, E]):
         )
         offset = 0 if flag("MultiHeadAttention", "causal", causal) else None
         mixed = attend(q, k, v, mask, offset, Options(None, self.dropout if self.training else 0.0))
-        result: Tensor[S, E] = self.out_proj(mixed.transpose(-3, -2).flatten(-2))
+        result: Tensor[S, E] = self.out_proj(mixed.transpose(-3, -2).flatten(-2))._named(shape)
         return result

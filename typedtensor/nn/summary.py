@@ -78,7 +78,7 @@ def _shown(shapes: Any, batch: int | None) -> str:
         return f"({inner})" if isinstance(shapes, tuple) else f"[{inner}]"
     if batch and isinstance(shapes, int) and shapes and shapes % batch == 0:
         return "BATCH" if shapes == batch else f"{shapes // batch}*BATCH"
-    return str(shapes)
+    return repr(shapes) if isinstance(shapes, int) else str(shapes)
 
 
 def _count(parameters: Iterable[AnyTensor]) -> int:

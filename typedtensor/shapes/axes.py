@@ -108,7 +108,7 @@ BatchDim: TypeAlias = Literal[0] | int | BatchAxis
 AxisLike: TypeAlias = int | type[Axis]
 
 
-class SymbolicName(Symbolic):
+class SymbolicName:
     """What the type checker has for a subclass of `Axis`. `dim` is the symbol for its size."""
 
     def __init__(self, identity: str, dim: Any) -> None:

@@ -51,7 +51,8 @@ def _slope(scalar: _Scalar, inputs: Sequence[_Tensor], at: int, element: tuple[i
     for change in (step, -step):
         values = inputs[at].numpy().copy()
         values[element] += change
-        ends.append(scalar([*inputs[:at], tensor(values, device=inputs[at].device), *inputs[at + 1 :]]).item())
+        moved = tensor(values, device=inputs[at].device).as_shape(inputs[at].shape)
+        ends.append(scalar([*inputs[:at], moved, *inputs[at + 1 :]]).item())
     return (ends[0] - ends[1]) / (2 * step)
 
 

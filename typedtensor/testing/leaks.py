@@ -8,6 +8,7 @@ import numpy as np
 from typedtensor.core.base import require_tensor
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes import checks
+from typedtensor.shapes.axes import AxisLike, position_of
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import bool_
 from typedtensor.shapes.errors import DTypeError, ShapeError
@@ -34,7 +35,7 @@ class _Leak(NamedTuple):
 
 
 def check_independent(
-    f: Callable[..., object], *inputs: Tensor[Any, Any], axis: int = 0, rtol: float | None = None
+    f: Callable[..., object], *inputs: Tensor[Any, Any], axis: AxisLike = 0, rtol: float | None = None
 ) -> None:
     """Raise `AssertionError` if an example's output depends on another example, or on its place in the batch.
 
@@ -43,7 +44,7 @@ def check_independent(
     >>> tt.testing.check_independent(lambda x: x.softmax(1), tt.randn((4, 4)))
     """
     __tracebackhide__ = True
-    probe, count = _along("check_independent", f, inputs, axis, rtol)
+    probe, count, axis = _along("check_independent", f, inputs, axis, rtol)
     # Any two examples differ in some bit of their numbers, so in some experiment each is changed and the other not.
     halves = [np.arange(count) >> bit & 1 == side for bit in range((count - 1).bit_length()) for side in (0, 1)]
     if leak := _find_leak(probe, [_sparing_the_rest(probe, half, axis) for half in halves], axis):
@@ -62,13 +63,15 @@ def check_independent(
             )
 
 
-def check_causal(f: Callable[[Any], object], x: Tensor[Any, Any], axis: int = 1, *, rtol: float | None = None) -> None:
+def check_causal(
+    f: Callable[[Any], object], x: Tensor[Any, Any], axis: AxisLike = 1, *, rtol: float | None = None
+) -> None:
     """Raise `AssertionError` if a position of the output depends on a later position of `x`, along `axis` of both.
 
     >>> tt.testing.check_causal(lambda x: tt.nn.attention(x, x, x, causal=True), tt.randn((2, 5, 4)))
     """
     __tracebackhide__ = True
-    probe, count = _along("check_causal", f, [x], axis, rtol)
+    probe, count, axis = _along("check_causal", f, [x], axis, rtol)
     cuts, thorough = ({round(cut) for cut in np.linspace(1, count - 1, most)} for most in (MOST_CUTS, THOROUGH_CUTS))
     experiments = (
         _sparing_the_rest(probe, np.arange(count) >= cut, axis)._replace(is_thorough=cut in thorough)
@@ -111,13 +114,14 @@ def check_ignores(
 
 
 def _along(
-    op: str, f: Callable[..., object], inputs: Sequence[Tensor[Any, Any]], axis: int, rtol: float | None
-) -> tuple[Probe, int]:
-    """A probe of `f`, and the size of `axis`, which all its inputs and outputs must share."""
+    op: str, f: Callable[..., object], inputs: Sequence[Tensor[Any, Any]], along: AxisLike, rtol: float | None
+) -> tuple[Probe, int, int]:
+    """A probe of `f`, and the size and position of an axis, which all its inputs and outputs must share."""
     if not inputs:
         raise TypeError(f"{op}: needs at least one input")
     for tensor in inputs:
         require_tensor(op, tensor)
+    axis = position_of(op, inputs[0].shape, along) if isinstance(along, type) else along
     first, *others = (tensor.shape[checks.axis_of(op, tensor.shape, axis)] for tensor in inputs)
     if any(size != first for size in others):
         shapes = ", ".join(show(tensor.shape) for tensor in inputs)
@@ -128,7 +132,7 @@ def _along(
     for name, values in probe.outputs.items():
         if not -values.ndim <= axis < values.ndim or values.shape[axis] != first:
             raise ShapeError(f"{op}: the {name} has shape {show(values.shape)}, but needs size {first} at axis {axis}")
-    return probe, first
+    return probe, int(first), axis
 
 
 def _spread(mask: Values, axis: int, rank: int) -> Values:

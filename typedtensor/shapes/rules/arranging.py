@@ -37,7 +37,7 @@ def pad(op: str, x: Spec, axis: int, before: int, after: int, value: float = 0) 
 def repeat_interleave(op: str, x: Spec, count: int, axis: int) -> Spec:
     axis = checks.axis_of(op, x.shape, axis)
     length = x.shape[axis] * checks.size(op, "count", count)
-    return Spec(checks.within_limits(op, checks.replaced(x.shape, axis, length)), x.dtype)
+    return Spec(checks.within_limits(op, checks.resized(x.shape, axis, length)), x.dtype)
 
 
 def _require_matrices(op: str, x: Spec) -> None:

@@ -179,7 +179,7 @@ def split(op: str, x: Spec, parts: int, axis: int = 0) -> tuple[Spec, ...]:
 def tile(op: str, x: Spec, n: int, axis: int = 0) -> Spec:
     axis = checks.axis_of(op, x.shape, axis)
     length = checks.size(op, "n", n) * x.shape[axis]
-    return Spec(checks.within_limits(op, checks.replaced(x.shape, axis, length)), x.dtype)
+    return Spec(checks.within_limits(op, checks.resized(x.shape, axis, length)), x.dtype)
 
 
 def _members(op: str, tensors: Any) -> tuple[Sequence[Spec], int]:
