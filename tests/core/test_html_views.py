@@ -44,6 +44,12 @@ def test_small_tensors_and_those_with_no_values(make, cells):
     assert view(make())[1][1:] == cells
 
 
+def test_a_parameter_that_is_yet_to_be_loaded_shows_its_repr():
+    with nn.skip_init():
+        weight = nn.Linear(2, 3).weight
+    assert view(weight) == ([repr(weight)], [])
+
+
 def test_names_in_a_summary_stay_text():
     class Model(nn.Module):
         def __init__(self):

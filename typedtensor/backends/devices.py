@@ -23,7 +23,12 @@ _NO_CHANGE: AbstractContextManager[object] = nullcontext()
 
 
 class DeviceError(RuntimeError):
-    """Tensors on different devices met, or a device cannot be used."""
+    """Tensors on different devices met, or a device cannot be used.
+
+    >>> tt.ones((2,), device="meta").tolist()
+    Traceback (most recent call last):
+    typedtensor.backends.devices.DeviceError: tolist: a tensor on "meta" has a shape but no values
+    """
 
 
 class Device:

@@ -12,6 +12,7 @@ from typing import Any
 from typedtensor.backends.devices import ABSENT, META, Array, Placed, device_named, placed
 from typedtensor.backends.dtypes import marker
 from typedtensor.core.base import wrap
+from typedtensor.core.html_views import paragraph
 from typedtensor.core.tape import Leaf
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes.dims import Dims
@@ -57,6 +58,9 @@ class Unloaded(Tensor[Any, Any]):
     def _data(self, array: Array) -> None:
         self.__class__ = Tensor  # type: ignore[assignment]
         self._data = array
+
+    def _repr_html_(self) -> str:
+        return paragraph(repr(self))
 
     def detach(self) -> Tensor[Any, Any]:
         return unloaded(self._spec)

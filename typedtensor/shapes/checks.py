@@ -29,7 +29,13 @@ def is_kind(dtype: object, *kinds: ElementType) -> bool:
 
 
 def require_floating(op: str, dtype: ElementType) -> None:
-    """Raise `DTypeError` if `dtype` is an integer type or `bool_`."""
+    """Raise `DTypeError` if `dtype` is an integer type or `bool_`.
+
+    >>> from typedtensor.extend import require_floating
+    >>> require_floating("fft", i64)
+    Traceback (most recent call last):
+    typedtensor.shapes.errors.DTypeError: fft: needs a floating-point tensor, got i64; use astype(f32)
+    """
     if is_kind(dtype, Integer, bool_):
         hint = "use // or astype(f32)" if op == "truediv" else "use astype(f32)"
         raise DTypeError(f"{op}: needs a floating-point tensor, got {dtype}; {hint}")
@@ -59,14 +65,25 @@ def require_tensors(op: str, *operands: object) -> None:
 
 
 def require_rank(op: str, x: Spec, *ranks: int, role: str = "tensor") -> None:
-    """Raise `ShapeError` unless `x` has one of `ranks`. The message calls it `role`."""
+    """Raise `ShapeError` unless `x` has one of `ranks`. The message calls it `role`.
+
+    >>> from typedtensor.extend import Spec, require_rank
+    >>> require_rank("det", Spec((3,), f32), 2)
+    Traceback (most recent call last):
+    typedtensor.shapes.errors.ShapeError: det: the tensor must have rank 2, got shape (3)
+    """
     if len(x.shape) not in ranks:
         allowed = " or ".join(map(str, ranks))
         raise ShapeError(f"{op}: the {role} must have rank {allowed}, got shape {show(x.shape)}")
 
 
 def common_dtype(op: str, first: ElementType, *others: ElementType) -> ElementType:
-    """The dtype that all have, or a `DTypeError`."""
+    """The dtype that all have, or a `DTypeError`.
+
+    >>> from typedtensor.extend import common_dtype
+    >>> common_dtype("join", f32, f32) is f32
+    True
+    """
     for other in others:
         if first != other:
             raise DTypeError(f"{op}: dtypes {first} and {other} differ; tensors never promote, so use astype")
@@ -75,7 +92,13 @@ def common_dtype(op: str, first: ElementType, *others: ElementType) -> ElementTy
 
 
 def common_shape(op: str, left: Dims, right: Dims) -> Dims:
-    """The shape that both have, for ops that never broadcast."""
+    """The shape that both have, for ops that never broadcast.
+
+    >>> from typedtensor.extend import common_shape
+    >>> common_shape("join", (2, 3), (3, 2))
+    Traceback (most recent call last):
+    typedtensor.shapes.errors.ShapeError: join: shapes (2, 3) and (3, 2) must be the same
+    """
     if left is right:
         return left
     if len(left) != len(right) or any(a != b for a, b in zip(left, right, strict=True)):
@@ -107,7 +130,13 @@ def flag(op: str, role: str, value: Any) -> bool:
 
 
 def size(op: str, role: str, value: Any, least: int = 0) -> int:
-    """A whole number that is `least` or more."""
+    """A whole number that is `least` or more.
+
+    >>> from typedtensor.extend import size
+    >>> size("pad", "before", -1)
+    Traceback (most recent call last):
+    typedtensor.shapes.errors.ShapeError: pad: before must be at least 0, got -1
+    """
     number = whole_number(op, role, value)
     if provably_less(number, least):
         raise ShapeError(f"{op}: {role} must be at least {least}, got {number}")
@@ -137,7 +166,12 @@ def within_limits(op: str, shape: Dims) -> Dims:
 
 
 def axis_of(op: str, shape: Dims, axis: Any, extra: int = 0) -> int:
-    """`axis` counted from the front, among the shape's axes and `extra` new ones. It may be a name."""
+    """`axis` counted from the front, among the shape's axes and `extra` new ones. It may be a name.
+
+    >>> from typedtensor.extend import axis_of
+    >>> axis_of("flip", (2, 3), -1)
+    1
+    """
     if type(axis) is not int:
         if is_name(axis):
             return position_of(op, shape, axis)

@@ -43,9 +43,9 @@ class Document:
 class Documents:
     """Checks one document at a time, the last edited first, and calls `publish` when one is up to date."""
 
-    def __init__(self, arguments: Sequence[str], publish: Callable[[Document], None]) -> None:
+    def __init__(self, arguments: Sequence[str], wants_all_errors: bool, publish: Callable[[Document], None]) -> None:
         self.open: dict[str, Document] = {}
-        self._arguments, self._publish = tuple(arguments), publish
+        self._arguments, self._wants_all_errors, self._publish = tuple(arguments), wants_all_errors, publish
         self._worker = Worker()
         self._waiting: dict[Document, bool] = {}  # For each, whether someone is waiting to see it.
         self._news = asyncio.Event()
@@ -101,7 +101,9 @@ class Documents:
                 continue
             del self._waiting[document]
             texts = {each.path: each.text for each in (*self.open.values(), document)}
-            request = Request(document.path, texts, document.folder, self._arguments, document.memory)
+            request = Request(
+                document.path, texts, document.folder, self._arguments, document.memory, self._wants_all_errors
+            )
             document.accept(await asyncio.to_thread(self._worker.check, request), texts[document.path])
             if document not in self._waiting and self.open.get(document.uri) is document:
                 document.is_current.set()

@@ -72,6 +72,7 @@ class Request(NamedTuple):
     folder: str  # Where `typedtensor check` would be run.
     arguments: tuple[str, ...] = ()
     memory: Memory | None = None
+    wants_all_errors: bool = False
 
 
 class Checked(NamedTuple):

@@ -13,6 +13,7 @@ from typing import Any
 from mypy import nodes
 from mypy.errors import CompileError
 
+from typedtensor.cli import large_packages
 from typedtensor.cli.bindings import Types, bindings_in, shape_first, shown
 from typedtensor.cli.checking import Job, analyze, settings
 from typedtensor.cli.editor.findings import (
@@ -75,7 +76,10 @@ def _job(request: Request) -> Job:
     options.native_parser = False  # Its columns are wrong after a character that is not ASCII.
     if options.cache_dir != os.devnull:  # A `typedtensor check` in a terminal should never wait for our locks.
         options.cache_dir = os.path.join(options.cache_dir, "editor")
-    return job
+    if request.wants_all_errors:
+        return job
+    # Reading the large packages after all would take minutes, to settle errors that nobody is going to see.
+    return job._replace(options=large_packages.without(job.skipped, options), skipped=[])
 
 
 def _in_utf8(text: str) -> str:

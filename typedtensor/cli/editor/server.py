@@ -21,11 +21,11 @@ _SEVERITIES = {
 
 
 class Server(LanguageServer):
-    def __init__(self, arguments: Sequence[str], reports_everything: bool) -> None:
+    def __init__(self, arguments: Sequence[str], wants_all_errors: bool) -> None:
         # pygls applies partial edits by lines that also break at a form feed or U+2028, as no editor's do.
         super().__init__(NAME, "1", text_document_sync_kind=types.TextDocumentSyncKind.Full)
-        self.documents = Documents(arguments, self._publish)
-        self._reports_everything = reports_everything
+        self.documents = Documents(arguments, wants_all_errors, self._publish)
+        self._wants_all_errors = wants_all_errors
 
     def new_document(self, uri: str) -> Document:
         folders = (self.workspace.root_uri, *self.workspace.folders)
@@ -47,7 +47,7 @@ class Server(LanguageServer):
     def _publish(self, document: Document) -> None:
         reports = [*document.findings.reports, *filter(None, [document.obstacle])]
         shown = [
-            self._diagnostic(each, document) for each in reports if each.concerns_tensors or self._reports_everything
+            self._diagnostic(each, document) for each in reports if each.concerns_tensors or self._wants_all_errors
         ]
         self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(document.uri, shown, document.version))
         workspace = self.client_capabilities.workspace
@@ -126,9 +126,9 @@ def _shut_down(server: Server, _: None) -> None:
     server.documents.stop()
 
 
-def serve(arguments: Sequence[str], reports_everything: bool) -> int:
+def serve(arguments: Sequence[str], wants_all_errors: bool) -> int:
     """Talk to an editor until it leaves. `arguments` are options of `typedtensor check`."""
-    server = Server(arguments, reports_everything)
+    server = Server(arguments, wants_all_errors)
     server.feature(types.INITIALIZED)(_initialized)
     server.feature(types.TEXT_DOCUMENT_DID_OPEN)(_opened)
     server.feature(types.TEXT_DOCUMENT_DID_CHANGE)(_changed)
