@@ -110,6 +110,9 @@ class Optimizer(Stateful):
         """Vectors like `steps`, the `f64` count of each parameter's steps with this one. By default, that alone.
 
         Work that depends only on the count, such as `beta ** steps`, is done here once and not for every element.
+
+        >>> tt.optim.Adam([tt.ones((3,))], betas=(0.5, 0.75)).factors(tt.tensor([1.0], f64))[0].tolist()
+        [2.0]
         """
         return (steps,)
 
