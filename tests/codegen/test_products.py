@@ -7,13 +7,17 @@ from hypothesis import strategies as st
 
 import typedtensor as tt
 from typedtensor import nn
+from typedtensor.codegen import program
 from typedtensor.codegen.kernels import tiles
+from typedtensor.codegen.targets import AVX2, AVX512, NEON
+from typedtensor.core.dispatch import apply
+from typedtensor.primitives.stored_products import STORED_PRODUCT
 from typedtensor.testing import assert_close
 
 RANDOM = np.random.default_rng(0)
 
 
-@pytest.fixture(params=[tiles.WIDE, tiles.NARROW, None], ids=["wide", "narrow", "blas"])
+@pytest.fixture(params=[tiles.WIDE, tiles.NARROW, tiles.SLIM, None], ids=["wide", "narrow", "slim", "blas"])
 def each_way(request, monkeypatch):
     monkeypatch.setattr(tiles, "best", lambda *_: request.param)
     with tt.use_kernels("compiled"):
@@ -38,6 +42,23 @@ def test_products_of_ragged_sizes(each_way, stack, rows, columns, depth, flags):
     a = fenced(*stack, depth, rows).mT if flags[0] else fenced(*stack, rows, depth)
     b = fenced(*stack, columns, depth).mT if flags[1] else fenced(*stack, depth, columns)
     np.testing.assert_array_equal(tt.from_numpy(a) @ tt.from_numpy(b), a @ b)
+
+
+@pytest.mark.parametrize("target", [AVX512, AVX2, NEON], ids=lambda target: target.name)
+@pytest.mark.parametrize("dtype", [tt.f32, tt.bf16])
+@given(
+    rows=st.sampled_from([1, 3, 4, 8, 23]),
+    columns=st.integers(2, 300),
+    depth=st.integers(30, 150),
+    transposed=st.booleans(),
+)
+def test_a_few_rows_times_a_matrix(monkeypatch, target, dtype, rows, columns, depth, transposed):
+    monkeypatch.setattr(program, "target_of", lambda _: target._replace(name="a shape only"))
+    a, b = fenced(rows, depth), fenced(columns, depth).T if transposed else fenced(depth, columns)
+    with tt.use_kernels("compiled"):
+        weights = tt.from_numpy(b.T if transposed else b).astype(dtype)
+        weights = weights.transpose(0, 1) if transposed else weights
+        np.testing.assert_array_equal(apply(STORED_PRODUCT, tt.from_numpy(a), weights, params=(False,)), a @ b)
 
 
 @pytest.mark.parametrize(("channels", "outputs", "groups"), [(3, 5, 1), (64, 34, 2)])

@@ -225,10 +225,10 @@ class Loops:
     def store_run(self, array: Expr, start: Expr, value: Expr, count: Expr | None = None) -> None:
         self._add("store", None, (array, start, value, index(self.target.lanes if count is None else count)), "run")
 
-    def prefetch(self, array: Expr, start: Expr, count: Expr) -> None:
+    def prefetch(self, array: Expr, start: Expr, count: Expr, lines: int = 4) -> None:
         """Ask for the first few cache lines of `count` elements. It reads nothing, so any address is safe."""
         line = CACHE_LINE // array.dtype.itemsize
-        for at in range(0, 4 * line, line):
+        for at in range(0, lines * line, line):
             self._add("prefetch", None, (array, (start + (count - 1).minimum(at)) * array.dtype.itemsize))
 
     def add_to(self, array: Expr, offset: Term, value: Expr) -> None:

@@ -1,7 +1,8 @@
 """From groups of ops to a program: give every value a place in memory, and every group its launches."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from typedtensor.backends.devices import BY_VALUE, Array, Device
 from typedtensor.backends.precision import matmul_precision
@@ -14,13 +15,12 @@ from typedtensor.core.planning import QUIET, array_kernel
 from typedtensor.expr.nodes import ROW_OP_OF, Expr, build, variable
 from typedtensor.expr.rewrite import substitute
 from typedtensor.primitives.base import ArrayFunction, Bundle, Call
-from typedtensor.primitives.formulas import Formula
 from typedtensor.primitives.launching import given_view
 from typedtensor.primitives.overwrites import Overwrite
 from typedtensor.primitives.reductions import Reduce
 from typedtensor.primitives.results import RESULT
 from typedtensor.primitives.views import CONCAT, Permute, Reshape, Viewing
-from typedtensor.shapes.dtypes import i64
+from typedtensor.shapes.dtypes import ElementType, i64
 
 
 def fixed_view(node: Node, array: Array) -> View:
@@ -107,12 +107,14 @@ class _Lowering:
         members = set(group.nodes)
         outside = list(dict.fromkeys(x for node in group.nodes for x in node.inputs if x not in members))
         inputs = list(map(self.view, outside))
-        formulas = {node: variable(at, node.spec.dtype) for at, node in enumerate(outside)}
-        outputs: list[Output] = []
-        for node in group.nodes:
-            formulas[node], combine = _formula(node, [formulas[x] for x in node.inputs])
-            if not members.issuperset(self.users[node]):
-                outputs.append((formulas[node], self.define(node), combine))
+        positions = {node: at for at, node in enumerate((*outside, *group.nodes))}
+        dtypes = tuple([node.spec.dtype for node in outside])
+        formulas = _chained(dtypes, tuple([_link(node, positions) for node in group.nodes]))
+        outputs: list[Output] = [
+            (formula, self.define(node), _fold_of(node))
+            for node, formula in zip(group.nodes, formulas, strict=True)
+            if not members.issuperset(self.users[node])
+        ]
         self.builder.fuse(group.domain or (), inputs, outputs, follow=not group.is_update)
 
     def place_results(self, results: Sequence[View]) -> None:
@@ -170,15 +172,36 @@ def _array_step(call: Call) -> ArrayFunction:
     return step
 
 
-def _formula(node: Node, operands: list[Expr]) -> tuple[Expr, str | None]:
-    """An op's value from its operands', and the op that folds it into its output if one must."""
+class _Link(NamedTuple):
+    """An op in a fused kernel: its formula, and the position among the kernel's values of each of its variables."""
+
+    root: Expr
+    operands: tuple[tuple[Expr, int], ...]
+
+
+def _link(node: Node, positions: Mapping[Node, int]) -> _Link:
     call: Any = node.call
     if isinstance(node.primitive, Reduce):
-        term, combine = node.primitive.term(call, operands[0]), node.primitive.combine
-        return (build(ROW_OP_OF[combine], term).astype(node.spec.dtype), None) if folds_rows(node) else (term, combine)
-    formula: Formula = call.primitive
-    variables, root = formula.expression(call)
-    return substitute([root], dict(zip(variables, operands, strict=True)))[0], None
+        variables = [variable(0, node.inputs[0].spec.dtype)]
+        root = node.primitive.term(call, variables[0])
+        root = build(ROW_OP_OF[node.primitive.combine], root).astype(node.spec.dtype) if folds_rows(node) else root
+    else:
+        variables, root = call.primitive.expression(call)
+    return _Link(root, tuple(zip(variables, map(positions.__getitem__, node.inputs), strict=True)))
+
+
+def _fold_of(node: Node) -> str | None:
+    """The op that folds a node's formula into its output, if one must."""
+    return node.primitive.combine if isinstance(node.primitive, Reduce) and not folds_rows(node) else None
+
+
+@lru_cache(maxsize=1024)  # A model's layers share their kernels, and so do all sizes of one trace.
+def _chained(dtypes: tuple[ElementType, ...], links: tuple[_Link, ...]) -> list[Expr]:
+    """Each op's formula in terms of the kernel's inputs, which have `dtypes`."""
+    values = [variable(at, dtype) for at, dtype in enumerate(dtypes)]
+    for root, operands in links:
+        values += substitute([root], {operand: values[at] for operand, at in operands})
+    return values[len(dtypes) :]
 
 
 def lower(

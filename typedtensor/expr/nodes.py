@@ -50,9 +50,7 @@ class Expr(ScalarMethods):
     def __init__(self, *_: NoReturn) -> None:
         raise TypeError("Expr: a closure is given one; build others from it with operators and methods")
 
-    def __hash__(self) -> int:
-        # Equal formulas are one object, so identity finds common subexpressions.
-        return id(self)
+    __hash__ = object.__hash__  # Equal formulas are one object, so identity finds common subexpressions.
 
     def __bool__(self) -> NoReturn:
         raise TypeError("Expr: a formula has no truth value, so `if` cannot test it; use Expr.where(a, b)")

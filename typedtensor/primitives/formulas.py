@@ -82,6 +82,12 @@ def with_numbers(call: Call, kernel: ArrayFunction) -> ArrayFunction:
     return run
 
 
+@lru_cache(maxsize=4096)
+def _built(function: Callable[..., Term], dtype: ElementType, *inputs: Expr) -> Expr:
+    result = function(*map(widened, inputs))
+    return result.astype(dtype) if isinstance(result, Expr) else as_expr(result, dtype)
+
+
 class Formula(Primitive[NoParams]):
     """An op given by `function`, from one `Expr` for each operand to the result's.
 
@@ -113,9 +119,7 @@ class Formula(Primitive[NoParams]):
     def expression(self, call: Call) -> tuple[list[Expr], Expr]:
         """A variable for each input, and the result in terms of them."""
         inputs = input_variables(call.inputs)
-        result = self.function(*map(widened, inputs))
-        dtype = call.output.dtype
-        return inputs, result.astype(dtype) if isinstance(result, Expr) else as_expr(result, dtype)
+        return inputs, _built(self.function, call.output.dtype, *inputs)
 
     def kernel(self, call: Call) -> ArrayFunction:
         inputs, root = self.expression(call)

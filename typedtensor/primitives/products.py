@@ -75,8 +75,7 @@ class Product(Primitive[Transposes]):
         return goes_to_blas(call)
 
     def work(self, call: Call[Transposes]) -> int:
-        widening = prod(call.inputs[1].shape) if call.output.dtype.is_narrow else 0
-        return prod(call.output.shape) * self.depth(call) // 32 + widening
+        return prod(call.output.shape) * self.depth(call) // 32 + prod(call.inputs[1].shape)
 
     def can_fill(self, call: Call[Transposes], output: View) -> bool:
         return (

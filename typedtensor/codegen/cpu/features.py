@@ -1,5 +1,6 @@
 """What this processor can do."""
 
+import os
 from functools import cache
 from typing import NamedTuple
 
@@ -30,6 +31,13 @@ class Processor(NamedTuple):
         return AVX512 if self.has("avx512f") else AVX2 if self.is_x86 else NEON
 
 
+def _is_capped() -> bool:
+    setting = os.environ.get("TYPEDTENSOR_AVX512", "1")
+    if setting not in ("0", "1"):
+        raise ValueError(f"TYPEDTENSOR_AVX512 must be 0 or 1, got {setting!r}")
+    return setting == "0"
+
+
 @cache
 def processor() -> Processor:
     with NO_FORK:
@@ -40,6 +48,11 @@ def processor() -> Processor:
             features = binding.get_host_cpu_features()
         except RuntimeError:  # The system would not say, so count on nothing.
             return Processor(triple, "", ())
+        if _is_capped():
+            features = {
+                name: present and not name.startswith(("avx512", "avx10", "amx", "evex"))
+                for name, present in features.items()
+            }
         # What is missing comes last, so that it also takes away whatever builds on it.
         listed = sorted(f"{'+' if present else '-'}{name}" for name, present in features.items())
         return Processor(triple, binding.get_host_cpu_name(), tuple(listed))

@@ -1,6 +1,7 @@
 """Fitting a fused kernel to some views: its chunks, its partial results, and the memory that it may reuse."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 from typing import TypeAlias
 
@@ -41,10 +42,10 @@ def launch_fused(
     if not outputs:
         return
     roots, _, combines = zip(*outputs, strict=True)
-    nodes = walk(roots)
+    nodes, has_rows, has_chains = _survey(roots)
     leader = _leader(steps, domain, inputs) if follow else None
-    whole_rows = leader is not None or any(node.op in ROW_OPS for node in nodes)
-    chunks, leader = _chunks(domain, outputs, len(nodes), whole_rows, leader)
+    whole_rows = leader is not None or has_rows
+    chunks, leader = _chunks(domain, outputs, nodes, whole_rows, leader)
 
     if leader is not None:
         steps.steps.pop()  # Nothing may come between a leader and its follower.
@@ -54,7 +55,7 @@ def launch_fused(
 
     views = [*inputs, *(_first(copies[at]) if at in copies else view for at, (_, view, _) in enumerate(outputs))]
     sweep = Sweep(steps.target, domain, views, whole_rows, stored=len(outputs))
-    target = _widened(steps.target, nodes, sweep)
+    target = _widened(steps.target, nodes, has_chains, sweep)
     terms_a_lane = sweep.arguments["width"] // target.lanes if whole_rows else 0
     kernel = describe(target, sweep.form, roots, combines, f32.accumulator(terms_a_lane))
     spacing = {f"x{at}_partial": view.size for at, view in enumerate(views)}
@@ -64,6 +65,13 @@ def launch_fused(
     for at, (_, view, combine) in enumerate(outputs):
         if combine and copies[at].buffer is not view.buffer:
             fold_copies(steps, copies[at], view, combine)
+
+
+@lru_cache(maxsize=1024)
+def _survey(roots: tuple[Expr, ...]) -> tuple[int, bool, bool]:
+    """How many nodes some formulas have, whether they reduce rows, and whether they have long chains of steps."""
+    nodes = walk(roots)
+    return len(nodes), any(x.op in ROW_OPS for x in nodes), any(x.op in _CHAINS and x.dtype is f32 for x in nodes)
 
 
 def _as_row_formula(output: Output, domain: Dims) -> Output:
@@ -140,15 +148,14 @@ def _first(copies: View) -> View:
     return copies.sliced([0, *[slice(None)] * (len(copies.shape) - 1)])
 
 
-def _widened(target: Target, nodes: Sequence[Expr], sweep: Sweep) -> Target:
+def _widened(target: Target, nodes: int, has_chains: bool, sweep: Sweep) -> Target:
     """Wider vectors give a processor independent work to do while a long chain of steps waits."""
     if not target.has_chunks:
-        return sweep.fitted(target, is_light=len(nodes) <= 96)
+        return sweep.fitted(target, is_light=nodes <= 96)
     lanes, width = _SIDE_BY_SIDE * target.lanes, sweep.arguments["width"]
-    has_chains = len(nodes) <= 64 and any(node.op in _CHAINS and node.dtype is f32 for node in nodes)
     fills = width % lanes == 0 or width >= 8 * lanes
     has_room = target.registers >= 32 * target.registers_for(f32.itemsize)
-    return target._replace(lanes=lanes) if has_chains and fills and has_room else target
+    return target._replace(lanes=lanes) if has_chains and nodes <= 64 and fills and has_room else target
 
 
 def _reusable(

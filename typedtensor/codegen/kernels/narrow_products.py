@@ -1,15 +1,10 @@
 """Products with a narrow float among their factors. A CPU widens a factor a block at a time."""
 
-from math import prod
-
 from typedtensor.codegen.kernels.products import matrix_product
+from typedtensor.codegen.kernels.thin_products import thin_product
 from typedtensor.codegen.memory import View
 from typedtensor.codegen.program import Builder
-from typedtensor.expr.nodes import row_sum, variable
-from typedtensor.expr.rewrite import widened
 
-# With no more rows than this, reading the matrix is the cost, so it is widened in registers and never stored.
-_FEW_ROWS = 4
 _BLOCK, _GPU_BLOCK = 1 << 20, 1 << 24  # Elements of the matrix that are wide at once.
 _NARROWEST_BLOCK = 64
 
@@ -30,26 +25,16 @@ def wide_view(builder: Builder, view: View) -> View:
     return wide
 
 
-def _dot_products(builder: Builder, a: View, b: View, output: View) -> None:
-    """Each column of `b` meets every row of `a` while it is in the cache."""
-    (depth, columns), rows = b.shape, prod(a.shape[:-1])
-    inputs = [builder.reshaped(a, (rows, depth)), b.transposed().sliced([slice(None), None, slice(None)])]
-    dot = row_sum(widened(variable(0, a.dtype)) * widened(variable(1, b.dtype)))
-    place = output.reshape((rows, columns, 1)).permuted((1, 0, 2))
-    builder.fuse((columns, rows, depth), inputs, [(dot, place, None)])
-
-
 def narrow_product(builder: Builder, a: View, b: View, output: View) -> None:
     """Dense `output` = a @ b, summed in the working dtype. A matrix `b` is never wide as a whole."""
     if not builder.target.has_chunks and (a.dtype is b.dtype or not a.size * b.size):  # cuBLAS takes them as they are.
         matrix_product(builder, a, b, output)
         return
     is_matrix = len(b.shape) == 2
-    if is_matrix and b.strides[0] == 1 and prod(a.shape[:-1]) <= _FEW_ROWS:
-        _dot_products(builder, a, b, output)
-        return
     a, every = wide_view(builder, a), slice(None)
     with builder.accumulating(output) as sums:
+        if thin_product(builder, a, b, sums):
+            return
         for block in column_blocks(b.shape[0], b.shape[1], builder.target.has_chunks) if is_matrix else [every]:
             b_part, sums_part = (x.sliced([*[every] * (len(x.shape) - 1), block]) for x in (b, sums))
             matrix_product(builder, a, wide_view(builder, b_part), sums_part)

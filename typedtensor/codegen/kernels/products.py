@@ -7,6 +7,7 @@ from typedtensor.codegen.cpu import blas
 from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.codegen.kernels import tiles
 from typedtensor.codegen.kernels.library_products import library_product
+from typedtensor.codegen.kernels.thin_products import thin_product
 from typedtensor.codegen.loops import Kernel, Loops, Matrix, index, unsigned_divide
 from typedtensor.codegen.matrices import as_one_matrix, lines_of, stack_axes
 from typedtensor.codegen.memory import View
@@ -49,6 +50,8 @@ def matrix_product(builder: Builder, a: View, b: View, output: View) -> None:
     """
     if not builder.target.has_chunks:
         library_product(builder, a, b, output)
+        return
+    if thin_product(builder, a, b, output):
         return
     a, b, c = as_one_matrix(a, b, output)
     a, b = (x if lines_of(x) and len(stack_axes(a, b, c)) <= 2 else builder.dense(x) for x in (a, b))

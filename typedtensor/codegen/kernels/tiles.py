@@ -1,4 +1,4 @@
-"""Our own product of modest float32 matrices, for processors with 32 registers of 16 lanes.
+"""Our own product of modest float32 matrices.
 
 BLAS copies both operands and clears the result at every call, which a product the size of a layer's does not
 pay back. Here only a panel of `b` is copied, `a` is read where it lies, and a tile of the result stays in registers.
@@ -23,21 +23,29 @@ class Tile(NamedTuple):
     columns: int
 
 
-WIDE, NARROW = Tile(6, 4 * _LANES), Tile(8, 2 * _LANES)
+WIDE, NARROW, SLIM = Tile(6, 4 * _LANES), Tile(8, 2 * _LANES), Tile(6, _LANES)
 # The time of one multiplication and addition, as a share of BLAS's.
-_COSTS = {WIDE: 0.82, NARROW: 0.88}
+_COSTS = {WIDE: 0.82, NARROW: 0.88, SLIM: 0.95}
+
+
+def _fitting(target: Target) -> list[Tile]:
+    """The tiles that a target can hold, with a row of the panel, and that fill enough registers to hide latency."""
+
+    def registers(tile: Tile) -> int:
+        return (tile.rows + 1) * tile.columns // _LANES * target.registers_for(f32.itemsize)
+
+    return [tile for tile in _COSTS if target.registers // 2 < registers(tile) < target.registers]
 
 
 def best(target: Target, dtype: ElementType, rows: int, columns: int, depth: int) -> Tile | None:
     """The tile that beats BLAS by most, counting its padding, if one does."""
-    has_room = target.registers >= 32 * target.registers_for(f32.itemsize)
-    if not has_room or dtype is not f32 or rows < 16 or depth < 8 or columns * depth > _LARGEST:
+    if dtype is not f32 or rows < 5 or depth < 8 or columns * depth > _LARGEST:
         return None
 
     def cost(tile: Tile) -> float:
         return _COSTS[tile] * (rows + -rows % tile.rows) * (columns + -columns % tile.columns)
 
-    tile = min(_COSTS, key=cost)
+    tile = min(_fitting(target), key=cost)
     return tile if cost(tile) < rows * columns else None
 
 

@@ -1,0 +1,123 @@
+"""Products of a few rows with a matrix, on the CPU.
+
+Reading the matrix is the cost, so it is read once, in the order in which it lies, by all threads, and never copied.
+A narrow one is widened in registers.
+"""
+
+from functools import cache
+
+from typedtensor.backends.pool import CACHE_LINE
+from typedtensor.codegen.cpu.threads import thread_count
+from typedtensor.codegen.loops import Kernel, Loops, index
+from typedtensor.codegen.matrices import as_one_matrix
+from typedtensor.codegen.memory import View
+from typedtensor.codegen.program import Builder
+from typedtensor.codegen.steps import chunks_for
+from typedtensor.codegen.targets import Target
+from typedtensor.expr.nodes import Expr, as_expr, build
+from typedtensor.shapes.dtypes import ElementType, f32
+
+# With more rows than these, a copy of the matrix in panels pays for itself.
+_MOST_DOTTED_ROWS, _MOST_SCALED_ROWS = 24, 4
+_COLUMNS = 4  # Of a tile of dot products. Each is a stream from memory.
+_LAYER = 8  # Rows of the matrix that are added to the result at once.
+_STRIP = 64  # Columns that make an item.
+
+
+def _lane_sums(vectors: list[Expr]) -> Expr:
+    """A vector of the sums of as many vectors as it has lanes. Each round halves them, by perfect shuffles."""
+    while half := len(vectors) // 2:
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [build("zip_low", *pair) + build("zip_high", *pair) for pair in pairs]
+    return vectors[0]
+
+
+@cache
+def _describe_dotted(target: Target, dtype: ElementType, tile_rows: int) -> Kernel:
+    """For a matrix whose columns lie in runs, as a `Linear`'s do. An item is a few columns, dotted with every row."""
+    loops, lanes = Loops("product", target), target.lanes
+    a, b, c, sums = loops.array("a", f32), loops.array("b", dtype), loops.array("c", f32), loops.array("sums", f32)
+    rows, columns, depth, line = map(loops.size, ("rows", "columns", "depth", "b_line"))
+    step = max(CACHE_LINE // dtype.itemsize, lanes)
+    whole = loops.value(depth & -step)
+    with loops.items() as item, loops.range(0, rows, tile_rows) as first:
+        left = loops.value(item * _COLUMNS)
+        # A short tile repeats its last row or column.
+        covered = [loops.value((first + at).minimum(rows - 1)) for at in range(tile_rows)]
+        a_starts = [loops.value(row * loops.size("a_line")) for row in covered]
+        b_starts = [loops.value((left + at).minimum(columns - 1) * line) for at in range(_COLUMNS)]
+        totals = [loops.declare(as_expr(0, f32)) for _ in range(tile_rows * _COLUMNS)]
+
+        def add(at: Expr, count: Expr | None = None) -> None:
+            weights = [loops.load_run(b, start + at, count).astype(f32) for start in b_starts]
+            for row, start in enumerate(a_starts):
+                x = loops.load_run(a, start + at, count)
+                for total, weight in zip(totals[row * _COLUMNS :], weights, strict=False):
+                    loops.assign(total, build("multiply_add", x, weight, total))
+
+        ahead = loops.value(loops.size("ahead") * line)
+        with loops.range(0, whole, step) as at:
+            for start in b_starts:
+                loops.prefetch(b, start + ahead + at, index(1), lines=1)
+            for lane in range(0, step, lanes):
+                add(at + lane)
+        with loops.range(whole, depth, lanes) as at:
+            add(at, depth - at)
+        scratch = loops.value(loops.chunk * loops.size("sums_line"))
+        padded = totals + totals[:1] * (-len(totals) % lanes)
+        for group in range(0, len(padded), lanes):
+            loops.store_run(sums, scratch + group, _lane_sums(padded[group : group + lanes]))
+        for row, place in enumerate(covered):
+            found = loops.load_run(sums, scratch + row * _COLUMNS)
+            loops.store_run(c, place * loops.size("c_line") + left, found, (columns - left).minimum(_COLUMNS))
+    return loops.finish()
+
+
+@cache
+def _describe_scaled(target: Target, dtype: ElementType) -> Kernel:
+    """For a matrix whose rows lie in runs. A chunk owns some columns, and adds scaled rows into them."""
+    loops = Loops("product", target)
+    a, b, c = loops.array("a", f32), loops.array("b", dtype), loops.array("c", f32)
+    rows, depth, line = map(loops.size, ("rows", "depth", "b_line"))
+    left, right = loops.first_item * _STRIP, (loops.last_item * _STRIP).minimum(loops.size("columns"))
+    whole = loops.value(depth & -_LAYER)
+    with loops.range(0, rows) as row, loops.lanes(left, right) as lane:
+        loops.store(c, row * loops.size("c_line") + lane, 0)
+    for start, stop, layer in ((index(0), whole, _LAYER), (whole, depth, 1)):
+        with loops.range(start, stop, layer) as top, loops.range(0, rows) as row:
+            factors = [loops.load(a, row * loops.size("a_line") + top + at) for at in range(layer)]
+            place, lines = row * loops.size("c_line"), [loops.value((top + at) * line) for at in range(layer)]
+            with loops.lanes(left, right) as lane:
+                total = loops.load(c, place + lane)
+                for factor, offset in zip(factors, lines, strict=True):
+                    total = build("multiply_add", factor, loops.load(b, offset + lane).astype(f32), total)
+                loops.store(c, place + lane, total)
+    return loops.finish()
+
+
+def thin_product(builder: Builder, a: View, b: View, output: View) -> bool:
+    """Launch `output` = a @ b if it is a product of this kind, and say whether it was."""
+    a, b, c = as_one_matrix(a, b, output)
+    if len(c.shape) != 2 or (a.dtype, b.dtype.working, c.dtype) != (f32, f32, f32) or b.buffer.by_value:
+        return False
+    target, (rows, columns), depth = builder.target, c.shape, a.shape[1]
+    is_dotted = b.strides[0] == 1 and rows <= _MOST_DOTTED_ROWS and depth >= 2 * target.lanes
+    is_scaled = b.strides[1] == 1 and rows <= _MOST_SCALED_ROWS and columns >= _STRIP
+    if not (target.has_chunks and (is_dotted or is_scaled) and c.strides[1] == 1):
+        return False
+    a = a if a.strides[1] == 1 else builder.dense(a)
+    arguments = {"a": a, "b": b, "c": c, "rows": rows, "columns": columns, "depth": depth}
+    arguments |= {"a_line": a.strides[0], "b_line": b.strides[is_dotted], "c_line": c.strides[0]}
+    work = b.size * (1 + rows // 4)
+    if is_dotted:
+        target = target._replace(lanes=target.register_bytes // f32.itemsize)
+        most = (target.registers - 2 * _COLUMNS) // _COLUMNS  # What is left holds the factors.
+        items, kernel = -(-columns // _COLUMNS), _describe_dotted(target, b.dtype, -(-rows // -(-rows // min(most, 4))))
+        chunks = chunks_for(work, items, 4 * thread_count())
+        sums = builder.temporary((chunks, 4 * CACHE_LINE), f32)
+        arguments |= {"sums": sums, "sums_line": sums.shape[1], "ahead": _COLUMNS}
+    else:
+        items, kernel = -(-columns // _STRIP), _describe_scaled(target, b.dtype)
+        chunks = chunks_for(work, items, thread_count())
+    builder.launch(kernel, items, chunks, **arguments).has_long_chunks = True
+    return True
