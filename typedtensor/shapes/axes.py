@@ -97,6 +97,15 @@ class BatchAxis(Axis):
     >>> class Rows(tt.BatchAxis): ...
     >>> tt.zeros((Rows(4), 3)).shape
     (Rows=4, 3)
+
+    A `TypeVar` bound to `BatchDim` says the same of a dim that has no name at run time.
+
+    >>> from typing import TypeVar
+    >>> B = TypeVar("B", bound=tt.BatchDim)
+    >>> def probabilities(logits: Tensor[Rank2[B, L[3]], f32]) -> Tensor[Rank2[B, L[3]], f32]:
+    ...     return logits.softmax(1)
+    >>> probabilities(tt.zeros((4, 3))).shape
+    (4, 3)
     """
 
     __slots__ = ()
