@@ -50,7 +50,8 @@ def _broadcast_pair(op: str, higher: Dims, lower: Dims, given: tuple[Dims, ...])
             if _stretches(own, dim):
                 reason = (
                     "an operand of lower rank never stretches the other; "
-                    f"to line them up, index the one of shape {show(lower)} with {_lining_up(higher, lower)}"
+                    f"index the one of shape {show(lower)} with {_lining_up(higher, lower)}, "
+                    "or line them up with squeeze or unsqueeze"
                 )
             raise ShapeError(f"{op}: shapes {' and '.join(map(show, given))} do not broadcast: {reason}")
     return tuple(result)
