@@ -89,6 +89,6 @@ def test_the_plugin_of_pydantic_still_speaks_after_ours(tmp_path):
         "    width: int\n"
         "Settings.model_construct()  # error: Missing named argument\n"
         "functools.partial(chr, 'a')  # error: [arg-type]\n"
-        "tt.zeros((Settings(width=3).width, 2)).sum(2)  # error: axis 2 is out of range for shape (Any, 2)\n"
+        "tt.zeros((Settings(width=3).width, 2)).sum(2)  # error: axis 2 is out of range\n"
     )
     assert run.differences([program], run.reported([program], tmp_path, beside=["pydantic.mypy"])) == []

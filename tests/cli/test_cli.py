@@ -19,12 +19,13 @@ def unannotated():
     return x + tt.ones((3,))
 
 def lost(n: int, known: tt.Tensor[tt.Rank1[tt.Dim], tt.i64]) -> None:
-    data = tt.from_numpy(np.zeros(3))
+    data = tt.from_numpy(np.zeros([3]))
     later = data.relu()
     left, right = tt.ones((n, 4)).split(2, 1)
     for row in tt.ones((2, 7)):
         count = n + 1
 """
+SUCCESS = "Success: no issues found in 1 source file\nShapes known for 1 of 1 tensor expressions\n"
 COMPLAINT = "model.py:9: error: add: shapes (5, 4) and (3) do not broadcast"
 
 
@@ -47,7 +48,7 @@ def test_check_needs_no_configuration(project):
     assert done.stdout.startswith(COMPLAINT)
     assert "Found 1 error in 1 file" in done.stdout
     done = typedtensor(project, "check", "fine.py")
-    assert (done.returncode, done.stdout) == (0, "Success: no issues found in 1 source file\n")
+    assert (done.returncode, done.stdout) == (0, SUCCESS)
 
 
 def test_shapes_are_printed_beside_the_source(project):
@@ -61,7 +62,7 @@ def test_shapes_are_printed_beside_the_source(project):
         "known: i64(int)",
         "data: f64[Any] <- shape lost to Any",
         "later: f64[Any]",
-        "left: f32(Any, 2) <- shape lost to Any; right: f32(Any, 2) <- shape lost to Any",
+        "left: f32(n, 2); right: f32(n, 2)",
         "row: f32(7)",
     ]
     assert (done.returncode, done.stderr.startswith(COMPLAINT)) == (1, True)

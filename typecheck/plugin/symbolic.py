@@ -72,7 +72,8 @@ def sizes(d: D, h: H, n: int, rows: Rows, x: Tensor[Rank3[B, T, D], f32]) -> Non
     assert_type(tt.zeros(((2 * d + 1) // 2,)), Vector[D])
     assert_type(tt.zeros((d // 2 // 3,)), Vector[FloorDiv[D, L[6]]])
     assert_type(tt.zeros((n + d,)), Vector[Any])
-    _ = tt.zeros((n,)) + tt.zeros((n + 1,)) + tt.zeros((3,))
+    _ = tt.zeros((n,)) + tt.zeros((3,))
+    _ = tt.zeros((n,)) + tt.zeros((n + 1,))  # error: shapes (n) and (n+1)
     _ = tt.zeros((2 * (d // 2),)) + tt.zeros((d,))  # error: shapes (2*(D//2)) and (D)
     _ = tt.zeros((rows,)) + tt.zeros((Columns(3),))  # error: shapes (Rows) and (Columns)
 

@@ -15,6 +15,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if find_spec(package) is None:
             print(f"typedtensor: this command needs {package}: pip install {package}", file=sys.stderr)
             return 2
+    if parsed.strict_shapes:
+        for_mypy.insert(0, "--strict-shapes")
     if parsed.command == "lsp":
         from typedtensor.cli.editor.server import serve
 
@@ -50,4 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     server = command("lsp", "serve shapes and errors to an editor, on standard input and output", "[OPTIONS]")
     server.add_argument("--all-errors", action="store_true", help="also report what does not concern tensors")
     server.add_argument("--stdio", action="store_true", help="changes nothing; some editors pass it")
+    for each in (check, shapes, server):
+        summary = "also report sizes that are only assumed to be equal, lost shapes and inexact positions"
+        each.add_argument("--strict-shapes", action="store_true", help=summary)
     return parser

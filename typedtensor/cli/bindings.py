@@ -8,6 +8,7 @@ from mypy.types import AnyType, CallableType, Instance, TupleType, Type, UnionTy
 
 from typedtensor.mypy_plugin.from_types import Reader
 from typedtensor.mypy_plugin.internals import get_subexpressions
+from typedtensor.mypy_plugin.labels import is_known
 from typedtensor.mypy_plugin.statements import walk
 from typedtensor.mypy_plugin.type_trees import is_tensor, parts
 from typedtensor.shapes.dims import show
@@ -82,7 +83,7 @@ def is_lost_at(binding: Binding, types: Types) -> bool:
 
 def _is_vague(typ: Type) -> bool:
     shapes = [part.args[0] for part in parts(typ) if isinstance(part, Instance) and is_tensor(part)]
-    return any(isinstance(part, AnyType) for part in parts(*shapes or [typ]))
+    return any(isinstance(part, AnyType) and not is_known(part) for part in parts(*shapes or [typ]))
 
 
 def spec_of(typ: Type | None) -> Spec | None:

@@ -20,13 +20,16 @@ from mypy.plugin import Plugin
 
 from typedtensor import mypy_plugin
 from typedtensor.cli import large_packages
+from typedtensor.cli.counting import Counts
 from typedtensor.cli.internals import Overlay
 from typedtensor.cli.messages import readable
 from typedtensor.cli.notebooks.joining import Notebook, is_notebook
 from typedtensor.cli.progress import showing_progress
+from typedtensor.mypy_plugin.requests import Request, asking
 
 # `x = layer(x)` may change x's shape, and a function with no annotations still has shapes in it.
 RECOMMENDED = ("allow_redefinition", "check_untyped_defs")
+STRICT = "--strict-shapes"
 
 
 class UnreadableError(Exception):
@@ -40,6 +43,7 @@ class Job(NamedTuple):
     texts: Mapping[str, str]  # What to read in place of these files, by absolute path.
     notebooks: Mapping[str, Notebook]
     plugins: Sequence[Plugin] = ()  # Besides ours and the project's.
+    request: Request | None = None
 
 
 def settings(arguments: Sequence[str], unsaved: Mapping[str, str] | None = None) -> Job:
@@ -47,6 +51,8 @@ def settings(arguments: Sequence[str], unsaved: Mapping[str, str] | None = None)
 
     `unsaved` has an editor's text for some files, by absolute path.
     """
+    request = Request(is_strict=STRICT in arguments)
+    arguments = [argument for argument in arguments if argument != STRICT]
     _, own = process_options(list(arguments), program="typedtensor check", stderr=sys.stderr)
     # Reading the project's file over the recommendations shows which of them it turns off.
     probe = Options()
@@ -71,7 +77,7 @@ def settings(arguments: Sequence[str], unsaved: Mapping[str, str] | None = None)
             source.base_dir = os.path.dirname(path)
         source.text = texts.get(path, source.text)
     skipped = [] if is_told else large_packages.unused_large_packages(sources, options)
-    return Job(sources, options, skipped, texts, notebooks)
+    return Job(sources, options, skipped, texts, notebooks, request=request)
 
 
 def _notebook(path: str) -> Notebook:
@@ -84,7 +90,7 @@ def _notebook(path: str) -> Notebook:
 def analyze(job: Job) -> tuple[build.BuildResult | None, list[str]]:
     """mypy's result, or `None` if it had to stop, and its messages in our spelling."""
     options, skipped = job.options, job.skipped
-    with showing_progress():
+    with showing_progress(), asking(job.request or Request()):
         result, messages = _build(job, large_packages.without(skipped, options))
         if result and large_packages.may_have_mattered(skipped, result):
             if options.cache_dir != os.devnull:  # In one cache, each of the two runs would undo the other's work.
@@ -130,7 +136,11 @@ def _build(job: Job, options: Options) -> tuple[build.BuildResult | None, list[s
 def check(arguments: Sequence[str]) -> int:
     job = settings(arguments)
     sources, options = job.sources, job.options
-    result, messages = analyze(job)
+    counts, request = Counts(options.cache_dir, sources), job.request or Request()
+    request.cache_key = counts.cache_key
+    result, messages = analyze(job._replace(request=request))
+    paths = {module: state.path for module, state in result.graph.items() if state.path} if result else {}
+    closing_line = counts.line(paths, request.projects[-1]) if result else None
     formatter = util.FancyFormatter(sys.stdout, sys.stderr, options.hide_error_codes, hide_success=bool(options.output))
     for message in messages:
         print(formatter.colorize(message) if options.color_output and not options.output else message)
@@ -141,4 +151,6 @@ def check(arguments: Sequence[str]) -> int:
             print(formatter.format_error(errors, files, len(sources), blockers=result is None, use_color=colored))
         else:
             print(formatter.format_success(len(sources), colored))
+        if closing_line:
+            print(closing_line)
     return status_of(result, messages)

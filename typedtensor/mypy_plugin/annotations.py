@@ -5,16 +5,17 @@ body they must be exact. mypy has no hook for the start of a body, so a call tha
 """
 
 from mypy import nodes
-from mypy.plugin import AnalyzeTypeContext, AttributeContext, FunctionContext, MethodContext
+from mypy.plugin import AnalyzeTypeContext
 from mypy.types import CallableType, NoneType, Type, UnionType
 
-from typedtensor.mypy_plugin.call_site import writer_for
-from typedtensor.mypy_plugin.internals import Analyzer, Checker, has_placeholder, is_trivial_body
+from typedtensor.mypy_plugin.internals import Analyzer, has_placeholder, is_trivial_body
+from typedtensor.mypy_plugin.labels import ANY
 from typedtensor.mypy_plugin.names import Names
-from typedtensor.mypy_plugin.rebinding import forget_shapes
-from typedtensor.mypy_plugin.reporting import SHAPE, code_of, report
+from typedtensor.mypy_plugin.reporting import SHAPE, code_of
+from typedtensor.mypy_plugin.site import Site
+from typedtensor.mypy_plugin.statements import is_probe
 from typedtensor.mypy_plugin.to_types import Writer
-from typedtensor.mypy_plugin.type_trees import ANY, has_carriers, is_carrier, rewritten, variables_in
+from typedtensor.mypy_plugin.type_trees import has_carriers, is_carrier, rewritten, variables_in
 from typedtensor.shapes.errors import DTypeError, ShapeError
 
 BODY_START = "<start of a body with type functions>"
@@ -51,7 +52,7 @@ def in_position(names: Names, annotation: Type, hook: AnalyzeTypeContext) -> Typ
 
 def _mark_start(names: Names, function: nodes.FuncDef) -> None:
     body = function.body.body
-    if not body or is_trivial_body(function.body) or _is_mark(body[0]):
+    if not body or is_trivial_body(function.body) or is_probe(body[0]):
         return
     signature = CallableType([], [], [], NoneType(), names.instance("builtins.function"), name=BODY_START)
     call = nodes.CallExpr(nodes.TempNode(signature, context=function), [], [], [])
@@ -61,37 +62,24 @@ def _mark_start(names: Names, function: nodes.FuncDef) -> None:
     body.insert(0, statement)
 
 
-def _is_mark(statement: nodes.Statement) -> bool:
-    call = statement.expr if isinstance(statement, nodes.ExpressionStmt) else None
-    return isinstance(call, nodes.CallExpr) and isinstance(call.callee, nodes.TempNode)
-
-
-def start_body(names: Names, hook: FunctionContext) -> Type:
+def start_body(site: Site) -> None:
     """Make the parameters and the return type exact for the body that follows."""
-    checker = Checker(hook.api)
-    checker.return_type = _evaluated(Writer(names), checker, checker.return_type or ANY, hook.context)
+    checker = site.checker
+    checker.return_type = evaluated(site, checker.return_type or ANY, Writer(site.names))
     for argument in checker.function.arguments if checker.function else ():
         variable = argument.variable
         if variable.type and has_carriers(variable.type):
-            checker.redeclare(variable, _evaluated(writer_for(names, checker), checker, variable.type, hook.context))
-    return hook.default_return_type
+            checker.redeclare(variable, evaluated(site, variable.type))
 
 
-def result(names: Names, hook: FunctionContext | MethodContext | AttributeContext) -> Type:
-    """What a call or an attribute gives, with its type functions evaluated now that their variables are solved."""
-    typ = hook.default_attr_type if isinstance(hook, AttributeContext) else hook.default_return_type
-    checker = Checker(hook.api)
-    if has_carriers(typ):
-        typ = _evaluated(writer_for(names, checker), checker, typ, hook.context)
-    forget_shapes(checker, hook.context, typ)
-    return typ
-
-
-def _evaluated(writer: Writer, checker: Checker, typ: Type, context: nodes.Context) -> Type:
+def evaluated(site: Site, typ: Type, writer: Writer | None = None) -> Type:
+    """A type with its type functions worked out, now that their variables are solved."""
+    if not has_carriers(typ):
+        return typ
     try:
-        return writer.evaluated(typ)
+        return (writer or site.writer).evaluated(typ)
     except (ShapeError, DTypeError) as error:
-        report(checker, str(error), context, code_of(error))
+        site.report(str(error), code_of(error))
         return _without_type_functions(typ)
 
 

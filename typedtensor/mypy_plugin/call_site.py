@@ -3,46 +3,45 @@
 from collections.abc import Sequence
 
 from mypy import nodes
-from mypy.errorcodes import ErrorCode
 from mypy.plugin import FunctionSigContext, MethodSigContext
 from mypy.types import CallableType, Instance, LiteralType, Type, UnionType, get_proper_type, get_proper_types
 
-from typedtensor.mypy_plugin.arguments import Arguments, type_of
+from typedtensor.mypy_plugin import choices
+from typedtensor.mypy_plugin.bodies import Project
+from typedtensor.mypy_plugin.dim_trees import merged
 from typedtensor.mypy_plugin.internals import Checker
-from typedtensor.mypy_plugin.names import Names
-from typedtensor.mypy_plugin.reporting import report
-from typedtensor.mypy_plugin.to_types import Writer
-from typedtensor.mypy_plugin.type_trees import ANY, is_vague, merged
+from typedtensor.mypy_plugin.labels import ANY
+from typedtensor.mypy_plugin.site import Site
+from typedtensor.mypy_plugin.type_trees import is_vague, members_of
 
 _OPERANDS = ("left", "right", "base", "lvalue")
 
 
-def writer_for(names: Names, checker: Checker) -> Writer:
-    """A writer that spells dims as the code around expects them."""
-    expected = [checker.expected, checker.return_type]
-    return Writer(names, [typ for typ in expected if typ])
-
-
-class CallSite:
+class CallSite(Site):
     """A signature hook's context, with the means to read its arguments and write its result."""
 
-    def __init__(self, names: Names, hook: FunctionSigContext | MethodSigContext) -> None:
-        self.names = names
-        self.checker = Checker(hook.api)
-        self.context = hook.context
+    def __init__(self, project: Project, hook: FunctionSigContext | MethodSigContext) -> None:
+        super().__init__(project, Checker(hook.api), hook.context)
         self.signature = hook.default_signature
         self.by_parameter = hook.args
         receiver = get_proper_type(hook.type) if isinstance(hook, MethodSigContext) else None
         if isinstance(receiver, LiteralType):
             receiver = receiver.fallback
         self.receiver = receiver if isinstance(receiver, Instance) else None
-        union = self._union_of_receiver()
-        self.receiver_varies = union is not None
-        # A loop leaves the shapes of its first turns beside one with Any, which is the one to believe.
-        if union and is_vague(union) and isinstance(common := get_proper_type(merged(union)), Instance):
-            self.receiver = common
-        self.arguments = Arguments(self.checker)
-        self.writer = writer_for(names, self.checker)
+        self.varying_receiver = self._union_of_receiver()
+        # Among shapes, one with Any is the one to believe.
+        if self.varying_receiver and is_vague(self.varying_receiver):
+            self._take_for_receiver(merged(self.varying_receiver))
+
+    def _take_for_receiver(self, typ: Type) -> None:
+        if isinstance(proper := get_proper_type(typ), Instance) and self.receiver and proper.type is self.receiver.type:
+            self.receiver = proper
+
+    @property
+    def op(self) -> str:
+        """What messages call the callee."""
+        name, _, owner = (self.signature.name or "call").partition(" of ")
+        return owner if name == "__call__" and owner else name
 
     def _union_of_receiver(self) -> UnionType | None:
         """mypy calls a method of a union once for each member, and tells the hook of that member alone."""
@@ -56,8 +55,18 @@ class CallSite:
             operands = context.operands
         else:
             operands = [getattr(context, field) for field in _OPERANDS if hasattr(context, field)]
+        if (
+            not isinstance(context, nodes.CallExpr)
+            and operands
+            and not isinstance(operands[0], nodes.ConditionalExpr)
+            and self.receiver == get_proper_type(self.checker.recorded(operands[0]))
+        ):
+            return None  # It is the other operand that may vary.
         for operand in operands if self.receiver else ():
             typ = get_proper_type(self.checker.recorded(operand))
+            if isinstance(operand, nodes.ConditionalExpr) and typ and self.receiver in members_of(typ):
+                typ = get_proper_type(choices.repaired(self, operand, typ))
+                self._take_for_receiver(typ)
             if isinstance(typ, UnionType) and self.receiver in get_proper_types(typ.items):
                 return typ
         return None
@@ -73,9 +82,6 @@ class CallSite:
         expressions, kinds, _ = self.as_written()
         return kinds[expressions.index(expression)].is_star()
 
-    def type_of(self, expression: nodes.Expression) -> Type:
-        return type_of(self.checker, expression)
-
     def result_of(
         self,
         callee: Type,
@@ -88,9 +94,6 @@ class CallSite:
         is_function = isinstance(place, nodes.RefExpr) and isinstance(place.node, nodes.SYMBOL_FUNCBASE_TYPES)
         fullname = place.fullname if is_function and isinstance(place, nodes.RefExpr) else None
         return self.checker.call(callee, arguments, kinds, keywords, place, fullname)
-
-    def report(self, message: str, code: ErrorCode) -> None:
-        report(self.checker, message, self.context, code)
 
     def settled(self, result: Type) -> CallableType:
         """The signature of a call that has been checked here, and in which mypy should find nothing more."""

@@ -20,7 +20,7 @@ def load_rules(config_file: str | None) -> str:
     modules = [f"{shapes.__name__}.rules", *(entry.module for entry in entry_points(group=ENTRY_POINTS))]
     settings = project_settings(config_file)
     home = [str(settings.folder)] if settings.folder else []
-    sources = {*Path(shapes.__file__).parent.rglob("*.py"), *Path(__file__).parent.glob("*.py")}
+    sources = {*Path(shapes.__file__).parent.rglob("*.py"), *Path(__file__).parent.rglob("*.py")}
     sys.path[:0] = home
     try:
         for name in (*modules, *settings.rules):

@@ -1,5 +1,6 @@
 """From mypy's types to the values that rules work on."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from mypy.maptype import map_instance_to_supertype
@@ -13,6 +14,7 @@ from mypy.types import (
     TupleType,
     Type,
     TypeType,
+    TypeVarLikeType,
     TypeVarType,
     UninhabitedType,
     UnionType,
@@ -21,11 +23,26 @@ from mypy.types import (
 )
 
 from typedtensor.mypy_plugin import names
+from typedtensor.mypy_plugin.dim_trees import has_labels, merged
+from typedtensor.mypy_plugin.facts import Facts
 from typedtensor.mypy_plugin.faults import DEBUG
-from typedtensor.mypy_plugin.polynomials import MAX_WEIGHT, PLAIN_INT, Polynomial, Size, named, weight_of
-from typedtensor.mypy_plugin.type_trees import ANY, is_carrier, is_tensor, is_vague, merged, parts, unwrapped
+from typedtensor.mypy_plugin.inferred import extended
+from typedtensor.mypy_plugin.labels import ANY, Tail, label_of, meaning
+from typedtensor.mypy_plugin.polynomials import (
+    MAX_WEIGHT,
+    PLAIN_INT,
+    SOFT,
+    Polynomial,
+    Size,
+    named,
+    refereed,
+    same,
+    weight_of,
+)
+from typedtensor.mypy_plugin.type_trees import is_carrier, is_inferred_size, is_tensor, is_vague, parts, unwrapped
+from typedtensor.mypy_plugin.verdicts import Knowledge, Verdict, verdict
 from typedtensor.shapes import dtypes
-from typedtensor.shapes.dims import ANYTHING, UNKNOWN, AnyRank, Repeated, Symbolic, show
+from typedtensor.shapes.dims import ANYTHING, UNKNOWN, VARYING, AnyRank, Dims, Repeated, Symbolic, show
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import TYPE_FUNCTIONS
 from typedtensor.shapes.spec import Spec
@@ -47,13 +64,50 @@ class Stuck(NamedTuple):
 
 
 class GenericShape(AnyRank):
-    """A shape that is a type variable, `Any`, or a tuple of open length."""
+    """A shape whose rank is not known: a lead of any number of dims, between `first` and `last`.
 
-    def __init__(self, source: ProperType | Stuck) -> None:
-        self.source = source
+    The lead is a type variable, unpacked or not, the shape of the tensor that `holder` names, or just `Any`.
+    """
+
+    def __init__(
+        self, source: ProperType | Stuck | None, first: Dims = (), last: Dims = (), holder: Polynomial | None = None
+    ) -> None:
+        self.source, self.first, self.last, self.holder = source, first, last, holder
+        variable = source.type if isinstance(source, UnpackType) else source
+        self.is_generic = isinstance(variable, TypeVarLikeType | Stuck)
+        self.lead_name = f"*{getattr(variable, 'name', '')}" if self.is_generic else "..."
+        # Shapes with the same lead have the same dims in it.
+        self.lead: object = repr(source) if self.is_generic else self if holder is None else holder.lone_atom
+
+    def between(self, first: Dims, last: Dims) -> "GenericShape":
+        """The same lead, with other dims around it."""
+        if (
+            len(first) == len(self.first)
+            and len(last) == len(self.last)
+            and all(map(same, first + last, self.first + self.last))
+        ):
+            return self
+        other = GenericShape(self.source, first, last, self.holder)
+        other.lead = self.lead
+        return other
+
+    def item(self, index: int | slice) -> Any:
+        """A dim or a slice, or `None` if it depends on the rank."""
+        if isinstance(index, slice):
+            start, stop = index.start or 0, index.stop
+            if index.step is None and start < 0 and -start <= len(self.last) and (stop or 0) <= 0:
+                return self.last[index]
+            if index.step is None and 0 <= start <= len(self.first) and (stop is None or 0 < -stop <= len(self.last)):
+                return self.between(self.first[start:], self.last[:stop])
+            return None
+        if -len(self.last) <= index < len(self.first):
+            return (self.last if index < 0 else self.first)[index]
+        return None if self.holder is None or self.first or self.last else extended(self.holder, ".shape", f"[{index}]")
 
     def __repr__(self) -> str:
-        return self.source.name if isinstance(self.source, TypeVarType) else str(self.source)
+        if self.first or self.last or isinstance(self.source, UnpackType):
+            return show((*self.first, self.lead_name, *self.last))
+        return self.source.name if isinstance(self.source, TypeVarType) else str(self.source or "Any")
 
 
 def _is_a(typ: Type, fullname: str) -> bool:
@@ -79,8 +133,18 @@ def _is_fixed_tuple(typ: TupleType) -> bool:
     return not any(isinstance(item, UnpackType) for item in typ.items)
 
 
+def identity_of(variable: TypeVarLikeType) -> str:
+    return f"{variable.id.namespace}:{variable.id.raw_id}"
+
+
+def _may_meet(left: Size, right: Size) -> bool:
+    return verdict(left, right, Knowledge(Facts(), Facts())) is not Verdict.DIFFERENT
+
+
 def _identity(typ: Type) -> str:
-    return " ".join([str(typ), *(f"{p.id.namespace}:{p.id.raw_id}" for p in parts(typ) if isinstance(p, TypeVarType))])
+    return " ".join(
+        [str(typ), *(identity_of(p) if isinstance(p, TypeVarLikeType) else label_of(p) or "" for p in parts(typ))]
+    )
 
 
 class Reader:
@@ -96,11 +160,15 @@ class Reader:
         typ = unwrapped(typ)
         if literal := _literal(typ):
             return literal.value if type(literal.value) is int else UNKNOWN
+        if isinstance(typ, Instance) and is_inferred_size(typ):
+            return self.dim(typ.args[0])
+        if isinstance(typ, AnyType):
+            return UNKNOWN if isinstance(size := meaning(typ), tuple | Tail) else size
         if isinstance(typ, Instance) and is_carrier(typ):
             value = self.evaluate(typ)
             return named(repr(value), _identity(typ), value) if isinstance(value, Stuck) else value
         if isinstance(typ, TypeVarType):
-            return named(typ.name, f"{typ.id.namespace}:{typ.id.raw_id}", typ)
+            return named(typ.name, identity_of(typ), typ)
         if isinstance(typ, UnionType):
             return PLAIN_INT if any(self.dim(item) is PLAIN_INT for item in typ.items) else UNKNOWN
         if isinstance(typ, Instance) and typ.type.fullname == "builtins.int":
@@ -112,13 +180,30 @@ class Reader:
     def shape(self, typ: Type) -> Any:
         typ = unwrapped(typ)
         if isinstance(typ, TupleType) and _is_fixed_tuple(typ):
-            return tuple(map(self.dim, typ.items))
+            return self._dims(map(self.dim, typ.items))
+        if isinstance(typ, AnyType) and not isinstance(meaning(typ), Tail):
+            return self._dims(dims) if type(dims := meaning(typ)) is tuple else GenericShape(None)
+        if (key := _identity(typ)) not in self._shapes:
+            self._shapes[key] = self._generic_shape(typ)
+        return self._shapes[key]
+
+    def _dims(self, dims: Iterable[Size]) -> Dims:
+        """A 1 stretches, however it came."""
+        return tuple(1 if dim is not UNKNOWN and same(dim, SOFT) else dim for dim in dims)
+
+    def _generic_shape(self, typ: ProperType) -> Any:
+        if isinstance(tail := meaning(typ), Tail):
+            return GenericShape(None, last=self._dims(tail.last), holder=tail.holder)
+        if isinstance(typ, TupleType):
+            at = next(at for at, item in enumerate(typ.items) if isinstance(item, UnpackType))
+            first, last = (self._dims(map(self.dim, items)) for items in (typ.items[:at], typ.items[at + 1 :]))
+            return GenericShape(get_proper_type(typ.items[at]), first, last)
         source: ProperType | Stuck = typ
         if isinstance(typ, Instance) and is_carrier(typ):
             source = self.evaluate(typ)
             if not isinstance(source, Stuck):
                 return source if isinstance(source, tuple | AnyRank) else self.shape(ANY)
-        return self._shapes.setdefault(_identity(typ), GenericShape(source))
+        return GenericShape(source)
 
     def dtype(self, typ: Type) -> Any:
         typ = unwrapped(typ)
@@ -145,6 +230,8 @@ class Reader:
             return None
         if isinstance(typ, TupleType) and _is_fixed_tuple(typ):
             return tuple(map(self.type_argument, typ.items))
+        if isinstance(meaning(typ), tuple | Tail):
+            return self.shape(typ)
         if isinstance(typ, Instance) and is_carrier(typ):
             value = self.evaluate(typ)
             if not isinstance(value, Stuck):
@@ -173,7 +260,7 @@ class Reader:
             return self._one_of([self.value(item) for item in typ.items])
         if isinstance(typ, Instance) and (found := self._object(typ)) is not None:
             return found
-        if is_carrier(typ) or _is_a(typ, "builtins.int") or _is_a(typ, "builtins.tuple"):
+        if is_carrier(typ) or is_inferred_size(typ) or _is_a(typ, "builtins.int") or _is_a(typ, "builtins.tuple"):
             value = self.type_argument(typ)
             return UNKNOWN if value is PLAIN_INT else value
         return self.value(typ.upper_bound) if isinstance(typ, TypeVarType) else ANYTHING
@@ -193,11 +280,14 @@ class Reader:
         try:
             if carrier.type.name == "Sub":  # A normal form's parts may be negative.
                 return values[0] - values[1]
-            return TYPE_FUNCTIONS[name](*values)
+            with refereed(_may_meet):
+                return TYPE_FUNCTIONS[name](*values)
         except (ShapeError, DTypeError):
             raise
         except Undecided:
-            vague = any(isinstance(part, AnyType | UninhabitedType) for part in map(get_proper_type, arguments))
+            vague = has_labels(*arguments) or any(
+                isinstance(part, AnyType | UninhabitedType) for part in map(get_proper_type, arguments)
+            )
             return UNKNOWN if vague or weight_of(values) > MAX_WEIGHT else Stuck(name, values)
         except Exception:
             if DEBUG and all(isinstance(value, int | tuple | Polynomial) for value in values):
@@ -217,7 +307,7 @@ class Reader:
         if fullname == names.DTYPE_OF:
             return self.dtype(typ.args[0])
         if fullname in ("builtins.list", "builtins.tuple", "typing.Sequence"):
-            return Repeated(self.value(typ.args[0]))
+            return Repeated(self.value(typ.args[0]), VARYING)
         if fullname == "builtins.slice":
             return slice(UNKNOWN, UNKNOWN)
         if fullname in ("types.EllipsisType", "builtins.ellipsis"):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mypy.erasetype import erase_typevars
 from mypy.expandtype import expand_type, freshen_function_type_vars
 from mypy.nodes import LambdaExpr
 from mypy.subtypes import is_equivalent, is_subtype
@@ -23,30 +24,35 @@ from mypy.types import (
 
 from typedtensor.mypy_plugin import names
 from typedtensor.mypy_plugin.call_site import CallSite
+from typedtensor.mypy_plugin.dim_trees import has_dims, has_labels, merged, paired
+from typedtensor.mypy_plugin.expectations import held_to
 from typedtensor.mypy_plugin.from_types import Reader
+from typedtensor.mypy_plugin.inferred import is_inferred
+from typedtensor.mypy_plugin.labels import ANY, VARIES, meaning
+from typedtensor.mypy_plugin.layer_calls import call_of
 from typedtensor.mypy_plugin.polynomials import Polynomial, Size, exact_quotient, substituted
 from typedtensor.mypy_plugin.reporting import code_of
 from typedtensor.mypy_plugin.to_types import Writer
 from typedtensor.mypy_plugin.type_trees import (
-    ANY,
     has_carriers,
     is_carrier,
     is_tensor,
-    merged,
-    paired,
     parts,
     rewritten,
     variables_in,
     without_none,
 )
-from typedtensor.shapes.dims import UNKNOWN, AnyRank, Repeated, Unknown
+from typedtensor.mypy_plugin.wrappers import solved_by_layers
+from typedtensor.shapes.dims import UNKNOWN, VARYING, AnyRank, Repeated, Unknown
 from typedtensor.shapes.errors import DTypeError, ShapeError
 
 
 def refine(call: CallSite) -> CallableType:
     """The signature with its dims solved, and with the type functions in its parameters evaluated."""
     signature = call.signature
-    if not any(_is_size(signature, variable) for variable in signature.variables) and not has_carriers(signature):
+    is_generic = any(_is_size(signature, variable) for variable in signature.variables) or has_carriers(signature)
+    takes_layers = any(map(call_of, signature.arg_types)) and call.checker.tree.fullname in call.project.modules
+    if not (is_generic or takes_layers or has_dims(*signature.arg_types)):
         return signature
     # In a recursive call, the callee's variables would otherwise be taken for the caller's.
     signature = freshen_function_type_vars(signature)
@@ -56,16 +62,33 @@ def refine(call: CallSite) -> CallableType:
         else ANY
         for expressions in call.by_parameter
     ]
-    signature = _with_sizes(call, signature, _told_by_tensors(signature, given) | _varying(signature, given))
-    if not has_carriers(*signature.arg_types):
-        return signature
-    signature = _solved(call, signature, given)
-    writer = Writer(call.names, given)
+    if not (is_generic or has_dims(*given)):
+        return call.signature
     try:
-        return signature.copy_modified(arg_types=[writer.evaluated(parameter) for parameter in signature.arg_types])
+        if is_generic:
+            signature = _with_sizes(call, signature, given)
+        if takes_layers:
+            signature = solved_by_layers(call, signature, given)
+        if has_carriers(*signature.arg_types):
+            signature, writer = _solved(call, signature, given), Writer(call.names, given)
+            signature = signature.copy_modified(arg_types=list(map(writer.evaluated, signature.arg_types)))
+        parameters = [
+            held_to(call, call.op, f"argument {name or at + 1}", declared, actual)
+            if not variables_in(declared) & _own(signature) or has_labels(declared)
+            else declared
+            for at, (name, declared, actual) in enumerate(
+                zip(signature.arg_names, signature.arg_types, given, strict=True)
+            )
+        ]
     except (ShapeError, DTypeError) as error:
         call.report(str(error), code_of(error))
-        return call.settled(rewritten(signature.ret_type, lambda part: ANY if is_carrier(part) else None))
+        result = rewritten(signature.ret_type, lambda part: ANY if is_carrier(part) else None)
+        return call.settled(erase_typevars(result, _own(signature)))
+    return signature.copy_modified(arg_types=parameters)
+
+
+def _own(signature: CallableType) -> set[TypeVarId]:
+    return {variable.id for variable in signature.variables}
 
 
 def _applied(signature: CallableType, solutions: dict[TypeVarId, Type]) -> CallableType:
@@ -85,6 +108,22 @@ def _told_by_tensors(signature: CallableType, given: list[Type]) -> dict[TypeVar
     return solutions
 
 
+def _told_by_any(
+    signature: CallableType, given: list[Type], sizes: set[TypeVarId]
+) -> tuple[dict[TypeVarId, Type], set[TypeVarId]]:
+    """The first inferred dim that each variable is given, and the variables that are given a declared one."""
+    found: dict[TypeVarId, Type] = {}
+    exact: set[TypeVarId] = set()
+    for parameter, argument in zip(signature.arg_types, given, strict=True):
+        for declared, part in list(paired(parameter, argument))[1:]:
+            if isinstance(declared, TypeVarType) and declared.id in sizes:
+                if not any(isinstance(each, AnyType) for each in parts(part)):
+                    exact.add(declared.id)
+                elif has_labels(part) and (declared.id not in found or meaning(found[declared.id]) is VARYING):
+                    found[declared.id] = part
+    return found, exact
+
+
 def _varying(signature: CallableType, given: list[Type]) -> dict[TypeVarId, Type]:
     """The dims that differ among the members of a union, as a cache's length does in a loop, are `Any`."""
     sizes = {variable.id for variable in signature.variables if _is_size(signature, variable)}
@@ -92,18 +131,21 @@ def _varying(signature: CallableType, given: list[Type]) -> dict[TypeVarId, Type
     for parameter, argument in zip(signature.arg_types, given, strict=True):
         if (common := merged(argument)) is not argument:
             found |= variables_in(*(part for part, actual in paired(parameter, common) if isinstance(actual, AnyType)))
-    return dict.fromkeys(found & sizes, ANY)
+    return dict.fromkeys(found & sizes, VARIES)
 
 
 def _is_exact(typ: Type, bound: Type) -> bool:
     return not any(isinstance(part, AnyType | UninhabitedType) for part in parts(typ)) and is_subtype(typ, bound)
 
 
-def _with_sizes(call: CallSite, signature: CallableType, solutions: dict[TypeVarId, Type]) -> CallableType:
+def _with_sizes(call: CallSite, signature: CallableType, given: list[Type]) -> CallableType:
     """Solve the variables that are passed as sizes, as in `Linear(d, 4 * d)`, where mypy would see only `int`."""
     sizes = {variable.id for variable in signature.variables if _is_size(signature, variable)}
     parameters = list(signature.arg_types)
+    solutions = _told_by_tensors(signature, given) | _varying(signature, given)
+    inferred, exact = _told_by_any(signature, given, sizes)
     unknown: set[TypeVarId] = set()
+    passed: list[tuple[TypeVarType, Size]] = []
 
     def take(declared: Type, value: Any) -> Type:
         declared = get_proper_type(declared)
@@ -113,7 +155,10 @@ def _with_sizes(call: CallSite, signature: CallableType, solutions: dict[TypeVar
             return UnionType([take(present[0], value), NoneType()])
         if not (isinstance(declared, TypeVarType) and declared.id in sizes and _is_setting(value)):
             return declared
-        if isinstance(value, Unknown | Repeated):
+        if is_inferred(value) or value is VARYING:
+            inferred.setdefault(declared.id, call.writer.type_of(value))
+            passed.append((declared, value))
+        elif isinstance(value, Unknown | Repeated):
             unknown.add(declared.id)
         elif not is_equivalent(
             solutions.setdefault(declared.id, call.writer.type_of(value)), call.writer.type_of(value)
@@ -123,10 +168,15 @@ def _with_sizes(call: CallSite, signature: CallableType, solutions: dict[TypeVar
 
     for position, expressions in enumerate(call.by_parameter):
         if len(expressions) == 1 and not call.is_spread(expressions[0]) and _mentions(parameters[position], sizes):
-            parameters[position] = take(parameters[position], call.arguments.value(expressions[0]))
+            parameters[position] = take(parameters[position], call.arguments.value(expressions[0], is_size=True))
     # A size that cannot be followed is Any, unless another argument tells what it is.
-    told = variables_in(*(parameter for parameter, given in zip(parameters, call.by_parameter, strict=True) if given))
-    solutions = dict.fromkeys(unknown - told, ANY) | solutions
+    told = variables_in(*(parameter for parameter, each in zip(parameters, call.by_parameter, strict=True) if each))
+    inferred = {variable: typ for variable, typ in inferred.items() if variable not in exact}
+    solutions = dict.fromkeys(unknown - told, ANY) | inferred | solutions
+    with call.comparing(call.op):
+        for variable, size in passed:
+            if variable.id in solutions and size != (other := call.reader.dim(solutions[variable.id])):
+                raise ShapeError(f"{call.op}: {variable.name} is given both {other} and {size}")
     return _applied(signature.copy_modified(arg_types=parameters), solutions)
 
 

@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from typing import cast
 
 from mypy import nodes
-from mypy.checker import TypeChecker
+from mypy.checker import DeferredNode, TypeChecker
 from mypy.checker_state import checker_state
 from mypy.errorcodes import ErrorCode
-from mypy.errors import ErrorWatcher
+from mypy.errors import Errors, ErrorWatcher
+from mypy.literals import literal_hash
 from mypy.messages import format_type
 from mypy.nodes import Expression
 from mypy.options import Options
@@ -20,9 +21,9 @@ from mypy.semanal import SemanticAnalyzer, is_trivial_body
 from mypy.semanal_shared import has_placeholder
 from mypy.server.subexpr import get_subexpressions
 from mypy.typeanal import TypeAnalyser
-from mypy.types import Type
+from mypy.types import CallableType, Instance, PartialType, Type
 
-__all__ = ["Analyzer", "Checker", "get_subexpressions", "has_placeholder", "is_trivial_body"]
+__all__ = ["Analyzer", "Checker", "get_subexpressions", "has_placeholder", "is_trivial_body", "plain_method"]
 
 _BINARY = (nodes.OpExpr, nodes.ComparisonExpr, nodes.OperatorAssignmentStmt)
 
@@ -62,6 +63,47 @@ class Checker:
     def plugins(self) -> Plugin:
         return self._mypy.plugin
 
+    def module_named(self, fullname: str) -> nodes.MypyFile | None:
+        return self._mypy.modules.get(fullname)
+
+    def builtin(self, name: str) -> Instance:
+        return self._mypy.named_type(f"builtins.{name}")
+
+    def add_hidden_variable(self, name: str, typ: Type) -> None:
+        """Add to the module a variable that is cached with it, and that no import sees."""
+        variable = nodes.Var(name, typ)
+        variable._fullname = f"{self.tree.fullname}.{name}"
+        self.tree.names[name] = nodes.SymbolTableNode(nodes.GDEF, variable, module_public=False, plugin_generated=True)
+
+    # The order of its work.
+
+    def is_checked_early(self, function: nodes.FuncDef) -> bool:
+        return bool(getattr(function, "def_or_infer_vars", False))
+
+    def check_early(self, function: nodes.FuncDef) -> None:
+        """Have a function's body checked before its module is cached. Older releases do so with every function."""
+        if hasattr(function, "def_or_infer_vars"):
+            function.def_or_infer_vars = True
+
+    def check_aside(self, function: nodes.FuncDef, owner: nodes.TypeInfo | None) -> None:
+        """Check a function of this module now, out of its turn. Its errors are left for its turn."""
+        own = self._mypy
+        aside = TypeChecker(Errors(own.options), own.modules, own.options, own.tree, own.path, own.plugin, {})
+        aside.check_second_pass([DeferredNode(function, owner)])
+
+    def repeat_loop(self) -> None:
+        """Have the body of the loop checked once more, if this is its first time."""
+        self._mypy.widened_vars.append("")
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether it has given up on this function for now."""
+        return self._mypy.current_node_deferred
+
+    @property
+    def is_unreachable(self) -> bool:
+        return self._mypy.binder.is_unreachable()
+
     # Where it is.
 
     @property
@@ -93,10 +135,18 @@ class Checker:
 
     # The types of expressions.
 
-    def infer(self, expression: Expression) -> Type:
+    def infer(self, expression: Expression, expected: Type | None = None) -> Type:
         """An expression's type here and now. Its errors are left for mypy to report when it gets there."""
         with self.silenced():
-            return self._mypy.get_expression_type(expression)
+            return self._mypy.expr_checker.accept(expression, expected, allow_none_return=True, always_allow_any=True)
+
+    def accept_as(self, expression: Expression, expected: Type, typ: Type) -> None:
+        """Check an expression now, and have mypy take it for a `typ` until `forget_accepted`."""
+        self._mypy.expr_checker.accept(expression, expected)
+        self._mypy.expr_checker.type_overrides[expression] = typ
+
+    def forget_accepted(self) -> None:
+        self._mypy.expr_checker.type_overrides.clear()
 
     def recorded(self, expression: Expression) -> Type | None:
         """The type that an expression had when mypy last checked it."""
@@ -132,16 +182,36 @@ class Checker:
         expressions.type_context.append(None)
         try:
             given = imagined.args, imagined.arg_kinds, imagined, imagined.arg_names
-            return expressions.check_call(expressions.transform_callee_type(fullname, callee, *given), *given)
+            callee = expressions.transform_callee_type(fullname, callee, *given)
+            return expressions.check_call(callee, *given, callable_name=fullname)
         finally:
             expressions.type_context.pop()
 
     # Variables.
 
-    def redeclare(self, variable: nodes.Var, typ: Type) -> None:
-        """Give a variable another type, and forget what it had been narrowed to."""
+    def redeclare(self, variable: nodes.Var, typ: Type, reference: Expression | None = None) -> None:
+        """Give a variable another type, and forget what it had been narrowed to. An attribute needs a `reference`."""
         variable.type = typ
-        self._mypy.binder.cleanse(_reference(variable))
+        reference = reference or _reference(variable)
+        if key := literal_hash(reference):
+            self._mypy.binder.cleanse(reference)
+            if self._mypy.binder.declarations.get(key):
+                self._mypy.binder.declarations[key] = typ
+
+    def narrow(self, variable: nodes.Var, declared: Type, typ: Type) -> None:
+        """Give a variable another type, and narrow it to `typ` from here on."""
+        variable.type = declared
+        self._mypy.binder.put(reference := _reference(variable), typ)
+        if key := literal_hash(reference):
+            self._mypy.binder.declarations[key] = declared
+
+    def narrowed(self, variable: nodes.Var) -> Type | None:
+        """What a variable was last given or narrowed to, on the way here."""
+        return self._mypy.binder.get(_reference(variable))
+
+    def declared(self, variable: nodes.Var) -> Type | None:
+        """A variable's type, unless mypy is still waiting to learn it."""
+        return None if isinstance(variable.type, PartialType) else variable.type
 
     # Messages.
 
@@ -164,6 +234,20 @@ class Checker:
 
     def spelled(self, typ: Type) -> str:
         return format_type(typ, self.options)
+
+
+def plain_method(overloads: nodes.OverloadedFuncDef, signature: CallableType) -> nodes.FuncDef:
+    """A method with one signature, to stand in for overloads."""
+    variables = [
+        nodes.Var(name or "_", typ) for name, typ in zip(signature.arg_names, signature.arg_types, strict=True)
+    ]
+    arguments = [
+        nodes.Argument(each, each.type, None, kind) for each, kind in zip(variables, signature.arg_kinds, strict=True)
+    ]
+    method = nodes.FuncDef(overloads.name, arguments, nodes.Block([]), signature)
+    method.info, method._fullname = overloads.info, overloads.fullname
+    method.type = signature.copy_modified(definition=method)
+    return method
 
 
 def _reference(variable: nodes.Var) -> nodes.NameExpr:

@@ -11,7 +11,8 @@ from typedtensor.shapes.rules.elementwise import scalar_function_rule
 
 PACKAGE = "typedtensor"
 CARRIERS = "typedtensor.shapes.carriers"
-DTYPE = "typedtensor.shapes.dtypes.DType"
+DTYPES = "typedtensor.shapes.dtypes"
+DTYPE = f"{DTYPES}.DType"
 TENSOR = "typedtensor.core.tensor.Tensor"
 SCALAR_METHODS = "typedtensor.expr.functions.ScalarMethods"
 SPARSE = "typedtensor.core.sparse.Sparse"
@@ -20,6 +21,10 @@ DTYPE_OF = "typedtensor.core.variables.DTypeOf"
 MODULE = "typedtensor.nn.module.Module"
 NET = "typedtensor.nn.nets.Net"
 PARALLEL = "typedtensor.nn.nets.Parallel"
+SEQUENTIAL = "typedtensor.nn.containers.Sequential"
+RESIDUAL = "typedtensor.nn.containers.Residual"
+BATCHES = "typedtensor.batching.batches"
+INFERRED = f"{CARRIERS}.Inferred"
 BATCH = f"{CARRIERS}.BATCH"
 BATCH_ALIAS = "typedtensor.shapes.aliases.Batch"
 
@@ -68,7 +73,7 @@ class Names:
         """The name of the rule for a method, and the class that it is written for. An override has no rule."""
         for base in receiver.mro:
             for name in self._rules.get(method, ()):
-                if f".{name}".endswith(f".{base.name}.{method}") and self._public(name.rpartition(".")[0]) is base:
+                if f".{name}".endswith(f".{base.name}.{method}") and self.public(name.rpartition(".")[0]) is base:
                     return name, base
             if method in base.names:
                 if base.fullname == SCALAR_METHODS and receiver.has_base(TENSOR) and not method.startswith("_"):
@@ -85,14 +90,14 @@ class Names:
                 break
         return None
 
-    def _public(self, name: str) -> SymbolNode | None:
+    def public(self, name: str) -> SymbolNode | None:
         # The aliases are tried on their own because our signatures use them before the package has exported them.
         homes = (f"{PACKAGE}.shapes.aliases.{name}", f"{PACKAGE}.{name}", name)
         return next(filter(None, map(self.node, homes)), None)
 
     def _among(self, index: dict[str, list[str]], fullname: str) -> str | None:
         for name in index.get(fullname.rpartition(".")[2], ()):
-            node = self._public(name)
+            node = self.public(name)
             if node and node.fullname == fullname:
                 return name
         return None

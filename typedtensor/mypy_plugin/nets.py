@@ -3,15 +3,16 @@
 from contextlib import suppress
 
 from mypy import nodes
-from mypy.erasetype import erase_typevars
 from mypy.maptype import map_instance_to_supertype
 from mypy.types import CallableType, Instance, ProperType, TupleType, Type, get_proper_type
 
 from typedtensor.mypy_plugin import names
 from typedtensor.mypy_plugin.call_site import CallSite
+from typedtensor.mypy_plugin.dim_trees import blurred, carried, carrying, paired
+from typedtensor.mypy_plugin.labels import ANY
 from typedtensor.mypy_plugin.reporting import code_of
-from typedtensor.mypy_plugin.statements import assignments_in, current_block
-from typedtensor.mypy_plugin.type_trees import ANY, blanked, has_carriers, is_tensor, paired, rewritten
+from typedtensor.mypy_plugin.statements import variable_of
+from typedtensor.mypy_plugin.type_trees import blanked, has_carriers, is_tensor, rewritten
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import RULES
 
@@ -23,6 +24,8 @@ def check(call: CallSite, receiver: Instance, method: str) -> CallableType | Non
         return None
     if method == "check" and receiver.type.has_base(names.MODULE):
         return call.settled(_shapes_in(call.result_of(receiver, *call.as_written(), call.context)[0]))
+    if method == "astype" and definer.fullname == names.MODULE:
+        return _converted(call, receiver)
     if not receiver.type.has_base(names.NET):
         return None
     if method in ("then", "map"):
@@ -30,14 +33,34 @@ def check(call: CallSite, receiver: Instance, method: str) -> CallableType | Non
     return _with_batch(call) if method in ("__call__", "apply_gradient_step") else None
 
 
-def in_turn(call: CallSite, receiver: Instance) -> CallableType | None:
-    """`for layer in (first, second): x = layer(x)`. mypy would hold every layer to every shape that `x` has."""
-    callee = call.context.callee if isinstance(call.context, nodes.CallExpr) else None
-    if not (call.receiver_varies and isinstance(callee, nodes.NameExpr) and receiver.type.has_base(names.MODULE)):
-        return None
-    if not assignments_in(current_block(call.checker)).is_loop_variable(callee.node):
-        return None
-    return call.settled(erase_typevars(rewritten(call.signature.ret_type, blanked)))
+def _converted(call: CallSite, module: Instance) -> CallableType:
+    """`module.astype(dtype)` changes the module itself, so a variable that holds it has the new type too."""
+    given = [call.arguments.value(each) for expressions in call.by_parameter for each in expressions]
+    dtype = call.writer.type_of(given[0]) if given and isinstance(given[0], type) else ANY
+
+    def convert(part: ProperType) -> Type | None:
+        if isinstance(part, Instance) and (held := carried(part)):
+            inner = part.copy_modified(args=[rewritten(argument, convert) for argument in part.args])
+            return carrying(inner, {key: rewritten(each, convert) for key, each in held.items()})
+        return dtype if isinstance(part, Instance) and part.type.has_base(f"{names.DTYPES}.Floating") else None
+
+    result, holder = rewritten(module, convert), getattr(getattr(call.context, "callee", None), "expr", None)
+    variable = variable_of(holder)
+    if (
+        variable
+        and variable.is_inferred
+        and result != module
+        and any(getattr(each, "expr", None) is call.context for each in call.body.statements)
+    ):
+        call.checker.narrow(
+            variable,
+            rewritten(
+                variable.type or ANY,
+                lambda part: ANY if part != module and convert(part) and not carried(part) else None,
+            ),
+            result,
+        )
+    return call.signature.copy_modified(ret_type=result)
 
 
 def parallel(call: CallSite) -> CallableType:
@@ -88,8 +111,8 @@ def _with_batch(call: CallSite) -> CallableType:
         if not call.is_spread(expression)
         for pair in paired(parameter, call.type_of(expression))
     ]
-    batches = {actual for declared, actual in pairs if _is_batch(declared)}
-    batch = batches.pop() if len(batches) == 1 else ANY
+    batches = [actual for declared, actual in pairs if _is_batch(declared)]
+    batch = blurred(batches) if batches else ANY
 
     def sized(typ: Type) -> Type:
         return call.writer.evaluated(rewritten(typ, lambda part: batch if _is_batch(part) else None))
@@ -107,6 +130,6 @@ def _check_input(call: CallSite, declared: ProperType, actual: ProperType) -> No
     """Let the rule of `Input` speak first, since it is what would object at run time."""
     tensors = is_tensor(declared) and is_tensor(actual) and not has_carriers(declared)
     if tensors and isinstance(declared, Instance) and isinstance(actual, Instance):
-        wanted = call.arguments.reader.spec(declared)
-        with suppress(Undecided):
-            RULES["nn.Input.__call__"]((wanted.shape, wanted.dtype), call.arguments.reader.spec(actual))
+        wanted = call.reader.spec(declared)
+        with suppress(Undecided), call.comparing("Input"):
+            RULES["nn.Input.__call__"]((wanted.shape, wanted.dtype), call.reader.spec(actual))

@@ -9,7 +9,7 @@ from mypy.types import AnyType, CallableType, Type, get_proper_type
 
 from typedtensor.mypy_plugin.call_site import CallSite
 from typedtensor.mypy_plugin.internals import Checker
-from typedtensor.mypy_plugin.names import uses_us
+from typedtensor.mypy_plugin.names import INFERRED, uses_us
 from typedtensor.mypy_plugin.reporting import SHAPE
 from typedtensor.mypy_plugin.type_trees import is_tensor
 from typedtensor.shapes.checks import is_kind
@@ -33,9 +33,9 @@ def item(call: CallSite, dtype: ElementType) -> CallableType | None:
 def conversion(call: CallSite, name: str) -> CallableType:
     """`float(x)` and its kin need a tensor of one element."""
     for expression in call.by_parameter[0] if call.by_parameter else ():
-        if isinstance(value := call.arguments.reader.value(call.type_of(expression)), Spec):
+        if isinstance(value := call.reader.value(call.type_of(expression)), Spec):
             try:
-                with suppress(Undecided):
+                with suppress(Undecided), call.comparing(name):
                     only_element(name.rpartition(".")[2], value)
             except ShapeError as error:
                 call.report(str(error), SHAPE)
@@ -50,7 +50,11 @@ def comparison(call: CallSite) -> CallableType:
 
 
 def may_be_root(fullname: str) -> bool:
-    return fullname in _POWERS or (fullname.startswith("numpy.") and fullname.endswith(".__call__"))
+    return (
+        fullname in _POWERS
+        or fullname == f"{INFERRED}.__pow__"
+        or (fullname.startswith("numpy.") and fullname.endswith(".__call__"))
+    )
 
 
 def root(hook: MethodContext) -> Type:

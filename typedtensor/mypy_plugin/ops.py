@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -11,6 +12,7 @@ from mypy.expandtype import expand_type
 from mypy.maptype import map_instance_to_supertype
 from mypy.subtypes import is_subtype
 from mypy.types import (
+    AnyType,
     CallableType,
     Instance,
     Overloaded,
@@ -21,15 +23,22 @@ from mypy.types import (
     UninhabitedType,
     UnionType,
     get_proper_type,
+    get_proper_types,
     is_named_instance,
 )
 
-from typedtensor.mypy_plugin import numbers, reshapes
+from typedtensor.mypy_plugin import numbers, precision, reshapes
 from typedtensor.mypy_plugin.call_site import CallSite
 from typedtensor.mypy_plugin.faults import DEBUG, is_left_to_run_time
+from typedtensor.mypy_plugin.from_types import Stuck
+from typedtensor.mypy_plugin.inferred import Kind, inferred
+from typedtensor.mypy_plugin.labels import ANY
+from typedtensor.mypy_plugin.open_shapes import at_every_rank, open_shapes_in
+from typedtensor.mypy_plugin.polynomials import refereed
 from typedtensor.mypy_plugin.reporting import DTYPE, RESHAPE_ORDER, code_of
-from typedtensor.mypy_plugin.type_trees import ANY, blanked, is_tensor, parts, rewritten, without_none
-from typedtensor.shapes.dims import Repeated
+from typedtensor.mypy_plugin.size_names import spelling
+from typedtensor.mypy_plugin.type_trees import blanked, is_tensor, is_vague, parts, rewritten, without_none
+from typedtensor.shapes.dims import UNKNOWN, Fresh, Repeated
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import RULES, Rule, op_name, type_arguments_of
 from typedtensor.shapes.spec import Spec
@@ -38,15 +47,23 @@ from typedtensor.shapes.spec import Spec
 def check_method(call: CallSite, name: str, owner: nodes.TypeInfo, reflected: bool) -> CallableType | None:
     """As `check`. A method's overloads are for other checkers: here the first stands for all, and fits any rank."""
     method = owner.get_method(name.rpartition(".")[2])
-    if not (isinstance(method, nodes.OverloadedFuncDef) and isinstance(method.type, Overloaded)):
+    overloads = method.type if isinstance(method, nodes.OverloadedFuncDef) else None
+    if isinstance(overloads, Overloaded):
+        if call.signature.definition is not overloads.items[0].definition:
+            return call.signature.copy_modified(
+                arg_types=[UninhabitedType()], arg_kinds=[nodes.ARG_NAMED], arg_names=["_"]
+            )
+    elif not (
+        name.endswith(".__call__")
+        and all(map(is_tensor, get_proper_types(call.signature.arg_types)))
+        and is_vague(call.signature.ret_type)
+    ):
         return check(call, name, owner, reflected)
-    if call.signature.definition is not method.type.items[0].definition:
-        return call.signature.copy_modified(arg_types=[UninhabitedType()], arg_kinds=[nodes.ARG_NAMED], arg_names=["_"])
     if signature := check(call, name, owner, reflected):
         return signature
     for declared, expressions in zip(call.signature.arg_types, call.by_parameter, strict=True):
         for given in (call.type_of(each) for each in expressions if not call.is_spread(each)):
-            if not is_subtype(given, _blank(call, declared)):  # mypy would answer with the list of overloads.
+            if not is_subtype(given, _blank(call, declared)):
                 call.report(f"{op_name(name)}: needs a Tensor, got {call.checker.spelled(given)}", DTYPE)
     return call.settled(call.signature.ret_type)
 
@@ -58,7 +75,7 @@ def check(
     call.arguments.takes_floors_as_exact = name in _EXACT
     try:
         given = _bind(call, RULES[name], owner)
-        result = _run(call, name, given, reflected)
+        result = _with_fresh_dims(call, name, _run(call, name, given, reflected), {})
         for _ in _branches(call):
             _run(call, name, _bind(call, RULES[name], owner), reflected)
     except (ShapeError, DTypeError) as error:
@@ -70,6 +87,8 @@ def check(
         return None
     if name == "Tensor.item":
         return numbers.item(call, given.args[0].dtype)
+    if name == "arange":
+        precision.check_positions(call, result)
     if not isinstance(result, Spec | tuple | Repeated):
         return None
     returned = (
@@ -83,15 +102,66 @@ def check(
 
 
 def _run(call: CallSite, name: str, given: inspect.BoundArguments, reflected: bool) -> Any:
-    if name in _EXACT:
-        return _reshape(call, name, given)
-    return RULES[name](*(given.args[::-1] if reflected else given.args), **given.kwargs)
+    """Run the rule. Shapes of unknown rank are tried at each rank, if it needs to look into them."""
+
+    def run(arguments: tuple[list[Any], list[Any]]) -> Any:
+        positional, keywords = arguments[0], dict(zip(given.kwargs, arguments[1], strict=True))
+        with call.comparing(op_name(name), may_stretch=name in _STRETCHING, is_trial=arguments is not whole):
+            if name in _EXACT:
+                return _reshape(call, name, positional, keywords, is_trial=arguments is not whole)
+            return RULES[name](*(positional[::-1] if reflected else positional), **keywords)
+
+    whole = list(given.args), list(given.kwargs.values())
+    shapes = open_shapes_in(whole)
+    if not shapes or name == "Tensor.as_shape":
+        return run(whole)
+    if not any(shape.first or shape.last for shape in shapes):
+        with suppress(Undecided):
+            result = run(whole)
+            if not (isinstance(result, Spec) and result.shape is UNKNOWN):
+                return result
+        if len(shapes) > 1 and not any(shape.is_generic or shape.holder is not None for shape in shapes):
+            return run(whole)
+    with call.trials(op_name(name), may_stretch=name in _STRETCHING):
+        result = at_every_rank(run, whole)
+    # For a shape that is one type variable, a signature that does not give up says more.
+    declared = [
+        part.args[0] for part in parts(call.signature.ret_type) if isinstance(part, Instance) and is_tensor(part)
+    ]
+    if any(isinstance(shape.source, TypeVarType | Stuck) for shape in shapes) and not any(
+        isinstance(part, AnyType) for part in parts(*declared)
+    ):
+        raise Undecided
+    return result
+
+
+def _with_fresh_dims(call: CallSite, name: str, value: Any, named: dict[int, Any]) -> Any:
+    """A rule's result, with a new inferred dim for each size that only the values decide."""
+    if isinstance(value, Spec):
+        return Spec(_with_fresh_dims(call, name, value.shape, named), value.dtype)
+    if type(value) is tuple:
+        return tuple(_with_fresh_dims(call, name, member, named) for member in value)
+    if not isinstance(value, Fresh):
+        return value
+    context = call.context
+    variable = next(
+        (
+            key.name
+            for key, found in call.body.assignments.to.items()
+            if isinstance(key, nodes.Var) and any(each.value is context for each in found)
+        ),
+        None,
+    )
+    holder = variable or (spelling(context) if isinstance(context, nodes.Expression) else op_name(name))
+    return named.setdefault(
+        id(value), inferred(Kind.NAMED, call.body.scope, holder, ".shape", f"[{len(named)}]", line=context.line)
+    )
 
 
 def _branches(call: CallSite) -> Iterator[None]:
     """Read a union as each of its members in turn. Two unions may vary together, so they are left merged."""
-    choices = call.arguments.reader.choices
-    if len(choices) == 1 and not call.receiver_varies:
+    choices = call.reader.choices
+    if len(choices) == 1 and not call.varying_receiver:
         (union,) = choices
         for member in without_none(union):
             choices[union] = member
@@ -118,9 +188,21 @@ def _bind(call: CallSite, rule: Rule, owner: nodes.TypeInfo | None) -> inspect.B
     declared = call.signature
     for position, expressions in enumerate(call.by_parameter):
         kind, name = declared.arg_kinds[position], declared.arg_names[position]
-        values = [value for expression in expressions for value in _values(call, expression, kind)]
+        if kind == nodes.ARG_STAR2:
+            written, _, keywords = call.as_written()
+            for expression in expressions:
+                by_name[str(keywords[written.index(expression)])] = _values(call, expression, kind, is_size=True)[0]
+            continue
+        values = [
+            value
+            for expression in expressions
+            for value in _values(call, expression, kind, _is_size(declared.arg_types[position], expression))
+        ]
         unbroken = unbroken and (bool(values) or kind == nodes.ARG_STAR) and not kind.is_named()
-        counterpart = wanted[position] if position < len(wanted) else None
+        starred = next((each for each in wanted[:position] if each.kind == each.VAR_POSITIONAL), None)
+        counterpart = (
+            starred if starred and kind.is_positional() else wanted[position] if position < len(wanted) else None
+        )
         if counterpart and counterpart.name != name and counterpart.name in declared.arg_names:
             counterpart = None
         if unbroken and counterpart and counterpart.kind != counterpart.KEYWORD_ONLY:
@@ -135,8 +217,14 @@ def _bind(call: CallSite, rule: Rule, owner: nodes.TypeInfo | None) -> inspect.B
         raise Undecided from None
 
 
-def _values(call: CallSite, expression: nodes.Expression, kind: nodes.ArgKind) -> list[Any]:
-    value = call.arguments.value(expression)
+def _is_size(parameter: Type, argument: nodes.Expression) -> bool:
+    """Whether an `Any` in this argument can only be an int."""
+    wanted = "builtins.tuple" if isinstance(argument, nodes.TupleExpr) else "builtins.int"
+    return is_named_instance(get_proper_type(parameter), wanted)
+
+
+def _values(call: CallSite, expression: nodes.Expression, kind: nodes.ArgKind, is_size: bool) -> list[Any]:
+    value = call.arguments.value(expression, is_size)
     if not call.is_spread(expression):
         return [value]
     if kind != nodes.ARG_STAR or type(value) not in (tuple, list):
@@ -145,7 +233,7 @@ def _values(call: CallSite, expression: nodes.Expression, kind: nodes.ArgKind) -
 
 
 def _receiver(call: CallSite, rule: Rule, receiver: Instance, owner: nodes.TypeInfo) -> Any:
-    instance, reader = map_instance_to_supertype(receiver, owner), call.arguments.reader
+    instance, reader = map_instance_to_supertype(receiver, owner), call.reader
     if is_tensor(instance):
         return reader.spec(instance)
     values = dict(zip(owner.type_vars, map(reader.type_argument, instance.args), strict=True))
@@ -153,19 +241,25 @@ def _receiver(call: CallSite, rule: Rule, receiver: Instance, owner: nodes.TypeI
     return record(**values) if record else tuple(values.values())
 
 
+_STRETCHING = {name for name, rule in RULES.items() if getattr(rule, "func", rule).__module__.endswith("elementwise")}
 _EXACT = ("Tensor.reshape", "Tensor.flatten", "Tensor.split")
 
 
-def _reshape(call: CallSite, name: str, given: inspect.BoundArguments) -> Any:
+def _reshape(call: CallSite, name: str, positional: list[Any], keywords: dict[str, Any], is_trial: bool) -> Any:
     """Run a rule that takes `//` as exact. A floor that the tensor came with stays one, if the sizes then agree."""
     try:
-        source, *others = reshapes.taken_as_exact(given.args, reshapes.true_floors(given.args[0].shape))
-        result = RULES[name](source, *others, **given.kwargs)
+        with refereed(None):
+            exact = reshapes.taken_as_exact(positional, reshapes.true_floors(positional[0].shape))
+        with call.comparing(op_name(name), is_trial=is_trial):
+            result = RULES[name](*exact, **keywords)
     except ShapeError:
-        source, *others = reshapes.taken_as_exact(given.args)
-        result = RULES[name](source, *others, **given.kwargs)
-    if name == "Tensor.reshape" and (complaint := reshapes.order_complaint(source.shape, result.shape)):
-        call.report(complaint, RESHAPE_ORDER)
+        exact = reshapes.taken_as_exact(positional)
+        result = RULES[name](*exact, **keywords)
+    if name == "Tensor.reshape" and not is_trial:
+        with refereed(None):
+            complaint = reshapes.order_complaint(exact[0].shape, result.shape, call.knowledge.asserted)
+        if complaint:
+            call.report(complaint, RESHAPE_ORDER)
     return result
 
 

@@ -4,15 +4,18 @@ Coefficients may be fractions and exponents negative, which is how an exact divi
 is a new named size. Every operation gives a plain `int` once the names cancel, and `UNKNOWN` where it gives up.
 """
 
+import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property, wraps
 from math import gcd, lcm, prod
 from typing import Any, NamedTuple, TypeAlias
 
-from typedtensor.shapes.dims import UNKNOWN, Symbolic
+from typedtensor.shapes.dims import UNKNOWN, Symbolic, Unknown, is_literal
 from typedtensor.shapes.errors import ShapeError
 
 # An int, a Polynomial, or one of the sizes that absorb arithmetic.
@@ -26,7 +29,7 @@ MAX_WEIGHT = 256
 
 @dataclass(frozen=True, order=True)
 class Atom:
-    """A named size. `source` is what it stands for: a mypy type, or a `Floor`."""
+    """A named size. `source` is what it stands for: a mypy type, a `Floor`, or an inferred dim's origin."""
 
     label: str
     identity: str
@@ -39,6 +42,9 @@ class Atom:
     def weight(self) -> int:
         return weight_of(self.source)
 
+    def as_size(self) -> "Polynomial":
+        return Polynomial({((self, 1),): 1})
+
 
 class Floor(NamedTuple):
     dividend: Size
@@ -48,6 +54,19 @@ class Floor(NamedTuple):
 Coefficient: TypeAlias = int | Fraction
 Monomial: TypeAlias = tuple[tuple[Atom, int], ...]
 Terms: TypeAlias = dict[Monomial, Coefficient]
+
+
+_REFEREE: ContextVar[Callable[[Size, Size], bool] | None] = ContextVar("referee", default=None)
+
+
+@contextmanager
+def refereed(may_meet: Callable[[Size, Size], bool] | None) -> Iterator[None]:
+    """Rules compare dims with `==`. Within this, it is `may_meet` that answers."""
+    token = _REFEREE.set(may_meet)
+    try:
+        yield
+    finally:
+        _REFEREE.reset(token)
 
 
 def _operator(method: Callable[[Size, Size], Size]) -> Callable[[Size, object], Size]:
@@ -74,7 +93,7 @@ class Polynomial(Symbolic):
     __add__ = __radd__ = _operator(lambda a, b: _collect([*_terms(a).items(), *_terms(b).items()]))
     __sub__ = _operator(lambda a, b: a + b * -1)
     __rsub__ = _operator(lambda a, b: b + a * -1)
-    __mul__ = __rmul__ = _operator(lambda a, b: a if b == 1 else _collect(_products(_terms(a), _terms(b))))
+    __mul__ = __rmul__ = _operator(lambda a, b: a if is_literal(b, 1) else _collect(_products(_terms(a), _terms(b))))
     __truediv__ = _operator(lambda a, b: _divide(a, b))
     __rtruediv__ = _operator(lambda a, b: _divide(b, a))
     __floordiv__ = _operator(lambda a, b: _floor(a, b))
@@ -86,12 +105,12 @@ class Polynomial(Symbolic):
         return self * -1
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Polynomial):
+        if not isinstance(other, int | Polynomial | PlainInt):
             return NotImplemented
-        if self.terms == other.terms:
-            return True
-        # Where one side divides exactly, the other side's floor has nothing to drop.
-        return not (is_whole(self) and is_whole(other)) and _same(without_floors(self), without_floors(other))
+        if (is_same := same(self, other)) or (may_meet := _REFEREE.get()) is None:
+            return is_same
+        with refereed(None):
+            return may_meet(self, other)
 
     def __hash__(self) -> int:
         return 0
@@ -102,6 +121,23 @@ class Polynomial(Symbolic):
 
     def atoms(self) -> set[Atom]:
         return {atom for monomial in self.terms for atom, _ in monomial}
+
+    @cached_property
+    def leaves(self) -> frozenset[Atom]:
+        """Its atoms, with those inside each floor in place of the floor."""
+        inside = (part for atom in self.atoms() if isinstance(atom.source, Floor) for part in atom.source)
+        own = frozenset(atom for atom in self.atoms() if not isinstance(atom.source, Floor))
+        return own.union(*(part.leaves for part in inside if isinstance(part, Polynomial)))
+
+    @cached_property
+    def lone_atom(self) -> Atom | None:
+        """The atom, if it is one and no more."""
+        atom = min(self.atoms())
+        return atom if self.terms == {((atom, 1),): 1} else None
+
+    @cached_property
+    def vagueness(self) -> int:  # type: ignore[override]
+        return max(getattr(atom.source, "vagueness", 0) for atom in self.leaves)
 
     def as_ratio(self) -> tuple[Size, Size]:
         """A numerator and a denominator, neither with a division in it."""
@@ -122,6 +158,8 @@ class Polynomial(Symbolic):
         return sorted(found, key=lambda term: term[0])
 
     def __repr__(self) -> str:
+        if (hard := hardened(self)) is not self:
+            return str(hard)
         if not is_whole(self):
             return "/".join(map(_bracketed, self.as_ratio()))
         text = ""
@@ -163,6 +201,28 @@ def named(label: str, identity: str, source: object) -> Polynomial:
     return Polynomial({((Atom(label, identity, source), 1),): 1})
 
 
+class _Softness:
+    vagueness = 1
+
+
+# A factor whose value is 1. It marks a size as inferred when nothing else in it does, as for a number or a `TypeVar`.
+SOFT = named("", "soft", _Softness())
+
+
+def hardened(size: Size) -> Size:
+    return rebuilt(size, lambda atom: 1 if isinstance(atom.source, _Softness) else None)
+
+
+def same(left: Size, right: Size) -> bool:
+    """Whether two sizes are equal whatever their names stand for."""
+    if not (isinstance(left, Polynomial) and isinstance(right, Polynomial)):
+        return isinstance(left, int) and isinstance(right, int) and left == right
+    if left.terms == right.terms:
+        return True
+    # Where one side divides exactly, the other side's floor has nothing to drop.
+    return not (left.is_whole and right.is_whole) and _same(without_floors(left), without_floors(right))
+
+
 def weight_of(value: object) -> int:
     """About how many names and numbers it takes to spell a size, or a tuple that holds sizes."""
     if isinstance(value, Polynomial):
@@ -194,9 +254,26 @@ def substituted(size: Size, value_of: Callable[[Atom], Size | None]) -> Size:
         if isinstance(factor, int):
             return factor
         found = value_of(factor)
-        return named(factor.label, factor.identity, factor.source) if found is None else found
+        return factor.as_size() if found is None else found
 
     return sum(prod(map(value, factors)) * (-1 if negative else 1) for negative, factors in size.signed_factors())
+
+
+def rebuilt(size: Size, value_of: Callable[[Atom], Size | None]) -> Size:
+    """As `substituted`, inside floors too. It is `size` itself if there is nothing to put in."""
+    if not isinstance(size, Polynomial):
+        return size
+    values = {atom: found for atom in size.leaves if (found := value_of(atom)) is not None}
+
+    def value(atom: Atom) -> Size | None:
+        if not isinstance(atom.source, Floor):
+            return values.get(atom)
+        dividend, divisor = (rebuilt(part, values.get) for part in atom.source)
+        return UNKNOWN if is_literal(divisor, 0) else dividend // divisor
+
+    if vague := [each for each in values.values() if isinstance(each, Unknown)]:
+        return max(vague, key=lambda each: each.vagueness)
+    return substituted(size, value) if values else size
 
 
 def without_floors(size: Size, keep: Collection[Atom] = ()) -> Size:
@@ -216,7 +293,7 @@ def _same(a: Size, b: Size) -> bool:
 
 
 def _bracketed(size: Size) -> str:
-    return str(size) if str(size).isalnum() else f"({size})"
+    return str(size) if re.fullmatch(r"[\w.\[\]]+", str(size)) else f"({size})"
 
 
 def _terms(size: Size) -> Terms:
@@ -252,7 +329,7 @@ def _products(a: Terms, b: Terms) -> list[tuple[Monomial, Coefficient]]:
 
 def _divide(dividend: Size, divisor: Size) -> Size:
     """Long division, taking the leading term of what is left each time."""
-    if not (isinstance(dividend, int | Polynomial) and isinstance(divisor, int | Polynomial)) or divisor == 0:
+    if not (isinstance(dividend, int | Polynomial) and isinstance(divisor, int | Polynomial)) or is_literal(divisor, 0):
         return UNKNOWN
     left, below = {m: c for m, c in _terms(dividend).items() if c}, _terms(divisor)
     atoms = sorted({atom for monomial in (*left, *below) for atom, _ in monomial})
@@ -280,8 +357,10 @@ def _divide(dividend: Size, divisor: Size) -> Size:
 def _floor(dividend: Size, divisor: Size) -> Size:
     if not isinstance(divisor, Polynomial):
         return _floor_by_number(dividend, divisor) if divisor > 0 else UNKNOWN
+    if (hard := hardened(divisor)) is not divisor and isinstance(hard, int):
+        return hardened(dividend) // hard * SOFT if hard else UNKNOWN
     exact = exact_quotient(dividend, divisor)
-    return exact if is_whole(exact) else _floor_atom(dividend, divisor)
+    return exact if is_whole(exact) else floor_atom(dividend, divisor)
 
 
 def _floor_by_number(dividend: Polynomial, divisor: int) -> Size:
@@ -289,7 +368,7 @@ def _floor_by_number(dividend: Polynomial, divisor: int) -> Size:
     if divisor == 1:
         return dividend
     if any(coefficient.denominator != 1 for coefficient in dividend.terms.values()):
-        return _floor_atom(dividend, divisor)
+        return floor_atom(dividend, divisor)
     whole = _collect((m, c // divisor) for m, c in dividend.terms.items())
     rest = dividend - whole * divisor
     if not isinstance(rest, Polynomial):
@@ -303,10 +382,10 @@ def _floor_by_number(dividend: Polynomial, divisor: int) -> Size:
             if isinstance(inner, Floor) and isinstance(inner.divisor, int):  # (x // a + y) // b is (x + a*y) // (a*b).
                 others = rest - Polynomial({monomial: coefficient})
                 return whole + (inner.dividend + inner.divisor * others) // (inner.divisor * divisor)
-    return whole + _floor_atom(rest, divisor)
+    return whole + floor_atom(rest, divisor)
 
 
-def _floor_atom(dividend: Size, divisor: Size) -> Size:
+def floor_atom(dividend: Size, divisor: Size) -> Size:
     if weight_of((dividend, divisor)) > MAX_WEIGHT:
         return UNKNOWN
     identity = [atom.identity for part in (dividend, divisor) for monomial in _terms(part) for atom, _ in monomial]

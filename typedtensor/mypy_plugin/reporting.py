@@ -9,6 +9,10 @@ from typedtensor.shapes.errors import DTypeError, ShapeError
 SHAPE = ErrorCode("shape", "Check the shapes of tensors", "typedtensor")
 DTYPE = ErrorCode("dtype", "Check the element types of tensors", "typedtensor")
 RESHAPE_ORDER = ErrorCode("reshape-order", "Check that a reshape only merges or splits neighbours", "typedtensor")
+ASSUMED_EQUAL = ErrorCode("assumed-equal", "Check that inferred dims which meet are shown to be equal", "typedtensor")
+LOST_SHAPE = ErrorCode("lost-shape", "Check that no tensor's rank, dims or dtype become Any", "typedtensor")
+PRECISION = ErrorCode("precision", "Check that positions are exact in their dtype", "typedtensor")
+STRICT_CODES = (ASSUMED_EQUAL, LOST_SHAPE, PRECISION)
 
 
 def code_of(error: ShapeError | DTypeError) -> ErrorCode:

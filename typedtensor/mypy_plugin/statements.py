@@ -2,89 +2,166 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from typing import NamedTuple, TypeAlias
 
 from mypy import nodes
 from mypy.nodes import Expression, Statement
 
-from typedtensor.mypy_plugin.internals import Checker, get_subexpressions
+Position: TypeAlias = tuple[int, int]
+
+DEFINITIONS = (nodes.FuncDef, nodes.Decorator, nodes.OverloadedFuncDef, nodes.ClassDef)
+LOOPS = (nodes.ForStmt, nodes.WhileStmt)
+JUMPS = (nodes.ReturnStmt, nodes.RaiseStmt, nodes.BreakStmt, nodes.ContinueStmt)
+_MUTATORS = ("append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort", "appendleft", "popleft")
+_LAST_COLUMN = 10**6
 
 
-def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
-    """The statements, and all those inside them."""
-    for statement in statements:
-        yield statement
-        yield from walk(_inside(statement))
+class Span(NamedTuple):
+    start: Position
+    end: Position
+
+    def holds(self, position: Position) -> bool:
+        return self.start <= position <= self.end
+
+    def holds_line(self, line: int) -> bool:
+        return self.start[0] <= line <= self.end[0]
 
 
-def _inside(statement: Statement) -> list[Statement]:
-    if isinstance(statement, nodes.ClassDef):
-        return [statement.defs]
-    if isinstance(statement, nodes.OverloadedFuncDef):
-        return [*statement.items, *filter(None, [statement.impl])]
+def end_of(node: nodes.Context) -> Position:
+    return node.end_line or node.line, _LAST_COLUMN if node.end_column is None else node.end_column
+
+
+def span_of(node: nodes.Context) -> Span:
+    if isinstance(node, nodes.Block) and node.body:
+        return Span(span_of(node.body[0]).start, (max(end_of(each)[0] for each in node.body), _LAST_COLUMN))
+    return Span((node.line, node.column), end_of(node))
+
+
+def blocks_of(statement: Statement) -> list[nodes.Block]:
+    """The blocks of a compound statement that is not a definition."""
     found = []
-    for field in ("func", "body", "bodies", "handlers", "else_body", "finally_body"):
+    for field in (
+        ("body", "bodies", "handlers", "else_body", "finally_body") if isinstance(statement, _COMPOUND) else ()
+    ):
         value = getattr(statement, field, None)
         found += value if isinstance(value, list) else [value] if value else []
     return found
 
 
-class Assignments:
-    """The assignments in a block. A variable is known by its node, and an attribute by its name."""
+_COMPOUND = (nodes.IfStmt, *LOOPS, nodes.TryStmt, nodes.WithStmt, nodes.MatchStmt)
 
-    def __init__(self, statements: Sequence[Statement]) -> None:
-        self._statements = statements
-        # `None` stands for a value that no one expression gives.
-        self._values: dict[object, list[Expression | None]] = defaultdict(list)
-        self.targets: dict[nodes.Context, list[nodes.Var]] = defaultdict(list)
-        for statement in walk(statements):
+
+def walk(statements: Sequence[Statement], into_definitions: bool = True) -> Iterator[Statement]:
+    """The statements, and all those inside them."""
+    for statement in statements:
+        yield statement
+        for block in blocks_of(statement):
+            yield from walk(block.body, into_definitions)
+        if into_definitions and isinstance(statement, DEFINITIONS):
+            yield from walk(_defined(statement))
+
+
+def _defined(definition: Statement) -> Sequence[Statement]:
+    if isinstance(definition, nodes.OverloadedFuncDef):
+        return [*definition.items, *filter(None, [definition.impl])]
+    if isinstance(definition, nodes.Decorator):
+        return [definition.func]
+    return definition.defs.body if isinstance(definition, nodes.ClassDef) else definition.body.body  # type: ignore[attr-defined]
+
+
+def leaves_block(statements: Sequence[Statement]) -> bool:
+    """Whether the statements plainly end in a jump."""
+    last = next((each for each in reversed(statements) if not is_probe(each)), None)
+    if isinstance(last, nodes.IfStmt | nodes.WithStmt) and getattr(last, "else_body", True):
+        return all(leaves_block(block.body) for block in blocks_of(last))
+    return isinstance(last, JUMPS)
+
+
+def is_probe(statement: Statement) -> bool:
+    """Whether the plugin put this statement there, to be called when mypy reaches it."""
+    call = statement.expr if isinstance(statement, nodes.ExpressionStmt) else None
+    return isinstance(call, nodes.CallExpr) and isinstance(call.callee, nodes.TempNode)
+
+
+def variable_of(expression: Expression | None) -> nodes.Var | None:
+    node = expression.node if isinstance(expression, nodes.RefExpr) else None
+    return node if isinstance(node, nodes.Var) else None
+
+
+def is_self(expression: Expression | None) -> bool:
+    return isinstance(expression, nodes.NameExpr) and isinstance(expression.node, nodes.Var) and expression.node.is_self
+
+
+def key_of(expression: Expression) -> nodes.Var | str | None:
+    """A variable is known by its node, and an attribute by its name."""
+    return expression.name if isinstance(expression, nodes.MemberExpr) else variable_of(expression)
+
+
+class Assignment(NamedTuple):
+    statement: nodes.Context
+    target: Expression
+    value: Expression | None  # `None` if no one expression gives it.
+    # For a target that is unpacked from `value`: its index, or the slice that a starred one takes.
+    part: int | slice | None = None
+
+
+class Assignments:
+    """The assignments among some statements, and the calls that change a list in place."""
+
+    def __init__(self, statements: Sequence[Statement], expressions: Sequence[Expression] = ()) -> None:
+        self.to: dict[nodes.Var | str | None, list[Assignment]] = defaultdict(list)
+        self.mutations: dict[nodes.Var | str | None, list[nodes.Context]] = defaultdict(list)
+        for statement in statements:
             if isinstance(statement, nodes.AssignmentStmt):
                 for target in statement.lvalues:
-                    self._add(target, statement.rvalue, statement.rvalue)
+                    if not (isinstance(statement.rvalue, nodes.TempNode) and statement.rvalue.no_rhs):
+                        self._add(statement, target, statement.rvalue)
             elif isinstance(statement, nodes.OperatorAssignmentStmt):
-                self._add(statement.lvalue, None, statement)
+                self._add(statement, statement.lvalue, None)
             elif isinstance(statement, nodes.ForStmt):
-                self._add(statement.index, None, statement)
+                self._add(statement, statement.index, None)
             elif isinstance(statement, nodes.WithStmt):
                 for target in filter(None, statement.target):
-                    self._add(target, None, statement)
+                    self._add(statement, target, None)
+        for expression in expressions:
+            if isinstance(expression, nodes.AssignmentExpr):
+                self._add(expression, expression.target, None)
+            elif isinstance(expression, nodes.CallExpr):
+                callee = expression.callee
+                if isinstance(callee, nodes.MemberExpr) and callee.name in _MUTATORS:
+                    self.mutations[key_of(callee.expr)].append(expression)
 
-    def _add(self, target: Expression, value: Expression | None, source: nodes.Context) -> None:
-        if isinstance(target, nodes.NameExpr) and isinstance(target.node, nodes.Var):
-            self._values[target.node].append(value)
-            self.targets[source].append(target.node)
-        elif isinstance(target, nodes.MemberExpr):
-            self._values[target.name].append(value)
-        elif isinstance(target, nodes.StarExpr):
-            self._add(target.expr, None, source)
+    def _add(
+        self, source: nodes.Context, target: Expression, value: Expression | None, part: int | slice | None = None
+    ) -> None:
+        if isinstance(target, nodes.RefExpr):
+            self.to[key_of(target)].append(Assignment(source, target, value, part))
+        elif isinstance(target, nodes.IndexExpr):
+            self.mutations[key_of(target.base)].append(source)
         elif isinstance(target, nodes.TupleExpr | nodes.ListExpr):
-            items = value.items if isinstance(value, nodes.TupleExpr) else []
-            starred = any(isinstance(item, nodes.StarExpr) for item in (*items, *target.items))
-            paired = len(items) == len(target.items) and not starred
-            for position, member in enumerate(target.items):
-                self._add(member, items[position] if paired else None, items[position] if paired else source)
+            count, items = len(target.items), value.items if isinstance(value, nodes.TupleExpr) else []
+            star = next((at for at, item in enumerate(target.items) if isinstance(item, nodes.StarExpr)), count)
+            are_paired = len(items) == count == star and not any(isinstance(item, nodes.StarExpr) for item in items)
+            whole = value if part is None else None
+            for at, member in enumerate(target.items):
+                if isinstance(member, nodes.StarExpr):
+                    self._add(source, member.expr, whole, slice(at, at + 1 - count or None))
+                elif are_paired:
+                    self._add(source, member, items[at])
+                else:
+                    self._add(source, member, whole, at if at < star else at - count)
 
-    def is_loop_variable(self, variable: object) -> bool:
-        return any(isinstance(source, nodes.ForStmt) and variable in found for source, found in self.targets.items())
+    def variables(self) -> list[nodes.Var]:
+        return [key for key, found in self.to.items() if found and isinstance(key, nodes.Var)]
 
-    def only_value(self, key: nodes.Var | str) -> Expression | None:
-        """The expression that a variable or an attribute is given, if it is never given another."""
-        values = self._values.get(key, [])
-        if len(values) != 1:
-            return None
-        inner = (each for statement in self._statements for each in get_subexpressions(statement))
-        rebound = isinstance(key, nodes.Var) and any(
-            isinstance(each, nodes.AssignmentExpr) and each.target.node is key for each in inner
-        )
-        return None if rebound else values[0]
+    def is_loop_variable(self, variable: nodes.Var | None) -> bool:
+        return any(isinstance(each.statement, nodes.ForStmt) for each in self.to.get(variable, ()))
 
-
-@lru_cache(maxsize=16)
-def assignments_in(statements: tuple[Statement, ...]) -> Assignments:
-    return Assignments(statements)
+    def only(self, variable: nodes.Var) -> Assignment | None:
+        """The assignment to a variable that has just the one, and is not a parameter."""
+        found = self.to.get(variable, [])
+        return found[0] if len(found) == 1 and not variable.is_argument else None
 
 
-def current_block(checker: Checker) -> tuple[Statement, ...]:
-    """The body of the outermost function that is being checked, or else of the module."""
-    function = checker.outermost_function
-    return tuple(function.body.body if function else checker.tree.defs)
+def targets_in(statements: Sequence[Statement]) -> list[nodes.Var]:
+    return Assignments(list(walk(statements, into_definitions=False))).variables()

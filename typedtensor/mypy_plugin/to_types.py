@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from mypy.types import Instance, LiteralType, NoneType, ProperType, TupleType, Type, UninhabitedType
+from mypy.types import Instance, LiteralType, NoneType, ProperType, TupleType, Type, UninhabitedType, UnpackType
 
 from typedtensor.mypy_plugin.from_types import GenericShape, Reader, Stuck
+from typedtensor.mypy_plugin.inferred import is_inferred
+from typedtensor.mypy_plugin.labels import ANY, Tail, labelled
 from typedtensor.mypy_plugin.names import CARRIERS, TENSOR, Names
-from typedtensor.mypy_plugin.polynomials import PLAIN_INT, Atom, Floor, Polynomial, is_whole
-from typedtensor.mypy_plugin.type_trees import ANY, has_carriers, is_carrier, parts, rewritten
-from typedtensor.shapes.dims import Repeated
+from typedtensor.mypy_plugin.polynomials import PLAIN_INT, Atom, Floor, Polynomial, is_whole, same
+from typedtensor.mypy_plugin.type_trees import has_carriers, is_carrier, parts, rewritten
+from typedtensor.shapes.dims import VARYING, Repeated, Varying
 from typedtensor.shapes.spec import Spec
 
 # A longer tuple is typed by its members alone.
@@ -29,6 +31,8 @@ class Writer:
             return self._names.instance(TENSOR, self.type_of(value.shape), self.type_of(value.dtype))
         if isinstance(value, bool | int | str):
             return LiteralType(value, self._names.instance(f"builtins.{type(value).__name__}"))
+        if is_inferred(value) or isinstance(value, Varying):
+            return labelled(VARYING if isinstance(value, Varying) else value)
         if isinstance(value, Polynomial):
             return self._polynomial(self._respelled(value))
         if isinstance(value, Stuck):
@@ -39,7 +43,7 @@ class Writer:
         if isinstance(value, tuple):
             return TupleType(list(map(self.type_of, value)), self._names.instance("builtins.tuple", ANY))
         if isinstance(value, GenericShape):
-            return self._source(value.source)
+            return self._generic_shape(value)
         if isinstance(value, type):
             source: Type | None = vars(value).get("source")
             return source or self._names.instance(f"{value.__module__}.{value.__name__}")
@@ -64,6 +68,15 @@ class Writer:
     def _carrier(self, name: str, *arguments: Type) -> Instance:
         return self._names.instance(f"{CARRIERS}.{name}", *arguments)
 
+    def _generic_shape(self, shape: GenericShape) -> Type:
+        if isinstance(shape.source, UnpackType):
+            items = [*map(self.type_of, shape.first), shape.source, *map(self.type_of, shape.last)]
+            return TupleType(items, self._names.instance("builtins.tuple", ANY))
+        if shape.source is not None and not (shape.first or shape.last):
+            return self._source(shape.source)
+        holder = None if shape.first else shape.holder
+        return ANY if holder is None and not shape.last else labelled(Tail(holder, shape.last))
+
     def _source(self, source: Type | Stuck | Floor) -> Type:
         if isinstance(source, Floor):
             return self._carrier("FloorDiv", *map(self._plainly, source))
@@ -76,7 +89,7 @@ class Writer:
         if is_whole(dim) and not any(isinstance(atom.source, Floor) for atom in dim.atoms()):
             return dim
         others = (Reader().dim(part) for part in parts(*self._nearby) if is_carrier(part))
-        return next((other for other in others if isinstance(other, Polynomial) and other == dim), dim)
+        return next((other for other in others if isinstance(other, Polynomial) and same(other, dim)), dim)
 
     def _plainly(self, size: int | Atom | Polynomial) -> Type:
         if isinstance(size, Atom):

@@ -28,6 +28,7 @@ from typedtensor.nn.activations import (
     Tanh,
 )
 from typedtensor.nn.attend import MultiHeadAttention, attention
+from typedtensor.nn.containers import Residual, Sequential
 from typedtensor.nn.convolution import Conv1d, Conv2d, ConvTranspose2d
 from typedtensor.nn.linear import Embedding, Linear, SparseLinear
 from typedtensor.nn.losses import bce_with_logits, cross_entropy, huber_loss, kl_div, l1_loss, mse_loss
@@ -73,7 +74,9 @@ __all__ = [
     "Parallel",
     "RMSNorm",
     "ReLU",
+    "Residual",
     "SCReLU",
+    "Sequential",
     "SiLU",
     "Sigmoid",
     "Softmax",

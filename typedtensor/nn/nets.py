@@ -62,11 +62,11 @@ class Net(Module, Generic[X, Y]):
 
     def then(self, following: Callable[[Y], OtherY]) -> "Net[X, OtherY]":
         """Feed this net's output to a layer or a net."""
-        return _Chain(self, _as_module("then", following))
+        return _Chain(self, as_module("then", following))
 
     def map(self, f: Callable[[Y], OtherY]) -> "Net[X, OtherY]":
         """Apply a function to this net's output."""
-        return _Chain(self, _as_module("map", f))
+        return _Chain(self, as_module("map", f))
 
     def using(self, source: "Net[Rank0, OtherY]") -> "Net[X, tuple[Y, OtherY]]":
         """Pair this net's output with that of a net that takes `()`, such as a `Weight`."""
@@ -294,7 +294,7 @@ class _SquareLoss(_Around):
             return ((*example, self.net(*example)),)
 
 
-def _as_module(op: str, link: Callable[[Any], Any]) -> Module:
+def as_module(op: str, link: Callable[[Any], Any]) -> Module:
     if isinstance(link, type) or not callable(link):
         raise TypeError(f"{op}: needs a layer, a net or a function, got {link!r}")
     return link if isinstance(link, Module) else _Function(link)

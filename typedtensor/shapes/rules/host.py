@@ -3,7 +3,7 @@
 from typing import Any
 
 from typedtensor.shapes import checks
-from typedtensor.shapes.dims import ANYTHING, Dims, Repeated, Symbolic, better_known, show
+from typedtensor.shapes.dims import ANYTHING, VARYING, Dims, Repeated, Symbolic, better_known, show
 from typedtensor.shapes.dtypes import Integer, bool_, f32, i64
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import rule
@@ -18,7 +18,8 @@ def ragged(op: str) -> ShapeError:
 def _nested(op: str, data: Any, kinds: set[object]) -> Dims:
     """The shape of nested lists, whose numbers' dtypes are added to `kinds`. At run time NumPy reads them."""
     if isinstance(data, Repeated):
-        return (data.count, *_nested(op, data.member, kinds))
+        # Annotations have never had to agree with the length of a list, so only an inferred one is kept.
+        return (data.count if getattr(data.count, "vagueness", 0) else VARYING, *_nested(op, data.member, kinds))
     if isinstance(data, list | tuple):
         first, *others = [_nested(op, row, kinds) for row in data] or [()]
         for shape in others:
