@@ -22,7 +22,7 @@ from mypy.types import (
     get_proper_type,
 )
 
-from typedtensor.mypy_plugin import names
+from typedtensor.mypy_plugin import axis_names, names
 from typedtensor.mypy_plugin.dim_trees import has_labels, merged
 from typedtensor.mypy_plugin.facts import Facts
 from typedtensor.mypy_plugin.faults import DEBUG
@@ -158,6 +158,9 @@ class Reader:
 
     def dim(self, typ: Type) -> Size:
         typ = unwrapped(typ)
+        return axis_names.read_with_name(typ, self._size(typ))
+
+    def _size(self, typ: ProperType) -> Size:
         if literal := _literal(typ):
             return literal.value if type(literal.value) is int else UNKNOWN
         if isinstance(typ, Instance) and is_inferred_size(typ):
@@ -173,6 +176,8 @@ class Reader:
             return PLAIN_INT if any(self.dim(item) is PLAIN_INT for item in typ.items) else UNKNOWN
         if isinstance(typ, Instance) and typ.type.fullname == "builtins.int":
             return PLAIN_INT
+        if isinstance(typ, Instance) and axis_names.is_name(typ.type):
+            return axis_names.name_for(typ.type).dim
         if isinstance(typ, Instance) and (typ.type.is_newtype or typ.type.fullname == names.BATCH):
             return named(typ.type.name, typ.type.fullname, typ)
         return UNKNOWN
@@ -225,11 +230,13 @@ class Reader:
         """What an argument of a layer's class, or of a type function, stands for."""
         typ = unwrapped(typ)
         if literal := _literal(typ):
-            return literal.value
+            return axis_names.read_with_name(typ, literal.value)
         if isinstance(typ, NoneType):
             return None
         if isinstance(typ, TupleType) and _is_fixed_tuple(typ):
             return tuple(map(self.type_argument, typ.items))
+        if isinstance(typ, TypeType):
+            return self._passed_class(typ.item)
         if isinstance(meaning(typ), tuple | Tail):
             return self.shape(typ)
         if isinstance(typ, Instance) and is_carrier(typ):
@@ -247,15 +254,15 @@ class Reader:
         if isinstance(typ, UnionType) and (common := merged(typ)) is not typ:
             typ = unwrapped(common if is_vague(typ) else self.choices.setdefault(typ, common))
         if literal := _literal(typ):
-            return literal.value
+            return axis_names.read_with_name(typ, literal.value)
         if isinstance(typ, NoneType):
             return None
         if isinstance(typ, TupleType) and _is_fixed_tuple(typ):
             return tuple(map(self.value, typ.items))
         if isinstance(typ, TypeType):
-            return self._passed_dtype(typ.item)
+            return self._passed_class(typ.item)
         if isinstance(typ, FunctionLike) and typ.is_type_obj():
-            return self._passed_dtype(Instance(typ.type_object(), []))
+            return self._passed_class(Instance(typ.type_object(), []))
         if isinstance(typ, UnionType):
             return self._one_of([self.value(item) for item in typ.items])
         if isinstance(typ, Instance) and (found := self._object(typ)) is not None:
@@ -294,8 +301,10 @@ class Reader:
                 raise
             return UNKNOWN
 
-    def _passed_dtype(self, typ: Type) -> Any:
-        """A `type[Floating]` is some float type, and it is not known which."""
+    def _passed_class(self, typ: Type) -> Any:
+        """A dtype or the name of an axis. A `type[Floating]` is some float type, and it is not known which."""
+        if isinstance(proper := get_proper_type(typ), Instance) and axis_names.is_name(proper.type):
+            return axis_names.name_for(proper.type)
         dtype = self.dtype(typ)
         return dtype if hasattr(dtype, "itemsize") else UNKNOWN
 

@@ -27,7 +27,7 @@ from mypy.types import (
     is_named_instance,
 )
 
-from typedtensor.mypy_plugin import numbers, precision, reshapes
+from typedtensor.mypy_plugin import intent, named_reshapes, numbers, precision, reshapes
 from typedtensor.mypy_plugin.call_site import CallSite
 from typedtensor.mypy_plugin.faults import DEBUG, is_left_to_run_time
 from typedtensor.mypy_plugin.from_types import Stuck
@@ -75,6 +75,7 @@ def check(
     call.arguments.takes_floors_as_exact = name in _EXACT
     try:
         given = _bind(call, RULES[name], owner)
+        intent.require_axes(call, name, given)
         result = _with_fresh_dims(call, name, _run(call, name, given, reflected), {})
         for _ in _branches(call):
             _run(call, name, _bind(call, RULES[name], owner), reflected)
@@ -85,6 +86,7 @@ def check(
         if DEBUG and not is_left_to_run_time(error):
             raise
         return None
+    intent.judge(call, name, given, result)
     if name == "Tensor.item":
         return numbers.item(call, given.args[0].dtype)
     if name == "arange":
@@ -247,6 +249,10 @@ _EXACT = ("Tensor.reshape", "Tensor.flatten", "Tensor.split")
 
 def _reshape(call: CallSite, name: str, positional: list[Any], keywords: dict[str, Any], is_trial: bool) -> Any:
     """Run a rule that takes `//` as exact. A floor that the tensor came with stays one, if the sizes then agree."""
+    if name == "Tensor.reshape" and (
+        regrouped := named_reshapes.regrouped(call, positional[0], positional[1], is_trial)
+    ):
+        return regrouped
     try:
         with refereed(None):
             exact = reshapes.taken_as_exact(positional, reshapes.true_floors(positional[0].shape))

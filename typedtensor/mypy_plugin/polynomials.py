@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property, wraps
+from importlib import import_module
 from math import gcd, lcm, prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -79,6 +80,11 @@ def _operator(method: Callable[[Size, Size], Size]) -> Callable[[Size, object], 
     return guarded
 
 
+def _axis_names() -> Any:
+    """It reads names from mypy's types, of which this module knows nothing, and it imports this one."""
+    return import_module("typedtensor.mypy_plugin.axis_names")
+
+
 class Polynomial(Symbolic):
     """A dim with at least one name in it."""
 
@@ -118,6 +124,21 @@ class Polynomial(Symbolic):
     @cached_property
     def weight(self) -> int:
         return sum(1 + sum(abs(power) * atom.weight for atom, power in monomial) for monomial in self.terms)
+
+    given_name: Any = None  # The name of the axis that this is the size of, where its own atoms do not say.
+
+    @cached_property
+    def axis_name(self) -> Any:
+        return _axis_names().name_of_polynomial(self) if self.given_name is None else self.given_name
+
+    @cached_property
+    def may_be_named(self) -> Any:  # type: ignore[override]
+        return _axis_names().may_be_named(self)
+
+    def under(self, name: Any) -> "Polynomial":
+        dim = Polynomial(self.terms)
+        dim.given_name = name
+        return dim
 
     def atoms(self) -> set[Atom]:
         return {atom for monomial in self.terms for atom, _ in monomial}
@@ -297,7 +318,7 @@ def _bracketed(size: Size) -> str:
 
 
 def _terms(size: Size) -> Terms:
-    return size.terms if isinstance(size, Polynomial) else {(): size}
+    return size.terms if isinstance(size, Polynomial) else {(): int(size)}
 
 
 def _collect(terms: Iterable[tuple[Monomial, Coefficient]]) -> Size:

@@ -26,6 +26,7 @@ from typedtensor.mypy_plugin import (
     batching,
     containers,
     generics,
+    intent,
     nets,
     numbers,
     ops,
@@ -199,6 +200,7 @@ class TypedTensorPlugin(Plugin):
             )
         if method in ("__eq__", "__ne__") and call.receiver.type.fullname in numbers.CLASSES:
             return numbers.comparison(call)
+        intent.judge_write(call, method)
         if signature := containers.grown(call, call.receiver, method):
             return signature
         if method == "__call__" and (signature := wrappers.signature_of_call(call, call.receiver)):

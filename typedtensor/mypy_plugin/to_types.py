@@ -6,12 +6,14 @@ from typing import Any
 
 from mypy.types import Instance, LiteralType, NoneType, ProperType, TupleType, Type, UninhabitedType, UnpackType
 
+from typedtensor.mypy_plugin.axis_names import type_of_name, written_with_name
 from typedtensor.mypy_plugin.from_types import GenericShape, Reader, Stuck
 from typedtensor.mypy_plugin.inferred import is_inferred
 from typedtensor.mypy_plugin.labels import ANY, Tail, labelled
 from typedtensor.mypy_plugin.names import CARRIERS, TENSOR, Names
 from typedtensor.mypy_plugin.polynomials import PLAIN_INT, Atom, Floor, Polynomial, is_whole, same
 from typedtensor.mypy_plugin.type_trees import has_carriers, is_carrier, parts, rewritten
+from typedtensor.shapes.axes import SymbolicName, Tagged
 from typedtensor.shapes.dims import VARYING, Repeated, Varying
 from typedtensor.shapes.spec import Spec
 
@@ -29,12 +31,16 @@ class Writer:
     def type_of(self, value: Any) -> Type:
         if isinstance(value, Spec):
             return self._names.instance(TENSOR, self.type_of(value.shape), self.type_of(value.dtype))
+        if isinstance(value, Tagged):
+            return written_with_name(self.type_of(int(value)), value)
+        if isinstance(value, SymbolicName):
+            return type_of_name(value)
         if isinstance(value, bool | int | str):
             return LiteralType(value, self._names.instance(f"builtins.{type(value).__name__}"))
         if is_inferred(value) or isinstance(value, Varying):
-            return labelled(VARYING if isinstance(value, Varying) else value)
+            return written_with_name(labelled(VARYING if isinstance(value, Varying) else value), value)
         if isinstance(value, Polynomial):
-            return self._polynomial(self._respelled(value))
+            return written_with_name(self._polynomial(self._respelled(value)), value)
         if isinstance(value, Stuck):
             return self._carrier("Applied", self.type_of(value.name), self.type_of(value.arguments))
         if isinstance(value, Repeated) or (isinstance(value, tuple) and len(value) > MAX_TUPLE):

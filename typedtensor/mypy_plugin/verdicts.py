@@ -20,6 +20,7 @@ from typedtensor.mypy_plugin.polynomials import (
     same,
     without_floors,
 )
+from typedtensor.shapes.axes import are_named_apart
 from typedtensor.shapes.dims import Unknown, is_literal
 
 
@@ -40,6 +41,8 @@ def verdict(left: Size, right: Size, known: Knowledge) -> Verdict:
     if isinstance(left, Unknown) or isinstance(right, Unknown) or left is right or same(left, right):
         return Verdict.EQUAL
     has_inferred = is_inferred(left) or is_inferred(right)
+    if not has_inferred and are_named_apart(left, right):  # No assert makes two names one.
+        return Verdict.DIFFERENT
     if left is PLAIN_INT or right is PLAIN_INT:
         return Verdict.EQUAL if has_inferred else Verdict.DIFFERENT
     if (known.implied if has_inferred else known.asserted).show_equal(left, right):

@@ -53,8 +53,9 @@ def unshared(source: Dims, target: Dims) -> tuple[Dims, Dims]:
     for needs_one_name in (True, False):
         for place, dim in reversed(list(enumerate(right))):
             for at, own in enumerate(left):
-                is_known = not isinstance(own, Unknown) and not isinstance(dim, Unknown)
-                if is_known and own == dim and (name_of(own) == name_of(dim) or not needs_one_name):
+                # Not `==`, by which the checker would take it that the two must be equal.
+                is_shared = is_literal(own - dim, 0) and not are_named_apart(own, dim)
+                if is_shared and (name_of(own) == name_of(dim) or not needs_one_name):
                     del left[at], right[place]
                     break
     return tuple(left), tuple(right)

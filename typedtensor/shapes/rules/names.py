@@ -4,7 +4,7 @@ from typing import Any
 
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import Named, SymbolicName, is_name, name_of
-from typedtensor.shapes.dims import Dims, Symbolic, Unknown, show
+from typedtensor.shapes.dims import Dims, Symbolic, show
 from typedtensor.shapes.errors import ShapeError, Undecided
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.spec import Spec
@@ -13,10 +13,10 @@ from typedtensor.shapes.spec import Spec
 @rule("Tensor.rename")
 def rename(op: str, x: Spec, old: Any, new: Any) -> Spec:
     for name in (old, new):
-        if isinstance(name, Unknown):
+        if isinstance(name, Symbolic) and name_of(name) is None:
             raise Undecided
         if not is_name(name):
-            raise ShapeError(f"{op}: needs two subclasses of tt.Axis, got {name}; as_shape names a bare axis")
+            raise ShapeError(f"{op}: needs two subclasses of tt.Axis, got {name!r}; as_shape names a bare axis")
     axis = checks.axis_of(op, x.shape, old)
     dim = new.dim if isinstance(new, SymbolicName) else Named(x.shape[axis], new)
     return Spec(checks.replaced(x.shape, axis, dim), x.dtype)
