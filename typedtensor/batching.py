@@ -99,7 +99,8 @@ def batches(*tensors: Any, size: int, shuffle: bool = True, keep_last: bool = Fa
             if not isinstance(each, Tensor):
                 return each
             part = each[span] if order is None else each.gather(order[span].to(each.device))
-            return part.as_shape((named_as(len(part), first_name(size, each.shape[0])), *part.shape[1:]))
+            name = first_name(size, each.shape[0])
+            return part if name is None else part.as_shape((named_as(len(part), name), *part.shape[1:]))
 
         return copied(data, cut, lambda each: id(each) in holding)
 

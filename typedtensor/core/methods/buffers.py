@@ -31,9 +31,10 @@ class BufferMethods(TensorBase[S, E]):
         """An independent copy on the same device. Gradients pass through.
 
         >>> x = tt.ones((2,))
-        >>> x.clone().clear()
-        >>> x.tolist()
-        [1.0, 1.0]
+        >>> copy = x.clone()
+        >>> copy.clear()
+        >>> x.tolist(), copy.tolist()
+        ([1.0, 1.0], [0.0, 0.0])
         """
         return apply(CLONE, self)
 
