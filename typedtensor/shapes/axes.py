@@ -77,7 +77,7 @@ class Axis(Tagged, metaclass=_Name):
             forget()
 
     def __new__(cls, size: SupportsIndex) -> Self:
-        if cls.__module__ == __name__:
+        if cls in (Axis, BatchAxis):
             raise TypeError(f"{cls}: it is only a base; name an axis with `class Time(tt.{cls}): ...`")
         if not hasattr(size, "__index__"):
             raise TypeError(f"{cls}: a size must be an int, got {size!r}")
