@@ -6,6 +6,7 @@ shape or dtype. Run it under `python -O`, so that tests go on past their `assert
 
 import ctypes
 import sys
+import traceback
 from collections import Counter
 from types import ModuleType
 
@@ -30,8 +31,9 @@ def _replace(module, name, function):
     result, _, listed = signature.decode().removesuffix(")").partition("(")
     parameters = [parameter for parameter in listed.split(", ") if parameter != "void"]
     own = sum("__pyx" not in parameter for parameter in parameters)
-    prototype = ctypes.CFUNCTYPE(*[_C_TYPES.get(kind.strip(), ctypes.c_ssize_t) for kind in (result, *parameters)])
-    entry = prototype(lambda *arguments: function(*arguments[:own]))
+    returned = ctypes.py_object if result.endswith("*") else _C_TYPES.get(result.strip(), ctypes.c_ssize_t)
+    prototype = ctypes.CFUNCTYPE(returned, *[_C_TYPES.get(kind, ctypes.c_ssize_t) for kind in parameters])
+    entry = prototype(lambda *arguments: function(*arguments[:own]) or 0)  # ctypes miscounts references to None.
     _kept_alive.extend([entry, signature])
     module.__pyx_capi__[name] = _capsule(entry, signature, None)
     setattr(module, name, function)
@@ -47,7 +49,7 @@ class Card:
         (CAPTURED if self.is_capturing else CALLS)[kind] += 1
 
     def malloc(self, size, *_):
-        block = np.zeros(min(size, 1 << 36) + 512, np.uint8)
+        block = np.zeros(size + 512, np.uint8)
         address = block.ctypes.data + -block.ctypes.data % 512
         self.blocks[address] = block
         return address
@@ -74,6 +76,9 @@ class Card:
     def deviceGetAttribute(self, attribute, _):
         return {1: 1024, 8: 48 << 10, 10: 32, 16: 132, 75: 9}.get(attribute, 0)  # Sizes, and compute capability 9.0.
 
+    def pointerGetAttributes(self, address):
+        return runtime.PointerAttributes(self.current, address, 0)
+
     def streamIsCapturing(self, _):
         return self.is_capturing
 
@@ -97,7 +102,7 @@ class Card:
 
 CARD = Card()
 _CONSTANTS = {"getDeviceCount": 2, "runtimeGetVersion": 13000, "driverGetVersion": 13000, "eventQuery": 0}
-_CONSTANTS |= {"memGetInfo": (1 << 36, 1 << 36), "pointerGetMemoryType": 0}
+_CONSTANTS |= {"memGetInfo": (1 << 36, 1 << 36), "pointerGetMemoryType": 0, "getDeviceProperties": {"warpSize": 32}}
 _CONSTANTS |= dict.fromkeys(["eventCreateWithFlags", "streamCreateWithFlags", "streamCreateWithPriority"], 64)
 _CONSTANTS |= dict.fromkeys(["graphInstantiate", "moduleLoadData", "moduleGetFunction"], 1)
 _CONSTANTS |= dict.fromkeys(["streamSynchronize", "deviceSynchronize", "eventSynchronize", "_ensure_context"])
@@ -131,6 +136,15 @@ def _load_nothing(source, options=(), *_, name_expressions=None, **__):
     return module
 
 
+def _fresh_zeros(size):
+    """With no pool, a result that no kernel wrote is zeros, which are good indices."""
+    from cupy.cuda import memory
+
+    if size > 1 << 32:
+        raise memory.OutOfMemoryError(size, 0)
+    return memory.MemoryPointer(memory.Memory(size), 0)
+
+
 def _checking_results(choose_kernel):
     import cupy
 
@@ -162,6 +176,7 @@ def pytest_configure(config):
     from typedtensor.core import planning
 
     cupy.cuda.compiler._compile_module_with_cache = _load_nothing
+    cupy.cuda.set_allocator(_fresh_zeros)
     cupy._core.set_routine_accelerators([])  # CUB and Thrust are linked to the real runtime.
     cupy._core.set_reduction_accelerators([])
     cupy.cuda.thrust.argsort = cupy.cuda.thrust.sort = lambda *_: CARD.note("kernel")
@@ -175,11 +190,19 @@ def pytest_configure(config):
         setattr(module, name, lambda *_, **__: None)
 
 
+def _comes_of_values(error):
+    """Whether wrong values can explain an error: a check of ours, or of a test's, that did not involve CuPy."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_comes_of_values, error.exceptions))
+    is_cupys = "cupy" in traceback.extract_tb(error.__traceback__)[-1].filename
+    return not is_cupys and isinstance(error, AssertionError | pytest.fail.Exception | IndexError | ValueError)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     try:
         return (yield)
-    except (AssertionError, pytest.fail.Exception) as error:
-        if not sys.flags.optimize:
+    except BaseException as error:
+        if not (sys.flags.optimize and _comes_of_values(error)):
             raise
         pytest.skip(f"needs values: {type(error).__name__}")
