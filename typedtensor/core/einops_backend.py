@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
 
 
-class Backend(AbstractBackend):  # type: ignore[misc]
+class Backend(AbstractBackend):  # type: ignore[misc, unused-ignore]
     framework_name = "typedtensor"
 
     def is_appropriate_type(self, tensor: object) -> bool:

@@ -16,6 +16,7 @@ from typedtensor.core.variables import E
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.patterns import ELLIPSIS, Term
 from typedtensor.shapes.rules.patterns import indices
+from typedtensor.shapes.varying import at_present
 
 # Up to this many operands, every order of products is tried.
 _MOST_FOR_SEARCH = 5
@@ -108,7 +109,8 @@ def _order(terms: tuple[Term, ...], shapes: tuple[Dims, ...], result: Term) -> l
 def _contracted(operands: list[_Operand], result: Term) -> _Operand:
     path = [tuple(range(len(operands)))]
     if len(operands) > 2:
-        path = _order(tuple(x.names for x in operands), tuple(x.tensor.shape for x in operands), result)
+        shapes = tuple(tuple(map(at_present, x.tensor.shape)) for x in operands)  # Any order is right at any size.
+        path = _order(tuple(x.names for x in operands), shapes, result)
     for step in path:
         product, *factors = [operands[at] for at in step]
         operands = [x for at, x in enumerate(operands) if at not in step]

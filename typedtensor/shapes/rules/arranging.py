@@ -3,7 +3,7 @@
 from typing import Any
 
 from typedtensor.shapes import checks
-from typedtensor.shapes.dims import UNKNOWN, has_rank, provably_less, show
+from typedtensor.shapes.dims import fresh, has_rank, provably_less, show
 from typedtensor.shapes.dtypes import f32
 from typedtensor.shapes.errors import DTypeError, ShapeError
 from typedtensor.shapes.registry import methods, rule
@@ -56,7 +56,7 @@ def triangle(op: str, x: Spec, diagonal: int = 0) -> Spec:
 def diagonal(op: str, x: Spec) -> Spec:
     _require_matrices(op, x)
     rows, columns = x.shape[-2:]
-    length = columns if provably_less(columns, rows) else rows if provably_less(rows - 1, columns) else UNKNOWN
+    length = columns if provably_less(columns, rows) else rows if provably_less(rows - 1, columns) else fresh()
     return Spec((*x.shape[:-2], length), x.dtype)
 
 

@@ -150,3 +150,15 @@ def reduce(op: str, tensor: Any, pattern: str, reduction: str, **axes_lengths: i
     if isinstance(reduction, str):
         return Spec(result.shape, RULES[f"Tensor.{reduction}"](Spec((), result.dtype)).dtype)
     return result
+
+
+@rule("einops.einsum")
+def einsum_with_pattern_last(op: str, *arguments: Any) -> Spec:
+    *operands, pattern = arguments
+    if not operands or isinstance(pattern, Spec):  # mypy is trying the overload for another count of operands.
+        raise Undecided
+    first, *_ = (_ours(op, operand) for operand in operands)
+    try:
+        return einsum(op, pattern, *operands)
+    except Undecided:
+        return Spec(cast(Dims, UNKNOWN), first.dtype)
