@@ -140,6 +140,8 @@ def _default(module: str, node: ast.expr | None) -> ast.expr | None:
     if not isinstance(node, ast.Name):
         return node
     value = getattr(import_module(module), node.id)
+    if type(value) is object:  # A mark for "not given", whose repr is an address.
+        return ast.Constant(...)
     return ast.Name(getattr(value, "__name__", None) or repr(value))
 
 

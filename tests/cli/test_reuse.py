@@ -78,3 +78,31 @@ def test_findings_are_those_of_a_whole_check(tmp_path, editor_cache):
             assert first.findings != check(text, first.memory, width).findings == check(text, None, width).findings
     finally:
         worker.close()
+
+
+INFERRED = """\
+from typing import Any
+import typedtensor as tt
+
+def widen(x: tt.Tensor[tt.Rank1[Any], tt.f32]) -> tt.Tensor[tt.Rank1[Any], tt.f32]:
+    return tt.concat([x, x], 0)
+
+def twice(x: tt.Tensor[tt.Rank1[Any], tt.f32]) -> tt.Tensor[tt.Rank1[Any], tt.f32]:
+    return widen(widen(x))
+
+def use(hidden: int) -> None:
+    y = twice(tt.ones((hidden,)))
+"""
+
+
+@pytest.mark.slow
+def test_what_a_body_shows_reaches_its_callers_whichever_was_edited(tmp_path, editor_cache):
+    path, worker, memory, hints = str(tmp_path / "model.py"), Worker(), None, []
+    try:
+        for text in (INFERRED, INFERRED + "    pass\n", INFERRED.replace("[x, x]", "[x, x, x]") + "    pass\n"):
+            request = Request(path, {path: text}, str(tmp_path), ("--cache-dir", str(editor_cache)), memory)
+            findings, memory, _ = worker.check(request)
+            hints += [each.text for each in findings.shapes if each.has_hint]
+    finally:
+        worker.close()
+    assert hints == ["(4*hidden) f32", "(4*hidden) f32", "(9*hidden) f32"]
