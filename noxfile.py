@@ -10,6 +10,7 @@ nox.options.default_venv_backend = "uv|virtualenv"
 
 TEST_TOOLS = ["pytest", "pytest-xdist", "hypothesis", "jaxtyping", "beartype", "einops", "pydantic"]
 OLDEST_MYPY, MYPY_LIMIT = "2.0.0", "2.6"  # The range that pyproject.toml states.
+KERNEL_TESTS = ["tests/codegen", "tests/nn/test_attention.py", "tests/primitives", "-k", "not numpy", "-m", "not slow"]
 PEERS = ["torch==2.13.0", "jax"]
 
 
@@ -51,6 +52,19 @@ def fuzz(session: nox.Session) -> None:
     programs = sorted(map(str, Path("tests/compiler").glob("test_jit_*.py")))
     count = session.posargs[0] if session.posargs else "2000"
     session.run("pytest", "-n", "auto", "-m", "hypothesis", *programs, env={"JIT_EXAMPLES": count})
+
+
+@nox.session
+def avx2(session: nox.Session) -> None:
+    """The kernels' tests, with AVX-512 switched off."""
+    session.install("-e", ".", *TEST_TOOLS)
+    session.run("pytest", "-n", "auto", *KERNEL_TESTS, *session.posargs, env={"TYPEDTENSOR_AVX512": "0"})
+
+
+@nox.session(python=False)
+def arm(session: nox.Session) -> None:
+    """The kernels' tests on ARM, under qemu. It needs Debian's apt, and installs nothing outside .nox."""
+    session.run("scripts/run_on_arm.sh", "-m", "pytest", *KERNEL_TESTS, *session.posargs, external=True)
 
 
 @nox.session
@@ -98,6 +112,6 @@ def vscode(session: nox.Session) -> None:
 
 @nox.session(venv_backend="virtualenv")
 def bench(session: nox.Session) -> None:
-    """Our times beside PyTorch, torch.compile and jax.jit."""
-    session.install("-e", ".[editor]", *PEERS, "matplotlib")
+    """Our times beside PyTorch, torch.compile, jax.jit and ONNX Runtime."""
+    session.install("-e", ".[editor,examples]", *PEERS, "transformers", "onnx", "onnxruntime", "gguf")
     session.run("python", "-m", "benchmarks", *session.posargs)

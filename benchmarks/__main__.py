@@ -2,15 +2,19 @@
 
 import argparse
 import os
+import sys
 from collections.abc import Callable
 
 import torch
 
-from benchmarks import costs, ops, report, steps, structured
+from benchmarks import costs, encoding, limits, ops, report, steps, structured
 from benchmarks.harness import OURS, Case, measure
 
 CASES = {case.__name__: case for case in ops.CASES} | structured.CASES | steps.CASES
-COLUMNS = [OURS, "PyTorch", "torch.compile", "jax.jit"]
+ON_THE_CPU = encoding.CASES
+# With these glibc keeps freed memory, which spares the peers a page fault for every 4 KiB of a large result.
+KEEPING_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+COLUMNS = [OURS, "PyTorch", "torch.compile", "jax.jit", "ONNX Runtime"]
 
 
 def draw(ratios: dict[str, float], path: str) -> None:
@@ -32,7 +36,11 @@ def table(cases: list[Callable[[str], Case]], device: str, rounds: int, say: Cal
     if device == "cuda":
         columns, wait = COLUMNS[:3], torch.cuda.synchronize
         report.set_up_pytorch()
-    say(f"| Work, in ms | {' | '.join(columns)} | Ratio | Target |\n|{'---|' * (len(columns) + 3)}")
+    machine = limits.measured() if device == "cpu" else None
+    if machine:
+        say(f"This machine reaches {machine}.\n")
+    headings = ["Work, in ms", *columns, "Ratio", "Share of the limit" if machine else "Target"]
+    say(f"| {' | '.join(headings)} |\n|{'---|' * len(headings)}")
     ratios = {}
     for make in cases:
         case = make(device)
@@ -40,20 +48,23 @@ def table(cases: list[Callable[[str], Case]], device: str, rounds: int, say: Cal
         ratios[case.name] = min(seconds for who, seconds in times.items() if who != OURS) / times[OURS]
         cells = [f"{1e3 * times[who]:.3g}" if who in times else "" for who in columns]
         target = f"{case.target}×" if case.target else ""
-        say(f"| {case.name} | {' | '.join(cells)} | **{ratios[case.name]:.2f}×** | {target} |")
+        last = f"{limits.least_seconds(case, machine) / times[OURS]:.0%}" if machine else target
+        say(f"| {case.name} | {' | '.join(cells)} | **{ratios[case.name]:.2f}×** | {last} |")
     return ratios
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; all by default")
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES | ON_THE_CPU)}; all by default")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--default-allocator", action="store_true", help="leave malloc's settings as they are")
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--chart", metavar="FILE", help="also draw the ratios")
     parser.add_argument("--report", metavar="FILE", help="check a GPU's values first, and write all to this file")
     parser.add_argument("--costs", action="store_true", help="measure import and compile time, memory and scaling")
     options = parser.parse_args()
-    if unknown := set(options.cases) - set(steps.STEPS if options.costs else CASES):
+    known = CASES | ON_THE_CPU if options.device == "cpu" else CASES
+    if unknown := set(options.cases) - set(steps.STEPS if options.costs else known):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
     if options.costs:
         costs.report(options.cases or list(steps.STEPS))
@@ -64,7 +75,10 @@ def main() -> None:
     if options.report and options.device != "cuda":
         parser.error("--report needs --device cuda")
 
-    cases = {name: CASES[name] for name in options.cases or CASES}
+    if options.device == "cpu" and not options.default_allocator and not KEEPING_MEMORY.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | KEEPING_MEMORY)
+
+    cases = {name: known[name] for name in options.cases or known}
     with open(options.report or os.devnull, "w", encoding="utf-8") as file:
 
         def say(line: str) -> None:

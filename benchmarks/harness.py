@@ -19,13 +19,18 @@ TURN = 0.25
 
 @dataclass
 class Case:
-    """Each contender is a function that does the work once and returns its results."""
+    """Each contender is a function that does the work once and returns its results.
+
+    A peer that can be written in several ways enters each as "PyTorch: this way", and its best one counts.
+    """
 
     name: str
     target: float | None
     contenders: dict[str, Callable[[], Any]]
     steps_compared: int = 1
     tolerance: float = 1e-3
+    operations: float | None = None  # In its products. Left out, PyTorch counts its own.
+    bytes_read: float = 0  # What it must read from memory.
 
 
 def to_numpy(value: Any) -> np.ndarray[Any, Any]:
@@ -71,4 +76,8 @@ def in_turns(contenders: dict[str, Callable[[], Any]], rounds: int, wait: Callab
 
 def measure(case: Case, rounds: int, wait: Callable[[], None]) -> dict[str, float]:
     check_agreement(case)
-    return in_turns(case.contenders, rounds, wait)
+    best: dict[str, float] = {}
+    for name, seconds in in_turns(case.contenders, rounds, wait).items():
+        peer = name.partition(":")[0]
+        best[peer] = min(seconds, best.get(peer, seconds))
+    return best

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 import typedtensor as tt
 from benchmarks.harness import HAS_JAX, OURS, Case
+from benchmarks.torch_models import counts_of
 
 if HAS_JAX:
     import jax
@@ -23,9 +24,12 @@ def normal(*shape: int) -> np.ndarray[Any, Any]:
 
 
 def both_ways(
-    name: str, target: float, device: str, floats: list[Any], index: Any, ours: Op, theirs: Op, jaxs: Op
+    name: str, target: float, device: str, floats: list[Any], index: Any, ours: Op, theirs: Op, jaxs: Op, **ways: Op
 ) -> Case:
-    """Each contender computes the op, and then its inputs' gradients from one given output gradient."""
+    """Each contender computes the op, and then its inputs' gradients from one given output gradient.
+
+    `ways` are other ways to write it in PyTorch.
+    """
     our_floats, our_index = [tt.tensor(x, device=device) for x in floats], tt.tensor(index, device=device)
     seed = normal(*ours(*our_floats, our_index).shape)
     our_seed = tt.tensor(seed, device=device)
@@ -46,6 +50,8 @@ def both_ways(
         return run
 
     contenders = {OURS: run_ours, "PyTorch": with_torch(theirs), "torch.compile": with_torch(torch.compile(theirs))}
+    for way, op in ways.items():
+        contenders |= {f"PyTorch: {way}": with_torch(op), f"torch.compile: {way}": with_torch(torch.compile(op))}
     if device == "cpu" and HAS_JAX:
 
         @jax.jit
@@ -55,7 +61,7 @@ def both_ways(
 
         arguments = jax.device_put((floats, index, seed))
         contenders["jax.jit"] = lambda: jax.block_until_ready(forward_and_backward(*arguments))
-    return Case(name, target, contenders)
+    return Case(name, target, contenders, bytes_read=seed.nbytes)
 
 
 def gather_rows(device: str) -> Case:
@@ -133,7 +139,9 @@ def sparse_affine(device: str) -> Case:
         lambda w, bias, index: tt.Sparse(index, 768).affine(w, bias, "screlu"),
         lambda w, bias, index: (F.embedding_bag(index, w, mode="sum") + bias).clamp(0, 1).square(),
         lambda w, bias, index: jnp.clip(w[index].sum(1) + bias, 0, 1) ** 2,
+        dense=lambda w, bias, index: torch.addmm(bias, counts_of(index, 768), w).clamp(0, 1).square(),
     )
+    case.operations = 2 * 16_384 * 32 * 128
     case.tolerance = 1e-2  # The slope jumps at 1, so a rounding error there moves a whole term.
     return case
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from benchmarks.harness import HAS_JAX, OURS, Case
 from benchmarks.models import workload
-from benchmarks.torch_models import torch_step
+from benchmarks.torch_models import torch_step, whole_step
 
 STEPS = {
     "nnue": ("NNUE (768 → 128)×2 → 1, batch 16,384", 5),
@@ -21,6 +21,11 @@ def step_case(name: str, device: str) -> Case:
     work, (title, target) = workload(name), STEPS[name]
     peers = {"PyTorch": torch_step(name, work, device, compiled=False)}
     peers["torch.compile"] = torch_step(name, work, device, compiled=True)
+    quickest = "dense nnue" if name == "nnue" else name
+    if name == "nnue":
+        peers["PyTorch: dense"] = torch_step(quickest, work, device, compiled=False)
+    if device == "cpu":
+        peers["torch.compile: with the optimiser"] = whole_step(quickest, work)
     if device == "cpu" and HAS_JAX:
         from benchmarks.jax_models import jax_step
 
@@ -31,6 +36,7 @@ def step_case(name: str, device: str) -> Case:
         target if device == "cpu" else GPU_TARGETS.get(name),
         {OURS: work.our_step(device), **peers},
         steps_compared=4,
+        operations=4 * work.batch[0].size * 128 if name == "nnue" else None,
     )
 
 

@@ -1,6 +1,7 @@
 """The same models in PyTorch, with its fused attention and fused optimisers, starting from our weights."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,8 +20,19 @@ def norm(w: Weights, name: str, x: Any) -> Any:
     return F.layer_norm(x, x.shape[-1:], w[f"{name}.weight"], w[f"{name}.bias"])
 
 
-def nnue(w: Weights, mover: Any, waiter: Any, target: Any) -> Any:
-    sides = [F.embedding_bag(x, w["features.weight"], mode="sum") + w["features.bias"] for x in (mover, waiter)]
+def counts_of(index: Any, width: int) -> Any:
+    """A sparse matrix in dense form, whose product is the quicker when it is narrow."""
+    return torch.zeros(len(index), width, device=index.device).scatter_add_(
+        1, index, torch.ones_like(index, dtype=torch.float32)
+    )
+
+
+def nnue(w: Weights, mover: Any, waiter: Any, target: Any, dense: bool = False) -> Any:
+    table = w["features.weight"]
+    sums = [
+        counts_of(x, len(table)) @ table if dense else F.embedding_bag(x, table, mode="sum") for x in (mover, waiter)
+    ]
+    sides = [each + w["features.bias"] for each in sums]
     return F.mse_loss(linear(w, "output", torch.cat(sides, 1).clamp(0, 1).square()).sigmoid(), target)
 
 
@@ -48,6 +60,7 @@ def cnn(w: Weights, x: Any, labels: Any) -> Any:
 
 
 LOSSES: dict[str, Callable[..., Any]] = {"nnue": nnue, "small_mlp": mlp, "mlp": mlp, "gpt": gpt, "cnn": cnn}
+LOSSES["dense nnue"] = partial(nnue, dense=True)
 
 
 def _placed(array: Any, device: str) -> torch.Tensor:
@@ -73,3 +86,25 @@ def torch_step(name: str, work: Workload, device: str, compiled: bool) -> Callab
         return [loss]
 
     return step
+
+
+def whole_step(name: str, work: Workload) -> Callable[[], list[Any]]:
+    """The loss, its gradients and the optimiser as one graph for `torch.compile`."""
+    weights = {key: _placed(value.numpy(), "cpu") for key, value in work.model.state_dict().items()}
+    moments = {key: (torch.zeros_like(value), torch.zeros_like(value)) for key, value in weights.items()}
+    batch, count = [_placed(x, "cpu") for x in work.batch], torch.zeros(())
+
+    @torch.compile(dynamic=False, fullgraph=True)
+    def step(weights: Weights, moments: Any, count: Any, *batch: Any) -> list[Any]:
+        grads, loss = torch.func.grad_and_value(LOSSES[name])(weights, *batch)
+        count += 1
+        for key, weight in weights.items():
+            change, (mean, square) = grads[key], moments[key]
+            if work.adamw:
+                mean.lerp_(change, 0.1)
+                square.lerp_(change * change, 0.001)
+                change = mean / (1 - 0.9**count) / ((square / (1 - 0.999**count)).sqrt() + 1e-8) + 0.01 * weight
+            weight -= RATE * change
+        return [loss]
+
+    return lambda: step(weights, moments, count, *batch)

@@ -10,7 +10,7 @@ import pytest
 
 pytest.importorskip("mypy")
 
-from typedtensor.cli import progress
+from typedtensor.backends import progress
 from typedtensor.cli.large_packages import LARGE_PACKAGE_MODULES
 
 
@@ -75,7 +75,7 @@ def test_only_a_terminal_sees_progress_and_it_is_wiped(monkeypatch, is_terminal)
     stream.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", stream)
     monkeypatch.setattr(progress, "_TICK_SECONDS", 0.001)
-    with progress.showing_progress():
+    with progress.showing_progress("Checking", "imports are read once, and then cached"):
         for _ in range(1000 if is_terminal else 5):
             if not stream.getvalue():
                 time.sleep(0.01)

@@ -1,6 +1,8 @@
 """Random programs give the same values and gradients, compiled and eager."""
 
+import math
 import os
+from typing import TypeVar
 
 import numpy as np
 from hypothesis import given, settings
@@ -9,9 +11,13 @@ from hypothesis import strategies as st
 import typedtensor as tt
 from typedtensor.core import layer_ops
 
+Rows, Columns = TypeVar("Rows"), TypeVar("Columns")
+
 
 def index(shape, bound, device):
-    return tt.tensor(np.random.default_rng(0).integers(0, bound, shape), device=device)
+    """Scattered positions, made by ops so that their count and their bound may vary."""
+    counts = tt.arange(math.prod(shape), device=device).reshape(shape)
+    return (counts * counts * 7919 + counts * 31 + 5) // 3 % bound
 
 
 def positions(x):
@@ -53,6 +59,10 @@ STEPS = [
     lambda x, y: (positions(x) @ x + y[0]).screlu(),
     lambda x, y: x + layer_ops.label_losses(y, index((x.shape[0],), x.shape[1], x.device)).unsqueeze(1),
     lambda x, y: x.astype(tt.f32).astype(x.dtype) * tt.ones_like(y) + tt.arange(x.shape[1], x.dtype, x.device),
+    lambda x, y: x.cumsum(1) / x.shape[1] + y.sort(0).flip(1),
+    lambda x, y: tt.concat((x[:, 1:], y[:, :1]), 1) * x.shape[0] ** -0.5,
+    lambda x, y: tt.nn.attention(x, y, x, causal=True),
+    lambda x, y: x.segment_sum(index(x.shape[:1], x.shape[0], x.device), x.shape[0]).tanh() + y,
     halves,
     heads,
 ]
@@ -68,23 +78,34 @@ def test_compiled_equals_eager(device, program, shape):
     check_program(device, program, shape)
 
 
-def check_program(device, program, shape):
-    def function(*inputs):
+shapes = st.tuples(st.integers(1, 9), st.integers(1, 20))
+
+
+@settings(max_examples=int(os.environ.get("JIT_EXAMPLES", "12")))
+@given(program=programs, sizes=st.lists(shapes, min_size=3, max_size=4))
+def test_one_dynamic_function_equals_eager_at_every_size(device, program, sizes):
+    check_program(device, program, *sizes, dynamic=True)
+
+
+def check_program(device, program, *shapes, dynamic=False):
+    def function(*inputs: tt.Tensor[tt.Rank2[Rows, Columns], tt.f64]):
         values = [x.trace() for x in inputs]
         for step, first, second in program:
             values.append(STEPS[step](values[-1 - first], values[-1 - second]))
         grads = (values[-1].sin().sum() + values[-2].mean()).backward()
         return [values[-1], *(grads[x] for x in inputs if x in grads)]
 
-    tt.seed(0)
-    inputs = [tt.randn(shape, tt.f64, device) for _ in range(3)]
-    tt.seed(1)
-    with tt.use_kernels("numpy"):
-        expected = function(*inputs)
-    tt.seed(1)
-    for result, wanted in zip(tt.jit(function)(*inputs), expected, strict=True):
-        scale = np.abs(wanted.numpy()).max()
-        np.testing.assert_allclose(result.numpy(), wanted.numpy(), rtol=1e-5, atol=1e-6 * scale + 1e-9)
+    compiled = tt.jit(function, dynamic=dynamic)
+    for shape in shapes:
+        tt.seed(0)
+        inputs = [tt.randn(shape, tt.f64, device) for _ in range(3)]
+        tt.seed(1)
+        with tt.use_kernels("numpy"):
+            expected = function(*inputs)
+        tt.seed(1)
+        for result, wanted in zip(compiled(*inputs), expected, strict=True):
+            scale = np.abs(wanted.numpy()).max()
+            np.testing.assert_allclose(result.numpy(), wanted.numpy(), rtol=1e-5, atol=1e-6 * scale + 1e-9)
 
 
 def test_products_that_are_computed_in_place_of_a_copy(device):

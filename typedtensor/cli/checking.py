@@ -19,12 +19,12 @@ from mypy.options import Options
 from mypy.plugin import Plugin
 
 from typedtensor import mypy_plugin
+from typedtensor.backends.progress import showing_progress
 from typedtensor.cli import large_packages
 from typedtensor.cli.counting import Counts
 from typedtensor.cli.internals import Overlay
 from typedtensor.cli.messages import readable
 from typedtensor.cli.notebooks.joining import Notebook, is_notebook
-from typedtensor.cli.progress import showing_progress
 from typedtensor.mypy_plugin.requests import Request, asking
 
 # `x = layer(x)` may change x's shape, and a function with no annotations still has shapes in it.
@@ -90,7 +90,7 @@ def _notebook(path: str) -> Notebook:
 def analyze(job: Job) -> tuple[build.BuildResult | None, list[str]]:
     """mypy's result, or `None` if it had to stop, and its messages in our spelling."""
     options, skipped = job.options, job.skipped
-    with showing_progress(), asking(job.request or Request()):
+    with showing_progress("Checking", "imports are read once, and then cached"), asking(job.request or Request()):
         result, messages = _build(job, large_packages.without(skipped, options))
         if result and large_packages.may_have_mattered(skipped, result):
             if options.cache_dir != os.devnull:  # In one cache, each of the two runs would undo the other's work.

@@ -9,6 +9,7 @@ import numpy as np
 from typedtensor.backends import index_errors, settings
 from typedtensor.backends.devices import BY_VALUE, META, Array, placed
 from typedtensor.backends.interrupts import uninterrupted
+from typedtensor.backends.progress import showing_progress
 from typedtensor.codegen.steps import ArrayStep
 from typedtensor.compiler import profiling
 from typedtensor.compiler.differentiation import CompiledResults
@@ -90,7 +91,8 @@ class Compiled:
         self._recorded = template.recorded.sized(sizing) if template.recorded and sizing.symbols else template.recorded
         self._executable, devices = None, template.devices
         if len(devices) == 1 and META not in devices and settings.allows_generated(*devices):
-            self._compile(tensors)
+            with showing_progress(f"Compiling {self.name}", "its kernels are then cached"):
+                self._compile(tensors)
         # Python can be interrupted only between its own steps, and one call into compiled code is a single step.
         is_one_step = self._executable is not None and not template.changes and not self._device.runs_ahead
         is_one_step = is_one_step and not any(isinstance(step, ArrayStep) for step in self.program.steps)

@@ -19,7 +19,7 @@ from typedtensor.compiler.trace import Trace
 from typedtensor.compiler.tracer import Uncompilable
 from typedtensor.compiler.workspace import Workspace
 from typedtensor.core.dispatch import STATE
-from typedtensor.core.state import MISSING, Wrapper
+from typedtensor.core.state import Wrapper
 from typedtensor.shapes import checks
 from typedtensor.shapes.varying import Sizes
 
@@ -209,7 +209,7 @@ class Jitted(Wrapper):
 def jit(function: _Function, dynamic: bool = False) -> _Function: ...
 @overload
 def jit(*, dynamic: bool) -> Callable[[_Function], _Function]: ...
-def jit(function: Any = MISSING, dynamic: bool = False) -> Any:
+def jit(function: Any = ..., dynamic: bool = False) -> Any:
     """`function`, traced once for each kind of arguments and then replayed as fused kernels.
 
     It may close over modules and optimisers, and call `backward` and `step`. For all that an argument or a module
@@ -233,7 +233,7 @@ def jit(function: Any = MISSING, dynamic: bool = False) -> Any:
     [[-0.5, 0.5], [-1.0, 0.0, 1.0]]
     """
     dynamic = checks.flag("jit", "dynamic", dynamic)
-    if function is MISSING:
+    if function is ...:
         return functools.partial(jit, dynamic=dynamic)
     if not callable(function):
         raise TypeError(f"jit: needs a function, got {type(function).__name__}")

@@ -1,0 +1,90 @@
+"""all-MiniLM-L6-v2, the real weights: embedding sentences beside PyTorch and ONNX Runtime, and what compiling costs."""
+
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from huggingface_hub import hf_hub_download
+
+import typedtensor as tt
+from benchmarks.harness import OURS, Case
+from examples import minilm
+from typedtensor import optim
+
+
+def _onnx_session() -> Any:
+    """With attention, layer norm and GELU fused by ONNX Runtime's own optimiser for BERT."""
+    import onnxruntime
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    fused = optimize_model(path, model_type="bert", num_heads=12, hidden_size=384, opt_level=0)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    return onnxruntime.InferenceSession(fused.model.SerializeToString(), options)
+
+
+def _ours() -> minilm.Encoder:
+    return minilm.load(*(hf_hub_download(minilm.MODEL, name) for name in ("config.json", "model.safetensors")))
+
+
+def _batch(rows: int, length: int) -> tuple[Any, Any]:
+    tokens = tt.randint(30_000, (minilm.Rows(rows), minilm.Time(length)))
+    return tokens, tokens >= 0
+
+
+def sentences(rows: int, length: int, device: str) -> Case:
+    from transformers import AutoModel
+
+    model, theirs, session = tt.jit(_ours()), AutoModel.from_pretrained(minilm.MODEL).eval(), _onnx_session()
+    tokens, real = _batch(rows, length)
+    ids = tokens.numpy()
+    feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    given = {name: torch.tensor(value) for name, value in feed.items()}
+
+    def pooled(states: Any) -> list[Any]:
+        means = states.mean(1)
+        return [means / (means * means).sum(1, keepdims=True) ** 0.5]
+
+    contenders = {
+        OURS: lambda: [model.evaluate(tokens, real)],
+        "PyTorch": torch.inference_mode()(lambda: pooled(theirs(**given).last_hidden_state)),
+        "ONNX Runtime": lambda: pooled(session.run(None, feed)[0]),
+    }
+    layers = sum(weight.size for block in model.blocks for weight in block.parameters())
+    name = f"MiniLM, {rows} × {length} tokens"
+    return Case(name, None, contenders, operations=2 * layers * rows * length, bytes_read=4 * layers)
+
+
+def training_costs() -> dict[str, float]:
+    """The seconds of a first training step, and what a new length adds to one under `dynamic=True`."""
+    model = _ours()
+    optimizer = optim.AdamW(model.parameters(), lr=1e-5)
+
+    @tt.jit(dynamic=True)
+    def step(tokens: minilm.Tokens, real: minilm.Real) -> None:
+        optimizer.step(model(tokens, real).sin().mean().backward())
+
+    def seconds(batch: tuple[Any, Any]) -> float:
+        started = time.perf_counter()
+        step(*batch)
+        return time.perf_counter() - started
+
+    first = seconds(_batch(8, 16))
+    extra = [seconds(batch) - seconds(batch) for batch in map(partial(_batch, 8), range(17, 57))]
+    return {"first": first, "median": statistics.median(extra), "mean": statistics.mean(extra), "most": max(extra)}
+
+
+CASES: dict[str, Callable[[str], Case]] = {
+    "sentence": partial(sentences, 1, 8),
+    "sentences": partial(sentences, 32, 24),
+}
+
+if __name__ == "__main__":
+    costs = training_costs()
+    print(f"a first MiniLM training step: {costs.pop('first'):.1f} s")
+    print("a new length adds:", ", ".join(f"{1e3 * seconds:.0f} ms ({name})" for name, seconds in costs.items()))
