@@ -33,6 +33,15 @@ def _same(now: Any, before: Any) -> bool:
     return kind in ATOMS and repr(now) == repr(before)
 
 
+class _Stored:
+    """An owner's own attributes, with none of its class's properties in the way."""
+
+    __slots__ = ("__dict__", "__owner__")
+
+    def __init__(self, owner: object) -> None:
+        self.__dict__, self.__owner__ = vars(owner), owner
+
+
 class Guards:
     """The attributes that a function can reach, as a trace found them.
 
@@ -64,14 +73,20 @@ class Guards:
             self._instances.append(owner)
             self._attribute_names.append(list(vars(owner)))
         for name, value in attributes.items():
+            # A property of the same name may make a new value at each reading, as a narrow layer's `weight` does.
+            is_hidden = isinstance(getattr(type(owner), name, None), property) and name in getattr(
+                owner, "__dict__", ()
+            )
+            holder = _Stored(owner) if is_hidden and not isinstance(owner, type) else owner
             if is_late or _is_fixed(value, getattr(type(owner), "_keeps_tensors", False)):
-                self.observe(owner, name, value)
+                self.observe(holder, name, value)
             else:
-                self._live.append((f"{path}.{name}", partial(getattr, owner, name, MISSING)))
+                self._live.append((f"{path}.{name}", partial(getattr, holder, name, MISSING)))
         if isinstance(owner, list | dict) and not is_late:
             self._live.append((path, lambda: tuple(contents_of(owner, mentions).items.items())))
 
     def _path(self, owner: object) -> str:
+        owner = owner.__owner__ if isinstance(owner, _Stored) else owner
         return self._paths.get(id(owner), "a parameter" if type(owner) is Tensor else type(owner).__name__)
 
     def observe(self, owner: object, name: str, value: object) -> None:
