@@ -14,29 +14,24 @@ from typedtensor import Dim, Div, Rank1, Rank2, Rank3, Rank4, Tensor, f32, i64, 
 
 B = TypeVar("B", bound=Dim)
 T = TypeVar("T", bound=Dim)
+Unread = TypeVar("Unread", bound=Dim)
 # These sizes come from the model's configuration file, and mypy follows them by name.
 Width = NewType("Width", int)
 Heads = NewType("Heads", int)
 Vocabulary = NewType("Vocabulary", int)
 Context = NewType("Context", int)
 Prompt = NewType("Prompt", int)
-Seen = NewType("Seen", int)
 
 Stream: TypeAlias = Tensor[Rank3[B, T, Width], f32]
 PerHead: TypeAlias = Tensor[Rank4[B, Heads, T, Div[Width, Heads]], f32]
 
 
 class Cache(Generic[B]):
-    """One block's keys and values for the tokens seen so far."""
+    """Room for one block's keys and values, and how many tokens it has seen."""
 
-    def __init__(self, batch: B, width: Width, heads: Heads) -> None:
-        self.keys = self.values = tt.zeros((batch, heads, Seen(0), width // heads))
-
-    def extend(self, keys: PerHead[B, T], values: PerHead[B, T]) -> None:
-        batch, heads, seen, head_width = self.keys.shape
-        grown = (batch, heads, Seen(seen + keys.shape[2]), head_width)
-        self.keys = tt.concat((self.keys, keys), 2).as_shape(grown)
-        self.values = tt.concat((self.values, values), 2).as_shape(grown)
+    def __init__(self, batch: B, context: Context, width: Width, heads: Heads) -> None:
+        self.keys = tt.zeros((batch, heads, context, width // heads))
+        self.values, self.seen = tt.zeros_like(self.keys), tt.zeros((), i64)
 
 
 class Attention(nn.Module):
@@ -51,10 +46,10 @@ class Attention(nn.Module):
 
     def __call__(self, x: Stream[B, T], cache: Cache[B]) -> Stream[B, T]:
         queries, keys, values = self.c_attn(x).split(3, 2)
-        positions = tt.arange(x.shape[1]) + cache.keys.shape[2]
-        cache.extend(self.split_heads(keys), self.split_heads(values))
-        visible = tt.arange(cache.keys.shape[2]).unsqueeze(0) <= positions.unsqueeze(1)
-        mixed = nn.attention(self.split_heads(queries), cache.keys, cache.values, visible)
+        cache.keys.write_at(2, cache.seen, self.split_heads(keys))
+        cache.values.write_at(2, cache.seen, self.split_heads(values))
+        mixed = nn.attention(self.split_heads(queries), cache.keys, cache.values, causal=True, offset=cache.seen)
+        cache.seen.write(cache.seen + x.shape[1])
         return self.c_proj(mixed.transpose(1, 2).flatten(2))
 
 
@@ -90,12 +85,12 @@ class GPT2(nn.Module):
         self.ln_f = nn.LayerNorm(width)
 
     def new_caches(self, batch: B) -> list[Cache[B]]:
-        return [Cache(batch, self.width, self.heads) for _ in self.h]
+        return [Cache(batch, self.context, self.width, self.heads) for _ in self.h]
 
     def __call__(
         self, tokens: Tensor[Rank2[B, T], i64], caches: list[Cache[B]]
     ) -> Tensor[Rank3[B, T, Vocabulary], f32]:
-        x = self.wte(tokens) + self.wpe(tt.arange(tokens.shape[1]) + caches[0].keys.shape[2])
+        x = self.wte(tokens) + self.wpe(tt.arange(tokens.shape[1]) + caches[0].seen)
         for block, cache in zip(self.h, caches, strict=True):
             x = block(x, cache)
         return self.ln_f(x) @ self.wte.weight.transpose(0, 1)
@@ -121,23 +116,22 @@ def load(config_path: str | Path, weights_path: str | Path) -> GPT2:
     return model
 
 
-def sample(logits: Tensor[Rank2[B, Vocabulary], f32], temperature: float) -> Tensor[Rank1[B], i64]:
-    """A draw from softmax(logits / temperature), as the largest logit after adding Gumbel noise."""
-    noise = -(-tt.rand(logits.shape).clamp(1e-20, None).log()).log()
-    return (logits + temperature * noise).argmax(1)
-
-
 def generate(
     model: GPT2, prompt: Tensor[Rank2[B, T], i64], count: int, temperature: float
 ) -> Iterator[Tensor[Rank1[B], i64]]:
     """The next `count` tokens of each prompt. After the prompt, the model reads one token a step."""
     caches = model.new_caches(prompt.shape[0])
-    logits = model.evaluate(prompt, caches)[:, -1]
+
+    @tt.jit
+    def step(tokens: Tensor[Rank2[B, Unread], i64]) -> Tensor[Rank1[B], i64]:
+        logits = model.evaluate(tokens, caches)[:, -1]
+        return tt.categorical(logits / temperature) if temperature else logits.argmax(1)
+
+    token = step(prompt)
     for remaining in reversed(range(count)):
-        token = sample(logits, temperature)
         yield token
         if remaining:
-            logits = model.evaluate(token.unsqueeze(1), caches)[:, -1]
+            token = step(token.unsqueeze(1))
 
 
 def main() -> None:

@@ -1,0 +1,124 @@
+"""Attention alone, and one decoded token of a Llama the size of SmolLM2-135M, under `tt.jit` on our side."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+import typedtensor as tt
+from benchmarks.harness import OURS, Case
+from benchmarks.ops import normal
+from examples.llama import Config, Llama
+from typedtensor import nn
+
+SMOLLM2 = Config(49_152, 576, 1536, 30, 9, 3, 64, 8192, 1e-5, 100_000, tie_word_embeddings=True)
+SEEN, CAPACITY = 128, 2048  # Tokens in the cache, and room for them.
+
+
+def causal_attention(shape: tuple[int, int, int, int], target: float, device: str) -> Case:
+    arrays = [normal(*shape) for _ in range(4)]
+    ours = [tt.tensor(x, device=device) for x in arrays]
+    *leaves, seed = (torch.tensor(x, device=device, requires_grad=True) for x in arrays)
+
+    @tt.jit
+    def both_ways(q: Any, k: Any, v: Any, g: Any) -> list[Any]:
+        q, k, v = q.trace(), k.trace(), v.trace()
+        output = nn.attention(q, k, v, causal=True)
+        grads = output.backward(g)
+        return [output.detach(), grads[q], grads[k], grads[v]]
+
+    def flash() -> list[Any]:
+        output = F.scaled_dot_product_attention(*leaves, is_causal=True)
+        return [output, *torch.autograd.grad(output, leaves, seed)]
+
+    # Two products forward and five backward, each over half of the square.
+    operations = 7 * arrays[0].size * shape[2]
+    contenders = {OURS: partial(both_ways, *ours), "PyTorch": flash}
+    return Case(f"causal attention {shape}, with gradient", target, contenders, operations=operations)
+
+
+def one_query(seen: int, device: str) -> Case:
+    arrays = normal(1, 32, 1, 128), normal(1, 8, 2 * seen, 128), normal(1, 8, 2 * seen, 128)
+    ours = [tt.tensor(x, device=device) for x in (*arrays, seen - 1)]
+    q, k, v = (torch.tensor(x, device=device) for x in arrays)
+    attend = tt.jit(lambda q, k, v, at: [nn.attention(q, k, v, causal=True, offset=at, grouped=True)])
+    k, v = k[:, :, :seen], v[:, :, :seen]
+    contenders = {
+        OURS: partial(attend, *ours),
+        "PyTorch": lambda: [F.scaled_dot_product_attention(q, k, v, enable_gqa=True)],
+        "PyTorch: groups as rows": lambda: [F.scaled_dot_product_attention(q.view(1, 8, 4, 128), k, v).view(q.shape)],
+    }
+    name = f"one query of 32 heads against {seen:,} keys of 8"
+    return Case(name, 1, contenders, operations=4 * q.numel() * seen, bytes_read=k.nbytes + v.nbytes)
+
+
+def _torch_token(model: Llama, caches: list[Any], dtype: torch.dtype) -> Callable[[], list[Any]]:
+    """The same step with a static cache, and with q, k and v, and the gate and its partner, as one product each."""
+    config = model.config
+    heads, shared, width = config.num_attention_heads, config.num_key_value_heads, config.head_dim
+
+    def joined(*tensors: Any) -> torch.Tensor:
+        return torch.cat([torch.tensor(x.detach().numpy()) for x in tensors]).to(dtype)
+
+    layers = []
+    for block, cache in zip(model.layers, caches, strict=True):
+        attention, mlp = block.self_attn, block.mlp
+        groups = [block.input_layernorm], [attention.q_proj, attention.k_proj, attention.v_proj], [attention.o_proj]
+        groups += [block.post_attention_layernorm], [mlp.gate_proj, mlp.up_proj], [mlp.down_proj]
+        weights = [joined(*(layer.weight for layer in group)) for group in groups]
+        layers.append((*weights, joined(cache.keys)[0], joined(cache.values)[0]))
+    table, last_gain = joined(model.embed_tokens.weight), joined(model.norm.weight)
+    angles = SEEN * torch.tensor(model.rates.numpy()).flatten()
+    cos, sin = angles.cos().to(dtype), angles.sin().to(dtype)
+
+    def norm(x: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
+        return F.rms_norm(x, x.shape, gain, config.rms_norm_eps)
+
+    @torch.inference_mode()
+    def step() -> list[Any]:
+        x = table[1]
+        for first_gain, qkv, merge, second_gain, widen, narrow, keys, values in layers:
+            qk, values[:, SEEN] = (qkv @ norm(x, first_gain)).view(-1, width).split([heads + shared, shared])
+            q, keys[:, SEEN] = (qk * cos + qk.roll(width // 2, 1) * sin).split([heads, shared])
+            seen = keys[None, :, : SEEN + 1], values[None, :, : SEEN + 1]
+            x = torch.addmv(x, merge, F.scaled_dot_product_attention(q.view(1, shared, -1, width), *seen).flatten())
+            gate, up = (widen @ norm(x, second_gain)).chunk(2)
+            x = torch.addmv(x, narrow, F.silu(gate) * up)
+        return [(table @ norm(x, last_gain)).float()]
+
+    return step
+
+
+def token(narrow: bool, device: str) -> Case:
+    """Its share of the machine's limit is the time to read the weights once, over ours."""
+    model = Llama(SMOLLM2).freeze()
+    model.embed_tokens.weight.write(model.embed_tokens.weight * 0.05)
+    caches = model.new_caches(1, CAPACITY)
+    for cache in caches:
+        for part in (cache.keys, cache.values):
+            part.write(tt.randn(part.shape))
+    count = sum(weight.size for weight in model.parameters())
+    peers = {"PyTorch": _torch_token(model, caches, torch.float32)}
+    if narrow:
+        peers["PyTorch: all in bf16"] = _torch_token(model, caches, torch.bfloat16)
+        model.store_as(tt.bf16)
+    step = tt.jit(lambda tokens, position: [model.lm_head(model(tokens, position, caches))[0, 0]])
+    return Case(
+        f"SmolLM2-135M, one token after {SEEN}, {'store_as(bf16)' if narrow else 'f32'}",
+        1,
+        {OURS: partial(step, tt.tensor([[1]]), tt.tensor(SEEN)), **peers},
+        tolerance=0.1 if narrow else 1e-3,
+        operations=2 * count,
+        bytes_read=count * (2 if narrow else 4),
+    )
+
+
+CASES: dict[str, Callable[[str], Case]] = {
+    "attention": partial(causal_attention, (1, 8, 2048, 64), 1.2),
+    "attention_128": partial(causal_attention, (16, 4, 128, 32), 1),
+    "attention_8": partial(causal_attention, (64, 4, 8, 32), 1),
+    "attention_one_query": partial(one_query, 2048),
+}
+ON_THE_CPU: dict[str, Callable[[str], Case]] = {"token": partial(token, False), "token_bf16": partial(token, True)}
