@@ -12,7 +12,8 @@ import time
 from pathlib import Path
 
 HEADER = """\
-from typing import Generic, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import typedtensor as tt
 from typedtensor import Dim, Rank3, Tensor, f32, nn
@@ -46,12 +47,25 @@ class Block{n}(nn.Module, Generic[D, H]):
         x = x + self.out(mixed.transpose(1, 2).reshape((b, t, d)))
         return x + self.down(self.up(x).gelu())
 """
+# The same model from a config of plain ints, so that its dims are inferred.
+CONFIG = """
+
+@dataclass
+class Config:
+    d: int
+    heads: int
+"""
+INFERRED_BLOCK = (
+    BLOCK.replace(", Generic[D, H]", "")
+    .replace("d: D, heads: H) -> None:", "cfg: Config) -> None:\n        d, heads = cfg.d, cfg.heads")
+    .replace("H, T, tt.Div[D, H]", "Any, T, Any")
+)
 LINES = 500
 
 
-def model() -> str:
-    blocks = -(-(LINES - HEADER.count("\n")) // BLOCK.count("\n"))
-    return HEADER + "".join(BLOCK.format(n=n + 2) for n in range(blocks))
+def model(header: str, block: str) -> str:
+    blocks = -(-(LINES - header.count("\n")) // block.count("\n"))
+    return header + "".join(block.format(n=n + 2) for n in range(blocks))
 
 
 def seconds(folder: Path) -> float:
@@ -72,7 +86,11 @@ def cold_and_edited(folder: Path, source: str, plugins: str) -> tuple[float, flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=7, help="the best of this many is shown")
-    cases = {"import numpy": ("import numpy\n", ""), "500-line model": (model(), "typedtensor.mypy_plugin")}
+    cases = {
+        "import numpy": ("import numpy\n", ""),
+        "500-line model": (model(HEADER, BLOCK), "typedtensor.mypy_plugin"),
+        "with int config": (model(HEADER + CONFIG, INFERRED_BLOCK), "typedtensor.mypy_plugin"),
+    }
     with tempfile.TemporaryDirectory() as scratch:
         rounds = [
             [cold_and_edited(Path(scratch), *case) for case in cases.values()]

@@ -1,7 +1,7 @@
 """Plant size bugs in the programs under models/, and count those that the checker reports.
 
-A bug is one size that is doubled, or swapped for another of the program's. It counts only if the program then raises
-`ShapeError`, and is caught only by a report that is not about a lost shape.
+A bug is one size that is doubled, off by one, or swapped for another of the program's. It counts only if the program
+then raises `ShapeError`, and is caught only by a report that is not about a lost shape. A swap needs strict mode.
 
     python typecheck/plant.py [--bugs N] [--misses]
 """
@@ -25,14 +25,15 @@ MODELS = sorted(Path(__file__).with_name("models").glob("*.py"))
 
 
 class Bug(NamedTuple):
+    kind: str
     text: str
     description: str
 
 
 class Score(NamedTuple):
-    bugs: int
-    caught: int
-    missed_in_strict_mode: list[str]
+    bugs: list[Bug]
+    caught: list[Bug]
+    caught_in_strict_mode: list[Bug]
     false_alarms: list[str]
     known: int
     expressions: int
@@ -72,11 +73,12 @@ def planted(path: Path, count: int) -> list[Bug]:
     for size in chooser.sample(sizes, len(sizes)):
         old, lines = ast.unparse(size), text.splitlines()
         others = [each for each in spellings if each != old and each.rpartition(".")[0] == old.rpartition(".")[0]]
-        new = chooser.choice(others) if others and chooser.random() < 0.5 else f"(2 * {old})"
+        changes = {"doubled": f"(2 * {old})", "off by one": f"({old} + 1)", "swapped": chooser.choice(others or [old])}
+        kind, new = chooser.choice(list(changes.items()))
         line = lines[size.lineno - 1]
         lines[size.lineno - 1] = line[: size.col_offset] + new + line[size.end_col_offset :]
         if len(bugs) < count and _raises_shape_error(changed := "\n".join(lines)):
-            bugs.append(Bug(changed, f"{path.name}:{size.lineno}: {lines[size.lineno - 1].strip()}"))
+            bugs.append(Bug(kind, changed, f"{path.name}:{size.lineno}: {lines[size.lineno - 1].strip()}"))
     return bugs
 
 
@@ -100,10 +102,10 @@ def score(folder: Path, bugs_in_each: int) -> Score:
         (folder / name).write_text(bug.text, encoding="utf-8")
     correct = _check(folder, "--strict-shapes", *MODELS)
     known, expressions = map(int, re.findall(r"Shapes known for (\d+) of (\d+)", correct)[0])
-    caught, strictly = _reported(folder, list(bugs)), _reported(folder, list(bugs), "--strict-shapes")
-    missed = [bug.description for name, bug in bugs.items() if name not in strictly]
+    reported = (_reported(folder, list(bugs), *flags) for flags in ((), ("--strict-shapes",)))
+    caught, strictly = ([bugs[name] for name in sorted(names)] for names in reported)
     alarms = [line for line in correct.splitlines() if ": error:" in line]
-    return Score(len(bugs), len(caught), missed, alarms, known, expressions)
+    return Score(list(bugs.values()), caught, strictly, alarms, known, expressions)
 
 
 def main() -> None:
@@ -113,9 +115,11 @@ def main() -> None:
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         found = score(Path(scratch), given.bugs)
-    strictly = found.bugs - len(found.missed_in_strict_mode)
-    print(*found.false_alarms, *(found.missed_in_strict_mode if given.misses else ()), sep="\n")
-    print(f"{found.caught} of {found.bugs} bugs caught, and {strictly} in strict mode")
+    missed = [bug.description for bug in found.bugs if given.misses and bug not in found.caught_in_strict_mode]
+    print(*found.false_alarms, *missed, f"{'':12}{'planted':>8}{'caught':>8}{'strict':>8}", sep="\n")
+    for kind in (*sorted({bug.kind for bug in found.bugs}), "all"):
+        counts = (sum(kind in (bug.kind, "all") for bug in bugs) for bugs in found[:3])
+        print(f"{kind:12}" + "".join(f"{count:8}" for count in counts))
     print(f"Shapes known for {found.known} of {found.expressions} tensor expressions in the correct programs")
 
 

@@ -35,12 +35,13 @@ def _output(command: Sequence[object], folder: Path) -> str:
     return done.stdout
 
 
-def configure(folder: Path, plugins: Sequence[str] = (PLUGIN,)) -> None:
+def configure(folder: Path, plugins: Sequence[str] = (PLUGIN,), is_strict: bool = False) -> None:
     """Write mypy's settings."""
     settings = "strict = True\nallow_redefinition = True\nignore_missing_imports = True"
     # einops mentions these, and where they are installed they take minutes to read.
     unread = "[mypy-torch.*,jax.*]\nfollow_imports = skip\nfollow_imports_for_stubs = True"
-    (folder / "mypy.ini").write_text(f"[mypy]\n{settings}\nplugins = {', '.join(plugins)}\n{unread}\n")
+    ours = "[typedtensor]\nstrict-shapes = true\n" if is_strict else ""
+    (folder / "mypy.ini").write_text(f"[mypy]\n{settings}\nplugins = {', '.join(plugins)}\n{unread}\n{ours}")
 
 
 def _mypy(arguments: Sequence[object], folder: Path) -> Iterator[tuple[str, int, str]]:
@@ -67,12 +68,17 @@ def _pyrefly(paths: Sequence[Path], folder: Path) -> Iterator[tuple[str, int, st
 
 
 def reported(
-    paths: Sequence[Path], folder: Path, checker: str = "plugin", beside: Sequence[str] = (), flags: Sequence[str] = ()
+    paths: Sequence[Path],
+    folder: Path,
+    checker: str = "plugin",
+    beside: Sequence[str] = (),
+    flags: Sequence[str] = (),
+    is_strict: bool = False,
 ) -> Reports:
     """The errors on each line. `folder` takes the settings and cache; `beside` names other mypy plugins."""
     paths = [path.resolve() for path in paths]
     if checker in ("plugin", "mypy"):
-        configure(folder, [PLUGIN, *beside] if checker == "plugin" else beside)
+        configure(folder, [PLUGIN, *beside] if checker == "plugin" else beside, is_strict)
         found = _mypy([*flags, *paths], folder)
     else:
         found = {"pyright": _pyright, "pyrefly": _pyrefly}[checker](paths, folder)
@@ -100,6 +106,11 @@ def programs(checker: str = "plugin") -> list[Path]:
     return [path for folder in folders for path in sorted((HERE / folder).glob("*.py"))]
 
 
+def strict_programs() -> list[Path]:
+    """The programs that the plugin is held to in strict mode."""
+    return [path for folder in ("strict", "models") for path in sorted((HERE / folder).glob("*.py"))]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--checker", choices=["plugin", "mypy", "pyright", "pyrefly"], default="plugin")
@@ -111,6 +122,9 @@ def main() -> int:
         folder = (given.folder or Path(scratch)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
         found = differences(paths, reported(paths, folder, given.checker), once=given.checker == "plugin")
+        if given.checker == "plugin":
+            found += differences(strict_programs(), reported(strict_programs(), folder, is_strict=True))
+            paths += strict_programs()
     print(*found, f"{given.checker}: {len(found)} differences in {len(paths)} programs", sep="\n")
     return bool(found)
 

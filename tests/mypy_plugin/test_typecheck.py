@@ -5,12 +5,27 @@ import pytest
 pytest.importorskip("mypy")
 
 from scripts import generate_overloads
-from typecheck import run
+from typecheck import plant, run
 
 
 def test_the_plugin_reports_what_the_programs_expect(mypy_folder):
     programs = run.programs()
     assert run.differences(programs, run.reported(programs, mypy_folder)) == []
+
+
+def test_strict_mode_reports_what_the_programs_expect(mypy_folder):
+    programs = run.strict_programs()
+    assert run.differences(programs, run.reported(programs, mypy_folder, is_strict=True)) == []
+
+
+@pytest.mark.slow
+def test_most_bugs_planted_in_programs_with_plain_int_configs_are_caught(tmp_path):
+    score = plant.score(tmp_path, bugs_in_each=100)
+    assert score.false_alarms == []
+    assert len(score.bugs) >= 30
+    assert len(score.caught) >= 0.6 * len(score.bugs)
+    assert len(score.caught_in_strict_mode) >= 0.85 * len(score.bugs)
+    assert score.known >= 0.9 * score.expressions
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,9 @@ class Forecaster(nn.Module):
             states.append(h)
         return tt.stack(states, 1)
 
-    def loss(self, series: Tensor[Rank3[B, T, Any], f32], future: Tensor[Rank3[B, Any, Any], f32]) -> Tensor[Rank0, f32]:
+    def loss(
+        self, series: Tensor[Rank3[B, T, Any], f32], future: Tensor[Rank3[B, Any, Any], f32]
+    ) -> Tensor[Rank0, f32]:
         cfg, (b, t, _) = self.cfg, series.shape
         states = self.read(series)
         h, last = states[:, -1], series[:, -1]

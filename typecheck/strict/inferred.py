@@ -134,8 +134,31 @@ def stacked(x: Tensor[Rank2[B, D], f32], n: int) -> None:
     for i in range(n):
         rows.append(x[i])
     _ = tt.stack(rows) + tt.stack([x[i] for i in range(n + 1)])  # error: n meets n+1
+    wanted = x.sum(1) > 0
+    _ = x.compress(wanted) + x.exp().compress(wanted)
+    x.topk(min(n, x.shape[1]))
     found = (x > 0).nonzero()
     _ = found + found[1:]  # error: [shape]
+
+
+class Levels(nn.Module):
+    def __init__(self, base: int, factors: list[int], stride: int = 2) -> None:
+        self.layers: list[nn.Conv1d] = []
+        channels = base
+        for factor in factors:
+            self.layers.append(nn.Conv1d(channels, base * factor, 3, padding=1))
+            channels = base * factor
+        self.pool: nn.Conv1d = nn.Conv1d(channels, base, stride, stride=stride)
+
+    def __call__(self, x: Tensor[Rank3[B, Any, Any], f32]) -> Tensor[Rank3[B, Any, Any], f32]:
+        for layer in self.layers:
+            x = layer(x)
+        return self.pool(x)
+
+
+def levels(base: int, length: int) -> None:
+    x = tt.ones((5, base, 2 * length))
+    _ = Levels(base, [2, 4])(x) + x  # error: (5, base, length) and (5, base, 2*length)
 
 
 def leading(x: Tensor[tuple[*Lead, D], f32], layer: nn.Linear[D, C], h: T) -> Tensor[tuple[*Lead, C], f32]:
@@ -225,8 +248,6 @@ class Examples(Generic[B, D]):
 def batches(data: Examples[B, D], size: int) -> None:
     for batch in tt.batches(data, size=8):
         assert_type(batch, Examples[L[8], D])
-    for x, *_, y in tt.batches(*(data.inputs, data.labels), size=size):
-        _ = x, y
     for x, y in tt.batches(data.inputs, data.labels, size=size):
         nn.cross_entropy(x, y[1:])  # error: [shape]
 

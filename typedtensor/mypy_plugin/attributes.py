@@ -114,6 +114,8 @@ def assigned(site: Site, assignment: Assignment) -> None:
     variable = owner.names[member.name].node
     if not isinstance(variable, nodes.Var) or (typ := site.checker.declared(variable)) is None:
         return
+    if getattr(assignment.statement, "unanalyzed_type", None):
+        variable.is_inferred = False  # mypy leaves this true for `self.name: Type = value`.
     source = source if assignment.part is None else None
     changes = notes.read(site.checker, owner, CHANGES.format(member.name))
     if source and (site.body.is_constructor or member.is_new_def):
@@ -200,14 +202,18 @@ def seen(site: Site, name: str, hook: AttributeContext, typ: Type) -> Type:
             if is_shape
             else typ
         )
-    holder = holder.partial_fallback if isinstance(holder, TupleType) else holder
+    if isinstance(holder, TupleType):
+        fields = holder.partial_fallback.type.metadata.get("namedtuple", {}).get("fields", [])
+        if name in fields and len(fields) == holder.length() and has_dims(typ):
+            return filled(typ, holder.items[fields.index(name)])
+        holder = holder.partial_fallback
     if not (isinstance(holder, Instance) and isinstance(member, nodes.MemberExpr) and has_dims(typ)):
         return typ
-    if hook.is_lvalue:
-        return layer_calls.replaced(site, member, typ)
     owner = holder.type.get_containing_type_info(name)
     if has_labels(typ):
         typ = instances.Translation(site, holder, member.expr, Kind.NAMED).type(typ, owner)
+    if hook.is_lvalue:
+        return layer_calls.replaced(site, member, typ)
     if not any(is_tensor(part) for part in parts(typ)):
         return typ
     if name in site.project.module(site.checker).patched:

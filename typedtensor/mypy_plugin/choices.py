@@ -11,7 +11,7 @@ from typedtensor.mypy_plugin import conditions
 from typedtensor.mypy_plugin.bodies import EVERYWHERE
 from typedtensor.mypy_plugin.dim_trees import alike_groups, blurred, has_dims, has_labels, loosely
 from typedtensor.mypy_plugin.facts import Facts
-from typedtensor.mypy_plugin.inferred import Kind, inferred
+from typedtensor.mypy_plugin.inferred import Kind, has_kind, inferred
 from typedtensor.mypy_plugin.internals import get_subexpressions
 from typedtensor.mypy_plugin.labels import ANY, VARIES, labelled
 from typedtensor.mypy_plugin.names import MODULE
@@ -36,7 +36,8 @@ def new_dims(site: "Site", variable: str, line: int, taken: dict[object, Size]) 
     """Names each dim after the variable. Dims that differ in the same ways get one name, as keys and values do."""
 
     def name(steps: tuple[str, ...], sizes: Sequence[Size]) -> Size:
-        fresh = inferred(Kind.NAMED, site.body.scope, variable, *steps, line=line)
+        kind = Kind.OPEN if any(has_kind(size, Kind.OPEN) for size in sizes) else Kind.NAMED
+        fresh = inferred(kind, site.body.scope, variable, *steps, line=line)
         return taken.setdefault((variable, steps), taken.setdefault(tuple(map(repr, sizes)), fresh))
 
     return name
@@ -95,6 +96,10 @@ def repaired(site: "Site", expression: nodes.Expression, typ: Type, variable: st
     proper = get_proper_type(typ)
     if isinstance(expression, nodes.TupleExpr | nodes.ListExpr) and has_labels(typ):
         return _display(site, expression, proper)
+    if isinstance(expression, nodes.DictExpr) and isinstance(proper, Instance) and has_labels(typ):
+        values = [site.checker.recorded(value) or ANY for key, value in expression.items if key]
+        is_alike = len(values) == len(expression.items) and len(alike_groups(values)) == 1
+        return proper.copy_modified(args=[*proper.args[:-1], blurred(values)]) if is_alike else typ
     if isinstance(expression, nodes.ConditionalExpr):
         branches, condition = (expression.if_expr, expression.else_expr), expression.cond
     elif isinstance(expression, nodes.OpExpr) and expression.op in ("and", "or"):

@@ -5,11 +5,21 @@ just one item.
 """
 
 from collections.abc import Sequence
+from itertools import combinations
 
 from mypy import nodes
 from mypy.plugin import FunctionContext, MethodContext
 from mypy.subtypes import is_subtype
-from mypy.types import CallableType, Instance, TupleType, Type, UnionType, get_proper_type, is_named_instance
+from mypy.types import (
+    CallableType,
+    Instance,
+    ProperType,
+    TupleType,
+    Type,
+    UnionType,
+    get_proper_type,
+    is_named_instance,
+)
 
 from typedtensor.mypy_plugin.call_site import CallSite
 from typedtensor.mypy_plugin.dim_trees import (
@@ -33,7 +43,7 @@ from typedtensor.mypy_plugin.names import MODULE, is_ours
 from typedtensor.mypy_plugin.site import Site
 from typedtensor.mypy_plugin.statements import Span, is_self, span_of, variable_of, walk
 from typedtensor.mypy_plugin.summaries import as_labels
-from typedtensor.mypy_plugin.type_trees import is_tensor, members_of, parts, rewritten
+from typedtensor.mypy_plugin.type_trees import members_of, parts, rewritten
 from typedtensor.shapes.dims import VARYING
 
 DISPLAYS = ("<list>", "<dict>")
@@ -168,23 +178,11 @@ def grown(call: CallSite, container: Instance, method: str) -> CallableType | No
     )
     if len(given) != 1 or call.is_spread(given[0]) or not isinstance(holder, nodes.RefExpr):
         return None
-    items: Sequence[Type]
     added, old = get_proper_type(call.type_of(given[0])), container.args[-1]
-    if method in ("extend", "__iadd__"):
-        is_display = isinstance(given[0], nodes.ListExpr) and not any(
-            isinstance(each, nodes.StarExpr) for each in given[0].items
-        )
-        items = (
-            list(map(call.type_of, getattr(given[0], "items", ())))
-            if is_display
-            else added.items
-            if isinstance(added, TupleType)
-            else added.args[:1]
-            if isinstance(added, Instance)
-            else [ANY]
-        )
-    else:
-        items = [added]
+    items = _items(added) if method in ("extend", "__iadd__") else [added]
+    written = given[0].items if isinstance(given[0], nodes.ListExpr) and items != [added] else []
+    if written and not any(isinstance(each, nodes.StarExpr) for each in written):
+        items = list(map(call.type_of, written))
     relaxed = call.signature.copy_modified(arg_types=[*call.signature.arg_types[:-1], ANY])
     if method == "__setitem__" and is_layer(get_proper_type(old)) and stands_in(call, old, added):
         return relaxed
@@ -227,51 +225,46 @@ def _item_after(
     declared, seen = call.body.scratch.setdefault(key, (_as_annotated(old), first))
     seen += items
     common = _one_type(call, seen, declared)
-    return (
-        filled(
-            declared,
-            as_labels(
-                call,
-                common,
-                keeps_numbers=is_layer(get_proper_type(declared)) and bool(carried(get_proper_type(common))),
-            ),
-        )
-        if common
-        else declared
-    )
+    if common is None:
+        return declared
+    return filled(declared, as_labels(call, common))
 
 
 def _as_annotated(typ: Type) -> Type:
-    return rewritten(
-        typ,
-        lambda part: (
-            ANY
-            if label_of(part)
-            else carrying(part, {}, only=True)
-            if isinstance(part, Instance) and carried(part)
-            else None
-        ),
-    )
+    def replace(part: ProperType) -> Type | None:
+        if isinstance(part, Instance) and carried(part):
+            return carrying(part, {}, only=True)
+        return ANY if label_of(part) else None
+
+    return rewritten(typ, replace)
 
 
 def unmerged(hook: FunctionContext | MethodContext, fullname: str, result: Type) -> Type:
-    """The result of some library's generic function, which may have mixed up the labels that it was handed."""
-    given = [
-        *([hook.type] if isinstance(hook, MethodContext) else []),
-        *(typ for types in hook.arg_types for typ in types),
-    ]
-    for types in [[typ] for typ in given] if fullname == "builtins.zip" else [given]:
-        sized = [
-            part
-            for part in parts(*types)
-            if has_labels(part)
-            and (
-                is_tensor(part) or (isinstance(part, Instance) and part.type.module_name not in ("builtins", "typing"))
-            )
-        ]
-        if len(set(sized)) < len(set(map(fingerprint, sized))):
-            return resized(result, lambda _: VARYING)
+    """The result of some library's generic function, which may have mixed up the labels that it was handed.
+
+    It can mix those of two arguments, or of two items of a tuple. `zip` keeps its arguments apart.
+    """
+    given = [typ for types in hook.arg_types for typ in types]
+    given += [hook.type] if isinstance(hook, MethodContext) else []
+    groups = [_items(typ) if isinstance(get_proper_type(typ), TupleType) else [typ] for typ in given]
+    for sources in groups if fullname == "builtins.zip" else [[typ for group in groups for typ in group]]:
+        sized = [[part for part in parts(typ) if _is_sized(part)] for typ in sources]
+        for first, second in combinations(sized, 2):
+            if any(a == b and fingerprint(a) != fingerprint(b) for a in first for b in second):
+                return resized(result, lambda _: VARYING)
     return result
+
+
+def _is_sized(typ: Type) -> bool:
+    return isinstance(typ, Instance) and typ.type.module_name not in ("builtins", "typing") and has_labels(typ)
+
+
+def _items(iterable: Type) -> Sequence[Type]:
+    """The types of what a tuple or another collection holds."""
+    proper = get_proper_type(iterable)
+    if isinstance(proper, TupleType):
+        return proper.items
+    return proper.args[:1] if isinstance(proper, Instance) else [ANY]
 
 
 def _has_object(typ: Type | None) -> bool:

@@ -105,7 +105,7 @@ class Fork:
 
     def state(self, site: Site) -> State:
         found = {variable: site.checker.narrowed(variable) for variable in self.variables}
-        return {variable: Way(typ, site.knowledge.asserted) for variable, typ in found.items() if typ}
+        return {variable: Way(typ, site.knowledge.implied) for variable, typ in found.items() if typ}
 
     def merged(self, site: Site, states: Sequence[State], line: int | None, is_loop: bool) -> dict[nodes.Var, Type]:
         """Each variable's type where the ways meet. Dims that differ get new names if there is a `line` for them."""
@@ -161,7 +161,7 @@ def after_branches(site: Site, statement: nodes.Statement) -> None:
     if isinstance(statement, nodes.IfStmt):
         if not statement.else_body:
             skipped = conditions.finding(site, statement.expr[0], False, EVERYWHERE)
-            facts = site.body.knowledge([*site.findings, skipped]).asserted
+            facts = site.body.knowledge([*site.findings, skipped]).implied
             states = [*states, {variable: Way(way.type, facts) for variable, way in fork.entry.items()}]
         if choices.asks_for_a_layer(site, statement.expr[0]):
             line = None

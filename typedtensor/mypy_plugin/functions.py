@@ -31,6 +31,10 @@ def start(site: Site, function: nodes.FuncDef) -> None:
         use.node, use.line, use.column = variable, function.line, 0
         if variable.type is None:
             continue
+        is_noted = function in module.summarised or (site.body.is_constructor and function is site.body.function)
+        if is_noted and isinstance(argument.initializer, nodes.IntExpr):
+            default = site.writer.type_of(argument.initializer.value)
+            notes.write(checker, function, instances.DEFAULT.format(variable.name), default)
         if not (variable.is_self and site.body.is_constructor and function.name == "__init__"):
             known += instances.facts_of(site, variable.type, use)
         if not variable.is_self:

@@ -20,7 +20,7 @@ from typedtensor.mypy_plugin.dim_trees import carried, carrying, has_dims, resiz
 from typedtensor.mypy_plugin.facts import Equation
 from typedtensor.mypy_plugin.from_types import identity_of
 from typedtensor.mypy_plugin.inferred import LENGTH, Kind, Origin, extended, origin_of
-from typedtensor.mypy_plugin.labels import ANY, labelled, meaning
+from typedtensor.mypy_plugin.labels import labelled, meaning
 from typedtensor.mypy_plugin.polynomials import PLAIN_INT, Atom, Polynomial, Size, rebuilt
 from typedtensor.mypy_plugin.statements import is_self
 from typedtensor.mypy_plugin.type_trees import is_tensor, present
@@ -33,21 +33,27 @@ if TYPE_CHECKING:
 NAME = "its name"
 # The topics of a class's notes.
 BASE, FACTS, SIZED = "base", "facts", "sized"
+DEFAULT = "default of {}"  # That of a function's note on a parameter.
 
 
 def arguments_of(
-    site: "Site", signature: CallableType, call: nodes.CallExpr, skip: int = 0
+    site: "Site", function: nodes.FuncDef, call: nodes.CallExpr, skip: int = 0
 ) -> dict[str, nodes.Expression]:
-    """The expression given for each parameter, after the first `skip`."""
+    """The expression given for each parameter after the first `skip`, or the number that it has by default."""
+    signature = function.type
+    if not isinstance(signature, CallableType):
+        return {}
     kinds, names = signature.arg_kinds[skip:], signature.arg_names[skip:]
     actuals = map_actuals_to_formals(
         call.arg_kinds, call.arg_names, kinds, names, lambda at: site.type_of(call.args[at])
     )
-    return {
-        name: call.args[given[0]]
-        for name, kind, given in zip(names, kinds, actuals, strict=True)
-        if name and len(given) == 1 and not kind.is_star() and not call.arg_kinds[given[0]].is_star()
-    }
+    found: dict[str, nodes.Expression] = {}
+    for name, kind, given in zip(names, kinds, actuals, strict=True):
+        if name and len(given) == 1 and not kind.is_star() and not call.arg_kinds[given[0]].is_star():
+            found[name] = call.args[given[0]]
+        elif name and not given and (default := notes.read(site.checker, function, DEFAULT.format(name))):
+            found[name] = nodes.TempNode(default, context=call)
+    return found
 
 
 def described(site: "Site", argument: nodes.Expression) -> Type | None:
@@ -160,7 +166,9 @@ class Translation:
         if steps and steps[0][1:] in held:
             return size_within(self._site, held[steps[0][1:]], steps[1:], origin.kind)
         holder: Any = self._expression and self._site.arguments.holder(self._expression)
-        return extended(holder, *steps, kind=max(self._kind, origin.kind))
+        # No assert could speak of an argument that the object has not kept.
+        is_kept = self._receiver and steps and self._receiver.type.get(steps[0][1:])
+        return extended(holder, *steps, kind=max(self._kind, origin.kind) if is_kept else Kind.OPEN)
 
 
 def facts_of(site: "Site", typ: Type | None, expression: nodes.Expression) -> list[Equation]:
@@ -181,9 +189,10 @@ def facts_of(site: "Site", typ: Type | None, expression: nodes.Expression) -> li
 def made_with(site: "Site", made: Instance, call: nodes.CallExpr, keeps_numbers: bool = True) -> Instance:
     """An instance's type, carrying the arguments of its constructor."""
     constructor = made.type.get_method("__init__")
-    signature = get_proper_type(constructor.type) if constructor else ANY
-    if not isinstance(signature, CallableType):
-        return made
-    given = arguments_of(site, signature, call, skip=1)
-    kept = {name: each for name, each in given.items() if keeps_numbers or not isinstance(each, nodes.IntExpr)}
+    given = arguments_of(site, constructor, call, skip=1) if isinstance(constructor, nodes.FuncDef) else {}
+    kept = {
+        name: each
+        for name, each in given.items()
+        if keeps_numbers or not isinstance(each, nodes.IntExpr | nodes.TempNode)
+    }
     return carrying(made, {name: typ for name, each in kept.items() if (typ := described(site, each))})

@@ -5,13 +5,13 @@ from contextlib import suppress
 from mypy.nodes import CallExpr, RefExpr
 from mypy.plugin import MethodContext
 from mypy.subtypes import is_subtype
-from mypy.types import AnyType, CallableType, Type, get_proper_type
+from mypy.types import AnyType, CallableType, Type, get_proper_type, is_named_instance
 
 from typedtensor.mypy_plugin.call_site import CallSite
 from typedtensor.mypy_plugin.internals import Checker
 from typedtensor.mypy_plugin.names import INFERRED, uses_us
 from typedtensor.mypy_plugin.reporting import SHAPE
-from typedtensor.mypy_plugin.type_trees import is_tensor
+from typedtensor.mypy_plugin.type_trees import is_inferred_size, is_tensor
 from typedtensor.shapes.checks import is_kind
 from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bool_
 from typedtensor.shapes.errors import ShapeError, Undecided
@@ -68,6 +68,8 @@ def root(hook: MethodContext) -> Type:
     if not uses_us(checker.tree):
         return declared
     number = hook.api.named_generic_type("builtins.float", [])
+    if is_inferred_size(hook.type) and is_named_instance(get_proper_type(hook.arg_types[0][0]), "builtins.int"):
+        return hook.type
     if not isinstance(hook.context, CallExpr):
         return number
     callee, given = hook.context.callee, [typ for types in hook.arg_types for typ in types]

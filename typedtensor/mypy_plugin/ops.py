@@ -31,7 +31,7 @@ from typedtensor.mypy_plugin import intent, named_reshapes, numbers, precision, 
 from typedtensor.mypy_plugin.call_site import CallSite
 from typedtensor.mypy_plugin.faults import DEBUG, is_left_to_run_time
 from typedtensor.mypy_plugin.from_types import Stuck
-from typedtensor.mypy_plugin.inferred import Kind, inferred
+from typedtensor.mypy_plugin.inferred import Kind, extended, inferred, origin_of
 from typedtensor.mypy_plugin.labels import ANY
 from typedtensor.mypy_plugin.open_shapes import at_every_rank, open_shapes_in
 from typedtensor.mypy_plugin.polynomials import refereed
@@ -99,7 +99,7 @@ def check(
         else _returned(call, result)
     )
     # mypy is left to check the arguments that are not tensors.
-    parameters = [ANY if _is_operand(each) else _blank(call, each) for each in call.signature.arg_types]
+    parameters = [ANY if reflected or _is_operand(each) else _blank(call, each) for each in call.signature.arg_types]
     return call.signature.copy_modified(arg_types=parameters, ret_type=returned, variables=[])
 
 
@@ -146,6 +146,10 @@ def _with_fresh_dims(call: CallSite, name: str, value: Any, named: dict[int, Any
     if not isinstance(value, Fresh):
         return value
     context = call.context
+    if name in _COUNTING and isinstance(context, nodes.CallExpr):
+        mask = context.args[0] if context.args else getattr(context.callee, "expr", None)
+        if isinstance(mask, nodes.RefExpr) and origin_of(holder := call.arguments.holder(mask)):
+            return extended(holder, ".nonzero().shape[0]")
     variable = next(
         (
             key.name
@@ -154,9 +158,9 @@ def _with_fresh_dims(call: CallSite, name: str, value: Any, named: dict[int, Any
         ),
         None,
     )
-    holder = variable or (spelling(context) if isinstance(context, nodes.Expression) else op_name(name))
+    spelt = variable or (spelling(context) if isinstance(context, nodes.Expression) else op_name(name))
     return named.setdefault(
-        id(value), inferred(Kind.NAMED, call.body.scope, holder, ".shape", f"[{len(named)}]", line=context.line)
+        id(value), inferred(Kind.NAMED, call.body.scope, spelt, ".shape", f"[{len(named)}]", line=context.line)
     )
 
 
@@ -244,6 +248,8 @@ def _receiver(call: CallSite, rule: Rule, receiver: Instance, owner: nodes.TypeI
 
 
 _STRETCHING = {name for name, rule in RULES.items() if getattr(rule, "func", rule).__module__.endswith("elementwise")}
+# These have a row for each true element of a mask, so one mask gives one dim.
+_COUNTING = ("Tensor.nonzero", "Tensor.compress")
 _EXACT = ("Tensor.reshape", "Tensor.flatten", "Tensor.split")
 
 

@@ -2,10 +2,11 @@
 
 from mypy import nodes
 from mypy.plugin import FunctionContext, MethodContext
-from mypy.types import Instance, Type, get_proper_type
+from mypy.types import Instance, TupleType, Type, get_proper_type
 
 from typedtensor.mypy_plugin import annotations, containers, instances, notes, summaries, wrappers
-from typedtensor.mypy_plugin.dim_trees import carried, carrying, has_labels, is_layer
+from typedtensor.mypy_plugin.dim_trees import carried, carrying, filled, has_dims, has_labels, is_layer
+from typedtensor.mypy_plugin.labels import ANY
 from typedtensor.mypy_plugin.names import is_ours
 from typedtensor.mypy_plugin.site import Site
 
@@ -20,6 +21,9 @@ def of_function(site: Site, fullname: str, hook: FunctionContext) -> Type:
             return wrapper
         if site.project.has_notes_on(site.checker, made.type):
             return _made(site, made, call)
+    if isinstance(made, TupleType) and made.partial_fallback.type.fullname == fullname and has_dims(made):
+        given = [summaries.as_labels(site, types[0]) if len(types) == 1 else ANY for types in hook.arg_types]
+        return filled(made, made.copy_modified(items=given))
     if isinstance(made, Instance) and fullname == "dataclasses.replace":
         return carrying(made, {}, only=True) if carried(made) else result
     function = None if is_ours(fullname) else summaries.definition_of(site.names.node(fullname))

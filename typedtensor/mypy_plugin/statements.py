@@ -32,8 +32,8 @@ def end_of(node: nodes.Context) -> Position:
 
 
 def span_of(node: nodes.Context) -> Span:
-    if isinstance(node, nodes.Block) and node.body:
-        return Span(span_of(node.body[0]).start, (max(end_of(each)[0] for each in node.body), _LAST_COLUMN))
+    if isinstance(node, nodes.Block) and (own := [each for each in node.body if not is_probe(each)]):
+        return Span(span_of(own[0]).start, (end_of(own[-1])[0], _LAST_COLUMN))
     return Span((node.line, node.column), end_of(node))
 
 

@@ -114,7 +114,7 @@ def _translation(
     signature = function.type
     if isinstance(signature, CallableType):
         is_bound = receiver is not None and not function.is_static
-        given = arguments_of(site, signature, call, skip=int(is_bound or function.is_class))
+        given = arguments_of(site, function, call, skip=int(is_bound or function.is_class))
         variables: dict[str, Type] = {}
         own = {variable.id for variable in signature.variables}
         for name, declared in zip(signature.arg_names, signature.arg_types, strict=True):
