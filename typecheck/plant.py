@@ -47,9 +47,8 @@ def _sizes(tree: ast.Module) -> Iterator[ast.expr]:
     parameters = {node.arg for node in ints if isinstance(node, ast.arg)}
     inside = dict.fromkeys(node for call in ast.walk(tree) if isinstance(call, ast.Call) for node in ast.walk(call))
     for node in inside:
-        if isinstance(node, ast.Attribute) and node.attr in fields and ast.unparse(node.value).endswith("cfg"):
-            yield node
-        elif isinstance(node, ast.Name) and node.id in parameters:
+        is_field = isinstance(node, ast.Attribute) and node.attr in fields and ast.unparse(node.value).endswith("cfg")
+        if isinstance(node, ast.expr) and (is_field or (isinstance(node, ast.Name) and node.id in parameters)):
             yield node
 
 

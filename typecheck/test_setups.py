@@ -66,6 +66,49 @@ def test_edits_are_followed_through_the_cache(folder):
     follow_edits(folder, "mypy", "program.py", "library.py")
 
 
+INFERRED = """\
+from typing import Any
+from typedtensor import Rank1, Tensor, f32, nn
+
+def widener(n: int) -> nn.Linear:
+    return nn.Linear(n, 2 * n)
+
+class Model(nn.Module):
+    def __init__(self, n: int) -> None:
+        self.layer = widener(n)
+
+    def __call__(self, x: Tensor[Rank1[Any], f32]) -> Tensor[Rank1[Any], f32]:
+        return self.layer(x)
+"""
+USER = """\
+import typedtensor as tt
+from model import Model
+
+def use(c: int, d: int) -> None:
+    Model(c)(tt.ones((c,))) + tt.ones((2 * c,))
+    Model(c).layer(tt.ones((d,)))
+"""
+
+
+def test_inferred_dims_and_their_count_come_through_the_cache(folder):
+    def check(*flags):
+        command = [sys.executable, "-m", "typedtensor", "check", "--disallow-any-unimported", *flags, "user.py"]
+        return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+
+    run.configure(folder)
+    (folder / "model.py").write_text(INFERRED)
+    (folder / "user.py").write_text(USER)
+    clean = "Success: no issues found in 1 source file\nShapes known for 8 of 8 tensor expressions\n"
+    assert check() == check() == clean
+    (folder / "user.py").write_text(USER.replace("((c,))", "((c + 1,))"))
+    assert "its body needs x.shape[0] to equal n, but here they are c+1 and c" in check()
+    (folder / "user.py").write_text(USER)
+    assert check() == clean
+    assert "assert d == c  [assumed-equal]" in check("--strict-shapes")
+    (folder / "model.py").write_text(INFERRED.replace("2 * n", "3 * n"))
+    assert "shapes (3*c) and (2*c)" in check()
+
+
 def test_edits_are_followed_by_the_daemon(tmp_path):
     run.configure(tmp_path)
     try:

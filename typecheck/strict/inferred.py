@@ -42,7 +42,7 @@ def meetings(cfg: Config, other: Config, x: Tensor[Rank2[B, D], f32]) -> None:
 
 def facts(cfg: Config, a: int, b: int, x: Tensor[Rank1[C], f32], y: Tensor[Rank1[D], f32]) -> Tensor[Rank1[D], f32]:
     if a == b:
-        _ = tt.ones((a,)) + tt.ones((b,))
+        tt.maximum(tt.ones((a,)), tt.ones((b,)))
     else:
         _ = tt.ones((a,)) + tt.ones((b,))  # error: [assumed-equal]
     if cfg.width % cfg.heads:

@@ -58,6 +58,8 @@ class Body:
         self.failed: dict[Span, int] = {}  # The turn in which each place had an error.
         self.broken: set[Span] = set()  # The places where that was an error in any mode.
         self.surveyed = 0  # How many of the statements.
+        self.passed: dict[object, Any] = {}  # The signatures of the ops that have passed since the last probe.
+        self.reports = 0
         self.scratch: dict[object, Any] = {}  # What one probe leaves for another.
         self._knowledge: tuple[list[Finding], Knowledge] = ([], Knowledge(Facts(), Facts()))
 

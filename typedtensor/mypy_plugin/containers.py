@@ -222,7 +222,8 @@ def _item_after(
     if len(starts) != 1 or not isinstance(starts[0], nodes.ListExpr):
         return None
     first = [call.checker.recorded(each) or ANY for each in starts[0].items if not isinstance(each, nodes.StarExpr)]
-    declared, seen = call.body.scratch.setdefault(key, (_as_annotated(old), first))
+    so_far: tuple[Type, list[Type]] = call.body.scratch.setdefault(key, (_as_annotated(old), first))
+    declared, seen = so_far
     seen += items
     common = _one_type(call, seen, declared)
     if common is None:

@@ -101,6 +101,11 @@ class Checker:
         return self._mypy.current_node_deferred
 
     @property
+    def version(self) -> int:
+        """A number that changes whenever a variable is narrowed or assigned."""
+        return self._mypy.binder.version
+
+    @property
     def is_unreachable(self) -> bool:
         return self._mypy.binder.is_unreachable()
 

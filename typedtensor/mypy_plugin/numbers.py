@@ -3,12 +3,14 @@
 from contextlib import suppress
 
 from mypy.nodes import CallExpr, RefExpr
-from mypy.plugin import MethodContext
+from mypy.plugin import FunctionContext, MethodContext
 from mypy.subtypes import is_subtype
-from mypy.types import AnyType, CallableType, Type, get_proper_type, is_named_instance
+from mypy.types import AnyType, CallableType, Instance, Type, get_proper_type, is_named_instance
 
 from typedtensor.mypy_plugin.call_site import CallSite
+from typedtensor.mypy_plugin.dim_trees import is_dim
 from typedtensor.mypy_plugin.internals import Checker
+from typedtensor.mypy_plugin.labels import ANY
 from typedtensor.mypy_plugin.names import INFERRED, uses_us
 from typedtensor.mypy_plugin.reporting import SHAPE
 from typedtensor.mypy_plugin.type_trees import is_inferred_size, is_tensor
@@ -47,6 +49,18 @@ def comparison(call: CallSite) -> CallableType:
     if any(is_tensor(get_proper_type(call.type_of(other))) for others in call.by_parameter for other in others):
         return call.signature.copy_modified(arg_types=[call.names.instance("builtins.float")])
     return call.signature
+
+
+def of_sizes(fullname: str, hook: FunctionContext | MethodContext) -> Type | None:
+    """`min(n, d)` of two dims is an int, and `2 * d` of an inferred dim fits whatever that dim does."""
+    given = [get_proper_type(typ) for types in hook.arg_types for typ in types]
+    if fullname.startswith("builtins.int.__") and len(given) == 1 and is_inferred_size(given[0]):
+        is_int = is_named_instance(get_proper_type(hook.default_return_type), "builtins.int")
+        return given[0].copy_modified(args=[ANY]) if is_int and isinstance(given[0], Instance) else None
+    if fullname in ("builtins.min", "builtins.max") and len(given) > 1 and all(map(is_dim, given)):
+        number = hook.api.named_generic_type("builtins.int", [])
+        return None if is_subtype(hook.default_return_type, number) else number
+    return None
 
 
 def may_be_root(fullname: str) -> bool:

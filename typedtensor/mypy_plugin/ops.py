@@ -37,7 +37,7 @@ from typedtensor.mypy_plugin.open_shapes import at_every_rank, open_shapes_in
 from typedtensor.mypy_plugin.polynomials import refereed
 from typedtensor.mypy_plugin.reporting import DTYPE, RESHAPE_ORDER, code_of
 from typedtensor.mypy_plugin.size_names import spelling
-from typedtensor.mypy_plugin.type_trees import blanked, is_tensor, is_vague, parts, rewritten, without_none
+from typedtensor.mypy_plugin.type_trees import blanked, is_carrier, is_tensor, is_vague, parts, rewritten, without_none
 from typedtensor.shapes.dims import UNKNOWN, Fresh, Repeated
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import RULES, Rule, op_name, type_arguments_of
@@ -72,6 +72,25 @@ def check(
     call: CallSite, name: str, owner: nodes.TypeInfo | None = None, reflected: bool = False
 ) -> CallableType | None:
     """The signature that the rule gives this call, or `None` where it leaves the declared one to hold."""
+    # mypy comes to a call once for each type that is expected of it. One that has passed need not be run again.
+    body, reports = call.body, call.body.reports
+    key = call.context, name, call.signature, call.receiver, call.checker.version
+    if key in body.passed:
+        known: CallableType = body.passed[key]
+        return known
+    signature = _checked(call, name, owner, reflected)
+    is_steady = not (call.varying_receiver or isinstance(call.checker.function, nodes.LambdaExpr))
+    if signature and is_steady and body.reports == reports and not _has_division(signature.ret_type):
+        body.passed[key] = signature
+    return signature
+
+
+def _has_division(typ: Type) -> bool:
+    """A quotient is spelt to suit what is expected."""
+    return any(isinstance(part, Instance) and is_carrier(part) and "Div" in part.type.name for part in parts(typ))
+
+
+def _checked(call: CallSite, name: str, owner: nodes.TypeInfo | None, reflected: bool) -> CallableType | None:
     call.arguments.takes_floors_as_exact = name in _EXACT
     try:
         given = _bind(call, RULES[name], owner)

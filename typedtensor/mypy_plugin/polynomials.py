@@ -179,6 +179,10 @@ class Polynomial(Symbolic):
         return sorted(found, key=lambda term: term[0])
 
     def __repr__(self) -> str:
+        return self._spelling
+
+    @cached_property
+    def _spelling(self) -> str:
         if (hard := hardened(self)) is not self:
             return str(hard)
         if not is_whole(self):
@@ -231,6 +235,8 @@ SOFT = named("", "soft", _Softness())
 
 
 def hardened(size: Size) -> Size:
+    if not isinstance(size, Polynomial) or not size.vagueness or SOFT.lone_atom not in size.leaves:
+        return size
     return rebuilt(size, lambda atom: 1 if isinstance(atom.source, _Softness) else None)
 
 

@@ -96,6 +96,7 @@ def run(project: Project, hook: FunctionContext) -> Type:
     if checker.is_unreachable:
         return UninhabitedType(ambiguous=True)  # mypy does not report a statement that gives this as unreachable.
     checker.forget_accepted()
+    project.body(checker).passed.clear()
     if not checker.is_deferred and (found := project.module(checker).probes.get(hook.context)):
         for action, place, is_past in found:
             action(Site(project, checker, place, is_past))

@@ -4,7 +4,7 @@ from mypy import nodes
 from mypy.plugin import FunctionContext, MethodContext
 from mypy.types import Instance, TupleType, Type, get_proper_type
 
-from typedtensor.mypy_plugin import annotations, containers, instances, notes, summaries, wrappers
+from typedtensor.mypy_plugin import annotations, containers, instances, notes, numbers, summaries, wrappers
 from typedtensor.mypy_plugin.dim_trees import carried, carrying, filled, has_dims, has_labels, is_layer
 from typedtensor.mypy_plugin.labels import ANY
 from typedtensor.mypy_plugin.names import is_ours
@@ -54,4 +54,6 @@ def of_method(site: Site, fullname: str, hook: MethodContext) -> Type:
 
 
 def _foreign(hook: FunctionContext | MethodContext, fullname: str, result: Type) -> Type:
+    if size := numbers.of_sizes(fullname, hook):
+        return size
     return containers.unmerged(hook, fullname, result) if not is_ours(fullname) and has_labels(result) else result

@@ -114,14 +114,14 @@ class Site:
     def supposing(self) -> Iterator[Any]:
         """Within this, errors are only counted, and nothing is learned."""
         body = self.body
-        before = dict(body.findings), dict(body.failed), set(body.broken)
+        before = dict(body.findings), dict(body.failed), set(body.broken), dict(body.passed)
         is_strict, self.project.is_strict = self.project.is_strict, False
         body.failed.clear()
         try:
             with self.checker.silenced() as errors:
                 yield errors
         finally:
-            body.findings, body.failed, body.broken = before
+            body.findings, body.failed, body.broken, body.passed = before
             self.project.is_strict = is_strict
 
     def _learn(self, trusted: list[Equation], may_stretch: bool) -> None:
@@ -143,6 +143,7 @@ class Site:
         if code in STRICT_CODES and not self.project.is_strict:
             return
         place = span_of(self.context)
+        self.body.reports += 1
         if code not in STRICT_CODES:
             self.body.broken.add(place)
         if self.body.failed.setdefault(place, self.body.turn) == self.body.turn:

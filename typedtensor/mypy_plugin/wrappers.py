@@ -167,8 +167,10 @@ def signature_of_call(call: CallSite, receiver: Instance) -> CallableType | None
         return _one_of_a_union(call, receiver, call.varying_receiver)
     if ONE_OF in held:
         return call.settled(_one_of(call, members_of(held[ONE_OF]), is_repeated=_MANY in held))
+    if _LAYERS not in held:
+        return None
     inputs = [call.type_of(each) for given in call.by_parameter for each in given if not call.is_spread(each)]
-    if len(inputs) != 1 or _LAYERS not in held:
+    if len(inputs) != 1:
         return None
     (x,), layers = inputs, get_proper_type(held[_LAYERS])
     if receiver.type.fullname == names.RESIDUAL:
