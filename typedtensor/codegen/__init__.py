@@ -1,1 +1,1 @@
-"""Generated kernels: one loop description, printed as Numba source for the CPU and as CUDA C for a GPU."""
+"""Generated kernels: one loop description, printed as LLVM IR for the CPU and as CUDA C for a GPU."""

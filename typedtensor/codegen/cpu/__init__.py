@@ -1,1 +1,1 @@
-"""Generated kernels on the CPU: Numba compiles them, and our own threads run them."""
+"""Generated kernels on the CPU: LLVM compiles them, and our own threads run them."""
