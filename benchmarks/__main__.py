@@ -14,7 +14,7 @@ CASES = {case.__name__: case for case in ops.CASES} | structured.CASES | steps.C
 ON_THE_CPU = encoding.CASES | language.ON_THE_CPU
 # With these glibc keeps freed memory, which spares the peers a page fault for every 4 KiB of a large result.
 KEEPING_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
-COLUMNS = [OURS, "PyTorch", "torch.compile", "jax.jit", "ONNX Runtime"]
+COLUMNS = [OURS, "PyTorch", "torch.compile", "jax.jit", "ONNX Runtime", "llama.cpp"]
 
 
 def draw(ratios: dict[str, float], path: str) -> None:

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any
 
@@ -31,6 +31,8 @@ class Case:
     tolerance: float = 1e-3
     operations: float | None = None  # In its products. Left out, PyTorch counts its own.
     bytes_read: float = 0  # What it must read from memory.
+    # Peers that are programs of their own, which give their seconds and no results.
+    programs: dict[str, Callable[[], float]] = field(default_factory=dict)
 
 
 def to_numpy(value: Any) -> np.ndarray[Any, Any]:
@@ -80,4 +82,4 @@ def measure(case: Case, rounds: int, wait: Callable[[], None]) -> dict[str, floa
     for name, seconds in in_turns(case.contenders, rounds, wait).items():
         peer = name.partition(":")[0]
         best[peer] = min(seconds, best.get(peer, seconds))
-    return best
+    return best | {name: run() for name, run in case.programs.items()}

@@ -1,5 +1,6 @@
 """Attention alone, and one decoded token of a Llama the size of SmolLM2-135M, under `tt.jit` on our side."""
 
+import shutil
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 
 import typedtensor as tt
 from benchmarks.harness import OURS, Case
+from benchmarks.llama_cpp import seconds_a_token
 from benchmarks.ops import normal
 from examples.llama import Config, Llama
 from typedtensor import nn
@@ -112,6 +114,7 @@ def token(narrow: bool, device: str) -> Case:
         tolerance=0.1 if narrow else 1e-3,
         operations=2 * count,
         bytes_read=count * (2 if narrow else 4),
+        programs={"llama.cpp": partial(seconds_a_token, SMOLLM2, SEEN, narrow)} if shutil.which("llama-bench") else {},
     )
 
 

@@ -1,0 +1,49 @@
+"""llama.cpp's time for one token, by its own `llama-bench`, on random weights of a model's sizes."""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.ops import normal
+from examples.llama import Config
+
+
+def _write_model(path: Path, config: Config, narrow: bool) -> None:
+    import gguf
+
+    width, hidden = config.hidden_size, config.intermediate_size
+    shared = config.num_key_value_heads * config.head_dim
+    file = gguf.GGUFWriter(path, "llama")
+    file.add_tokenizer_model("none")
+    file.add_vocab_size(config.vocab_size)
+    file.add_context_length(config.max_position_embeddings)
+    file.add_embedding_length(width)
+    file.add_feed_forward_length(hidden)
+    file.add_block_count(config.num_hidden_layers)
+    file.add_head_count(config.num_attention_heads)
+    file.add_head_count_kv(config.num_key_value_heads)
+    file.add_layer_norm_rms_eps(config.rms_norm_eps)
+    layer = {"attn_q": (width, width), "attn_k": (shared, width), "attn_v": (shared, width)}
+    layer |= {"attn_output": (width, width), "ffn_gate": (hidden, width), "ffn_up": (hidden, width)}
+    layer |= {"ffn_down": (width, hidden), "attn_norm": (width,), "ffn_norm": (width,)}
+    shapes = {f"blk.{at}.{name}": shape for at in range(config.num_hidden_layers) for name, shape in layer.items()}
+    for name, shape in (shapes | {"token_embd": (config.vocab_size, width), "output_norm": (width,)}).items():
+        kind = gguf.GGMLQuantizationType.BF16 if narrow and len(shape) == 2 else gguf.GGMLQuantizationType.F32
+        file.add_tensor(f"{name}.weight", gguf.quantize(normal(*shape) * np.float32(0.03), kind), raw_dtype=kind)
+    file.write_header_to_file()
+    file.write_kv_data_to_file()
+    file.write_tensors_to_file()
+    file.close()
+
+
+def seconds_a_token(config: Config, seen: int, narrow: bool) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        _write_model(path := Path(folder, "random.gguf"), config, narrow)
+        options = {"-m": path, "-p": 0, "-n": 16, "-d": seen, "-t": torch.get_num_threads(), "-r": 7, "-o": "json"}
+        command = ["llama-bench", *(str(part) for option in options.items() for part in option)]
+        (result,) = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    return float(np.median(result["samples_ns"])) / 16e9
