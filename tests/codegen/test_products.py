@@ -1,4 +1,4 @@
-"""Generated matrix products and convolutions against NumPy, through BLAS and through our own tiles."""
+"""Generated matrix products against NumPy, through BLAS and through our own tiles."""
 
 import numpy as np
 import pytest
@@ -6,13 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import typedtensor as tt
-from typedtensor import nn
 from typedtensor.codegen import program
 from typedtensor.codegen.kernels import tiles
 from typedtensor.codegen.targets import AVX2, AVX512, NEON
 from typedtensor.core.dispatch import apply
 from typedtensor.primitives.stored_products import STORED_PRODUCT
-from typedtensor.testing import assert_close
 
 RANDOM = np.random.default_rng(0)
 
@@ -59,21 +57,6 @@ def test_a_few_rows_times_a_matrix(monkeypatch, target, dtype, rows, columns, de
         weights = tt.from_numpy(b.T if transposed else b).astype(dtype)
         weights = weights.transpose(0, 1) if transposed else weights
         np.testing.assert_array_equal(apply(STORED_PRODUCT, tt.from_numpy(a), weights, params=(False,)), a @ b)
-
-
-@pytest.mark.parametrize(("channels", "outputs", "groups"), [(3, 5, 1), (64, 34, 2)])
-def test_convolution_both_ways(each_way, channels, outputs, groups):
-    layer, x = nn.Conv2d(channels, outputs, 3, padding=1, groups=groups), tt.randn((5, channels, 7, 9))
-
-    def results():
-        y = layer(x.trace())
-        grads = y.square().sum().backward()
-        return y, grads[x], grads[layer.weight]
-
-    with tt.use_kernels("numpy"):
-        expected = results()
-    for actual, wanted in zip(results(), expected, strict=True):
-        assert_close(actual, wanted, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize(("length", "width"), [(700, 300), (9000, 20), (40, 130)])

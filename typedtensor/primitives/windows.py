@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, TypeAlias
 
 from typedtensor.backends.devices import Array
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 IMAGE, FILTERS, FEATURES = range(3)
 Convolving: TypeAlias = tuple[Window, int, Dims]  # The window, the number of groups, and the result's shape.
+_MOST_CELLS = 1 << 22  # The array kernels unfold as many images at a time as fit in this, or else one.
 
 
 class Convolution(Primitive[Convolving]):
@@ -46,20 +48,33 @@ class Convolution(Primitive[Convolving]):
     def kernel(self, call: Call[Convolving]) -> ArrayFunction:
         xp, (window, groups, shape) = call.xp, call.params
         image, filters, features = self.shapes(call)
-        batch, places, width, depth = image[0], math.prod(features[2:]), filters[0] // groups, math.prod(filters[1:])
+        places, width, depth = math.prod(features[2:]), filters[0] // groups, math.prod(filters[1:])
+        step = max(1, _MOST_CELLS // max(1, groups * depth * places))
+        batches = [slice(first, first + step) for first in range(0, max(1, image[0]), step)]
 
         def columns(x: Array) -> Array:
-            return unfold(xp, x, window).reshape(batch, groups, depth, places)
+            return unfold(xp, x, window).reshape(len(x), groups, depth, places)
+
+        def rows(y: Array) -> Array:
+            return y.reshape(len(y), groups, width, places)
+
+        def joined(parts: list[Array]) -> Array:
+            return (xp.concatenate(parts) if parts[1:] else parts[0]).reshape(shape)
 
         def to_features(x: Array, w: Array) -> Array:
-            return xp.matmul(w.reshape(groups, width, depth), columns(x)).reshape(shape)
+            return joined([xp.matmul(w.reshape(groups, width, depth), columns(x[some])) for some in batches])
 
         def to_filters(x: Array, y: Array) -> Array:
-            return xp.matmul(y.reshape(batch, groups, width, places), columns(x).swapaxes(2, 3)).sum(0).reshape(shape)
+            parts = (xp.matmul(rows(y[some]), columns(x[some]).swapaxes(2, 3)).sum(0) for some in batches)
+            return reduce(xp.add, parts).reshape(shape)
 
         def to_image(w: Array, y: Array) -> Array:
-            cells = xp.matmul(w.reshape(groups, width, depth).swapaxes(1, 2), y.reshape(batch, groups, width, places))
-            return fold(xp, cells.reshape(*image[:2], math.prod(window.kernel), *features[2:]), window, image[2:])
+            def part(y: Array) -> Array:
+                cells = xp.matmul(w.reshape(groups, width, depth).swapaxes(1, 2), rows(y))
+                cells = cells.reshape(len(y), image[1], math.prod(window.kernel), *features[2:])
+                return fold(xp, cells, window, image[2:])
+
+            return joined([part(y[some]) for some in batches])
 
         kernels: list[ArrayFunction] = [to_image, to_filters, to_features]
         return computed_wide(kernels[self.result], call.output.dtype)

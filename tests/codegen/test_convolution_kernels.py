@@ -1,0 +1,84 @@
+"""Convolution and both its gradients against a loop over the window, on whole numbers, whose sums are exact."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+import typedtensor as tt
+from typedtensor.codegen import program
+from typedtensor.codegen.targets import AVX2, AVX512, NEON
+from typedtensor.core.layer_ops import convolve
+from typedtensor.primitives import windows
+from typedtensor.shapes.rules.windows import Window
+
+
+def by_loops(x, w, g, window, groups):
+    padded = np.pad(x, [(0, 0), (0, 0), *zip(window.before, window.after, strict=True)])
+    y, x_slope, w_slope = np.zeros_like(g), np.zeros_like(padded), np.zeros_like(w)
+    outputs, channels = len(w) // groups, w.shape[1]
+    for group, *tap in product(range(groups), *map(range, window.kernel)):
+        axes = zip(tap, window.dilation, window.stride, g.shape[2:], strict=True)
+        spans = [slice(at * gap, at * gap + (count - 1) * step + 1, step) for at, gap, step, count in axes]
+        pixels = (slice(None), slice(group * channels, (group + 1) * channels), *spans)
+        own = slice(group * outputs, (group + 1) * outputs)
+        weights = (own, slice(None), *tap)
+        y[:, own] += np.einsum("nchw,oc->nohw", padded[pixels], w[weights])
+        x_slope[pixels] += np.einsum("nohw,oc->nchw", g[:, own], w[weights])
+        w_slope[weights] = np.einsum("nohw,nchw->oc", g[:, own], padded[pixels])
+    top, left = window.before
+    return y, x_slope[..., top : top + x.shape[2], left : left + x.shape[3]], w_slope
+
+
+def check(random, images, channels, outputs, groups, size, window, dtype=np.float32):
+    shapes = (
+        (images, channels * groups, *size),
+        (outputs * groups, channels, *window.kernel),
+        (images, outputs * groups, *window.positions("convolve", size)),
+    )
+    arrays = [random.integers(-3, 4, shape).astype(dtype) for shape in shapes]
+    x, w, g = map(tt.from_numpy, arrays)
+    y = convolve(x.trace(), w.trace(), window, groups)
+    grads = y.backward(g)
+    for actual, wanted in zip((y, grads[x], grads[w]), by_loops(*arrays, window, groups), strict=True):
+        np.testing.assert_array_equal(actual.numpy(), wanted, err_msg=f"{shapes} {window}")
+
+
+def check_random_shapes(count, dtype=np.float32):
+    random = np.random.default_rng(0)
+
+    def pair(low, high):
+        return tuple(random.integers(low, high + 1, 2).tolist())
+
+    for _ in range(count):
+        window = Window(pair(1, 4), pair(1, 3), pair(0, 3), pair(0, 3), pair(1, 3))
+        least = np.maximum(1, np.subtract(window.reach(), window.padded((0, 0))))
+        size = tuple((least + random.choice([0, 1, 6, 19], 2)).tolist())
+        channels, outputs = random.choice([1, 3, 7, 30, 61, 70], 2).tolist()
+        images, groups = pair(1, 3)
+        check(random, images, channels, outputs, groups, size, window, dtype)
+
+
+def test_random_shapes():
+    with tt.use_kernels("compiled"):
+        check_random_shapes(40)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", [AVX512, AVX2, NEON], ids=lambda target: target.name)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_each_targets_tiles(monkeypatch, target, dtype):
+    monkeypatch.setattr(program, "target_of", lambda _: target._replace(name="a shape only"))
+    with tt.use_kernels("compiled"):
+        check_random_shapes(15, dtype)
+
+
+def test_a_product_that_is_cut_into_bands_and_parts():
+    with tt.use_kernels("compiled"):
+        check(np.random.default_rng(0), 5, 3, 7, 1, (170, 171), Window((7, 7), (2, 2), (3, 3), (3, 3), (1, 1)))
+
+
+def test_array_kernels_that_unfold_an_image_at_a_time(monkeypatch):
+    monkeypatch.setattr(windows, "_MOST_CELLS", 1)
+    with tt.use_kernels("numpy"):
+        check_random_shapes(8)

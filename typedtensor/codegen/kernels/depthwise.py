@@ -1,0 +1,93 @@
+"""Convolution on the CPU where a group has too few outputs to fill a vector. The lanes lie along a row of pixels.
+
+`cells` is (group, image, *place of the window, channel, *cell of the window), and the other views are dense.
+"""
+
+from functools import cache
+from math import prod
+
+from typedtensor.codegen.kernels.implicit_products import offsets
+from typedtensor.codegen.loops import Kernel, Loops, unsigned_divide
+from typedtensor.codegen.memory import View
+from typedtensor.codegen.program import Builder
+from typedtensor.codegen.steps import chunks_for
+from typedtensor.codegen.sweep import coordinates
+from typedtensor.codegen.targets import Target
+from typedtensor.expr.nodes import Expr, build
+from typedtensor.shapes.dtypes import ElementType, i64
+
+_ROWS = 4  # Summed side by side, to hide the latency of an addition.
+
+
+def _pixels(loops: Loops, dtype: ElementType, row: Expr, lane: Expr, strided: bool) -> Expr:
+    return loops.load(loops.array("cells", dtype), row + (lane * loops.size("step_along") if strided else lane))
+
+
+def _corner(loops: Loops, image: Expr, output: Expr) -> Expr:
+    group = unsigned_divide(output, loops.size("group_outputs"))
+    return loops.value(image * loops.size("step_image") + group * loops.size("step_group"))
+
+
+@cache
+def _describe_features(target: Target, dtype: ElementType, strided: bool) -> Kernel:
+    """An item is a few rows of one output of one image."""
+    loops = Loops("depthwise_features", target)
+    size, taps = loops.size, loops.array("taps", i64)
+    with loops.items() as item:
+        image, output, band = map(loops.value, coordinates(loops, item, "axis", 3))
+        corner = _corner(loops, image, output)
+        rows = [loops.value((band * _ROWS + at).minimum(size("height") - 1)) for at in range(_ROWS)]
+        with loops.range(0, size("width"), target.lanes) as first:
+            totals = [loops.accumulator("add", dtype) for _ in rows]
+            with loops.range(0, size("depth")) as tap:
+                weight = loops.load(loops.array("filters", dtype), output * size("depth") + tap)
+                start = corner + loops.load(taps, tap)
+                with loops.vector(first, size("width")) as lane:
+                    for row, total in zip(rows, totals, strict=True):
+                        pixels = _pixels(loops, dtype, start + row * size("step_down"), lane, strided)
+                        loops.assign(total, build("multiply_add", weight, pixels, total))
+            for row, total in zip(rows, totals, strict=True):
+                place = ((image * size("axis1") + output) * size("height") + row) * size("width") + first
+                loops.store_run(loops.array("features", dtype), place, total, size("width") - first)
+    return loops.finish()
+
+
+@cache
+def _describe_filters(target: Target, dtype: ElementType, strided: bool) -> Kernel:
+    """An item is one weight. Each image is summed apart, so that a long sum keeps its small terms."""
+    loops = Loops("depthwise_filters", target)
+    size, taps = loops.size, loops.array("taps", i64)
+    with loops.items() as item:
+        output = loops.value(unsigned_divide(item, size("depth")))
+        reach, whole = loops.load(taps, item - output * size("depth")), loops.accumulator("add", dtype)
+        with loops.range(0, size("images")) as image:
+            start = loops.value(_corner(loops, image, output) + reach)
+            plane = loops.value((image * size("axis1") + output) * size("height"))
+            with loops.range(0, size("width"), target.lanes) as first:
+                totals = [loops.accumulator("add", dtype) for _ in range(_ROWS)]
+                with loops.range(0, size("height"), _ROWS) as top:
+                    for at, total in enumerate(totals):
+                        with loops.when(top + at < size("height")), loops.vector(first, size("width")) as lane:
+                            pixels = _pixels(loops, dtype, start + (top + at) * size("step_down"), lane, strided)
+                            slopes = loops.load(
+                                loops.array("features", dtype), (plane + top + at) * size("width") + lane
+                            )
+                            loops.assign(total, build("multiply_add", slopes, pixels, total))
+                loops.accumulate(whole, "add", sum(totals[1:], totals[0]))
+        loops.store(loops.array("filters", dtype), item, loops.across("add", whole))
+    return loops.finish()
+
+
+def convolve(builder: Builder, cells: View, filters: View, features: View, finds_filters: bool) -> None:
+    """Compute the features, or else the filters, from the other two."""
+    images, outputs, height, width = features.shape
+    depth, bands = prod(cells.shape[4:]), -(-height // _ROWS)
+    sizes = {"images": images, "axis1": outputs, "axis2": bands, "height": height, "width": width, "depth": depth}
+    sizes |= dict(zip(("step_group", "step_image", "step_down", "step_along"), cells.strides, strict=False))
+    sizes["group_outputs"] = outputs // cells.shape[0]
+    describe = _describe_filters if finds_filters else _describe_features
+    kernel = describe(builder.target, cells.dtype, cells.strides[3] > 1)
+    items = filters.size if finds_filters else images * outputs * bands
+    taps = offsets(builder, cells.shape[4:], cells.strides[4:])
+    chunks = chunks_for(features.size * depth // 4, items)
+    builder.launch(kernel, items, chunks, cells=cells, filters=filters, features=features, taps=taps, **sizes)
