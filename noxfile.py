@@ -71,7 +71,7 @@ def arm(session: nox.Session) -> None:
 def checkers(session: nox.Session) -> None:
     """The plugin at both ends of its mypy range and in each way of running mypy, and the checkers without it."""
     examples = sorted(map(str, Path("examples").glob("*.py")))
-    session.install("-e", ".", f"mypy=={OLDEST_MYPY}", "pyright[nodejs]", "pyrefly", "pytest", "pydantic")
+    session.install("-e", ".", f"mypy=={OLDEST_MYPY}", "pyright[nodejs]", "pyrefly", "pytest", "pydantic", "einops")
     session.run("python", "typecheck/run.py")
     session.install("--upgrade", f"mypy<{MYPY_LIMIT}")
     session.run("pytest", "typecheck/test_setups.py")

@@ -233,6 +233,17 @@ class Adapter(nn.Module, Generic[C, D]):
         return self.base(x) + self.up(self.down(x))
 
 
+class Doubled(nn.Linear[C, D]):
+    def __call__(self, x: Tensor[tuple[*Lead, C], f32]) -> Tensor[tuple[*Lead, D], f32]:
+        _ = super().__call__(x) + x  # error: shapes (*Lead, D) and (*Lead, C)
+        return 2 * super().__call__(x)
+
+
+def patches(side: int, patch: int) -> None:
+    cells = nn.Conv2d(3, 8, patch, stride=patch)(tt.ones((1, 3, side, side))).flatten(2)
+    _ = cells + tt.ones(((side // patch) ** 2,))
+
+
 def swap(block: Block, cfg: Config) -> None:
     block.up = Adapter(block.up, 2)
     made = Block(cfg.width, cfg)

@@ -387,7 +387,12 @@ def _floor(dividend: Size, divisor: Size) -> Size:
     if (hard := hardened(divisor)) is not divisor and isinstance(hard, int):
         return hardened(dividend) // hard * SOFT if hard else UNKNOWN
     exact = exact_quotient(dividend, divisor)
-    return exact if is_whole(exact) else floor_atom(dividend, divisor)
+    if is_whole(exact):
+        return exact
+    # Take out the terms that divide, so that `(H - P) // P + 1` and `H // P` come out the same.
+    terms = (_collect([term]) for term in _terms(dividend).items()) if is_whole(dividend) else ()
+    whole = sum(part for term in terms if is_whole(part := exact_quotient(term, divisor)))
+    return whole + floor_atom(dividend - whole * divisor, divisor)
 
 
 def _floor_by_number(dividend: Polynomial, divisor: int) -> Size:

@@ -1,6 +1,7 @@
 """What a call gives, once mypy has solved it: with its type functions evaluated, and with what the plugin has noted."""
 
 from mypy import nodes
+from mypy.maptype import map_instance_to_supertype
 from mypy.plugin import FunctionContext, MethodContext
 from mypy.types import Instance, TupleType, Type, get_proper_type
 
@@ -16,6 +17,8 @@ def of_function(site: Site, fullname: str, hook: FunctionContext) -> Type:
     made = get_proper_type(result)
     if not isinstance(call, nodes.CallExpr) or site.checker.tree.fullname not in site.project.modules:
         return result
+    if base := _layer_above(site, call):
+        return site.checker.call(base, call.args, call.arg_kinds, call.arg_names, call)[0]
     if isinstance(made, Instance) and made.type.fullname == fullname:
         if wrapper := wrappers.made(site, made, call):
             return wrapper
@@ -30,6 +33,17 @@ def of_function(site: Site, fullname: str, hook: FunctionContext) -> Type:
     if function and site.project.has_notes_on(site.checker, function):
         return summaries.applied(site, function, call, None, result)
     return _foreign(hook, fullname, result)
+
+
+def _layer_above(site: Site, call: nodes.CallExpr) -> Instance | None:
+    """The built-in layer that `super().__call__(...)` reaches. mypy asks for no signature there."""
+    function, owner = site.body.function, site.body.owner
+    if not (isinstance(call.callee, nodes.SuperExpr) and call.callee.name == "__call__" and function and owner):
+        return None
+    own = get_proper_type(function.arguments[0].variable.type) if function.arguments else None
+    base = next((info for info in owner.mro[1:] if "__call__" in info.names), None)
+    has_rule = base and site.names.method_rule(base, "__call__")
+    return map_instance_to_supertype(own, base) if base and has_rule and isinstance(own, Instance) else None
 
 
 def _made(site: Site, made: Instance, call: nodes.CallExpr) -> Instance:
