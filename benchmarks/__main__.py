@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import torch
 
-from benchmarks import convolutions, costs, encoding, language, limits, ops, report, steps, structured
+from benchmarks import convolutions, costs, encoding, language, limits, ops, recurrent, report, steps, structured
 from benchmarks.harness import OURS, Case, measure
 
 CASES = {case.__name__: case for case in ops.CASES} | structured.CASES | steps.CASES | language.CASES
-ON_THE_CPU = convolutions.CASES | encoding.CASES | language.ON_THE_CPU
+ON_THE_CPU = convolutions.CASES | recurrent.CASES | encoding.CASES | language.ON_THE_CPU
 # With these glibc keeps freed memory, which spares the peers a page fault for every 4 KiB of a large result.
 KEEPING_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 COLUMNS = [OURS, "PyTorch", "torch.compile", "jax.jit", "ONNX Runtime", "llama.cpp"]

@@ -132,5 +132,5 @@ def test_mixed_devices_are_refused(op):
 def test_the_table_has_a_row_for_every_op():
     rows = {op.op_name for op in OPS}
     # These compute no new values, and have tests of their own.
-    others = {"trace", "write", "copy_slice_to", "copy_slice_all", "item", "iter", "backward"}
+    others = {"trace", "write", "write_at", "copy_slice_to", "copy_slice_all", "item", "iter", "backward"}
     assert {op_name(name) for name in RULES if name.startswith(("Tensor.", "Sparse."))} - others <= rows

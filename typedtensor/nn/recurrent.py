@@ -6,12 +6,13 @@ from typing_extensions import TypeVar
 
 from typedtensor.core import layer_ops
 from typedtensor.core.functions import concat, stack
-from typedtensor.core.makers import zeros
+from typedtensor.core.recurrence import recur
 from typedtensor.core.state_dicts import AnyTensor
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import DTypeLike
 from typedtensor.nn.arguments import probability
 from typedtensor.nn.layer import FLOAT32, A, B, E, In, Layer, Width, fan_in_uniform
+from typedtensor.primitives.cells import CELLS
 from typedtensor.shapes.aliases import Dim, Rank3
 
 Layers = TypeVar("Layers", bound=Dim, default=Any)
@@ -22,8 +23,7 @@ Carry = tuple[AnyTensor, ...]
 
 
 class _Recurrent(Layer, Generic[In, Width, Layers, Directions, E]):
-    _gates: ClassVar[int]
-    _carried: ClassVar[int]
+    _cell: ClassVar[str]
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class _Recurrent(Layer, Generic[In, Width, Layers, Directions, E]):
         sizes = self._configure(input_size, hidden_size, num_layers, bias, dropout, bidirectional, dtype=dtype)
         self.input_size, self.hidden_size = sizes.In, sizes.Width
         self.num_layers, self._directions = sizes.Layers, sizes.Directions
-        rows = self._gates * hidden_size
+        rows = CELLS[self._cell].gates * hidden_size
         for layer in range(num_layers):
             columns = self._directions * hidden_size if layer else input_size
             shapes: dict[str, tuple[int, ...]] = {"weight_ih": (rows, columns), "weight_hh": (rows, hidden_size)}
@@ -51,37 +51,28 @@ class _Recurrent(Layer, Generic[In, Width, Layers, Directions, E]):
                 for kind, shape in shapes.items():
                     setattr(self, _name(kind, layer, direction), fan_in_uniform(shape, hidden_size, dtype, device))
 
-    def _cell(self, from_input: AnyTensor, from_hidden: AnyTensor, carry: Carry) -> Carry:
-        raise NotImplementedError
+    def _sweep(self, x: AnyTensor, carry: Carry | None, layer: int, direction: int) -> tuple[AnyTensor, AnyTensor]:
+        def own(kind: str) -> Any:
+            return getattr(self, _name(kind, layer, direction), None)
 
-    def _project(self, x: AnyTensor, source: str, layer: int, direction: int) -> AnyTensor:
-        weight, bias = (getattr(self, _name(f"{kind}_{source}", layer, direction), None) for kind in ("weight", "bias"))
-        return layer_ops.linear(x, weight, bias)  # type: ignore[arg-type]
-
-    def _sweep(self, x: AnyTensor, carry: Carry, layer: int, direction: int) -> tuple[AnyTensor, Carry]:
         # The input's share of every step is one product.
-        steps = self._project(x, "ih", layer, direction).split(x.shape[1], 1)
-        order = -1 if direction else 1
-        outputs = []
-        for step in steps[::order]:
-            carry = self._cell(step.squeeze(1), self._project(carry[0], "hh", layer, direction), carry)
-            outputs.append(carry[0])
-        return stack(outputs[::order], 1), carry
+        from_input = layer_ops.linear(x, own("weight_ih"), None)
+        biases = [] if own("bias_ih") is None else [own("bias_ih"), own("bias_hh")]
+        return recur(self._cell, from_input, own("weight_hh"), biases, carry, reverse=bool(direction))
 
     def _run(self, x: AnyTensor, state: Carry | None) -> tuple[AnyTensor, Carry]:
-        blank: Carry = (zeros((x.shape[0], self.hidden_size), x.dtype, device=x.device),) * self._carried
-        finals: list[Carry] = []
+        finals: list[AnyTensor] = []
         for layer in range(self.num_layers):
             if layer and self.training and self.dropout:
                 x = layer_ops.dropout(x, self.dropout)
             outputs = []
             for direction in range(self._directions):
-                carry = blank if state is None else tuple(part[len(finals)] for part in state)
+                carry = None if state is None else tuple(part[len(finals)] for part in state)
                 output, final = self._sweep(x, carry, layer, direction)
                 outputs.append(output)
                 finals.append(final)
-            x = concat(outputs, 2)
-        return x, tuple(stack(parts) for parts in zip(*finals, strict=True))
+            x = concat(outputs, 2) if len(outputs) > 1 else outputs[0]
+        return x, tuple(stack([final[at] for final in finals]) for at in range(CELLS[self._cell].carried))
 
 
 def _name(kind: str, layer: int, direction: int) -> str:
@@ -99,12 +90,7 @@ class LSTM(_Recurrent[In, Width, Layers, Directions, E]):
     ((5, 7, 8), (2, 5, 4))
     """
 
-    _gates, _carried = 4, 2
-
-    def _cell(self, from_input: AnyTensor, from_hidden: AnyTensor, carry: Carry) -> Carry:
-        admit, keep, candidate, emit = (from_input + from_hidden).split(4, 1)
-        cell = keep.sigmoid() * carry[1] + admit.sigmoid() * candidate.tanh()
-        return emit.sigmoid() * cell.tanh(), cell
+    _cell = "LSTM"
 
     def __call__(
         self,
@@ -126,13 +112,7 @@ class GRU(_Recurrent[In, Width, Layers, Directions, E]):
     ((4, 20, 8), (1, 4, 8))
     """
 
-    _gates, _carried = 3, 1
-
-    def _cell(self, from_input: AnyTensor, from_hidden: AnyTensor, carry: Carry) -> Carry:
-        input_reset, input_keep, input_new = from_input.split(3, 1)
-        hidden_reset, hidden_keep, hidden_new = from_hidden.split(3, 1)
-        new = (input_new + (input_reset + hidden_reset).sigmoid() * hidden_new).tanh()
-        return (new + (input_keep + hidden_keep).sigmoid() * (carry[0] - new),)
+    _cell = "GRU"
 
     def __call__(
         self, x: Tensor[Rank3[B, A, In], E], state: Tensor[Rank3[Any, B, Width], E] | None = None
