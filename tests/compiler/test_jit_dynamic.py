@@ -232,3 +232,15 @@ def test_a_slice_of_a_varying_size_is_python_s_wherever_its_guards_hold(sizes, s
                 range(size)[start:stop:step]
             )
     assert traced.evaluated(sizes[:1]) is not None
+
+
+@pytest.mark.parametrize("pick", [lambda model: model, lambda model: model.evaluate])
+def test_a_built_in_chain_is_traced_once_for_all_batches(pick):
+    model = nn.Input((nn.BATCH, 3)).then(nn.Linear(3, 2)).then(nn.ReLU())
+    compiled = tt.jit(pick(model), dynamic=True)
+    with tt.use_kernels("numpy"), warnings.catch_warnings(action="error"):  # The tenth trace would warn.
+        for rows in range(2, 15):
+            x = tt.randn((rows, 3))
+            assert_close(compiled(x), model(x))
+        with pytest.raises(tt.ShapeError):
+            compiled(tt.ones((4, 5)))

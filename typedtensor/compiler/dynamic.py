@@ -6,15 +6,22 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import UnionType
-from typing import Any, NewType, Union, get_args, get_origin
+from typing import Any, NewType, TypeVar, Union, get_args, get_origin
 
 from typedtensor.backends.devices import META, Placed, placed
 from typedtensor.checking.annotations import enclosing_names, is_symbol, parts, plain, resolved, tensor_class, variadic
 from typedtensor.compiler.outlines import Outline
+from typedtensor.core.state import Stateful
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes.axes import name_of, named_as
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.varying import Sizes
+
+_AnyShape = TypeVar("_AnyShape", bound=tuple[Any, ...])
+
+
+def _is_built_in(function: Callable[..., Any]) -> bool:
+    return (getattr(function, "__module__", None) or "").startswith("typedtensor.")
 
 
 def _varies(annotation: Any) -> bool:
@@ -62,6 +69,9 @@ class Annotations:
     """The annotations of a function, a method, a partial or an object's `__call__`."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        owner: Any = getattr(function, "__self__", None)
+        if isinstance(owner, Stateful) and function.__name__ == "evaluate" and _is_built_in(function):
+            function = owner  # type: ignore[assignment]
         self._signature = inspect.signature(function)
         while isinstance(function, functools.partial):
             function = function.func
@@ -71,6 +81,8 @@ class Annotations:
     @functools.cached_property
     def _hints(self) -> dict[str, Any]:
         parameters = self._signature.parameters
+        if _is_built_in(self._source):  # Its shapes are in overloads. Its own checks pin the dims that cannot vary.
+            return dict.fromkeys(parameters, Tensor[_AnyShape, Any])  # type: ignore[valid-type]
         return {name: resolved(self._source, each.annotation, self._names) for name, each in parameters.items()}
 
     def varying(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[int, list[Any]]:

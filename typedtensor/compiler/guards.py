@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from typedtensor.compiler.outlines import Outliner, difference
+from typedtensor.compiler.outlines import ARRAYS, Outliner, difference
 from typedtensor.compiler.reach import Mentions, Reach, contents_of
 from typedtensor.core.state import ATOMS, MISSING, Stateful, holder_of, is_owned
 from typedtensor.core.tensor import Tensor
@@ -21,7 +21,7 @@ def _is_fixed(value: Any, keeps_tensors: bool) -> bool:
         return keeps_tensors or is_owned(value)
     if issubclass(kind, tuple):
         return all(_is_fixed(item, keeps_tensors) for item in value)
-    return issubclass(kind, Stateful) or not (holder_of(kind) or issubclass(kind, np.ndarray | bytearray))
+    return issubclass(kind, Stateful) or not (holder_of(kind) or issubclass(kind, ARRAYS))
 
 
 def _same(now: Any, before: Any) -> bool:
@@ -30,6 +30,8 @@ def _same(now: Any, before: Any) -> bool:
         return now is before
     if issubclass(kind, tuple):
         return len(now) == len(before) and all(map(_same, now, before))
+    if issubclass(kind, np.number | np.bool_):
+        return bool(now.tobytes() == before.tobytes())
     return kind in ATOMS and repr(now) == repr(before)
 
 
@@ -69,7 +71,9 @@ class Guards:
     def follow(self, owner: Any, mentions: Mentions, is_late: bool) -> None:
         """Guard an owner's attributes. One that is met only while tracing can add no tensors to the call."""
         path, attributes = self._path(owner), contents_of(owner, mentions).attributes
-        if not isinstance(owner, type):
+        if isinstance(owner, type):
+            self._follow_inherited(owner, mentions)
+        else:
             self._instances.append(owner)
             self._attribute_names.append(list(vars(owner)))
         for name, value in attributes.items():
@@ -84,6 +88,13 @@ class Guards:
                 self._live.append((f"{path}.{name}", partial(getattr, holder, name, MISSING)))
         if isinstance(owner, list | dict) and not is_late:
             self._live.append((path, lambda: tuple(contents_of(owner, mentions).items.items())))
+
+    def _follow_inherited(self, kind: type, mentions: Mentions) -> None:
+        """A class may later be given its own value for what it now inherits."""
+        for base in kind.__mro__[1:-1]:
+            for name in contents_of(base, mentions).attributes:
+                if _is_fixed(value := getattr(kind, name), keeps_tensors=False) and name not in vars(kind):
+                    self.observe(kind, name, value)
 
     def _path(self, owner: object) -> str:
         owner = owner.__owner__ if isinstance(owner, _Stored) else owner

@@ -1,5 +1,6 @@
 """Outlines: all that a trace may assume about a value, in a form that can be hashed and compared."""
 
+import array
 import dataclasses
 from collections.abc import Hashable
 from typing import Any, TypeAlias
@@ -14,6 +15,7 @@ Outline: TypeAlias = tuple[Any, ...]
 
 # A NumPy array in a function's state is compared with a copy at every call, up to this many bytes.
 LARGEST_ARRAY = 1 << 26
+ARRAYS = (np.ndarray, bytearray, array.array)
 
 _VALUE, _OBJECT, _ARRAY, _AGAIN = "value", "object", "array", "again"
 _EXACT = frozenset({int, bool, str, bytes, type(None)})
@@ -56,7 +58,7 @@ class Outliner:
         if not issubclass(kind, Tensor | Stateful) and (isinstance(value, Hashable) or not is_held):
             return _VALUE, kind, value
         self.objects.append(value)
-        if isinstance(value, np.ndarray | bytearray) and not is_too_large(value):
+        if isinstance(value, ARRAYS) and not is_too_large(value):
             return _ARRAY, id(value), np.shape(value), np.asarray(value).tobytes()
         return _OBJECT, id(value)
 
@@ -69,12 +71,16 @@ class Outliner:
             self.holders.append(value)
         items, attributes = holder.contents(value)
         inside = [self.outline(item, is_held) for item in items.values()]
-        if not attributes:
-            return holder.kind, tuple(items), (), *inside
-        visible = self.mentions.visible(holder.kind, attributes)
-        is_held = is_held or not dataclasses.is_dataclass(holder.kind)
-        inside += [self.outline(visible.get(name), is_held) for name in attributes]
-        return holder.kind, tuple(items), tuple(attributes), *inside
+        if attributes:
+            visible = self.mentions.visible(holder.kind, attributes)
+            is_held = is_held or not dataclasses.is_dataclass(holder.kind)
+            inside += [self.outline(visible.get(name), is_held) for name in attributes]
+        keys = tuple(items)
+        if not ATOMS.issuperset(map(type, keys)):
+            self.objects.append(keys)
+            inside += [self.outline(key, True) for key in keys if holder_of(type(key))]
+            keys = tuple((_OBJECT, id(key)) if type(key) is Tensor else key for key in keys)  # Its `==` gives no bool.
+        return holder.kind, keys, tuple(attributes), *inside
 
 
 def is_too_large(value: object) -> bool:
@@ -102,7 +108,7 @@ def difference(path: str, old: Outline, new: Outline) -> str:
         steps = [f"[{at}]" for at in range(len(old))] if kind is tuple else []
         steps = steps or [*(f"[{key!r}]" for key in old[1]), *(f".{name}" for name in old[2])]
         pairs = zip(steps, old[head:], new[head:], strict=False)
-        return next(difference(path + step, a, b) for step, a, b in pairs if a != b)
+        return next((difference(path + step, a, b) for step, a, b in pairs if a != b), f"a key of {path} has changed")
     before, after = _described(old), _described(new)
     if before != after:
         return f"{path} was {before}, and is now {after}"

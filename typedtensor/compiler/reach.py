@@ -8,12 +8,16 @@ methods that the code found so far names. What it never meets, such as a trainer
 import dataclasses
 import dis
 import gc
+import operator
 import sys
+import threading
 import weakref
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from itertools import dropwhile
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from typedtensor.core.base import TensorBase
@@ -22,14 +26,34 @@ from typedtensor.core.state import ATOMS, Contents, Holder, Stateful, holder_of,
 # A longer container that the function only captures is a data set, and is not searched for modules.
 LONGEST_SEARCHED = 10_000
 
-_REFLECTION = {"getattr", "setattr", "delattr", "vars", "attrgetter", "operator", "copy", "deepcopy", "eval", "exec"}
+# Built-in functions, and modules of the standard library, through which code reads attributes that it does not name.
+_REFLECTING_FUNCTIONS = {"getattr", "setattr", "delattr", "vars", "eval", "exec"}
+_REFLECTING_MODULES = {"copy", "dataclasses", "inspect", "operator", "pickle"}
 _CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
 _NEVER_CALLED = {
     *_CONSTRUCTORS,
     *("__repr__", "__str__", "__del__", "__init_subclass__", "__annotate__", "__annotate_func__"),
-    *("__getstate__", "__setstate__", "__reduce__", "__copy__", "__deepcopy__"),
+    *("__getstate__", "__setstate__", "__reduce__", "__copy__", "__deepcopy__", "__replace__"),
 }
-_BOUND = {MethodType: ("__self__",), partial: ("func", "args", "keywords")}
+
+# Leaves that are a way to other state, and the attributes that lead there.
+_BOUND: dict[type, tuple[str, ...]] = {
+    MethodType: ("__self__",),
+    BuiltinMethodType: ("__self__",),
+    partial: ("func", "args", "keywords"),
+    threading.local: ("__dict__",),
+    **dict.fromkeys(map(type, ({}.keys(), {}.values(), {}.items())), ("mapping",)),
+}
+
+
+class _Weak(NamedTuple):
+    """Shows what a weak reference leads to as an attribute."""
+
+    reference: weakref.ref[Any]
+
+    @property
+    def referent(self) -> object:
+        return self.reference()
 
 
 class _Code(NamedTuple):
@@ -42,6 +66,21 @@ class _Code(NamedTuple):
     reflects: bool
 
 
+def _literal_name(steps: Sequence[dis.Instruction]) -> str | None:
+    """The name, if `steps` begin with the arguments of a call like `getattr(self.config, "name", None)`."""
+    rest = list(dropwhile(lambda step: step.opname == "LOAD_ATTR", steps[1:]))
+    ops = [step.opname for step in (*steps[:1], *rest[:3])]
+    is_load = [op.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_CONST", "LOAD_SMALL")) for op in ops]
+    if len(ops) < 4 or not is_load[0] or ops[1] != "LOAD_CONST" or not isinstance(rest[0].argval, str):
+        return None
+    return rest[0].argval if ops[3 if is_load[2] else 2] in ("PRECALL", "CALL") else None
+
+
+def _may_compare_objects(before: dis.Instruction, step: dis.Instruction) -> bool:
+    is_equality = step.opname == "CONTAINS_OP" or (step.opname == "COMPARE_OP" and step.argval in ("==", "!="))
+    return is_equality and before.opname not in ("LOAD_CONST", "LOAD_SMALL_INT")
+
+
 @lru_cache(maxsize=4096)
 def _read(code: CodeType) -> _Code:
     names, imports, used, called = set[str](), set[str](), set[str](), set[str]()
@@ -49,16 +88,22 @@ def _read(code: CodeType) -> _Code:
     while pending:
         code = pending.pop()
         pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-        for step in dis.get_instructions(code):
+        steps = list(dis.get_instructions(code))
+        for at, step in enumerate(steps):
             op = step.opname
-            if op == "LOAD_METHOD" or (op == "LOAD_ATTR" and sys.version_info >= (3, 12) and (step.arg or 0) & 1):
+            if op == "LOAD_GLOBAL" and step.argval == "getattr" and (name := _literal_name(steps[at + 1 : at + 12])):
+                used.add(name)
+            elif _may_compare_objects(steps[at - 1], step):
+                called.add("__eq__")
+            elif op == "LOAD_METHOD" or (op == "LOAD_ATTR" and sys.version_info >= (3, 12) and (step.arg or 0) & 1):
                 called.add(step.argval)
             elif op.endswith(("_ATTR", "_FROM")) and isinstance(step.argval, str):
                 used.add(step.argval)
             elif op.endswith(("_GLOBAL", "_NAME")):
                 (imports if op == "IMPORT_NAME" else names).add(step.argval)
             reflects |= op == "MATCH_CLASS"
-    reflects |= bool(names & _REFLECTION or {"__dict__", "__getattribute__"} & (used | called))
+    reflects |= bool(names & _REFLECTING_FUNCTIONS or {"__dict__", "__getattribute__"} & (used | called))
+    called |= {"__eq__"} if called & {"index", "count", "remove"} else set()
     return _Code(frozenset(names), frozenset(imports), frozenset(used), frozenset(called), reflects)
 
 
@@ -85,9 +130,17 @@ def _is_read(module: str | None) -> bool:
 @lru_cache(maxsize=4096)
 def _shows_all(kind: type) -> bool:
     """Whether code that is not searched may read any of an instance's attributes."""
-    if dataclasses.is_dataclass(kind) and not issubclass(kind, Stateful):
-        return True
-    return any("__init__" in vars(base) and not _is_read(base.__module__) for base in kind.__mro__[:-1])
+    bases = [base for base in kind.__mro__ if base not in (object, Namespace, SimpleNamespace)]
+    return any("__init__" in vars(base) and not _is_read(base.__module__) for base in bases)
+
+
+def _reflects(value: Any) -> bool:
+    """Whether it is a module like `copy`, or a function from one, under whatever name the code knows it."""
+    if type(value) is ModuleType:
+        return value.__name__ in _REFLECTING_MODULES
+    if type(value) is FunctionType:
+        return value.__globals__.get("__name__") in _REFLECTING_MODULES
+    return any(value is kind or type(value) is kind for kind in (operator.attrgetter, operator.methodcaller))
 
 
 class Mentions:
@@ -107,10 +160,13 @@ class Mentions:
         if self.reflects or _shows_all(kind):
             hidden = getattr(kind, "_self_reporting", ())
             return {name: value for name, value in attributes.items() if name not in hidden} if hidden else attributes
+        is_record = dataclasses.is_dataclass(kind) and not is_stateful  # Code for trees of tensors looks into these.
         return {
             name: value
             for name, value in attributes.items()
-            if self.names(name, value) or (is_stateful and _holds_member(value))
+            if self.names(name, value)
+            or (is_stateful and _holds_member(value))
+            or (is_record and isinstance(value, TensorBase))
         }
 
 
@@ -122,13 +178,17 @@ def _holds_member(value: object) -> bool:
 
 
 def contents_of(target: Any, mentions: Mentions) -> Contents:
-    """As much of a holder, a class or a parameter as the code may touch."""
+    """As much of a holder, a class, a Python module or a parameter as the code may touch."""
     if isinstance(target, TensorBase):
         return Contents({}, {"_node": target._node})
     if issubclass(type(target), type):
         data = {name: value for name, value in vars(target).items() if _is_data(name, value)}
         return Contents(
             {}, {name: value for name, value in data.items() if mentions.reflects or mentions.names(name, value)}
+        )
+    if type(target) is ModuleType:
+        return Contents(
+            {}, {name: x for name, x in vars(target).items() if name in mentions.used and _is_data(name, x)}
         )
     holder = holder_of(type(target))
     items, attributes = ({}, vars(target)) if holder is None else holder.contents(target)
@@ -144,7 +204,7 @@ class Reach:
 
     def __init__(self, function: object, arguments: Sequence[tuple[str, object]], mentions: Mentions) -> None:
         self.mentions, self._function, self._arguments = mentions, function, arguments
-        self.owners: dict[int, Any] = {}  # Modules, optimisers and classes. Like all here, they are filed by id.
+        self.owners: dict[int, Any] = {}  # Modules, optimisers, classes and Python modules. All here is filed by id.
         self.bindings: dict[int, tuple[Any, tuple[str, ...]]] = {}  # Methods and partials, and what they bind.
         self.opaque: dict[int, Any] = {}  # Leaves of state that are not tensors.
         self.captured: dict[int, Any] = {}  # Holders and tensors.
@@ -181,6 +241,7 @@ class Reach:
             return
         self._seen[id(value), is_state] = value
         self.paths.setdefault(id(value), path)
+        self.mentions.reflects |= _reflects(value)
         holder = holder_of(kind)
         if not is_state and (holder is not None or issubclass(kind, TensorBase)):
             self.captured[id(value)] = value
@@ -189,12 +250,20 @@ class Reach:
         elif kind is FunctionType:
             self._visit_function(value)
         elif issubclass(kind, type):
-            self._visit_class(value, is_state=False, constructs=True)
+            self._visit_class(value, is_state, constructs=True)
         elif issubclass(kind, ModuleType):
-            for name, each in vars(value).items() if _is_read(value.__name__) else ():
-                self._offer(name, each, value.__name__, False, by_reflection=False)
+            self._visit_python_module(value, is_state and kind is ModuleType)
         elif not issubclass(kind, TensorBase):
             self._visit_opaque(value, path, is_state)
+
+    def _visit_python_module(self, module: ModuleType, is_state: bool) -> None:
+        """One that is passed or held, as a `config.py` may be, is state like any other object."""
+        if not _is_read(module.__name__):
+            return
+        if is_state:
+            self.owners[id(module)] = module
+        for name, each in vars(module).items():
+            self._offer(name, each, module.__name__, is_state and _is_data(name, each), by_reflection=False)
 
     def _visit_holder(self, value: Any, holder: Holder, path: str, is_state: bool) -> None:
         kind, (items, attributes) = holder.kind, holder.contents(value)
@@ -202,6 +271,7 @@ class Reach:
             self.owners[id(value)] = value
         if is_state or len(items) <= LONGEST_SEARCHED:
             self._pending += [(x, f"{path}[{key!r}]", is_state) for key, x in items.items() if type(x) not in ATOMS]
+            self._pending += [(key, f"a key of {path}", is_state) for key in items if type(key) not in ATOMS]
         is_ours = kind.__module__.startswith("typedtensor.")
         visible = self.mentions.visible(kind, attributes) if is_state or is_ours else {}
         for name, each in attributes.items():
@@ -227,6 +297,8 @@ class Reach:
                     self._pending += [(each, name, False)] if constructs and name in _CONSTRUCTORS else []
                 elif _is_data(name, each):
                     self._offer(name, each, base.__name__, is_state)
+                elif name == "__eq__" and dataclasses.is_dataclass(base) and vars(base).get("__hash__", 0) is None:
+                    self._offer(name, each, base.__name__, False)  # It names every field, and is seldom called.
                 elif name in overridden or name.startswith("__"):
                     self._pending += [(each, name, False)] if callable(each) else []
                 else:
@@ -255,8 +327,10 @@ class Reach:
             self.bindings[id(value)] = value, bound
             self._pending += [(getattr(value, name), path, True) for name in bound]
             self._pending.append((getattr(value, "__func__", None), path, False))
-        elif isinstance(value, weakref.ref):
-            self._pending.append((value(), path, False))
+        elif issubclass(type(value), weakref.ref):
+            if is_state:
+                self.bindings[id(value)] = _Weak(value), ("referent",)
+            self._pending.append((value(), path, is_state))
         elif callable(value) or hasattr(type(value), "__get__"):  # A method, a property, a cache around a function.
             self._pending += [(each, path, False) for each in gc.get_referents(value)]
         elif is_state:

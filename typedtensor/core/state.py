@@ -4,6 +4,7 @@ A holder is a container, or an object whose whole state is its attributes. It is
 methods that its class overrides, so none of the user's code runs. Everything else is a leaf.
 """
 
+import gc
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
@@ -194,6 +195,25 @@ def _holder_of(kind: type) -> Holder | None:
 holder_of: Callable[[type], Holder | None] = lru_cache(maxsize=4096)(_holder_of)
 
 
+_CONTAINERS = frozenset({tuple, list, dict, set, OrderedDict})
+
+
+def is_table(value: Any) -> bool:
+    """Whether it is a long container with only numbers and text in it, as a vocabulary is, found with no Python loop.
+
+    A walk that looks for tensors or layers may pass over it.
+    """
+    if type(value) not in _CONTAINERS or len(value) < 32:
+        return False
+    level = [value]
+    for _ in range(2):  # Its items, and theirs. Deeper ones could be shared so often that a walk is quicker.
+        level = gc.get_referents(*level)
+        kinds = set(map(type, level))
+        if kinds <= ATOMS or not kinds <= ATOMS | _CONTAINERS:
+            break
+    return kinds <= ATOMS
+
+
 def copied(
     value: Any,
     leaf: Callable[[Any], Any],
@@ -218,14 +238,14 @@ def copied(
 
 
 def inside(value: object, enters: Callable[[Any], bool] = lambda _: True) -> Iterator[tuple[Any, Any]]:
-    """`value` and everything in it but numbers and text, each with what holds it. A holder is entered once."""
+    """`value` and everything in it but numbers, text and tables, each with what holds it. A holder is entered once."""
     seen: set[int] = set()
     pending: list[tuple[Any, Any]] = [(value, None)]
     while pending:
         value, parent = pending.pop()
         yield value, parent
         holder = holder_of(type(value))
-        if holder is not None and id(value) not in seen and enters(value):
+        if holder is not None and id(value) not in seen and enters(value) and not is_table(value):
             seen.add(id(value))
             pending += [(each, value) for each in reversed(holder.contents(value).values()) if type(each) not in ATOMS]
 

@@ -1,10 +1,10 @@
 """Parameters and buffers, and how they are found among a module's attributes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import TYPE_CHECKING, Any
 
 from typedtensor.core.parameters import new_buffer, new_parameter
-from typedtensor.core.state import ATOMS, Stateful, copied, holder_of, inside, is_owned, leading_to
+from typedtensor.core.state import ATOMS, Stateful, copied, holder_of, inside, is_owned, is_table, leading_to
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.variables import E, S
 
@@ -58,7 +58,7 @@ def _parts(value: Any) -> Iterator[tuple[object, object, bool]]:
     holder = holder_of(type(value))
     if _is_module(value):
         yield from ((name, part, True) for name, part in value._members())
-    elif holder is not None and _is_plain(value):
+    elif holder is not None and _is_plain(value) and not is_table(value):
         items, attributes = holder.contents(value)
         if holder.base is set:
             items = dict.fromkeys([_UNNAMED], tuple(items))
@@ -73,6 +73,8 @@ def _direct_members(root: "Module") -> tuple[list[tuple[str, object]], list[tupl
     def visit(name: str, value: object, above: tuple[int, ...]) -> None:
         if _is_member(value):
             members.append((name, value))
+        elif _is_trainer(value, above):
+            return
         for key, part, is_direct in _parts(value):
             if type(part) not in ATOMS and id(part) not in above:
                 if is_direct:
@@ -82,6 +84,16 @@ def _direct_members(root: "Module") -> tuple[list[tuple[str, object]], list[tupl
 
     visit("", root, (id(root),))
     return members, aside
+
+
+def _is_trainer(value: object, modules: Container[int]) -> bool:
+    """Whether an object holds an optimiser and one of these modules. Its other layers (a teacher) are its own."""
+    holder = holder_of(type(value))
+    if holder is None or not _is_plain(value):
+        return False
+    parts = holder.attributes(value).values()
+    has_optimiser = any(not _is_plain(part) and not _is_module(part) for part in parts)
+    return has_optimiser and any(id(part) in modules for part in parts)
 
 
 def members_of(root: "Module") -> list[tuple[str, object]]:

@@ -8,7 +8,7 @@ from typedtensor.core.dispatch import no_grad
 from typedtensor.core.html_views import paragraph, table
 from typedtensor.core.parameters import is_frozen
 from typedtensor.core.shapes_only import shapes_only
-from typedtensor.core.state import Stateful, Wrapper, holder_of
+from typedtensor.core.state import ATOMS, Stateful, Wrapper, holder_of
 from typedtensor.core.state_dicts import AnyTensor
 
 if TYPE_CHECKING:
@@ -54,6 +54,8 @@ def dry_run(model: "Module", args: Any, kwargs: dict[str, Any], outputs: dict[in
         return _Reporting(twin, outputs.setdefault(id(value), [])) if outputs is not None and is_module else twin
 
     def copy(value: Any) -> Any:
+        if type(value) in ATOMS or (type(value) is tuple and ATOMS.issuperset(map(type, value))):
+            return value
         if issubclass(type(value), Wrapper):
             return copy(value.__wrapped__)
         if isinstance(value, MethodType):
