@@ -8,8 +8,8 @@ import pytest
 
 import typedtensor as tt
 
-# It has no examples, and cannot all be imported without CuPy.
-collect_ignore = ["typedtensor/codegen/cuda"]
+# These have no examples, and cannot be imported without CuPy.
+collect_ignore = ["typedtensor/codegen/cuda", "tests/cuda/device_calls.py", "tests/cuda/mocked_driver.py"]
 collect_ignore_glob = ["*/conftest.py"]  # They share a name, so they cannot all be imported for their examples.
 if not find_spec("mypy"):
     collect_ignore += ["typedtensor/cli", "typedtensor/mypy_plugin"]

@@ -16,7 +16,7 @@ from typecheck import run
 from typedtensor import mypy_plugin
 
 # The plugin API, syntax trees, types, and the algebra of types.
-STABLE = "plugin options errors errorcodes nodes operators types subtypes maptype expandtype erasetype argmap"
+STABLE = "plugin options errors errorcodes nodes operators types subtypes maptype expandtype erasetype copytype argmap"
 
 
 def test_one_module_owns_the_private_api_of_mypy():

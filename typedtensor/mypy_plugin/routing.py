@@ -10,6 +10,7 @@ from mypy.options import Options
 from mypy.plugin import (
     AnalyzeTypeContext,
     AttributeContext,
+    ClassDefContext,
     FunctionContext,
     FunctionSigContext,
     MethodContext,
@@ -27,6 +28,7 @@ from typedtensor.mypy_plugin import (
     containers,
     generics,
     intent,
+    later_members,
     nets,
     numbers,
     ops,
@@ -58,11 +60,8 @@ _PARTIAL = "functools.partial"
 class TypedTensorPlugin(Plugin):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
-        if FLAG not in options.always_true:
-            options.always_true = [
-                *options.always_true,
-                FLAG,
-            ]  # The daemon would take a change in place for the user's.
+        if FLAG not in options.always_true:  # The daemon would take a change in place for the user's.
+            options.always_true = [*options.always_true, FLAG]
         self._digest = load_rules(options.config_file)
         self._names = Names(self.lookup_fully_qualified)
         self._request = requests.current()
@@ -103,6 +102,11 @@ class TypedTensorPlugin(Plugin):
     def get_dynamic_class_hook(self, fullname: str) -> None:
         if self._unannounced:
             self._announce()
+
+    def get_base_class_hook(self, fullname: str) -> Callable[[ClassDefContext], None] | None:
+        base = self._names.node(fullname)
+        names = later_members.later_members(base) if isinstance(base, nodes.TypeInfo) else None
+        return partial(later_members.excuse_overrides, names) if names else None
 
     def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
         if self._unannounced:

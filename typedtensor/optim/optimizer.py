@@ -1,6 +1,10 @@
 """What every optimiser shares: checking gradients, keeping state, and one fused update for each parameter."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from inspect import signature
+from typing import Any
 
 from typedtensor.backends.interrupts import uninterrupted
 from typedtensor.core.arguments import nonnegative
@@ -24,6 +28,18 @@ from typedtensor.shapes import checks
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import f64
 from typedtensor.shapes.errors import MissingGradientError
+
+
+@lru_cache(maxsize=256)
+def _hook(kind: type, name: str) -> Any:
+    """A class's `update` or `factors`. Below a built-in optimiser, one that takes other arguments is the user's own."""
+    *overrides, base = (vars(each)[name] for each in kind.__mro__ if name in vars(each))
+    arguments = range(base.__code__.co_argcount)
+    for method in overrides[:-1]:
+        with suppress(TypeError):
+            signature(method).bind(*arguments)
+            return method
+    return overrides[-1] if overrides else base
 
 
 class Optimizer(Stateful):
@@ -121,7 +137,7 @@ class Optimizer(Stateful):
         slots = dict(zip(self._slot_names, others, strict=False))
         gradient, *shared = others[len(slots) :]
         lr, *factors = (each.astype(weight.dtype) for each in shared)
-        moved = self.update(weight, -gradient if self.maximize else gradient, slots, lr, factors)
+        moved = _hook(type(self), "update")(self, weight, -gradient if self.maximize else gradient, slots, lr, factors)
         if not isinstance(moved, Expr):
             raise TypeError(f"{op}: must return the new weight as an Expr, got {type(moved).__name__}")
         if slots.keys() != set(self._slot_names):
@@ -167,7 +183,7 @@ class Optimizer(Stateful):
 
     def _settings(self) -> object:
         """Everything that the formula depends on: it is built again only when this changes."""
-        if type(self).update.__module__.partition(".")[0] != "typedtensor":
+        if _hook(type(self), "update").__module__.partition(".")[0] != "typedtensor":
             return object()  # A user's formula may read anything, so it serves for one step.
         return type(self), self._slot_names, repr([item for item in vars(self).items() if not item[0].startswith("_")])
 
@@ -182,7 +198,7 @@ class Optimizer(Stateful):
         with no_grad(), uninterrupted():
             self._follow_parameters()
             steps = None if self._steps is None else self._counted(self._steps, gradients)
-            factors = () if steps is None else self.factors(steps)
+            factors = () if steps is None else _hook(type(self), "factors")(self, steps)
             for position, gradient in gradients.items():
                 weight = self._parameters[position]
                 scalars = (each.to(weight.device) for each in (self._rate, *(each[position] for each in factors)))
