@@ -7,6 +7,7 @@ import pytest
 
 import typedtensor as tt
 from typedtensor.codegen import program
+from typedtensor.codegen.kernels import convolution
 from typedtensor.codegen.targets import AVX2, AVX512, NEON
 from typedtensor.core.layer_ops import convolve
 from typedtensor.primitives import windows
@@ -76,6 +77,33 @@ def test_each_targets_tiles(monkeypatch, target, dtype):
 def test_a_product_that_is_cut_into_bands_and_parts():
     with tt.use_kernels("compiled"):
         check(np.random.default_rng(0), 5, 3, 7, 1, (170, 171), Window((7, 7), (2, 2), (3, 3), (3, 3), (1, 1)))
+
+
+WINOGRAD = [(3, 48, 80, (13, 18)), (1, 144, 64, (57, 62)), (40, 64, 160, (6, 7))]
+
+
+@pytest.mark.parametrize("target", [None, *(pytest.param(x, marks=pytest.mark.slow) for x in (AVX512, AVX2, NEON))])
+def test_winograds_form_with_every_padding(monkeypatch, target):
+    if target is not None:
+        monkeypatch.setattr(program, "target_of", lambda _: target._replace(name="a shape only"))
+    monkeypatch.setattr(convolution, "implicit_product", None)
+    paddings = [((1, 1), (1, 1)), ((0, 3), (0, 0)), ((2, 0), (3, 1))]
+    with tt.use_kernels("compiled"):
+        for (images, channels, outputs, size), padding in zip(WINOGRAD, paddings, strict=True):
+            window = Window((3, 3), (1, 1), *padding, (1, 1))
+            check(np.random.default_rng(0), images, channels, outputs, 1, size, window)
+
+
+def test_winograds_form_rounds_no_more_than_a_long_sum_does():
+    random, window = np.random.default_rng(0), Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
+    arrays = [random.random(shape, np.float32) for shape in ((4, 64, 30, 30), (64, 64, 3, 3), (4, 64, 30, 30))]
+    x, w, g = map(tt.from_numpy, arrays)
+    with tt.use_kernels("compiled"):
+        y = convolve(x.trace(), w.trace(), window, 1)
+        grads = y.backward(g)
+    exact = by_loops(*(array.astype(np.float64) for array in arrays), window, 1)
+    for actual, wanted in zip((y, grads[x], grads[w]), exact, strict=True):
+        np.testing.assert_allclose(actual.numpy(), wanted, rtol=5e-6)
 
 
 def test_array_kernels_that_unfold_an_image_at_a_time(monkeypatch):

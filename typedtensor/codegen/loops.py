@@ -100,6 +100,12 @@ def unsigned_divide(a: Expr, b: Term) -> Expr:
     return build("truncated_divide", a, index(b))
 
 
+def divided(number: Expr, divisor: Term) -> tuple[Expr, Expr]:
+    """`divmod`, for numbers that are not negative."""
+    whole = unsigned_divide(number, divisor)
+    return whole, number - whole * divisor
+
+
 class Loops:
     """Builds a `Kernel`. Formulas are plain `Expr`s, computed once in each block where they are needed."""
 

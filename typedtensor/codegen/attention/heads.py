@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from typedtensor.codegen.loops import Loops, index, unsigned_divide
+from typedtensor.codegen.kernels.blocks import Grid
+from typedtensor.codegen.loops import Loops, divided, index
 from typedtensor.codegen.memory import View, merge_axes
 from typedtensor.codegen.program import Builder
 from typedtensor.codegen.targets import Target
@@ -116,30 +117,6 @@ def lay_out(builder: Builder, problem: Problem, others: Mapping[str, View]) -> t
         None if dropout is None else dropout.formula,
     )
     return form, arguments
-
-
-class Grid(NamedTuple):
-    """A matrix in a kernel, with any strides."""
-
-    array: Expr
-    start: Expr
-    down: Expr
-    along: Expr
-
-    def at(self, row: Term, column: Term = 0) -> Expr:
-        return self.start + self.down * row + self.along * column
-
-    def starting_at(self, row: Term, column: Term = 0) -> "Grid":
-        return self._replace(start=self.at(row, column))
-
-    def transposed(self) -> "Grid":
-        return self._replace(down=self.along, along=self.down)
-
-
-def divided(number: Expr, divisor: Term) -> tuple[Expr, Expr]:
-    """`divmod`, for numbers that are not negative."""
-    whole = unsigned_divide(number, divisor)
-    return whole, number - whole * divisor
 
 
 class Head:

@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from typedtensor.codegen.attention.blocks import scratch
 from typedtensor.codegen.attention.heads import (
     Form,
     Head,
     Problem,
-    divided,
     has_dense_rows,
     inverse_of,
     larger,
@@ -21,7 +19,8 @@ from typedtensor.codegen.attention.heads import (
     with_dense_rows,
 )
 from typedtensor.codegen.cpu.threads import thread_count
-from typedtensor.codegen.loops import Kernel, Loops
+from typedtensor.codegen.kernels.blocks import scratch
+from typedtensor.codegen.loops import Kernel, Loops, divided
 from typedtensor.codegen.memory import View
 from typedtensor.codegen.program import Builder
 from typedtensor.codegen.steps import chunks_for

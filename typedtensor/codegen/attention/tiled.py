@@ -10,13 +10,10 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
-from typedtensor.codegen.attention.blocks import Product, multiply, scratch, tile_for, transpose
 from typedtensor.codegen.attention.heads import (
     Form,
-    Grid,
     Head,
     Problem,
-    divided,
     inverse_of,
     larger,
     lay_out,
@@ -26,8 +23,9 @@ from typedtensor.codegen.attention.heads import (
     with_dense_rows,
 )
 from typedtensor.codegen.cpu.threads import thread_count
+from typedtensor.codegen.kernels.blocks import Grid, Product, multiply, scratch, tile_for, transpose
 from typedtensor.codegen.kernels.tiles import Tile
-from typedtensor.codegen.loops import Kernel, Loops
+from typedtensor.codegen.loops import Kernel, Loops, divided
 from typedtensor.codegen.memory import View
 from typedtensor.codegen.program import Builder
 from typedtensor.codegen.steps import MOST_CHUNKS, chunks_for

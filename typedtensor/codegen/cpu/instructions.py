@@ -19,7 +19,6 @@ _FLOAT_METHODS |= {"truncated_remainder": "frem"}
 _INTEGER_METHODS = {"add": "add", "subtract": "sub", "multiply": "mul", "invert": "not_", "shift_right": "lshr"}
 _INTEGER_METHODS |= {"bitwise_and": "and_", "bitwise_or": "or_", "bitwise_xor": "xor", "shift_right_signed": "ashr"}
 _SIGNED_METHODS = {"truncated_divide": ("sdiv", "udiv"), "truncated_remainder": ("srem", "urem")}
-_ZIPS = ("zip_low", "zip_high")  # The lanes of two vectors in turns, from the first or the second half of each.
 _SIGNS = dict(zip(COMPARISONS, ("<", "<=", "==", "!="), strict=True))
 
 
@@ -94,9 +93,8 @@ class Instructions:
             return Register(chosen, dtype)
         if op == "cast":
             return Register(self._cast(codes[0], source, dtype, varying), dtype)
-        if op in _ZIPS:
-            order = [(_ZIPS.index(op) * self.lanes + lane) // 2 + lane % 2 * self.lanes for lane in range(self.lanes)]
-            return Register(self.shuffle(codes[0], codes[1], order), dtype)
+        if op.startswith("shuffle "):  # Followed by each lane's place in the two operands, end to end.
+            return Register(self.shuffle(codes[0], codes[1], list(map(int, op.split()[1:]))), dtype)
         if op == "reinterpret":
             return Register(self.builder.bitcast(codes[0], llvm_type(dtype, self.lanes * varying)), dtype)
         return Register(

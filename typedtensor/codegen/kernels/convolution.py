@@ -5,7 +5,7 @@ from itertools import product
 from math import gcd, prod
 from typing import NamedTuple
 
-from typedtensor.codegen.kernels import depthwise
+from typedtensor.codegen.kernels import depthwise, winograd
 from typedtensor.codegen.kernels.implicit_products import implicit_product
 from typedtensor.codegen.memory import View
 from typedtensor.codegen.program import Builder
@@ -61,10 +61,16 @@ def _windows(builder: Builder, image: View, places: Dims, window: Window, groups
 
 
 def convolve_features(builder: Builder, image: View, filters: View, output: View, window: Window, groups: int) -> None:
+    if winograd.suits(image, output, window, groups):
+        winograd.convolve_features(builder, image, builder.in_memory(filters), output, window.before)
+        return
     _convolve(builder, _windows(builder, image, output.shape[2:], window, groups), builder.dense(filters), output)
 
 
 def convolve_filters(builder: Builder, image: View, features: View, output: View, window: Window, groups: int) -> None:
+    if winograd.suits(image, features, window, groups):
+        winograd.convolve_filters(builder, image, features, output, window.before)
+        return
     cells = _windows(builder, image, features.shape[2:], window, groups)
     _convolve(builder, cells, output, builder.dense(features), finds_filters=True)
 
@@ -95,6 +101,11 @@ def _phases(window: Window, axis: int, size: int, places: int) -> Iterator[_Phas
 
 def convolve_image(builder: Builder, filters: View, features: View, output: View, window: Window, groups: int) -> None:
     """Each phase of the image is a convolution of the features, with some cells of the window taken backwards."""
+    whole, backwards = slice(None), slice(None, None, -1)
+    if winograd.suits(output, features, window, groups):
+        turned = builder.in_memory(filters).permuted((1, 0, 2, 3)).sliced([whole, whole, backwards, backwards])
+        winograd.convolve_features(builder, features, turned, output, tuple(2 - size for size in window.before))
+        return
     axes = [list(_phases(window, axis, output.shape[2 + axis], features.shape[2 + axis])) for axis in range(2)]
     if prod(map(len, axes)) < prod(window.stride):
         builder.fill(output, 0)
@@ -102,7 +113,6 @@ def convolve_image(builder: Builder, filters: View, features: View, output: View
     after = tuple(max((phase.after for phase in phases), default=0) for phases in axes)
     padded = padded_copy(builder, features, window._replace(before=before, after=after), 0)
     by_group = builder.reshaped(filters, (groups, filters.shape[0] // groups, *filters.shape[1:]))
-    whole = slice(None)
     for down, along in product(*axes):
         pixels = output.sliced([whole, whole, down.pixels, along.pixels])
         taps = by_group.permuted((0, 2, 1, 3, 4)).sliced([whole, whole, whole, down.taps, along.taps])

@@ -21,7 +21,9 @@ _TALL, _TALL_WITH_TILES = 512, 128
 
 
 @cache
-def _describe(target: Target, dtype: ElementType, transposed: tuple[bool, ...], tile: tiles.Tile | None) -> Kernel:
+def _describe(
+    target: Target, dtype: ElementType, transposed: tuple[bool, ...], tile: tiles.Tile | None, is_packed: bool
+) -> Kernel:
     """An item is a row of the stack's products, end to end, or else `grain` columns of the only product."""
     loops = Loops("product", target)
     size, length = loops.size, loops.size("length")
@@ -38,7 +40,10 @@ def _describe(target: Target, dtype: ElementType, transposed: tuple[bool, ...], 
         )
         rows, columns = size("by_rows").where(count, size("rows")), size("by_rows").where(size("columns"), count)
         with loops.when(count > 0):
-            tiles.multiply(loops, tile, (rows, columns, size("depth")), a, b, c)
+            if tile is None:
+                loops.gemm((rows, columns, size("depth")), a, b, c)
+            else:
+                tiles.multiply(loops, tile, (rows, columns, size("depth")), a, None if is_packed else b, c)
     return loops.finish()
 
 
@@ -69,8 +74,12 @@ def matrix_product(builder: Builder, a: View, b: View, output: View) -> None:
     transposed, arguments = _layout(a, b, c, by_rows)
     arguments |= {"rows": rows, "columns": columns, "depth": depth, "length": length, "total": total}
     arguments |= {"by_rows": by_rows, "grain": grain, "blas": blas.gemm(c.dtype)}
-    kernel = _describe(builder.target, c.dtype, transposed, tile)
-    launch = builder.launch(kernel, items, chunks, a=a, b=b, c=c, panels=tiles.panels(builder, chunks), **arguments)
+    is_packed = tile is not None and by_rows and len(b.shape) == 2 and chunks * prod(c.shape[:-2]) > 2
+    if tile is not None:
+        arguments |= tiles.prepare(builder, tile, b, chunks, is_packed)
+    flags = transposed[0], transposed[1] and not is_packed, transposed[2]
+    kernel = _describe(builder.target, c.dtype, flags, tile, is_packed)
+    launch = builder.launch(kernel, items, chunks, a=a, b=b, c=c, **arguments)
     launch.by_rows, launch.has_long_chunks = output if by_rows else None, True
 
 

@@ -5,9 +5,12 @@ A narrow one is widened in registers.
 """
 
 from functools import cache
+from itertools import product
 
 from typedtensor.backends.pool import CACHE_LINE
 from typedtensor.codegen.cpu.threads import thread_count
+from typedtensor.codegen.kernels.shuffles import lane_sums
+from typedtensor.codegen.kernels.tiles import Tile
 from typedtensor.codegen.loops import Kernel, Loops, index
 from typedtensor.codegen.matrices import as_one_matrix
 from typedtensor.codegen.memory import View
@@ -18,47 +21,42 @@ from typedtensor.expr.nodes import Expr, as_expr, build
 from typedtensor.shapes.dtypes import ElementType, f32
 
 # With more rows than these, a copy of the matrix in panels pays for itself.
-_MOST_DOTTED_ROWS, _MOST_SCALED_ROWS = 24, 4
-_COLUMNS = 4  # Of a tile of dot products. Each is a stream from memory.
+_MOST_DOTTED_ROWS, _MOST_SCALED_ROWS = 48, 4
+_AHEAD = 4 * CACHE_LINE
 _LAYER = 8  # Rows of the matrix that are added to the result at once.
 _STRIP = 64  # Columns that make an item.
 
 
-def _lane_sums(vectors: list[Expr]) -> Expr:
-    """A vector of the sums of as many vectors as it has lanes. Each round halves them, by perfect shuffles."""
-    while half := len(vectors) // 2:
-        pairs = zip(vectors[:half], vectors[half:], strict=True)
-        vectors = [build("zip_low", *pair) + build("zip_high", *pair) for pair in pairs]
-    return vectors[0]
-
-
 @cache
-def _describe_dotted(target: Target, dtype: ElementType, tile_rows: int) -> Kernel:
-    """For a matrix whose columns lie in runs, as a `Linear`'s do. An item is a few columns, dotted with every row."""
+def _describe_dotted(target: Target, dtype: ElementType, tile: Tile) -> Kernel:
+    """For a matrix whose columns lie in runs, as a `Linear`'s do. An item is a few columns, dotted with every row.
+
+    They are spread evenly over the chunk's, so that from item to item each goes on reading where it stopped.
+    """
     loops, lanes = Loops("product", target), target.lanes
     a, b, c, sums = loops.array("a", f32), loops.array("b", dtype), loops.array("c", f32), loops.array("sums", f32)
     rows, columns, depth, line = map(loops.size, ("rows", "columns", "depth", "b_line"))
     step = max(CACHE_LINE // dtype.itemsize, lanes)
     whole = loops.value(depth & -step)
-    with loops.items() as item, loops.range(0, rows, tile_rows) as first:
-        left = loops.value(item * _COLUMNS)
+    with loops.items() as item, loops.range(0, rows, tile.rows) as first:
+        left, gap = item + loops.first_item * (tile.columns - 1), loops.last_item - loops.first_item
         # A short tile repeats its last row or column.
-        covered = [loops.value((first + at).minimum(rows - 1)) for at in range(tile_rows)]
+        covered = [loops.value((first + at).minimum(rows - 1)) for at in range(tile.rows)]
         a_starts = [loops.value(row * loops.size("a_line")) for row in covered]
-        b_starts = [loops.value((left + at).minimum(columns - 1) * line) for at in range(_COLUMNS)]
-        totals = [loops.declare(as_expr(0, f32)) for _ in range(tile_rows * _COLUMNS)]
+        own = [loops.value((left + at * gap).minimum(columns - 1)) for at in range(tile.columns)]
+        b_starts = [loops.value(column * line) for column in own]
+        totals = [loops.declare(as_expr(0, f32)) for _ in range(tile.rows * tile.columns)]
 
         def add(at: Expr, count: Expr | None = None) -> None:
             weights = [loops.load_run(b, start + at, count).astype(f32) for start in b_starts]
             for row, start in enumerate(a_starts):
                 x = loops.load_run(a, start + at, count)
-                for total, weight in zip(totals[row * _COLUMNS :], weights, strict=False):
+                for total, weight in zip(totals[row * tile.columns :], weights, strict=False):
                     loops.assign(total, build("multiply_add", x, weight, total))
 
-        ahead = loops.value(loops.size("ahead") * line)
         with loops.range(0, whole, step) as at:
             for start in b_starts:
-                loops.prefetch(b, start + ahead + at, index(1), lines=1)
+                loops.prefetch(b, start + at + _AHEAD // dtype.itemsize, index(1), lines=1)
             for lane in range(0, step, lanes):
                 add(at + lane)
         with loops.range(whole, depth, lanes) as at:
@@ -66,10 +64,9 @@ def _describe_dotted(target: Target, dtype: ElementType, tile_rows: int) -> Kern
         scratch = loops.value(loops.chunk * loops.size("sums_line"))
         padded = totals + totals[:1] * (-len(totals) % lanes)
         for group in range(0, len(padded), lanes):
-            loops.store_run(sums, scratch + group, _lane_sums(padded[group : group + lanes]))
-        for row, place in enumerate(covered):
-            found = loops.load_run(sums, scratch + row * _COLUMNS)
-            loops.store_run(c, place * loops.size("c_line") + left, found, (columns - left).minimum(_COLUMNS))
+            loops.store_run(sums, scratch + group, lane_sums(padded[group : group + lanes]))
+        for at, (row, column) in enumerate(product(covered, own)):
+            loops.store(c, row * loops.size("c_line") + column, loops.load(sums, scratch + at))
     return loops.finish()
 
 
@@ -95,6 +92,12 @@ def _describe_scaled(target: Target, dtype: ElementType) -> Kernel:
     return loops.finish()
 
 
+def _dotted_tile(target: Target, rows: int) -> Tile:
+    """Each column is a stream from memory, and takes a register for its weights and one for each row's sum."""
+    tile_rows = -(-rows // -(-rows // 4))
+    return Tile(tile_rows, min(4, (target.registers - 1) // (tile_rows + 1)))
+
+
 def thin_product(builder: Builder, a: View, b: View, output: View) -> bool:
     """Launch `output` = a @ b if it is a product of this kind, and say whether it was."""
     a, b, c = as_one_matrix(a, b, output)
@@ -111,11 +114,11 @@ def thin_product(builder: Builder, a: View, b: View, output: View) -> bool:
     work = b.size * (1 + rows // 4)
     if is_dotted:
         target = target._replace(lanes=target.register_bytes // f32.itemsize)
-        most = (target.registers - 2 * _COLUMNS) // _COLUMNS  # What is left holds the factors.
-        items, kernel = -(-columns // _COLUMNS), _describe_dotted(target, b.dtype, -(-rows // -(-rows // min(most, 4))))
-        chunks = chunks_for(work, items, 4 * thread_count())
+        tile = _dotted_tile(target, rows)
+        items, kernel = -(-columns // tile.columns), _describe_dotted(target, b.dtype, tile)
+        chunks = chunks_for(work, items, 2 * thread_count())
         sums = builder.temporary((chunks, 4 * CACHE_LINE), f32)
-        arguments |= {"sums": sums, "sums_line": sums.shape[1], "ahead": _COLUMNS}
+        arguments |= {"sums": sums, "sums_line": sums.shape[1]}
     else:
         items, kernel = -(-columns // _STRIP), _describe_scaled(target, b.dtype)
         chunks = chunks_for(work, items, thread_count())

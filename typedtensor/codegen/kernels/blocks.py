@@ -1,16 +1,38 @@
-"""The products and copies that the tiled kernels are made of."""
+"""Products and copies of blocks that are in the cache, which larger kernels are made of."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
-from typedtensor.codegen.attention.heads import Grid
-from typedtensor.codegen.kernels.tiles import Tile, transposed
-from typedtensor.codegen.loops import Loops, index
+from typedtensor.codegen.kernels.shuffles import transposed
+from typedtensor.codegen.kernels.tiles import Tile
+from typedtensor.codegen.loops import Kernel, Loops, divided, index
+from typedtensor.codegen.memory import View
+from typedtensor.codegen.steps import StepList, chunks_for
 from typedtensor.codegen.targets import Target
 from typedtensor.expr.nodes import Expr, Term, as_expr, build
 from typedtensor.shapes.dtypes import ElementType
 
 _MOST_ROWS = 8  # Each takes an address register.
+_BAND = 256  # Rows or columns that make an item of a transposition.
+
+
+class Grid(NamedTuple):
+    """A matrix in a kernel, with any strides."""
+
+    array: Expr
+    start: Expr
+    down: Expr
+    along: Expr
+
+    def at(self, row: Term, column: Term = 0) -> Expr:
+        return self.start + self.down * row + self.along * column
+
+    def starting_at(self, row: Term, column: Term = 0) -> "Grid":
+        return self._replace(start=self.at(row, column))
+
+    def transposed(self) -> "Grid":
+        return self._replace(down=self.along, along=self.down)
 
 
 def tile_for(target: Target, dtype: ElementType, columns: int) -> Tile:
@@ -79,3 +101,35 @@ def transpose(
 def scratch(loops: Loops, name: str, dtype: ElementType, line: Term) -> Grid:
     """This chunk's matrix in the argument `name`."""
     return Grid(loops.array(name, dtype), loops.value(loops.chunk * loops.size(f"{name}_size")), index(line), index(1))
+
+
+@cache
+def _describe_transposition(target: Target, dtype: ElementType) -> Kernel:
+    loops = Loops("transposition", target)
+    size = loops.size
+    with loops.items() as item:
+        member, block = divided(item, size("blocks"))
+        top, left = (loops.value(at * _BAND) for at in divided(block, size("across")))
+        source, copy = (
+            Grid(loops.array(name, dtype), member * size(f"{name}_member"), size(f"{name}_line"), index(1))
+            for name in ("source", "copy")
+        )
+        rows, columns = (loops.value((size(x) - at).minimum(_BAND)) for x, at in (("rows", top), ("columns", left)))
+
+        def put(row: Expr, column: Expr, vector: Expr) -> None:
+            loops.store_run(copy.array, copy.at(left + row, top + column), vector, rows - column)
+
+        transpose(loops, source.starting_at(top, left), (rows, columns), rows, dtype, put)
+    return loops.finish()
+
+
+def transposed_copy(steps: StepList, source: View, copy: View) -> None:
+    """Transpose each matrix of a stack. The rows of both stacks are dense."""
+    members, rows, columns = source.shape
+    across = -(-columns // _BAND)
+    blocks = -(-rows // _BAND) * across
+    sizes = {"rows": rows, "columns": columns, "across": across, "blocks": blocks}
+    for name, view in (("source", source), ("copy", copy)):
+        sizes |= {f"{name}_member": view.strides[0], f"{name}_line": view.strides[1]}
+    kernel, items = _describe_transposition(steps.target, source.dtype), members * blocks
+    steps.launch(kernel, items, chunks_for(source.size, items), source=source, copy=copy, **sizes)
