@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 from typedtensor.backends.addresses import is_borrowed, meet, owner_of, span
 from typedtensor.backends.devices import ABSENT, Array
 from typedtensor.core.base import TensorBase, identity_of
@@ -45,6 +47,8 @@ class Aliasing:
     def of(self, tensors: Sequence[TensorBase[Any, Any]]) -> list[tuple[object, ...]]:
         """One entry for each way in which a tensor is shared; usually there are none."""
         shared: list[tuple[object, ...]] = []
+        if self._are_strangers(tensors):
+            return shared
         firsts: dict[object, int] = {}
         for at, tensor in enumerate(tensors):
             data, identity = tensor._data, identity_of(tensor) or tensor
@@ -57,6 +61,16 @@ class Aliasing:
         if (self._written or self._written_positions) and self._writes_overlap([tensor._data for tensor in tensors]):
             shared.append(("overlap",))
         return shared
+
+    def _are_strangers(self, tensors: Sequence[TensorBase[Any, Any]]) -> bool:
+        """The usual case, told quickly: each is off the tape, and has NumPy memory that is all its own."""
+        seen = set()
+        for tensor in tensors:
+            data = tensor._data
+            if type(data) is not np.ndarray or data.base is not None or identity_of(tensor):
+                return False
+            seen.add(id(data))
+        return len(seen) == len(tensors) and seen.isdisjoint(self._owners) and not self._borrows
 
     def _writes_overlap(self, arrays: list[Array]) -> bool:
         owners = list(map(owner_of, arrays))

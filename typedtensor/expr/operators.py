@@ -104,4 +104,6 @@ OPERATORS = {
     "multiply_add": ScalarFunction(vector="fmuladd", cuda="fma"),
     "copy_sign": ScalarFunction(vector="copysign", cuda="copysign"),
     "scale": ScalarFunction(float32=vector_math.scale),
+    "scale_in_range": ScalarFunction(float32=vector_math.scale_in_range),
+    "exp_in_range": ScalarFunction(numpy="exp", float32=vector_math.exp_in_range, cuda="exp"),
 }

@@ -48,6 +48,11 @@ def scale(x: Expr, n: Expr) -> Expr:
     return x * first * second
 
 
+def scale_in_range(x: Expr, n: Expr) -> Expr:
+    """x · 2ⁿ for a whole n from -126 to 127."""
+    return x * ((n + (_ROUNDER + 127))._reinterpreted(i32) * _ONE_BIT)._reinterpreted(f32)
+
+
 def _rounded(x: Expr, factor: float) -> Expr:
     return _fused(x, factor, _ROUNDER) - _ROUNDER
 
@@ -62,13 +67,14 @@ def _reduced(x: Expr) -> tuple[Expr, Expr]:
     return n, _fused(n, -_LN2_LOW, _fused(n, -_LN2_HIGH, x))
 
 
-def _exp_in_range(x: Expr) -> Expr:
+def exp_in_range(x: Expr, scaling: str = "scale_in_range") -> Expr:
+    """For x from -87 to 88."""
     n, r = _reduced(x)
-    return _polynomial(r, (1, 1, *_EXP))._call("scale", n)
+    return _polynomial(r, (1, 1, *_EXP))._call(scaling, n)
 
 
 def exp(x: Expr) -> Expr:
-    return _exp_in_range(_at_most((x < -104).where(-104, x), 89))
+    return exp_in_range(_at_most((x < -104).where(-104, x), 89), "scale")
 
 
 def expm1(x: Expr) -> Expr:
@@ -107,13 +113,13 @@ def tanh(x: Expr) -> Expr:
     n = _rounded(size, 2 / math.log(2))
     r = _fused(n, -math.log(2) / 2, size)  # One part of ln 2 will do: as n grows, h stops mattering.
     q = _fused(r * r, _polynomial(r, [each * 2 ** (at + 1) for at, each in enumerate(_EXP)]), r)
-    power = n._like(1)._call("scale", n)
+    power = n._like(1)._call("scale_in_range", n)
     h = _fused(power, q, _fused(power, 0.5, -0.5))  # With no cancellation near 0.
     return _with_sign_of(x, h / (h + 1))
 
 
 def erf(x: Expr) -> Expr:
     size = _at_most(x.abs(), 4)
-    far = 1 - _exp_in_range(_polynomial(size - 1, _ERF_FAR))
+    far = 1 - exp_in_range(_polynomial(size - 1, _ERF_FAR))
     near = _fused(size, _polynomial(size * size, _ERF_NEAR), size)
     return _with_sign_of(x, (size >= 1).where(far, near))

@@ -171,8 +171,8 @@ def shift_for(largest: Expr) -> Expr:
 
 def weight_of(shifted: Expr) -> Expr:
     """exp, but 0 where that would be close to subnormal. Many processors take a hundred times as long over those."""
-    is_negligible = shifted < (-690 if shifted.dtype is f64 else -70)
-    return is_negligible.where(0, is_negligible.where(0, shifted).exp())
+    least = -690 if shifted.dtype is f64 else -70
+    return (shifted < least).where(0, (shifted < least).where(least, shifted)._call("exp_in_range"))
 
 
 def inverse_of(total: Expr) -> Expr:

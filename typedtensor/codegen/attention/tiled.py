@@ -23,8 +23,7 @@ from typedtensor.codegen.attention.heads import (
     with_dense_rows,
 )
 from typedtensor.codegen.cpu.threads import thread_count
-from typedtensor.codegen.kernels.blocks import Grid, Product, multiply, scratch, tile_for, transpose
-from typedtensor.codegen.kernels.tiles import Tile
+from typedtensor.codegen.kernels.blocks import Grid, Product, Tile, multiply, scratch, tile_for, transpose
 from typedtensor.codegen.loops import Kernel, Loops, divided
 from typedtensor.codegen.memory import View
 from typedtensor.codegen.program import Builder

@@ -57,7 +57,10 @@ def _compile(source: str) -> bytes:
     machine, module = _machine(), binding.parse_assembly(source)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()  # LLVM aborts the process on code that is not valid; this raises.
-    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=3))
+    tuning = binding.create_pipeline_tuning_options(speed_level=2)
+    # A description has its own vectors and tiles, so these would only make more code to wait for.
+    tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = tuning.slp_vectorization = False
+    passes = binding.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
     code: bytes = machine.emit_object(module)
     return code

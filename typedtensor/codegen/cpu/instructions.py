@@ -79,7 +79,7 @@ class Instructions:
         """`op` of the operands, whose result has `dtype`."""
         source = operands[-1].dtype
         varying = any(operand.varies for operand in operands)
-        if op == "scale" and varying and self.target.name == AVX512.name:
+        if op in ("scale", "scale_in_range") and varying and self.target.name == AVX512.name:
             return Register(self._scale(*(self.spread(operand.code) for operand in operands)), dtype)
         if source is bf16 and op not in ("cast", "where", "reinterpret"):  # To LLVM it is only 16 bits to store.
             wide = [self.compute("cast", [operand], f32) for operand in operands]

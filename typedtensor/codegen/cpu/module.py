@@ -10,6 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from typedtensor.backends.pool import CACHE_LINE
 from typedtensor.codegen.cpu.instructions import INT32, INT64, POINTER, Instructions, Register, llvm_type
 from typedtensor.codegen.loops import Kernel, Parameter, Statement, varies
 from typedtensor.expr.nodes import Expr
@@ -24,6 +25,7 @@ class _Printer:
     def __init__(self, kernel: Kernel, module: Any, symbol: str) -> None:
         function = ir.Function(module, _SIGNATURE, symbol)
         function.attributes.add("nounwind")
+        function.attributes.alignstack = CACHE_LINE  # Or a vector that is spilt may lie across two lines.
         self._stack = ir.IRBuilder(function.append_basic_block())
         start = function.append_basic_block()
         self._stack.position_before(self._stack.branch(start))

@@ -5,7 +5,6 @@ from functools import cache
 from typing import NamedTuple
 
 from typedtensor.codegen.kernels.shuffles import transposed
-from typedtensor.codegen.kernels.tiles import Tile
 from typedtensor.codegen.loops import Kernel, Loops, divided, index
 from typedtensor.codegen.memory import View
 from typedtensor.codegen.steps import StepList, chunks_for
@@ -15,6 +14,13 @@ from typedtensor.shapes.dtypes import ElementType
 
 _MOST_ROWS = 8  # Each takes an address register.
 _BAND = 256  # Rows or columns that make an item of a transposition.
+
+
+class Tile(NamedTuple):
+    """The part of a product that stays in registers."""
+
+    rows: int
+    columns: int
 
 
 class Grid(NamedTuple):
@@ -52,30 +58,35 @@ class Product(NamedTuple):
     columns: Term
 
 
+def tile_product(loops: Loops, rows: list[Grid], b: Grid, depth: Expr, vectors: int) -> list[list[Expr]]:
+    """For the first row of each of `rows`, the first few vectors of its product with `b`, summed in registers."""
+    dtype, lanes = b.array.dtype, loops.target.lanes
+    rows, b = [row._replace(start=loops.value(row.start)) for row in rows], b._replace(start=loops.value(b.start))
+    totals = [[loops.declare(as_expr(0, dtype)) for _ in range(vectors)] for _ in rows]
+    with loops.range(0, depth) as step:
+        lines = [loops.load_run(b.array, b.at(step) + at * lanes) for at in range(vectors)]
+        for row, row_totals in zip(rows, totals, strict=True):
+            factor = loops.load(row.array, row.at(0, step)).astype(dtype)
+            for line, total in zip(lines, row_totals, strict=True):
+                loops.assign(total, build("multiply_add", factor, line, total))
+    return totals
+
+
 def multiply(
     loops: Loops, tile: Tile, product: Product, c: Grid, keep: Callable[[Expr, Expr], Expr] | None, is_padded: bool
 ) -> None:
     """c = a @ b, plus `keep` of each old vector of c and its column. Unless c `is_padded`, its rows end exactly."""
     a, b, rows, depth, columns = product
-    dtype = c.array.dtype
     with loops.range(0, columns, tile.columns) as left, loops.range(0, rows, tile.rows) as top:
-        # A short tile repeats its last row, which then gets the same result several times.
-        covered = [loops.value((top + at).minimum(rows - 1)) for at in range(tile.rows)]
+        # A short tile repeats its last row, and stores it once.
+        covered = [a.starting_at((top + at).minimum(rows - 1)) for at in range(tile.rows)]
         vectors = [left + at for at in range(0, tile.columns, loops.target.lanes)]
-        cells = [(c.at(row) + at, at, None if is_padded else columns - at) for row in covered for at in vectors]
-        totals = [
-            loops.declare(as_expr(0, dtype) if keep is None else keep(loops.load_run(c.array, cell, count), column))
-            for cell, column, count in cells
-        ]
-        with loops.range(0, depth) as step:
-            lines = [loops.load_run(b.array, b.at(step) + at) for at in vectors]
-            sums = iter(totals)
-            for row in covered:
-                factor = loops.load(a.array, a.at(row, step)).astype(dtype)
-                for line, total in zip(lines, sums, strict=False):
-                    loops.assign(total, build("multiply_add", factor, line, total))
-        for total, (cell, _, count) in zip(totals, cells, strict=True):
-            loops.store_run(c.array, cell, total, count)
+        for at, totals in enumerate(tile_product(loops, covered, b.starting_at(0, left), depth, len(vectors))):
+            with loops.when(top + at < rows):
+                for column, total in zip(vectors, totals, strict=True):
+                    cell, count = c.at(top + at) + column, None if is_padded else columns - column
+                    new = total if keep is None else total + keep(loops.load_run(c.array, cell, count), column)
+                    loops.store_run(c.array, cell, new, count)
 
 
 def transpose(

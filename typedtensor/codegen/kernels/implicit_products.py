@@ -12,8 +12,8 @@ from math import prod
 
 from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.codegen.fused.folds import fold_copies
+from typedtensor.codegen.kernels.blocks import Tile
 from typedtensor.codegen.kernels.shuffles import transposed
-from typedtensor.codegen.kernels.tiles import Tile
 from typedtensor.codegen.loops import Kernel, Loops, unsigned_divide
 from typedtensor.codegen.memory import View
 from typedtensor.codegen.program import Builder

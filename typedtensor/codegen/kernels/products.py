@@ -6,6 +6,7 @@ from math import prod
 from typedtensor.codegen.cpu import blas
 from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.codegen.kernels import tiles
+from typedtensor.codegen.kernels.blocks import Tile
 from typedtensor.codegen.kernels.library_products import library_product
 from typedtensor.codegen.kernels.thin_products import thin_product
 from typedtensor.codegen.loops import Kernel, Loops, Matrix, index, unsigned_divide
@@ -16,13 +17,13 @@ from typedtensor.codegen.steps import MOST_CHUNKS, chunks_for
 from typedtensor.codegen.targets import Target
 from typedtensor.shapes.dtypes import ElementType
 
-# Every chunk copies the other operand afresh, which it must be tall enough to pay for.
-_TALL, _TALL_WITH_TILES = 512, 128
+# Every chunk reads all of the other operand, or copies it, which it must be tall enough to pay for.
+_TALL, _TALL_WITH_TILES = 512, 256
 
 
 @cache
 def _describe(
-    target: Target, dtype: ElementType, transposed: tuple[bool, ...], tile: tiles.Tile | None, is_packed: bool
+    target: Target, dtype: ElementType, transposed: tuple[bool, ...], tile: Tile | None, is_packed: bool
 ) -> Kernel:
     """An item is a row of the stack's products, end to end, or else `grain` columns of the only product."""
     loops = Loops("product", target)
@@ -83,12 +84,15 @@ def matrix_product(builder: Builder, a: View, b: View, output: View) -> None:
     launch.by_rows, launch.has_long_chunks = output if by_rows else None, True
 
 
-def _chunks_wanted(total: int, tile: tiles.Tile | None) -> int:
+def _chunks_wanted(total: int, tile: Tile | None) -> int:
     """A whole number for each thread."""
     threads = thread_count()
     if threads == 1 and tile is None:
         return 1
-    return min(threads * max(1, total // ((_TALL_WITH_TILES if tile else _TALL) * threads)), MOST_CHUNKS)
+    return min(
+        threads * max(1, total // ((int(__import__("os").environ.get("T", 128)) if tile else _TALL) * threads)),
+        MOST_CHUNKS,
+    )
 
 
 def _layout(a: View, b: View, c: View, by_rows: bool) -> tuple[tuple[bool, ...], dict[str, int]]:

@@ -9,19 +9,21 @@ from functools import cache
 from typing import NamedTuple
 
 from typedtensor.codegen.cpu.threads import thread_count
+from typedtensor.codegen.kernels.blocks import Grid, tile_product
 from typedtensor.codegen.kernels.products import matrix_product
-from typedtensor.codegen.loops import Kernel, Loops
+from typedtensor.codegen.loops import Kernel, Loops, index
 from typedtensor.codegen.memory import View
 from typedtensor.codegen.program import Builder
 from typedtensor.codegen.steps import MOST_CHUNKS, chunks_for
 from typedtensor.codegen.targets import Target
-from typedtensor.expr.nodes import Expr, as_expr, build, variable
+from typedtensor.expr.nodes import Expr, variable
 from typedtensor.expr.rewrite import substitute
 from typedtensor.shapes.dtypes import ElementType
 
 _FEWEST_STEPS = 4  # That pay for packing the matrix.
 _FEWEST_ROWS = 4  # For each thread, that pay for its reading all of a matrix that its cache does not hold.
 _TILE_ROWS = 8
+_MOST_TILES = 4  # Of unequal heights. Each is code of its own.
 _CHUNK_ROWS = 32  # More would push the matrix out of the cache.
 
 
@@ -64,28 +66,23 @@ def members(view: View) -> list[View]:
 
 
 @cache
-def _describe(target: Target, formulas: Formulas, reads: int, tile_rows: int, tile_columns: int) -> Kernel:
-    """An item is `tile_rows` rows of the batch."""
+def _describe(target: Target, formulas: Formulas, reads: int, heights: tuple[int, ...], tile_columns: int) -> Kernel:
+    """An item is some rows of the batch, which make tiles of these heights."""
     loops, dtype = Loops("recurrence", target), formulas.dtype
     size = loops.size
     factors, panels, product, carry = (loops.array(name, dtype) for name in ("factors", "panels", "product", "carry"))
     steps, units, depth, count = map(size, ("steps", "units", "depth", "panel_count"))
-    top, bottom = loops.first_item * tile_rows, (loops.last_item * tile_rows).minimum(size("batch"))
+    top, bottom = loops.first_item * sum(heights), (loops.last_item * sum(heights)).minimum(size("batch"))
     vectors = range(0, tile_columns, target.lanes)
 
-    def multiply(panel: Expr, first: Expr) -> None:
+    def multiply(panel: Expr, first: Expr, height: int) -> None:
         # A short tile repeats its last row.
-        rows = [loops.value((first + at).minimum(bottom - 1)) for at in range(tile_rows)]
-        starts, base = [loops.value(row * size("factors_line")) for row in rows], loops.value(panel * depth)
-        totals = [[loops.declare(as_expr(0, dtype)) for _ in vectors] for _ in rows]
-        with loops.range(0, depth) as along:
-            lines = [loops.load_run(panels, (base + along) * tile_columns + at) for at in vectors]
-            for start, row_totals in zip(starts, totals, strict=True):
-                factor = loops.load(factors, start + along)
-                for line, total in zip(lines, row_totals, strict=True):
-                    loops.assign(total, build("multiply_add", factor, line, total))
-        for row, row_totals in zip(rows, totals, strict=True):
-            for at, total in zip(vectors, row_totals, strict=True):
+        rows = [loops.value((first + at).minimum(bottom - 1)) for at in range(height)]
+        a = Grid(factors, index(0), size("factors_line"), index(1))
+        b = Grid(panels, panel * depth * tile_columns, index(tile_columns), index(1))
+        found = tile_product(loops, list(map(a.starting_at, rows)), b, depth, len(vectors))
+        for row, totals in zip(rows, found, strict=True):
+            for at, total in zip(vectors, totals, strict=True):
                 loops.store_run(product, row * size("product_line") + panel * tile_columns + at, total)
 
     def advance(time: Expr, row: Expr) -> None:
@@ -106,21 +103,23 @@ def _describe(target: Target, formulas: Formulas, reads: int, tile_rows: int, ti
                 loops.store(array, start + lane, value)
 
     with loops.range(0, steps) as step:
-        with loops.range(0, count) as turn, loops.range(top, bottom, tile_rows) as first:
+        with loops.range(0, count) as turn, loops.range(top, bottom, sum(heights)) as first:
             # Back and forth, so that a matrix a little larger than the cache is mostly found there.
-            multiply(loops.value((step & 1).where(count - 1 - turn, turn)), first)
+            panel = loops.value((step & 1).where(count - 1 - turn, turn))
+            for at, height in enumerate(heights):
+                multiply(panel, first + sum(heights[:at]), height)
         with loops.range(top, bottom) as row:
             advance(size("reverse").where(steps - 1 - step, step), row)
     return loops.finish()
 
 
-def _tile(target: Target, dtype: ElementType, rows: int) -> tuple[int, int]:
-    """The rows and columns of the product that stay in registers, for a thread that has `rows` of the batch."""
+def _tiles(target: Target, dtype: ElementType, rows: int) -> tuple[tuple[int, ...], int]:
+    """The heights of the tiles that cover a chunk's rows of the batch, and their width."""
     vectors = target.registers * 3 // 4 // target.registers_for(dtype.itemsize)
-    tiles = -(-rows // min(_TILE_ROWS, vectors))
-    tile_rows = -(-rows // tiles)
-    across = min(vectors // tile_rows, 8 if tile_rows == 1 else 4)
-    return tile_rows, target.lanes << across.bit_length() - 1
+    count = -(-rows // min(_TILE_ROWS, vectors))
+    heights = tuple((rows + at) // count for at in range(count))
+    across = min(vectors // heights[-1], 8 if heights[-1] == 1 else 4)
+    return heights if count <= _MOST_TILES and rows % count else heights[-1:], target.lanes << across.bit_length() - 1
 
 
 def _packed(builder: Builder, matrix: View, width: int) -> View:
@@ -143,7 +142,7 @@ def _in_one_launch(builder: Builder, recurrence: Recurrence) -> None:
     (batch, steps, units), depth, target = reads[0].shape, matrix.shape[0], builder.target
     threads = chunks_for(batch * steps * matrix.size // 32, batch, thread_count())
     chunks = min(threads * -(-batch // (threads * _CHUNK_ROWS)), MOST_CHUNKS)
-    tile_rows, tile_columns = _tile(target, formulas.dtype, -(-batch // chunks))
+    heights, tile_columns = _tiles(target, formulas.dtype, -(-batch // chunks))
     panels = _packed(builder, matrix, tile_columns)
     # A vector between rows keeps them out of one another's sets of the cache.
     factors_line, product_line = depth + -depth % target.lanes + target.lanes, panels.size // depth + target.lanes
@@ -156,7 +155,7 @@ def _in_one_launch(builder: Builder, recurrence: Recurrence) -> None:
     for kind, views in (("read", reads), ("write", writes)):
         for at, view in enumerate(views):
             arguments |= {f"{kind}{at}": view, f"{kind}{at}_row": view.strides[0], f"{kind}{at}_time": view.strides[1]}
-    kernel, items = _describe(target, formulas, len(reads), tile_rows, tile_columns), -(-batch // tile_rows)
+    kernel, items = _describe(target, formulas, len(reads), heights, tile_columns), -(-batch // sum(heights))
     builder.launch(kernel, items, min(chunks, items), **arguments).has_long_chunks = True
 
 

@@ -9,8 +9,8 @@ from itertools import product
 
 from typedtensor.backends.pool import CACHE_LINE
 from typedtensor.codegen.cpu.threads import thread_count
+from typedtensor.codegen.kernels.blocks import Tile
 from typedtensor.codegen.kernels.shuffles import lane_sums
-from typedtensor.codegen.kernels.tiles import Tile
 from typedtensor.codegen.loops import Kernel, Loops, index
 from typedtensor.codegen.matrices import as_one_matrix
 from typedtensor.codegen.memory import View

@@ -8,8 +8,8 @@ second cache while the rows of `a` pass over it, so the result is written along 
 """
 
 from functools import cache
-from typing import NamedTuple
 
+from typedtensor.codegen.kernels.blocks import Grid, Tile, tile_product
 from typedtensor.codegen.kernels.shuffles import transposed
 from typedtensor.codegen.loops import Kernel, Loops, Matrix, index, unsigned_divide
 from typedtensor.codegen.matrices import lines_of
@@ -17,7 +17,7 @@ from typedtensor.codegen.memory import View
 from typedtensor.codegen.program import Builder
 from typedtensor.codegen.steps import chunks_for
 from typedtensor.codegen.targets import AVX512, Target
-from typedtensor.expr.nodes import Expr, as_expr, build
+from typedtensor.expr.nodes import Expr
 from typedtensor.shapes.dtypes import ElementType, f32
 
 _LANES = AVX512.lanes
@@ -25,12 +25,8 @@ _DEPTH = 384  # Of a layer, at most.
 _BAND = 96  # Rows of a transposed `a` that are copied at a time. Lanes and every tile's rows divide it.
 _AHEAD = 8  # How many rows early one is asked for.
 _MOST_PACKERS = 16
+_CALL = 50_000  # Multiplications that take as long as calling BLAS does.
 _LARGEST = 1 << 21  # Elements of `b`. Past this BLAS's own blocking wins.
-
-
-class Tile(NamedTuple):
-    rows: int
-    columns: int
 
 
 WIDE, NARROW, SLIM = Tile(6, 4 * _LANES), Tile(8, 2 * _LANES), Tile(6, _LANES)
@@ -56,7 +52,7 @@ def best(target: Target, dtype: ElementType, rows: int, columns: int, depth: int
         return _COSTS[tile] * (rows + -rows % tile.rows) * (columns + -columns % tile.columns)
 
     tile = min(_fitting(target), key=cost)
-    return tile if cost(tile) < rows * columns else None
+    return tile if cost(tile) < rows * columns + _CALL / depth else None
 
 
 def _layer_of(loops: Loops, whole_depth: Expr, layer: Expr) -> tuple[Expr, Expr]:
@@ -121,19 +117,6 @@ def prepare(builder: Builder, tile: Tile, b: View, chunks: int, packs: bool) -> 
     return {"panels": panels, "bands": builder.temporary((chunks, _BAND, layer_depth), f32), **sizes}
 
 
-def _multiply_tile(loops: Loops, tile: Tile, rows: list[Matrix], panel: Expr, depth: Expr) -> list[list[Expr]]:
-    """The vectors of each row's product with a panel. A row's `line` is the step from one element to the next."""
-    vectors = range(0, tile.columns, _LANES)
-    totals = [[loops.declare(as_expr(0, f32)) for _ in vectors] for _ in rows]
-    with loops.range(0, depth) as step:
-        lines = [loops.load_run(loops.array("panels", f32), panel + step * tile.columns + at) for at in vectors]
-        for row, row_totals in zip(rows, totals, strict=True):
-            factor = loops.load(row.array, row.offset + step * row.line)
-            for line, total in zip(lines, row_totals, strict=True):
-                loops.assign(total, build("multiply_add", factor, line, total))
-    return totals
-
-
 def _store_row(loops: Loops, totals: list[Expr], place: Matrix, count: Expr, adds: Expr) -> None:
     for at, total in zip(range(0, len(totals) * _LANES, _LANES), totals, strict=True):
         with loops.when(adds):
@@ -148,19 +131,20 @@ def multiply(loops: Loops, tile: Tile, sizes: tuple[Expr, Expr, Expr], a: Matrix
         top, depth = _layer_of(loops, whole_depth, layer)
         end = loops.value((edge + size("block")).minimum(columns))
         block = loops.value((layer * size("padded") + edge if b is None else loops.chunk * size("block")) * layer_depth)
+        panels = Matrix(loops.array("panels", f32), block, index(tile.columns))
         if b is not None:
-            _pack(loops, b, Matrix(loops.array("panels", f32), block, index(tile.columns)), top, depth, (edge, end))
+            _pack(loops, b, panels, top, depth, (edge, end))
         with loops.range(0, rows, _BAND) as band:
             bottom = loops.value((band + _BAND).minimum(rows))
             if a.transposed:  # Its columns are far apart, and would evict each other.
                 copy = Matrix(loops.array("bands", f32), loops.chunk * _BAND * layer_depth, index(_LANES))
                 _pack(loops, a._replace(transposed=False), copy, top, depth, (band, bottom))
 
-            def row_at(row: Expr) -> Matrix:
+            def row_at(row: Expr) -> Grid:
                 if not a.transposed:
-                    return Matrix(a.array, loops.value(a.offset + row * a.line + top), index(1))
+                    return Grid(a.array, loops.value(a.offset + row * a.line + top), a.line, index(1))
                 strip, lane = (row - band) & -_LANES, (row - band) & _LANES - 1
-                return copy._replace(offset=loops.value(copy.offset + strip * layer_depth + lane))
+                return Grid(copy.array, loops.value(copy.offset + strip * layer_depth + lane), index(1), copy.line)
 
             with loops.range(band, bottom, tile.rows) as first:
                 # A short tile repeats its last row, and stores it once.
@@ -170,7 +154,8 @@ def multiply(loops: Loops, tile: Tile, sizes: tuple[Expr, Expr, Expr], a: Matrix
                     places = [c._replace(offset=c.offset + row * c.line + left) for row in covered]
                     for place in places:
                         loops.prefetch(c.array, place.offset, index(tile.columns), tile.columns // _LANES)
-                    totals = _multiply_tile(loops, tile, factors, block + (left - edge) * layer_depth, depth)
+                    panel = Grid(panels.array, panels.offset + (left - edge) * layer_depth, panels.line, index(1))
+                    totals = tile_product(loops, factors, panel, depth, tile.columns // _LANES)
                     for at, place in enumerate(places):
                         with loops.when(first + at < bottom):
                             _store_row(loops, totals[at], place, columns - left, layer > 0)

@@ -12,8 +12,7 @@ from typing import TypeAlias
 
 from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.codegen.fused.folds import fold_copies
-from typedtensor.codegen.kernels.blocks import Grid, Product, multiply, scratch, tile_for, transposed_copy
-from typedtensor.codegen.kernels.tiles import Tile
+from typedtensor.codegen.kernels.blocks import Grid, Product, Tile, multiply, scratch, tile_for, transposed_copy
 from typedtensor.codegen.loops import Kernel, Loops, index
 from typedtensor.codegen.memory import View
 from typedtensor.codegen.program import Builder
