@@ -145,3 +145,17 @@ def test_kernels_run_after_a_fork():
     expected = gathered_both_ways(0)
     with multiprocessing.get_context("fork").Pool(2) as pool:
         assert pool.map_async(gathered_both_ways, [0, 0]).get(timeout=100) == [expected] * 2
+
+
+@pytest.mark.parametrize("width", [64, 75])
+def test_the_gradient_of_a_large_table(width):
+    random = np.random.default_rng(0)
+    rows, seed = random.integers(0, 70_000, 9000), random.integers(-4, 5, (9000, width)).astype(np.float32)
+    rows[:50] = 69_999
+    wanted, table = np.zeros((70_000, width), np.float32), tt.zeros((70_000, width)).trace()
+    np.add.at(wanted, rows, seed)
+    with tt.use_kernels("compiled"):
+        np.testing.assert_array_equal(table.gather(tt.tensor(rows)).backward(tt.tensor(seed))[table], wanted)
+        rows[-1] = 70_000
+        with pytest.raises(IndexError, match="70000"):
+            tt.tensor(seed).segment_sum(tt.tensor(rows), 70_000)

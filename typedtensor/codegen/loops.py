@@ -256,7 +256,7 @@ class Loops:
 
     def assign(self, total: Expr, value: Expr) -> None:
         self._add("assign", total, (value,))
-        del self._known[-1][value]
+        self._known[-1].pop(value, None)
 
     def accumulator(self, op: str, dtype: ElementType) -> Expr:
         return self.declare(as_expr(identity_of(op, dtype), dtype))

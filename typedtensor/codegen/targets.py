@@ -28,8 +28,12 @@ class Target(NamedTuple):
         """How many registers one vector takes."""
         return -(-self.lanes * itemsize // self.register_bytes)
 
+    def narrowed(self, itemsize: int) -> "Target":
+        """With vectors of one register, for a kernel that needs many of them."""
+        return self._replace(lanes=self.register_bytes // itemsize)
 
-# On every CPU a vector of float32 is one cache line, so that sums are taken in one order on all of them.
+
+# On every CPU a vector of float32 is one cache line, so that most sums are taken in one order on all of them.
 AVX512 = Target("AVX-512", 16, 64, 32, 32 * KIB, 1 * MIB, 16 * MIB, piece=4096, has_masks=True)
 AVX2 = Target("AVX2", 16, 32, 16, 32 * KIB, 512 * KIB, 16 * MIB, piece=4096)
 NEON = Target("NEON", 16, 16, 32, 64 * KIB, 1 * MIB, 16 * MIB, piece=4096)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
+from typedtensor.backends.pool import CACHE_LINE
 from typedtensor.codegen.attention.heads import (
     Form,
     Head,
@@ -20,7 +21,8 @@ from typedtensor.codegen.attention.heads import (
 )
 from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.codegen.kernels.blocks import scratch
-from typedtensor.codegen.loops import Kernel, Loops, divided
+from typedtensor.codegen.kernels.shuffles import lane_sums
+from typedtensor.codegen.loops import Kernel, Loops, divided, index
 from typedtensor.codegen.memory import View
 from typedtensor.codegen.program import Builder
 from typedtensor.codegen.steps import chunks_for
@@ -28,6 +30,7 @@ from typedtensor.codegen.targets import Target
 from typedtensor.expr.nodes import Expr, as_expr, build, row_max, row_sum, variable
 from typedtensor.shapes.dtypes import i32
 
+SEGMENT = 256  # Keys.
 WIDEST = 512  # A query and its result are held in registers, as far as they fit.
 # A GPU cuts each query's keys into at most so many parts, until it has this many items.
 MOST_SPLITS, ITEMS_TO_FILL_A_GPU = 128, 8192
@@ -48,15 +51,30 @@ def _only_in_lane(loops: Loops, target: Expr, lane: Expr, value: Expr) -> None:
 
 def _scores(head: Head, q: list[Expr], width: int, first: Expr, last: Expr) -> Expr:
     """The query's score for each key from `first` to `last`, in a lane each, and -inf in the other lanes."""
-    loops, k = head.loops, head.matrix("k")
-    scores = loops.declare(as_expr(-math.inf, head.real))
-    with loops.range(first, last) as key:
+    loops, k, lanes = head.loops, head.matrix("k"), head.loops.target.lanes
+
+    def terms_of(key: Expr) -> Expr:
         terms = loops.accumulator("add", head.real)
         for at, part in enumerate(q):
             with _piece(loops, at, width) as column:
                 element = loops.load(k.array, k.at(key) + column).astype(head.real)
                 loops.assign(terms, build("multiply_add", part, element, terms))
-        _only_in_lane(loops, scores, key - first, loops.across("add", terms))
+        return terms
+
+    scores = loops.declare(as_expr(-math.inf, head.real))
+    if not loops.target.has_chunks:
+        with loops.range(first, last) as key:
+            _only_in_lane(loops, scores, key - first, loops.across("add", terms_of(key)))
+        return scores
+    spilt = scratch(loops, "weights", head.real, lanes)
+    with loops.range(0, lanes) as at:
+        v, line = head.matrix("v"), CACHE_LINE // k.array.dtype.itemsize
+        for ahead, matrix in ((lanes, k), (0, v)):
+            loops.prefetch(matrix.array, matrix.at(first + at + ahead), index(width), min(-(-width // line), 8))
+        loops.store_run(spilt.array, spilt.at(at), terms_of((first + at).minimum(last - 1)))
+    sums = loops.value(lane_sums([loops.load_run(spilt.array, spilt.at(at)) for at in range(lanes)]))
+    with loops.vector(first, last):
+        loops.assign(scores, sums)
     return scores
 
 
@@ -80,12 +98,41 @@ def _add_values(head: Head, sums: list[Expr], width: int, weights: Expr, first: 
                 loops.assign(total, build("multiply_add", weight, element, total))
 
 
+@contextmanager
+def _segments(loops: Loops, form: Form) -> Iterator[tuple[Expr, Expr]]:
+    """Spans of the keys. A CPU's chunk takes all its queries through one, so that grouped heads find it cached."""
+    if not form.target.has_chunks:
+        yield index(0), loops.size("keys")
+        return
+    most = Head(loops, form, index(0), 0).keys_seen_by(loops.size("queries") - 1).maximum(1)
+    with loops.range(0, most, SEGMENT) as start:
+        yield start, loops.value((start + SEGMENT).minimum(most))
+
+
+@contextmanager
+def _carried(loops: Loops, item: Expr, resumes: Expr, largest: Expr, vectors: list[Expr]) -> Iterator[None]:
+    """Keep an item's running values in memory from one segment to the next."""
+    if not loops.target.has_chunks:
+        yield
+        return
+    state, lanes = loops.array("state", largest.dtype), loops.target.lanes
+    places = [loops.value((item * (len(vectors) + 1) + at) * lanes) for at in range(len(vectors) + 1)]
+    with loops.when(resumes):
+        for vector, place in zip(vectors, places, strict=False):
+            loops.assign(vector, loops.load_run(state, place))
+        loops.assign(largest, loops.load(state, places[-1]))
+    yield
+    for vector, place in zip(vectors, places, strict=False):
+        loops.store_run(state, place, vector)
+    loops.store(state, places[-1], largest)
+
+
 @cache
 def _describe(form: Form, key_width: int, value_width: int, is_split: bool) -> Kernel:
     """An item is one query against every `splits`th vector of the keys. Each split has results of its own."""
     loops = Loops("attention_of_one", form.target)
     size, lanes, real = loops.size, form.target.lanes, form.dtype.working
-    with loops.items() as item:
+    with _segments(loops, form) as (start, stop), loops.items() as item:
         row, split = divided(item, size("splits"))
         number, query = divided(row, size("queries"))
         head = Head(loops, form, *divided(number, size("group")))
@@ -96,7 +143,8 @@ def _describe(form: Form, key_width: int, value_width: int, is_split: bool) -> K
                 loops.assign(part, loops.load(source.array, source.at(query) + column).astype(real) * head.scale)
         largest, totals = loops.declare(as_expr(-math.inf, real), varying=False), loops.accumulator("add", real)
 
-        with loops.range(split * lanes, keys_seen, size("splits") * lanes) as first:
+        keys = loops.range(start + split * lanes, stop.minimum(keys_seen), size("splits") * lanes)
+        with _carried(loops, item, start > 0, largest, [totals, *sums]), keys as first:
             last = loops.value((first + lanes).minimum(keys_seen))
             scores = _scores(head, q, key_width, first, last)
             if form.mask_dtype is not None:
@@ -163,7 +211,9 @@ def forward(builder: Builder, problem: Problem, output: View, statistics: View) 
     form, arguments = lay_out(builder, problem, results)
     # Runs of neighbouring heads, which share their keys.
     chunks = chunks_for(problem.multiplications // 4, rows, thread_count())
-    arguments |= {"splits": splits, "weights": builder.temporary((chunks, 64), real), "weights_size": 64}
+    square = target.lanes**2
+    arguments |= {"splits": splits, "weights": builder.temporary((chunks, square), real), "weights_size": square}
+    arguments["state"] = builder.temporary((rows, -(-width // target.lanes) + 2, target.lanes), real)
     builder.launch(_describe(form, problem.k.shape[-1], width, splits > 1), rows * splits, chunks, **arguments)
     if splits > 1:
         _merge(builder, parts, partial, output)

@@ -34,7 +34,7 @@ from typedtensor.shapes.dims import Dims
 # Of a block. Its scores stay in the first cache, and tiles of 6 or 8 rows divide it.
 KEYS = 72
 # Queries in a block. Many make the quicker product, and few waste less on padding and across a causal diagonal.
-MANY_QUERIES, FEW_QUERIES = 64, 32
+MANY_QUERIES, FEW_QUERIES, FEWEST_QUERIES = 64, 32, 16
 LONG = 512  # More queries than this take large blocks.
 CHUNKS_PER_THREAD = 8
 MOST_SPLITS = 4  # Of a head's keys in the backward pass. Each has its own copy of the queries' gradient.
@@ -268,7 +268,8 @@ def _describe_backward(form: Form, room: int, tiles: _Tiles, q_gradient_is_wide:
 
 
 def _room_for(problem: Problem) -> int:
-    return MANY_QUERIES if problem.q.shape[-2] > LONG else FEW_QUERIES
+    queries = problem.q.shape[-2]
+    return MANY_QUERIES if queries > LONG else FEW_QUERIES if queries > FEWEST_QUERIES else FEWEST_QUERIES
 
 
 def _launch(

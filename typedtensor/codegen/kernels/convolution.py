@@ -1,15 +1,20 @@
 """Convolution on the CPU. Strides alone say which pixel each cell of each window is, so nothing is unfolded."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import product
 from math import gcd, prod
 from typing import NamedTuple
 
 from typedtensor.codegen.kernels import depthwise, winograd
 from typedtensor.codegen.kernels.implicit_products import implicit_product
+from typedtensor.codegen.loops import Kernel, Loops, divided
 from typedtensor.codegen.memory import View
 from typedtensor.codegen.program import Builder
+from typedtensor.codegen.steps import chunks_for
+from typedtensor.codegen.targets import Target
 from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import ElementType
 from typedtensor.shapes.rules.windows import Window
 
 _FEWEST_OUTPUTS = 5  # Of a group, for a vector of outputs to beat a vector of pixels.
@@ -24,14 +29,35 @@ def with_border(builder: Builder, image: View, window: Window) -> tuple[View, Vi
     return padded, padded.sliced([slice(None), slice(None), *inside])
 
 
+@cache
+def _describe_padding(target: Target, dtype: ElementType, is_strided: bool) -> Kernel:
+    """An item is one channel of one image, which is filled and then written over while it is in the cache."""
+    loops = Loops("pad", target)
+    size, padded = loops.size, loops.array("padded", dtype)
+    with loops.items() as item:
+        image, channel = divided(item, size("channels"))
+        with loops.lanes(item * size("plane"), (item + 1) * size("plane")) as lane:
+            loops.store(padded, lane, loops.number("padding", dtype))
+        with loops.range(0, size("height")) as row, loops.lanes(0, size("width")) as lane:
+            source = image * size("step0") + channel * size("step1") + row * size("step2")
+            pixel = loops.load(loops.array("image", dtype), source + (lane * size("step3") if is_strided else lane))
+            loops.store(padded, item * size("plane") + size("corner") + row * size("line") + lane, pixel)
+    return loops.finish()
+
+
 def padded_copy(builder: Builder, image: View, window: Window, padding: float) -> View:
     """The image, dense and with its border."""
     bordered = with_border(builder, image, window)
     if bordered is None:
         return builder.dense(image)
-    builder.fill(bordered[0], padding)
-    builder.copy(image, bordered[1])
-    return bordered[0]
+    (padded, inside), image, items = bordered, builder.in_memory(image), prod(image.shape[:2])
+    sizes = dict(zip(("channels", "height", "width"), image.shape[1:], strict=True))
+    sizes |= {"plane": prod(padded.shape[2:]), "line": padded.shape[3], "corner": inside.offset}
+    sizes |= {f"step{axis}": step for axis, step in enumerate(image.strides)}
+    kernel = _describe_padding(builder.target, image.dtype, image.strides[3] != 1)
+    number = builder.number(padding, image.dtype)
+    builder.launch(kernel, items, chunks_for(padded.size, items), image=image, padded=padded, padding=number, **sizes)
+    return padded
 
 
 def _cells(padded: View, groups: int, places: Dims, kernel: Dims, stride: Dims, dilation: Dims) -> View:

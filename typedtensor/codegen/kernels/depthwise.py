@@ -3,11 +3,12 @@
 `cells` is (group, image, *place of the window, channel, *cell of the window), and the other views are dense.
 """
 
+from collections.abc import Iterator
 from functools import cache
 from math import prod
 
 from typedtensor.codegen.kernels.implicit_products import offsets
-from typedtensor.codegen.loops import Kernel, Loops, unsigned_divide
+from typedtensor.codegen.loops import Kernel, Loops, divided, unsigned_divide
 from typedtensor.codegen.memory import View
 from typedtensor.codegen.program import Builder
 from typedtensor.codegen.steps import chunks_for
@@ -16,11 +17,20 @@ from typedtensor.codegen.targets import Target
 from typedtensor.expr.nodes import Expr, build
 from typedtensor.shapes.dtypes import ElementType, i64
 
-_ROWS = 4  # Summed side by side, to hide the latency of an addition.
+# Sums that are side by side, to hide the latency of an addition: rows of features, or weights.
+_ROWS, _TAPS = 8, 9
 
 
 def _pixels(loops: Loops, dtype: ElementType, row: Expr, lane: Expr, strided: bool) -> Expr:
     return loops.load(loops.array("cells", dtype), row + (lane * loops.size("step_along") if strided else lane))
+
+
+def _strips(loops: Loops) -> Iterator[tuple[Expr, Expr | None]]:
+    """A loop over the whole vectors of a row, and one over what is left. Each gives a start and any stop."""
+    width, lanes = loops.size("width"), loops.target.lanes
+    for start, stop, edge in ((0, width & -lanes, None), (width & -lanes, width, width)):
+        with loops.range(start, stop, lanes) as first:
+            yield first, edge
 
 
 def _corner(loops: Loops, image: Expr, output: Expr) -> Expr:
@@ -37,12 +47,12 @@ def _describe_features(target: Target, dtype: ElementType, strided: bool) -> Ker
         image, output, band = map(loops.value, coordinates(loops, item, "axis", 3))
         corner = _corner(loops, image, output)
         rows = [loops.value((band * _ROWS + at).minimum(size("height") - 1)) for at in range(_ROWS)]
-        with loops.range(0, size("width"), target.lanes) as first:
+        for first, stop in _strips(loops):
             totals = [loops.accumulator("add", dtype) for _ in rows]
             with loops.range(0, size("depth")) as tap:
                 weight = loops.load(loops.array("filters", dtype), output * size("depth") + tap)
                 start = corner + loops.load(taps, tap)
-                with loops.vector(first, size("width")) as lane:
+                with loops.vector(first, stop) as lane:
                     for row, total in zip(rows, totals, strict=True):
                         pixels = _pixels(loops, dtype, start + row * size("step_down"), lane, strided)
                         loops.assign(total, build("multiply_add", weight, pixels, total))
@@ -54,27 +64,28 @@ def _describe_features(target: Target, dtype: ElementType, strided: bool) -> Ker
 
 @cache
 def _describe_filters(target: Target, dtype: ElementType, strided: bool) -> Kernel:
-    """An item is one weight. Each image is summed apart, so that a long sum keeps its small terms."""
+    """An item is a few weights of one output. Each strip is summed apart, so that a long sum keeps its small terms."""
     loops = Loops("depthwise_filters", target)
-    size, taps = loops.size, loops.array("taps", i64)
+    size = loops.size
     with loops.items() as item:
-        output = loops.value(unsigned_divide(item, size("depth")))
-        reach, whole = loops.load(taps, item - output * size("depth")), loops.accumulator("add", dtype)
+        output, group = map(loops.value, divided(item, size("groups")))
+        taps = [loops.value((group * _TAPS + at).minimum(size("depth") - 1)) for at in range(_TAPS)]
+        reaches = [loops.load(loops.array("taps", i64), tap) for tap in taps]
+        wholes = [loops.accumulator("add", dtype) for _ in taps]
         with loops.range(0, size("images")) as image:
-            start = loops.value(_corner(loops, image, output) + reach)
+            corner = _corner(loops, image, output)
             plane = loops.value((image * size("axis1") + output) * size("height"))
-            with loops.range(0, size("width"), target.lanes) as first:
-                totals = [loops.accumulator("add", dtype) for _ in range(_ROWS)]
-                with loops.range(0, size("height"), _ROWS) as top:
-                    for at, total in enumerate(totals):
-                        with loops.when(top + at < size("height")), loops.vector(first, size("width")) as lane:
-                            pixels = _pixels(loops, dtype, start + (top + at) * size("step_down"), lane, strided)
-                            slopes = loops.load(
-                                loops.array("features", dtype), (plane + top + at) * size("width") + lane
-                            )
-                            loops.assign(total, build("multiply_add", slopes, pixels, total))
-                loops.accumulate(whole, "add", sum(totals[1:], totals[0]))
-        loops.store(loops.array("filters", dtype), item, loops.across("add", whole))
+            for first, stop in _strips(loops):
+                totals = [loops.accumulator("add", dtype) for _ in taps]
+                with loops.range(0, size("height")) as row, loops.vector(first, stop) as lane:
+                    slopes = loops.load(loops.array("features", dtype), (plane + row) * size("width") + lane)
+                    for reach, total in zip(reaches, totals, strict=True):
+                        pixels = _pixels(loops, dtype, corner + row * size("step_down") + reach, lane, strided)
+                        loops.assign(total, build("multiply_add", slopes, pixels, total))
+                for whole, total in zip(wholes, totals, strict=True):
+                    loops.accumulate(whole, "add", total)
+        for tap, whole in zip(taps, wholes, strict=True):
+            loops.store(loops.array("filters", dtype), output * size("depth") + tap, loops.across("add", whole))
     return loops.finish()
 
 
@@ -86,8 +97,9 @@ def convolve(builder: Builder, cells: View, filters: View, features: View, finds
     sizes |= dict(zip(("step_group", "step_image", "step_down", "step_along"), cells.strides, strict=False))
     sizes["group_outputs"] = outputs // cells.shape[0]
     describe = _describe_filters if finds_filters else _describe_features
-    kernel = describe(builder.target, cells.dtype, cells.strides[3] > 1)
-    items = filters.size if finds_filters else images * outputs * bands
+    kernel = describe(builder.target.narrowed(cells.dtype.itemsize), cells.dtype, cells.strides[3] > 1)
+    sizes["groups"] = groups = -(-depth // _TAPS)
+    items = outputs * groups if finds_filters else images * outputs * bands
     taps = offsets(builder, cells.shape[4:], cells.strides[4:])
     chunks = chunks_for(features.size * depth // 4, items)
     builder.launch(kernel, items, chunks, cells=cells, filters=filters, features=features, taps=taps, **sizes)

@@ -12,7 +12,7 @@ from typedtensor.backends.devices import Array
 from typedtensor.backends.indexing import Combine
 from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.codegen.kernels.indexing import AHEAD, add_atomically, check_range, outside
-from typedtensor.codegen.loops import Kernel, Loops, unsigned_divide
+from typedtensor.codegen.loops import Kernel, Loops, index, unsigned_divide
 from typedtensor.codegen.memory import View
 from typedtensor.codegen.program import Builder
 from typedtensor.codegen.steps import MOST_CHUNKS, chunks_for
@@ -139,6 +139,73 @@ def _by_owners(builder: Builder, combine: Combine, base: View, positions: View, 
     launch.has_long_chunks = chunks_for(work, MOST_CHUNKS) >= 4 * chunks
 
 
+@lru_cache(maxsize=16)
+def _describe_grouping(target: Target, dtype: ElementType) -> Kernel:
+    """What `_runs` gives, for one table, by a counting sort on one thread."""
+    loops = Loops("group_by_row", target)
+    length, count, runs = loops.size("length"), loops.size("count"), loops.array("runs", i64)
+
+    def row_of(entry: Expr) -> Expr:
+        row = loops.load(loops.array("index", dtype), entry * loops.size("index_entry")).astype(i64)
+        loops.fail_if(outside(row, 0, length))
+        return loops.value(outside(row, 0, length).where(0, row))
+
+    with loops.lanes(0, length + 1) as lane:
+        loops.store(runs, lane, 0)
+    with loops.range(0, count) as entry:
+        loops.add_to(runs, row_of(entry), index(1))
+    end = loops.declare(length + 1, varying=False)
+    with loops.range(0, length + 1) as row:
+        loops.assign(end, end + loops.load(runs, row))
+        loops.store(runs, row, end)
+    with loops.range(0, count) as from_the_end:
+        entry = loops.value(count - 1 - from_the_end)
+        row = row_of(entry)
+        place = loops.value(loops.load(runs, row) - 1)
+        loops.store(runs, row, place)
+        loops.store(runs, place, entry)
+    return loops.finish()
+
+
+@lru_cache(maxsize=64)
+def _describe_streamed(target: Target, dtype: ElementType) -> Kernel:
+    """An item is a row, which is summed in registers and stored past the cache."""
+    loops = Loops("scatter", target)
+    size, width = loops.size, loops.size("width")
+    output, values, runs = loops.array("output", dtype), loops.array("values", dtype), loops.array("runs", i64)
+    with loops.items() as row:
+        start, stop = loops.load(runs, row), loops.load(runs, row + 1)
+        with loops.range(start, stop) as at:
+            later = loops.load(runs, (at + AHEAD).minimum(size("length") + size("count")))
+            loops.prefetch(values, later * size("values_entry"), width)
+        with loops.range(0, width, target.lanes) as first:
+            total = loops.declare(loops.load(loops.array("base", dtype), 0))
+            with loops.range(start, stop) as at:
+                source = loops.load(runs, at) * size("values_entry") + first
+                loops.accumulate(total, "add", loops.load_run(values, source, width - first))
+            with loops.vector(first, width) as lane:
+                loops.store(output, row * width + lane, total, streams=True)
+    return loops.finish()
+
+
+def _by_rows(builder: Builder, base: View, positions: View, values: View, output: View) -> None:
+    """For one large table that gets few entries, as an embedding's gradient does. It is written once, and not read."""
+    (_, length, width), count = output.shape, positions.shape[1]
+    runs = builder.temporary((length + 1 + count,), i64)
+    sizes = {"length": length, "count": count, "width": width, "runs": runs, "values_entry": values.strides[1]}
+    grouping = _describe_grouping(builder.target, positions.dtype)
+    builder.launch(grouping, 1, 1, index=positions, index_entry=positions.strides[1], **sizes)
+    kernel, chunks = _describe_streamed(builder.target, output.dtype), chunks_for(output.size, length)
+    builder.launch(kernel, length, chunks, base=base, output=output, values=values, **sizes)
+
+
+def _suits_rows(target: Target, base: View, values: View, output: View) -> bool:
+    (tables, length, width), itemsize = output.shape, output.dtype.itemsize
+    is_plain = tables == 1 and not any(base.strides) and values.strides[2] == 1 and base.dtype is values.dtype
+    is_large = output.size * itemsize >= target.last_cache and width >= 4 * target.lanes and itemsize >= 4
+    return is_plain and is_large and values.dtype is output.dtype and values.shape[1] <= 2 * length
+
+
 def _runs(xp: Any, length: int, positions: Array) -> Array:
     """Where each row's run of entries starts and the last one ends, and after that the entries in those runs."""
     rows = (positions.astype("int64").clip(0, length - 1) + xp.arange(len(positions))[:, None] * length).ravel()
@@ -203,10 +270,13 @@ def scatter(
     values = builder.reshaped(builder.in_memory(values), (tables, count, width))
     if any(base.strides) or not builder.target.has_chunks:
         builder.copy(base, output)
-    if builder.target.has_chunks:
-        _by_owners(builder, combine, base, positions, values, output.reshape((tables, length, width)))
+    output = output.reshape((tables, length, width))
+    if not builder.target.has_chunks:
+        _by_sorting(builder, combine, positions, values, output)
+    elif combine == "add" and _suits_rows(builder.target, base, values, output):
+        _by_rows(builder, base, positions, values, output)
     else:
-        _by_sorting(builder, combine, positions, values, output.reshape((tables, length, width)))
+        _by_owners(builder, combine, base, positions, values, output)
 
 
 def scatter_add(builder: Builder, values: View, positions: View, output: View, axis: int) -> None:

@@ -113,7 +113,7 @@ def thin_product(builder: Builder, a: View, b: View, output: View) -> bool:
     arguments |= {"a_line": a.strides[0], "b_line": b.strides[is_dotted], "c_line": c.strides[0]}
     work = b.size * (1 + rows // 4)
     if is_dotted:
-        target = target._replace(lanes=target.register_bytes // f32.itemsize)
+        target = target.narrowed(f32.itemsize)
         tile = _dotted_tile(target, rows)
         items, kernel = -(-columns // tile.columns), _describe_dotted(target, b.dtype, tile)
         chunks = chunks_for(work, items, 2 * thread_count())
