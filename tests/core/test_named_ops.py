@@ -1,5 +1,7 @@
 """Every op and every layer keeps the names of axes: eager and compiled, forwards and backwards."""
 
+from typing import Any, TypeVar
+
 import numpy as np
 import pytest
 from op_table import OPS, SIZES, members
@@ -86,6 +88,37 @@ def test_every_op_keeps_names(op):
                 assert not letters or kind is (NAMES[letters[0]] if len(letters) == 1 else int)
 
 
+Shape = TypeVar("Shape", bound=tuple)
+
+
+def traces_with_varying_sizes(function, calls):
+    """How often `function` is traced for some calls, each of which must give the eager values and names."""
+    traces = []
+
+    def counted(*inputs: tt.Tensor[Shape, Any]):
+        traces.append(1)
+        return function(*inputs)
+
+    jitted = tt.jit(counted, dynamic=True)
+    for inputs in calls:
+        tt.seed(0)
+        eager = function(*inputs)
+        tt.seed(0)
+        found = jitted(*inputs)
+        assert_alike(found, eager, inputs)
+        assert list(map(names, found[0])) == list(map(names, eager[0]))
+    return len(traces)
+
+
+@pytest.mark.parametrize("op", [op for op in OPS if not op.reads_values], ids=lambda op: op.name)
+def test_every_op_keeps_the_names_of_sizes_that_vary(op):
+    dtype = tt.f32 if tt.f32 in op.dtypes else op.dtypes[0]
+    calls = [named_inputs(op, op.arrays(dtype, SIZES | {"a": rows})) for rows in (7, 11, 9)]
+    with tt.use_kernels("numpy"):
+        traces = traces_with_varying_sizes(with_gradients(op.ours), calls)
+    assert traces == (len(calls) if op.name == "einsum-iji->j" else 1)  # A diagonal's stride is not followed.
+
+
 SEQUENCE, IMAGE = (A(2), B(3), C(4)), (A(2), C(4), B(6), D(6))
 ACTIVATIONS = "ReLU CReLU SCReLU SqrReLU LeakyReLU ELU GELU SiLU Sigmoid Tanh Softplus Identity"
 Out = type("Out", (tt.Axis,), {})
@@ -133,6 +166,27 @@ def test_every_layer_has_a_row():
     layers = {name for name in nn.__all__ if isinstance(vars(nn)[name], type) and issubclass(vars(nn)[name], nn.Module)}
     holders = {"Module", "Net", "Constant", "Weight", "Parallel", "Each", "Sequential", "Residual"}
     assert layers - holders == {name.partition("-")[0] for name in LAYERS}
+
+
+def test_one_trace_serves_a_renamed_axis_that_meets_the_size_of_another():
+    def attend(x):
+        heads = x.reshape((*x.shape[:2], C(2), D(4))).transpose(B, C)
+        return heads @ heads.rename(B, Out).transpose(Out, D)
+
+    inputs = [[tt.randn((A(3), B(length), Out(8)))] for length in (5, 2, 3, 4, 8)]
+    with tt.use_kernels("numpy"):
+        assert traces_with_varying_sizes(with_gradients(attend), inputs) == 1
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_every_layer_keeps_the_names_of_sizes_that_vary(name):
+    make, (_, *others), expected = LAYERS[name]
+    layer = make(lambda kind, size: kind(size))
+    inputs = [[tt.randn((A(rows), *others))] for rows in (7, 11, 9)]
+    if expected[1:2] == [B] and name not in ("BatchNorm1d", "Input"):  # Its length may vary as well.
+        inputs = [[tt.randn((A(rows), B(rows + 6), *others[1:]))] for rows in (7, 11, 9)]
+    with tt.use_kernels("numpy"):
+        assert traces_with_varying_sizes(with_gradients(lambda x: members(layer(x))[0]), inputs) == 1
 
 
 @pytest.mark.parametrize("name", LAYERS)

@@ -104,8 +104,10 @@ class _Traces:
         if self._annotations is not None:
             varying = VaryingDims(self._annotations.varying(args, kwargs), given.tensors)
             # Whatever goes wrong with varying sizes either goes right with plain ones, or is said better with them.
-            with contextlib.suppress(Exception):
+            try:
                 attempt = self._trace(args, kwargs, key, reach, given, varying) if varying.values else None
+            except Exception as error:
+                cause = cause and f"it cannot be traced over sizes that vary ({type(error).__name__}: {error})"
         if attempt is None or attempt[0].compiled is None:
             attempt = self._trace(args, kwargs, key, reach, given, VaryingDims({}, []))
         entry, values = attempt

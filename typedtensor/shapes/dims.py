@@ -119,11 +119,16 @@ def provably_less(left: int, right: int) -> bool:
     return not isinstance(gap, Symbolic) and gap > 0
 
 
+def is_bare(dim: object) -> bool:
+    """Whether a dim is a number with no name. A size that varies passes for one by its `__class__`."""
+    return dim.__class__ is int
+
+
 def better_known(left: Any, right: Any) -> Any:
     """Of two equal dims or dtypes, the one that is not `Any`, or the one that has a name."""
     if isinstance(left, Symbolic):
         return right if left.vagueness > getattr(right, "vagueness", 0) else left
-    return right if type(left) is int and isinstance(right, int) else left
+    return right if is_bare(left) and isinstance(right, int) else left
 
 
 def divide_exactly(dividend: Any, divisor: Any, complaint: str) -> int:

@@ -13,6 +13,7 @@ from typedtensor.shapes.dims import (
     Symbolic,
     better_known,
     divide_exactly,
+    is_bare,
     is_literal,
     show,
 )
@@ -66,7 +67,7 @@ def _lining_up(higher: Dims, lower: Dims) -> str:
 
 def _stretches(dim: int, other: int) -> bool:
     """Whether `dim` is a 1 that gives way to `other`. A named 1 gives way to no other name, nor to a bare 1."""
-    if type(dim) is int:
+    if is_bare(dim):
         return dim == 1
     return is_literal(dim, 1) and not (is_literal(other, 1) or are_named_apart(dim, other))
 
@@ -89,7 +90,7 @@ def stretch(op: str, shape: Dims, target: Dims) -> Dims:
             f"{op}: shape {show(shape)} does not broadcast to {show(target)}: "
             f"axes line up from the last, and {_advice(*clashes[0]) if lead >= 0 else 'only a 1 stretches'}"
         )
-    return (*target[:lead], *(better_known(b, a) if type(b) is int and a == b else b for a, b in pairs))
+    return (*target[:lead], *(better_known(b, a) if is_bare(b) and a == b else b for a, b in pairs))
 
 
 def _fitted(op: str, x: Spec, *others: Operand) -> Spec:

@@ -15,6 +15,7 @@ from typedtensor.shapes.dims import (
     better_known,
     divide_exactly,
     has_rank,
+    is_bare,
     is_literal,
     provably_less,
     show,
@@ -43,19 +44,19 @@ def as_shape(op: str, x: Spec, shape: Any) -> Spec:
 
 def merged(dims: Dims) -> int:
     """The dim that several become. It has no name, unless all but one of them are bare 1s."""
-    counted = [dim for dim in dims if type(dim) is not int or dim != 1]
+    counted = [dim for dim in dims if not is_bare(dim) or dim != 1]
     return counted[0] if len(counted) == 1 else named_as(prod(counted), None)
 
 
 def unshared(source: Dims, target: Dims) -> tuple[Dims, Dims]:
     """What is left of two shapes without their bare 1s, and without the dims that both have."""
-    left, right = ([dim for dim in shape if type(dim) is not int or dim != 1] for shape in (source, target))
+    left, right = ([dim for dim in shape if not is_bare(dim) or dim != 1] for shape in (source, target))
     for needs_one_name in (True, False):
         for place, dim in reversed(list(enumerate(right))):
             for at, own in enumerate(left):
+                may_be_one = name_of(own) == name_of(dim) if needs_one_name else not are_named_apart(own, dim)
                 # Not `==`, by which the checker would take it that the two must be equal.
-                is_shared = is_literal(own - dim, 0) and not are_named_apart(own, dim)
-                if is_shared and (name_of(own) == name_of(dim) or not needs_one_name):
+                if may_be_one and is_literal(own - dim, 0):
                     del left[at], right[place]
                     break
     return tuple(left), tuple(right)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from typedtensor.shapes import checks
-from typedtensor.shapes.axes import Named, SymbolicName, is_name, name_of
+from typedtensor.shapes.axes import SymbolicName, is_name, name_of, named_as
 from typedtensor.shapes.dims import Dims, Symbolic, show
 from typedtensor.shapes.errors import ShapeError, Undecided
 from typedtensor.shapes.registry import rule
@@ -18,7 +18,7 @@ def rename(op: str, x: Spec, old: Any, new: Any) -> Spec:
         if not is_name(name):
             raise ShapeError(f"{op}: needs two subclasses of tt.Axis, got {name!r}; as_shape names a bare axis")
     axis = checks.axis_of(op, x.shape, old)
-    dim = new.dim if isinstance(new, SymbolicName) else Named(x.shape[axis], new)
+    dim = new.dim if isinstance(new, SymbolicName) else named_as(x.shape[axis], new)
     return Spec(checks.replaced(x.shape, axis, dim), x.dtype)
 
 
