@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import sys
+from bisect import bisect
 from collections.abc import Sequence
+from heapq import heappop, heappush
 from math import prod
 from typing import Any, NamedTuple
 
@@ -29,7 +32,7 @@ class Buffer:
 
 
 def dense_strides(shape: Dims) -> Dims:
-    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple([prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
 class View(NamedTuple):
@@ -59,7 +62,7 @@ class View(NamedTuple):
         return self == self.laid(self.shape, dense_strides(self.shape))
 
     def broadcast(self, shape: Dims) -> View:
-        return self.laid(shape, (0,) * (len(shape) - len(self.shape)) + self.strides)
+        return self if shape is self.shape else self.laid(shape, (0,) * (len(shape) - len(self.shape)) + self.strides)
 
     def permuted(self, order: Sequence[int]) -> View:
         return self.laid([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
@@ -123,14 +126,28 @@ def pack(lifetimes: dict[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, int], i
     Buffers are placed as they are born, each in the smallest gap that holds it, so hot memory is soon reused.
     """
     offsets: dict[Buffer, int] = {}
-    alive: list[tuple[int, int, int]] = []  # Start, end, and time of last use.
+    starts, ends = [0], [sys.maxsize]  # Of the gaps, in order.
+    alive: list[tuple[int, int, int]] = []  # A heap of the time of last use, the start and the end.
     total = 0
+
+    def free(start: int, end: int) -> None:
+        low = high = bisect(starts, start)
+        if high < len(starts) and starts[high] == end:
+            end, high = ends[high], high + 1
+        if low and ends[low - 1] == start:
+            start, low = starts[low - 1], low - 1
+        starts[low:high], ends[low:high] = [start], [end]
+
     for buffer, (born, dies) in sorted(lifetimes.items(), key=lambda item: (item[1][0], -item[0].size)):
-        size, alignment = buffer.size, PAGE if buffer.size >= 8 * PAGE else CACHE_LINE
-        alive = sorted([block for block in alive if block[2] >= born])
-        ends = [0, *(end + -end % alignment for _, end, _ in alive)]
-        gaps = [(start - end, end) for end, (start, _, _) in zip(ends, alive, strict=False) if start - end >= size]
-        offsets[buffer] = start = min(gaps)[1] if gaps else ends[-1]
-        alive.append((start, start + size, dies))
-        total = max(total, start + size)
+        while alive and alive[0][0] < born:
+            free(*heappop(alive)[1:])
+        size, alignment = max(buffer.size, 1), PAGE if buffer.size >= 8 * PAGE else CACHE_LINE
+        size += -size % CACHE_LINE
+        rooms = [end - (start + -start % alignment) for start, end in zip(starts, ends, strict=True)]
+        at = rooms.index(min([room for room in rooms if room >= size]))
+        offsets[buffer] = start = ends[at] - rooms[at]
+        rest = [gap for gap in ((starts[at], start), (start + size, ends[at])) if gap[0] < gap[1]]
+        starts[at : at + 1], ends[at : at + 1] = [gap[0] for gap in rest], [gap[1] for gap in rest]
+        heappush(alive, (dies, start, start + size))
+        total = max(total, start + buffer.size)
     return offsets, total

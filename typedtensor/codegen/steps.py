@@ -1,6 +1,7 @@
 """The steps of a program, and the list that collects them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any, TypeAlias
 
@@ -11,7 +12,7 @@ from typedtensor.codegen.loops import Kernel
 from typedtensor.codegen.memory import Buffer, View
 from typedtensor.codegen.targets import Target
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import ElementType
+from typedtensor.shapes.dtypes import ElementType, i64
 
 # Element operations that make a chunk worth handing to another thread.
 GRAIN = 1 << 15
@@ -39,6 +40,22 @@ class Launch:
         self.joins = False  # It has the previous launch's kernel and no data in common, so one grid runs both.
         self.in_place: list[tuple[Buffer, Buffer]] = []  # Inputs that an output may be written over.
 
+    def moved(self, moves: Mapping[Buffer, tuple[Buffer, int]], label: int | None) -> "Launch":
+        """The same launch over other buffers, each with a shift of its views."""
+
+        def move(view: View) -> View:
+            old, dtype, shape, strides, offset = view
+            new, shift = moves[old]
+            return View(new, dtype, shape, strides, offset + shift)
+
+        copy = object.__new__(Launch)
+        vars(copy).update(vars(self), label=label)
+        copy.arguments = [move(x) if type(x) is View else x for x in self.arguments]
+        copy.views = [x for x in copy.arguments if type(x) is View]
+        copy.by_rows = self.by_rows and move(self.by_rows)
+        copy.in_place = [(moves[old][0], moves[new][0]) for old, new in self.in_place]
+        return copy
+
 
 class ArrayStep:
     """An array kernel, for an op that has no generated one. With no function, the point where checks must be read."""
@@ -65,6 +82,11 @@ class ProductStep:
 Step: TypeAlias = Launch | ArrayStep | ProductStep
 
 
+@lru_cache(maxsize=1024)
+def _dense_layout(shape: Dims) -> tuple[Dims, Dims]:
+    return View.of(Buffer(), i64, shape)[2:4]
+
+
 class StepList:
     """Steps in the order that they run, and the memory that they work in."""
 
@@ -84,7 +106,7 @@ class StepList:
         return launch
 
     def temporary(self, shape: Dims, dtype: ElementType) -> View:
-        return View.of(Buffer(prod(shape) * dtype.itemsize), dtype, shape)
+        return View(Buffer(prod(shape) * dtype.itemsize), dtype, *_dense_layout(tuple(shape)))
 
     def number(self, value: float, dtype: ElementType) -> View:
         return View.of(Buffer(value=NUMPY_DTYPES[dtype].type(value), by_value=True), dtype, ())

@@ -1,7 +1,8 @@
 """A trace, compiled, and how a call runs it."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,18 @@ from typedtensor.shapes.varying import Sizes
 
 _AT_ONCE = nullcontext()
 _MOST_OPTIMISED = 8
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Compiling makes many small objects and no garbage to speak of, and each full collection would scan the heap."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class Template:
@@ -91,7 +104,7 @@ class Compiled:
         self._recorded = template.recorded.sized(sizing) if template.recorded and sizing.symbols else template.recorded
         self._executable, devices = None, template.devices
         if len(devices) == 1 and META not in devices and settings.allows_generated(*devices):
-            with showing_progress(f"Compiling {self.name}", "its kernels are then cached"):
+            with showing_progress(f"Compiling {self.name}", "its kernels are then cached"), _uncollected():
                 self._compile(tensors)
         # Python can be interrupted only between its own steps, and one call into compiled code is a single step.
         is_one_step = self._executable is not None and not template.changes and not self._device.runs_ahead

@@ -16,7 +16,7 @@ from typedtensor.shapes.dims import Dims
 class Node:
     """A value: an op's result, an input, or a constant."""
 
-    __slots__ = ("call", "inputs", "precision", "recording", "spec", "value")
+    __slots__ = ("call", "inputs", "precision", "primitive", "recording", "spec", "value")
 
     def __init__(
         self,
@@ -28,6 +28,7 @@ class Node:
     ) -> None:
         self.spec = spec
         self.call = call
+        self.primitive: Primitive | None = None if call is None else call.primitive
         self.inputs = tuple(inputs)
         self.value = value  # A constant's array or Python number.
         self.recording = recording  # A bit for each input through which a gradient flows.
@@ -36,10 +37,6 @@ class Node:
     @property
     def shape(self) -> Dims:
         return self.spec.shape
-
-    @property
-    def primitive(self) -> Primitive | None:
-        return None if self.call is None else self.call.primitive
 
     @property
     def params(self) -> Any:

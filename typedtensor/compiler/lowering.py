@@ -8,6 +8,7 @@ from typedtensor.backends.devices import BY_VALUE, Array, Device
 from typedtensor.backends.precision import matmul_precision
 from typedtensor.codegen.memory import Buffer, View
 from typedtensor.codegen.program import Builder, Output, Program
+from typedtensor.codegen.repeats import Repeats
 from typedtensor.compiler.fusion import Group, folds_rows
 from typedtensor.compiler.graph import Graph, Node
 from typedtensor.compiler.in_place import InPlace, memory_behind
@@ -32,6 +33,7 @@ class _Lowering:
     def __init__(self, graph: Graph, device: Device, inputs: Mapping[Node, View], first_spare: int) -> None:
         self.graph = graph
         self.builder = Builder(device)
+        self.repeats = Repeats(self.builder)
         self.views = dict(inputs)
         self.users = graph.users()
         self.homes: dict[Node, View] = {}  # Values that are computed straight into a result or a written input.
@@ -43,6 +45,8 @@ class _Lowering:
         self.first_spare = first_spare
 
     def view(self, node: Node) -> View:
+        if (known := self.views.get(node)) is not None:
+            return known
         chain = []
         while node not in self.views and isinstance(node.primitive, Viewing):
             chain.append(node)
@@ -67,11 +71,15 @@ class _Lowering:
         if call.primitive is RESULT or (isinstance(call.primitive, Overwrite) and self._write_in_place(node)):
             return
         inputs, outputs = list(map(self.view, node.inputs)), self._define_results(node)
-        if call.primitive.generates(call):
+
+        def describe() -> None:
+            if not call.primitive.generates(call):
+                self.builder.call(_array_step(call), [*inputs, *outputs[:-1]], outputs[-1])
+                return
             with matmul_precision(node.precision):
                 call.primitive.lower_all(call, self.builder, inputs, outputs)
-        else:
-            self.builder.call(_array_step(call), [*inputs, *outputs[:-1]], outputs[-1])
+
+        self.repeats.add((call, node.precision), [*inputs, *outputs], describe, may_follow=False)
 
     def _write_in_place(self, node: Node) -> bool:
         call: Any = node.call
@@ -108,14 +116,17 @@ class _Lowering:
         outside = list(dict.fromkeys(x for node in group.nodes for x in node.inputs if x not in members))
         inputs = list(map(self.view, outside))
         positions = {node: at for at, node in enumerate((*outside, *group.nodes))}
-        dtypes = tuple([node.spec.dtype for node in outside])
-        formulas = _chained(dtypes, tuple([_link(node, positions) for node in group.nodes]))
-        outputs: list[Output] = [
-            (formula, self.define(node), _fold_of(node))
-            for node, formula in zip(group.nodes, formulas, strict=True)
-            if not members.issuperset(self.users[node])
-        ]
-        self.builder.fuse(group.domain or (), inputs, outputs, follow=not group.is_update)
+        places = {node: self.define(node) for node in group.nodes if not members.issuperset(self.users[node])}
+
+        def describe() -> None:
+            dtypes = tuple([node.spec.dtype for node in outside])
+            formulas = _chained(dtypes, tuple([_link(node, positions) for node in group.nodes]))
+            pairs = zip(group.nodes, formulas, strict=True)
+            outputs: list[Output] = [(root, places[node], _fold_of(node)) for node, root in pairs if node in places]
+            self.builder.fuse(group.domain or (), inputs, outputs, follow=not group.is_update)
+
+        wiring = tuple([(node.call, node in places, *map(positions.get, node.inputs)) for node in group.nodes])
+        self.repeats.add((wiring, group.domain), [*inputs, *places.values()], describe, not group.is_update)
 
     def place_results(self, results: Sequence[View]) -> None:
         for node, result in zip(self.graph.outputs, results, strict=True):

@@ -17,9 +17,11 @@ class Workspace:
         arena = self._idle.pop(device, None)
         if arena is not None and len(arena) >= size:
             return arena
+        # Sizes that vary may go on growing, and the CPU's pages cost nothing until they are touched.
+        spare = size // 2 if arena is not None and device.has_host_memory else 0
         del arena
         try:
-            return (pool.fresh if device.has_host_memory else device.empty)((size,), np.dtype(np.uint8))
+            return (pool.fresh if device.has_host_memory else device.empty)((size + spare,), np.dtype(np.uint8))
         except MemoryError as error:
             raise out_of_memory(f"jit: {size:,} bytes of intermediate results", device) from error
 

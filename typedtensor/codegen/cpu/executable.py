@@ -2,6 +2,7 @@
 
 import ctypes
 import time
+from array import array as words
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import lru_cache
@@ -72,10 +73,11 @@ class Executable:
             span = 1 + (at + 1 < len(steps) and steps[at + 1].follows)
             rows += [_entry_point(step.kernel), 5 * len(steps) + len(arguments), step.items, step.chunks, span]
             for parameter, argument in zip(step.kernel.parameters, step.arguments, strict=True):
-                arguments += (
-                    [argument] if parameter.kind == "size" else self._place(argument)[: 1 + (parameter.kind == "array")]
-                )
-        return (ctypes.c_int64 * (len(rows) + len(arguments)))(*rows, *arguments)
+                if parameter.kind == "size":
+                    arguments.append(argument)
+                else:
+                    arguments += self._place(argument)[: 1 + (parameter.kind == "array")]
+        return (ctypes.c_int64 * (len(rows) + len(arguments))).from_buffer(words("q", rows + arguments))
 
     def _cut(self, continues: list[bool]) -> list[tuple[int, int, int]]:
         """Each run of steps: its first, one past its last, and how many helpers it is worth waking."""

@@ -3,7 +3,13 @@
 from collections.abc import Callable
 
 from typedtensor.compiler.graph import Graph, check_graph
-from typedtensor.compiler.passes.cleaning import dead_code, fold_constants, share_subexpressions, simplify_views
+from typedtensor.compiler.passes.cleaning import (
+    dead_code,
+    fold_constants,
+    share_calls,
+    share_subexpressions,
+    simplify_views,
+)
 from typedtensor.compiler.passes.elementwise_motion import (
     delay_broadcasts,
     delay_scatters,
@@ -44,4 +50,5 @@ def optimise(graph: Graph) -> Graph:
     for improve in PASSES:
         graph = dead_code(improve(graph))
     check_graph(graph)
+    share_calls(graph)
     return graph

@@ -6,6 +6,7 @@ from typedtensor.backends.devices import BY_VALUE
 from typedtensor.compiler.graph import Graph, Node, make, ordered
 from typedtensor.compiler.sizing import varies
 from typedtensor.core.planning import QUIET, array_kernel
+from typedtensor.primitives.base import Call
 from typedtensor.primitives.elementwise import CLONE
 from typedtensor.primitives.formulas import Formula
 from typedtensor.primitives.reductions import BROADCAST, Reduce
@@ -46,6 +47,14 @@ def share_subexpressions(graph: Graph) -> Graph:
         return None
 
     return graph.rewritten(share)
+
+
+def share_calls(graph: Graph) -> None:
+    """Give ops that are alike one `Call`, by which sizing and lowering know to do their work once."""
+    calls: dict[tuple[object, ...], Call] = {}
+    for node in graph.nodes:
+        if (call := node.call) is not None:
+            node.call = calls.setdefault((call.primitive, call.inputs, call.output, repr(call.params)), call)
 
 
 def fold_constants(graph: Graph) -> Graph:
