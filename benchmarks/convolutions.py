@@ -42,7 +42,9 @@ def convolution(shape: tuple[int, ...], groups: int, device: str) -> Case:
     contenders: dict[str, Callable[[], Any]] = {OURS: partial(ours, *(tt.tensor(x, device=device) for x in arrays))}
     for name, layout in LAYOUTS.items():
         contenders[name] = partial(theirs, *(_placed(x, device, layout) for x in (*arrays, layer.weight.numpy())))
-    return Case(f"3 × 3 {'depthwise ' * (groups > 1)}convolution of {shape}", 1, contenders)
+    name = f"3 × 3 {'depthwise ' * (groups > 1)}convolution of {shape}"
+    operations, bytes_read = 6 * arrays[0].size * layer.weight[0].size, 2 * arrays[0].nbytes
+    return Case(name, 1, contenders, operations=operations, bytes_read=bytes_read)
 
 
 class Normalised(nn.Module):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+import typedtensor as tt
 from benchmarks.harness import OURS, Case, to_numpy
 
 _SIDE, _BYTES = 2048, 1 << 29
@@ -21,11 +22,13 @@ class Limits(NamedTuple):
 
 
 def measured() -> Limits:
-    """The better of PyTorch's and NumPy's product, and PyTorch's sum of half a gigabyte."""
-    square, long = torch.randn(_SIDE, _SIDE), torch.ones(_BYTES // 4)
+    """The better of PyTorch's and NumPy's product, and the quickest of three ways to read half a gigabyte."""
+    square, tall = torch.randn(_SIDE, _SIDE), tt.ones((_BYTES // 4 // _SIDE, _SIDE)) * 1
+    row, theirs = tt.ones((1, _SIDE)), torch.ones(tall.shape)
     products = (lambda: square @ square, lambda: np.matmul(square.numpy(), square.numpy()))
     product = min(min(timeit.repeat(each, number=1, repeat=5)) for each in products)
-    return Limits(2 * _SIDE**3 / product, _BYTES / min(timeit.repeat(long.sum, number=1, repeat=7)))
+    reads = (theirs.sum, lambda: theirs @ square[0], lambda: tt.gemm(row, tall, transpose_b=True))
+    return Limits(2 * _SIDE**3 / product, _BYTES / min(min(timeit.repeat(each, number=1, repeat=15)) for each in reads))
 
 
 def least_seconds(case: Case, limits: Limits) -> float:

@@ -149,7 +149,8 @@ class Compiled:
     def _execute(self, tensors: Sequence[Any], keys: Sequence[int], workspace: Workspace) -> list[Array]:
         template = self._template
         if template.entries or template.written:
-            tape.WRITES.stamp(template.entries + [tape.WRITES.entry(tensors[at]._data) for at in template.written])
+            given = [tape.WRITES.entry(tensors[at]._data) for at in template.written] if template.written else []
+            tape.WRITES.stamp(template.entries + given)
         if self._executable is None:
             return self._replay(tensors, keys)
         if self._device.runs_ahead:
@@ -185,7 +186,7 @@ class Compiled:
         template, tensors = self._template, values.tensors
         for at in template.written:
             require_writable(self.name, tensors[at])
-        keys = [next_key() for _ in template.keys]
+        keys = [next_key() for _ in template.keys] if template.keys else ()
         with uninterrupted() if self._holds_interrupts else _AT_ONCE:
             outputs = self._execute(tensors, keys, workspace)
             frame = Frame(

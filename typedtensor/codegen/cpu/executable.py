@@ -21,6 +21,7 @@ from typedtensor.codegen.program import Program
 from typedtensor.codegen.steps import ArrayStep, Launch, Step
 
 _BYTES = np.dtype(np.uint8)
+_Flag = ctypes.c_int64 * 1
 _word_at = ctypes.c_int64.from_address
 _DATA_FIELD = object.__basicsize__  # In NumPy's C API, an array's first field is its data pointer.
 
@@ -47,15 +48,14 @@ class Executable:
         fixed = [buffer for buffer in buffers if buffer.position is None]
         given = [buffer for buffer in buffers if buffer.position is not None]
         self._slots = {buffer: slot for slot, buffer in enumerate([*fixed, *given], 1)}  # Slot 0 is the arena.
-        self._fixed = [_word(buffer.value) for buffer in fixed]
-        self._given: list[Any] = [buffer.position for buffer in given]
+        self._given: list[Any] = [(self._slots[buffer], buffer.position) for buffer in given]
         self._bases, self._state = ctypes.c_int64 * (1 + len(buffers)), ctypes.c_int64 * (3 * len(steps))
+        self._fixed = self._bases(0, *[_word(buffer.value) for buffer in fixed])
         self._table = self._encode(steps)
         self._segments = self._cut(
             [isinstance(step, Launch) and at > 0 and isinstance(steps[at - 1], Launch) for at, step in enumerate(steps)]
         )
-        calls_blas = any(isinstance(step, Launch) and step.kernel.calls_blas for step in steps)
-        self._guard = blas.single_threaded if calls_blas else nullcontext()
+        self._calls_blas = any(isinstance(step, Launch) and step.kernel.calls_blas for step in steps)
         self._run = compiling.runner()
 
     def _place(self, view: View) -> tuple[int, int]:
@@ -100,23 +100,29 @@ class Executable:
         layout = {"version": 3, "data": (address, False), "shape": view.shape, "strides": strides, "typestr": dtype.str}
         return np.asarray(SimpleNamespace(__array_interface__=layout)).view(dtype)  # No typestr says bf16.
 
+    def _share(self, helpers: int, *job: Any) -> None:
+        with blas.single_threaded if self._calls_blas else nullcontext():
+            try:
+                if helpers:
+                    HELPERS.invite(helpers, self._run, *job)
+            finally:  # Even after an interrupt: invited helpers must not outlive the arrays.
+                self._run(*job)
+
     def run(self, arrays: Sequence[Any], arena: Array = None, times: list[float] | None = None) -> bool:
         if arena is None and self.program.arena_size:
             arena = pool.empty((self.program.arena_size,), _BYTES)
-        bases = self._bases(
-            0 if arena is None else _word(arena), *self._fixed, *[_word(arrays[at]) for at in self._given]
-        )
-        state, failed, steps = self._state(), (ctypes.c_int64 * 1)(), self.program.steps
+        bases = self._bases.from_buffer_copy(self._fixed)
+        bases[0] = 0 if arena is None else _word(arena)
+        for slot, position in self._given:
+            bases[slot] = _word(arrays[position])
+        state, failed, steps = self._state(), _Flag(), self.program.steps
         for first, last, helpers in self._segments if times is None else self._cut([step.follows for step in steps]):
-            step, started = steps[first], time.perf_counter()
+            step, started = steps[first], 0 if times is None else time.perf_counter()
             if isinstance(step, Launch):
-                job = self._table, first, last, bases, state, failed
-                with self._guard:
-                    try:
-                        if helpers:
-                            HELPERS.invite(helpers, self._run, *job)
-                    finally:  # Even after an interrupt: invited helpers must not outlive the arrays.
-                        self._run(*job)
+                if helpers or self._calls_blas:
+                    self._share(helpers, self._table, first, last, bases, state, failed)
+                else:
+                    self._run(self._table, first, last, bases, state, failed)
                 if failed[0]:
                     return False
             elif isinstance(step, ArrayStep) and step.function is not None:

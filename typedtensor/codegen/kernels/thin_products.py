@@ -22,6 +22,7 @@ from typedtensor.shapes.dtypes import ElementType, f32
 
 # With more rows than these, a copy of the matrix in panels pays for itself.
 _MOST_DOTTED_ROWS, _MOST_SCALED_ROWS = 48, 4
+_DEPTH_A_ROW = 8  # Every dot product ends by folding its lanes, which a shallow one does not pay for.
 _AHEAD = 4 * CACHE_LINE
 _LAYER = 8  # Rows of the matrix that are added to the result at once.
 _STRIP = 64  # Columns that make an item.
@@ -104,7 +105,8 @@ def thin_product(builder: Builder, a: View, b: View, output: View) -> bool:
     if len(c.shape) != 2 or (a.dtype, b.dtype.working, c.dtype) != (f32, f32, f32) or b.buffer.by_value:
         return False
     target, (rows, columns), depth = builder.target, c.shape, a.shape[1]
-    is_dotted = b.strides[0] == 1 and rows <= _MOST_DOTTED_ROWS and depth >= 2 * target.lanes
+    most_rows = _MOST_DOTTED_ROWS if b.dtype.is_narrow else min(_MOST_DOTTED_ROWS, max(4, depth // _DEPTH_A_ROW))
+    is_dotted = b.strides[0] == 1 and rows <= most_rows and depth >= 2 * target.lanes
     is_scaled = b.strides[1] == 1 and rows <= _MOST_SCALED_ROWS and columns >= _STRIP
     if not (target.has_chunks and (is_dotted or is_scaled) and c.strides[1] == 1):
         return False
