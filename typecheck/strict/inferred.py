@@ -280,3 +280,11 @@ def positions(n: int, m: int) -> None:
     tt.arange(n, f16)  # error: [precision]
     assert m <= 256
     tt.arange(m, bf16)
+
+
+def scaled(width: int, ratio: float) -> None:
+    hidden = int(width * ratio)
+    x = nn.Linear(width, hidden)(tt.ones((3, width)))
+    nn.Linear(hidden, width)(x)
+    nn.Linear(width, width)(x)  # error: assert hidden == width [assumed-equal]
+    nn.Linear(int(width * ratio), width)(x)

@@ -36,13 +36,8 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "//": operator.floordiv,
     "%": operator.mod,
 }
-_ARITHMETIC = (
-    *(f"builtins.{name}" for name in ["min", "max", "abs", "sum", "int", "round"]),
-    "math.prod",
-    "math.ceil",
-    "math.floor",
-    "math.isqrt",
-)
+_ROUNDINGS = ("builtins.int", "builtins.round", "math.ceil", "math.floor")
+_ARITHMETIC = (*_ROUNDINGS, "builtins.min", "builtins.max", "builtins.abs", "builtins.sum", "math.prod")
 MAX_EXPONENT = 64
 
 
@@ -269,9 +264,8 @@ class Arguments:
             return self._assigned(assignment, is_size)
         # A number on its own is an ordinary variable, and so is a choice between sizes: each is named as it is spelt.
         source = assignment.value
-        if isinstance(source, nodes.ConditionalExpr) or not any(
-            isinstance(part, nodes.RefExpr) for part in get_subexpressions(source)
-        ):
+        has_names = any(isinstance(part, nodes.RefExpr) for part in get_subexpressions(source))
+        if isinstance(source, nodes.ConditionalExpr) or _is_scaled_size(source) or not has_names:
             return UNKNOWN
         if "." in variable.fullname and self._site.body.function:  # Its names are those of another body.
             return UNKNOWN
@@ -317,6 +311,16 @@ class Arguments:
 
 def _is_size(value: object) -> bool:
     return isinstance(value, int | Polynomial)
+
+
+def _is_scaled_size(expression: Expression) -> bool:
+    """Such as `int(width * ratio)`: a size that the program chose, with nothing in it measured from data."""
+    if not (isinstance(expression, nodes.CallExpr) and getattr(expression.callee, "fullname", "") in _ROUNDINGS):
+        return False
+    names = {getattr(part, "name", "") for part in get_subexpressions(expression)}
+    return any(isinstance(each, nodes.OpExpr) for each in expression.args) and names.isdisjoint(
+        ("shape", "size", "len")
+    )
 
 
 def _is_plain_call(call: nodes.CallExpr, fullname: str) -> bool:

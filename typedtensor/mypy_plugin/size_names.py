@@ -43,7 +43,8 @@ def spelling(expression: nodes.Expression) -> str:
         case nodes.OpExpr():
             return f"({spelling(expression.left)} {expression.op} {spelling(expression.right)})"
         case nodes.CallExpr():
-            return f"{spelling(expression.callee)}({', '.join(map(spelling, expression.args))})"
+            parts = [spelling(x)[1:-1] if isinstance(x, nodes.OpExpr) else spelling(x) for x in expression.args]
+            return f"{spelling(expression.callee)}({', '.join(parts)})"
     return f"<column {expression.column}>"
 
 
