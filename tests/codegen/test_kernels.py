@@ -6,12 +6,15 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import special
 
 import typedtensor as tt
+from typedtensor.codegen.cpu import compiling, machine_code
 
 FUNCTIONS = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "sigmoid": special.expit, "erf": special.erf}
 FUNCTIONS |= {"expm1": np.expm1, "log1p": np.log1p}
@@ -159,3 +162,23 @@ def test_the_gradient_of_a_large_table(width):
         rows[-1] = 70_000
         with pytest.raises(IndexError, match="70000"):
             tt.tensor(seed).segment_sum(tt.tensor(rows), 70_000)
+
+
+@pytest.mark.parametrize("python", [sys.executable, "/no/such/python"], ids=["helpers", "no helpers"])
+def test_many_new_kernels_are_compiled_side_by_side(monkeypatch, tmp_path, python):
+    monkeypatch.setenv("TYPEDTENSOR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(sys, "executable", python)
+    monkeypatch.setattr(compiling, "thread_count", lambda: 2)
+    here, compile_here = [], machine_code.object_code
+    compiling.runner()
+    monkeypatch.setattr(compiling, "_toolchain", python.encode)  # So that every kernel is new.
+    monkeypatch.setattr(compiling, "_entry_points", {})
+    monkeypatch.setattr(machine_code, "object_code", lambda *given: here.append(1) or compile_here(*given))
+
+    def iterated(*inputs):
+        return [reduce(lambda y, _: y * x + 0.5, range(len(x)), x) for x in inputs]
+
+    inputs = [tt.rand((at + 2,)) for at in range(12)]
+    for result, wanted in zip(tt.jit(iterated)(*inputs), iterated(*map(np.array, inputs)), strict=True):
+        np.testing.assert_allclose(result, wanted, rtol=1e-5)
+    assert len(here) == (6 if Path(python).exists() else 12)

@@ -329,7 +329,7 @@ def test_steady_steps_allocate_only_their_results_and_do_not_grow():
 
 @pytest.mark.parametrize("moment", ["tracing", "compiling", "running"])
 def test_an_interrupt_leaves_everything_usable(monkeypatch, moment):
-    from typedtensor.codegen.cpu import executable
+    from typedtensor.codegen.cpu import compiling, executable
     from typedtensor.compiler.tracer import Tracer
 
     def interrupt(*_):
@@ -337,7 +337,7 @@ def test_an_interrupt_leaves_everything_usable(monkeypatch, moment):
 
     w = tt.ones((512, 512))
     function = tt.jit(lambda x: x @ w + 1)
-    place = {"tracing": (Tracer, "run"), "compiling": (executable, "_entry_point"), "running": (executable, "_word")}
+    place = {"tracing": (Tracer, "run"), "compiling": (compiling, "entry_points"), "running": (executable, "_word")}
     if moment == "running":
         function(w * 1)
     with monkeypatch.context() as patch:

@@ -1,6 +1,6 @@
 """What every optimiser shares: checking gradients, keeping state, and one fused update for each parameter."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from inspect import signature
@@ -30,8 +30,7 @@ from typedtensor.shapes.dtypes import f64
 from typedtensor.shapes.errors import MissingGradientError
 
 
-@lru_cache(maxsize=256)
-def _hook(kind: type, name: str) -> Any:
+def _find_hook(kind: type, name: str) -> Any:
     """A class's `update` or `factors`. Below a built-in optimiser, one that takes other arguments is the user's own."""
     *overrides, base = (vars(each)[name] for each in kind.__mro__ if name in vars(each))
     arguments = range(base.__code__.co_argcount)
@@ -40,6 +39,9 @@ def _hook(kind: type, name: str) -> Any:
             signature(method).bind(*arguments)
             return method
     return overrides[-1] if overrides else base
+
+
+_hook: Callable[[type, str], Any] = lru_cache(maxsize=256)(_find_hook)
 
 
 class Optimizer(Stateful):

@@ -3,25 +3,32 @@
 import ctypes
 import hashlib
 import os
+import pickle
+import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import llvmlite
 from llvmlite import binding
 
 from typedtensor.backends.forking import NO_FORK
-from typedtensor.codegen.cpu import runtime
+from typedtensor.codegen.cpu import machine_code, runtime
 from typedtensor.codegen.cpu.features import processor
+from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.codegen.loops import Kernel
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
+_FEWEST_A_PROCESS, _MOST_PROCESSES = 6, 8  # Starting one takes as long as a few kernels.
 
 _addresses: dict[str, int] = {}
+_entry_points: WeakKeyDictionary[Kernel, int] = WeakKeyDictionary()
 
 
 def cache_folder() -> Path:
@@ -31,17 +38,10 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or usual, "typedtensor")
 
 
-def _machine() -> Any:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    triple, name, features = processor()
-    target = binding.Target.from_triple(triple)
-    return target.create_target_machine(name, ",".join(features), opt=2, codemodel="jitdefault", jit=True)
-
-
 @cache
 def _engine() -> Any:
-    return binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
+    machine = machine_code.machine_for(*processor())
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
 
 
 @cache
@@ -51,19 +51,6 @@ def _toolchain() -> bytes:
     files = [*sorted(here.glob("*.py")), *sorted((here.parents[1] / "expr").glob("*.py"))]
     facts = repr((processor(), llvmlite.__version__, binding.llvm_version_info)).encode()
     return hashlib.sha256(facts + b"".join(path.read_bytes() for path in files)).digest()
-
-
-def _compile(source: str) -> bytes:
-    machine, module = _machine(), binding.parse_assembly(source)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()  # LLVM aborts the process on code that is not valid; this raises.
-    tuning = binding.create_pipeline_tuning_options(speed_level=2)
-    # A description has its own vectors and tiles, so these would only make more code to wait for.
-    tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = tuning.slp_vectorization = False
-    passes = binding.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
-    code: bytes = machine.emit_object(module)
-    return code
 
 
 def _seal(key: str, code: bytes) -> bytes:
@@ -89,21 +76,60 @@ def _write(path: Path, code: bytes) -> None:
             draft.replace(path)
 
 
-def _load(key: str, source_of: Callable[[str], str]) -> int:
-    """The address of the function that `source_of` defines under a given name. `key` tells it from any other."""
+def _symbol(key: str) -> str:
+    return f"kernel_{hashlib.sha256(_toolchain() + key.encode()).hexdigest()[:32]}"
+
+
+def _link(symbol: str, code: bytes) -> None:
+    engine = _engine()
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    _addresses[symbol] = engine.get_function_address(symbol)
+
+
+def _in_a_helper(sources: list[str]) -> list[bytes]:
+    """The object code of some sources, or of none if no process could be started."""
+    request = pickle.dumps((tuple(processor()), sources))
+    with suppress(OSError, subprocess.CalledProcessError, pickle.UnpicklingError, EOFError):
+        command = [sys.executable, "-P", machine_code.__file__]
+        return list(pickle.loads(subprocess.run(command, input=request, capture_output=True, check=True).stdout))
+    return []
+
+
+def _compiled(missing: dict[str, Callable[[str], str]]) -> dict[str, bytes]:
+    """llvmlite takes one call at a time, so other processes compile some of many kernels while we print the rest."""
+    symbols, has_python = list(missing), sys.executable and not hasattr(sys, "frozen")
+    count = min(thread_count(), len(symbols) // _FEWEST_A_PROCESS, _MOST_PROCESSES) if has_python else 1
+
+    def here(symbol: str) -> bytes:
+        return machine_code.object_code(missing[symbol](symbol), processor())
+
+    if count < 2:
+        return {symbol: here(symbol) for symbol in symbols}
+    shares = [symbols[at::count] for at in range(1, count)]
+    with ThreadPoolExecutor(len(shares)) as pool:
+        jobs = [pool.submit(_in_a_helper, [missing[symbol](symbol) for symbol in share]) for share in shares]
+        codes = {symbol: here(symbol) for symbol in symbols[::count]}
+        for share, job in zip(shares, jobs, strict=True):
+            codes |= zip(share, job.result() or map(here, share), strict=True)
+    return codes
+
+
+def _load(functions: dict[str, Callable[[str], str]]) -> list[int]:
+    """Each function's address. Its key tells it from any other, and its value defines it under a given name."""
     with NO_FORK:
-        symbol = f"kernel_{hashlib.sha256(_toolchain() + key.encode()).hexdigest()[:32]}"
-        if symbol not in _addresses:
-            path = cache_folder() / symbol
-            code = _read(path)
-            if code is None:
-                code = _compile(source_of(symbol))
-                _write(path, code)
-            engine = _engine()
-            engine.add_object_file(binding.ObjectFileRef.from_data(code))
-            engine.finalize_object()
-            _addresses[symbol] = engine.get_function_address(symbol)
-        return _addresses[symbol]
+        symbols, missing = list(map(_symbol, functions)), {}
+        for symbol, source_of in zip(symbols, functions.values(), strict=True):
+            if symbol in _addresses:
+                continue
+            if (code := _read(cache_folder() / symbol)) is None:
+                missing[symbol] = source_of
+            else:
+                _link(symbol, code)
+        for symbol, code in _compiled(missing).items():
+            _write(cache_folder() / symbol, code)
+            _link(symbol, code)
+        return [_addresses[symbol] for symbol in symbols]
 
 
 def _source_of(kernel: Kernel, symbol: str) -> str:
@@ -112,15 +138,20 @@ def _source_of(kernel: Kernel, symbol: str) -> str:
     return llvm_source(kernel, symbol)
 
 
-def entry_point(kernel: Kernel) -> int:
+def entry_points(kernels: Iterable[Kernel]) -> dict[Kernel, int]:
     if processor().is_x86 and not processor().has("f16c"):
-        _load("half conversions", partial(runtime.HALF_CONVERSIONS.replace, "SYMBOL"))
-    return _load(kernel.text(), partial(_source_of, kernel))
+        _load({"half conversions": partial(runtime.HALF_CONVERSIONS.replace, "SYMBOL")})
+    wanted = dict.fromkeys(kernels)
+    texts = {kernel: kernel.text() for kernel in wanted if kernel not in _entry_points}
+    functions: dict[str, Callable[[str], str]] = {text: partial(_source_of, kernel) for kernel, text in texts.items()}
+    addresses = dict(zip(functions, _load(functions), strict=True))
+    _entry_points.update({kernel: addresses[text] for kernel, text in texts.items()})
+    return {kernel: _entry_points[kernel] for kernel in wanted}
 
 
 @cache
 def runner() -> Any:
     """`runtime.RUNNER`, as a Python function that releases the interpreter lock."""
     word, pointer = ctypes.c_int64, ctypes.c_void_p
-    address = _load("runner", partial(runtime.RUNNER.replace, "SYMBOL"))
+    (address,) = _load({"runner": partial(runtime.RUNNER.replace, "SYMBOL")})
     return ctypes.CFUNCTYPE(None, pointer, word, word, pointer, pointer, pointer)(address)

@@ -5,7 +5,6 @@ import time
 from array import array as words
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -36,9 +35,6 @@ def _word(array: Any) -> int:
     return int.from_bytes(array.tobytes(), "little")
 
 
-_entry_point = lru_cache(maxsize=4096)(compiling.entry_point)
-
-
 class Executable:
     """It never changes once made, so threads may share it: what varies is in each run's `bases` and `state`."""
 
@@ -64,6 +60,7 @@ class Executable:
         return self._slots.get(buffer, 0), self.program.offsets.get(buffer, 0) + view.offset * view.dtype.itemsize
 
     def _encode(self, steps: list[Step]) -> Any:
+        addresses = compiling.entry_points(step.kernel for step in steps if isinstance(step, Launch))
         rows: list[int] = []
         arguments: list[int] = []
         for at, step in enumerate(steps):
@@ -71,7 +68,7 @@ class Executable:
                 rows += [0] * 5
                 continue
             span = 1 + (at + 1 < len(steps) and steps[at + 1].follows)
-            rows += [_entry_point(step.kernel), 5 * len(steps) + len(arguments), step.items, step.chunks, span]
+            rows += [addresses[step.kernel], 5 * len(steps) + len(arguments), step.items, step.chunks, span]
             for parameter, argument in zip(step.kernel.parameters, step.arguments, strict=True):
                 if parameter.kind == "size":
                     arguments.append(argument)

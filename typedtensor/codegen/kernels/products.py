@@ -2,6 +2,7 @@
 
 from functools import cache
 from math import prod
+from typing import Any
 
 from typedtensor.codegen.cpu import blas
 from typedtensor.codegen.cpu.threads import thread_count
@@ -95,7 +96,7 @@ def _chunks_wanted(total: int, tile: Tile | None) -> int:
     )
 
 
-def _layout(a: View, b: View, c: View, by_rows: bool) -> tuple[tuple[bool, ...], dict[str, int]]:
+def _layout(a: View, b: View, c: View, by_rows: bool) -> tuple[tuple[bool, ...], dict[str, Any]]:
     """Which of the three are transposed, and the strides that the kernel takes."""
     (_, outer), (inner_stack, inner) = [(1, (0, 0, 0)), (1, (0, 0, 0)), *stack_axes(a, b, c)][-2:]
     along = (a.strides[-2], 0, c.strides[-2]) if by_rows else (0, b.strides[-1], c.strides[-1])

@@ -66,8 +66,8 @@ def _describe_dotted(target: Target, dtype: ElementType, tile: Tile) -> Kernel:
         padded = totals + totals[:1] * (-len(totals) % lanes)
         for group in range(0, len(padded), lanes):
             loops.store_run(sums, scratch + group, lane_sums(padded[group : group + lanes]))
-        for at, (row, column) in enumerate(product(covered, own)):
-            loops.store(c, row * loops.size("c_line") + column, loops.load(sums, scratch + at))
+        for cell, (row, column) in enumerate(product(covered, own)):
+            loops.store(c, row * loops.size("c_line") + column, loops.load(sums, scratch + cell))
     return loops.finish()
 
 

@@ -168,7 +168,7 @@ def _channels_last(builder: Builder, name: str, shape: Dims, before: Dims) -> tu
     whole = builder.temporary((border + 1, line), f32)
     builder.fill(whole.sliced([border, slice(None)]), 0)
     sizes = {"height": height, "width": width, "top": before[0], "left": before[1], "line": line, "border": border}
-    arguments = {name: whole, **{f"{name}_{key}": value for key, value in sizes.items()}}
+    arguments: dict[str, View | int] = {name: whole, **{f"{name}_{key}": value for key, value in sizes.items()}}
     return whole.laid((images, height * width, channels), (height * width * line, line, 1)), arguments
 
 
