@@ -254,7 +254,7 @@ class Sampler:
 
 def generate(model: Llama, prompt: list[int], count: int, sample: Sampler) -> Iterator[int]:
     """The next `count` tokens. The step is traced twice: for the prompt, and for one token at any position."""
-    caches = model.new_caches(1, len(prompt) + count)
+    caches: list[Cache[Literal[1]]] = model.new_caches(1, len(prompt) + count)
 
     @tt.jit
     def step(tokens: Tokens[Literal[1], T], position: Position) -> Tensor[Rank1[Literal[1]], i64]:
@@ -295,11 +295,12 @@ def chat_prompt(folder: Path, message: str) -> str | None:
         return None
     special = {name: settings.get(name) or "" for name in ("bos_token", "eos_token")}
     template = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True).from_string(source)
-    return template.render(
+    prompt: str = template.render(
         {name: token if isinstance(token, str) else token["content"] for name, token in special.items()},
         messages=[{"role": "user", "content": message}],
         add_generation_prompt=True,
     )
+    return prompt
 
 
 def reply(model: Llama, folder: Path, message: str, count: int, sample: Sampler) -> None:
