@@ -1,6 +1,6 @@
-// Just enough CUDA for our kernels to run on the CPU. Threads run one after another,
-// except in a kernel that shuffles, where the threads of a team meet at a barrier.
-#include <pthread.h>
+// Just enough CUDA for our kernels to run on the CPU. Threads run one after another. In a kernel that
+// shuffles, each member of a team has a stack of its own, and at a barrier it gives way to the next.
+#include <ucontext.h>
 
 #define __global__
 #define __device__
@@ -32,45 +32,70 @@ inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(d
 template <class T> void atomicAdd(T* cell, T term) { *cell += term; }
 
 struct Place { unsigned x, y; };
-static thread_local Place threadIdx;
-static Place blockIdx, blockDim, gridDim;
-static unsigned team;
-static pthread_barrier_t meeting;
+static Place threadIdx, blockIdx, blockDim, gridDim;
+static unsigned team, member;
 static void (*running)(void**);
 static void** arguments;
 
-inline void __syncthreads() { pthread_barrier_wait(&meeting); }
+// The compiler's own jumps, as `swapcontext` makes a system call and the sanitizer does not follow it.
+#define UNWATCHED __attribute__((noinline, no_sanitize_address))
+static struct { void* resume[5]; bool has_stack, is_done; } members[1024], scheduler;
+UNWATCHED static void jump(void** to) { __builtin_longjmp(to, 1); }
+UNWATCHED static void give_way(void** from, void** to) { if (!__builtin_setjmp(from)) jump(to); }
+
+inline void __syncthreads() {
+    unsigned own = threadIdx.x;
+    give_way(members[member].resume, scheduler.resume);
+    threadIdx.x = own;
+}
 
 template <class T> T __shfl_xor_sync(unsigned, T value, int gap) {
     static T lanes[1024];
     lanes[threadIdx.x % team] = value;
-    pthread_barrier_wait(&meeting);
+    __syncthreads();
     value = lanes[(threadIdx.x % team) ^ gap];
-    pthread_barrier_wait(&meeting);
+    __syncthreads();
     return value;
 }
 
 // One thread plays the same member of every team in a block.
-static void* play(void* member) {
-    for (threadIdx.x = (unsigned long)member; threadIdx.x < blockDim.x; threadIdx.x += team) running(arguments);
-    return nullptr;
+static void play() {
+    for (threadIdx.x = member; threadIdx.x < blockDim.x; threadIdx.x += team) running(arguments);
+}
+
+static void play_for_ever() {
+    for (;; __syncthreads()) play(), members[member].is_done = true;
+}
+
+UNWATCHED static void start_member() {
+    static ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = {.ss_sp = __builtin_malloc(1 << 18), .ss_size = 1 << 18};
+    makecontext(&context, play_for_ever, 0);
+    members[member].has_stack = true;
+    if (!__builtin_setjmp(scheduler.resume)) setcontext(&context);
+}
+
+static void play_in_turns() {
+    for (member = 0; member < team; member++) members[member].is_done = false;
+    while (!members[0].is_done) {
+        for (member = 0; member < team; member++) {
+            if (members[member].has_stack) give_way(scheduler.resume, members[member].resume);
+            else start_member();
+        }
+        for (member = 0; member < team; member++) {
+            if (members[member].is_done != members[0].is_done) __builtin_trap();  // On a GPU the others would hang.
+        }
+    }
 }
 
 // The rows of a grid run last to first, since nothing may depend on their order.
 extern "C" void launch(void (*kernel)(void**), void** given, int blocks, int rows, int threads, int size, int meets) {
     running = kernel, arguments = given, gridDim.x = blocks, blockDim.x = threads, team = size;
-    pthread_t members[1024];
-    pthread_attr_t small;
-    pthread_attr_init(&small);
-    pthread_attr_setstacksize(&small, 1 << 18);
-    pthread_barrier_init(&meeting, nullptr, team);
     for (blockIdx.y = rows; blockIdx.y--;) {
         for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++) {
-            for (long member = 0; member < team; member++) {
-                if (meets) pthread_create(&members[member], &small, play, (void*)member);
-                else play((void*)member);
-            }
-            for (unsigned member = 0; meets && member < team; member++) pthread_join(members[member], nullptr);
+            if (meets) play_in_turns();
+            else for (member = 0; member < team; member++) play();
         }
     }
 }
