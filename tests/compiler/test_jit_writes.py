@@ -81,6 +81,16 @@ def test_a_bad_index_undoes_the_writes_before_it(device):
     assert cache.tolist() == [0, 40, 41, 51, 4, 5]
 
 
+@pytest.mark.parametrize("start", [-3, -1, 4, 7, 2**40])
+def test_a_bad_position_touches_no_memory(start):
+    memory = np.zeros((15, 3), np.float32)
+    cache, part = tt.from_numpy(memory[5:10]), tt.ones((2, 3))
+    for step in (lambda at: cache.write_at(0, at, part), lambda at: cache.narrow(0, at, 2)):
+        with pytest.raises(IndexError):
+            tt.jit(step)(tt.tensor(start))
+    assert not memory.any()
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, tt.jit])
 def test_ranges_at_a_position(device, wrap):
     put, get = wrap(lambda x, at, part: x.write_at(-2, at, part)), wrap(lambda x, at: x.narrow(-2, at, 2))

@@ -54,7 +54,7 @@ def outcome(nvrtc, folder):
         list(pool.map(lambda half: build(saved(folder)[half::2], folder / f"batch{half}.so"), range(2)))
     sanitizer = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
     options = "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0:detect_stack_use_after_return=0"
-    return run_gpu_suite(folder, "--tb=short", "-n", "2", "--durations=15", "tests", LD_PRELOAD=sanitizer, ASAN_OPTIONS=options)
+    return run_gpu_suite(folder, "--tb=short", "-n", "2", "tests", LD_PRELOAD=sanitizer, ASAN_OPTIONS=options)
 
 
 def test_the_gpu_suite_passes_on_the_cpu_under_address_sanitizer(outcome):

@@ -51,6 +51,10 @@ def padded_copy(builder: Builder, image: View, window: Window, padding: float) -
     if bordered is None:
         return builder.dense(image)
     (padded, inside), image, items = bordered, builder.in_memory(image), prod(image.shape[:2])
+    if not builder.target.has_chunks:  # There the lanes that fill would race with those that copy.
+        builder.fill(padded, padding)
+        builder.copy(image, inside)
+        return padded
     sizes = dict(zip(("channels", "height", "width"), image.shape[1:], strict=True))
     sizes |= {"plane": prod(padded.shape[2:]), "line": padded.shape[3], "corner": inside.offset}
     sizes |= {f"step{axis}": step for axis, step in enumerate(image.strides)}

@@ -22,7 +22,7 @@ def _describe(target: Target, form: Form, start_dtype: ElementType, reads: bool)
         start = loops.load(loops.array("position", start_dtype), 0).astype(i64)
         bad = loops.value(outside(start, 0, loops.size("positions")))
         loops.fail_if(bad)
-        with loops.when(~bad), cursor.lanes() as lane:
+        with loops.when(bad == 0), cursor.lanes() as lane:
             whole = cursor.array(_WHOLE), cursor.offset(_WHOLE, lane, start * loops.size("step"))
             part = cursor.array(_PART), cursor.offset(_PART, lane)
             source, destination = (whole, part) if reads else (part, whole)
