@@ -4,7 +4,9 @@ So values mean nothing, and a test here fails only by an error from CuPy or from
 shape or dtype. Run it under `python -O`, so that tests go on past their `assert`s.
 """
 
+import atexit
 import ctypes
+import os
 import sys
 import traceback
 from collections import Counter
@@ -188,6 +190,12 @@ def pytest_configure(config):
         (np.testing, "assert_array_equal"),
     ]:
         setattr(module, name, lambda *_, **__: None)
+
+
+def pytest_sessionfinish(exitstatus):
+    """Leave before Python is taken down, since CuPy would then free its kernels through callbacks that are gone."""
+    atexit.register(os._exit, int(exitstatus))
+    atexit.register(sys.stdout.flush)
 
 
 def _comes_of_values(error):
