@@ -10,7 +10,8 @@ nox.options.default_venv_backend = "uv|virtualenv"
 
 TEST_TOOLS = ["pytest", "pytest-xdist", "hypothesis", "jaxtyping", "beartype", "einops", "pydantic"]
 OLDEST_MYPY, MYPY_LIMIT = "2.0.0", "2.6"  # The range that pyproject.toml states.
-KERNEL_TESTS = ["tests/codegen", "tests/nn/test_attention.py", "tests/primitives", "-k", "not numpy", "-m", "not slow"]
+KERNEL_TESTS = ["tests/codegen/test_products.py", "tests/codegen/test_convolution_kernels.py", "tests/expr"]
+KERNEL_TESTS += ["tests/nn/test_attention.py", "tests/nn/test_recurrence.py", "-k", "not numpy", "-m", "not slow"]
 PEERS = ["torch==2.13.0", "jax"]
 
 
@@ -56,9 +57,11 @@ def fuzz(session: nox.Session) -> None:
 
 @nox.session
 def avx2(session: nox.Session) -> None:
-    """The kernels' tests, with AVX-512 switched off."""
+    """The kernels' and the ops' tests, with AVX-512 switched off."""
     session.install("-e", ".", *TEST_TOOLS)
-    session.run("pytest", "-n", "auto", *KERNEL_TESTS, *session.posargs, env={"TYPEDTENSOR_AVX512": "0"})
+    session.run(
+        "pytest", "-n", "auto", "tests/primitives", *KERNEL_TESTS, *session.posargs, env={"TYPEDTENSOR_AVX512": "0"}
+    )
 
 
 @nox.session(python=False)

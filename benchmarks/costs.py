@@ -2,27 +2,22 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
 import time
 import timeit
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 import typedtensor as tt
 from benchmarks.harness import in_turns
+from benchmarks.memory import mebibytes, rise_during
 from benchmarks.models import workload
 from typedtensor import Dim, Rank1, Rank2, Tensor, f32
 
 B = TypeVar("B", bound=Dim)
 D = TypeVar("D", bound=Dim)
-
-
-def _kilobytes(field: str) -> int:
-    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def probe(name: str, contender: str, scale: int) -> dict[str, float]:
@@ -34,15 +29,9 @@ def probe(name: str, contender: str, scale: int) -> dict[str, float]:
         from benchmarks.torch_models import torch_step
 
         step = torch_step(name, work, "cpu", compiled=contender == "torch.compile")
-    Path("/proc/self/clear_refs").write_text("5")  # Linux forgets the peak so far.
-    before = _kilobytes("VmRSS")
-    first = timeit.timeit(step, number=1)
-    timeit.timeit(step, number=10)
-    return {
-        "first": first,
-        "rise": (_kilobytes("VmHWM") - before) / 1024,
-        "peak": _kilobytes("VmHWM") / 1024,
-    }
+    times: list[float] = []
+    rise = rise_during(lambda: times.extend(timeit.repeat(step, number=1, repeat=11)))
+    return {"first": times[0], "rise": rise, "peak": mebibytes("VmHWM")}
 
 
 def _in_process(name: str, contender: str, cache: str, scale: int = 1) -> dict[str, float]:
@@ -110,8 +99,8 @@ def report(names: list[str]) -> None:
     print(f"five small eager ops: {1e6 * bare:.1f} µs, and {1e6 * named:.1f} µs with named axes ({named / bare:.2f}×)")
     numpy, ours = _import_seconds(["numpy", "typedtensor; typedtensor.zeros((1,))"])
     print(f"import and a first tensor: {1e3 * ours:.0f} ms, {ours / numpy:.2f}× NumPy's\n")
-    print("| Step | Cold compile | From the cache | Peak memory | Its rise | Time at 10× | Rise at 10× |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Step | Cold compile | From the cache | Peak memory | Time at 10× | Rise at 10× |")
+    print("|---|---|---|---|---|---|")
     for name in names:
         with tempfile.TemporaryDirectory() as cache:
             cold, warm, eager = (_in_process(name, contender, cache) for contender in ("ours", "ours", "PyTorch"))
@@ -119,7 +108,7 @@ def report(names: list[str]) -> None:
             large = [_in_process(name, "ours", cache, 10) for _ in range(2)][1]
         print(
             f"| {name} | {cold['first']:.1f} s{rival} | {warm['first']:.2f} s "
-            f"| {warm['peak']:.0f} MiB ({eager['peak']:.0f}) | {warm['rise']:.0f} MiB ({eager['rise']:.0f}) "
+            f"| {warm['peak']:.0f} MiB ({eager['peak']:.0f}) "
             f"| {_growth(name):.1f}× | {large['rise'] / warm['rise']:.1f}× |",
             flush=True,
         )
