@@ -16,19 +16,8 @@ import typedtensor as tt
 from typedtensor import nn, optim
 from typedtensor.backends.pool import POOL
 
-USUAL = [
-    "gather_rows",
-    "nnue",
-    "small_mlp",
-    "gpt",
-    "attention",
-    "resnet",
-    "lstm_eager",
-    "lstm",
-    "sentence",
-    "sentences",
-    "token",
-]
+USUAL = ["gather_rows", "nnue", "small_mlp", "gpt", "attention", "resnet", "lstm_eager", "lstm"]
+USUAL += ["sentence", "sentences", "token"]
 
 
 def mebibytes(field: str) -> float:
