@@ -86,8 +86,12 @@ def test_values_and_gradients(device, sizes, options):
     agree(found(device, *arrays, create_graph=True, **options), expected(*arrays, **options))
 
 
-def test_an_offset_diagonal_crosses_blocks(kernels):
-    arrays, options = operands((2, 6), (2, 2), 37, 160), {"causal": True, "offset": 71, "grouped": True}
+@pytest.mark.parametrize("queries", [1, 3, 37])
+@pytest.mark.parametrize("offset", [tiled.KEYS - 1, 2 * tiled.KEYS + 9])
+def test_an_offset_diagonal_and_a_mask_cross_blocks(kernels, queries, offset):
+    arrays, options = operands((2, 6), (2, 2), queries, 640), {"causal": True, "offset": offset, "grouped": True}
+    agree(found("cpu", *arrays, **options), expected(*arrays, **options))
+    options["mask"] = np.random.default_rng(0).random((queries, 640)) < 0.7
     agree(found("cpu", *arrays, **options), expected(*arrays, **options))
 
 

@@ -31,8 +31,8 @@ from typedtensor.codegen.steps import MOST_CHUNKS, chunks_for
 from typedtensor.expr.nodes import Expr, Term, variable
 from typedtensor.shapes.dims import Dims
 
-# Of a block. Its scores stay in the first cache, and tiles of 6 or 8 rows divide it.
-KEYS = 72
+# Of a block. Its scores stay in the second cache, and tiles of 6 or 8 rows divide it.
+KEYS = 288
 # Queries in a block. Many make the quicker product, and few waste less on padding and across a causal diagonal.
 MANY_QUERIES, FEW_QUERIES, FEWEST_QUERIES = 64, 32, 16
 LONG = 512  # More queries than this take large blocks.
@@ -296,7 +296,7 @@ def forward(builder: Builder, problem: Problem, output: View, statistics: View) 
 
 def _splits_for(heads: int, keys: int) -> int:
     """Into how many parts to cut each head's keys, so that the threads finish together. Each part repeats some work."""
-    options = range(1, max(1, min(keys // (4 * KEYS), MOST_SPLITS)) + 1)
+    options = range(1, max(1, min(keys // KEYS, MOST_SPLITS)) + 1)
     return min(options, key=lambda splits: math.ceil(heads * splits / thread_count()) * (1 / splits + 0.04))
 
 
