@@ -37,9 +37,10 @@ def table(cases: list[Callable[[str], Case]], device: str, rounds: int, say: Cal
         columns, wait = COLUMNS[:3], torch.cuda.synchronize
         report.set_up_pytorch()
     machine = limits.measured() if device == "cpu" else None
+    headings = ["Work, in ms", *columns, "Ratio"]
     if machine:
         say(f"This machine reaches {machine}.\n")
-    headings = ["Work, in ms", *columns, "Ratio", "Share of the limit" if machine else "Target"]
+        headings.append("Share of the limit")
     say(f"| {' | '.join(headings)} |\n|{'---|' * len(headings)}")
     ratios = {}
     for make in cases:
@@ -47,9 +48,10 @@ def table(cases: list[Callable[[str], Case]], device: str, rounds: int, say: Cal
         times = measure(case, rounds, wait)
         ratios[case.name] = min(seconds for who, seconds in times.items() if who != OURS) / times[OURS]
         cells = [f"{1e3 * times[who]:.3g}" if who in times else "" for who in columns]
-        target = f"{case.target}×" if case.target else ""
-        last = f"{limits.least_seconds(case, machine) / times[OURS]:.0%}" if machine else target
-        say(f"| {case.name} | {' | '.join(cells)} | **{ratios[case.name]:.2f}×** | {last} |")
+        cells.append(f"**{ratios[case.name]:.2f}×**")
+        if machine:
+            cells.append(f"{limits.least_seconds(case, machine) / times[OURS]:.0%}")
+        say(f"| {case.name} | {' | '.join(cells)} |")
     return ratios
 
 

@@ -44,7 +44,7 @@ def convolution(shape: tuple[int, ...], groups: int, device: str) -> Case:
         contenders[name] = partial(theirs, *(_placed(x, device, layout) for x in (*arrays, layer.weight.numpy())))
     name = f"3 × 3 {'depthwise ' * (groups > 1)}convolution of {shape}"
     operations, bytes_read = 6 * arrays[0].size * layer.weight[0].size, 2 * arrays[0].nbytes
-    return Case(name, 1, contenders, operations=operations, bytes_read=bytes_read)
+    return Case(name, contenders, operations=operations, bytes_read=bytes_read)
 
 
 class Normalised(nn.Module):
@@ -105,19 +105,17 @@ def _torch_step(work: Workload, device: str, layout: Any, loss_of: Callable[...,
     return step
 
 
-def resnet(batch: int, size: int, compiled: bool, device: str) -> Case:
+def resnet(batch: int, size: int, device: str) -> Case:
     tt.seed(0)
     work = Workload(ResNet18(), (normal(batch, 3, size, size), RANDOM.integers(0, 1000, batch)), False)
     peers = {name: _torch_step(work, device, layout, _torch_loss) for name, layout in LAYOUTS.items()}
-    if compiled:
-        peers["torch.compile"] = _torch_step(work, device, torch.channels_last, torch.compile(_torch_loss))
-    title = f"ResNet-18, batch {batch} at {size} × {size}" + ("" if compiled else ", against eager PyTorch")
-    return Case(title, 1, {OURS: work.our_step(device), **peers}, steps_compared=2, tolerance=1e-2)
+    peers["torch.compile"] = _torch_step(work, device, torch.channels_last, torch.compile(_torch_loss))
+    title = f"ResNet-18, batch {batch} at {size} × {size}"
+    return Case(title, {OURS: work.our_step(device), **peers}, steps_compared=2, tolerance=1e-2)
 
 
 CASES: dict[str, Callable[[str], Case]] = {
     "convolution": partial(convolution, (8, 64, 56, 56), 1),
     "depthwise": partial(convolution, (8, 96, 56, 56), 96),
-    "resnet": partial(resnet, 16, 224, True),
-    "resnet_eager_peer": partial(resnet, 16, 224, False),
+    "resnet": partial(resnet, 16, 224),
 }

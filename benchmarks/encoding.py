@@ -57,7 +57,7 @@ def sentences(rows: int, length: int, device: str) -> Case:
     }
     layers = sum(weight.size for block in model.blocks for weight in block.parameters())
     name = f"MiniLM, {rows} × {length} tokens"
-    return Case(name, None, contenders, operations=2 * layers * rows * length, bytes_read=4 * layers)
+    return Case(name, contenders, operations=2 * layers * rows * length, bytes_read=4 * layers)
 
 
 def training_costs() -> dict[str, float]:

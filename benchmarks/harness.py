@@ -25,7 +25,6 @@ class Case:
     """
 
     name: str
-    target: float | None
     contenders: dict[str, Callable[[], Any]]
     steps_compared: int = 1
     tolerance: float = 1e-3

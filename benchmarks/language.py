@@ -19,7 +19,7 @@ SMOLLM2 = Config(49_152, 576, 1536, 30, 9, 3, 64, 8192, 1e-5, 100_000, tie_word_
 SEEN, CAPACITY = 128, 2048  # Tokens in the cache, and room for them.
 
 
-def causal_attention(shape: tuple[int, int, int, int], target: float, device: str) -> Case:
+def causal_attention(shape: tuple[int, int, int, int], device: str) -> Case:
     arrays = [normal(*shape) for _ in range(4)]
     ours = [tt.tensor(x, device=device) for x in arrays]
     *leaves, seed = (torch.tensor(x, device=device, requires_grad=True) for x in arrays)
@@ -38,7 +38,7 @@ def causal_attention(shape: tuple[int, int, int, int], target: float, device: st
     # Two products forward and five backward, each over half of the square.
     operations = 7 * arrays[0].size * shape[2]
     contenders = {OURS: partial(both_ways, *ours), "PyTorch": flash}
-    return Case(f"causal attention {shape}, with gradient", target, contenders, operations=operations)
+    return Case(f"causal attention {shape}, with gradient", contenders, operations=operations)
 
 
 def one_query(seen: int, device: str) -> Case:
@@ -53,7 +53,7 @@ def one_query(seen: int, device: str) -> Case:
         "PyTorch: groups as rows": lambda: [F.scaled_dot_product_attention(q.view(1, 8, 4, 128), k, v).view(q.shape)],
     }
     name = f"one query of 32 heads against {seen:,} keys of 8"
-    return Case(name, 1, contenders, operations=4 * q.numel() * seen, bytes_read=k.nbytes + v.nbytes)
+    return Case(name, contenders, operations=4 * q.numel() * seen, bytes_read=k.nbytes + v.nbytes)
 
 
 def _torch_token(model: Llama, caches: list[Any], dtype: torch.dtype) -> Callable[[], list[Any]]:
@@ -109,7 +109,6 @@ def token(narrow: bool, device: str) -> Case:
     step = tt.jit(lambda tokens, position: [model.lm_head(model(tokens, position, caches))[0, 0]])
     return Case(
         f"SmolLM2-135M, one token after {SEEN}, {'store_as(bf16)' if narrow else 'f32'}",
-        1,
         {OURS: partial(step, tt.tensor([[1]]), tt.tensor(SEEN)), **peers},
         tolerance=0.1 if narrow else 1e-3,
         operations=2 * count,
@@ -119,9 +118,9 @@ def token(narrow: bool, device: str) -> Case:
 
 
 CASES: dict[str, Callable[[str], Case]] = {
-    "attention": partial(causal_attention, (1, 8, 2048, 64), 1.2),
-    "attention_128": partial(causal_attention, (16, 4, 128, 32), 1),
-    "attention_8": partial(causal_attention, (64, 4, 8, 32), 1),
+    "attention": partial(causal_attention, (1, 8, 2048, 64)),
+    "attention_128": partial(causal_attention, (16, 4, 128, 32)),
+    "attention_8": partial(causal_attention, (64, 4, 8, 32)),
     "attention_one_query": partial(one_query, 2048),
 }
 ON_THE_CPU: dict[str, Callable[[str], Case]] = {"token": partial(token, False), "token_bf16": partial(token, True)}

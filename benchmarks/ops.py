@@ -24,7 +24,7 @@ def normal(*shape: int) -> np.ndarray[Any, Any]:
 
 
 def both_ways(
-    name: str, target: float, device: str, floats: list[Any], index: Any, ours: Op, theirs: Op, jaxs: Op, **ways: Op
+    name: str, device: str, floats: list[Any], index: Any, ours: Op, theirs: Op, jaxs: Op, **ways: Op
 ) -> Case:
     """Each contender computes the op, and then its inputs' gradients from one given output gradient.
 
@@ -61,13 +61,12 @@ def both_ways(
 
         arguments = jax.device_put((floats, index, seed))
         contenders["jax.jit"] = lambda: jax.block_until_ready(forward_and_backward(*arguments))
-    return Case(name, target, contenders, bytes_read=seed.nbytes)
+    return Case(name, contenders, bytes_read=seed.nbytes)
 
 
 def gather_rows(device: str) -> Case:
     return both_ways(
         "gather 32,768 rows of 50,000 × 256",
-        2 if device == "cpu" else 1,
         device,
         [normal(50_000, 256)],
         RANDOM.integers(0, 50_000, 32_768),
@@ -80,7 +79,6 @@ def gather_rows(device: str) -> Case:
 def select(device: str) -> Case:
     return both_ways(
         "select on (8192, 1000)",
-        1,
         device,
         [normal(8192, 1000)],
         RANDOM.integers(0, 1000, 8192),
@@ -93,7 +91,6 @@ def select(device: str) -> Case:
 def gather_last(device: str) -> Case:
     return both_ways(
         "gather 64 from (64, 256, 512)",
-        1,
         device,
         [normal(64, 256, 512)],
         RANDOM.integers(0, 512, (64, 256, 64)),
@@ -106,7 +103,6 @@ def gather_last(device: str) -> Case:
 def quick_gelu(device: str) -> Case:
     return both_ways(
         "closure x·sigmoid(1.702x), 4M",
-        1.5 if device == "cpu" else 1,
         device,
         [normal(1 << 22)],
         0,
@@ -119,7 +115,6 @@ def quick_gelu(device: str) -> Case:
 def tanh_gelu(device: str) -> Case:
     return both_ways(
         "closure tanh-GELU, 4M",
-        1.5 if device == "cpu" else 1,
         device,
         [normal(1 << 22)],
         0,
@@ -132,7 +127,6 @@ def tanh_gelu(device: str) -> Case:
 def sparse_affine(device: str) -> Case:
     case = both_ways(
         "sparse affine with screlu, 768 → 128",
-        4 if device == "cpu" else 2,
         device,
         [normal(768, 128) * 0.05, normal(128) * 0.05],
         RANDOM.integers(0, 768, (16_384, 32)),
@@ -154,7 +148,7 @@ def small_op(device: str) -> Case:
         OURS: lambda: [x + y, x * y, x.exp(), x @ y],
         "PyTorch": lambda: [a + b, a * b, a.exp(), a @ b],
     }
-    return Case("four recorded ops on 8 × 8", 1 if device == "cpu" else None, contenders)
+    return Case("four recorded ops on 8 × 8", contenders)
 
 
 CASES = [gather_rows, select, gather_last, small_op, quick_gelu, tanh_gelu, sparse_affine]

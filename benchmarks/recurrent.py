@@ -36,7 +36,7 @@ def recurrent(kind: str, shape: tuple[int, int, int], units: int, compiled: bool
     }
     operations = 6 * shape[0] * shape[1] * (layer.weight_ih_l0.size + layer.weight_hh_l0.size)
     name = f"{kind} {shape} → {units}, with gradients, {'compiled' if compiled else 'eager'}"
-    return Case(name, None, contenders, operations=operations)
+    return Case(name, contenders, operations=operations)
 
 
 CASES: dict[str, Callable[[str], Case]] = {

@@ -8,17 +8,16 @@ from benchmarks.models import workload
 from benchmarks.torch_models import torch_step, whole_step
 
 STEPS = {
-    "nnue": ("NNUE (768 → 128)×2 → 1, batch 16,384", 5),
-    "small_mlp": ("MLP 64-64-10, batch 32", 1.2),
-    "mlp": ("MLP 784-256-10, batch 256", 1.1),
-    "gpt": ("GPT, 4 layers, width 128, 16 × 128 tokens", 1.2),
-    "cnn": ("MNIST CNN, batch 64", 0.8),
+    "nnue": "NNUE (768 → 128)×2 → 1, batch 16,384",
+    "small_mlp": "MLP 64-64-10, batch 32",
+    "mlp": "MLP 784-256-10, batch 256",
+    "gpt": "GPT, 4 layers, width 128, 16 × 128 tokens",
+    "cnn": "MNIST CNN, batch 64",
 }
-GPU_TARGETS = {"nnue": 3, "small_mlp": 2, "gpt": 0.8}
 
 
 def step_case(name: str, device: str) -> Case:
-    work, (title, target) = workload(name), STEPS[name]
+    work = workload(name)
     peers = {"PyTorch": torch_step(name, work, device, compiled=False)}
     peers["torch.compile"] = torch_step(name, work, device, compiled=True)
     quickest = "dense nnue" if name == "nnue" else name
@@ -32,8 +31,7 @@ def step_case(name: str, device: str) -> Case:
         peers["jax.jit"] = jax_step(name, work)
     # Later losses agree only if the gradients and the optimisers do.
     return Case(
-        title,
-        target if device == "cpu" else GPU_TARGETS.get(name),
+        STEPS[name],
         {OURS: work.our_step(device), **peers},
         steps_compared=4,
         operations=4 * work.batch[0].size * 128 if name == "nnue" else None,

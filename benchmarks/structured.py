@@ -17,7 +17,6 @@ if HAS_JAX:
 def topk(k: int, shape: tuple[int, ...], device: str) -> Case:
     return both_ways(
         f"topk of {k} from {shape}",
-        1,
         device,
         [normal(*shape)],
         0,
@@ -30,7 +29,6 @@ def topk(k: int, shape: tuple[int, ...], device: str) -> Case:
 def sort(shape: tuple[int, ...], device: str) -> Case:
     return both_ways(
         f"sort of {shape}",
-        1,
         device,
         [normal(*shape)],
         0,
@@ -43,7 +41,6 @@ def sort(shape: tuple[int, ...], device: str) -> Case:
 def cumsum(axis: int, shape: tuple[int, ...], device: str) -> Case:
     return both_ways(
         f"cumsum on axis {axis} of {shape}",
-        1,
         device,
         [normal(*shape)],
         0,
@@ -56,7 +53,6 @@ def cumsum(axis: int, shape: tuple[int, ...], device: str) -> Case:
 def einsum(pattern: str, shape: tuple[int, ...], device: str) -> Case:
     return both_ways(
         f"einsum {pattern} on {shape}",
-        1,
         device,
         [normal(*shape), normal(*shape)],
         0,
@@ -66,10 +62,9 @@ def einsum(pattern: str, shape: tuple[int, ...], device: str) -> Case:
     )
 
 
-def segment_sum(target: float, rows: int, width: int, count: int, device: str) -> Case:
+def segment_sum(rows: int, width: int, count: int, device: str) -> Case:
     return both_ways(
         f"segment_sum of {rows:,} × {width} into {count:,} rows",
-        target if device == "cpu" else 1,
         device,
         [normal(rows, width)],
         RANDOM.integers(0, count, rows),
@@ -89,6 +84,6 @@ CASES: dict[str, Callable[[str], Case]] = {
     "cumsum_along": partial(cumsum, 1, (4096, 1024)),
     "einsum": partial(einsum, "bhqd,bhkd->bhqk", (8, 8, 256, 64)),
     "einsum_heads_inside": partial(einsum, "bqhd,bkhd->bhqk", (8, 256, 8, 64)),
-    "segment_sum": partial(segment_sum, 1.5, 1_000_000, 64, 100_000),
-    "segment_sum_small": partial(segment_sum, 1, 50_000, 16, 5000),
+    "segment_sum": partial(segment_sum, 1_000_000, 64, 100_000),
+    "segment_sum_small": partial(segment_sum, 50_000, 16, 5000),
 }
