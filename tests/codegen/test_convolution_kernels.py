@@ -79,6 +79,16 @@ def test_a_product_that_is_cut_into_bands_and_parts():
         check(np.random.default_rng(0), 5, 3, 7, 1, (170, 171), Window((7, 7), (2, 2), (3, 3), (3, 3), (1, 1)))
 
 
+@pytest.mark.parametrize("target", [None, *(pytest.param(x, marks=pytest.mark.slow) for x in (AVX512, AVX2, NEON))])
+def test_rows_that_run_on_leave_other_chunks_alone(monkeypatch, target):
+    if target is not None:
+        monkeypatch.setattr(program, "target_of", lambda _: target._replace(name="a shape only"))
+    window = Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
+    with tt.use_kernels("compiled"):
+        for groups, size in ((4001, (1, 1)), (1501, (7, 7)), (701, (11, 3)), (101, (19, 17)), (3, (203, 33))):
+            check(np.random.default_rng(0), 7, 1, 1, groups, size, window)
+
+
 WINOGRAD = [(3, 48, 80, (13, 18)), (1, 144, 64, (57, 62)), (40, 64, 160, (6, 7))]
 
 

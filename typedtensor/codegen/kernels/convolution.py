@@ -14,7 +14,7 @@ from typedtensor.codegen.program import Builder
 from typedtensor.codegen.steps import chunks_for
 from typedtensor.codegen.targets import Target
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import ElementType
+from typedtensor.shapes.dtypes import ElementType, f32
 from typedtensor.shapes.rules.windows import Window
 
 _FEWEST_OUTPUTS = 5  # Of a group, for a vector of outputs to beat a vector of pixels.
@@ -31,17 +31,25 @@ def with_border(builder: Builder, image: View, window: Window) -> tuple[View, Vi
 
 @cache
 def _describe_padding(target: Target, dtype: ElementType, is_strided: bool) -> Kernel:
-    """An item is one channel of one image, which is filled and then written over while it is in the cache."""
+    """An item is one channel of one image, which is filled and then written over while it is in the cache.
+
+    Part of a vector can be slow to store. So padding runs on into what this chunk has yet to write.
+    """
     loops = Loops("pad", target)
-    size, padded = loops.size, loops.array("padded", dtype)
+    size, padded, padding = loops.size, loops.array("padded", dtype), loops.number("padding", dtype)
+    end = loops.value(loops.last_item * size("plane"))
     with loops.items() as item:
-        image, channel = divided(item, size("channels"))
-        with loops.lanes(item * size("plane"), (item + 1) * size("plane")) as lane:
-            loops.store(padded, lane, loops.number("padding", dtype))
-        with loops.range(0, size("height")) as row, loops.lanes(0, size("width")) as lane:
-            source = image * size("step0") + channel * size("step1") + row * size("step2")
-            pixel = loops.load(loops.array("image", dtype), source + (lane * size("step3") if is_strided else lane))
-            loops.store(padded, item * size("plane") + size("corner") + row * size("line") + lane, pixel)
+        (image, channel), start = divided(item, size("channels")), loops.value(item * size("plane"))
+        border = loops.declare(padding)
+        with loops.range(start, start + size("plane"), target.lanes) as place:
+            loops.store_run(padded, place, border, end - place)
+        source, corner = loops.value(image * size("step0") + channel * size("step1")), start + size("corner")
+        with loops.range(0, size("height")) as row, loops.range(0, size("width"), target.lanes) as first:
+            pixels, place = loops.declare(padding), corner + row * size("line") + first
+            with loops.vector(first, size("width")) as lane:
+                along = lane * size("step3") if is_strided else lane
+                loops.assign(pixels, loops.load(loops.array("image", dtype), source + row * size("step2") + along))
+            loops.store_run(padded, place, pixels, end - place)
     return loops.finish()
 
 
@@ -58,7 +66,7 @@ def padded_copy(builder: Builder, image: View, window: Window, padding: float) -
     sizes = dict(zip(("channels", "height", "width"), image.shape[1:], strict=True))
     sizes |= {"plane": prod(padded.shape[2:]), "line": padded.shape[3], "corner": inside.offset}
     sizes |= {f"step{axis}": step for axis, step in enumerate(image.strides)}
-    kernel = _describe_padding(builder.target, image.dtype, image.strides[3] != 1)
+    kernel = _describe_padding(builder.target.narrowed(f32.itemsize), image.dtype, image.strides[3] != 1)
     number = builder.number(padding, image.dtype)
     builder.launch(kernel, items, chunks_for(padded.size, items), image=image, padded=padded, padding=number, **sizes)
     return padded

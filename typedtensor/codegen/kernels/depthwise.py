@@ -26,9 +26,9 @@ def _pixels(loops: Loops, dtype: ElementType, row: Expr, lane: Expr, strided: bo
 
 
 def _strips(loops: Loops) -> Iterator[tuple[Expr, Expr | None]]:
-    """A loop over the whole vectors of a row, and one over what is left. Each gives a start and any stop."""
+    """A loop over the end of a row that fills no vector, and one over the rest. Each gives a start and any stop."""
     width, lanes = loops.size("width"), loops.target.lanes
-    for start, stop, edge in ((0, width & -lanes, None), (width & -lanes, width, width)):
+    for start, stop, edge in ((width & -lanes, width, width), (0, width & -lanes, None)):
         with loops.range(start, stop, lanes) as first:
             yield first, edge
 
@@ -40,9 +40,14 @@ def _corner(loops: Loops, image: Expr, output: Expr) -> Expr:
 
 @cache
 def _describe_features(target: Target, dtype: ElementType, strided: bool) -> Kernel:
-    """An item is a few rows of one output of one image."""
+    """An item is a few rows of one output of one image.
+
+    Part of a vector can be slow to store. So the end of a row runs on into what this chunk has yet to write.
+    """
     loops = Loops("depthwise_features", target)
     size, taps = loops.size, loops.array("taps", i64)
+    planes, bands = divided(loops.last_item, size("axis2"))
+    end = loops.value((planes * size("height") + bands * _ROWS) * size("width"))
     with loops.items() as item:
         image, output, band = map(loops.value, coordinates(loops, item, "axis", 3))
         corner = _corner(loops, image, output)
@@ -58,7 +63,7 @@ def _describe_features(target: Target, dtype: ElementType, strided: bool) -> Ker
                         loops.assign(total, build("multiply_add", weight, pixels, total))
             for row, total in zip(rows, totals, strict=True):
                 place = ((image * size("axis1") + output) * size("height") + row) * size("width") + first
-                loops.store_run(loops.array("features", dtype), place, total, size("width") - first)
+                loops.store_run(loops.array("features", dtype), place, total, end - place)
     return loops.finish()
 
 
