@@ -36,22 +36,22 @@ def table(cases: list[Callable[[str], Case]], device: str, rounds: int, say: Cal
     if device == "cuda":
         columns, wait = COLUMNS[:3], torch.cuda.synchronize
         report.set_up_pytorch()
-    machine = limits.measured() if device == "cpu" else None
-    headings = ["Work, in ms", *columns, "Ratio"]
-    if machine:
-        say(f"This machine reaches {machine}.\n")
-        headings.append("Share of the limit")
+    headings = ["Work, in ms", *columns, "Ratio", *(["Share of the limit"] if device == "cpu" else [])]
     say(f"| {' | '.join(headings)} |\n|{'---|' * len(headings)}")
-    ratios = {}
+    ratios, reached = {}, []
     for make in cases:
         case = make(device)
         times = measure(case, rounds, wait)
         ratios[case.name] = min(seconds for who, seconds in times.items() if who != OURS) / times[OURS]
-        cells = [f"{1e3 * times[who]:.3g}" if who in times else "" for who in columns]
+        cells = [f"{float(f'{1e3 * times[who]:.3g}'):g}" if who in times else "" for who in columns]
         cells.append(f"**{ratios[case.name]:.2f}×**")
-        if machine:
-            cells.append(f"{limits.least_seconds(case, machine) / times[OURS]:.0%}")
+        if device == "cpu":  # Beside each row, since what a shared machine can do changes by the minute.
+            reached.append(limits.measured())
+            cells.append(f"{limits.least_seconds(case, reached[-1]) / times[OURS]:.0%}")
         say(f"| {case.name} | {' | '.join(cells)} |")
+    if reached:
+        worst, best = (limits.Limits(*map(pick, zip(*reached, strict=True))) for pick in (min, max))
+        say(f"\nAt best this machine reached {best}; at worst, {worst}.")
     return ratios
 
 

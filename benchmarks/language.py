@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import typedtensor as tt
-from benchmarks.harness import OURS, Case
+from benchmarks.harness import OURS, Case, in_turns
 from benchmarks.llama_cpp import seconds_a_token
 from benchmarks.ops import normal
 from examples.llama import Config, Llama
@@ -124,3 +124,8 @@ CASES: dict[str, Callable[[str], Case]] = {
     "attention_one_query": partial(one_query, 2048),
 }
 ON_THE_CPU: dict[str, Callable[[str], Case]] = {"token": partial(token, False), "token_bf16": partial(token, True)}
+
+if __name__ == "__main__":
+    steps = {name: make("cpu").contenders[OURS] for name, make in ON_THE_CPU.items()}
+    wide, narrow = in_turns(steps, rounds=21, wait=lambda: None).values()
+    print(f"a token: {1e3 * wide:.1f} ms in f32, and {1e3 * narrow:.1f} ms with store_as(bf16) ({wide / narrow:.2f}×)")
