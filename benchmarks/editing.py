@@ -17,7 +17,7 @@ from pathlib import Path
 from lsprotocol import types
 from pygls.lsp.client import LanguageClient
 
-from benchmarks.checking import model
+from benchmarks.checking import BLOCK, HEADER, model
 
 DMYPY = [sys.executable, "-m", "mypy.dmypy"]
 # What is replaced, and with what. Each edit brings a hint with the size `n` in it.
@@ -29,7 +29,7 @@ EDITS = {
 
 
 async def measure(folder: Path, rounds: int) -> dict[str, list[tuple[float, float]]]:
-    source, file = model(), folder / "program.py"
+    source, file = model(HEADER, BLOCK), folder / "program.py"
     (folder / "mypy.ini").write_text("[mypy]\nplugins = typedtensor.mypy_plugin\nallow_redefinition = True\n")
     client, uri = LanguageClient("benchmark", "1"), file.as_uri()
     client.feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)(lambda _: None)
