@@ -116,5 +116,9 @@ def written_with_name(typ: Type, dim: Any) -> Type:
     return marked
 
 
+def mark_of(typ: Type) -> int | None:
+    return typ.column if typ.column in _by_column else None
+
+
 def read_with_name(typ: Type, dim: Size) -> Size:
     return named_as(dim, _by_column[typ.column]) if typ.column in _by_column else dim

@@ -1,6 +1,7 @@
 """From mypy's types to the values that rules work on."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, NamedTuple
 
 from mypy.maptype import map_instance_to_supertype
@@ -137,6 +138,18 @@ def identity_of(variable: TypeVarLikeType) -> str:
     return f"{variable.id.namespace}:{variable.id.raw_id}"
 
 
+@cache
+def _variable_dim(variable: TypeVarType, name: str, mark: int | None) -> Polynomial:
+    """One object for a variable, so that arithmetic on it is done once. mypy's `==` sees neither name nor mark."""
+    return named(name, identity_of(variable), variable)
+
+
+def forget_dims() -> None:
+    """In the daemon, what has been worked out would outlive the classes that it came from."""
+    _variable_dim.cache_clear()
+    SOFT.results.clear()
+
+
 def _may_meet(left: Size, right: Size) -> bool:
     return verdict(left, right, Knowledge(Facts(), Facts())) is not Verdict.DIFFERENT
 
@@ -171,7 +184,7 @@ class Reader:
             value = self.evaluate(typ)
             return named(repr(value), _identity(typ), value) if isinstance(value, Stuck) else value
         if isinstance(typ, TypeVarType):
-            return named(typ.name, identity_of(typ), typ)
+            return _variable_dim(typ, typ.name, axis_names.mark_of(typ))
         if isinstance(typ, UnionType):
             return PLAIN_INT if any(self.dim(item) is PLAIN_INT for item in typ.items) else UNKNOWN
         if isinstance(typ, Instance) and typ.type.fullname == "builtins.int":

@@ -71,11 +71,16 @@ def refereed(may_meet: Callable[[Size, Size], bool] | None) -> Iterator[None]:
 
 
 def _operator(method: Callable[[Size, Size], Size]) -> Callable[[Size, object], Size]:
-    """Leave it to the other operand, unless that is a number or a polynomial."""
+    """Leave it to the other operand, unless that is a number or a polynomial. Each result is worked out once."""
 
     @wraps(method)
     def guarded(self: Size, other: object) -> Size:
-        return method(self, other) if isinstance(other, int | Polynomial) else NotImplemented
+        if not isinstance(other, int | Polynomial):
+            return NotImplemented
+        key = method, type(other), int(other) if isinstance(other, int) else id(other)
+        if key not in self.results:
+            self.results[key] = method(self, other), other  # Kept, so that its id stays its own.
+        return self.results[key][0]
 
     return guarded
 
@@ -90,6 +95,7 @@ class Polynomial(Symbolic):
 
     def __init__(self, terms: Terms) -> None:
         self.terms = dict(sorted(terms.items(), key=lambda term: (not term[0], term[0]))) if len(terms) > 1 else terms
+        self.results: dict[object, tuple[Size, Size]] = {}
 
     @cached_property
     def is_whole(self) -> bool:

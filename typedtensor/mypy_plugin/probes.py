@@ -24,6 +24,7 @@ from typedtensor.mypy_plugin import (
     wrappers,
 )
 from typedtensor.mypy_plugin.bodies import CONSTRUCTORS, PREPARED, ModuleState, Project
+from typedtensor.mypy_plugin.from_types import forget_dims
 from typedtensor.mypy_plugin.internals import Checker, is_trivial_body
 from typedtensor.mypy_plugin.labels import ANY
 from typedtensor.mypy_plugin.names import uses_us
@@ -61,6 +62,7 @@ def prepare(project: Project, checker: Checker) -> None:
     tree = checker.tree
     if not (uses_us(tree) or any(_is_from_prepared_module(project, checker, symbol) for symbol in tree.names.values())):
         return
+    forget_dims()
     module = project.modules[tree.fullname] = ModuleState(tree, tree.names)
     notes.write(checker, tree, PREPARED, ANY)
     layer_calls.simplify_signatures(project.names)
