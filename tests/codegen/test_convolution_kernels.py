@@ -60,16 +60,27 @@ def check_random_shapes(count, dtype=np.float32):
         check(random, images, channels, outputs, groups, size, window, dtype)
 
 
+@pytest.fixture
+def target(request, monkeypatch):
+    """Kernels take this target's shapes, and run on the processor that is here. `None` is that processor's own."""
+    if request.param is not None:
+        monkeypatch.setattr(program, "target_of", lambda _: request.param._replace(name="a shape only"))
+
+
+on_every_target = pytest.mark.parametrize(
+    "target", [None, *(pytest.param(x, marks=pytest.mark.slow) for x in (AVX512, AVX2, NEON))], indirect=True
+)
+
+
 def test_random_shapes():
     with tt.use_kernels("compiled"):
         check_random_shapes(40)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", [AVX512, AVX2, NEON], ids=lambda target: target.name)
+@pytest.mark.parametrize("target", [AVX512, AVX2, NEON], ids=lambda target: target.name, indirect=True)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_each_targets_tiles(monkeypatch, target, dtype):
-    monkeypatch.setattr(program, "target_of", lambda _: target._replace(name="a shape only"))
+def test_each_targets_tiles(target, dtype):
     with tt.use_kernels("compiled"):
         check_random_shapes(15, dtype)
 
@@ -79,10 +90,8 @@ def test_a_product_that_is_cut_into_bands_and_parts():
         check(np.random.default_rng(0), 5, 3, 7, 1, (170, 171), Window((7, 7), (2, 2), (3, 3), (3, 3), (1, 1)))
 
 
-@pytest.mark.parametrize("target", [None, *(pytest.param(x, marks=pytest.mark.slow) for x in (AVX512, AVX2, NEON))])
-def test_rows_that_run_on_leave_other_chunks_alone(monkeypatch, target):
-    if target is not None:
-        monkeypatch.setattr(program, "target_of", lambda _: target._replace(name="a shape only"))
+@on_every_target
+def test_rows_that_run_on_leave_other_chunks_alone(target):
     window = Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
     with tt.use_kernels("compiled"):
         for groups, size in ((4001, (1, 1)), (1501, (7, 7)), (701, (11, 3)), (101, (19, 17)), (3, (203, 33))):
@@ -92,10 +101,8 @@ def test_rows_that_run_on_leave_other_chunks_alone(monkeypatch, target):
 WINOGRAD = [(3, 48, 80, (13, 18)), (1, 144, 64, (57, 62)), (40, 64, 160, (6, 7))]
 
 
-@pytest.mark.parametrize("target", [None, *(pytest.param(x, marks=pytest.mark.slow) for x in (AVX512, AVX2, NEON))])
+@on_every_target
 def test_winograds_form_with_every_padding(monkeypatch, target):
-    if target is not None:
-        monkeypatch.setattr(program, "target_of", lambda _: target._replace(name="a shape only"))
     monkeypatch.setattr(convolution, "implicit_product", None)
     paddings = [((1, 1), (1, 1)), ((0, 3), (0, 0)), ((2, 0), (3, 1))]
     with tt.use_kernels("compiled"):

@@ -121,4 +121,4 @@ def mark_of(typ: Type) -> int | None:
 
 
 def read_with_name(typ: Type, dim: Size) -> Size:
-    return named_as(dim, _by_column[typ.column]) if typ.column in _by_column else dim
+    return dim if (mark := mark_of(typ)) is None else named_as(dim, _by_column[mark])

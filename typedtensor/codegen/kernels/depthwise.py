@@ -26,7 +26,10 @@ def _pixels(loops: Loops, dtype: ElementType, row: Expr, lane: Expr, strided: bo
 
 
 def _strips(loops: Loops) -> Iterator[tuple[Expr, Expr | None]]:
-    """A loop over the end of a row that fills no vector, and one over the rest. Each gives a start and any stop."""
+    """A loop over the end of a row that fills no vector, and one over the rest. Each gives a start and any stop.
+
+    The end comes first, so that what it stores past its row is then written over.
+    """
     width, lanes = loops.size("width"), loops.target.lanes
     for start, stop, edge in ((width & -lanes, width, width), (0, width & -lanes, None)):
         with loops.range(start, stop, lanes) as first:
