@@ -14,7 +14,7 @@ from typing import Any
 
 import typedtensor as tt
 from typedtensor import nn, optim
-from typedtensor.backends.pool import POOL
+from typedtensor.runtime.pool import POOL
 
 USUAL = ["gather_rows", "nnue", "small_mlp", "gpt", "attention", "resnet", "lstm_eager", "lstm"]
 USUAL += ["sentence", "sentences", "token"]

@@ -17,19 +17,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from typedtensor import distributed, nn, optim, testing
-    from typedtensor.backends.devices import DeviceError
-    from typedtensor.backends.precision import matmul_precision
-    from typedtensor.backends.settings import use_kernels
-    from typedtensor.batching import batches
     from typedtensor.checking import checked
     from typedtensor.checkpoint import load, save
     from typedtensor.compiler.jit import jit
     from typedtensor.compiler.profiling import profile
-    from typedtensor.core.backward import Gradients
+    from typedtensor.core.autograd.backward import Gradients
     from typedtensor.core.dispatch import no_grad
-    from typedtensor.core.einsum import einsum
-    from typedtensor.core.functions import add_unary_grad, atan2, concat, gemm, maximum, minimum, stack, where
-    from typedtensor.core.makers import (
+    from typedtensor.core.ops.einsum import einsum
+    from typedtensor.core.ops.functions import add_unary_grad, atan2, concat, gemm, maximum, minimum, stack, where
+    from typedtensor.core.ops.makers import (
         arange,
         eye,
         from_dlpack,
@@ -42,7 +38,7 @@ if TYPE_CHECKING:
         zeros,
         zeros_like,
     )
-    from typedtensor.core.random import (
+    from typedtensor.core.ops.random import (
         categorical,
         rand,
         randint,
@@ -52,9 +48,13 @@ if TYPE_CHECKING:
         seed,
         set_random_state,
     )
-    from typedtensor.core.sparse import Sparse
+    from typedtensor.core.ops.sparse import Sparse
     from typedtensor.core.tensor import Tensor
+    from typedtensor.data import batches
     from typedtensor.expr.nodes import Expr
+    from typedtensor.runtime.devices import DeviceError
+    from typedtensor.runtime.precision import matmul_precision
+    from typedtensor.runtime.settings import use_kernels
     from typedtensor.shapes.aliases import (
         Add,
         Dim,
@@ -80,20 +80,26 @@ else:
     # Names load on first use, so that the mypy plugin, which lives in this package, never has to import NumPy.
     _CORE = (
         *("shapes.aliases", "shapes.axes", "shapes.dtypes", "shapes.errors", "expr.nodes"),
-        *("backends.devices", "backends.settings"),
-        *("core.backward", "core.dispatch", "core.functions", "core.makers", "core.random", "core.sparse"),
+        *("runtime.devices", "runtime.settings"),
+        *(
+            "core.autograd.backward",
+            "core.dispatch",
+        ),
+        *("core.ops.functions", "core.ops.makers", "core.ops.random", "core.ops.sparse"),
     )
     _SUBMODULES = ("distributed", "nn", "optim", "testing")
     _APART = {
-        "batches": "batching",
+        "batches": "data",
         "checked": "checking",
-        "einsum": "core.einsum",
+        "einsum": "core.ops.einsum",
         "jit": "compiler.jit",
         "load": "checkpoint",
-        "matmul_precision": "backends.precision",
+        "matmul_precision": "runtime.precision",
         "profile": "compiler.profiling",
         "save": "checkpoint",
     }
+
+    import_module("typedtensor.moved").install()
 
     def __getattr__(name):
         if name not in __all__:

@@ -17,12 +17,12 @@ from uuid import uuid4
 
 import numpy as np
 
-from typedtensor.backends import pool
-from typedtensor.backends.devices import META, device_named
-from typedtensor.backends.dtypes import NUMPY_DTYPES
-from typedtensor.core.makers import from_numpy, zeros
-from typedtensor.core.state_dicts import State, on_host, require_state
+from typedtensor.core.ops.makers import from_numpy, zeros
+from typedtensor.core.state.state_dicts import State, on_host, require_state
 from typedtensor.core.tensor import Tensor
+from typedtensor.runtime import pool
+from typedtensor.runtime.devices import META, device_named
+from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import DTYPES, ElementType, bf16, f32

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from typedtensor.core.autograd.writes import write
 from typedtensor.core.dispatch import apply, no_grad
-from typedtensor.core.functions import concat
-from typedtensor.core.makers import from_numpy, zeros_like
-from typedtensor.core.state_dicts import AnyTensor, State, on_host
-from typedtensor.core.writes import write
+from typedtensor.core.ops.functions import concat
+from typedtensor.core.ops.makers import from_numpy, zeros_like
+from typedtensor.core.state.state_dicts import State, on_host
+from typedtensor.core.tensor import AnyTensor
 from typedtensor.optim import Optimizer
 from typedtensor.optim.arguments import GradientSource
 from typedtensor.primitives.base import ArrayFunction, Call, Primitive

@@ -6,13 +6,13 @@ from typing import Any, Generic, cast
 
 from typing_extensions import TypeVar
 
-from typedtensor.backends.devices import Array
-from typedtensor.backends.dtypes import marker
-from typedtensor.core.backward import constant
+from typedtensor.core.autograd.backward import constant
 from typedtensor.core.dispatch import apply
 from typedtensor.core.tensor import Tensor
 from typedtensor.primitives.base import ArrayFunction, Bundle, Call, Primitive, Step, TensorLike
 from typedtensor.primitives.results import results_of
+from typedtensor.runtime.devices import Array
+from typedtensor.runtime.dtypes import marker
 from typedtensor.shapes.axes import with_positions
 from typedtensor.shapes.checks import axis_of, common_dtype, common_shape, require_floating, require_rank, size
 from typedtensor.shapes.dims import divide_exactly, provably_less, show

@@ -10,8 +10,8 @@ import pytest
 
 pytest.importorskip("mypy")
 
-from typedtensor.backends import progress
 from typedtensor.cli.large_packages import LARGE_PACKAGE_MODULES
+from typedtensor.runtime import progress
 
 
 @pytest.fixture(scope="module")

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import typedtensor as tt
-from typedtensor.codegen import program
-from typedtensor.codegen.kernels import convolution
-from typedtensor.codegen.targets import AVX2, AVX512, NEON
-from typedtensor.core.layer_ops import convolve
+from typedtensor.codegen import builder
+from typedtensor.codegen.ir.targets import AVX2, AVX512, NEON
+from typedtensor.codegen.kernels.convolution import direct as convolution
+from typedtensor.core.ops.layers import convolve
 from typedtensor.primitives import windows
 from typedtensor.shapes.rules.windows import Window
 
@@ -64,7 +64,7 @@ def check_random_shapes(count, dtype=np.float32):
 def target(request, monkeypatch):
     """Kernels take this target's shapes, and run on the processor that is here. `None` is that processor's own."""
     if request.param is not None:
-        monkeypatch.setattr(program, "target_of", lambda _: request.param._replace(name="a shape only"))
+        monkeypatch.setattr(builder, "target_of", lambda _: request.param._replace(name="a shape only"))
 
 
 on_every_target = pytest.mark.parametrize(

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import typedtensor as tt
-from typedtensor.codegen import program
-from typedtensor.codegen.kernels import tiles
-from typedtensor.codegen.targets import AVX2, AVX512, NEON
+from typedtensor.codegen import builder
+from typedtensor.codegen.ir.targets import AVX2, AVX512, NEON
+from typedtensor.codegen.kernels.matmul import tiles
 from typedtensor.core.dispatch import apply
 from typedtensor.primitives.stored_products import STORED_PRODUCT
 
@@ -51,7 +51,7 @@ def test_products_of_ragged_sizes(each_way, stack, rows, columns, depth, flags):
     transposed=st.booleans(),
 )
 def test_a_few_rows_times_a_matrix(monkeypatch, target, dtype, rows, columns, depth, transposed):
-    monkeypatch.setattr(program, "target_of", lambda _: target._replace(name="a shape only"))
+    monkeypatch.setattr(builder, "target_of", lambda _: target._replace(name="a shape only"))
     a, b = fenced(rows, depth), fenced(columns, depth).T if transposed else fenced(depth, columns)
     with tt.use_kernels("compiled"):
         weights = tt.from_numpy(b.T if transposed else b).astype(dtype)

@@ -330,7 +330,7 @@ def test_steady_steps_allocate_only_their_results_and_do_not_grow():
 @pytest.mark.parametrize("moment", ["tracing", "compiling", "running"])
 def test_an_interrupt_leaves_everything_usable(monkeypatch, moment):
     from typedtensor.codegen.cpu import compiling, executable
-    from typedtensor.compiler.tracer import Tracer
+    from typedtensor.compiler.capture.tracer import Tracer
 
     def interrupt(*_):
         raise KeyboardInterrupt

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import typedtensor as tt
 from typedtensor import nn
-from typedtensor.core.state import copied
+from typedtensor.core.state.tree import copied
 
 SIDE = 4
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import typedtensor as tt
-from typedtensor.core import layer_ops
+from typedtensor.core.ops import layers
 
 Rows, Columns = TypeVar("Rows"), TypeVar("Columns")
 
@@ -47,8 +47,8 @@ STEPS = [
     lambda x, y: x * y.sum(1, keepdims=True).sigmoid(),
     lambda x, y: x - y.max(1, keepdims=True) + y.mean(),
     lambda x, y: x.softmax(1) + y.log_softmax(0),
-    lambda x, y: layer_ops.layer_norm(x, y[0], y[-1], 0.1),
-    lambda x, y: layer_ops.dropout(x, 0.3) + y.detach(),
+    lambda x, y: layers.layer_norm(x, y[0], y[-1], 0.1),
+    lambda x, y: layers.dropout(x, 0.3) + y.detach(),
     lambda x, y: (x @ (y.transpose(0, 1) @ x) / x.size + y[0]).sigmoid(),
     lambda x, y: (x @ y[0].unsqueeze(1)).tanh() * y,
     lambda x, y: (tt.concat((x, y), 1).screlu() @ y[:1].tile(2, 1).transpose(0, 1)).tanh() + x,
@@ -57,7 +57,7 @@ STEPS = [
     lambda x, y: x.exp().select(index((x.shape[0],), x.shape[1], x.device)).log1p().unsqueeze(1) + y,
     lambda x, y: (x.tile(3, 1) + y[0].tile(3, 0)).tanh().select_bucket(index((x.shape[0],), 3, x.device), 3),
     lambda x, y: (positions(x) @ x + y[0]).screlu(),
-    lambda x, y: x + layer_ops.label_losses(y, index((x.shape[0],), x.shape[1], x.device)).unsqueeze(1),
+    lambda x, y: x + layers.label_losses(y, index((x.shape[0],), x.shape[1], x.device)).unsqueeze(1),
     lambda x, y: x.astype(tt.f32).astype(x.dtype) * tt.ones_like(y) + tt.arange(x.shape[1], x.dtype, x.device),
     lambda x, y: x.cumsum(1) / x.shape[1] + y.sort(0).flip(1),
     lambda x, y: tt.concat((x[:, 1:], y[:, :1]), 1) * x.shape[0] ** -0.5,

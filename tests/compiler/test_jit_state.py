@@ -15,7 +15,7 @@ import pytest
 import typedtensor as tt
 from typedtensor import nn, optim
 from typedtensor.compiler.jit import TRACES_BEFORE_WARNING
-from typedtensor.core.state import copied
+from typedtensor.core.state.tree import copied
 
 pytestmark = pytest.mark.usefixtures("array_kernels")
 

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 import typedtensor as tt
-from typedtensor.codegen.memory import Buffer, pack
-from typedtensor.compiler.fusion import group_ops
-from typedtensor.compiler.graph import GraphError, check_graph
+from typedtensor.codegen.ir.memory import Buffer, pack
+from typedtensor.compiler.backend.fusion import group_ops
+from typedtensor.compiler.capture.tracer import Tracer
+from typedtensor.compiler.ir.graph import GraphError, check_graph
+from typedtensor.compiler.ir.interpreter import replay
 from typedtensor.compiler.passes import cleaning, optimise, products
 from typedtensor.compiler.passes import elementwise_motion as motion
-from typedtensor.compiler.replay import replay
-from typedtensor.compiler.tracer import Tracer
-from typedtensor.core import layer_ops
 from typedtensor.core.dispatch import interpreting
+from typedtensor.core.ops import layers
 
 BUCKETS = tt.tensor([0, 2, 1, 2])
 POSITIONS = tt.Sparse(tt.tensor([[0, 3], [1, -1]]), 4)
@@ -78,7 +78,7 @@ def test_pass(improve, function, shapes, expected):
 
 def test_fusion_joins_chains_with_row_reductions_but_not_across_a_column_sum():
     def function(x, w):
-        hidden = layer_ops.layer_norm(x + w, w, None, 1e-5).softmax(-1)
+        hidden = layers.layer_norm(x + w, w, None, 1e-5).softmax(-1)
         return hidden - hidden.sum(0, keepdims=True)
 
     groups = group_ops(optimise(traced(function, [(4, 6), (6,)])[0]))

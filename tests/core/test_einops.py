@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import typedtensor as tt
-from typedtensor.backends.dtypes import marker
+from typedtensor.runtime.dtypes import marker
 from typedtensor.testing import assert_close, check_gradients
 
 einops = pytest.importorskip("einops")

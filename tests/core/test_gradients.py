@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import typedtensor as tt
-from typedtensor.core import backward
+from typedtensor.core.autograd import backward
 from typedtensor.core.dispatch import apply
 from typedtensor.primitives.base import Primitive
 from typedtensor.testing import assert_close, check_gradients

@@ -9,7 +9,7 @@ import pytest
 
 import typedtensor as tt
 from typedtensor import nn
-from typedtensor.backends import devices, index_errors
+from typedtensor.runtime import devices, index_errors
 from typedtensor.testing import assert_close
 
 

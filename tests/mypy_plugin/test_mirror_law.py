@@ -13,7 +13,7 @@ from op_table import BITS, OPS, SPARSE
 
 import typedtensor as tt
 from typedtensor import nn
-from typedtensor.backends.dtypes import marker
+from typedtensor.runtime.dtypes import marker
 from typedtensor.shapes.dtypes import DTYPES
 from typedtensor.shapes.registry import RULES, op_name
 

@@ -13,7 +13,7 @@ from test_mirror_law import RANKS, ROWS, SOURCES, Draws, run
 
 import typedtensor as tt
 from typedtensor import nn
-from typedtensor.backends.dtypes import marker
+from typedtensor.runtime.dtypes import marker
 
 SIZE = 12
 NAMES = {name: type(name, (tt.Axis,), {}) for name in ("Rows", "Time", "Keys", "Width", "Other")}

@@ -7,9 +7,9 @@ import pytest
 
 import typedtensor as tt
 from typedtensor import DTypeError, ShapeError, bf16, f16, f32, f64, i32, nn
-from typedtensor.backends import attention as array_kernels
-from typedtensor.backends import pool
-from typedtensor.codegen.attention import staged, tiled
+from typedtensor.codegen.kernels.attention import staged, tiled
+from typedtensor.runtime import pool
+from typedtensor.runtime.array_kernels import attention as array_kernels
 from typedtensor.testing import check_gradients
 
 GENERATOR = np.random.default_rng(0)

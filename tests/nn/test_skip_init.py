@@ -9,7 +9,7 @@ import pytest
 
 import typedtensor as tt
 from typedtensor import nn, optim
-from typedtensor.core.parameters import convert
+from typedtensor.core.state.parameters import convert
 from typedtensor.testing import assert_close
 
 LAYERS = {

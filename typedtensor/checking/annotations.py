@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType, SimpleNamespace
 from typing import Annotated, Any, Literal, NewType, TypeVar, TypeVarTuple, get_args, get_origin
 
-from typedtensor.core.sparse import Sparse
+from typedtensor.core.ops.sparse import Sparse
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes.axes import Axis, BatchAxis, is_name
 from typedtensor.shapes.registry import TYPE_FUNCTIONS, Rule

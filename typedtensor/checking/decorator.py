@@ -14,7 +14,7 @@ import numpy as np
 
 from typedtensor.checking.annotations import enclosing_names, resolved, symbols_in_tensors
 from typedtensor.checking.matching import FIELDS, Binding, Matcher
-from typedtensor.core.sparse import Sparse
+from typedtensor.core.ops.sparse import Sparse
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import Tagged, name_of, tags_in

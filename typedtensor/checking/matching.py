@@ -7,11 +7,11 @@ from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origi
 
 import numpy as np
 
-from typedtensor.backends.dtypes import marker_of
 from typedtensor.checking.annotations import is_symbol, parts, plain, spelling, tensor_class, type_function, variadic
-from typedtensor.core.sparse import Sparse
+from typedtensor.core.ops.sparse import Sparse
 from typedtensor.core.tensor import Tensor
-from typedtensor.core.variables import DTypeOf
+from typedtensor.core.type_variables import DTypeOf
+from typedtensor.runtime.dtypes import marker_of
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import for_rules, is_name, mapped, name_of, named_as
 from typedtensor.shapes.dims import UNKNOWN, Dims, better_known, show

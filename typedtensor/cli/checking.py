@@ -19,13 +19,13 @@ from mypy.options import Options
 from mypy.plugin import Plugin
 
 from typedtensor import mypy_plugin
-from typedtensor.backends.progress import showing_progress
 from typedtensor.cli import large_packages
 from typedtensor.cli.counting import Counts
 from typedtensor.cli.internals import Overlay
 from typedtensor.cli.messages import readable
 from typedtensor.cli.notebooks.joining import Notebook, is_notebook
 from typedtensor.mypy_plugin.requests import Request, asking
+from typedtensor.runtime.progress import showing_progress
 
 # `x = layer(x)` may change x's shape, and a function with no annotations still has shapes in it.
 RECOMMENDED = ("allow_redefinition", "check_untyped_defs")

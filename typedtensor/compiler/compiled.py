@@ -7,30 +7,31 @@ from typing import Any
 
 import numpy as np
 
-from typedtensor.backends import index_errors, settings
-from typedtensor.backends.devices import BY_VALUE, META, Array, placed
-from typedtensor.backends.interrupts import uninterrupted
-from typedtensor.backends.progress import showing_progress
-from typedtensor.codegen.steps import ArrayStep
+from typedtensor.codegen.builder import load_program
+from typedtensor.codegen.program.steps import ArrayStep
 from typedtensor.compiler import profiling
+from typedtensor.compiler.backend.fusion import Group, group_ops
+from typedtensor.compiler.backend.lowering import fixed_view, lower
+from typedtensor.compiler.backend.workspace import Workspace
+from typedtensor.compiler.capture.effects import Frame
+from typedtensor.compiler.capture.outlines import Outliner
+from typedtensor.compiler.capture.trace import Trace
 from typedtensor.compiler.differentiation import CompiledResults
-from typedtensor.compiler.effects import Frame
-from typedtensor.compiler.fusion import Group, group_ops
-from typedtensor.compiler.graph import Graph, Node
-from typedtensor.compiler.in_place import Undo
-from typedtensor.compiler.lowering import fixed_view, lower
-from typedtensor.compiler.outlines import Outliner
+from typedtensor.compiler.dynamic.sizing import Sizing
+from typedtensor.compiler.ir.graph import Graph, Node
+from typedtensor.compiler.ir.in_place import Undo
+from typedtensor.compiler.ir.interpreter import replay
 from typedtensor.compiler.passes import optimise
-from typedtensor.compiler.replay import replay
-from typedtensor.compiler.sizing import Sizing
-from typedtensor.compiler.trace import Trace
-from typedtensor.compiler.workspace import Workspace
-from typedtensor.core import tape
+from typedtensor.core.autograd import tape
+from typedtensor.core.autograd.writes import require_writable, write
 from typedtensor.core.base import wrap
 from typedtensor.core.dispatch import no_grad
-from typedtensor.core.random import next_key
-from typedtensor.core.writes import require_writable, write
+from typedtensor.core.ops.random import next_key
 from typedtensor.primitives.launching import allocate, given_view
+from typedtensor.runtime import index_errors, settings
+from typedtensor.runtime.devices import BY_VALUE, META, Array, placed
+from typedtensor.runtime.interrupts import uninterrupted
+from typedtensor.runtime.progress import showing_progress
 from typedtensor.shapes.dtypes import i64
 from typedtensor.shapes.varying import Sizes
 
@@ -121,7 +122,7 @@ class Compiled:
             views[own[node]] = given_view(at, own[node].spec, tensors[at]._data.strides if tensors[at:] else None)
         self.program, undoable = lower(graph, self.groups, self._device, views, len(tensors) + len(template.keys))
         self._undoable = [(node, template.graph.inputs[graph.inputs.index(target)]) for node, target in undoable]
-        self._executable = self.program.load()
+        self._executable = load_program(self.program)
 
     def _replay(self, tensors: Sequence[Any], keys: Sequence[int]) -> list[Array]:
         """Run the traced graph with the eager kernels."""

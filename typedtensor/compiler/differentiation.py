@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from typedtensor.compiler.graph import Graph, Node, ordered
-from typedtensor.compiler.in_place import memory_behind, written_in_parts
-from typedtensor.compiler.replay import replay
-from typedtensor.compiler.sizing import Sizing
-from typedtensor.compiler.tracer import Tracer, Uncompilable
-from typedtensor.core import tape
-from typedtensor.core.backward import propagate
+from typedtensor.compiler.capture.tracer import Tracer, Uncompilable
+from typedtensor.compiler.dynamic.sizing import Sizing
+from typedtensor.compiler.ir.graph import Graph, Node, ordered
+from typedtensor.compiler.ir.in_place import memory_behind, written_in_parts
+from typedtensor.compiler.ir.interpreter import replay
+from typedtensor.core.autograd import tape
+from typedtensor.core.autograd.backward import propagate
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import apply, is_recording, recording
 from typedtensor.primitives.base import OUTPUT, Bundle, Call, NoParams, Primitive, Step, TensorLike

@@ -8,18 +8,18 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any, NamedTuple, TypeVar, overload
 
-from typedtensor.backends import forking, settings
-from typedtensor.backends.precision import CHOSEN
+from typedtensor.compiler.backend.workspace import Workspace
+from typedtensor.compiler.capture.outlines import Outline, Outliner, difference
+from typedtensor.compiler.capture.reach import Mentions, Reach
+from typedtensor.compiler.capture.trace import Trace
+from typedtensor.compiler.capture.tracer import Uncompilable
 from typedtensor.compiler.compiled import Compiled, Template
-from typedtensor.compiler.dynamic import Annotations, VaryingDims
-from typedtensor.compiler.outlines import Outline, Outliner, difference
-from typedtensor.compiler.reach import Mentions, Reach
-from typedtensor.compiler.sizing import Sizing
-from typedtensor.compiler.trace import Trace
-from typedtensor.compiler.tracer import Uncompilable
-from typedtensor.compiler.workspace import Workspace
+from typedtensor.compiler.dynamic.sizing import Sizing
+from typedtensor.compiler.dynamic.symbols import Annotations, VaryingDims
 from typedtensor.core.dispatch import STATE
-from typedtensor.core.state import Wrapper
+from typedtensor.core.state.tree import Wrapper
+from typedtensor.runtime import forking, settings
+from typedtensor.runtime.precision import CHOSEN
 from typedtensor.shapes import checks
 from typedtensor.shapes.varying import Sizes
 

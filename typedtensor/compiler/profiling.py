@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from typedtensor.compiler.graph import Node
+from typedtensor.compiler.ir.graph import Node
 
 if TYPE_CHECKING:
     from typedtensor.compiler.compiled import Compiled

@@ -5,10 +5,10 @@ from __future__ import annotations
 from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
-from typedtensor.backends.devices import Array, Placed
-from typedtensor.backends.dtypes import NUMPY_DTYPES
-from typedtensor.core.tape import Leaf, Record
-from typedtensor.core.variables import DTypeOf, E, S
+from typedtensor.core.autograd.tape import Leaf, Record
+from typedtensor.core.type_variables import DTypeOf, E, S
+from typedtensor.runtime.devices import Array, Placed
+from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.errors import DTypeError
 
 if TYPE_CHECKING:

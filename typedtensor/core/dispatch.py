@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from typedtensor.backends.devices import Array
+from typedtensor.core.autograd.tape import WRITES, Record
 from typedtensor.core.base import TensorBase
 from typedtensor.core.planning import MOST_CALLS, QUIET, out_of_memory, plan
-from typedtensor.core.tape import WRITES, Record
 from typedtensor.primitives.base import NO_PARAMS, OUTPUT, Call, Params, Primitive
 from typedtensor.primitives.results import results_of
+from typedtensor.runtime.devices import Array
 from typedtensor.shapes.axes import Tagged, namesakes_in
 from typedtensor.shapes.dtypes import Floating
 from typedtensor.shapes.registry import RULES

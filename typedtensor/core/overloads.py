@@ -2,7 +2,7 @@
 
 from typing import Generic
 
-from typedtensor.core.variables import E, S
+from typedtensor.core.type_variables import E, S
 
 
 class RankOverloads(Generic[S, E]):

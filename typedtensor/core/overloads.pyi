@@ -8,7 +8,8 @@ from typing import Any, Generic, Literal as L, Never, TypeAlias, overload
 from typing_extensions import TypeVar
 
 from typedtensor.core.tensor import Tensor
-from typedtensor.core.variables import E, S
+from typedtensor.core.type_variables import E
+from typedtensor.core.type_variables import S
 from typedtensor.shapes.aliases import WITH_TYPEDTENSOR_PLUGIN, Dim
 from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.dtypes import bool_, i64

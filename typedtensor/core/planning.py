@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from typedtensor.backends import settings
-from typedtensor.backends.devices import ABSENT, BY_VALUE, META, Array, Placed, placed
 from typedtensor.core.base import not_a_tensor
 from typedtensor.primitives.base import ArrayFunction, Bundle, Call, Params, Primitive
+from typedtensor.runtime import settings
+from typedtensor.runtime.devices import ABSENT, BY_VALUE, META, Array, Placed, placed
 from typedtensor.shapes import axes, checks
 from typedtensor.shapes.varying import bare
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from typedtensor.backends.devices import ABSENT, META, Array, DeviceError, placed
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import interpreting
 from typedtensor.primitives.base import Call
+from typedtensor.runtime.devices import ABSENT, META, Array, DeviceError, placed
 
 
 def _on_meta(tensor: TensorBase[Any, Any]) -> TensorBase[Any, Any]:

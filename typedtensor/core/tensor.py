@@ -2,11 +2,11 @@
 
 from importlib import import_module
 from importlib.util import find_spec
-from typing import NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 from typedtensor.core.advice import advise_on
 from typedtensor.core.base import TensorBase
-from typedtensor.core.html_views import tensor_view
+from typedtensor.core.interop.html_views import tensor_view
 from typedtensor.core.methods.arranging import ArrangingMethods
 from typedtensor.core.methods.buffers import BufferMethods
 from typedtensor.core.methods.conversion import ConversionMethods
@@ -20,7 +20,7 @@ from typedtensor.core.methods.reductions import ReductionMethods
 from typedtensor.core.methods.scattering import ScatteringMethods
 from typedtensor.core.methods.selection import SelectionMethods
 from typedtensor.core.overloads import RankOverloads
-from typedtensor.core.variables import E, S
+from typedtensor.core.type_variables import E, S
 
 
 class Tensor(  # type: ignore[misc, unused-ignore]
@@ -54,8 +54,10 @@ class Tensor(  # type: ignore[misc, unused-ignore]
         return tensor_view(self)
 
 
+AnyTensor: TypeAlias = Tensor[Any, Any]
+
 TensorBase._concrete = Tensor
 advise_on(Tensor)
 
 if find_spec("einops"):
-    import_module("typedtensor.core.einops_backend")
+    import_module("typedtensor.core.interop.einops_backend")

@@ -9,7 +9,7 @@ from typedtensor.mypy_plugin.polynomials import Polynomial, Size
 from typedtensor.mypy_plugin.type_trees import is_tensor, is_variadic, parts
 from typedtensor.shapes.dtypes import DTYPES
 
-MAKERS = ("typedtensor.core.makers.tensor", "typedtensor.core.makers.from_numpy")
+MAKERS = ("typedtensor.core.ops.makers.tensor", "typedtensor.core.ops.makers.from_numpy")
 
 
 def made_from_array(call: CallSite) -> CallableType | None:

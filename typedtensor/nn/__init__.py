@@ -8,7 +8,7 @@ A net that starts with `BATCH` takes any number of rows. In its type, that dim i
 (5, 2)
 """
 
-from typedtensor.core.unloaded import skip_init
+from typedtensor.core.state.unloaded import skip_init
 from typedtensor.nn import init
 from typedtensor.nn.activations import (
     ELU,

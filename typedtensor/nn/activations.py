@@ -4,7 +4,7 @@ from typing import Any, Generic, Literal
 
 from typing_extensions import TypeVar
 
-from typedtensor.core import layer_ops
+from typedtensor.core.ops import layers
 from typedtensor.core.tensor import Tensor
 from typedtensor.expr.nodes import Expr
 from typedtensor.nn.arguments import finite, probability
@@ -224,4 +224,4 @@ class Dropout(Layer):
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
-        return layer_ops.dropout(x, self.p) if self.training and self.p else x
+        return layers.dropout(x, self.p) if self.training and self.p else x

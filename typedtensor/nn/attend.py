@@ -5,12 +5,11 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from typedtensor.core import layer_ops
-from typedtensor.core.attention import attend
 from typedtensor.core.dispatch import check
-from typedtensor.core.state_dicts import AnyTensor
-from typedtensor.core.tensor import Tensor
-from typedtensor.core.variables import DTypeLike
+from typedtensor.core.ops import layers
+from typedtensor.core.ops.attention import attend
+from typedtensor.core.tensor import AnyTensor, Tensor
+from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.arguments import finite, flag, probability
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, E, F, Layer, S, Width, constant, uniform
 from typedtensor.nn.linear import Linear
@@ -94,9 +93,9 @@ class MultiHeadAttention(Layer, Generic[Width, Heads, E]):
     def _project(self, query: AnyTensor, key: AnyTensor, value: AnyTensor) -> Any:
         weight, bias = self.in_proj_weight, self.in_proj_bias
         if query is key is value:
-            return layer_ops.linear(query, weight, bias).split(3, -1)
+            return layers.linear(query, weight, bias).split(3, -1)
         biases: Any = (None,) * 3 if bias is NO_WEIGHT else bias.split(3, 0)
-        return map(layer_ops.linear, (query, key, value), weight.split(3, 0), biases)
+        return map(layers.linear, (query, key, value), weight.split(3, 0), biases)
 
     def __call__(
         self,

@@ -5,9 +5,9 @@ from typing import Any, Generic, Literal, TypeAlias
 
 from typing_extensions import TypeVar
 
-from typedtensor.core import layer_ops
+from typedtensor.core.ops import layers
 from typedtensor.core.tensor import Tensor
-from typedtensor.core.variables import DTypeLike
+from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, B, E, In, Kernel, Layer, Out, Padding, Stride, fan_in_uniform
 from typedtensor.shapes.aliases import Rank1, Rank3, Rank4
 from typedtensor.shapes.rules.image_layers import convolution_window
@@ -64,7 +64,7 @@ class Conv1d(Layer, Generic[In, Out, Kernel, Stride, Padding, Dilation, E]):
 
     def __call__(self, x: Tensor[Rank3[B, In, Any], E]) -> Tensor[Rank3[B, Out, Any], E]:
         self._check(x)
-        image = layer_ops.convolve(x.unsqueeze(2), self.weight.unsqueeze(2), self._window, self.groups)
+        image = layers.convolve(x.unsqueeze(2), self.weight.unsqueeze(2), self._window, self.groups)
         return _biased(image, self.bias).squeeze(2)
 
 
@@ -102,7 +102,7 @@ class Conv2d(Layer, Generic[In, Out, Kernel, Stride, Padding, Dilation, E]):
 
     def __call__(self, x: Tensor[Rank4[B, In, Any, Any], E]) -> Tensor[Rank4[B, Out, Any, Any], E]:
         self._check(x)
-        return _biased(layer_ops.convolve(x, self.weight, self._window, self.groups), self.bias)
+        return _biased(layers.convolve(x, self.weight, self._window, self.groups), self.bias)
 
 
 class ConvTranspose2d(Layer, Generic[In, Out, Kernel, Stride, Padding, OutputPadding, Dilation, E]):
@@ -142,4 +142,4 @@ class ConvTranspose2d(Layer, Generic[In, Out, Kernel, Stride, Padding, OutputPad
 
     def __call__(self, x: Tensor[Rank4[B, In, Any, Any], E]) -> Tensor[Rank4[B, Out, Any, Any], E]:
         image = self._check(x).shape[2:]
-        return _biased(layer_ops.convolve_transposed(x, self.weight, self._window, self.groups, image), self.bias)
+        return _biased(layers.convolve_transposed(x, self.weight, self._window, self.groups, image), self.bias)

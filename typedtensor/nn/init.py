@@ -11,12 +11,12 @@ import numpy as np
 
 from typedtensor.core.arguments import nonnegative
 from typedtensor.core.dispatch import check, require_data
-from typedtensor.core.makers import from_numpy
-from typedtensor.core.random import rand, randn
-from typedtensor.core.state_dicts import AnyTensor, on_host, overwrite
-from typedtensor.core.tensor import Tensor
-from typedtensor.core.unloaded import Unloaded, is_skipping_init
-from typedtensor.core.variables import E, S
+from typedtensor.core.ops.makers import from_numpy
+from typedtensor.core.ops.random import rand, randn
+from typedtensor.core.state.state_dicts import on_host, overwrite
+from typedtensor.core.state.unloaded import Unloaded, is_skipping_init
+from typedtensor.core.tensor import AnyTensor, Tensor
+from typedtensor.core.type_variables import E, S
 from typedtensor.nn.arguments import finite
 from typedtensor.shapes.dims import Dims
 

@@ -6,15 +6,15 @@ from typing import Any
 
 from typing_extensions import TypeVar
 
-from typedtensor.backends.devices import device_named, placed
-from typedtensor.backends.dtypes import marker
 from typedtensor.core.dispatch import announce, check
-from typedtensor.core.makers import full, zeros
-from typedtensor.core.random import rand, randn
-from typedtensor.core.unloaded import is_skipping_init, unloaded
+from typedtensor.core.ops.makers import full, zeros
+from typedtensor.core.ops.random import rand, randn
+from typedtensor.core.state.unloaded import is_skipping_init, unloaded
 from typedtensor.nn.arguments import flag
 from typedtensor.nn.members import parameter
 from typedtensor.nn.module import Module
+from typedtensor.runtime.devices import device_named, placed
+from typedtensor.runtime.dtypes import marker
 from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import Dim, Shape
 from typedtensor.shapes.axes import Axis, for_users, mapped

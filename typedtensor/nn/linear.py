@@ -4,13 +4,12 @@ from typing import TYPE_CHECKING, Any, Generic, overload
 
 import numpy as np
 
-from typedtensor.core import layer_ops
 from typedtensor.core.methods.reductions import widen
-from typedtensor.core.sparse import Sparse
-from typedtensor.core.state_dicts import AnyTensor
-from typedtensor.core.tensor import Tensor
-from typedtensor.core.unloaded import Unloaded
-from typedtensor.core.variables import DTypeLike
+from typedtensor.core.ops import layers
+from typedtensor.core.ops.sparse import Sparse
+from typedtensor.core.state.unloaded import Unloaded
+from typedtensor.core.tensor import AnyTensor, Tensor
+from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, A, B, C, E, In, Layer, Out, fan_in_uniform, normal
 from typedtensor.shapes.aliases import Rank0, Rank1, Rank2, Rank3, Rank4
 from typedtensor.shapes.dtypes import f32
@@ -90,7 +89,7 @@ class Linear(_MatrixLayer, Generic[In, Out, E]):
     def __call__(self, x: Tensor[Rank4[A, B, C, In], E]) -> Tensor[Rank4[A, B, C, Out], E]: ...
     def __call__(self, x: Any) -> Tensor[Any, E]:
         self._check(x)
-        linear = layer_ops.stored_linear if self._is_stored_narrow() else layer_ops.linear
+        linear = layers.stored_linear if self._is_stored_narrow() else layers.linear
         return linear(x, self._matrix(), self.bias)
 
 
@@ -155,5 +154,5 @@ class Embedding(_MatrixLayer, Generic[In, Out, E]):
     def __call__(self, index: Tensor[Any, Any]) -> Tensor[Any, E]: ...
     def __call__(self, index: Any) -> Tensor[Any, E]:
         self._check(index)
-        rows = layer_ops.embedding(self._matrix(), index)
+        rows = layers.embedding(self._matrix(), index)
         return widen(rows) if self._is_stored_narrow() else rows

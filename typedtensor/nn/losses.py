@@ -5,11 +5,10 @@ On narrow floats the elements stay wide until they are reduced, since one may ov
 
 from typing import Any, Literal, TypeAlias, overload
 
-from typedtensor.core import layer_ops
 from typedtensor.core.dispatch import apply, check
 from typedtensor.core.methods.reductions import widen
-from typedtensor.core.state_dicts import AnyTensor
-from typedtensor.core.tensor import Tensor
+from typedtensor.core.ops import layers
+from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.expr.nodes import Expr
 from typedtensor.nn.activations import softplus
 from typedtensor.nn.arguments import positive, probability
@@ -181,10 +180,10 @@ def cross_entropy(
     check("nn.cross_entropy", logits, labels, ignore_index, label_smoothing, reduction)
     smoothing = probability("cross_entropy", "label_smoothing", label_smoothing)
     if ignore_index is None:
-        return _reduced(layer_ops.label_losses(widen(logits), labels, smoothing, None), reduction).astype(logits.dtype)
+        return _reduced(layers.label_losses(widen(logits), labels, smoothing, None), reduction).astype(logits.dtype)
     indices = labels.astype(i64)
     ignored = indices == checks.whole_number("cross_entropy", "ignore_index", ignore_index)
-    losses = layer_ops.label_losses(widen(logits), indices, smoothing, ignored)
+    losses = layers.label_losses(widen(logits), indices, smoothing, ignored)
     if reduction == "mean":
         return (losses.sum() / (~ignored).sum().clamp(1, None).astype(losses.dtype)).astype(logits.dtype)
     return _reduced(losses, reduction).astype(logits.dtype)

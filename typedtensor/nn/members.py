@@ -3,10 +3,10 @@
 from collections.abc import Callable, Container, Iterator
 from typing import TYPE_CHECKING, Any
 
-from typedtensor.core.parameters import new_buffer, new_parameter
-from typedtensor.core.state import ATOMS, Stateful, copied, holder_of, inside, is_owned, is_table, leading_to
+from typedtensor.core.state.parameters import new_buffer, new_parameter
+from typedtensor.core.state.tree import ATOMS, Stateful, copied, holder_of, inside, is_owned, is_table, leading_to
 from typedtensor.core.tensor import Tensor
-from typedtensor.core.variables import E, S
+from typedtensor.core.type_variables import E, S
 
 if TYPE_CHECKING:
     from typedtensor.nn.module import Module

@@ -5,19 +5,19 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 from warnings import warn
 
-from typedtensor.backends.dtypes import marker
-from typedtensor.backends.interrupts import uninterrupted
-from typedtensor.core.backward import Gradients
+from typedtensor.core.autograd.backward import Gradients
 from typedtensor.core.dispatch import no_grad, require_data
-from typedtensor.core.parameters import convert, is_frozen, is_parameter, move, set_frozen
-from typedtensor.core.state import Stateful, holder_of
-from typedtensor.core.state_dicts import AnyTensor, State, Unmatched, accumulate, overwrite, snapshot
-from typedtensor.core.tensor import Tensor
-from typedtensor.core.variables import DTypeLike
+from typedtensor.core.state.parameters import convert, is_frozen, is_parameter, move, set_frozen
+from typedtensor.core.state.state_dicts import State, Unmatched, accumulate, overwrite, snapshot
+from typedtensor.core.state.tree import Stateful, holder_of
+from typedtensor.core.tensor import AnyTensor, Tensor
+from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.arguments import flag
 from typedtensor.nn.members import members_of, replace_constants
 from typedtensor.nn.summary import dry_run, summarize
 from typedtensor.nn.weights import Weights
+from typedtensor.runtime.dtypes import marker
+from typedtensor.runtime.interrupts import uninterrupted
 from typedtensor.shapes.dtypes import ElementType, Floating, f32
 from typedtensor.shapes.errors import DTypeError, MissingGradientError
 from typedtensor.shapes.rules.layers import weight_dtype

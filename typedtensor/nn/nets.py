@@ -6,18 +6,18 @@ from typing import Any, Final, Generic, cast
 
 from typing_extensions import TypeVar
 
-from typedtensor.backends.dtypes import marker
 from typedtensor.core.dispatch import no_grad
-from typedtensor.core.makers import zeros
 from typedtensor.core.methods.reductions import widen
-from typedtensor.core.parameters import is_frozen
+from typedtensor.core.ops.makers import zeros
 from typedtensor.core.shapes_only import shapes_only
-from typedtensor.core.state_dicts import accumulate
+from typedtensor.core.state.parameters import is_frozen
+from typedtensor.core.state.state_dicts import accumulate
 from typedtensor.core.tensor import Tensor
-from typedtensor.core.variables import DTypeLike
+from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.layer import FLOAT32, E, F
 from typedtensor.nn.members import parameter
 from typedtensor.nn.module import Module
+from typedtensor.runtime.dtypes import marker
 from typedtensor.shapes.aliases import Batch, Rank0, Shape
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import ElementType, Floating

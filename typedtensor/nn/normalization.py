@@ -3,19 +3,18 @@
 from math import prod
 from typing import Any, Generic
 
-from typedtensor.backends.interrupts import uninterrupted
-from typedtensor.core import layer_ops
 from typedtensor.core.arguments import nonnegative
-from typedtensor.core.functions import where
-from typedtensor.core.makers import ones, zeros
+from typedtensor.core.autograd.writes import update, write
 from typedtensor.core.methods.reductions import widen
-from typedtensor.core.state_dicts import AnyTensor
-from typedtensor.core.tensor import Tensor
-from typedtensor.core.variables import DTypeLike
-from typedtensor.core.writes import update, write
+from typedtensor.core.ops import layers
+from typedtensor.core.ops.functions import where
+from typedtensor.core.ops.makers import ones, zeros
+from typedtensor.core.tensor import AnyTensor, Tensor
+from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.arguments import probability
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, E, Layer, S, Width, constant
 from typedtensor.nn.members import buffer
+from typedtensor.runtime.interrupts import uninterrupted
 from typedtensor.shapes.aliases import Rank0, Rank1
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import ElementType, i64
@@ -48,7 +47,7 @@ class LayerNorm(Layer, Generic[Width, E]):
 
     def __call__(self, x: Tensor[S, E]) -> Tensor[S, E]:
         self._check(x)
-        return layer_ops.layer_norm(x, self.weight, self.bias, self.eps)
+        return layers.layer_norm(x, self.weight, self.bias, self.eps)
 
 
 class RMSNorm(Layer, Generic[Width, E]):
@@ -76,7 +75,7 @@ class RMSNorm(Layer, Generic[Width, E]):
 
     def __call__(self, x: Tensor[S, E]) -> Tensor[S, E]:
         self._check(x)
-        return layer_ops.rms_norm(x, self.weight, self.eps)
+        return layers.rms_norm(x, self.weight, self.eps)
 
 
 def _per_channel(values: AnyTensor, x: AnyTensor) -> AnyTensor:
@@ -113,7 +112,7 @@ class GroupNorm(Layer, Generic[Width, E]):
     def __call__(self, x: Tensor[S, E]) -> Tensor[S, E]:
         shape = self._check(x).shape
         grouped = widen(x).reshape((shape[0], self.groups, prod(shape[1:]) // self.groups))
-        result = layer_ops.layer_norm(grouped, None, None, self.eps).reshape(shape)
+        result = layers.layer_norm(grouped, None, None, self.eps).reshape(shape)
         if self.weight is not NO_WEIGHT:
             result = result * _per_channel(self.weight, result) + _per_channel(self.bias, result)
         return result.astype(x.dtype)

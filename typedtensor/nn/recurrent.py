@@ -4,12 +4,11 @@ from typing import Any, ClassVar, Generic
 
 from typing_extensions import TypeVar
 
-from typedtensor.core import layer_ops
-from typedtensor.core.functions import concat, stack
-from typedtensor.core.recurrence import recur
-from typedtensor.core.state_dicts import AnyTensor
-from typedtensor.core.tensor import Tensor
-from typedtensor.core.variables import DTypeLike
+from typedtensor.core.ops import layers
+from typedtensor.core.ops.functions import concat, stack
+from typedtensor.core.ops.rnn import recur
+from typedtensor.core.tensor import AnyTensor, Tensor
+from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.arguments import probability
 from typedtensor.nn.layer import FLOAT32, A, B, E, In, Layer, Width, fan_in_uniform
 from typedtensor.primitives.cells import CELLS
@@ -56,7 +55,7 @@ class _Recurrent(Layer, Generic[In, Width, Layers, Directions, E]):
             return getattr(self, _name(kind, layer, direction), None)
 
         # The input's share of every step is one product.
-        from_input = layer_ops.linear(x, own("weight_ih"), None)
+        from_input = layers.linear(x, own("weight_ih"), None)
         biases = [] if own("bias_ih") is None else [own("bias_ih"), own("bias_hh")]
         return recur(self._cell, from_input, own("weight_hh"), biases, carry, reverse=bool(direction))
 
@@ -64,7 +63,7 @@ class _Recurrent(Layer, Generic[In, Width, Layers, Directions, E]):
         finals: list[AnyTensor] = []
         for layer in range(self.num_layers):
             if layer and self.training and self.dropout:
-                x = layer_ops.dropout(x, self.dropout)
+                x = layers.dropout(x, self.dropout)
             outputs = []
             for direction in range(self._directions):
                 carry = None if state is None else tuple(part[len(finals)] for part in state)

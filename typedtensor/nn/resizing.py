@@ -5,9 +5,9 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from typedtensor.core import layer_ops
-from typedtensor.core.makers import full
 from typedtensor.core.methods.reductions import widen
+from typedtensor.core.ops import layers
+from typedtensor.core.ops.makers import full
 from typedtensor.core.tensor import Tensor
 from typedtensor.nn.convolution import Pair
 from typedtensor.nn.layer import B, C, F, Kernel, Layer, Padding, Stride
@@ -32,7 +32,7 @@ class MaxPool2d(Layer, Generic[Kernel, Stride, Padding]):
 
     def __call__(self, x: Tensor[Rank4[B, C, Any, Any], F]) -> Tensor[Rank4[B, C, Any, Any], F]:
         self._check(x)
-        return layer_ops.max_pool(x, self._window)
+        return layers.max_pool(x, self._window)
 
 
 class AvgPool2d(Layer, Generic[Kernel, Stride, Padding]):
@@ -55,7 +55,7 @@ class AvgPool2d(Layer, Generic[Kernel, Stride, Padding]):
             return covered.reshape((batch, channels, height, tall, width, wide)).mean((3, 5))
         planes: Tensor[Any, F] = widen(x).reshape((batch * channels, 1, *x.shape[2:]))
         evenly: Tensor[Any, F] = full((1, 1, *window.kernel), 1 / prod(window.kernel), planes.dtype, device=x.device)
-        return layer_ops.convolve(planes, evenly, window, 1).reshape(shape).astype(x.dtype)
+        return layers.convolve(planes, evenly, window, 1).reshape(shape).astype(x.dtype)
 
 
 class Upsample(Layer, Generic[Factor]):

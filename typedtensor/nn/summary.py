@@ -5,11 +5,11 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from typedtensor.core.dispatch import no_grad
-from typedtensor.core.html_views import paragraph, table
-from typedtensor.core.parameters import is_frozen
+from typedtensor.core.interop.html_views import paragraph, table
 from typedtensor.core.shapes_only import shapes_only
-from typedtensor.core.state import ATOMS, Stateful, Wrapper, holder_of
-from typedtensor.core.state_dicts import AnyTensor
+from typedtensor.core.state.parameters import is_frozen
+from typedtensor.core.state.tree import ATOMS, Stateful, Wrapper, holder_of
+from typedtensor.core.tensor import AnyTensor
 
 if TYPE_CHECKING:
     from typedtensor.nn.module import Module

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from typedtensor.core.state_dicts import AnyTensor, State, accumulate, require_state, snapshot
-from typedtensor.core.tensor import Tensor
+from typedtensor.core.state.state_dicts import State, accumulate, require_state, snapshot
+from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.nn.arguments import finite
 
 

@@ -7,7 +7,7 @@ over a parameter that has no gradient.
 from collections.abc import Iterable, Sequence
 
 from typedtensor.core.arguments import nonnegative
-from typedtensor.core.state_dicts import AnyTensor
+from typedtensor.core.tensor import AnyTensor
 from typedtensor.expr.nodes import Expr
 from typedtensor.optim.optimizer import Optimizer
 

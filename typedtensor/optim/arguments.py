@@ -5,8 +5,7 @@ from numbers import Real
 from typing import Protocol
 
 from typedtensor.core.base import require_tensor
-from typedtensor.core.state_dicts import AnyTensor
-from typedtensor.core.tensor import Tensor
+from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.shapes.errors import DTypeError
 from typedtensor.shapes.rules.elementwise import matching
 

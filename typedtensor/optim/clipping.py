@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from typedtensor.core.arguments import nonnegative
-from typedtensor.core.makers import zeros
 from typedtensor.core.methods.reductions import widen
-from typedtensor.core.state_dicts import AnyTensor
-from typedtensor.core.tensor import Tensor
+from typedtensor.core.ops.makers import zeros
+from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.optim.arguments import GradientSource, distinct_tensors, gradient_of, require_gradients
 from typedtensor.shapes.aliases import Rank0
 from typedtensor.shapes.dtypes import f32, f64

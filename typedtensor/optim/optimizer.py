@@ -6,16 +6,16 @@ from functools import lru_cache
 from inspect import signature
 from typing import Any
 
-from typedtensor.backends.interrupts import uninterrupted
 from typedtensor.core.arguments import nonnegative
+from typedtensor.core.autograd.writes import require_writable, update, write
 from typedtensor.core.dispatch import announce, is_tracing, no_grad, observed, untraced
-from typedtensor.core.makers import full, tensor, zeros, zeros_like
 from typedtensor.core.methods.reductions import widen
-from typedtensor.core.parameters import convert, is_frozen, is_parameter, move
-from typedtensor.core.state import Stateful
-from typedtensor.core.state_dicts import AnyTensor, State, overwrite, require_state, snapshot
-from typedtensor.core.unloaded import Unloaded
-from typedtensor.core.writes import require_writable, update, write
+from typedtensor.core.ops.makers import full, tensor, zeros, zeros_like
+from typedtensor.core.state.parameters import convert, is_frozen, is_parameter, move
+from typedtensor.core.state.state_dicts import State, overwrite, require_state, snapshot
+from typedtensor.core.state.tree import Stateful
+from typedtensor.core.state.unloaded import Unloaded
+from typedtensor.core.tensor import AnyTensor
 from typedtensor.expr.nodes import Expr, as_expr
 from typedtensor.optim.arguments import (
     GradientSource,
@@ -24,6 +24,7 @@ from typedtensor.optim.arguments import (
     gradient_of,
     require_gradients,
 )
+from typedtensor.runtime.interrupts import uninterrupted
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import f64

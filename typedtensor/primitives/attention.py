@@ -11,19 +11,20 @@ from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from typedtensor.backends.attention import Attending
-from typedtensor.backends.devices import Array
-from typedtensor.backends.dtypes import NUMPY_DTYPES
-from typedtensor.codegen.attention import heads, single, staged, tiled
+from typedtensor.codegen.kernels.attention import heads, single, staged, tiled
 from typedtensor.expr.evaluate import evaluator
 from typedtensor.expr.nodes import variable
 from typedtensor.primitives import random
 from typedtensor.primitives.base import ArrayFunction, Call, Primitive
+from typedtensor.runtime.array_kernels.attention import Attending
+from typedtensor.runtime.devices import Array
+from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.dtypes import ElementType, i64
 from typedtensor.shapes.spec import Operand, Spec
 
 if TYPE_CHECKING:
-    from typedtensor.codegen.program import Builder, View
+    from typedtensor.codegen.builder import Builder
+    from typedtensor.codegen.ir.memory import View
 
 EVERY_KEY = 2**60  # The offset at which nothing is causally hidden.
 MASK = 5  # Its position among the operands.

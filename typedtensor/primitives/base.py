@@ -10,8 +10,8 @@ from weakref import WeakSet, WeakValueDictionary
 
 from typing_extensions import TypeVar
 
-from typedtensor.backends import settings
-from typedtensor.backends.devices import BY_VALUE, Array, Device, DeviceError, Placed
+from typedtensor.runtime import settings
+from typedtensor.runtime.devices import BY_VALUE, Array, Device, DeviceError, Placed
 from typedtensor.shapes.axes import on_namesake
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType, Floating
@@ -19,7 +19,8 @@ from typedtensor.shapes.registry import Rule
 from typedtensor.shapes.spec import Operand, Spec
 
 if TYPE_CHECKING:
-    from typedtensor.codegen.program import Builder, View
+    from typedtensor.codegen.builder import Builder
+    from typedtensor.codegen.ir.memory import View
 
 ArrayFunction: TypeAlias = Callable[..., Array]
 

@@ -5,7 +5,7 @@ from functools import cache, reduce
 from operator import add
 from typing import Any, NamedTuple
 
-from typedtensor.codegen.kernels.recurrence import Formulas
+from typedtensor.codegen.kernels.rnn import Formulas
 from typedtensor.expr.differentiate import gradient
 from typedtensor.expr.nodes import Expr, as_expr, variable
 from typedtensor.shapes.dtypes import ElementType

@@ -7,8 +7,6 @@ from functools import lru_cache
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
-from typedtensor.backends.devices import BY_VALUE, Array, Placed
-from typedtensor.backends.dtypes import NUMPY_DTYPES
 from typedtensor.expr.differentiate import gradient
 from typedtensor.expr.evaluate import array_function, evaluator
 from typedtensor.expr.nodes import ELEMENT, ROW, UNIFORM, Expr, Term, as_expr, fit_number, variable
@@ -25,6 +23,8 @@ from typedtensor.primitives.base import (
     once_per_call,
 )
 from typedtensor.primitives.reductions import unbroadcast
+from typedtensor.runtime.devices import BY_VALUE, Array, Placed
+from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.dims import Dims, better_known, show
 from typedtensor.shapes.dtypes import ElementType, Floating, bool_, f32, i64
 from typedtensor.shapes.errors import ShapeError
@@ -33,7 +33,8 @@ from typedtensor.shapes.spec import Operand, Spec
 from typedtensor.shapes.varying import bare
 
 if TYPE_CHECKING:
-    from typedtensor.codegen.program import Builder, View
+    from typedtensor.codegen.builder import Builder
+    from typedtensor.codegen.ir.memory import View
 
 
 def domain_of(operands: Sequence[Operand]) -> Dims:

@@ -8,14 +8,14 @@ from functools import partial
 from math import prod
 from typing import TYPE_CHECKING
 
-from typedtensor.backends import indexing
-from typedtensor.backends.devices import Array
-from typedtensor.codegen.kernels import indexing as kernels
-from typedtensor.codegen.kernels import scattering
+from typedtensor.codegen.kernels.indexing import gathering as kernels
+from typedtensor.codegen.kernels.indexing import scattering
 from typedtensor.primitives.base import Apply, ArrayFunction, Call, NoParams, Part, Primitive, Step, TensorLike
 from typedtensor.primitives.elementwise import cast
 from typedtensor.primitives.reductions import reshaped
 from typedtensor.primitives.views import CONCAT
+from typedtensor.runtime.array_kernels import indexing
+from typedtensor.runtime.devices import Array
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import bool_, i64
 from typedtensor.shapes.registry import RULES, Rule
@@ -23,7 +23,8 @@ from typedtensor.shapes.rules.indexing import lookup
 from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:
-    from typedtensor.codegen.program import Builder, View
+    from typedtensor.codegen.builder import Builder
+    from typedtensor.codegen.ir.memory import View
 
 
 class Take(Primitive[NoParams]):

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from typedtensor.backends import index_errors
-from typedtensor.backends.devices import BY_VALUE, Array, Placed
-from typedtensor.backends.dtypes import NUMPY_DTYPES
-from typedtensor.backends.precision import CHOSEN
-from typedtensor.codegen.memory import Buffer, View
-from typedtensor.codegen.program import Builder, Executable
+from typedtensor.codegen.builder import Builder, load_program
+from typedtensor.codegen.ir.memory import Buffer, View
+from typedtensor.codegen.program.program import Executable
 from typedtensor.primitives.base import ArrayFunction, Bundle, Call
 from typedtensor.primitives.formulas import with_numbers
+from typedtensor.runtime import index_errors
+from typedtensor.runtime.devices import BY_VALUE, Array, Placed
+from typedtensor.runtime.dtypes import NUMPY_DTYPES
+from typedtensor.runtime.precision import CHOSEN
 
 MOST_LAYOUTS = 64
 
@@ -36,7 +37,7 @@ def generated_kernel(call: Call) -> ArrayFunction:
         inputs = [given_view(at, spec, strides[at]) for at, spec in enumerate(call.inputs)]
         outputs = [given_view(at, spec) for at, spec in enumerate(results, len(inputs))]
         primitive.lower_all(call, builder, inputs, outputs)
-        return builder.finish().load()
+        return load_program(builder.finish())
 
     def run(*arrays: Array) -> Array:
         strides = tuple([array.strides for array in arrays])

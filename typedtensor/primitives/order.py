@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from math import prod
 from typing import TypeAlias
 
-from typedtensor.backends.devices import Array
-from typedtensor.backends.dtypes import NUMPY_DTYPES
+from typedtensor.codegen.builder import Builder, target_of
+from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.kernels import ordering
-from typedtensor.codegen.program import Builder, View, target_of
 from typedtensor.primitives.base import ArrayFunction, Call, Primitive
+from typedtensor.runtime.devices import Array
+from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.dtypes import i64
 from typedtensor.shapes.spec import Spec
 

@@ -6,16 +6,17 @@ from collections.abc import Collection, Sequence
 from math import prod
 from typing import TYPE_CHECKING, TypeAlias
 
-from typedtensor.backends.devices import Array
-from typedtensor.codegen.kernels.ranges import copy_range
+from typedtensor.codegen.kernels.indexing.ranges import copy_range
 from typedtensor.primitives.base import ArrayFunction, Call, Params, Primitive, Step, TensorLike
 from typedtensor.primitives.sources import FULL
 from typedtensor.primitives.views import Viewing, narrow_key
+from typedtensor.runtime.devices import Array
 from typedtensor.shapes.registry import RULES
 from typedtensor.shapes.rules.buffers import require_inside
 
 if TYPE_CHECKING:
-    from typedtensor.codegen.program import Builder, View
+    from typedtensor.codegen.builder import Builder
+    from typedtensor.codegen.ir.memory import View
 
 # The views that lead from a tensor to a part of it.
 Route: TypeAlias = tuple[Call, ...]

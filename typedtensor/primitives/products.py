@@ -6,19 +6,20 @@ from collections.abc import Collection, Sequence
 from math import prod
 from typing import TYPE_CHECKING, TypeAlias
 
-from typedtensor.backends.devices import Array
-from typedtensor.backends.dtypes import computed_wide
+from typedtensor.codegen.builder import target_of
 from typedtensor.codegen.cpu import blas
-from typedtensor.codegen.kernels.narrow_products import narrow_product
-from typedtensor.codegen.kernels.products import matrix_product
-from typedtensor.codegen.program import target_of
+from typedtensor.codegen.kernels.matmul.narrow import narrow_product
+from typedtensor.codegen.kernels.matmul.products import matrix_product
 from typedtensor.primitives.base import ArrayFunction, Call, NoParams, Primitive, Step, TensorLike
 from typedtensor.primitives.reductions import reshaped, unbroadcast
+from typedtensor.runtime.devices import Array
+from typedtensor.runtime.dtypes import computed_wide
 from typedtensor.shapes.dtypes import Integer, f32, f64
 from typedtensor.shapes.registry import RULES
 
 if TYPE_CHECKING:
-    from typedtensor.codegen.program import Builder, View
+    from typedtensor.codegen.builder import Builder
+    from typedtensor.codegen.ir.memory import View
 
 Transposes: TypeAlias = tuple[bool, bool] | NoParams
 

@@ -8,11 +8,11 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from typedtensor.backends.devices import Array
-from typedtensor.backends.indexing import first_outside
 from typedtensor.expr.nodes import Expr, as_expr, build
 from typedtensor.primitives.base import Call
 from typedtensor.primitives.indexing import CHECK_RANGE, CheckRange
+from typedtensor.runtime.array_kernels.indexing import first_outside
+from typedtensor.runtime.devices import Array
 from typedtensor.shapes.dtypes import ElementType, Floating, f64, i64
 
 _GAMMA = 0x9E3779B97F4A7C15

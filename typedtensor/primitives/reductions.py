@@ -6,18 +6,19 @@ from collections.abc import Sequence
 from math import prod
 from typing import TYPE_CHECKING, TypeAlias
 
-from typedtensor.backends.dtypes import NUMPY_DTYPES
 from typedtensor.expr.evaluate import summing
 from typedtensor.expr.nodes import Expr, variable
 from typedtensor.primitives.base import Apply, ArrayFunction, Call, Primitive, Step, TensorLike, once_per_call
 from typedtensor.primitives.views import RESHAPE, Viewing
+from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.registry import RULES
 from typedtensor.shapes.rules.reductions import reduced_shape
 
 if TYPE_CHECKING:
-    from typedtensor.codegen.program import Builder, View
+    from typedtensor.codegen.builder import Builder
+    from typedtensor.codegen.ir.memory import View
 
 Reduction: TypeAlias = tuple[int | Dims | None, bool]  # `axis` and `keepdims`.
 

@@ -5,18 +5,19 @@ from functools import cache
 from math import prod
 from typing import Any, TypeAlias
 
-from typedtensor.backends.devices import Array
-from typedtensor.backends.dtypes import NUMPY_DTYPES
+from typedtensor.codegen.builder import Builder, target_of
 from typedtensor.codegen.cpu.threads import thread_count
-from typedtensor.codegen.loops import Kernel, Loops, unsigned_divide
-from typedtensor.codegen.program import Builder, View, target_of
-from typedtensor.codegen.steps import chunks_for
-from typedtensor.codegen.targets import Target
+from typedtensor.codegen.ir.loops import Kernel, Loops, unsigned_divide
+from typedtensor.codegen.ir.memory import View
+from typedtensor.codegen.ir.targets import Target
+from typedtensor.codegen.program.steps import chunks_for
 from typedtensor.expr.nodes import Expr, as_expr
 from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, Primitive, Step, TensorLike
 from typedtensor.primitives.elementwise import MULTIPLY
 from typedtensor.primitives.sources import FULL
 from typedtensor.primitives.views import CONCAT, NARROW
+from typedtensor.runtime.devices import Array
+from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes import checks
 from typedtensor.shapes.dtypes import ElementType
 

@@ -3,17 +3,18 @@
 from collections.abc import Collection, Sequence
 from math import prod
 
-from typedtensor.backends import indexing
-from typedtensor.backends.devices import Array
-from typedtensor.backends.dtypes import NUMPY_DTYPES
-from typedtensor.backends.indexing import Combine
-from typedtensor.codegen.kernels.scattering import scatter
-from typedtensor.codegen.program import Builder, View
+from typedtensor.codegen.builder import Builder
+from typedtensor.codegen.ir.memory import View
+from typedtensor.codegen.kernels.indexing.scattering import scatter
 from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, NoParams, Primitive, Step, TensorLike
 from typedtensor.primitives.elementwise import DIVIDE, EQUAL, MAXIMUM, WHERE, cast
 from typedtensor.primitives.indexing import GATHER
 from typedtensor.primitives.reductions import BROADCAST, reshaped
 from typedtensor.primitives.sources import ARANGE, FULL, Counting
+from typedtensor.runtime.array_kernels import indexing
+from typedtensor.runtime.array_kernels.indexing import Combine
+from typedtensor.runtime.devices import Array
+from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType, i64
 from typedtensor.shapes.rules import scattering

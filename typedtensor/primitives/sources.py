@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from typedtensor.backends.devices import META, Array, Device, DeviceError
-from typedtensor.backends.dtypes import NUMPY_DTYPES
 from typedtensor.expr.nodes import fit_number
 from typedtensor.primitives.base import ArrayFunction, Call, Params, Primitive, Step, TensorLike
+from typedtensor.runtime.devices import META, Array, Device, DeviceError
+from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType
 from typedtensor.shapes.registry import RULES
 
 if TYPE_CHECKING:
-    from typedtensor.codegen.program import Builder, View
+    from typedtensor.codegen.builder import Builder
+    from typedtensor.codegen.ir.memory import View
 
 Filling: TypeAlias = tuple[Dims, float, ElementType, Device]
 Counting: TypeAlias = tuple[int, ElementType, Device]

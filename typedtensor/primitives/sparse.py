@@ -6,10 +6,7 @@ from collections.abc import Collection, Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from typedtensor.backends import indexing
-from typedtensor.backends.devices import Array
-from typedtensor.backends.dtypes import computed_wide, working_dtype
-from typedtensor.codegen.kernels import sparse as kernels
+from typedtensor.codegen.kernels.indexing import sparse as kernels
 from typedtensor.expr.evaluate import evaluator
 from typedtensor.expr.nodes import Expr, as_expr, variable
 from typedtensor.expr.rewrite import widened
@@ -19,11 +16,15 @@ from typedtensor.primitives.formulas import Formula
 from typedtensor.primitives.indexing import EMBEDDING
 from typedtensor.primitives.reductions import SUM, unbroadcast
 from typedtensor.primitives.views import UNSQUEEZE
+from typedtensor.runtime.array_kernels import indexing
+from typedtensor.runtime.devices import Array
+from typedtensor.runtime.dtypes import computed_wide, working_dtype
 from typedtensor.shapes.dtypes import ElementType, i64
 from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:
-    from typedtensor.codegen.program import Builder, View
+    from typedtensor.codegen.builder import Builder
+    from typedtensor.codegen.ir.memory import View
 
 PADDING = -1
 

@@ -6,16 +6,17 @@ from collections.abc import Collection, Sequence
 from math import prod
 from typing import TYPE_CHECKING
 
-from typedtensor.backends.devices import Array
-from typedtensor.codegen.kernels.narrow_products import column_blocks, narrow_product
+from typedtensor.codegen.kernels.matmul.narrow import column_blocks, narrow_product
 from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Step, TensorLike
 from typedtensor.primitives.elementwise import cast
 from typedtensor.primitives.products import GEMM, goes_to_blas
 from typedtensor.primitives.reductions import reshaped
+from typedtensor.runtime.devices import Array
 from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:
-    from typedtensor.codegen.program import Builder, View
+    from typedtensor.codegen.builder import Builder
+    from typedtensor.codegen.ir.memory import View
 
 
 class StoredProduct(Primitive[tuple[bool]]):

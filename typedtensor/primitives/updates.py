@@ -6,17 +6,18 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from typedtensor.backends.devices import Array
 from typedtensor.expr.evaluate import evaluator
 from typedtensor.expr.nodes import Expr
 from typedtensor.primitives.base import ArrayFunction, Call, NoParams, Primitive
 from typedtensor.primitives.formulas import can_generate, passes, with_numbers
+from typedtensor.runtime.devices import Array
 from typedtensor.shapes.dtypes import ElementType, bool_
 from typedtensor.shapes.rules.elementwise import stretch
 from typedtensor.shapes.spec import Operand, Spec
 
 if TYPE_CHECKING:
-    from typedtensor.codegen.program import Builder, View
+    from typedtensor.codegen.builder import Builder
+    from typedtensor.codegen.ir.memory import View
 
 
 class Update(Primitive[NoParams]):

@@ -8,8 +8,6 @@ from itertools import accumulate
 from operator import itemgetter, methodcaller
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from typedtensor.backends.devices import Array
-from typedtensor.backends.dtypes import NUMPY_DTYPES
 from typedtensor.expr.nodes import variable
 from typedtensor.expr.rewrite import widened
 from typedtensor.primitives.base import (
@@ -23,6 +21,8 @@ from typedtensor.primitives.base import (
     TensorLike,
     once_per_call,
 )
+from typedtensor.runtime.devices import Array
+from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.registry import RULES
@@ -30,7 +30,8 @@ from typedtensor.shapes.rules import indexing, layout
 from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:
-    from typedtensor.codegen.program import Builder, View
+    from typedtensor.codegen.builder import Builder
+    from typedtensor.codegen.ir.memory import View
 
 # One int or slice for each axis, and `None` for each new one.
 Key: TypeAlias = tuple[int | slice | None, ...]

@@ -7,22 +7,24 @@ from collections.abc import Collection, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, TypeAlias
 
-from typedtensor.backends.devices import Array
-from typedtensor.backends.dtypes import computed_wide
-from typedtensor.backends.windows import fold, unfold
-from typedtensor.codegen.kernels import convolution, pooling, unfolding
-from typedtensor.codegen.kernels.narrow_products import wide_view
-from typedtensor.codegen.program import target_of
+from typedtensor.codegen.builder import target_of
+from typedtensor.codegen.kernels.convolution import direct as convolution
+from typedtensor.codegen.kernels.convolution import pooling, unfolding
+from typedtensor.codegen.kernels.matmul.narrow import wide_view
 from typedtensor.expr.evaluate import identity_of
 from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Step, TensorLike
 from typedtensor.primitives.products import goes_to_blas
+from typedtensor.runtime.array_kernels.windows import fold, unfold
+from typedtensor.runtime.devices import Array
+from typedtensor.runtime.dtypes import computed_wide
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import f32, f64
 from typedtensor.shapes.rules.windows import Window
 from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:
-    from typedtensor.codegen.program import Builder, View
+    from typedtensor.codegen.builder import Builder
+    from typedtensor.codegen.ir.memory import View
 
 IMAGE, FILTERS, FEATURES = range(3)
 Convolving: TypeAlias = tuple[Window, int, Dims]  # The window, the number of groups, and the result's shape.

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from typedtensor.backends.dtypes import marker
 from typedtensor.core.base import require_tensor
-from typedtensor.core.host import host_array
+from typedtensor.core.interop.host import host_array
 from typedtensor.core.tensor import Tensor
+from typedtensor.runtime.dtypes import marker
 from typedtensor.shapes.axes import AxisLike, is_name, name_of
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import ElementType, bf16, f16, f32, f64

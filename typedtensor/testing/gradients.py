@@ -7,7 +7,7 @@ import numpy as np
 
 from typedtensor.core.base import require_tensor
 from typedtensor.core.dispatch import recording
-from typedtensor.core.makers import tensor, zeros_like
+from typedtensor.core.ops.makers import tensor, zeros_like
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes import checks
 from typedtensor.shapes.dtypes import Floating, f64

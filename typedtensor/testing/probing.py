@@ -7,10 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from typedtensor.core.base import require_tensor
-from typedtensor.core.makers import from_numpy
-from typedtensor.core.random import random_state, set_random_state
-from typedtensor.core.state_dicts import AnyTensor
-from typedtensor.core.tensor import Tensor
+from typedtensor.core.ops.makers import from_numpy
+from typedtensor.core.ops.random import random_state, set_random_state
+from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.shapes.dtypes import ElementType, Floating, f64
 from typedtensor.shapes.errors import DTypeError
 

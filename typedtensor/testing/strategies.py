@@ -7,10 +7,10 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from typedtensor.backends.dtypes import NUMPY_DTYPES, marker
-from typedtensor.core.makers import tensor
+from typedtensor.core.ops.makers import tensor
 from typedtensor.core.tensor import Tensor
 from typedtensor.expr.nodes import integer_range
+from typedtensor.runtime.dtypes import NUMPY_DTYPES, marker
 from typedtensor.shapes.dims import Dims, show
 from typedtensor.shapes.dtypes import bf16, f32, i64
 from typedtensor.shapes.errors import ShapeError

@@ -10,7 +10,7 @@ import warnings
 from functools import cache
 from typing import Any
 
-from typedtensor.backends import forking
+from typedtensor.runtime import forking
 from typedtensor.shapes.dtypes import ElementType, f32
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))

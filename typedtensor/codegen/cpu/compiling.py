@@ -18,11 +18,11 @@ from weakref import WeakKeyDictionary
 import llvmlite
 from llvmlite import binding
 
-from typedtensor.backends.forking import NO_FORK
-from typedtensor.codegen.cpu import machine_code, runtime
+from typedtensor.codegen.cpu import machine_code, routines
 from typedtensor.codegen.cpu.features import processor
 from typedtensor.codegen.cpu.threads import thread_count
-from typedtensor.codegen.loops import Kernel
+from typedtensor.codegen.ir.loops import Kernel
+from typedtensor.runtime.forking import NO_FORK
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _FEWEST_A_PROCESS, _MOST_PROCESSES = 6, 8  # Starting one takes as long as a few kernels.
@@ -140,7 +140,7 @@ def _source_of(kernel: Kernel, symbol: str) -> str:
 
 def entry_points(kernels: Iterable[Kernel]) -> dict[Kernel, int]:
     if processor().is_x86 and not processor().has("f16c"):
-        _load({"half conversions": partial(runtime.HALF_CONVERSIONS.replace, "SYMBOL")})
+        _load({"half conversions": partial(routines.HALF_CONVERSIONS.replace, "SYMBOL")})
     wanted = dict.fromkeys(kernels)
     texts = {kernel: kernel.text() for kernel in wanted if kernel not in _entry_points}
     functions: dict[str, Callable[[str], str]] = {text: partial(_source_of, kernel) for kernel, text in texts.items()}
@@ -151,7 +151,7 @@ def entry_points(kernels: Iterable[Kernel]) -> dict[Kernel, int]:
 
 @cache
 def runner() -> Any:
-    """`runtime.RUNNER`, as a Python function that releases the interpreter lock."""
+    """`routines.RUNNER`, as a Python function that releases the interpreter lock."""
     word, pointer = ctypes.c_int64, ctypes.c_void_p
-    (address,) = _load({"runner": partial(runtime.RUNNER.replace, "SYMBOL")})
+    (address,) = _load({"runner": partial(routines.RUNNER.replace, "SYMBOL")})
     return ctypes.CFUNCTYPE(None, pointer, word, word, pointer, pointer, pointer)(address)

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from typedtensor.backends import pool
-from typedtensor.backends.devices import Array
-from typedtensor.backends.dtypes import NUMPY_DTYPES
 from typedtensor.codegen.cpu import blas, compiling
 from typedtensor.codegen.cpu.threads import HELPERS, thread_count
-from typedtensor.codegen.memory import Buffer, View
-from typedtensor.codegen.program import Program
-from typedtensor.codegen.steps import ArrayStep, Launch, Step
+from typedtensor.codegen.ir.memory import Buffer, View
+from typedtensor.codegen.program.program import Program
+from typedtensor.codegen.program.steps import ArrayStep, Launch, Step
+from typedtensor.runtime import pool
+from typedtensor.runtime.devices import Array
+from typedtensor.runtime.dtypes import NUMPY_DTYPES
 
 _BYTES = np.dtype(np.uint8)
 _Flag = ctypes.c_int64 * 1

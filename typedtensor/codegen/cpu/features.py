@@ -4,8 +4,8 @@ import os
 from functools import cache
 from typing import NamedTuple
 
-from typedtensor.backends.forking import NO_FORK
-from typedtensor.codegen.targets import AVX2, AVX512, NEON, Target
+from typedtensor.codegen.ir.targets import AVX2, AVX512, NEON, Target
+from typedtensor.runtime.forking import NO_FORK
 
 _X86_LADDER = ("sse3", "ssse3", "sse4.1", "sse4.2", "avx", "f16c", "fma", "avx2", "avx512f")
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from typedtensor.codegen.targets import AVX512, Target
+from typedtensor.codegen.ir.targets import AVX512, Target
 from typedtensor.expr.nodes import COMPARISONS, Expr, variable
 from typedtensor.expr.rewrite import walk
 from typedtensor.expr.scalars import FUNCTIONS, Spelling

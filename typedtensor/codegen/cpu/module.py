@@ -10,10 +10,10 @@ from typing import Any
 
 from llvmlite import ir
 
-from typedtensor.backends.pool import CACHE_LINE
 from typedtensor.codegen.cpu.instructions import INT32, INT64, POINTER, Instructions, Register, llvm_type
-from typedtensor.codegen.loops import Kernel, Parameter, Statement, varies
+from typedtensor.codegen.ir.loops import Kernel, Parameter, Statement, varies
 from typedtensor.expr.nodes import Expr
+from typedtensor.runtime.pool import CACHE_LINE
 from typedtensor.shapes.dtypes import ElementType, Floating, f64, i64
 
 _SIGNATURE = ir.FunctionType(ir.VoidType(), [INT64] * 6)

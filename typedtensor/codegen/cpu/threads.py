@@ -11,7 +11,7 @@ from functools import cache
 from queue import SimpleQueue
 from typing import Any
 
-from typedtensor.backends import forking
+from typedtensor.runtime import forking
 
 MOST_THREADS = 64
 

@@ -6,9 +6,9 @@ one for each bias. So a small launch is put off until something needs its result
 
 from collections.abc import Iterator, Sequence
 
-from typedtensor.codegen.loops import Kernel
-from typedtensor.codegen.memory import Buffer, View
-from typedtensor.codegen.steps import ArrayStep, Launch, ProductStep, Step
+from typedtensor.codegen.ir.loops import Kernel
+from typedtensor.codegen.ir.memory import Buffer, View
+from typedtensor.codegen.program.steps import ArrayStep, Launch, ProductStep, Step
 
 _SMALL = 1 << 17  # Threads. Every member of a batch gets as many as the largest needs.
 _MOST_MEMBERS = 256

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from typedtensor.backends import index_errors
-from typedtensor.backends.devices import Array
 from typedtensor.codegen.cuda.cublas import Gemm
+from typedtensor.codegen.cuda.graphs import Replay
 from typedtensor.codegen.cuda.launching import blocks_for, byte_offset, compiled, run_array_step, word_of
-from typedtensor.codegen.cuda.replay import Replay
 from typedtensor.codegen.cuda.source import block_size
-from typedtensor.codegen.memory import View
-from typedtensor.codegen.program import Program
-from typedtensor.codegen.steps import ArrayStep, Launch, ProductStep
+from typedtensor.codegen.ir.memory import View
+from typedtensor.codegen.program.program import Program
+from typedtensor.codegen.program.steps import ArrayStep, Launch, ProductStep
+from typedtensor.runtime import index_errors
+from typedtensor.runtime.devices import Array
 
 _MOST_REPLAYS = 4
 _ARENA, _FLAG = -2, -1  # Their places after the arrays that a run is given.

@@ -6,13 +6,13 @@ from typing import Any
 
 import cupy
 
-from typedtensor.backends.devices import Array
-from typedtensor.backends.dtypes import NUMPY_DTYPES
 from typedtensor.codegen.cuda.source import block_size, cuda_source
-from typedtensor.codegen.loops import Kernel
-from typedtensor.codegen.memory import View
-from typedtensor.codegen.program import Program
-from typedtensor.codegen.steps import ArrayStep, Launch
+from typedtensor.codegen.ir.loops import Kernel
+from typedtensor.codegen.ir.memory import View
+from typedtensor.codegen.program.program import Program
+from typedtensor.codegen.program.steps import ArrayStep, Launch
+from typedtensor.runtime.devices import Array
+from typedtensor.runtime.dtypes import NUMPY_DTYPES
 
 _MOST_BLOCKS = 1 << 16  # Enough to fill any card many times; the kernels stride over the rest.
 

@@ -7,7 +7,7 @@ has threads, each thread holds several, so that several loads are on their way a
 from collections.abc import Iterator, Sequence
 
 from typedtensor.codegen.cuda.expressions import C_TYPES, expression, includes
-from typedtensor.codegen.loops import Kernel, Statement, varies
+from typedtensor.codegen.ir.loops import Kernel, Statement, varies
 from typedtensor.expr.nodes import Expr, as_expr, build, variable
 
 WARP = 32

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from typedtensor.codegen.loops import Kernel, Loops
-from typedtensor.codegen.sweep import Cursor, Form
-from typedtensor.codegen.targets import Target
+from typedtensor.codegen.ir.loops import Kernel, Loops
+from typedtensor.codegen.ir.sweep import Cursor, Form
+from typedtensor.codegen.ir.targets import Target
 from typedtensor.expr.nodes import ROW_OP_OF, ROW_OPS, Expr, build
 from typedtensor.expr.rewrite import substitute, walk
 from typedtensor.shapes.dtypes import ElementType, f32

@@ -2,10 +2,10 @@
 
 from functools import lru_cache
 
-from typedtensor.codegen.loops import Kernel, Loops
-from typedtensor.codegen.memory import View
-from typedtensor.codegen.steps import StepList, chunks_for
-from typedtensor.codegen.targets import Target
+from typedtensor.codegen.ir.loops import Kernel, Loops
+from typedtensor.codegen.ir.memory import View
+from typedtensor.codegen.ir.targets import Target
+from typedtensor.codegen.program.steps import StepList, chunks_for
 from typedtensor.shapes.dtypes import ElementType
 
 

@@ -8,10 +8,10 @@ from typing import TypeAlias
 from typedtensor.codegen.fused.description import describe
 from typedtensor.codegen.fused.folds import fold_copies
 from typedtensor.codegen.fused.trees import Fold, launch_folds
-from typedtensor.codegen.memory import Buffer, View
-from typedtensor.codegen.steps import MOST_CHUNKS, Launch, StepList, chunks_for
-from typedtensor.codegen.sweep import Sweep
-from typedtensor.codegen.targets import Target
+from typedtensor.codegen.ir.memory import Buffer, View
+from typedtensor.codegen.ir.sweep import Sweep
+from typedtensor.codegen.ir.targets import Target
+from typedtensor.codegen.program.steps import MOST_CHUNKS, Launch, StepList, chunks_for
 from typedtensor.expr.evaluate import identity_of
 from typedtensor.expr.nodes import ROW_OP_OF, ROW_OPS, Expr, build, variable
 from typedtensor.expr.rewrite import walk

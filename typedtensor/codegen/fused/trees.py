@@ -8,11 +8,11 @@ from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
-from typedtensor.codegen.loops import Kernel, Loops, unsigned_divide
-from typedtensor.codegen.memory import View, merge_axes
-from typedtensor.codegen.steps import StepList
-from typedtensor.codegen.sweep import coordinates, offset_of
-from typedtensor.codegen.targets import Target
+from typedtensor.codegen.ir.loops import Kernel, Loops, unsigned_divide
+from typedtensor.codegen.ir.memory import View, merge_axes
+from typedtensor.codegen.ir.sweep import coordinates, offset_of
+from typedtensor.codegen.ir.targets import Target
+from typedtensor.codegen.program.steps import StepList
 from typedtensor.expr.nodes import Expr, variable
 from typedtensor.expr.rewrite import substitute, walk
 from typedtensor.shapes.dims import Dims

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
+from typedtensor.codegen.ir.loops import Kernel, Loops, divided, index
+from typedtensor.codegen.ir.memory import View
+from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.kernels.shuffles import transposed
-from typedtensor.codegen.loops import Kernel, Loops, divided, index
-from typedtensor.codegen.memory import View
-from typedtensor.codegen.steps import StepList, chunks_for
-from typedtensor.codegen.targets import Target
+from typedtensor.codegen.program.steps import StepList, chunks_for
 from typedtensor.expr.nodes import Expr, Term, as_expr, build
 from typedtensor.shapes.dtypes import ElementType
 

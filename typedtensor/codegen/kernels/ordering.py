@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from typedtensor.backends.dtypes import NUMPY_DTYPES
+from typedtensor.codegen.builder import Builder
 from typedtensor.codegen.cpu.threads import thread_count
-from typedtensor.codegen.loops import Kernel, Loops, index, unsigned_divide
-from typedtensor.codegen.memory import View
-from typedtensor.codegen.program import Builder
-from typedtensor.codegen.steps import MOST_CHUNKS, chunks_for
-from typedtensor.codegen.targets import Target
+from typedtensor.codegen.ir.loops import Kernel, Loops, index, unsigned_divide
+from typedtensor.codegen.ir.memory import View
+from typedtensor.codegen.ir.targets import Target
+from typedtensor.codegen.program.steps import MOST_CHUNKS, chunks_for
 from typedtensor.expr.nodes import Expr, build, integer_range
+from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.dtypes import ElementType, Floating, bool_, i16, i32, i64, u8
 
 _LONGEST_COUNTED, _LONGEST_COUNTED_ON_A_GPU = 96, 2048

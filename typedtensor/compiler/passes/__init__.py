@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from typedtensor.compiler.graph import Graph, check_graph
+from typedtensor.compiler.ir.graph import Graph, check_graph
 from typedtensor.compiler.passes.cleaning import (
     dead_code,
     fold_constants,

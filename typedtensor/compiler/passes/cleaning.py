@@ -2,9 +2,8 @@
 
 from math import prod
 
-from typedtensor.backends.devices import BY_VALUE
-from typedtensor.compiler.graph import Graph, Node, make, ordered
-from typedtensor.compiler.sizing import varies
+from typedtensor.compiler.dynamic.sizing import varies
+from typedtensor.compiler.ir.graph import Graph, Node, make, ordered
 from typedtensor.core.planning import QUIET, array_kernel
 from typedtensor.primitives.base import Call
 from typedtensor.primitives.elementwise import CLONE
@@ -12,6 +11,7 @@ from typedtensor.primitives.formulas import Formula
 from typedtensor.primitives.reductions import BROADCAST, Reduce
 from typedtensor.primitives.sources import ARANGE, FULL
 from typedtensor.primitives.views import RESHAPE, Reshape, Viewing
+from typedtensor.runtime.devices import BY_VALUE
 from typedtensor.shapes.dims import Dims
 
 # A larger constant is cheaper to compute inside the kernel that uses it than to keep and read.

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from typedtensor.backends.devices import BY_VALUE
-from typedtensor.compiler.graph import Graph, Node, make
+from typedtensor.compiler.ir.graph import Graph, Node, make
 from typedtensor.compiler.passes.cleaning import broadcast, reshape
 from typedtensor.expr.nodes import ROW
 from typedtensor.expr.rewrite import walk
@@ -12,6 +11,7 @@ from typedtensor.primitives.indexing import SELECT, ScatterAdd
 from typedtensor.primitives.products import GEMM
 from typedtensor.primitives.reductions import BROADCAST
 from typedtensor.primitives.views import CONCAT, NARROW, UNSLICE, Key, Reshape
+from typedtensor.runtime.devices import BY_VALUE
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.varying import Span, span_of
 

@@ -3,7 +3,7 @@
 from functools import reduce
 from math import prod
 
-from typedtensor.compiler.graph import Graph, Node, make
+from typedtensor.compiler.ir.graph import Graph, Node, make
 from typedtensor.compiler.passes.cleaning import reshape
 from typedtensor.primitives.elementwise import ACTIVATIONS, ADD, MULTIPLY, cast
 from typedtensor.primitives.products import GEMM, Product

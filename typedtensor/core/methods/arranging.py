@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from typing_extensions import TypeVar
 
-from typedtensor.backends.dtypes import translated
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, check
 from typedtensor.core.methods.composing import as_tensor, positions, spread
-from typedtensor.core.variables import DTypeLike, E, S
+from typedtensor.core.type_variables import DTypeLike, E, S
 from typedtensor.primitives.indexing import CHECK_RANGE
 from typedtensor.primitives.views import CONCAT
+from typedtensor.runtime.dtypes import translated
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.dims import MAX_ELEMENTS

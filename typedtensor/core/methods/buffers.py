@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from typedtensor.backends.devices import CPU, placed
-from typedtensor.backends.dtypes import marker
-from typedtensor.backends.interrupts import uninterrupted
-from typedtensor.core import writes
-from typedtensor.core.backward import constant
+from typedtensor.core.autograd import writes
+from typedtensor.core.autograd.backward import constant
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import apply, check, is_tracing, no_grad
-from typedtensor.core.host import host_array
-from typedtensor.core.variables import E, S
+from typedtensor.core.interop.host import host_array
+from typedtensor.core.type_variables import E, S
 from typedtensor.primitives.elementwise import CLONE
 from typedtensor.primitives.views import SUBSCRIPT
+from typedtensor.runtime.devices import CPU, placed
+from typedtensor.runtime.dtypes import marker
+from typedtensor.runtime.interrupts import uninterrupted
 from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.checks import axis_of
 from typedtensor.shapes.rules.host import require_fit

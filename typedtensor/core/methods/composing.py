@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from typedtensor.backends.devices import placed
-from typedtensor.core.backward import constant
+from typedtensor.core.autograd.backward import constant
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply
-from typedtensor.core.variables import E, S
+from typedtensor.core.type_variables import E, S
 from typedtensor.expr.nodes import fit_number
 from typedtensor.primitives.sources import ARANGE, Counting
+from typedtensor.runtime.devices import placed
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import i64
 

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from typedtensor.backends import dlpack, index_errors
-from typedtensor.backends.devices import ABSENT, META, Array, DeviceError, device_named, is_writable, placed
-from typedtensor.backends.dtypes import marker
+from typedtensor.core.autograd.tape import WRITES, Leaf
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import STATE, apply, is_tracing, require_data
-from typedtensor.core.tape import WRITES, Leaf
-from typedtensor.core.variables import DTypeLike, E, OtherDType, S
+from typedtensor.core.type_variables import DTypeLike, E, OtherDType, S
 from typedtensor.primitives.elementwise import cast
 from typedtensor.primitives.sources import TRANSFER
+from typedtensor.runtime import dlpack, index_errors
+from typedtensor.runtime.devices import ABSENT, META, Array, DeviceError, device_named, is_writable, placed
+from typedtensor.runtime.dtypes import marker
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType
 from typedtensor.shapes.rules.host import only_element

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal
 
 from typedtensor.core.base import TensorBase
-from typedtensor.core.closures import Closure, apply_closure
 from typedtensor.core.dispatch import apply, check, no_grad
-from typedtensor.core.variables import E, S
+from typedtensor.core.methods.closures import Closure, apply_closure
+from typedtensor.core.type_variables import E, S
 from typedtensor.expr.functions import ScalarMethods
 from typedtensor.primitives import elementwise
 from typedtensor.primitives.rows import SOFTMAX_CROSSENTROPY

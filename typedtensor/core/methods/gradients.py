@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from typedtensor.core.backward import Gradients, backward
+from typedtensor.core.autograd.backward import Gradients, backward
+from typedtensor.core.autograd.tape import Leaf, Record
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import STATE
-from typedtensor.core.tape import Leaf, Record
-from typedtensor.core.variables import E, S
+from typedtensor.core.type_variables import E, S
 from typedtensor.shapes.registry import RULES
 
 if TYPE_CHECKING:

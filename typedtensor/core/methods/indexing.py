@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, check
-from typedtensor.core.variables import E, OtherShape, S
+from typedtensor.core.type_variables import E, OtherShape, S
 from typedtensor.primitives.indexing import CHECK_RANGE, GATHER, GATHER_BATCHED, SELECT
 from typedtensor.primitives.views import RESHAPE, SUBSCRIPT
 from typedtensor.shapes.aliases import Rank0, RemoveDim, ReplaceDim

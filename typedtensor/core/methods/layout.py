@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from typedtensor.backends.devices import placed
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, check
 from typedtensor.core.methods.composing import apply_along
-from typedtensor.core.variables import E, S
+from typedtensor.core.type_variables import E, S
 from typedtensor.primitives import views
 from typedtensor.primitives.elementwise import CLONE
 from typedtensor.primitives.names import AS_SHAPE
 from typedtensor.primitives.overwrites import NARROW_AT
 from typedtensor.primitives.reductions import BROADCAST
+from typedtensor.runtime.devices import placed
 from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import Shape
 from typedtensor.shapes.axes import Axis, AxisLike

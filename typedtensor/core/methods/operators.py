@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, check
-from typedtensor.core.numpy_protocols import array_function, array_ufunc
-from typedtensor.core.variables import E, S
+from typedtensor.core.interop.numpy_protocols import array_function, array_ufunc
+from typedtensor.core.type_variables import E, S
 from typedtensor.primitives import elementwise
 from typedtensor.primitives.products import MATMUL
 from typedtensor.primitives.views import RESHAPE, UNSQUEEZE

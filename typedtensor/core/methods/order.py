@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, check
 from typedtensor.core.methods.composing import as_tensor
-from typedtensor.core.variables import E, S
+from typedtensor.core.type_variables import E, S
 from typedtensor.primitives.order import ORDER
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import AxisLike

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, check
 from typedtensor.core.methods.composing import apply_along, as_tensor
-from typedtensor.core.variables import E, S
+from typedtensor.core.type_variables import E, S
 from typedtensor.expr.nodes import Expr
 from typedtensor.primitives import rows
 from typedtensor.primitives.elementwise import SUBTRACT, cast

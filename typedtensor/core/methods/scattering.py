@@ -10,7 +10,7 @@ from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, check
 from typedtensor.core.methods.composing import as_tensor, spread
 from typedtensor.core.methods.reductions import widen
-from typedtensor.core.variables import E, OtherShape, S
+from typedtensor.core.type_variables import E, OtherShape, S
 from typedtensor.expr.evaluate import identity_of
 from typedtensor.primitives import scattering
 from typedtensor.shapes import checks

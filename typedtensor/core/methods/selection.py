@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from typedtensor.backends.devices import DeviceError, placed
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import check, is_tracing
 from typedtensor.core.methods.composing import as_tensor
-from typedtensor.core.variables import E, S
+from typedtensor.core.type_variables import E, S
+from typedtensor.runtime.devices import DeviceError, placed
 from typedtensor.shapes.dtypes import bool_, i64
 
 if TYPE_CHECKING:

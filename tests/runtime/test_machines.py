@@ -1,0 +1,95 @@
+"""Systems, libraries and limits other than this machine's."""
+
+import ast
+import os
+import re
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
+from types import SimpleNamespace
+
+import joblib
+import numpy as np
+import pytest
+
+import typedtensor as tt
+from typedtensor import nn
+from typedtensor.codegen.cpu import blas, threads
+from typedtensor.codegen.program.program import Program
+from typedtensor.runtime import settings
+from typedtensor.testing import assert_close
+
+
+@pytest.fixture
+def asked_afresh():
+    answers = [settings._system_runs_generated_code, blas.is_usable, threads.thread_count]
+    for answer in answers:
+        answer.cache_clear()
+    with tt.use_kernels("compiled"):
+        yield
+    for answer in answers:
+        answer.cache_clear()
+
+
+def test_an_unsupported_system_gets_a_sentence_and_the_array_kernels(asked_afresh, monkeypatch):
+    monkeypatch.setattr(settings, "sys", SimpleNamespace(platform="win32", maxsize=sys.maxsize))
+    monkeypatch.delattr(Program, "load")
+    with pytest.warns(RuntimeWarning, match="on win32 NumPy's slower ones will run") as warned:
+        assert (tt.ones((3,)) * 2).tolist() == tt.jit(lambda x: x + 1)(tt.ones((3,))).tolist() == [2, 2, 2]
+    assert len(warned) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "fault"),
+    [("_controls", (), "is not OpenBLAS"), ("_name_of", b"void (char *, char *, int64_t *,", "takes 64-bit integers")],
+)
+def test_an_unsupported_blas_gets_a_sentence_and_the_array_kernels(asked_afresh, monkeypatch, name, value, fault):
+    monkeypatch.setattr(blas, name, lambda *_: value)
+    monkeypatch.delattr(blas, "gemm")
+    layer, x = nn.Conv2d(1, 1, 1, bias=False), tt.randn((1, 1, 4, 4))
+    with pytest.warns(RuntimeWarning, match=fault):
+        result = tt.jit(lambda x: layer(x) @ x)(x)
+    assert_close(result, layer.weight.item() * np.matmul(x.numpy(), x.numpy()))
+
+
+def test_threads_keep_within_a_containers_quota(asked_afresh, monkeypatch, tmp_path):
+    quota, exists = tmp_path / "cpu.max", os.path.exists
+    quota.write_text("100000 100000\n")
+
+    def redirected(path):
+        return quota if path == "/sys/fs/cgroup/cpu.max" else path
+
+    monkeypatch.delenv("TYPEDTENSOR_THREADS", raising=False)
+    monkeypatch.setattr(os.path, "exists", lambda path: exists(redirected(path)))
+    counter = sys.modules[joblib.externals.loky.cpu_count.__module__]
+    monkeypatch.setattr(counter, "open", lambda path: open(redirected(path)), raising=False)  # noqa: SIM115
+    assert threads.thread_count() == 1
+
+
+def _imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (name.name for name in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+            yield from (name.value for name in node.args[:1] if isinstance(name, ast.Constant))
+
+
+def test_every_package_that_we_import_is_declared():
+    root = Path(tt.__file__).parent
+    project = tomllib.loads((root.parent / "pyproject.toml").read_text())["project"]
+    requirements = [
+        *project["dependencies"],
+        *(x for extra in project["optional-dependencies"].values() for x in extra),
+    ]
+    declared = {re.match(r"[\w.-]+", requirement)[0].replace("-", "_").lower() for requirement in requirements}
+    providers = packages_distributions() | {"cupy": ["cupy_cuda13x"], "cupyx": ["cupy_cuda13x"]}
+    providers["cuda"] = ["cuda_pathfinder"]
+    undeclared = []
+    for path in root.rglob("*.py"):
+        for package in {name.partition(".")[0] for name in _imported_by(path)} - {*sys.stdlib_module_names, root.name}:
+            names = {name.replace("-", "_").lower() for name in providers.get(package, [package])}
+            undeclared += [] if names & declared else [f"{path.name} imports {package}"]
+    assert not undeclared

@@ -1,1 +1,0 @@
-"""Devices, memory and array kernels."""

@@ -1,0 +1,1 @@
+"""What kernels are described in: loops, views of memory, and targets."""

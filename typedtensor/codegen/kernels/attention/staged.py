@@ -1,0 +1,199 @@
+"""Attention on a GPU, as the library's products with a fused softmax between them, a block of queries at a time.
+
+A group's heads are interleaved, as (..., Q, group, width), so that a block of queries is a run of one matrix's rows.
+The backward pass takes each row's softmax afresh, so neither pass touches the statistics.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from typedtensor.codegen.builder import Builder
+from typedtensor.codegen.ir.memory import Buffer, View
+from typedtensor.codegen.kernels.attention.heads import Problem, inverse_of, masked, shift_for
+from typedtensor.codegen.kernels.matmul.products import matrix_product
+from typedtensor.expr.nodes import ELEMENT, UNIFORM, Expr, row_max, row_sum, variable
+from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import i64
+
+# A block has twice as many scores as q has elements, or this many if that is more.
+SMALLEST_BLOCK = 1 << 20
+
+
+class _Inputs(list[View]):
+    """The inputs of a fused kernel, collected as its formulas read them."""
+
+    def read(self, view: View) -> Expr:
+        if view not in self:
+            self.append(view)
+        return variable(self.index(view), view.dtype, UNIFORM if view.buffer.by_value else ELEMENT)
+
+
+class _Block(NamedTuple):
+    queries: slice
+    keys: slice  # Those that it may see.
+
+
+def _part(x: View, *last: slice) -> View:
+    return x.sliced([*[slice(None)] * (len(x.shape) - len(last)), *last])
+
+
+class _Stages:
+    def __init__(self, builder: Builder, problem: Problem) -> None:
+        self.builder, self.problem = builder, problem
+        self.stack, self.real = problem.k.shape[:-2], problem.q.dtype.working
+        self.queries, self.keys = problem.q.shape[-2], problem.k.shape[-2]
+        numbers = np.arange(max(math.prod(problem.q.shape[:-1]), self.keys), dtype=np.int64)
+        self._numbers = Buffer(value=builder.device.upload(numbers))
+        self.q, self.k, self.v = self.by_query(problem.q), self._by_key(problem.k), self._by_key(problem.v)
+
+    def _counting(self, *shape: int) -> View:
+        return View.of(self._numbers, i64, shape)
+
+    def _interleaved(self, x: View) -> View:
+        """(..., heads, Q, n) as (..., Q, group, n)."""
+        rank = len(self.stack)
+        grouped = x.reshape((*self.stack, self.problem.group, *x.shape[-2:]))
+        return grouped.permuted((*range(rank), rank + 1, rank, rank + 2))
+
+    def _is_ready(self, x: View) -> bool:
+        return x.is_dense and x.dtype is self.real
+
+    def by_query(self, x: View) -> View:
+        """An operand that has a row for each query, interleaved, dense and wide."""
+        if self._is_ready(x := self._interleaved(x)):
+            return x
+        copy = self.builder.temporary(x.shape, self.real)
+        self.builder.copy(x, copy)
+        return copy
+
+    def _by_key(self, x: View) -> View:
+        """k or v, dense and wide. Rows that no query sees become zeros, as a weight of 0 would not hide a NaN."""
+        if self._is_ready(x) and self.problem.diagonal != "offset":
+            return x
+        inputs, copy = _Inputs(), self.builder.temporary(x.shape, self.real)
+        value = inputs.read(x).astype(self.real)
+        if self.problem.diagonal == "offset":
+            key, queries = (
+                inputs.read(self._counting(self.keys, 1)),
+                inputs.read(self.builder.number(self.queries, i64)),
+            )
+            value = (key - queries < inputs.read(self.problem.offset).astype(i64)).where(value, 0)
+        self.builder.fuse(x.shape, inputs, [(value, copy, None)])
+        return copy
+
+    @contextmanager
+    def staging(self, output: View, by_query: bool) -> Iterator[View]:
+        """Where to put the values of `output`, laid out as `by_query` or k is."""
+        output = self._interleaved(output) if by_query else output
+        stage = output if self._is_ready(output) else self.builder.temporary(output.shape, self.real)
+        yield stage
+        if stage is not output:
+            self.builder.copy(stage, output)
+
+    def blocks(self) -> Iterator[_Block]:
+        """From the last, which sees the most keys."""
+        room, last = max(SMALLEST_BLOCK, 2 * self.q.size) // math.prod(self.problem.q.shape[:-2]), self.queries
+        while last:
+            keys = min(last, self.keys) if self.problem.diagonal == "main" else self.keys
+            first = max(last - max(1, room // keys), 0)
+            yield _Block(slice(first, last), slice(keys))
+            last = first
+
+    def rows(self, x: View, block: _Block) -> View:
+        """A block's part of what `by_query` gave, as matrices."""
+        return self.flat(_part(x, block.queries, slice(None), slice(None)))
+
+    def flat(self, x: View) -> View:
+        return x.reshape((*self.stack, x.shape[-3] * x.shape[-2], x.shape[-1]))
+
+    def seen(self, x: View, block: _Block) -> View:
+        return _part(x, block.keys, slice(None))
+
+    def domain(self, block: _Block) -> Dims:
+        return (*self.stack, block.queries.stop - block.queries.start, self.problem.group, block.keys.stop)
+
+    def products(self, by_query: View, by_key: View, block: _Block) -> View:
+        """The product of each of the block's rows of one operand with each row that it sees of the other."""
+        result = self.builder.temporary(self.domain(block), self.real)
+        matrix_product(
+            self.builder, self.rows(by_query, block), self.seen(by_key, block).transposed(), self.flat(result)
+        )
+        return result
+
+    def _of_block(self, inputs: _Inputs, x: View, block: _Block) -> Expr:
+        """An element of what broadcasts to (..., heads, Q, K)."""
+        whole = self._interleaved(x.broadcast((*self.problem.q.shape[:-1], self.keys)))
+        return inputs.read(_part(whole, block.queries, slice(None), block.keys))
+
+    def number(self, inputs: _Inputs, value: float) -> Expr:
+        return inputs.read(self.builder.number(value, self.real))
+
+    def weight(self, inputs: _Inputs, block: _Block) -> Expr:
+        """Launch the block's scores, and give the formula of their softmax."""
+        problem = self.problem
+        score = inputs.read(self.products(self.q, self.k, block)) * self.number(inputs, problem.scale)
+        if problem.mask is not None:
+            score = masked(score, self._of_block(inputs, problem.mask, block), problem.mask.dtype)
+        if problem.diagonal is not None:
+            query, key = (self._of_block(inputs, self._counting(*x), block) for x in ((self.queries, 1), (self.keys,)))
+            score = (key - query <= inputs.read(problem.offset).astype(i64)).where(score, -math.inf)
+        weight = (score - shift_for(row_max(score))).exp()
+        return weight * inverse_of(row_sum(weight))
+
+    def dropped(self, inputs: _Inputs, block: _Block, *values: Expr) -> list[Expr]:
+        if (dropout := self.problem.dropout) is None:
+            return list(values)
+        row, key = (
+            self._of_block(inputs, self._counting(*x), block) for x in ((*self.problem.q.shape[:-1], 1), (self.keys,))
+        )
+        numbers = self.number(inputs, dropout.probability), self.number(inputs, dropout.boost)
+        place = inputs.read(self.problem.random_key), row * inputs.read(self.builder.number(self.keys, i64)), key
+        return [dropout.formula(value, *numbers, *place) for value in values]
+
+    def fuse(self, inputs: _Inputs, block: _Block, *formulas: Expr) -> list[View]:
+        results = [self.builder.temporary(self.domain(block), self.real) for _ in formulas]
+        self.builder.fuse(
+            self.domain(block), inputs, [(x, view, None) for x, view in zip(formulas, results, strict=True)]
+        )
+        return list(map(self.flat, results))
+
+
+def forward(builder: Builder, problem: Problem, output: View) -> None:
+    stages = _Stages(builder, problem)
+    with stages.staging(output, by_query=True) as result:
+        for block in stages.blocks():
+            inputs = _Inputs()
+            (weights,) = stages.fuse(inputs, block, *stages.dropped(inputs, block, stages.weight(inputs, block)))
+            matrix_product(builder, weights, stages.seen(stages.v, block), stages.rows(result, block))
+
+
+def _add_product(builder: Builder, a: View, b: View, total: View) -> None:
+    term = builder.temporary(total.shape, total.dtype)
+    matrix_product(builder, a, b, term)
+    builder.fuse(total.shape, [total, term], [(variable(0, total.dtype) + variable(1, total.dtype), total, None)])
+
+
+def backward(builder: Builder, problem: Problem, g: View, gradients: list[View]) -> None:
+    stages = _Stages(builder, problem)
+    g = stages.by_query(g)
+    with (
+        stages.staging(gradients[0], by_query=True) as to_q,
+        stages.staging(gradients[1], by_query=False) as to_k,
+        stages.staging(gradients[2], by_query=False) as to_v,
+    ):
+        for turn, block in enumerate(stages.blocks()):
+            inputs = _Inputs()
+            weight = stages.weight(inputs, block)
+            kept, slope = stages.dropped(inputs, block, weight, inputs.read(stages.products(g, stages.v, block)))
+            slope = weight * (slope - row_sum(weight * slope)) * stages.number(inputs, problem.scale)
+            weights, slopes = stages.fuse(inputs, block, kept, slope)
+            matrix_product(builder, slopes, stages.seen(stages.k, block), stages.rows(to_q, block))
+            for total, a, b in ((to_k, slopes, stages.q), (to_v, weights, g)):
+                if not turn:
+                    builder.fill(_part(total, slice(block.keys.stop, None), slice(None)), 0)
+                write = _add_product if turn else matrix_product
+                write(builder, a.transposed(), stages.rows(b, block), stages.seen(total, block))

@@ -1,0 +1,1 @@
+"""Launches in the order that they run, over planned memory."""

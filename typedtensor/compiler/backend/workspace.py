@@ -1,0 +1,29 @@
+"""The memory that a compiled function works in."""
+
+import numpy as np
+
+from typedtensor.core.planning import out_of_memory
+from typedtensor.runtime import pool
+from typedtensor.runtime.devices import Array, Device
+
+
+class Workspace:
+    """One arena serves all of a function's traces. A second is made only if two threads call at once."""
+
+    def __init__(self) -> None:
+        self._idle: dict[Device, Array] = {}
+
+    def borrow(self, device: Device, size: int) -> Array:
+        arena = self._idle.pop(device, None)
+        if arena is not None and len(arena) >= size:
+            return arena
+        # Sizes that vary may go on growing, and the CPU's pages cost nothing until they are touched.
+        spare = size // 2 if arena is not None and device.has_host_memory else 0
+        del arena
+        try:
+            return (pool.fresh if device.has_host_memory else device.empty)((size + spare,), np.dtype(np.uint8))
+        except MemoryError as error:
+            raise out_of_memory(f"jit: {size:,} bytes of intermediate results", device) from error
+
+    def give_back(self, device: Device, arena: Array) -> None:
+        self._idle[device] = arena

@@ -1,0 +1,1 @@
+"""From one run of a function to a graph, its guards and its effects."""

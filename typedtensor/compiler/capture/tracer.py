@@ -1,0 +1,253 @@
+"""The interpreter that builds a graph in place of running kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from typedtensor.codegen.ir.memory import Buffer, View
+from typedtensor.compiler.ir.graph import Graph, Node, make, ordered
+from typedtensor.core.autograd import tape
+from typedtensor.core.base import TensorBase, wrap
+from typedtensor.core.planning import plan
+from typedtensor.expr.nodes import fit_number
+from typedtensor.primitives.base import Call, Primitive, Step, TensorLike
+from typedtensor.primitives.overwrites import OVERWRITE, OVERWRITE_AT, followed
+from typedtensor.primitives.views import Slice, Viewing
+from typedtensor.runtime.devices import ABSENT, BY_VALUE, Array, Placed, placed
+from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import i64
+from typedtensor.shapes.varying import VARYING
+
+
+class Uncompilable(BaseException):
+    """No graph has the function's meaning for these arguments, so it runs op by op. User code must not catch this."""
+
+
+def _dense(spec: Placed) -> View:
+    return View.of(Buffer(), spec.dtype, spec.shape)
+
+
+class Traced:
+    """Stands for a tensor's array during a trace. Like an array, it is either memory or a view of some."""
+
+    __slots__ = ("__weakref__", "base", "call", "flags", "layout", "node", "tracer", "writes_seen")
+
+    def __init__(self, tracer: Tracer, node: Node, layout: View, base: Array = None, call: Call | None = None) -> None:
+        self.tracer = tracer
+        self.node = node
+        self.layout = layout
+        self.base = base  # What it views, through `call`.
+        self.call = call
+        self.writes_seen = tracer.write_count
+        self.flags: Any = getattr(base, "flags", None)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self.layout.strides
+
+    def lineage(self) -> list[Traced]:
+        """The memory that this lies in, and then each view on the way to it."""
+        cells = [self]
+        while cells[-1].call is not None:
+            cells.append(cells[-1].base)
+        return cells[::-1]
+
+    def _escaped(self, *_: object, **__: object) -> NoReturn:
+        raise RuntimeError(
+            "jit: this tensor was made while tracing and kept past it, so it has no data; "
+            "return it, keep it in an argument or a module, or write it into a tensor that was made outside"
+        )
+
+    __array__ = __getitem__ = __setitem__ = _escaped
+    reshape = transpose = swapaxes = view = astype = copy = item = tolist = tobytes = _escaped
+
+
+class _Boundary(Primitive):
+    """Where the tape from before the call begins. That tape differs at every call, so no graph can include it."""
+
+    def gradient(self, step: Step, position: int, g: TensorLike) -> NoReturn:
+        raise Uncompilable
+
+
+_BOUNDARY = _Boundary("jit", lambda x: x)
+
+
+class Observer:
+    """Hears of the Python state that the traced code says it depends on. This one takes no notice."""
+
+    def observe(self, owner: object, name: str, value: object) -> None:
+        pass
+
+    def meet(self, owner: object) -> None:
+        pass
+
+
+class Tracer:
+    """Turns the ops that a function runs into a pure graph.
+
+    Each array from outside becomes an input when it is first used. Each tensor's data is a `Traced` cell, which names
+    the node that it holds now. A write points the cell of the memory at a new node, and the cells that view that
+    memory are worked out again when they are next read. So order and sharing end up as plain dependencies.
+    """
+
+    def __init__(self, observer: Observer | None = None) -> None:
+        observer = observer or Observer()
+        self.observe, self.meet = observer.observe, observer.meet
+        self.proxies: dict[int, Any] = {}  # By a tensor's id, the argument that it is wherever it is used.
+        self.position_of: dict[Traced, int] = {}  # Of each argument's cell.
+        self.write_count = 0
+        self.inputs: list[Node] = []
+        self.arguments: list[Node] = []  # The input that each tensor argument became.
+        self.captured: dict[Node, Array] = {}
+        self.keys: list[Node] = []
+        self.origins: dict[tape.Leaf, tape.Record] = {}  # The outer node behind each boundary.
+        self.leaves: dict[tape.Leaf, Node] = {}  # The value that each identity was last read as.
+        self._memory: dict[int, tuple[Array, Node, Traced]] = {}  # By the id of an outside array.
+        self._stand_ins: dict[tape.Record, tape.Record] = {}
+        self._nodes: list[Node] = []
+        self._listed: set[Node] = set()
+
+    def _add(self, node: Node) -> Node:
+        self._nodes += ordered([node], self._listed)
+        return node
+
+    def _input(self, spec: Placed) -> Node:
+        self.inputs.append(self._add(Node(spec)))
+        return self.inputs[-1]
+
+    def _memory_of(self, array: Array, spec: Placed, strides: Dims | None = None) -> Traced:
+        """The cell of an array from outside, which becomes an input."""
+        spec = spec.bare
+        if array is ABSENT:  # All meta tensors share it, and there is nothing to read.
+            return Traced(self, self._add(Node(spec, value=ABSENT)), _dense(spec))
+        if id(array) not in self._memory:
+            node = self._input(spec)
+            cell = Traced(self, node, View.of(Buffer(), spec.dtype, spec.shape, strides or array.strides), base=array)
+            self._memory[id(array)] = array, node, cell
+        return self._memory[id(array)][2]
+
+    def _cell(self, data: Array, spec: Placed) -> Traced:
+        if isinstance(data, Traced):
+            return data if data.tracer is self else data._escaped()
+        cell = self._memory_of(data, spec)
+        if data is not ABSENT:
+            self.captured[self._memory[id(data)][1]] = data
+        return cell
+
+    def _boundary(self, node: tape.Record, spec: Placed) -> tape.Record:
+        if node not in self._stand_ins:
+            stand_in, leaf = tape.Record(), tape.Leaf()
+            stand_in.call, stand_in.parents, stand_in.arrays = plan(_BOUNDARY, [spec.bare], ()), [leaf], [None, None]
+            stand_in.clock = 0
+            self._stand_ins[node], self.origins[leaf] = stand_in, node
+        return self._stand_ins[node]
+
+    def argument(self, tensor: TensorBase[Any, Any], spec: Placed | None = None, strides: Dims | None = None) -> Any:
+        """What the function gets in place of a tensor argument. Its spec and strides may be given in varying sizes."""
+        spec = spec or tensor._spec
+        node = self._boundary(tensor._node, spec) if isinstance(tensor._node, tape.Record) else tensor._node
+        cell = self._memory_of(tensor._data, spec, strides)
+        self.position_of[cell] = len(self.arguments)
+        self.arguments.append(cell.node)
+        proxy = wrap(cell, spec, node)
+        if hasattr(tensor, "_identity"):
+            proxy._identity = tensor._identity
+        return proxy
+
+    def value_of(self, data: Array, spec: Placed) -> Node:
+        """The node that holds the data now. A view is taken again if anything has been written since."""
+        if isinstance(data, int | float):
+            return self._add(Node(spec, value=data))
+        stale, cell = [], self._cell(data, spec)
+        while cell.call is not None and cell.writes_seen != self.write_count:
+            stale.append(cell)
+            cell = cell.base
+        for view in reversed(stale):
+            if view.node.inputs != (cell.node,):
+                view.node = self._add(Node(view.node.spec, view.call, [cell.node], recording=view.node.recording))
+            view.writes_seen, cell = self.write_count, view
+        return cell.node
+
+    def operands(self, operands: Sequence[Any]) -> Sequence[Any]:
+        used = list(operands)
+        for at, operand in enumerate(operands):
+            if not isinstance(operand, TensorBase):
+                continue
+            node = operand._node
+            if (proxy := self.proxies.get(id(operand))) is not None:
+                node = proxy._node if isinstance(node, tape.Record) else node
+                used[at] = operand = wrap(proxy._data, operand._spec, node)
+            elif not isinstance(operand._data, Traced):
+                if hasattr(operand, "_identity"):  # A module's tensor, which may be moved or frozen.
+                    self.observe(operand, "_data", operand._data)
+                    self.observe(operand, "_node", node)
+                if isinstance(node, tape.Record) and node not in self._stand_ins.values():
+                    node = self._boundary(node, operand._spec)
+                    used[at] = wrap(operand._data, operand._spec, node)
+            leaf = node.parents[0] if isinstance(node, tape.Record) and node.call.primitive is _BOUNDARY else node
+            if isinstance(leaf, tape.Leaf):
+                self.leaves[leaf] = self.value_of(operand._data, operand._spec)
+        return used
+
+    def run(self, call: Call, arrays: Sequence[Any], recording: int) -> Traced:
+        spec, primitive = call.output, call.primitive
+        for array, operand in zip(arrays, call.inputs, strict=True):
+            if isinstance(array, int | float) and type(array) not in VARYING:  # That is checked once it has a value.
+                fit_number(primitive.name, array, operand.dtype)
+        node = self._add(Node(spec, call, map(self.value_of, arrays, call.inputs), recording=recording))
+        if isinstance(primitive, Viewing):
+            source = self._cell(arrays[0], call.inputs[0])
+            if (layout := primitive.view(call, source.layout)) is not None:
+                return Traced(self, node, layout, source, call)
+        return Traced(self, node, _dense(spec))
+
+    def write(
+        self, target: TensorBase[Any, Any], source: TensorBase[Any, Any], at: tuple[int, Any] | None = None
+    ) -> None:
+        """Turn a write to a view into a new value for the memory that it views."""
+        target, source, *start = self.operands((target, source, *(at or ())[1:]))
+        value, *position = (self.value_of(x._data, x._spec) for x in (source, *start))
+        cells = self._cell(target._data, target._spec).lineage()
+        while cells[1:] or position:
+            # The longest stretch of the way that holds whatever the layout: the graph may write to a dense copy.
+            calls: Any = tuple(cell.call for cell in cells[1:])
+            first = next(first for first, cell in enumerate(cells) if followed(calls[first:], _dense(cell.node.spec)))
+            cells, route = cells[: first + 1], calls[first:]
+            whole = self.value_of(cells[-1], cells[-1].node.spec)
+            if at is not None and position:
+                value = make(OVERWRITE_AT, whole, value, position.pop(), params=(route, at[0]))
+            elif any(isinstance(call.primitive, Slice) for call in route):
+                value = make(OVERWRITE, whole, value, params=(route,))
+            else:
+                for call in reversed(route):  # A view that keeps every element is undone by its own transpose.
+                    value = call.primitive.gradient(Step(call, (), make), 0, value)
+        cells[0].node = self._add(value)
+        self.write_count += 1
+        tape.WRITES.stamp([tape.WRITES.entry(target._data)])
+
+    def random_key(self) -> Any:
+        spec = placed((), i64, BY_VALUE)
+        self.keys.append(self._input(spec))
+        return wrap(Traced(self, self.keys[-1], View.of(Buffer(), i64, ())), spec)
+
+    def forbid(self, op: str) -> NoReturn:
+        raise RuntimeError(
+            f"{op}: tensors have no values while tt.jit is tracing, so they cannot be read or branched on; "
+            "use tt.where, or return the tensor and do this outside the function"
+        )
+
+    def outside_arrays(self) -> dict[Node, Array]:
+        return {node: array for array, node, _ in self._memory.values()}
+
+    def writes(self) -> dict[Node, Node]:
+        """The value now of each input that has been written."""
+        return {node: cell.node for _, node, cell in self._memory.values() if cell.node is not node}
+
+    def finish(self, results: Sequence[TensorBase[Any, Any]]) -> Graph:
+        outputs = [self.value_of(result._data, result._spec) for result in results]
+        writes = self.writes()
+        live: set[Node] = set()
+        ordered([*outputs, *writes.values()], live)
+        checks = [x for x in self._nodes if x.call is not None and x.call.primitive.checks_indices and x not in live]
+        return Graph(self.inputs, self._nodes, outputs, writes, checks)

@@ -1,0 +1,1 @@
+"""The graph, and what it means to run one."""

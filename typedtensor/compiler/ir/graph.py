@@ -1,0 +1,145 @@
+"""The graph of a traced function. It is pure: writes are listed apart, and happen last."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from typedtensor.core.planning import plan
+from typedtensor.primitives.base import NO_PARAMS, Call, Params, Primitive
+from typedtensor.runtime.devices import BY_VALUE, Array, Placed
+from typedtensor.runtime.precision import CHOSEN, matmul_precision
+from typedtensor.shapes.dims import Dims
+
+
+class Node:
+    """A value: an op's result, an input, or a constant."""
+
+    __slots__ = ("call", "inputs", "precision", "primitive", "recording", "spec", "value")
+
+    def __init__(
+        self,
+        spec: Placed,
+        call: Call | None = None,
+        inputs: Iterable[Node] = (),
+        value: Array = None,
+        recording: int = 0,
+    ) -> None:
+        self.spec = spec
+        self.call = call
+        self.primitive: Primitive | None = None if call is None else call.primitive
+        self.inputs = tuple(inputs)
+        self.value = value  # A constant's array or Python number.
+        self.recording = recording  # A bit for each input through which a gradient flows.
+        self.precision = CHOSEN.precision  # For any products in it.
+
+    @property
+    def shape(self) -> Dims:
+        return self.spec.shape
+
+    @property
+    def params(self) -> Any:
+        return () if self.call is None else self.call.params
+
+    def reading(self, inputs: Iterable[Node]) -> Node:
+        """The same op on other inputs with the same specs."""
+        return self.remade(self.spec, self.call, inputs, None)
+
+    def remade(self, spec: Placed, call: Call | None, inputs: Iterable[Node], value: Array) -> Node:
+        node = Node(spec, call, inputs, value, self.recording)
+        node.precision = self.precision
+        return node
+
+
+def _operand(node: Node | float) -> Any:
+    if not isinstance(node, Node):
+        return node
+    return node.value if node.spec.device is BY_VALUE and node.value is not None else node.spec
+
+
+def make(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARAMS) -> Node:
+    """A new op, checked by its rule. Operands are nodes and Python numbers."""
+    call = plan(primitive, list(map(_operand, operands)), params)
+    inputs = [x if isinstance(x, Node) else Node(spec, value=x) for x, spec in zip(operands, call.inputs, strict=True)]
+    return Node(call.output, call, inputs)
+
+
+def ordered(roots: Iterable[Node], listed: set[Node]) -> list[Node]:
+    """What the roots depend on and is not yet in `listed`, inputs first. It is added to `listed`."""
+    order = []
+    pending = [(root, False) for root in roots][::-1]
+    while pending:
+        node, expanded = pending.pop()
+        if expanded:
+            order.append(node)
+        elif node not in listed:
+            listed.add(node)
+            pending += [(node, True), *((operand, False) for operand in reversed(node.inputs))]
+    return order
+
+
+class Graph(NamedTuple):
+    inputs: list[Node]
+    nodes: list[Node]  # All of them, in an order in which they can run.
+    outputs: list[Node]
+    writes: dict[Node, Node]  # The last value of each input that is written.
+    checks: list[Node]  # Ops whose only use is the IndexError that they may raise.
+
+    def roots(self) -> list[Node]:
+        return [*self.outputs, *self.writes.values(), *self.checks]
+
+    def users(self) -> dict[Node, list[Node | None]]:
+        """Who reads each node. `None` is the outside world."""
+        users: dict[Node, list[Node | None]] = defaultdict(list)
+        for node in self.nodes:
+            for operand in node.inputs:
+                users[operand].append(node)
+        for root in self.roots():
+            users[root].append(None)
+        return users
+
+    def rewritten(self, rule: Callable[[Node, Node], Node | None]) -> Graph:
+        """Apply `rule(node, original)` to each op in order, once its inputs have been rewritten. `None` keeps it."""
+        new: dict[Node, Node] = {}
+        nodes, listed = list(self.inputs), set(self.inputs)
+        for original in self.nodes:
+            node = original
+            if any(new[operand] is not operand for operand in node.inputs):
+                node = node.reading(new[operand] for operand in node.inputs)
+            with matmul_precision(original.precision):
+                new[original] = rule(node, original) or node
+            nodes += ordered([new[original]], listed)
+        writes = {target: new[value] for target, value in self.writes.items()}
+        return Graph(self.inputs, nodes, [new[x] for x in self.outputs], writes, [new[x] for x in self.checks])
+
+
+class GraphError(RuntimeError):
+    """A pass broke the graph. This is a bug in the compiler, never in the user's program."""
+
+
+def _alike(specs: Sequence[Placed], others: Sequence[Placed]) -> bool:
+    """Equal specs are one object, unless a varying size in them was computed in two ways."""
+    return len(specs) == len(others) and all(
+        a is b or (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device)
+        for a, b in zip(specs, others, strict=True)
+    )
+
+
+def check_graph(graph: Graph) -> None:
+    """Every node follows its inputs and has the specs that its call was checked for."""
+    defined: set[Node] = set()
+    for node in graph.nodes:
+        if node.call is None and node.value is None and node not in graph.inputs:
+            raise GraphError(f"a {node.spec} node is neither an op, a constant nor an input")
+        if not defined.issuperset(node.inputs):
+            raise GraphError(f"{node.primitive} comes before one of its inputs")
+        specs = tuple(operand.spec for operand in node.inputs)
+        if node.call is not None and not _alike((*specs, node.spec), (*node.call.inputs, node.call.output)):
+            raise GraphError(f"{node.primitive} was checked for {node.call.inputs}, but reads {specs}")
+        defined.add(node)
+    if not defined.issuperset(graph.roots()):
+        raise GraphError("a result is not among the nodes")
+    for target, value in graph.writes.items():
+        if not _alike([target.spec], [value.spec]):
+            raise GraphError(f"a {value.spec} is written over a {target.spec}")

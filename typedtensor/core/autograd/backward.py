@@ -1,0 +1,277 @@
+"""The backward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Literal
+
+from typedtensor.core.autograd.tape import WRITES, Leaf, Record
+from typedtensor.core.base import TensorBase, identity_of, require_tensor, wrap
+from typedtensor.core.dispatch import apply, check, is_tracing, recording
+from typedtensor.core.type_variables import E, S
+from typedtensor.primitives.base import Bundle, Part, Step
+from typedtensor.primitives.elementwise import ADD, CLONE, cast
+from typedtensor.primitives.names import AS_SHAPE
+from typedtensor.primitives.results import RESULT
+from typedtensor.primitives.sources import FULL
+from typedtensor.runtime.addresses import owner_of
+from typedtensor.runtime.devices import BY_VALUE, META, DeviceError, Placed, placed
+from typedtensor.shapes.dtypes import ElementType
+from typedtensor.shapes.errors import MissingGradientError
+from typedtensor.shapes.varying import at_present
+
+if TYPE_CHECKING:
+    from typedtensor.core.tensor import Tensor
+
+
+class Gradients:
+    """What `backward` returns: the gradient of each parameter and traced tensor that it reached.
+
+    >>> x = tt.tensor([1.0, 2.0])
+    >>> grads = x.trace().square().sum().backward()
+    >>> grads[x].tolist(), x in grads, len(grads)
+    ([2.0, 4.0], True, 1)
+
+    They add and scale, to accumulate over several batches. A tensor that only one side reached keeps that gradient.
+
+    >>> x = tt.tensor([1.0, 2.0])
+    >>> grads = x.trace().square().sum().backward()
+    >>> ((grads + grads) * 0.25)[x].tolist()
+    [1.0, 2.0]
+    """
+
+    __slots__ = ("_by_identity",)
+    __array_ufunc__ = None  # So that a NumPy scalar on the left defers to us.
+
+    def __init__(self, by_identity: dict[Any, Any]) -> None:
+        self._by_identity = by_identity
+
+    def __getitem__(self, tensor: Tensor[S, E]) -> Tensor[S, E]:
+        require_tensor("Gradients", tensor)
+        gradient: Tensor[S, E] | None = self._by_identity.get(identity_of(tensor))
+        if gradient is None:
+            raise MissingGradientError(
+                f"Gradients: the backward pass did not reach this {tensor._spec} tensor; only parameters and "
+                "tensors from trace() that the result was computed from, outside no_grad, have gradients"
+            )
+        spec = gradient._spec
+        if spec is tensor._spec:
+            return gradient
+        # The backward pass sees sizes only. A gradient's axes have the names of the tensor that it is asked for by.
+        return wrap(gradient._data, placed(tensor._spec.shape, spec.dtype, spec.device), gradient._node)
+
+    def __contains__(self, tensor: object) -> bool:
+        return isinstance(tensor, TensorBase) and identity_of(tensor) in self._by_identity
+
+    def __len__(self) -> int:
+        return len(self._by_identity)
+
+    def __add__(self, other: Gradients) -> Gradients:
+        if not isinstance(other, Gradients):
+            return NotImplemented
+        left, right = self._by_identity, other._by_identity
+        return Gradients(
+            {
+                key: left[key] + each if key in left and key in right else each.clone()
+                for key, each in (left | right).items()
+            }
+        )
+
+    def __radd__(self, other: Literal[0]) -> Gradients:
+        """`sum` starts from 0."""
+        if type(other) is not int or other != 0:
+            return NotImplemented
+        return self + Gradients({})
+
+    def __mul__(self, factor: float) -> Gradients:
+        if not isinstance(factor, Real):
+            return NotImplemented
+        return Gradients({key: each * float(factor) for key, each in self._by_identity.items()})
+
+    def __rmul__(self, factor: float) -> Gradients:
+        return self.__mul__(factor)
+
+    def __truediv__(self, divisor: float) -> Gradients:
+        if not isinstance(divisor, Real):
+            return NotImplemented
+        return self * (1 / divisor)
+
+    def __repr__(self) -> str:
+        return f"Gradients({', '.join(str(gradient._spec) for gradient in self._by_identity.values())})"
+
+    __iter__ = None  # Python would otherwise iterate through __getitem__.
+
+
+def constant(spec: Placed, value: float) -> Any:
+    return apply(FULL, params=(spec.shape, value, spec.dtype, spec.device))
+
+
+def _require_intact(record: Record) -> None:
+    if record.arrays is None:
+        raise RuntimeError("backward: an earlier backward freed this graph; give that one keep_graph=True")
+    if record.clock != WRITES.clock:
+        *inputs, output = record.arrays
+        for array in (*inputs, *(output if isinstance(output, tuple) else [output])):
+            if hasattr(array, "base") and WRITES.written_since(array, record.clock):
+                raise RuntimeError(
+                    f"backward: data that {record.call.primitive.name} needs for its gradient was written in place "
+                    "after the op ran; call backward before the write, or write to a clone"
+                )
+
+
+class _Routes:
+    """The part of the tape behind `roots`. What would stop the pass is raised here, before it frees a thing."""
+
+    def __init__(self, roots: list[Record | Leaf]) -> None:
+        self.uses = uses = dict.fromkeys(roots, 0)  # How many edges lead to each record and leaf.
+        # For an op with several results, the parents behind those results that are reached, and `None` for the rest.
+        self.reached: dict[Record, list[Record | Leaf | None]] = {}
+        pending = roots[:]
+        while pending:
+            record = pending.pop()
+            if isinstance(record, Leaf):
+                continue
+            _require_intact(record)
+            if record in self.reached:
+                continue
+            for parent in self._through_bundle(record) if record.call.primitive is RESULT else record.parents:
+                if parent in uses:
+                    uses[parent] += 1
+                elif parent is not None:
+                    uses[parent] = 1
+                    pending.append(parent)
+
+    def _through_bundle(self, result: Record) -> Iterator[Record | Leaf | None]:
+        """The edges that one result opens: its own to the bundle, and the bundle's that no other result has."""
+        bundle: Any = result.parents[0]
+        yield bundle
+        if bundle not in self.reached:
+            self.reached[bundle] = [None] * len(bundle.parents)
+        reached = self.reached[bundle]
+        for position in bundle.call.primitive.inputs_behind(bundle.call, *result.call.params):
+            if reached[position] is None:
+                reached[position] = bundle.parents[position]
+                yield reached[position]
+
+
+def _as(g: Any, dtype: ElementType) -> Any:
+    return g if g._spec.dtype is dtype else apply(cast(dtype), g)
+
+
+class _Sum:
+    """A gradient while its terms arrive, if they are parts of it, or narrow floats that need a wider total."""
+
+    def __init__(self, spec: Placed, whole: Any) -> None:
+        self._spec, self._whole = spec, whole
+        self._by_join: dict[Any, list[Part]] = {}
+        self._size = 0
+
+    def add(self, g: Any) -> None:
+        if type(g) is not Part:
+            working = self._spec.dtype.working
+            self._whole = g if self._whole is None else apply(ADD, _as(self._whole, working), _as(g, working))
+            return
+        self._by_join.setdefault(g.join, []).append(g)
+        self._size += at_present(prod(g.value.shape))
+        # Parts that overlap, as all the prefixes of a sequence do, must not pile up.
+        if self._size > 2 * at_present(prod(self._spec.shape)) and not isinstance(self._spec, Bundle):
+            self._join()
+
+    def _join(self) -> None:
+        by_join, self._by_join, self._size = self._by_join, {}, 0
+        for join, parts in by_join.items():
+            self.add(join(apply, self._spec, parts))
+
+    def total(self) -> Any:
+        self._join()
+        return self._whole if isinstance(self._spec, Bundle) else _as(self._whole, self._spec.dtype)
+
+
+def _added(so_far: Any, g: Any, spec: Placed) -> Any:
+    """What has arrived at a tensor, once `g` has too. `None` is zero."""
+    if g is None:
+        return constant(spec, 0) if so_far is None else so_far
+    if type(so_far) is not _Sum:
+        if type(g) is not Part and (so_far is None or not spec.dtype.is_narrow):
+            return g if so_far is None else apply(ADD, so_far, g)
+        so_far = _Sum(spec, so_far)
+    so_far.add(g)
+    return so_far
+
+
+def _step(node: Record) -> Step:
+    call = node.call
+    kept = zip(node.arrays or (), (*call.inputs, call.output), (*node.parents, node), strict=True)
+    values = [
+        array
+        if array is None or (spec.device is BY_VALUE and not hasattr(array, "base"))
+        else wrap(array, spec, parent)
+        for array, spec, parent in kept
+    ]
+    return Step(call, values, apply)
+
+
+def _seed(output: TensorBase[Any, Any], seed: TensorBase[Any, Any] | None) -> Any:
+    check("Tensor.backward", output, seed)
+    if seed is not None and seed.device != output.device and not is_tracing():
+        raise DeviceError(f'backward: the result is on "{output.device}" and the seed on "{seed.device}"')
+    if seed is None:
+        return constant(output._spec.bare, 1)
+    return seed if seed._spec.bare is seed._spec else apply(AS_SHAPE, seed, params=(seed._spec.bare.shape,))
+
+
+def _independent(found: dict[Any, Any], seeds: list[Any]) -> dict[Any, Any]:
+    """Copy the gradients that share memory or are broadcast, so that each can be written on its own."""
+    owners = {id(owner_of(seed._data)) for seed in seeds}
+    for identity, gradient in found.items():
+        owner = id(owner_of(gradient._data))
+        if gradient._spec.device is not META and (owner in owners or 0 in getattr(gradient._data, "strides", ())):
+            found[identity] = apply(CLONE, gradient)
+        owners.add(owner)
+    return found
+
+
+def backward(
+    output: TensorBase[Any, Any], seed: TensorBase[Any, Any] | None, keep_graph: bool, create_graph: bool
+) -> Gradients:
+    return propagate([(output, _seed(output, seed))], keep_graph, create_graph)
+
+
+def propagate(seeded: Sequence[tuple[TensorBase[Any, Any], Any]], keep_graph: bool, create_graph: bool) -> Gradients:
+    """The gradients of the sum of some tensors, each times its seed. A record waits until all its uses have sent."""
+    arrived: dict[Record | Leaf, Any] = {}
+    found: dict[Record | Leaf, Any] = {}
+    with recording(create_graph):
+        for output, seed in seeded:
+            if output._node is not None:
+                arrived[output._node] = _added(arrived.get(output._node), seed, output._spec)
+        routes = _Routes(list(arrived))
+        uses = routes.uses
+        ready = [root for root in arrived if not uses[root]]
+        while ready:
+            node = ready.pop()
+            g = arrived.pop(node)
+            if type(g) is _Sum:
+                g = g.total()
+            del uses[node]
+            if isinstance(node, Leaf):
+                found[node] = g
+                continue
+            if hasattr(node, "retained"):
+                found[node] = g
+            step, primitive = _step(node), node.call.primitive
+            g = primitive.shared_gradient(step, g)
+            parents = routes.reached.pop(node, node.parents)
+            for position, parent in enumerate(parents):
+                if parent is not None:
+                    spec = node.call.inputs[position]
+                    arrived[parent] = _added(arrived.get(parent), primitive.gradient(step, position, g), spec)
+                    uses[parent] -= 1
+                    if not uses[parent]:
+                        ready.append(parent)
+            # A bundle is left for its other results, and goes with the last of them.
+            if parents is node.parents and not (keep_graph or create_graph):
+                node.arrays, node.parents = None, []
+        return Gradients(_independent(found, [seed for _, seed in seeded]))

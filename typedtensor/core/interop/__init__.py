@@ -1,0 +1,1 @@
+"""Where tensors meet Python's data, NumPy, einops and notebooks."""

@@ -1,0 +1,1 @@
+"""Ops that are not methods of `Tensor`."""

@@ -1,0 +1,93 @@
+"""Attention on tensors: the primitive, and the same sums composed of ops that can be differentiated again."""
+
+from collections.abc import Collection, Sequence
+from math import inf, prod
+from typing import Any
+
+from typedtensor.core.dispatch import apply, apply_several, is_recording
+from typedtensor.core.ops.functions import gemm, where
+from typedtensor.core.ops.makers import arange
+from typedtensor.core.ops.random import draw, fresh_key
+from typedtensor.core.tensor import AnyTensor
+from typedtensor.primitives import random
+from typedtensor.primitives.attention import ATTENTION_GRADIENT, EVERY_KEY, MASK, AttentionKernels, Options
+from typedtensor.primitives.base import OUTPUT, Call, Step, TensorLike
+from typedtensor.primitives.indexing import CHECK_RANGE
+from typedtensor.primitives.reductions import unbroadcast
+from typedtensor.primitives.results import RESULT, results_of
+from typedtensor.shapes.dtypes import bool_, i64
+
+
+class Composed:
+    """Attention with all its weights in memory. It takes the primitive's operands."""
+
+    def __init__(self, options: Options, q: Any, k: Any, v: Any, offset: Any, key: Any, mask: Any = None) -> None:
+        self._options, self._key, self._operands = options, key, (q, k, v, mask)
+        self._scale = options.scale_for(q.shape[-1])
+        queries, keys = (arange(x.shape[-2], device=q.device).unsqueeze(1) for x in (q, k))
+        offset = offset if isinstance(offset, int) else offset.astype(i64).clamp(0, EVERY_KEY)
+        self._real = q._spec.dtype.working
+        self._q = q.astype(self._real)
+        # What lies past the last query's keys may be NaN, which a weight of 0 would not hide.
+        self._k, self._v = (where(keys - q.shape[-2] < offset, x.astype(self._real), 0) for x in (k, v))
+        scores = self._by_query(gemm(self._by_key(self._q), self._k, transpose_b=True)) * self._scale
+        if mask is not None:
+            scores = where(mask, scores, -inf) if mask.dtype == bool_ else scores + mask.astype(self._real)
+        self._weights = where(keys.transpose(0, 1) - queries <= offset, scores, -inf).softmax(-1)
+
+    def _by_key(self, x: Any) -> Any:
+        """(..., query heads, Q, n) with the rows of each group of heads end to end."""
+        stack = self._k.shape[:-2]
+        return x.reshape((*stack, prod(x.shape[:-1]) // (prod(stack) or 1), x.shape[-1]))
+
+    def _by_query(self, x: Any) -> Any:
+        return x.reshape((*self._q.shape[:-1], x.shape[-1]))
+
+    def _dropped(self, x: Any) -> Any:
+        dropout, boost = self._options.dropout, self._options.boost
+        return draw("dropout", random.dropout, x.shape, x.device, x, dropout, boost, key=self._key) if dropout else x
+
+    def gradients(self, g: Any) -> list[Any]:
+        """One for each operand of the primitive."""
+        q, _, _, mask = self._operands
+        g = self._by_key(g.astype(self._real))
+        slopes = self._dropped(self._by_query(gemm(g, self._v, transpose_b=True))) * self._weights
+        slopes = slopes - self._weights * slopes.sum(-1, keepdims=True)
+        to_q = self._by_query(self._by_key(slopes) @ self._k) * self._scale
+        to_k = gemm(self._by_key(slopes), self._by_key(self._q), transpose_a=True) * self._scale
+        to_v = gemm(self._by_key(self._dropped(self._weights)), g, transpose_a=True)
+        to_mask: Any = None if mask is None or mask.dtype == bool_ else unbroadcast(apply, slopes, mask.shape)
+        return [x if x is None else x.astype(q.dtype) for x in (to_q, to_k, to_v, None, None, to_mask)]
+
+
+class _Attention(AttentionKernels):
+    def needs(self, call: Call[Options], position: int) -> Collection[int]:
+        return (*range(len(call.inputs)), OUTPUT)
+
+    def shared_gradient(self, step: Step[Options], g: Any) -> Sequence[Any]:
+        """The kernel gives first derivatives in q, k and v. Anything more takes the composed form."""
+        *operands, results = step.values
+        if is_recording() or any(mask._node is not None for mask in operands[MASK:]):
+            return Composed(Options(*step.call.params), *operands).gradients(g[0])
+        return apply_several(ATTENTION_GRADIENT, g[0], *results_of(apply, results), *operands, params=step.call.params)
+
+    def gradient(self, step: Step[Options], position: int, g: Sequence[TensorLike]) -> TensorLike:
+        return g[position]
+
+
+ATTENTION = _Attention()
+
+
+def attend(
+    q: AnyTensor, k: AnyTensor, v: AnyTensor, mask: AnyTensor | None, offset: int | AnyTensor | None, options: Options
+) -> AnyTensor:
+    """Query i sees keys 0 to `offset` + i, or all of them if there is no offset."""
+    if offset is not None:
+        options = options._replace(diagonal="main" if isinstance(offset, int) and not offset else "offset")
+    if offset is None or isinstance(offset, int):
+        offset = EVERY_KEY if offset is None else min(offset, EVERY_KEY)
+    else:
+        apply(CHECK_RANGE, offset.astype(i64), params=("attention", 0, EVERY_KEY))
+    key = fresh_key(q.device) if options.dropout else 0
+    results = apply(ATTENTION, q, k, v, offset, key, *([] if mask is None else [mask]), params=options)
+    return apply(RESULT, results, params=(0,))

@@ -1,0 +1,97 @@
+"""Ops that are functions, because no one operand owns them."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from typedtensor.core.autograd.writes import update
+from typedtensor.core.dispatch import apply, check
+from typedtensor.core.methods.closures import Closure, formula_of
+from typedtensor.core.tensor import Tensor
+from typedtensor.core.type_variables import E, S
+from typedtensor.primitives.elementwise import ATAN2, MAXIMUM, MINIMUM, WHERE
+from typedtensor.primitives.products import GEMM
+from typedtensor.primitives.views import CONCAT
+from typedtensor.shapes.axes import AxisLike, position_of
+from typedtensor.shapes.dtypes import bool_
+
+
+def where(mask: Tensor[Any, bool_], a: Tensor[Any, E] | float, b: Tensor[Any, E] | float) -> Tensor[Any, E]:
+    """`a` where the mask is true, and `b` elsewhere.
+
+    >>> x = tt.tensor([-1.0, 2.0])
+    >>> tt.where(x > 0, x, 0.0).tolist()
+    [0.0, 2.0]
+    """
+    return apply(WHERE, mask, a, b)
+
+
+def maximum(a: Tensor[Any, E] | float, b: Tensor[Any, E] | float) -> Tensor[Any, E]:
+    """The larger of each pair. NaN wins, and a tie shares the gradient.
+
+    >>> tt.maximum(tt.tensor([1, 5]), tt.tensor([3, 2])).tolist()
+    [3, 5]
+    """
+    return apply(MAXIMUM, a, b)
+
+
+def minimum(a: Tensor[Any, E] | float, b: Tensor[Any, E] | float) -> Tensor[Any, E]:
+    """The smaller of each pair. NaN wins, and a tie shares the gradient.
+
+    >>> tt.minimum(tt.tensor([1, 5]), 2).tolist()
+    [1, 2]
+    """
+    return apply(MINIMUM, a, b)
+
+
+def atan2(y: Tensor[Any, E] | float, x: Tensor[Any, E] | float) -> Tensor[Any, E]:
+    """The angle of each point (x, y), in radians from -π to π. At the origin its slopes are 0.
+
+    >>> round(tt.atan2(tt.tensor(0.0), -1.0).item(), 4)
+    3.1416
+    """
+    return apply(ATAN2, y, x)
+
+
+def gemm(a: Tensor[Any, E], b: Tensor[Any, E], transpose_a: bool = False, transpose_b: bool = False) -> Tensor[Any, E]:
+    """`a @ b` for matrices or stacks, with the last two axes of either swapped first.
+
+    >>> tt.gemm(tt.ones((2, 3)), tt.ones((4, 3)), transpose_b=True).shape
+    (2, 4)
+    """
+    return apply(GEMM, a, b, params=(transpose_a, transpose_b))
+
+
+def concat(tensors: Sequence[Tensor[Any, E]], axis: AxisLike = 0) -> Tensor[Any, E]:
+    """The tensors end to end along an axis that they have.
+
+    >>> tt.concat((tt.arange(2), tt.arange(3))).tolist()
+    [0, 1, 0, 1, 2]
+    """
+    if not isinstance(tensors, tuple | list):
+        check("concat", tensors, axis)
+    return apply(CONCAT, *tensors, params=(cast(int, axis),))
+
+
+def stack(tensors: Sequence[Tensor[Any, E]], axis: AxisLike = 0) -> Tensor[Any, E]:
+    """Tensors of one shape, side by side along a new axis.
+
+    >>> tt.stack((tt.arange(2), tt.arange(2)), axis=1).tolist()
+    [[0, 0], [1, 1]]
+    """
+    shape = check("stack", tensors, axis).shape
+    if isinstance(axis, type):  # The new axis goes before the named one.
+        axis = position_of("stack", shape[1:], axis)
+    return concat([tensor.unsqueeze(axis) for tensor in tensors], axis)
+
+
+def add_unary_grad(x: Tensor[S, E], x_grad: Tensor[S, E], out_grad: Tensor[S, E], df: Closure) -> None:
+    """`x_grad += out_grad * df(x)`, in place and in one kernel.
+
+    >>> total = tt.ones((2,))
+    >>> tt.add_unary_grad(tt.tensor([1.0, 2.0]), total, tt.ones((2,)), lambda v: 2 * v)
+    >>> total.tolist()
+    [3.0, 5.0]
+    """
+    op = "add_unary_grad"
+    check(op, x, x_grad, out_grad)
+    update(op, lambda total, value, g: total + g * formula_of(op, df, value), [x_grad], x, out_grad)

@@ -1,0 +1,221 @@
+"""Making tensors."""
+
+from __future__ import annotations
+
+from typing import Any, overload
+
+import numpy as np
+
+from typedtensor.core.autograd.backward import constant
+from typedtensor.core.base import TensorBase, require_tensor, wrap
+from typedtensor.core.dispatch import apply, check, is_tracing
+from typedtensor.core.interop.host import host_array
+from typedtensor.core.planning import out_of_memory
+from typedtensor.core.tensor import Tensor
+from typedtensor.core.type_variables import DTypeLike, E, OtherDType, S
+from typedtensor.expr.nodes import fit_number
+from typedtensor.primitives.sources import ARANGE, FULL
+from typedtensor.runtime import dlpack
+from typedtensor.runtime.devices import CPU, Array, Device, DeviceError, device_named, placed
+from typedtensor.runtime.dtypes import marker, translated
+from typedtensor.shapes import checks
+from typedtensor.shapes.aliases import Shape
+from typedtensor.shapes.dtypes import f32, f64, i64
+from typedtensor.shapes.errors import DTypeError
+
+
+def _over(op: str, array: Array, device: Device) -> Any:
+    return wrap(array, placed(checks.within_limits(op, array.shape), marker(array.dtype, op), device))
+
+
+@overload
+def tensor(data: object, dtype: None = None, device: str | None = None) -> Tensor[Any, Any]: ...
+@overload
+def tensor(data: object, dtype: DTypeLike[OtherDType], device: str | None = None) -> Tensor[Any, OtherDType]: ...
+def tensor(data: object, dtype: Any = None, device: str | None = None) -> Any:
+    """A copy of `data`. Python floats give `f32` and ints `i64`; arrays and tensors keep their dtype.
+
+    >>> tt.tensor([[1, 2], [3, 4]])
+    Tensor([[1, 2],
+            [3, 4]], shape=(2, 2), dtype=i64, device='cpu')
+    """
+    if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
+        data = from_dlpack(data)
+    if isinstance(data, Tensor):
+        wanted = check("tensor", data, translated(dtype)).dtype
+        return data.detach().astype(wanted).to(device or data.device).clone()
+    place = device_named("cpu" if device is None else device)
+    host = host_array("tensor", data, None if dtype is None else marker(dtype, "tensor"))
+    try:
+        result = wrap(place.upload(host), placed(host.shape, marker(host.dtype), place))
+    except MemoryError as error:
+        raise out_of_memory(f"tensor: data of shape {host.shape}", place) from error
+    # A compiled function must start from the same values at every call, even if it writes to them.
+    return result.clone() if is_tracing() else result
+
+
+def from_numpy(array: np.ndarray[Any, Any]) -> Tensor[Any, Any]:
+    """A tensor that shares the array's memory. `as_shape` gives it a shape that mypy knows.
+
+    >>> array = np.zeros(2)
+    >>> shared = tt.from_numpy(array)
+    >>> array[0] = 7
+    >>> shared.tolist()
+    [7.0, 0.0]
+    """
+    if not isinstance(array, np.ndarray) or isinstance(array, np.ma.MaskedArray):
+        raise DTypeError(f"from_numpy: needs a plain NumPy array, got {type(array).__name__}; tt.tensor copies others")
+    if not array.dtype.isnative:
+        raise DTypeError(f"from_numpy: the byte order of {array.dtype} is not this machine's; tt.tensor converts it")
+    if not array.flags.aligned:
+        raise ValueError("from_numpy: the array's elements are not aligned in memory; tt.tensor copies it")
+    # Our own view, which a later `array.shape = ...` cannot change.
+    result: Tensor[Any, Any] = _over("from_numpy", array.view(np.ndarray), CPU)
+    return result
+
+
+def from_dlpack(source: Any) -> Tensor[Any, Any]:
+    """A tensor that shares memory with any array that speaks DLPack, on the CPU or a GPU.
+
+    >>> tt.from_dlpack(np.arange(3)).tolist()
+    [0, 1, 2]
+    """
+    if isinstance(source, TensorBase):
+        shared: Tensor[Any, Any] = wrap(source._data, source._spec)
+        return shared
+    if not hasattr(source, "__dlpack_device__"):
+        raise DTypeError(f"from_dlpack: {type(source).__name__} does not speak DLPack; tt.tensor copies other data")
+    kind, index = source.__dlpack_device__()
+    if kind in (1, 3):  # Host memory, pinned or not.
+        try:
+            array = dlpack.imported(np, source)
+        except (BufferError, RuntimeError) as error:
+            raise DTypeError(f"from_dlpack: cannot share this {type(source).__name__}: {error}") from error
+        marker(array.dtype, "from_dlpack")
+        return from_numpy(array)
+    if kind not in (2, 13):  # CUDA memory, managed or not.
+        raise DeviceError(f"from_dlpack: DLPack device type {int(kind)} is neither the CPU nor CUDA")
+    device = device_named(f"cuda:{index}")
+    with device.current():
+        result: Tensor[Any, Any] = _over("from_dlpack", dlpack.imported(device.xp, source), device)
+    return result
+
+
+def _filled(op: str, shape: Any, value: float, dtype: Any, device: str) -> Any:
+    spec = check(op, shape, *([value] if op == "full" else []), translated(dtype))
+    number = value.item() if isinstance(value, np.generic) else value
+    return apply(FULL, params=(spec.shape, number, spec.dtype, device_named(device)))
+
+
+@overload
+def zeros(shape: Shape, *, device: str = "cpu") -> Tensor[Any, f32]: ...
+@overload
+def zeros(shape: Shape, dtype: DTypeLike[OtherDType], device: str = "cpu") -> Tensor[Any, OtherDType]: ...
+def zeros(shape: Any, dtype: Any = f32, device: str = "cpu") -> Any:
+    """A tensor of zeros.
+
+    >>> tt.zeros((2,), i64).tolist()
+    [0, 0]
+    """
+    return _filled("zeros", shape, 0, dtype, device)
+
+
+@overload
+def ones(shape: Shape, *, device: str = "cpu") -> Tensor[Any, f32]: ...
+@overload
+def ones(shape: Shape, dtype: DTypeLike[OtherDType], device: str = "cpu") -> Tensor[Any, OtherDType]: ...
+def ones(shape: Any, dtype: Any = f32, device: str = "cpu") -> Any:
+    """A tensor of ones.
+
+    >>> tt.ones((2,)).tolist()
+    [1.0, 1.0]
+    """
+    return _filled("ones", shape, 1, dtype, device)
+
+
+@overload
+def full(shape: Shape, value: float, *, device: str = "cpu") -> Tensor[Any, f32]: ...
+@overload
+def full(shape: Shape, value: float, dtype: DTypeLike[OtherDType], device: str = "cpu") -> Tensor[Any, OtherDType]: ...
+def full(shape: Any, value: float, dtype: Any = f32, device: str = "cpu") -> Any:
+    """A tensor with `value` everywhere.
+
+    >>> tt.full((2,), 0.5).tolist()
+    [0.5, 0.5]
+    """
+    if isinstance(value, TensorBase):
+        raise DTypeError("full: the value must be a Python number; to spread a tensor use broadcast_to")
+    return _filled("full", shape, value, dtype, device)
+
+
+@overload
+def arange(n: int, *, device: str = "cpu") -> Tensor[tuple[Any], i64]: ...
+@overload
+def arange(n: int, dtype: DTypeLike[OtherDType], device: str = "cpu") -> Tensor[tuple[Any], OtherDType]: ...
+def arange(n: int, dtype: Any = i64, device: str = "cpu") -> Any:
+    """0, 1, ..., n - 1.
+
+    >>> tt.arange(3).tolist()
+    [0, 1, 2]
+    """
+    return apply(ARANGE, params=(n, marker(dtype, "arange"), device_named(device)))
+
+
+@overload
+def eye(n: int, *, device: str = "cpu") -> Tensor[tuple[Any, Any], f32]: ...
+@overload
+def eye(n: int, dtype: DTypeLike[OtherDType], device: str = "cpu") -> Tensor[tuple[Any, Any], OtherDType]: ...
+def eye(n: int, dtype: Any = f32, device: str = "cpu") -> Any:
+    """The identity matrix.
+
+    >>> tt.eye(2).tolist()
+    [[1.0, 0.0], [0.0, 1.0]]
+    """
+    spec = check("eye", n, translated(dtype))
+    index = arange(n, device=device)
+    return (index.unsqueeze(1) == index.unsqueeze(0)).astype(spec.dtype)
+
+
+@overload
+def linspace(start: float, stop: float, count: int, *, device: str = "cpu") -> Tensor[tuple[Any], f32]: ...
+@overload
+def linspace(
+    start: float, stop: float, count: int, dtype: DTypeLike[OtherDType], device: str = "cpu"
+) -> Tensor[tuple[Any], OtherDType]: ...
+def linspace(start: float, stop: float, count: int, dtype: Any = f32, device: str = "cpu") -> Any:
+    """`count` evenly spaced numbers, from `start` to `stop` inclusive.
+
+    >>> tt.linspace(0, 1, 5).tolist()
+    [0.0, 0.25, 0.5, 0.75, 1.0]
+    """
+    spec = check("linspace", start, stop, count, translated(dtype))
+    start, stop = (fit_number("linspace", end, f64) for end in (start, stop))
+    steps, last = arange(count, f64, device), max(count - 1, 1)
+    return (steps * ((stop - start) / last) + start).masked_fill(steps == last, stop).astype(spec.dtype)
+
+
+def _like(op: str, model: Tensor[S, E], value: float, device: str | None) -> Tensor[S, E]:
+    require_tensor(op, model)
+    spec = model._spec
+    result: Tensor[S, E] = constant(
+        spec if device is None else placed(spec.shape, spec.dtype, device_named(device)), value
+    )
+    return result
+
+
+def zeros_like(model: Tensor[S, E], device: str | None = None) -> Tensor[S, E]:
+    """Zeros with the model's shape and dtype, and its device unless another is given.
+
+    >>> tt.zeros_like(tt.arange(2)).tolist()
+    [0, 0]
+    """
+    return _like("zeros_like", model, 0, device)
+
+
+def ones_like(model: Tensor[S, E], device: str | None = None) -> Tensor[S, E]:
+    """Ones with the model's shape and dtype, and its device unless another is given.
+
+    >>> tt.ones_like(tt.arange(2)).tolist()
+    [1, 1]
+    """
+    return _like("ones_like", model, 1, device)

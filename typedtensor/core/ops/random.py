@@ -1,0 +1,180 @@
+"""Random tensors. The whole state is a seed and a count of draws, shared by all threads and devices."""
+
+import os
+from collections.abc import Callable
+from math import inf, prod
+from typing import Any, Literal, overload
+
+import numpy as np
+
+from typedtensor.core.base import TensorBase, require_tensor
+from typedtensor.core.dispatch import STATE, apply, check, require_data
+from typedtensor.core.methods.reductions import widen
+from typedtensor.core.ops.makers import arange, tensor
+from typedtensor.core.tensor import Tensor
+from typedtensor.core.type_variables import DTypeLike, OtherDType
+from typedtensor.expr.nodes import Expr, fit_number
+from typedtensor.primitives import random
+from typedtensor.primitives.formulas import typed_formula
+from typedtensor.runtime import forking
+from typedtensor.runtime.devices import META, device_named
+from typedtensor.runtime.dtypes import marker, translated
+from typedtensor.shapes.aliases import Shape
+from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import f32, i64
+from typedtensor.shapes.rules.elementwise import matching
+from typedtensor.shapes.spec import Spec
+
+_lock = forking.Lock()
+_state = [0, 0]
+_is_seeded = False
+
+
+def _start_anywhere() -> None:
+    """Unless a seed was chosen, each process has numbers of its own, a forked worker too."""
+    if not _is_seeded:
+        _state[:] = int.from_bytes(os.urandom(8)) >> 1, 0
+
+
+def _continue_from(seed: int, draws: int) -> None:
+    global _is_seeded
+    with _lock:
+        _state[:], _is_seeded = (seed, draws), True
+
+
+_start_anywhere()
+forking.in_every_child(_start_anywhere)
+
+
+def next_key() -> int:
+    with _lock:
+        _state[1] += 1
+        return random.key_of(*_state)
+
+
+def seed(n: int) -> None:
+    """Restart the random numbers from `n`, a whole number from 0 to 2**63 - 1.
+
+    A process that is forked after this continues from the same place, so give each worker a seed of its own.
+    With no seed, every worker draws different numbers.
+
+    >>> tt.seed(1); first = tt.rand((3,)).tolist()
+    >>> tt.seed(1); first == tt.rand((3,)).tolist()
+    True
+    """
+    require_data("seed")
+    if isinstance(n, bool) or not isinstance(n, int | np.integer) or not 0 <= n < 2**63:
+        raise ValueError(f"seed: needs a whole number from 0 to 2**63 - 1, got {n!r}")
+    _continue_from(int(n), 0)
+
+
+def random_state() -> Tensor[tuple[Literal[2]], i64]:
+    """The generator's state, to save with a checkpoint.
+
+    >>> state = tt.random_state()
+    >>> first = tt.rand((3,)).tolist()
+    >>> tt.set_random_state(state)
+    >>> tt.rand((3,)).tolist() == first
+    True
+    """
+    require_data("random_state")
+    return tensor(_state, i64)
+
+
+def set_random_state(state: Tensor[Any, Any]) -> None:
+    """Continue from a state that `random_state` gave.
+
+    >>> state, drawn = tt.random_state(), tt.rand((2,))
+    >>> tt.set_random_state(state)
+    >>> tt.rand((2,)).tolist() == drawn.tolist()
+    True
+    """
+    require_tensor("set_random_state", state)
+    matching("set_random_state", Spec((2,), i64), state._spec)
+    _continue_from(*state.tolist())
+
+
+def fresh_key(device: str) -> Any:
+    """The key of a new draw: a number, or under `tt.jit` an input that each call gives anew."""
+    if STATE.interpreter is not None:
+        return STATE.interpreter.random_key()
+    return 0 if device_named(device) is META else next_key()
+
+
+def draw(
+    op: str, function: Callable[..., Expr], shape: Dims, device: str, *leading: Any, key: Any = None
+) -> Tensor[Any, Any]:
+    """`function` of the `leading` operands, a key (fresh unless given), and each element's row start and column."""
+    key = fresh_key(device) if key is None else key
+    width = shape[-1] if shape else 1
+    rows = (arange(prod(shape[:-1]), device=device) * width).reshape((*shape[:-1], 1) if shape else ())
+    operands = (*leading, key, rows, arange(width, device=device).reshape(shape[-1:]))
+    formula = typed_formula(op, function, *(x._spec if isinstance(x, TensorBase) else x for x in operands))
+    return apply(formula, *operands)
+
+
+@overload
+def rand(shape: Shape, *, device: str = "cpu") -> Tensor[Any, f32]: ...
+@overload
+def rand(shape: Shape, dtype: DTypeLike[OtherDType], device: str = "cpu") -> Tensor[Any, OtherDType]: ...
+def rand(shape: Any, dtype: Any = f32, device: str = "cpu") -> Any:
+    """Numbers drawn evenly from [0, 1).
+
+    >>> tt.rand((2, 3)).shape
+    (2, 3)
+    """
+    spec = check("rand", shape, marker(dtype, "rand"))
+    return draw("rand", random.uniform(spec.dtype), spec.shape, device)
+
+
+@overload
+def randn(shape: Shape, *, device: str = "cpu") -> Tensor[Any, f32]: ...
+@overload
+def randn(shape: Shape, dtype: DTypeLike[OtherDType], device: str = "cpu") -> Tensor[Any, OtherDType]: ...
+def randn(shape: Any, dtype: Any = f32, device: str = "cpu") -> Any:
+    """Numbers drawn from the standard normal distribution.
+
+    >>> tt.randn((2, 3)).shape
+    (2, 3)
+    """
+    spec = check("randn", shape, marker(dtype, "randn"))
+    return draw("randn", random.normal(spec.dtype), spec.shape, device)
+
+
+def randperm(n: int, *, device: str = "cpu") -> Tensor[tuple[Any], i64]:
+    """0, 1, ..., n - 1 in random order.
+
+    >>> sorted(tt.randperm(4).tolist())
+    [0, 1, 2, 3]
+    """
+    return draw("randperm", random.random_bits, check("randperm", n).shape, device).argsort()
+
+
+@overload
+def randint(high: int, shape: Shape, *, device: str = "cpu") -> Tensor[Any, i64]: ...
+@overload
+def randint(high: int, shape: Shape, dtype: DTypeLike[OtherDType], device: str = "cpu") -> Tensor[Any, OtherDType]: ...
+def randint(high: int, shape: Any, dtype: Any = i64, device: str = "cpu") -> Any:
+    """Whole numbers drawn evenly from 0 to `high` - 1.
+
+    >>> tt.randint(1, (3,)).tolist()
+    [0, 0, 0]
+    """
+    spec = check("randint", high, shape, translated(dtype))
+    fit_number("randint", high - 1, spec.dtype)
+    return draw("randint", random.below, spec.shape, device, int(high)).astype(spec.dtype)
+
+
+def categorical(logits: Tensor[Any, Any]) -> Tensor[Any, i64]:
+    """One class for each row of the last axis, drawn with the probabilities `logits.softmax(-1)`.
+
+    A class at -inf is never drawn. A row with no other class, or with a NaN, is a `ValueError`.
+
+    >>> tt.categorical(tt.tensor([[-float("inf"), 0.0], [90.0, 0.0]])).tolist()
+    [1, 0]
+    """
+    check("categorical", logits)
+    scores = draw("categorical", random.with_gumbel_noise, logits.shape, logits.device, widen(logits.detach()))
+    drawn = scores.argmax(-1)
+    apply(random.REQUIRE_A_CLASS, scores.select(drawn) > -inf, params=("categorical", 1, 2))
+    return drawn

@@ -1,0 +1,100 @@
+"""A recurrent cell over a sequence of tensors: the primitive, and its gradient."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+from typedtensor.codegen.kernels.rnn import Formulas
+from typedtensor.core.autograd.backward import constant
+from typedtensor.core.dispatch import apply, apply_several, is_recording
+from typedtensor.core.ops.functions import concat, gemm, stack
+from typedtensor.core.ops.makers import zeros, zeros_like
+from typedtensor.core.tensor import AnyTensor
+from typedtensor.primitives.base import OUTPUT, Call, Step, TensorLike
+from typedtensor.primitives.cells import CELLS, backwards, forwards
+from typedtensor.primitives.formulas import fixed_formula
+from typedtensor.primitives.results import RESULT, results_of
+from typedtensor.primitives.rnn import RECURRENCE_GRADIENT, Options, RecurrenceKernels, Unrolled, split
+
+_TENSORS = SimpleNamespace(stack=stack, concatenate=concat, zeros_like=zeros_like)
+
+
+@cache
+def _on_tensors(formulas: Formulas) -> Callable[..., list[Any]]:
+    ops = [fixed_formula("recurrence", root, formulas.variables) for root in formulas.roots]
+    return lambda *values: [apply(op, *values) for op in ops]
+
+
+class _Recurrence(RecurrenceKernels):
+    def needs(self, call: Call[Options], position: int) -> Collection[int]:
+        return (*range(len(call.inputs)), OUTPUT)
+
+    def shared_gradient(self, step: Step[Options], g: Any) -> tuple[Any, ...]:
+        """The terms' gradients, the state that each step began with, and what is carried out of the first.
+
+        The kernel gives first derivatives. Anything more takes the loop in Python, whose ops record.
+        """
+        *operands, results = step.values
+        options, weight = Options(*step.call.params)._replace(keeps=True), operands[1]
+        cell, dtype = CELLS[options.cell], step.call.output.dtype
+        g_output, g_final = (
+            constant(spec, 0) if x is None else x for x, spec in zip(g[:2], step.call.results, strict=False)
+        )
+        if is_recording():
+            unrolled = Unrolled(_TENSORS, _on_tensors, options)
+            terms, before = unrolled.forward(forwards(cell, dtype, True), *operands)[2:]
+            return before, *unrolled.backward(backwards(cell, dtype), g_output, g_final, terms, before, weight)
+        kept = results_of(apply, results)[2:] or apply_several(self, *operands, params=options)[2:]
+        return kept[1], *apply_several(RECURRENCE_GRADIENT, g_output, g_final, *kept, weight, params=options)
+
+    def gradient(self, step: Step[Options], position: int, g: Sequence[Any]) -> TensorLike:
+        (before, slopes, carried), weight, options = g, step.values[1], Options(*step.call.params)
+        (depth, units), (batch, steps, width) = weight.shape, slopes.shape
+        found: AnyTensor
+        if position == 0:
+            summed = CELLS[options.cell].summed * units
+            found = slopes if width == depth else concat([slopes[..., :summed], slopes[..., depth:]], 2)
+        elif position == 1:
+            tall = slopes.reshape((batch * steps, width))[:, :depth]
+            found = gemm(tall, before[0].reshape((batch * steps, units)), transpose_a=True)
+        elif position == 2:
+            found = slopes.reshape((batch * steps, width)).sum(0)
+        else:
+            through_weights = slopes[:, -1 if options.reverse else 0, :depth] @ weight
+            found = stack([carried[0] + through_weights, *(carried[at] for at in range(1, carried.shape[0]))])
+        return found
+
+
+RECURRENCE = _Recurrence()
+
+
+def recur(
+    cell: str, from_input: Any, weight: Any, biases: Sequence[Any], state: Sequence[Any] | None, reverse: bool
+) -> tuple[AnyTensor, AnyTensor]:
+    """The hidden state after every step, and the final state as (carried, B, H). Axes lose their names.
+
+    `from_input` is the input's share of the gates, (B, T, gates · H). `biases` are the input's and the hidden
+    state's, or none. Narrow floats are worked in `f32`, and rounded only on the way out.
+    """
+    dtype, kind, device = from_input._spec.dtype, CELLS[cell], from_input.device
+
+    def plain(x: Any) -> Any:
+        x = x._named(x._spec.bare.shape)
+        return x.astype(dtype.working) if dtype.is_narrow else x
+
+    from_input, weight = plain(from_input), plain(weight)
+    batch, units = from_input.shape[0], weight.shape[1]
+    if biases:
+        bias = concat(kind.terms(*(split(plain(each), units) for each in biases)))
+    else:
+        bias = zeros((kind.term_count * units,), dtype.working, device=device)
+    if state is None:
+        initial = zeros((kind.carried, batch, units), dtype.working, device=device)
+    else:
+        initial = stack(list(map(plain, state)))
+    operands = from_input, weight, bias, initial
+    keeps = is_recording() and any(x._node is not None for x in operands)
+    results = apply(RECURRENCE, *operands, params=Options(cell, reverse, keeps))
+    output, final = (apply(RESULT, results, params=(at,)) for at in range(2))
+    return (output.astype(dtype), final.astype(dtype)) if dtype.is_narrow else (output, final)

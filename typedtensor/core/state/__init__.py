@@ -1,0 +1,1 @@
+"""Tensors as the state of Python objects: trees, parameters and state dicts."""

@@ -1,0 +1,269 @@
+"""How Python objects hold tensors: the one walk over state, which `tt.jit`, `Module` and `tt.batches` share.
+
+A holder is a container, or an object whose whole state is its attributes. It is read, changed and copied beneath any
+methods that its class overrides, so none of the user's code runs. Everything else is a leaf.
+"""
+
+import gc
+import sys
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterator
+from enum import Enum
+from functools import lru_cache
+from types import BuiltinFunctionType, MappingProxyType, MemberDescriptorType, SimpleNamespace
+from typing import Any, ClassVar, Final, NamedTuple
+
+from typedtensor.core.autograd.tape import Leaf, Record
+from typedtensor.core.base import TensorBase
+from typedtensor.expr.nodes import Expr
+from typedtensor.primitives.base import Primitive
+from typedtensor.runtime.devices import Device
+
+MISSING: Final = object()  # In place of an attribute that is not there.
+ATOMS: Final = frozenset({int, float, bool, complex, str, bytes, type(None)})
+
+
+class Stateful:
+    """A module or an optimiser. A compiled function follows its attributes, however it comes by it."""
+
+    # Attributes that change all the time, and tell the interpreter themselves when they are read.
+    _self_reporting: ClassVar[tuple[str, ...]] = ()
+    # Whether its tensors are only ever written in place, so that a trace may keep their addresses.
+    _keeps_tensors: ClassVar[bool] = False
+
+
+class Wrapper:
+    """Stands in for another object, whose attributes it shows as its own. To the walk it holds only that object."""
+
+    __slots__ = ("__weakref__", "__wrapped__")
+    __wrapped__: Any
+
+    def __init__(self, wrapped: object) -> None:
+        object.__setattr__(self, "__wrapped__", wrapped)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") and name not in ("__name__", "__qualname__", "__dict__"):
+            raise AttributeError(name)  # Such as `__deepcopy__`, which would drop the wrapper.
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self.__wrapped__, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.__wrapped__, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.__wrapped__)
+
+    def __len__(self) -> int:
+        return len(self.__wrapped__)
+
+    def __bool__(self) -> bool:
+        return bool(self.__wrapped__)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.__wrapped__
+
+    def __getitem__(self, key: object) -> Any:
+        return self.__wrapped__[key]
+
+    def __str__(self) -> str:
+        return str(self.__wrapped__)
+
+
+def is_owned(value: object) -> bool:
+    """Whether `value` is a parameter or a buffer: a tensor that is written, and never replaced."""
+    return isinstance(value, TensorBase) and getattr(getattr(value, "_identity", None), "role", None) is not None
+
+
+class Contents(NamedTuple):
+    items: dict[Any, Any]  # By key or position. A set's members are its keys.
+    attributes: dict[str, Any]
+
+    def values(self) -> list[Any]:
+        return [*self.items.values(), *self.attributes.values()]
+
+    def mapped(self, function: Callable[[Any], Any]) -> "Contents":
+        return Contents(*({key: function(value) for key, value in part.items()} for part in self))
+
+
+class Holder:
+    """The way into the instances of `kind`, which is built on `base`."""
+
+    def __init__(self, kind: Any, base: Any) -> None:
+        self.kind, self.base = kind, base
+        self.is_mutable = base not in (tuple, MappingProxyType)
+        self._has_dict = bool(kind.__dictoffset__)
+        self._slots = {
+            name: slot
+            for owner in reversed(kind.__mro__)
+            for name, slot in vars(owner).items()
+            if isinstance(slot, MemberDescriptorType) and name not in ("__dict__", "__weakref__")
+        }
+        if issubclass(kind, Wrapper):
+            self._slots = {"__wrapped__": self._slots["__wrapped__"]}
+
+    def items(self, value: Any) -> dict[Any, Any]:
+        base = self.base
+        if base in (tuple, list, deque):
+            return dict(enumerate(base.__iter__(value)))
+        if base is set:
+            return dict.fromkeys(set.__iter__(value))
+        return {} if base in (object, SimpleNamespace) else dict(base.items(value))
+
+    def attributes(self, value: Any) -> dict[str, Any]:
+        own = value.__dict__ if self._has_dict else {}
+        found = {"__dict__": value} if own is value else dict(own)  # A dict may be its own attributes.
+        for name, slot in self._slots.items():
+            try:
+                found[name] = slot.__get__(value)
+            except AttributeError:
+                continue
+        if self.base is deque:
+            found["maxlen"] = value.maxlen
+        return found
+
+    def contents(self, value: Any) -> Contents:
+        return Contents(self.items(value), self.attributes(value))
+
+    def set_items(self, value: Any, items: dict[Any, Any]) -> None:
+        base = self.base
+        if base in (object, SimpleNamespace):
+            return
+        base.clear(value)
+        if base in (list, deque):
+            base.extend(value, items.values())
+        elif base is set:
+            set.update(value, items)
+        else:
+            for key, item in items.items():
+                base.__setitem__(value, key, item)
+
+    def set_attribute(self, value: Any, name: str, attribute: object) -> None:
+        """`MISSING` deletes it."""
+        if name in self._slots:
+            slot = self._slots[name]
+            slot.__delete__(value) if attribute is MISSING else slot.__set__(value, attribute)
+        elif name == "__dict__":
+            object.__setattr__(value, name, attribute)
+        elif name == "maxlen" and self.base is deque:
+            deque.__init__(value, list(value), attribute)  # type: ignore[call-overload]
+        elif attribute is MISSING:
+            del value.__dict__[name]
+        else:
+            value.__dict__[name] = attribute
+
+    def made(self, contents: Callable[[], Contents], begun: Callable[[Any], object]) -> Any:
+        """A new instance. `begun` is given it as early as can be, so that `contents` may lead back to it."""
+        if self.is_mutable:
+            begun(value := self.base.__new__(self.kind))
+            items, attributes = contents()
+            self.set_items(value, items)
+        else:
+            items, attributes = contents()
+            value = tuple.__new__(self.kind, items.values()) if self.base is tuple else MappingProxyType(items)
+            begun(value)
+        for name, attribute in attributes.items():
+            self.set_attribute(value, name, attribute)
+        return value
+
+
+_BASES = (OrderedDict, dict, list, deque, set, tuple, MappingProxyType, SimpleNamespace, object)
+_LEAVES = (TensorBase, Leaf, Record, Device, Primitive, Expr, Enum)
+# The standard library's other classes, such as loggers and queues, keep state that attributes do not show.
+_PLAIN_MODULES = ("collections", "types", "argparse")
+
+
+def is_standard(module: str) -> bool:
+    return module.partition(".")[0] in sys.stdlib_module_names
+
+
+def _holder_of(kind: type) -> Holder | None:
+    """How instances of `kind` hold other values, or `None` if they are leaves."""
+    base = next(base for base in _BASES if issubclass(kind, base))
+    allocator = next(owner for owner in kind.__mro__ if isinstance(vars(owner).get("__new__"), BuiltinFunctionType))
+    if allocator not in _BASES or issubclass(kind, _LEAVES):
+        return None
+    if base is object:
+        has_attributes = kind.__dictoffset__ or hasattr(kind, "__slots__")
+        if not has_attributes or (is_standard(kind.__module__) and kind.__module__ not in _PLAIN_MODULES):
+            return None
+    return Holder(kind, base)
+
+
+holder_of: Callable[[type], Holder | None] = lru_cache(maxsize=4096)(_holder_of)
+
+
+_CONTAINERS = frozenset({tuple, list, dict, set, OrderedDict})
+
+
+def is_table(value: Any) -> bool:
+    """Whether it is a long container with only numbers and text in it, as a vocabulary is, found with no Python loop.
+
+    A walk that looks for tensors or layers may pass over it.
+    """
+    if type(value) not in _CONTAINERS or len(value) < 32:
+        return False
+    level = [value]
+    for _ in range(2):  # Its items, and theirs. Deeper ones could be shared so often that a walk is quicker.
+        level = gc.get_referents(*level)
+        kinds = set(map(type, level))
+        if kinds <= ATOMS or not kinds <= ATOMS | _CONTAINERS:
+            break
+    return kinds <= ATOMS
+
+
+def copied(
+    value: Any,
+    leaf: Callable[[Any], Any],
+    enters: Callable[[Any], bool] = lambda _: True,
+    copies: dict[int, Any] | None = None,
+) -> Any:
+    """`value` with each holder in it copied, and `leaf` applied to the rest. What was shared stays shared.
+
+    `copies` gains each copy, by the id of its original.
+    """
+    copies = {} if copies is None else copies
+
+    def copy(value: Any) -> Any:
+        if id(value) in copies:
+            return copies[id(value)]
+        holder = holder_of(type(value))
+        if holder is None or not enters(value):
+            return leaf(value)
+        return holder.made(lambda: holder.contents(value).mapped(copy), lambda new: copies.setdefault(id(value), new))
+
+    return copy(value)
+
+
+def inside(value: object, enters: Callable[[Any], bool] = lambda _: True) -> Iterator[tuple[Any, Any]]:
+    """`value` and everything in it but numbers, text and tables, each with what holds it. A holder is entered once."""
+    seen: set[int] = set()
+    pending: list[tuple[Any, Any]] = [(value, None)]
+    while pending:
+        value, parent = pending.pop()
+        yield value, parent
+        holder = holder_of(type(value))
+        if holder is not None and id(value) not in seen and enters(value) and not is_table(value):
+            seen.add(id(value))
+            pending += [(each, value) for each in reversed(holder.contents(value).values()) if type(each) not in ATOMS]
+
+
+def leading_to(
+    value: object, wanted: Callable[[Any], bool], enters: Callable[[Any], bool] = lambda _: True
+) -> set[int]:
+    """The ids of the holders in `value` from which something `wanted` can be reached."""
+    holding: dict[int, list[Any]] = {}
+    pending = []
+    for each, parent in inside(value, enters):
+        holding.setdefault(id(each), []).extend([] if parent is None else [parent])
+        if wanted(each):
+            pending.append(each)
+    found: set[int] = set()
+    while pending:
+        for parent in holding[id(pending.pop())]:
+            if id(parent) not in found:
+                found.add(id(parent))
+                pending.append(parent)
+    return found

@@ -1,0 +1,1 @@
+"""Devices, their memory and their settings, and the array kernels."""

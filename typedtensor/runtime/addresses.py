@@ -1,0 +1,48 @@
+"""Where arrays lie in memory. Two that came from another library may overlap although nothing links the objects."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from typedtensor.runtime.devices import Array
+
+Span: TypeAlias = tuple[int, int]  # The first byte's address, and the one after the last.
+
+_NOWHERE = (0, 0)
+
+
+def span(array: Array) -> Span:
+    """The bytes that hold an array, with any gaps between its elements. A meta tensor's data has none."""
+    if not getattr(array, "size", 0) or isinstance(array, np.generic):
+        return _NOWHERE
+    low = high = array.data.ptr if hasattr(array, "get") else array.ctypes.data
+    for size, stride in zip(array.shape, array.strides, strict=True):
+        if stride < 0:
+            low += (size - 1) * stride
+        else:
+            high += (size - 1) * stride
+    return low, high + array.itemsize
+
+
+def meet(a: Span, b: Span) -> bool:
+    return a[0] < b[1] and b[0] < a[1]
+
+
+def owner_of(array: Array) -> Array:
+    """The array that all views of some memory lead back to."""
+    while hasattr(base := array.base, "base"):
+        array = base
+    return array
+
+
+def is_borrowed(owner: Array) -> bool:
+    """Whether an owner's memory is really another library's, so that other owners may lie in it too."""
+    if owner.base is not None or not hasattr(owner, "get"):  # Only CuPy's arrays have `get`.
+        return owner.base is not None
+    return type(getattr(owner.data, "mem", None)).__name__ in ("DLPackMemory", "UnownedMemory")
+
+
+def overlap(a: Array, b: Array) -> bool:
+    """Whether two arrays might share an element. It may say yes of interleaved ones that do not."""
+    first, second = owner_of(a), owner_of(b)
+    return (first is second or is_borrowed(first) or is_borrowed(second)) and meet(span(a), span(b))

@@ -1,0 +1,76 @@
+"""The choice between array kernels and generated kernels."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Literal, TypeAlias, get_args
+
+from typedtensor.runtime.devices import Device
+
+Kernels: TypeAlias = Literal["auto", "numpy", "compiled"]
+
+# Below this many element operations, NumPy finishes before threads would have woken.
+LARGE = 1 << 18
+
+on_change: list[Callable[[], None]] = []
+
+
+def _validated(choice: Kernels | str) -> str:
+    if choice not in get_args(Kernels):
+        raise ValueError(f'kernels (or TYPEDTENSOR_KERNELS) must be "auto", "numpy" or "compiled", got {choice!r}')
+    return choice
+
+
+current = _validated(os.environ.get("TYPEDTENSOR_KERNELS", "").lower() or "auto")
+
+
+def _choose(choice: str) -> None:
+    global current
+    current = choice
+    for forget in on_change:
+        forget()
+
+
+class use_kernels:
+    """Choose the kernels for the whole process: for good, or as a context manager for a block.
+
+    `"auto"` uses generated kernels for large tensors, on GPUs and under `tt.jit`. `"numpy"` forces the
+    array kernels everywhere, and `"compiled"` the generated ones. `TYPEDTENSOR_KERNELS` sets the default.
+
+    >>> with tt.use_kernels("numpy"):
+    ...     tt.ones((1000, 1000)).exp().shape
+    (1000, 1000)
+    """
+
+    def __init__(self, kernels: Kernels) -> None:
+        self._previous = current
+        _choose(_validated(kernels))
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        _choose(self._previous)
+
+
+@cache
+def _system_runs_generated_code() -> bool:
+    if sys.platform.startswith(("linux", "darwin", "freebsd")) and sys.maxsize > 2**32:
+        return True
+    warnings.warn(
+        f"generated CPU kernels need 64-bit Linux, macOS or FreeBSD; on {sys.platform} NumPy's slower ones will run",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+    return False
+
+
+def allows_generated(device: Device) -> bool:
+    return current != "numpy" and (not device.has_host_memory or _system_runs_generated_code())
+
+
+def wants_generated(device: Device, work: int) -> bool:
+    """Whether an eager op of `work` element operations should use a generated kernel."""
+    return (current == "compiled" or work >= LARGE or not device.has_host_memory) and allows_generated(device)
