@@ -9,7 +9,7 @@ from typing_extensions import TypeVar
 from typedtensor.core.autograd.backward import constant
 from typedtensor.core.dispatch import apply
 from typedtensor.core.tensor import Tensor
-from typedtensor.primitives.base import ArrayFunction, Bundle, Call, Primitive, Step, TensorLike
+from typedtensor.primitives.base import ArrayFunction, Bundle, Call, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.results import results_of
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import marker
@@ -123,7 +123,7 @@ class _Custom(Primitive):
     def needs(self, call: Call, position: int) -> Collection[int]:
         return range(len(call.inputs))
 
-    def shared_gradient(self, step: Step, g: Any) -> Any:
+    def shared_gradient(self, step: RecordedCall, g: Any) -> Any:
         if self._gradient is None:
             raise NotImplementedError(f"{self.name}: it has no gradient; give Op one, or detach its inputs")
         if isinstance(step.call.output, Bundle):
@@ -140,6 +140,6 @@ class _Custom(Primitive):
                 matching(f"the gradient of {self.name}", spec, getattr(gradient, "_spec", gradient))
         return gradients
 
-    def gradient(self, step: Step, position: int, g: Any) -> TensorLike | None:
+    def gradient(self, step: RecordedCall, position: int, g: Any) -> TensorLike | None:
         gradient: TensorLike | None = g[position]
         return gradient

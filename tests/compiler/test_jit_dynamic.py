@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import typedtensor as tt
 from typedtensor import Dim, Mul, Rank1, Rank2, Rank3, Shape, Tensor, f32, f64, i64, nn, optim
-from typedtensor.shapes.varying import Sizes, span_of
+from typedtensor.shapes.varying import Sizes, slice_range
 from typedtensor.testing import assert_close
 
 B = TypeVar("B", bound=Dim)
@@ -225,7 +225,7 @@ bounds = st.none() | st.integers(-9, 9)
 @given(sizes=st.tuples(*[st.integers(0, 8)] * 2), start=bounds, stop=bounds, step=st.sampled_from([None, 1, 2, -1, -3]))
 def test_a_slice_of_a_varying_size_is_python_s_wherever_its_guards_hold(sizes, start, stop, step):
     traced = Sizes(sizes[:1])
-    length = span_of(traced.symbols[0], slice(start, stop, step)).length
+    length = slice_range(traced.symbols[0], slice(start, stop, step)).length
     for size in sizes:
         if (values := traced.evaluated([size])) is not None:
             assert (length if type(length) is int else values[length.term.position]) == len(

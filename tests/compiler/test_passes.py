@@ -8,7 +8,7 @@ from typedtensor.codegen.ir.memory import Buffer, pack
 from typedtensor.compiler.backend.fusion import group_ops
 from typedtensor.compiler.capture.tracer import Tracer
 from typedtensor.compiler.ir.graph import GraphError, check_graph
-from typedtensor.compiler.ir.interpreter import replay
+from typedtensor.compiler.ir.interpreter import interpret
 from typedtensor.compiler.passes import cleaning, optimise, products
 from typedtensor.compiler.passes import elementwise_motion as motion
 from typedtensor.core.dispatch import interpreting
@@ -48,9 +48,9 @@ CASES = [
     (cleaning.simplify_views, lambda x: x.clone().flatten().reshape((2, 3)).exp(), [(2, 3)], "exp"),
     (motion.delay_broadcasts, lambda x: x.broadcast_to((4, 3)).exp(), [(3,)], "exp broadcast_to"),
     (motion.push_into_concats, lambda a, b: tt.concat((a, b)).relu(), [(2,), (3,)], "relu relu concat"),
-    (motion.hasten_picks, lambda x: x.exp().tanh().select_bucket(BUCKETS, 3), [(4, 6)], "reshape select exp tanh"),
-    (motion.hasten_picks, lambda x: x.exp().narrow(1, 0, 2), [(4, 6)], "narrow exp"),
-    (motion.hasten_picks, lambda x: (y := x.exp()).narrow(1, 0, 1) + y, [(4, 6)], "exp narrow add"),
+    (motion.hoist_selects, lambda x: x.exp().tanh().select_bucket(BUCKETS, 3), [(4, 6)], "reshape select exp tanh"),
+    (motion.hoist_selects, lambda x: x.exp().narrow(1, 0, 2), [(4, 6)], "narrow exp"),
+    (motion.hoist_selects, lambda x: (y := x.exp()).narrow(1, 0, 1) + y, [(4, 6)], "exp narrow add"),
     (motion.delay_scatters, gradient(lambda x: x.sin().select(BUCKETS)), [(4, 6)], "full select sin' select'"),
     (motion.join_unslices, gradient(swapped_halves), [(2, 4)], "full sub' concat"),
     (products.fold_transposes, lambda a, b: a.transpose(0, 1) @ b.transpose(1, 0), [(2, 3), (4, 2)], "gemm"),
@@ -73,7 +73,7 @@ def test_pass(improve, function, shapes, expected):
     improved = improve(graph) if improve is cleaning.dead_code else cleaning.dead_code(improve(graph))
     check_graph(improved)
     assert ops(improved) == expected
-    np.testing.assert_allclose(replay(improved, inputs)[0].numpy(), replay(graph, inputs)[0].numpy(), 1e-5, 1e-6)
+    np.testing.assert_allclose(interpret(improved, inputs)[0].numpy(), interpret(graph, inputs)[0].numpy(), 1e-5, 1e-6)
 
 
 def test_fusion_joins_chains_with_row_reductions_but_not_across_a_column_sum():

@@ -40,7 +40,7 @@ class Builder(StepList):
         self.device = device
 
     def finish(self) -> Program:
-        return Program(self.device, self.steps if self.target.has_chunks else side_by_side(self.steps))
+        return Program(self.device, self.steps if self.target.is_cpu else side_by_side(self.steps))
 
     def call(self, function: Callable[..., Array], inputs: Sequence[View], output: View) -> None:
         self.add(ArrayStep(function, [*inputs, output]))
@@ -48,7 +48,7 @@ class Builder(StepList):
     def settle_checks(self) -> None:
         """Nothing after this runs if an index so far was bad. The CPU always stops at once; a GPU must be asked."""
         checks = any(isinstance(step, Launch) and step.kernel.checks_indices for step in self.steps)
-        if checks and not self.target.has_chunks:
+        if checks and not self.target.is_cpu:
             self.add(ArrayStep(None, []))
 
     def fuse(self, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output], follow: bool = False) -> None:

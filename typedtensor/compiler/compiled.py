@@ -20,7 +20,7 @@ from typedtensor.compiler.differentiation import CompiledResults
 from typedtensor.compiler.dynamic.sizing import Sizing
 from typedtensor.compiler.ir.graph import Graph, Node
 from typedtensor.compiler.ir.in_place import Undo
-from typedtensor.compiler.ir.interpreter import replay
+from typedtensor.compiler.ir.interpreter import interpret
 from typedtensor.compiler.passes import optimise
 from typedtensor.core.autograd import tape
 from typedtensor.core.autograd.writes import require_writable, write
@@ -133,7 +133,7 @@ class Compiled:
         inputs = {x: arrays[x] if x.spec.device is BY_VALUE else wrap(arrays[x], x.spec) for x in graph.inputs}
         with no_grad():
             try:
-                values = replay(graph, list(inputs.values()), undo)
+                values = interpret(graph, list(inputs.values()), undo)
                 for device in template.devices:
                     index_errors.raise_any(device)
             except BaseException:

@@ -15,12 +15,12 @@ from typedtensor.compiler.capture.tracer import Tracer, Uncompilable
 from typedtensor.compiler.dynamic.sizing import Sizing
 from typedtensor.compiler.ir.graph import Graph, Node, ordered
 from typedtensor.compiler.ir.in_place import memory_behind, written_in_parts
-from typedtensor.compiler.ir.interpreter import replay
+from typedtensor.compiler.ir.interpreter import interpret
 from typedtensor.core.autograd import tape
 from typedtensor.core.autograd.backward import propagate
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import apply, is_recording, recording
-from typedtensor.primitives.base import OUTPUT, Bundle, Call, NoParams, Primitive, Step, TensorLike
+from typedtensor.primitives.base import OUTPUT, Bundle, Call, NoParams, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.results import results_of
 
 _FREED = -1  # All bits set, so that it survives any union.
@@ -127,7 +127,7 @@ class CompiledResults(Primitive[NoParams]):
                 x if source is None else (x.clone() if x._node else x.detach()).trace()
                 for x, source in zip(inputs, self.sources, strict=True)
             ]
-            results = replay(graph._replace(nodes=ordered(outputs, set(graph.inputs)), outputs=outputs), handles)
+            results = interpret(graph._replace(nodes=ordered(outputs, set(graph.inputs)), outputs=outputs), handles)
         grads = propagate([(x, g) for x, (_, g) in zip(results, seeds, strict=True)], False, higher_order)
         return [grads[handle] if handle in grads else None for handle in handles]  # noqa: SIM401
 
@@ -137,7 +137,7 @@ class CompiledResults(Primitive[NoParams]):
     def inputs_behind(self, call: Call[NoParams], result: int) -> Collection[int]:
         return self._behind[result]
 
-    def shared_gradient(self, step: Step[NoParams], g: Any) -> Any:
+    def shared_gradient(self, step: RecordedCall[NoParams], g: Any) -> Any:
         inputs = step.values[:-1]
         if is_recording():
             return self._pull_back(g, *inputs)
@@ -148,7 +148,7 @@ class CompiledResults(Primitive[NoParams]):
         self._compiled = self._compiled or self._jit(lambda *arguments: self._pull_back(*arguments))
         return pull_back(plain, *map(wrap, arrays, step.call.inputs))
 
-    def gradient(self, step: Step[NoParams], position: int, g: Any) -> TensorLike | None:
+    def gradient(self, step: RecordedCall[NoParams], position: int, g: Any) -> TensorLike | None:
         found: TensorLike | None = g[position]
         return found
 

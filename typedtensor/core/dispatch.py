@@ -147,7 +147,7 @@ def _described(value: Any) -> Any:
     return _plain(value)
 
 
-def check(rule_name: str, *arguments: Any) -> Any:
+def run_rule(rule_name: str, *arguments: Any) -> Any:
     """Run a registered rule. A composite op does this first, so that its errors carry its own name."""
     return RULES[rule_name](*map(_described, arguments))
 

@@ -63,10 +63,10 @@ class Expr(ScalarMethods):
             return f"x{self.value}"
         return repr(self.value) if self.op == "constant" else f"{self.op}({', '.join(map(repr, self.operands))})"
 
-    def _like(self, other: Term) -> Expr:
+    def _like(self, other: ExprLike) -> Expr:
         return as_expr(other, self.dtype)
 
-    def _call(self, op: str, *others: Term) -> Expr:
+    def _call(self, op: str, *others: ExprLike) -> Expr:
         return build(op, self, *map(self._like, others))
 
     def _reinterpreted(self, dtype: ElementType) -> Expr:
@@ -79,10 +79,10 @@ class Expr(ScalarMethods):
             return self
         return cast("Self", self._floating(name) if on_integers == "refuse" else self._call(name))
 
-    def _compare(self, op: str, other: Term) -> Expr:
+    def _compare(self, op: str, other: ExprLike) -> Expr:
         return self._call(op, other).astype(self.dtype)
 
-    def _floating(self, op: str, *others: Term) -> Expr:
+    def _floating(self, op: str, *others: ExprLike) -> Expr:
         checks.require_floating(op, self.dtype)
         return self._call(op, *others)
 
@@ -90,49 +90,49 @@ class Expr(ScalarMethods):
         """Whether `&`, `|` and `~` treat it as true or false, and not as bits."""
         return issubclass(self.dtype, Floating) or (self.op == "cast" and self.operands[0].dtype is bool_)
 
-    def _logical(self, op: str, other: Term) -> Expr:
+    def _logical(self, op: str, other: ExprLike) -> Expr:
         right = self._like(other)
         if self._is_condition() and right._is_condition():
             return build(op, self.astype(bool_), right.astype(bool_)).astype(self.dtype)
         return build(op, self, right)
 
-    def __add__(self, other: Term) -> Expr:
+    def __add__(self, other: ExprLike) -> Expr:
         return self._call("add", other)
 
     def __radd__(self, other: float) -> Expr:
         return self._like(other) + self
 
-    def __sub__(self, other: Term) -> Expr:
+    def __sub__(self, other: ExprLike) -> Expr:
         return self._call("subtract", other)
 
     def __rsub__(self, other: float) -> Expr:
         return self._like(other) - self
 
-    def __mul__(self, other: Term) -> Expr:
+    def __mul__(self, other: ExprLike) -> Expr:
         return self._call("multiply", other)
 
     def __rmul__(self, other: float) -> Expr:
         return self._like(other) * self
 
-    def __truediv__(self, other: Term) -> Expr:
+    def __truediv__(self, other: ExprLike) -> Expr:
         return self._floating("divide", other)
 
     def __rtruediv__(self, other: float) -> Expr:
         return self._like(other) / self
 
-    def __floordiv__(self, other: Term) -> Expr:
+    def __floordiv__(self, other: ExprLike) -> Expr:
         return self._call("floor_divide", other)
 
     def __rfloordiv__(self, other: float) -> Expr:
         return self._like(other) // self
 
-    def __mod__(self, other: Term) -> Expr:
+    def __mod__(self, other: ExprLike) -> Expr:
         return self._call("remainder", other)
 
     def __rmod__(self, other: float) -> Expr:
         return self._like(other) % self
 
-    def __pow__(self, exponent: Term) -> Expr:
+    def __pow__(self, exponent: ExprLike) -> Expr:
         general = self._call("power", exponent)
         if not isinstance(exponent, Expr) and exponent < 0 and not issubclass(self.dtype, Floating):
             raise ValueError(f"pow: {self.dtype} has no negative powers, got {exponent}; use astype(f32)")
@@ -155,31 +155,31 @@ class Expr(ScalarMethods):
     def __pos__(self) -> Expr:
         return self
 
-    def __lt__(self, other: Term) -> Expr:
+    def __lt__(self, other: ExprLike) -> Expr:
         return self._compare("less", other)
 
-    def __le__(self, other: Term) -> Expr:
+    def __le__(self, other: ExprLike) -> Expr:
         return self._compare("less_equal", other)
 
-    def __gt__(self, other: Term) -> Expr:
+    def __gt__(self, other: ExprLike) -> Expr:
         return self._like(other) < self
 
-    def __ge__(self, other: Term) -> Expr:
+    def __ge__(self, other: ExprLike) -> Expr:
         return self._like(other) <= self
 
-    def __eq__(self, other: Term) -> Expr:  # type: ignore[override]
+    def __eq__(self, other: ExprLike) -> Expr:  # type: ignore[override]
         return self._compare("equal", other)
 
-    def __ne__(self, other: Term) -> Expr:  # type: ignore[override]
+    def __ne__(self, other: ExprLike) -> Expr:  # type: ignore[override]
         return self._compare("not_equal", other)
 
-    def __and__(self, other: Term) -> Expr:
+    def __and__(self, other: ExprLike) -> Expr:
         return self._logical("bitwise_and", other)
 
-    def __or__(self, other: Term) -> Expr:
+    def __or__(self, other: ExprLike) -> Expr:
         return self._logical("bitwise_or", other)
 
-    def __xor__(self, other: Term) -> Expr:
+    def __xor__(self, other: ExprLike) -> Expr:
         return self._logical("bitwise_xor", other)
 
     def __invert__(self) -> Expr:
@@ -196,19 +196,19 @@ class Expr(ScalarMethods):
         """0 for NaN and the infinities, and otherwise 1."""
         return self.abs() < math.inf if issubclass(self.dtype, Floating) else self == self
 
-    def atan2(self, x: Term) -> Expr:
+    def atan2(self, x: ExprLike) -> Expr:
         """The angle of the point (x, this), from -π to π."""
         return self._floating("atan2", x)
 
-    def minimum(self, other: Term) -> Expr:
+    def minimum(self, other: ExprLike) -> Expr:
         """The smaller value, or NaN if either is."""
         return self._call("minimum", other)
 
-    def maximum(self, other: Term) -> Expr:
+    def maximum(self, other: ExprLike) -> Expr:
         """The larger value, or NaN if either is."""
         return self._call("maximum", other)
 
-    def where(self, a: Term, b: Term) -> Expr:
+    def where(self, a: ExprLike, b: ExprLike) -> Expr:
         """`a` where this is not 0, and `b` elsewhere."""
         model = a if isinstance(a, Expr) else b if isinstance(b, Expr) else self
         return build("where", self.astype(bool_), model._like(a), model._like(b))
@@ -228,7 +228,7 @@ class Expr(ScalarMethods):
         return build("detach", self)
 
 
-Term: TypeAlias = Expr | float
+ExprLike: TypeAlias = Expr | float
 
 
 def intern(op: str, operands: tuple[Expr, ...], value: Any, dtype: ElementType, level: int) -> Expr:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from typedtensor.shapes.dtypes import f32, i32
 
 if TYPE_CHECKING:
-    from typedtensor.expr.nodes import Expr, Term
+    from typedtensor.expr.nodes import Expr, ExprLike
 
 # ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
 _LN2_HIGH = 355 / 512
@@ -25,7 +25,7 @@ _ERF_NEAR = (0.12837917, -0.37612626, 0.11283597, -0.02685433, 0.005189312, -8.0
 _ERF_FAR = (-1.8496056, -2.6389675, -0.8431084, -0.04155609, 0.010028538, -1.991371e-3, 2.7863454e-4, -1.9585674e-5)
 
 
-def _fused(a: Expr, b: Term, c: Term) -> Expr:
+def _fused(a: Expr, b: ExprLike, c: ExprLike) -> Expr:
     return a._call("multiply_add", b, c)
 
 

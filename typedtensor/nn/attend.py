@@ -5,7 +5,7 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from typedtensor.core.dispatch import check
+from typedtensor.core.dispatch import run_rule
 from typedtensor.core.ops import layers
 from typedtensor.core.ops.attention import attend
 from typedtensor.core.tensor import AnyTensor, Tensor
@@ -47,7 +47,7 @@ def attention(
     >>> tt.nn.attention(q[:1], q, v, causal=True, offset=1).tolist()
     [[3.0]]
     """
-    check("nn.attention", q, k, v, mask, causal, scale, dropout, offset, grouped)
+    run_rule("nn.attention", q, k, v, mask, causal, scale, dropout, offset, grouped)
     scale = None if scale is None else finite("attention", "scale", scale)
     options = Options(scale, probability("attention", "dropout", dropout))
     if flag("attention", "causal", causal):

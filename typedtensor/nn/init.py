@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from typedtensor.core.arguments import nonnegative
-from typedtensor.core.dispatch import check, require_data
+from typedtensor.core.dispatch import require_data, run_rule
 from typedtensor.core.ops.makers import from_numpy
 from typedtensor.core.ops.random import rand, randn
 from typedtensor.core.state.state_dicts import on_host, overwrite
@@ -43,7 +43,7 @@ def normal(tensor: Tensor[S, E], mean: float = 0.0, std: float = 1.0) -> Tensor[
     >>> round(tt.nn.init.normal(layer.weight, std=0.02).var().sqrt().item(), 2)
     0.02
     """
-    check("nn.init.normal", tensor)
+    run_rule("nn.init.normal", tensor)
     mean, std = finite("normal", "mean", mean), nonnegative("normal", "std", std)
     return _filled("normal", tensor, lambda *like: randn(*like) * std + mean)
 
@@ -54,7 +54,7 @@ def uniform(tensor: Tensor[S, E], a: float = 0.0, b: float = 1.0) -> Tensor[S, E
     >>> tt.nn.init.uniform(tt.zeros((100,)), 2, 3).min().item() >= 2
     True
     """
-    check("nn.init.uniform", tensor)
+    run_rule("nn.init.uniform", tensor)
     a, b = finite("uniform", "a", a), finite("uniform", "b", b)
     if a > b:
         raise ValueError(f"uniform: a must be at most b, got {a} and {b}")
@@ -67,7 +67,7 @@ def xavier_uniform(tensor: Tensor[S, E], gain: float = 1.0) -> Tensor[S, E]:
     >>> tt.nn.init.xavier_uniform(tt.zeros((4, 20))).abs().max().item() <= 0.5
     True
     """
-    check("nn.init.xavier_uniform", tensor)
+    run_rule("nn.init.xavier_uniform", tensor)
     bound = nonnegative("xavier_uniform", "gain", gain) * sqrt(6 / sum(_fans(tensor.shape).values()))
     return _filled("xavier_uniform", tensor, lambda *like: rand(*like) * (2 * bound) - bound)
 
@@ -86,7 +86,7 @@ def kaiming_normal(
     0.01
     """
     op = "kaiming_normal"
-    check("nn.init.kaiming_normal", tensor)
+    run_rule("nn.init.kaiming_normal", tensor)
     fans = _fans(tensor.shape)
     gains = {"leaky_relu": sqrt(2 / (1 + finite(op, "a", a) ** 2)), "relu": sqrt(2), "tanh": 5 / 3, "selu": 3 / 4}
     gains |= {"sigmoid": 1, "linear": 1}
@@ -102,7 +102,7 @@ def orthogonal(tensor: Tensor[S, E], gain: float = 1.0) -> Tensor[S, E]:
     >>> w = tt.nn.init.orthogonal(tt.zeros((2, 5)))
     >>> tt.testing.assert_close(w @ w.transpose(0, 1), [[1, 0], [0, 1]])
     """
-    check("nn.init.orthogonal", tensor)
+    run_rule("nn.init.orthogonal", tensor)
     gain = finite("orthogonal", "gain", gain)
 
     def draw(shape: Dims, dtype: Any, device: str) -> AnyTensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 from typing_extensions import TypeVar
 
-from typedtensor.core.dispatch import announce, check
+from typedtensor.core.dispatch import announce, run_rule
 from typedtensor.core.ops.makers import full, zeros
 from typedtensor.core.ops.random import rand, randn
 from typedtensor.core.state.unloaded import is_skipping_init, unloaded
@@ -84,7 +84,7 @@ class Layer(Module):
         # A layer that an earlier release pickled has a plain tuple.
         if arguments and type(arguments) is tuple and (record := type_arguments_of(RULES[self._call_rule])):
             arguments = record(*arguments)
-        return check(self._call_rule, arguments, *inputs)
+        return run_rule(self._call_rule, arguments, *inputs)
 
     def _retype(self, dtype: ElementType) -> None:
         if self._type_arguments and checks.is_kind(self._type_arguments[-1], Floating):

@@ -5,7 +5,7 @@ On narrow floats the elements stay wide until they are reduced, since one may ov
 
 from typing import Any, Literal, TypeAlias, overload
 
-from typedtensor.core.dispatch import apply, check
+from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.ops import layers
 from typedtensor.core.tensor import AnyTensor, Tensor
@@ -60,7 +60,7 @@ def mse_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: Reduc
     >>> tt.nn.mse_loss(tt.tensor([1.0, 3.0]), tt.zeros((2,)), reduction="none").tolist()
     [1.0, 9.0]
     """
-    check("nn.mse_loss", prediction, target, reduction)
+    run_rule("nn.mse_loss", prediction, target, reduction)
     return _reduced(apply(SQUARED_ERROR, widen(prediction), widen(target)), reduction).astype(prediction.dtype)
 
 
@@ -76,7 +76,7 @@ def l1_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: Reduct
     >>> tt.nn.l1_loss(tt.tensor([1.0, -3.0]), tt.zeros((2,))).item()
     2.0
     """
-    check("nn.l1_loss", prediction, target, reduction)
+    run_rule("nn.l1_loss", prediction, target, reduction)
     return _reduced(apply(_ABSOLUTE_ERROR, widen(prediction), widen(target)), reduction).astype(prediction.dtype)
 
 
@@ -98,7 +98,7 @@ def huber_loss(
     >>> tt.nn.huber_loss(tt.tensor([1.0, 3.0]), tt.zeros((2,))).item()
     1.5
     """
-    check("nn.huber_loss", prediction, target, delta, reduction)
+    run_rule("nn.huber_loss", prediction, target, delta, reduction)
     return _reduced(
         apply(_HUBER, widen(prediction), widen(target), positive("huber_loss", "delta", delta)), reduction
     ).astype(prediction.dtype)
@@ -116,7 +116,7 @@ def bce_with_logits(logits: Tensor[S, F], target: Tensor[S, F], *, reduction: Re
     >>> tt.nn.bce_with_logits(tt.tensor([500.0, 500.0]), tt.tensor([1.0, 0.0])).item()
     250.0
     """
-    check("nn.bce_with_logits", logits, target, reduction)
+    run_rule("nn.bce_with_logits", logits, target, reduction)
     return _reduced(apply(_BCE, widen(logits), widen(target)), reduction).astype(logits.dtype)
 
 
@@ -137,7 +137,7 @@ def kl_div(log_probabilities: Tensor[S, F], target: Tensor[S, F], *, reduction: 
     >>> tt.nn.kl_div(tt.tensor([-3.0, -0.05]), tt.tensor([1.0, 0.0])).item()
     1.5
     """
-    check("nn.kl_div", log_probabilities, target, reduction)
+    run_rule("nn.kl_div", log_probabilities, target, reduction)
     return _reduced(apply(_KL, widen(log_probabilities), widen(target)), reduction).astype(log_probabilities.dtype)
 
 
@@ -177,7 +177,7 @@ def cross_entropy(
     >>> round(tt.nn.cross_entropy(tt.zeros((2, 4)), tt.tensor([0, 3])).exp().item(), 4)
     4.0
     """
-    check("nn.cross_entropy", logits, labels, ignore_index, label_smoothing, reduction)
+    run_rule("nn.cross_entropy", logits, labels, ignore_index, label_smoothing, reduction)
     smoothing = probability("cross_entropy", "label_smoothing", label_smoothing)
     if ignore_index is None:
         return _reduced(layers.label_losses(widen(logits), labels, smoothing, None), reduction).astype(logits.dtype)

@@ -103,7 +103,7 @@ class AttentionKernels(_Blockwise):
         problem = _problem(call, *inputs)
         if single.suits(builder.target, problem):
             single.forward(builder, problem, *outputs)
-        elif builder.target.has_chunks:
+        elif builder.target.is_cpu:
             tiled.forward(builder, problem, *outputs)
         else:
             staged.forward(builder, problem, outputs[0])
@@ -118,7 +118,7 @@ class AttentionGradient(_Blockwise):
     def lower_all(self, call: Call[Options], builder: Builder, inputs: Sequence[View], outputs: Sequence[View]) -> None:
         g, output, statistics, *operands = inputs
         problem = _problem(call, *operands)
-        if builder.target.has_chunks:
+        if builder.target.is_cpu:
             tiled.backward(builder, problem, (output, statistics), g, list(outputs))
         else:
             staged.backward(builder, problem, g, list(outputs))

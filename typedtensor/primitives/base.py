@@ -109,7 +109,7 @@ def once_per_call(method: _Method) -> _Method:
     return remembered  # type: ignore[return-value]
 
 
-class Step(NamedTuple, Generic[Params]):
+class RecordedCall(NamedTuple, Generic[Params]):
     """A recorded call, as its gradient sees it. `values` holds the inputs and then the output, if kept."""
 
     call: Call[Params]
@@ -150,14 +150,14 @@ class Primitive(Generic[Params]):
         """The array kernel: a function from the inputs' arrays to a new array, or to a tuple of several."""
         raise NotImplementedError
 
-    def gradient(self, step: Step[Params], position: int, g: Any) -> TensorLike | Part | None:
+    def gradient(self, step: RecordedCall[Params], position: int, g: Any) -> TensorLike | Part | None:
         """What `g`, arriving at the output, sends to the input at `position`. `None` declares that it is zero.
 
         With several results, `g` has a gradient for each, or `None` for one that nothing reached.
         """
         raise NotImplementedError(f"{self.name}: it has no gradient; detach its inputs")
 
-    def shared_gradient(self, step: Step[Params], g: Any) -> Any:
+    def shared_gradient(self, step: RecordedCall[Params], g: Any) -> Any:
         """The part of the backward step that all inputs share. `gradient` gets its result as `g`."""
         return g
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache, partial
 
 from typedtensor.expr.functions import ScalarMethods
-from typedtensor.expr.nodes import SIMPLE_EXPONENTS, Expr, Term
+from typedtensor.expr.nodes import SIMPLE_EXPONENTS, Expr, ExprLike
 from typedtensor.expr.scalars import FUNCTIONS
 from typedtensor.primitives.formulas import Formula
 from typedtensor.shapes.dtypes import ElementType
@@ -14,11 +14,11 @@ from typedtensor.shapes.registry import RULES, op_name
 from typedtensor.shapes.rules.elementwise import scalar_function_rule
 
 
-def _op(public_name: str, function: Callable[..., Term], backward: Callable[..., Expr] | None = None) -> Formula:
+def _op(public_name: str, function: Callable[..., ExprLike], backward: Callable[..., Expr] | None = None) -> Formula:
     return Formula(op_name(public_name), RULES[public_name], function, backward)
 
 
-def _method(name: str, function: Callable[..., Term], backward: Callable[..., Expr] | None = None) -> Formula:
+def _method(name: str, function: Callable[..., ExprLike], backward: Callable[..., Expr] | None = None) -> Formula:
     return _op(f"Tensor.{name}", function, backward)
 
 
@@ -94,7 +94,7 @@ CLAMP_BELOW = _method("clamp", _at_least)
 CLAMP_ABOVE = _method("clamp", _at_most)
 
 
-def _absolute_power(x: Expr, p: Term) -> Expr:
+def _absolute_power(x: Expr, p: ExprLike) -> Expr:
     power = x.abs() ** p
     return (x == 0).where(power.detach(), power)
 

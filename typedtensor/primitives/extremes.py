@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from typedtensor.primitives.base import OUTPUT, Call, Step, TensorLike
+from typedtensor.primitives.base import OUTPUT, Call, RecordedCall, TensorLike
 from typedtensor.primitives.elementwise import DIVIDE, EQUAL, MULTIPLY, cast
 from typedtensor.primitives.reductions import SUM, Reduce, Reduction, reshaped
 
@@ -13,7 +13,7 @@ class Extreme(Reduce):
     def needs(self, call: Call[Reduction], position: int) -> Collection[int]:
         return 0, OUTPUT
 
-    def gradient(self, step: Step[Reduction], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[Reduction], position: int, g: TensorLike) -> TensorLike:
         call, (x, extreme), apply = step
         kept = self.kept_shape(call)
         dtype = call.output.dtype

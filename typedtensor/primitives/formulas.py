@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from typedtensor.expr.differentiate import gradient
 from typedtensor.expr.evaluate import array_function, evaluator
-from typedtensor.expr.nodes import ELEMENT, ROW, UNIFORM, Expr, Term, as_expr, fit_number, variable
+from typedtensor.expr.nodes import ELEMENT, ROW, UNIFORM, Expr, ExprLike, as_expr, fit_number, variable
 from typedtensor.expr.rewrite import substitute, variables, walk, widened
 from typedtensor.expr.scalars import FUNCTIONS
 from typedtensor.primitives.base import (
@@ -18,7 +18,7 @@ from typedtensor.primitives.base import (
     Call,
     NoParams,
     Primitive,
-    Step,
+    RecordedCall,
     TensorLike,
     once_per_call,
 )
@@ -84,7 +84,7 @@ def with_numbers(call: Call, kernel: ArrayFunction) -> ArrayFunction:
 
 
 @lru_cache(maxsize=4096)
-def _built(function: Callable[..., Term], dtype: ElementType, *inputs: Expr) -> Expr:
+def _built(function: Callable[..., ExprLike], dtype: ElementType, *inputs: Expr) -> Expr:
     result = function(*map(widened, inputs))
     return result.astype(dtype) if isinstance(result, Expr) else as_expr(result, dtype)
 
@@ -100,7 +100,7 @@ class Formula(Primitive[NoParams]):
         self,
         name: str,
         rule: Rule,
-        function: Callable[..., Term],
+        function: Callable[..., ExprLike],
         backward: Callable[..., Expr] | None = None,
         *,
         is_gradient: bool = False,
@@ -177,7 +177,7 @@ class Formula(Primitive[NoParams]):
         found = self.derivative(call, position)
         return found[1] if found else ()
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike | None:
+    def gradient(self, step: RecordedCall, position: int, g: TensorLike) -> TensorLike | None:
         found = self.derivative(step.call, position)
         if found is None:
             return None

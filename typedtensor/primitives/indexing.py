@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from typedtensor.codegen.kernels.indexing import gathering as kernels
 from typedtensor.codegen.kernels.indexing import scattering
-from typedtensor.primitives.base import Apply, ArrayFunction, Call, NoParams, Part, Primitive, Step, TensorLike
+from typedtensor.primitives.base import Apply, ArrayFunction, Call, NoParams, Part, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.elementwise import cast
 from typedtensor.primitives.reductions import reshaped
 from typedtensor.primitives.views import CONCAT
@@ -68,7 +68,7 @@ class Take(Primitive[NoParams]):
     def needs(self, call: Call, position: int) -> Collection[int]:
         return (1,)
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> Part:
+    def gradient(self, step: RecordedCall, position: int, g: TensorLike) -> Part:
         return Part(_Scattered(self, self.axis(step.call)), step.values[1], g)
 
 
@@ -126,7 +126,7 @@ class ScatterAdd(Primitive[tuple[Dims]]):
     def needs(self, call: Call[tuple[Dims]], position: int) -> Collection[int]:
         return (1,)
 
-    def gradient(self, step: Step[tuple[Dims]], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[tuple[Dims]], position: int, g: TensorLike) -> TensorLike:
         return step.apply(self.take, g, step.values[1])
 
 

@@ -7,7 +7,7 @@ from math import prod
 from typing import TYPE_CHECKING, TypeAlias
 
 from typedtensor.codegen.kernels.indexing.ranges import copy_range
-from typedtensor.primitives.base import ArrayFunction, Call, Params, Primitive, Step, TensorLike
+from typedtensor.primitives.base import ArrayFunction, Call, Params, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.sources import FULL
 from typedtensor.primitives.views import Viewing, narrow_key
 from typedtensor.runtime.devices import Array
@@ -94,7 +94,7 @@ class OverwriteAt(Overwrite[tuple[Route, int]]):
     def needs(self, call: Call[tuple[Route, int]], position: int) -> Collection[int]:
         return (2,)
 
-    def gradient(self, step: Step[tuple[Route, int]], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[tuple[Route, int]], position: int, g: TensorLike) -> TensorLike:
         """It records only as the gradient of `NarrowAt`, where the first input is zeros and the route is empty."""
         axis = step.call.params[1]
         return step.apply(NARROW_AT, g, step.values[2], params=(axis, step.call.inputs[1].shape[axis]))
@@ -125,7 +125,7 @@ class NarrowAt(Primitive[tuple[int, int]]):
     def needs(self, call: Call[tuple[int, int]], position: int) -> Collection[int]:
         return (1,)
 
-    def gradient(self, step: Step[tuple[int, int]], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[tuple[int, int]], position: int, g: TensorLike) -> TensorLike:
         whole = step.call.inputs[0]
         zeros = step.apply(FULL, params=(whole.shape, 0, whole.dtype, whole.device))
         return step.apply(OVERWRITE_AT, zeros, g, step.values[1], params=((), step.call.params[0]))

@@ -10,7 +10,7 @@ from typedtensor.codegen.builder import target_of
 from typedtensor.codegen.cpu import blas
 from typedtensor.codegen.kernels.matmul.narrow import narrow_product
 from typedtensor.codegen.kernels.matmul.products import matrix_product
-from typedtensor.primitives.base import ArrayFunction, Call, NoParams, Primitive, Step, TensorLike
+from typedtensor.primitives.base import ArrayFunction, Call, NoParams, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.reductions import reshaped, unbroadcast
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import computed_wide
@@ -29,7 +29,7 @@ _BLAS_LIMIT = 2**31
 
 def goes_to_blas(call: Call) -> bool:
     """Whether generated code can take this call's products. On a GPU it always can."""
-    if not target_of(call.output.device).has_chunks:
+    if not target_of(call.output.device).is_cpu:
         return True
     sizes = [prod(spec.shape) for spec in (*call.inputs, call.output)]
     return call.output.dtype.working in (f32, f64) and 0 < min(sizes) <= max(sizes) < _BLAS_LIMIT and blas.is_usable()
@@ -93,7 +93,7 @@ class Product(Primitive[Transposes]):
     def needs(self, call: Call[Transposes], position: int) -> Collection[int]:
         return (1 - position,)
 
-    def gradient(self, step: Step[Transposes], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[Transposes], position: int, g: TensorLike) -> TensorLike:
         call, (a, b, _), apply = step
         transpose_a, transpose_b = self.flags(call)
         shape = call.inputs[position].shape

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from typedtensor.expr.evaluate import summing
 from typedtensor.expr.nodes import Expr, variable
-from typedtensor.primitives.base import Apply, ArrayFunction, Call, Primitive, Step, TensorLike, once_per_call
+from typedtensor.primitives.base import Apply, ArrayFunction, Call, Primitive, RecordedCall, TensorLike, once_per_call
 from typedtensor.primitives.views import RESHAPE, Viewing
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes import checks
@@ -58,7 +58,7 @@ class Reduce(Primitive[Reduction]):
         term = self.term(call, variable(0, call.inputs[0].dtype))
         builder.fuse(inputs[0].shape, inputs, [(term, output.reshape(self.kept_shape(call)), self.combine)])
 
-    def gradient(self, step: Step[Reduction], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[Reduction], position: int, g: TensorLike) -> TensorLike:
         shape = step.call.inputs[0].shape
         if g.shape:
             g = reshaped(step.apply, g, self.kept_shape(step.call))
@@ -77,7 +77,7 @@ class Broadcast(Viewing[tuple[Dims]]):
     def view(self, call: Call[tuple[Dims]], source: View) -> View:
         return source.broadcast(call.output.shape)
 
-    def gradient(self, step: Step[tuple[Dims]], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[tuple[Dims]], position: int, g: TensorLike) -> TensorLike:
         return unbroadcast(step.apply, g, step.call.inputs[0].shape)
 
 

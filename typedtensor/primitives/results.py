@@ -11,7 +11,7 @@ from functools import reduce
 from operator import itemgetter
 from typing import Any
 
-from typedtensor.primitives.base import Apply, ArrayFunction, Bundle, Call, Part, Primitive, Step, TensorLike
+from typedtensor.primitives.base import Apply, ArrayFunction, Bundle, Call, Part, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.elementwise import ADD
 from typedtensor.shapes.spec import Spec
 
@@ -22,7 +22,7 @@ class Result(Primitive[tuple[int]]):
     def kernel(self, call: Call[tuple[int]]) -> ArrayFunction:
         return itemgetter(*call.params)
 
-    def gradient(self, step: Step[tuple[int]], position: int, g: TensorLike) -> Part:
+    def gradient(self, step: RecordedCall[tuple[int]], position: int, g: TensorLike) -> Part:
         return Part(_by_result, step.call.params[0], g)
 
 

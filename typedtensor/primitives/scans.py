@@ -12,7 +12,7 @@ from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.program.steps import chunks_for
 from typedtensor.expr.nodes import Expr, as_expr
-from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, Primitive, Step, TensorLike
+from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.elementwise import MULTIPLY
 from typedtensor.primitives.sources import FULL
 from typedtensor.primitives.views import CONCAT, NARROW
@@ -54,7 +54,7 @@ class Scan(Primitive[Direction]):
 
     def generates(self, call: Call[Direction]) -> bool:
         # One thread a row would idle a GPU.
-        return target_of(call.output.device).has_chunks and prod(call.output.shape) > 0
+        return target_of(call.output.device).is_cpu and prod(call.output.shape) > 0
 
     def work(self, call: Call[Direction]) -> int:
         return prod(call.output.shape) * (4 if len(self.roles) == 1 else 16)  # NumPy takes one element at a time.
@@ -81,7 +81,7 @@ class Scan(Primitive[Direction]):
     def needs(self, call: Call[Direction], position: int) -> Collection[int]:
         return (0, OUTPUT) if "factors" in self.roles else ()
 
-    def shared_gradient(self, step: Step[Direction], g: TensorLike) -> TensorLike:
+    def shared_gradient(self, step: RecordedCall[Direction], g: TensorLike) -> TensorLike:
         """The gradient of the terms."""
         axis, reverse = step.call.params
         if "factors" not in self.roles:
@@ -89,13 +89,13 @@ class Scan(Primitive[Direction]):
         following = _delayed(step, step.values[0], not reverse, 1)
         return step.apply(RECURRENCE, following, g, params=(axis, not reverse))
 
-    def gradient(self, step: Step[Direction], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[Direction], position: int, g: TensorLike) -> TensorLike:
         if self.roles[position] == "terms":
             return g
         return step.apply(MULTIPLY, g, _delayed(step, step.values[OUTPUT], step.call.params[1], self.start))
 
 
-def _delayed(step: Step[Direction], x: TensorLike, reverse: bool, first: float) -> TensorLike:
+def _delayed(step: RecordedCall[Direction], x: TensorLike, reverse: bool, first: float) -> TensorLike:
     """`x` one position later in a scan's direction, with `first` coming in."""
     axis, spec = step.call.params[0], step.call.output
     if not spec.shape[axis]:

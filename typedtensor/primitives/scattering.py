@@ -6,7 +6,7 @@ from math import prod
 from typedtensor.codegen.builder import Builder
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.kernels.indexing.scattering import scatter
-from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, NoParams, Primitive, Step, TensorLike
+from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, NoParams, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.elementwise import DIVIDE, EQUAL, MAXIMUM, WHERE, cast
 from typedtensor.primitives.indexing import GATHER
 from typedtensor.primitives.reductions import BROADCAST, reshaped
@@ -71,7 +71,7 @@ class Scatter(Primitive[NoParams]):
     def needs(self, call: Call, position: int) -> Collection[int]:
         return (_INDEX, _VALUES, OUTPUT) if self.combine == "maximum" else (_INDEX,)
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall, position: int, g: TensorLike) -> TensorLike:
         call, (_, index, values, output), apply = step
         dtype, shape = call.output.dtype, call.inputs[_VALUES].shape
         if self.combine == "maximum":  # Ties share, as in `max`. Its base is always a constant.
@@ -91,7 +91,7 @@ class Scatter(Primitive[NoParams]):
         return apply(WHERE, reshaped(apply, stays, (*index.shape, *[1] * (len(shape) - len(index.shape)))), reached, 0)
 
 
-def _zeros(step: Step, shape: Dims, dtype: ElementType) -> TensorLike:
+def _zeros(step: RecordedCall, shape: Dims, dtype: ElementType) -> TensorLike:
     return step.apply(BROADCAST, step.apply(FULL, params=((), 0, dtype, step.call.output.device)), params=(shape,))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typedtensor.expr.nodes import fit_number
-from typedtensor.primitives.base import ArrayFunction, Call, Params, Primitive, Step, TensorLike
+from typedtensor.primitives.base import ArrayFunction, Call, Params, Primitive, RecordedCall, TensorLike
 from typedtensor.runtime.devices import META, Array, Device, DeviceError
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.dims import Dims
@@ -68,7 +68,7 @@ class Transfer(_Source[tuple[Device]]):
 
         return transfer
 
-    def gradient(self, step: Step[tuple[Device]], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[tuple[Device]], position: int, g: TensorLike) -> TensorLike:
         return step.apply(TRANSFER, g, params=(step.call.inputs[0].device,))
 
 

@@ -10,7 +10,7 @@ from typedtensor.codegen.kernels.indexing import sparse as kernels
 from typedtensor.expr.evaluate import evaluator
 from typedtensor.expr.nodes import Expr, as_expr, variable
 from typedtensor.expr.rewrite import widened
-from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, Primitive, Step, TensorLike
+from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.elementwise import ACTIVATIONS, CLAMP_BELOW, LESS, MASKED_FILL, MULTIPLY, cast
 from typedtensor.primitives.formulas import Formula
 from typedtensor.primitives.indexing import EMBEDDING
@@ -85,11 +85,11 @@ class SparseAffine(Primitive[tuple[Affine]]):
         factors = (2,) * affine.values if position == 1 else (1,) if affine.values and position == 2 else ()
         return (0, *factors, *((OUTPUT,) if affine.activation else ()))
 
-    def shared_gradient(self, step: Step[tuple[Affine]], g: TensorLike) -> TensorLike:
+    def shared_gradient(self, step: RecordedCall[tuple[Affine]], g: TensorLike) -> TensorLike:
         activation = step.call.params[0].activation
         return step.apply(_SLOPES[activation], g, step.values[OUTPUT]) if activation else g
 
-    def gradient(self, step: Step[tuple[Affine]], position: int, g: TensorLike) -> TensorLike | None:
+    def gradient(self, step: RecordedCall[tuple[Affine]], position: int, g: TensorLike) -> TensorLike | None:
         call, operands, apply = step
         affine = call.params[0]
         positions, w, values, _ = affine.unpack(operands)
@@ -134,14 +134,16 @@ class SparseTranspose(Primitive[tuple[int]]):
     def needs(self, call: Call[tuple[int]], position: int) -> Collection[int]:
         return [at for at in range(len(call.inputs)) if at != position]
 
-    def gradient(self, step: Step[tuple[int]], position: int, g: TensorLike) -> TensorLike | None:
+    def gradient(self, step: RecordedCall[tuple[int]], position: int, g: TensorLike) -> TensorLike | None:
         positions, dense, *values = step.values[:OUTPUT]
         if position == 2:
             return _value_gradient(step, positions, g, dense)
         return step.apply(SPARSE_AFFINE, positions, g, *values, params=(Affine(values=bool(values)),))
 
 
-def _value_gradient(step: Step, positions: TensorLike, table: TensorLike, rows: TensorLike) -> TensorLike | None:
+def _value_gradient(
+    step: RecordedCall, positions: TensorLike, table: TensorLike, rows: TensorLike
+) -> TensorLike | None:
     """For each slot, the dot product of its row of `rows` with its position's row of `table`."""
     apply = step.apply
     if not table.shape[0]:

@@ -7,7 +7,7 @@ from math import prod
 from typing import TYPE_CHECKING
 
 from typedtensor.codegen.kernels.matmul.narrow import column_blocks, narrow_product
-from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Step, TensorLike
+from typedtensor.primitives.base import ArrayFunction, Call, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.elementwise import cast
 from typedtensor.primitives.products import GEMM, goes_to_blas
 from typedtensor.primitives.reductions import reshaped
@@ -44,7 +44,7 @@ class StoredProduct(Primitive[tuple[bool]]):
     def needs(self, call: Call[tuple[bool]], position: int) -> Collection[int]:
         return (1 - position,)
 
-    def gradient(self, step: Step[tuple[bool]], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[tuple[bool]], position: int, g: TensorLike) -> TensorLike:
         call, (x, w, _), apply = step
         (transposed,) = call.params
         if position == 0:

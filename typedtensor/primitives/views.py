@@ -17,7 +17,7 @@ from typedtensor.primitives.base import (
     Params,
     Part,
     Primitive,
-    Step,
+    RecordedCall,
     TensorLike,
     once_per_call,
 )
@@ -62,7 +62,7 @@ class Reshape(Viewing[Params]):
         """The inverse of `view`."""
         return result.reshaped(call.inputs[0].shape)
 
-    def gradient(self, step: Step[Params], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[Params], position: int, g: TensorLike) -> TensorLike:
         return step.apply(RESHAPE, g, params=(step.call.inputs[0].shape,))
 
 
@@ -88,7 +88,7 @@ class Permute(Viewing[Params]):
         """The inverse of `view`."""
         return result.permuted(self._undoing(call))
 
-    def gradient(self, step: Step[Params], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[Params], position: int, g: TensorLike) -> TensorLike:
         return step.apply(PERMUTE, g, params=self._undoing(step.call))
 
 
@@ -109,7 +109,7 @@ class Slice(Viewing[Params]):
     def view(self, call: Call[Params], source: View) -> View:
         return source.sliced(self.key(call))
 
-    def gradient(self, step: Step[Params], position: int, g: TensorLike) -> Part:
+    def gradient(self, step: RecordedCall[Params], position: int, g: TensorLike) -> Part:
         return Part(_unsliced, self.key(step.call), g)
 
 
@@ -146,7 +146,7 @@ class Unslice(Primitive[Places]):
             for key, part in zip(others, inputs[1:], strict=True):
                 builder.fuse(part.shape, [sums.sliced(key), part], [(total, sums.sliced(key), None)])
 
-    def gradient(self, step: Step[Places], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[Places], position: int, g: TensorLike) -> TensorLike:
         return step.apply(SUBSCRIPT, g, params=(step.call.params[1][position],))
 
 
@@ -178,7 +178,7 @@ class Concat(Primitive[tuple[int]]):
         """Where in the output an input goes."""
         return output.sliced(narrow_key(self.name, output.shape, *self.part(call, position)))
 
-    def gradient(self, step: Step[tuple[int]], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[tuple[int]], position: int, g: TensorLike) -> TensorLike:
         return step.apply(NARROW, g, params=self.part(step.call, position))
 
 

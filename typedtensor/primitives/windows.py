@@ -12,7 +12,7 @@ from typedtensor.codegen.kernels.convolution import direct as convolution
 from typedtensor.codegen.kernels.convolution import pooling, unfolding
 from typedtensor.codegen.kernels.matmul.narrow import wide_view
 from typedtensor.expr.evaluate import identity_of
-from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Step, TensorLike
+from typedtensor.primitives.base import ArrayFunction, Call, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.products import goes_to_blas
 from typedtensor.runtime.array_kernels.windows import fold, unfold
 from typedtensor.runtime.devices import Array
@@ -89,7 +89,7 @@ class Convolution(Primitive[Convolving]):
         return math.prod(features) * math.prod(filters[1:]) // 16
 
     def lower(self, call: Call[Convolving], builder: Builder, inputs: Sequence[View], output: View) -> None:
-        kernels = convolution if builder.target.has_chunks else unfolding
+        kernels = convolution if builder.target.is_cpu else unfolding
         lower = (kernels.convolve_image, kernels.convolve_filters, kernels.convolve_features)[self.result]
         if kernels is unfolding:  # It keeps narrow floats narrow.
             lower(builder, inputs[0], inputs[1], output, *call.params[:2])
@@ -101,7 +101,7 @@ class Convolution(Primitive[Convolving]):
     def needs(self, call: Call[Convolving], position: int) -> Collection[int]:
         return (1 - position,)
 
-    def gradient(self, step: Step[Convolving], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[Convolving], position: int, g: TensorLike) -> TensorLike:
         trio = list(step.values[:2])
         trio.insert(self.result, g)
         wanted = position + (position >= self.result)
@@ -129,7 +129,7 @@ class _Pooling(Primitive[tuple[Window]]):
     def generates(self, call: Call[tuple[Window]]) -> bool:
         small = math.prod(call.params[0].kernel) <= 64  # The CPU's kernel has a few lines for each cell of the window.
         suits_chunks = small and call.output.dtype in (f32, f64)
-        return (suits_chunks or not target_of(call.output.device).has_chunks) and all(call.inputs[0].shape)
+        return (suits_chunks or not target_of(call.output.device).is_cpu) and all(call.inputs[0].shape)
 
     def work(self, call: Call[tuple[Window]]) -> int:
         return 8 * super().work(call)  # The array kernels unfold the image first.
@@ -143,9 +143,9 @@ class MaxPool(_Pooling):
         return lambda x: self.cells(call, x).max(2)
 
     def lower(self, call: Call[tuple[Window]], builder: Builder, inputs: Sequence[View], output: View) -> None:
-        (pooling if builder.target.has_chunks else unfolding).max_pool(builder, inputs[0], output, call.params[0])
+        (pooling if builder.target.is_cpu else unfolding).max_pool(builder, inputs[0], output, call.params[0])
 
-    def gradient(self, step: Step[tuple[Window]], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[tuple[Window]], position: int, g: TensorLike) -> TensorLike:
         return step.apply(ROUTE, step.values[0], g, params=step.call.params)
 
 
@@ -160,10 +160,10 @@ class Route(_Pooling):
         )
 
     def lower(self, call: Call[tuple[Window]], builder: Builder, inputs: Sequence[View], output: View) -> None:
-        kernels = pooling if builder.target.has_chunks else unfolding
+        kernels = pooling if builder.target.is_cpu else unfolding
         kernels.route_to_winners(builder, inputs[0], inputs[1], output, call.params[0])
 
-    def gradient(self, step: Step[tuple[Window]], position: int, g: TensorLike) -> TensorLike | None:
+    def gradient(self, step: RecordedCall[tuple[Window]], position: int, g: TensorLike) -> TensorLike | None:
         return step.apply(PICK, step.values[0], g, params=step.call.params) if position else None
 
 
@@ -177,7 +177,7 @@ class Pick(_Pooling):
     def generates(self, call: Call[tuple[Window]]) -> bool:
         return False
 
-    def gradient(self, step: Step[tuple[Window]], position: int, g: TensorLike) -> TensorLike | None:
+    def gradient(self, step: RecordedCall[tuple[Window]], position: int, g: TensorLike) -> TensorLike | None:
         return step.apply(ROUTE, step.values[0], g, params=step.call.params) if position else None
 
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from typedtensor.runtime.devices import Array
 
-Span: TypeAlias = tuple[int, int]  # The first byte's address, and the one after the last.
+AddressRange: TypeAlias = tuple[int, int]  # The first byte's address, and the one after the last.
 
 _NOWHERE = (0, 0)
 
 
-def span(array: Array) -> Span:
+def span(array: Array) -> AddressRange:
     """The bytes that hold an array, with any gaps between its elements. A meta tensor's data has none."""
     if not getattr(array, "size", 0) or isinstance(array, np.generic):
         return _NOWHERE
@@ -24,7 +24,7 @@ def span(array: Array) -> Span:
     return low, high + array.itemsize
 
 
-def meet(a: Span, b: Span) -> bool:
+def meet(a: AddressRange, b: AddressRange) -> bool:
     return a[0] < b[1] and b[0] < a[1]
 
 

@@ -19,7 +19,7 @@ _serials = count()
 _ARITHMETIC = operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv, operator.mod
 
 
-class Term:
+class SizeExpr:
     """A symbol, or an operator on terms and numbers. `probe` is its value where the symbols are large and random."""
 
     __slots__ = ("op", "operands", "position", "probe", "serial", "sizes", "value")
@@ -34,12 +34,12 @@ class Sizes:
     """The symbols of one trace, all that was computed from them, and the guards on that."""
 
     def __init__(self, values: Sequence[int]) -> None:
-        self.terms: list[Term] = []
-        self.guards: dict[Term, Any] = {}
+        self.terms: list[SizeExpr] = []
+        self.guards: dict[SizeExpr, Any] = {}
         self.is_open = True
         self._known: dict[tuple[Any, ...], Any] = {}
         probes = random.Random(0)
-        self.symbols = [Varying(Term(self, None, (), x, probes.randrange(1 << 20, 1 << 21)), x) for x in values]
+        self.symbols = [Varying(SizeExpr(self, None, (), x, probes.randrange(1 << 20, 1 << 21)), x) for x in values]
 
     def computed(self, op: Callable[..., Any], *operands: Any) -> Any:
         """The term for an operator. One that agrees with an earlier term or a number, here and at the probes, is that.
@@ -48,17 +48,17 @@ class Sizes:
         """
         key = op, *((type(x), x) for x in operands)
         if key not in self._known:
-            value = op(*(x.value if type(x) is Term else x for x in operands))
+            value = op(*(x.value if type(x) is SizeExpr else x for x in operands))
             try:
-                probe = op(*(x.probe if type(x) is Term else x for x in operands))
+                probe = op(*(x.probe if type(x) is SizeExpr else x for x in operands))
             except (ArithmeticError, TypeError):
                 probe = None
-            term = same = Term(self, op, operands, value, probe)
+            term = same = SizeExpr(self, op, operands, value, probe)
             if type(value) is int and probe is not None:
                 twins = (x for x in self.terms if type(x.value) is int and (x.value, x.probe) == (value, probe))
                 same = value if value == probe else next(twins)  # type: ignore[assignment]
             if same is not term:
-                self.guards[Term(self, operator.eq, (term, same), True, True)] = True
+                self.guards[SizeExpr(self, operator.eq, (term, same), True, True)] = True
             self._known[key] = same
         return self._known[key]
 
@@ -67,7 +67,7 @@ class Sizes:
         found = list(values)
         try:
             for term in self.terms[len(found) :]:
-                found.append(term.op(*[found[x.position] if type(x) is Term else x for x in term.operands]))
+                found.append(term.op(*[found[x.position] if type(x) is SizeExpr else x for x in term.operands]))
         except ArithmeticError:
             return None
         return found if all(found[term.position] == value for term, value in self.guards.items()) else None
@@ -102,9 +102,9 @@ def _combined(op: Callable[..., Any], *operands: Any) -> Any:
         return op(*(x.pinned() if type(x) in VARYING else x for x in operands))
     value = op(*map(at_present, operands))
     term = sizes.computed(op, *map(_term, operands))
-    if type(term) is Term and type(value) is bool:
+    if type(term) is SizeExpr and type(value) is bool:
         sizes.guards[term] = term.value
-    if type(term) is not Term or type(value) is bool:
+    if type(term) is not SizeExpr or type(value) is bool:
         return value
     return (Varying if isinstance(value, int) else VaryingFloat)(term, value)
 
@@ -130,7 +130,7 @@ class Varying:
 
     __slots__ = ("term", "value")
 
-    def __init__(self, term: Term, value: Any) -> None:
+    def __init__(self, term: SizeExpr, value: Any) -> None:
         self.term, self.value = term, value
 
     @property  # type: ignore[misc]
@@ -214,17 +214,17 @@ def bare(size: Any) -> int:
     return unnamed
 
 
-class Span(NamedTuple):
+class SliceRange(NamedTuple):
     start: int
     length: int
     step: int
 
 
-def span_of(size: int, part: slice) -> Span:
+def slice_range(size: int, part: slice) -> SliceRange:
     """What a slice picks from an axis. It is `range(size)[part]`, in arithmetic that a varying size can follow."""
     if Varying not in map(type, (size, part.start, part.stop)):
         picked = range(size)[part]
-        return Span(picked.start, len(picked), picked.step)
+        return SliceRange(picked.start, len(picked), picked.step)
     step = 1 if part.step is None else int(part.step)
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
@@ -233,4 +233,4 @@ def span_of(size: int, part: slice) -> Span:
 
     start, stop = clamped(part.start, low if step > 0 else high), clamped(part.stop, high if step > 0 else low)
     gap = stop - start if step > 0 else start - stop
-    return Span(start, bare((gap + abs(step) - 1) // abs(step)) if gap > 0 else 0, step)
+    return SliceRange(start, bare((gap + abs(step) - 1) // abs(step)) if gap > 0 else 0, step)

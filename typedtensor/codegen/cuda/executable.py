@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from typedtensor.codegen.cuda.cublas import Gemm
-from typedtensor.codegen.cuda.graphs import Replay
+from typedtensor.codegen.cuda.graphs import CudaGraph
 from typedtensor.codegen.cuda.launching import blocks_for, byte_offset, compiled, run_array_step, word_of
 from typedtensor.codegen.cuda.source import block_size
 from typedtensor.codegen.ir.memory import View
@@ -36,23 +36,23 @@ class _Words(NamedTuple):
 
 
 class Executable:
-    """An eager op starts its few steps one by one. A compiled function, which brings an arena, gets a `Replay`."""
+    """An eager op starts its few steps one by one. A compiled function, which brings an arena, gets a `CudaGraph`."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
         self._checks = any(isinstance(step, Launch) and step.kernel.checks_indices for step in program.steps)
-        self._replays: dict[int, Replay] = {}  # By the arena's address. A run takes its own out, so none is shared.
+        self._graphs: dict[int, CudaGraph] = {}  # By the arena's address. A run takes its own out, so none is shared.
 
     def run(self, arrays: Sequence[Any], arena: Array = None, times: list[float] | None = None) -> bool:
         with self.program.device.current():
             if arena is None or times is not None:
                 return self._run_each(arrays, arena, times)
             address = arena.data.ptr
-            replay = self._replays.pop(address, None) or Replay(self.program)
-            finished = replay.run(arrays, arena)
-            if len(self._replays) >= _MOST_REPLAYS:
-                self._replays.clear()
-            self._replays[address] = replay
+            graph = self._graphs.pop(address, None) or CudaGraph(self.program)
+            finished = graph.run(arrays, arena)
+            if len(self._graphs) >= _MOST_REPLAYS:
+                self._graphs.clear()
+            self._graphs[address] = graph
             return finished
 
     def _words(self, arguments: Sequence[View | int]) -> _Words:

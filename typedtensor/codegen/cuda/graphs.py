@@ -41,7 +41,7 @@ def _set_words() -> cupy.RawKernel:
     return cupy.RawKernel(_SET_WORDS, "set_words")
 
 
-class Replay:
+class CudaGraph:
     """One program over one arena. The first run starts each step; the second captures them."""
 
     def __init__(self, program: Program) -> None:

@@ -36,7 +36,7 @@ def launch_fused(
     With `follow`, the kernel may share the chunks of the product just launched, and read its rows from the cache.
     """
     outputs = [_as_row_formula(output, domain) for output in outputs if output[1].size]
-    if not steps.target.has_chunks and any(combine for _, _, combine in outputs):
+    if not steps.target.is_cpu and any(combine for _, _, combine in outputs):
         _fold_apart(steps, domain, inputs, outputs)
         return
     if not outputs:
@@ -150,7 +150,7 @@ def _first(copies: View) -> View:
 
 def _widened(target: Target, nodes: int, has_chains: bool, sweep: Sweep) -> Target:
     """Wider vectors give a processor independent work to do while a long chain of steps waits."""
-    if not target.has_chunks:
+    if not target.is_cpu:
         return sweep.fitted(target, is_light=nodes <= 96)
     lanes, width = _SIDE_BY_SIDE * target.lanes, sweep.arguments["width"]
     fills = width % lanes == 0 or width >= 8 * lanes

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.expr.evaluate import identity_of
-from typedtensor.expr.nodes import ELEMENT, UNIFORM, Expr, Term, as_expr, build, variable
+from typedtensor.expr.nodes import ELEMENT, UNIFORM, Expr, ExprLike, as_expr, build, variable
 from typedtensor.expr.rewrite import walk
 from typedtensor.runtime.pool import CACHE_LINE
 from typedtensor.shapes.dtypes import ElementType, bool_, i64
@@ -91,16 +91,16 @@ def varies(value: Expr) -> bool:
     return value.level == ELEMENT
 
 
-def index(term: Term) -> Expr:
+def index(term: ExprLike) -> Expr:
     return as_expr(term, i64)
 
 
-def unsigned_divide(a: Expr, b: Term) -> Expr:
+def unsigned_divide(a: Expr, b: ExprLike) -> Expr:
     """`a // b` for numbers that are not negative, without the corrections that the general case needs."""
     return build("truncated_divide", a, index(b))
 
 
-def divided(number: Expr, divisor: Term) -> tuple[Expr, Expr]:
+def divided(number: Expr, divisor: ExprLike) -> tuple[Expr, Expr]:
     """`divmod`, for numbers that are not negative."""
     whole = unsigned_divide(number, divisor)
     return whole, number - whole * divisor
@@ -174,7 +174,7 @@ class Loops:
             yield item
 
     @contextmanager
-    def range(self, start: Term, stop: Term, step: Term = 1) -> Iterator[Expr]:
+    def range(self, start: ExprLike, stop: ExprLike, step: ExprLike = 1) -> Iterator[Expr]:
         with self._block("range", self._fresh(i64, False), index(start), index(stop), index(step)) as position:
             yield position
 
@@ -185,7 +185,7 @@ class Loops:
             yield
 
     @contextmanager
-    def vector(self, start: Term, stop: Term | None) -> Iterator[Expr]:
+    def vector(self, start: ExprLike, stop: ExprLike | None) -> Iterator[Expr]:
         """One vector of positions from `start`. Lanes at `stop` or past it do nothing."""
         first = self.value(index(start))
         with self._block("vector", self._fresh(i64, True), first, *([] if stop is None else [index(stop)])) as lane:
@@ -194,12 +194,12 @@ class Loops:
             self._lane = None
 
     @contextmanager
-    def lanes(self, start: Term, stop: Term) -> Iterator[Expr]:
+    def lanes(self, start: ExprLike, stop: ExprLike) -> Iterator[Expr]:
         """Every position from `start` to `stop`, a vector at a time."""
         with self.range(start, stop, self.target.lanes) as first, self.vector(first, stop) as lane:
             yield lane
 
-    def _access(self, offset: Term) -> tuple[str, Expr]:
+    def _access(self, offset: ExprLike) -> tuple[str, Expr]:
         offset = index(offset)
         if not varies(offset) or self._lane is None:
             return "one", offset
@@ -210,14 +210,14 @@ class Loops:
             return "run", offset.operands[0] + first
         return "scattered", offset
 
-    def load(self, array: Expr, offset: Term) -> Expr:
+    def load(self, array: Expr, offset: ExprLike) -> Expr:
         """An offset written as `uniform + lane` is one contiguous access."""
         access, offset = self._access(offset)
         result = self._fresh(array.dtype, access != "one")
         self._add("load", result, (array, offset), access)
         return result
 
-    def store(self, array: Expr, offset: Term, value: Term, streams: bool = False) -> None:
+    def store(self, array: Expr, offset: ExprLike, value: ExprLike, streams: bool = False) -> None:
         access, offset = self._access(offset)
         value = value.astype(array.dtype) if isinstance(value, Expr) else as_expr(value, array.dtype)
         self._add("stream" if streams and access == "run" else "store", None, (array, offset, value), access)
@@ -237,9 +237,9 @@ class Loops:
         for at in range(0, lines * line, line):
             self._add("prefetch", None, (array, (start + (count - 1).minimum(at)) * array.dtype.itemsize))
 
-    def add_to(self, array: Expr, offset: Term, value: Expr) -> None:
+    def add_to(self, array: Expr, offset: ExprLike, value: Expr) -> None:
         """Atomic on a GPU. On the CPU, no other chunk may touch the element."""
-        if not self.target.has_chunks:
+        if not self.target.is_cpu:
             access, offset = self._access(offset)
             self._add("atomic_add", None, (array, offset, value.astype(array.dtype)), access)
         else:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from typedtensor.runtime.pool import CACHE_LINE, PAGE
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType
-from typedtensor.shapes.varying import span_of
+from typedtensor.shapes.varying import slice_range
 
 
 class Buffer:
@@ -78,7 +78,7 @@ class View(NamedTuple):
         for part in key:
             size, step = (1, 0) if part is None else next(axes)
             if part is None or isinstance(part, slice):
-                span = span_of(size, part or slice(None))
+                span = slice_range(size, part or slice(None))
                 shape.append(span.length)
                 strides.append(step * span.step)
                 shift += step * span.start if span.length else 0

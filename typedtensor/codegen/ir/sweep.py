@@ -49,7 +49,7 @@ class Sweep:
         else:
             *outer, (width, along) = merge_axes(shape, strides) or [(1, still)]
         flat: list[tuple[int, Dims]] = []
-        if outer and not whole_rows and not target.has_chunks and width % target.lanes and width < 4 * target.lanes:
+        if outer and not whole_rows and not target.is_cpu and width % target.lanes and width < 4 * target.lanes:
             flat, outer, width = [*outer, (width, along)], [], prod(shape)  # Short rows would leave most lanes idle.
         outer = outer or [(1, still)]
         piece = target.piece
@@ -78,7 +78,7 @@ class Sweep:
 
         A long row gets a whole block if rows are few, and each thread of a light kernel holds several lanes.
         """
-        if target.has_chunks:
+        if target.is_cpu:
             return target
         width, team = self.arguments["width"], target.team
         if self.form.whole_rows and target.shared_memory and width > (4096 if self.items >= 4096 else 1024):

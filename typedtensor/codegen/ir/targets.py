@@ -18,9 +18,9 @@ class Target(NamedTuple):
     piece: int  # Elements of a long row that make one item.
     team: int = 1  # Threads that share an item, and deal out its lanes.
     shared_memory: int = 0  # Bytes that a team of several warps can meet in.
-    # Each thread takes a run of items, and memory can be dealt out to those runs. Otherwise all items run at once,
+    # On a CPU each thread takes a run of items, and memory can be dealt out to those runs. On a GPU all run at once,
     # and add into shared cells atomically.
-    has_chunks: bool = True
+    is_cpu: bool = True
     has_cache_hints: bool = True  # Prefetching, and stores that pass the cache by.
     has_masks: bool = False  # A load or store of part of a vector is as quick as a whole one.
 
@@ -38,6 +38,6 @@ AVX512 = Target("AVX-512", 16, 64, 32, 32 * KIB, 1 * MIB, 16 * MIB, piece=4096, 
 AVX2 = Target("AVX2", 16, 32, 16, 32 * KIB, 512 * KIB, 16 * MIB, piece=4096)
 NEON = Target("NEON", 16, 16, 32, 64 * KIB, 1 * MIB, 16 * MIB, piece=4096)
 CUDA = Target(
-    "CUDA", 32, 128, 64, 128 * KIB, 4 * MIB, 4 * MIB, piece=128, team=32, shared_memory=48 * KIB, has_chunks=False,
+    "CUDA", 32, 128, 64, 128 * KIB, 4 * MIB, 4 * MIB, piece=128, team=32, shared_memory=48 * KIB, is_cpu=False,
     has_cache_hints=False, has_masks=True,
 )  # fmt: skip

@@ -9,7 +9,7 @@ from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.kernels.shuffles import transposed
 from typedtensor.codegen.program.steps import StepList, chunks_for
-from typedtensor.expr.nodes import Expr, Term, as_expr, build
+from typedtensor.expr.nodes import Expr, ExprLike, as_expr, build
 from typedtensor.shapes.dtypes import ElementType
 
 _MOST_ROWS = 8  # Each takes an address register.
@@ -31,10 +31,10 @@ class Grid(NamedTuple):
     down: Expr
     along: Expr
 
-    def at(self, row: Term, column: Term = 0) -> Expr:
+    def at(self, row: ExprLike, column: ExprLike = 0) -> Expr:
         return self.start + self.down * row + self.along * column
 
-    def starting_at(self, row: Term, column: Term = 0) -> "Grid":
+    def starting_at(self, row: ExprLike, column: ExprLike = 0) -> "Grid":
         return self._replace(start=self.at(row, column))
 
     def transposed(self) -> "Grid":
@@ -55,7 +55,7 @@ class Product(NamedTuple):
     b: Grid
     rows: Expr
     depth: Expr
-    columns: Term
+    columns: ExprLike
 
 
 def tile_product(loops: Loops, rows: list[Grid], b: Grid, depth: Expr, vectors: int) -> list[list[Expr]]:
@@ -93,7 +93,7 @@ def transpose(
     loops: Loops,
     source: Grid,
     sizes: tuple[Expr, Expr],
-    padded_rows: Term,
+    padded_rows: ExprLike,
     dtype: ElementType,
     put: Callable[[Expr, Expr, Expr], None],
 ) -> None:
@@ -109,7 +109,7 @@ def transpose(
             put((left + at).minimum(columns - 1), top, square[at])
 
 
-def scratch(loops: Loops, name: str, dtype: ElementType, line: Term) -> Grid:
+def scratch(loops: Loops, name: str, dtype: ElementType, line: ExprLike) -> Grid:
     """This chunk's matrix in the argument `name`."""
     return Grid(loops.array(name, dtype), loops.value(loops.chunk * loops.size(f"{name}_size")), index(line), index(1))
 

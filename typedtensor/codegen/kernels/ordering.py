@@ -169,7 +169,7 @@ def _describe_insertion(keys: _Keys, position_dtype: ElementType) -> Kernel:
 
 
 def can_order(target: Target, length: int) -> bool:
-    return target.has_chunks or length <= _LONGEST_COUNTED_ON_A_GPU
+    return target.is_cpu or length <= _LONGEST_COUNTED_ON_A_GPU
 
 
 def _insertion_pays(length: int, count: int) -> bool:
@@ -184,7 +184,7 @@ def order(builder: Builder, x: View, output: View, descending: bool) -> None:
     x, output = builder.reshaped(builder.in_memory(x), (rows, length)), output.reshape((rows, count))
     x = x if x.strides[1] == 1 else builder.dense(x)
     given = {"x": x._replace(dtype=keys.bits), "line": x.strides[0], "length": length}
-    if length <= _LONGEST_COUNTED or not target.has_chunks:
+    if length <= _LONGEST_COUNTED or not target.is_cpu:
         pieces, whole = -(-length // target.lanes), output if count == length else builder.temporary(x.shape, i64)
         chunks = chunks_for(16 * x.size, rows)
         builder.launch(_describe_counting(keys), rows * pieces, chunks, **given, pieces=pieces, output=whole)

@@ -180,5 +180,5 @@ def recur(builder: Builder, recurrence: Recurrence) -> None:
     is_large = matrix.size * matrix.dtype.itemsize > 2 * target.second_cache
     # With few rows, threads do better to share out a large matrix, and meet after every step.
     shares_matrix = is_large and thread_count() > 1 and batch < _FEWEST_ROWS * thread_count()
-    is_one_launch = target.has_chunks and steps >= _FEWEST_STEPS and not shares_matrix
+    is_one_launch = target.is_cpu and steps >= _FEWEST_STEPS and not shares_matrix
     (_in_one_launch if is_one_launch else _step_by_step)(builder, recurrence)

@@ -11,7 +11,7 @@ from typedtensor.core.autograd import tape
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.planning import plan
 from typedtensor.expr.nodes import fit_number
-from typedtensor.primitives.base import Call, Primitive, Step, TensorLike
+from typedtensor.primitives.base import Call, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.overwrites import OVERWRITE, OVERWRITE_AT, followed
 from typedtensor.primitives.views import Slice, Viewing
 from typedtensor.runtime.devices import ABSENT, BY_VALUE, Array, Placed, placed
@@ -66,7 +66,7 @@ class Traced:
 class _Boundary(Primitive):
     """Where the tape from before the call begins. That tape differs at every call, so no graph can include it."""
 
-    def gradient(self, step: Step, position: int, g: TensorLike) -> NoReturn:
+    def gradient(self, step: RecordedCall, position: int, g: TensorLike) -> NoReturn:
         raise Uncompilable
 
 
@@ -221,7 +221,7 @@ class Tracer:
                 value = make(OVERWRITE, whole, value, params=(route,))
             else:
                 for call in reversed(route):  # A view that keeps every element is undone by its own transpose.
-                    value = call.primitive.gradient(Step(call, (), make), 0, value)
+                    value = call.primitive.gradient(RecordedCall(call, (), make), 0, value)
         cells[0].node = self._add(value)
         self.write_count += 1
         tape.WRITES.stamp([tape.WRITES.entry(target._data)])

@@ -27,7 +27,7 @@ def _write_in_place(node: Node, values: dict[Node, Any], in_place: InPlace, done
     return True
 
 
-def replay(graph: Graph, inputs: Sequence[Any], undo: list[Undo] | None = None) -> list[Any]:
+def interpret(graph: Graph, inputs: Sequence[Any], undo: list[Undo] | None = None) -> list[Any]:
     """The value of each of `graph.roots()`, from a tensor or number for each input.
 
     Nothing is written, unless there is an `undo` to note it in: then writes to parts of tensors are made in place.

@@ -13,7 +13,7 @@ from typedtensor.compiler.passes.cleaning import (
 from typedtensor.compiler.passes.elementwise_motion import (
     delay_broadcasts,
     delay_scatters,
-    hasten_picks,
+    hoist_selects,
     join_unslices,
     push_into_concats,
 )
@@ -36,7 +36,7 @@ PASSES: list[Callable[[Graph], Graph]] = [
     push_into_concats,
     split_concat_products,
     delay_scatters,
-    hasten_picks,
+    hoist_selects,
     share_subexpressions,
     fuse_sparse_layers,
     spell_out_thin_products,

@@ -13,7 +13,7 @@ from typedtensor.primitives.reductions import BROADCAST
 from typedtensor.primitives.views import CONCAT, NARROW, UNSLICE, Key, Reshape
 from typedtensor.runtime.devices import BY_VALUE
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.varying import Span, span_of
+from typedtensor.shapes.varying import SliceRange, slice_range
 
 # Ops are moved along a chain recursively, so only this far.
 _FARTHEST = 16
@@ -104,7 +104,7 @@ def _is_deep_product(node: Node) -> bool:
     return node.call is not None and node.primitive is GEMM and GEMM.depth(node.call) > 32
 
 
-def hasten_picks(graph: Graph) -> Graph:
+def hoist_selects(graph: Graph) -> Graph:
     """select(f(x)) -> f(select(x)), and so for `select_bucket` and `narrow`, if all of f(x) is never needed."""
     users = graph.users()
     only_picked: set[Node] = set()
@@ -150,10 +150,12 @@ def hasten_picks(graph: Graph) -> Graph:
     return graph.rewritten(hasten)
 
 
-def _spans(shape: Dims, key: Key) -> list[Span]:
+def _spans(shape: Dims, key: Key) -> list[SliceRange]:
     """The positions that a key picks along each axis."""
     parts = zip(shape, [part for part in key if part is not None], strict=True)
-    return [span_of(size, part) if isinstance(part, slice) else Span(part % size, 1, 1) for size, part in parts]
+    return [
+        slice_range(size, part) if isinstance(part, slice) else SliceRange(part % size, 1, 1) for size, part in parts
+    ]
 
 
 def join_unslices(graph: Graph) -> Graph:

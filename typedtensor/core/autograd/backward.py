@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from typedtensor.core.autograd.tape import WRITES, Leaf, Record
 from typedtensor.core.base import TensorBase, identity_of, require_tensor, wrap
-from typedtensor.core.dispatch import apply, check, is_tracing, recording
+from typedtensor.core.dispatch import apply, is_tracing, recording, run_rule
 from typedtensor.core.type_variables import E, S
-from typedtensor.primitives.base import Bundle, Part, Step
+from typedtensor.primitives.base import Bundle, Part, RecordedCall
 from typedtensor.primitives.elementwise import ADD, CLONE, cast
 from typedtensor.primitives.names import AS_SHAPE
 from typedtensor.primitives.results import RESULT
@@ -201,7 +201,7 @@ def _added(so_far: Any, g: Any, spec: Placed) -> Any:
     return so_far
 
 
-def _step(node: Record) -> Step:
+def _step(node: Record) -> RecordedCall:
     call = node.call
     kept = zip(node.arrays or (), (*call.inputs, call.output), (*node.parents, node), strict=True)
     values = [
@@ -210,11 +210,11 @@ def _step(node: Record) -> Step:
         else wrap(array, spec, parent)
         for array, spec, parent in kept
     ]
-    return Step(call, values, apply)
+    return RecordedCall(call, values, apply)
 
 
 def _seed(output: TensorBase[Any, Any], seed: TensorBase[Any, Any] | None) -> Any:
-    check("Tensor.backward", output, seed)
+    run_rule("Tensor.backward", output, seed)
     if seed is not None and seed.device != output.device and not is_tracing():
         raise DeviceError(f'backward: the result is on "{output.device}" and the seed on "{seed.device}"')
     if seed is None:

@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 from typedtensor.core.autograd.tape import WRITES, Record
 from typedtensor.core.base import TensorBase, require_tensor, wrap
-from typedtensor.core.dispatch import STATE, apply, check, no_grad
+from typedtensor.core.dispatch import STATE, apply, no_grad, run_rule
 from typedtensor.core.planning import MOST_CALLS
-from typedtensor.expr.nodes import UNIFORM, Expr, Term, as_expr, variable
+from typedtensor.expr.nodes import UNIFORM, Expr, ExprLike, as_expr, variable
 from typedtensor.expr.rewrite import lift_constants, widened
 from typedtensor.primitives.elementwise import CLONE
 from typedtensor.primitives.formulas import fixed_formula
@@ -77,7 +77,7 @@ def write(target: TensorBase[Any, Any], source: TensorBase[Any, Any], op: str = 
 def write_at(target: TensorBase[Any, Any], axis: int, start: Any, source: Any) -> None:
     """Overwrite the range of `target` that starts at `start`, an int or a rank-0 tensor, along an axis."""
     require_writable("write_at", target)
-    check("Tensor.write_at", target, axis, start, source)
+    run_rule("Tensor.write_at", target, axis, start, source)
     axis = checks.axis_of("write_at", target._spec.shape, axis)
     if hasattr(start, "_spec"):
         with no_grad():
@@ -98,7 +98,9 @@ _remembered: dict[object, _Formulas] = {}
 
 
 def _formulas(
-    function: Callable[..., Term | Sequence[Term]], targets: Sequence[TensorBase[Any, Any]], operands: Sequence[Any]
+    function: Callable[..., ExprLike | Sequence[ExprLike]],
+    targets: Sequence[TensorBase[Any, Any]],
+    operands: Sequence[Any],
 ) -> _Formulas:
     """An update's results, its variables, and the numbers for the last of those variables."""
     working = widened(variable(0, targets[0]._spec.dtype)).dtype
@@ -118,7 +120,7 @@ def _formulas(
 
 def update(
     op: str,
-    function: Callable[..., Term | Sequence[Term]],
+    function: Callable[..., ExprLike | Sequence[ExprLike]],
     targets: Sequence[TensorBase[Any, Any]],
     *operands: Any,
     key: Hashable = None,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from typing_extensions import TypeVar
 
 from typedtensor.core.base import TensorBase
-from typedtensor.core.dispatch import apply, check
+from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.composing import as_tensor, positions, spread
 from typedtensor.core.type_variables import DTypeLike, E, S
 from typedtensor.primitives.indexing import CHECK_RANGE
@@ -34,7 +34,7 @@ class ArrangingMethods(TensorBase[S, E]):
         >>> tt.arange(3).flip(0).tolist()
         [2, 1, 0]
         """
-        check("Tensor.flip", self, axis)
+        run_rule("Tensor.flip", self, axis)
         flipped = checks.axes_of("flip", self.shape, axis)
         return as_tensor(self)[tuple(slice(None, None, -1 if at in flipped else None) for at in range(self.ndim))]
 
@@ -44,7 +44,7 @@ class ArrangingMethods(TensorBase[S, E]):
         >>> tt.arange(4).roll(1, 0).tolist()
         [3, 0, 1, 2]
         """
-        check("Tensor.roll", self, shift, axis)
+        run_rule("Tensor.roll", self, shift, axis)
         x, axis = as_tensor(self), checks.axis_of("roll", self.shape, axis)
         length = x.shape[axis]
         moved = int(shift) % max(length, 1)
@@ -56,7 +56,7 @@ class ArrangingMethods(TensorBase[S, E]):
         >>> tt.tensor([5, 6]).pad(0, 1, 2).tolist()
         [0, 5, 6, 0, 0]
         """
-        check("Tensor.pad", self, axis, before, after, value)
+        run_rule("Tensor.pad", self, axis, before, after, value)
         axis = checks.axis_of("pad", self.shape, axis)
         first, last = (spread("pad", value, checks.replaced(self.shape, axis, size), self) for size in (before, after))
         return apply(CONCAT, first, self, last, params=(axis,))
@@ -67,14 +67,14 @@ class ArrangingMethods(TensorBase[S, E]):
         >>> tt.arange(2).repeat_interleave(2, 0).tolist()
         [0, 0, 1, 1]
         """
-        shape = check("Tensor.repeat_interleave", self, count, axis).shape
+        shape = run_rule("Tensor.repeat_interleave", self, count, axis).shape
         x, axis = as_tensor(self), checks.axis_of("repeat_interleave", self.shape, axis)
         copies = x.unsqueeze(axis + 1).broadcast_to(checks.replaced(x.shape, axis, x.shape[axis], count))
         return copies.clone().reshape(shape)
 
     def _beyond(self, op: str, diagonal: int) -> Tensor[Any, i64]:
         """How far each element of a matrix lies above the diagonal."""
-        check(f"Tensor.{op}", self, diagonal)
+        run_rule(f"Tensor.{op}", self, diagonal)
         rows, columns = (positions(size, self) for size in self.shape[-2:])
         return columns.unsqueeze(0) - (rows + max(-MAX_ELEMENTS, min(int(diagonal), MAX_ELEMENTS))).unsqueeze(1)
 
@@ -100,7 +100,7 @@ class ArrangingMethods(TensorBase[S, E]):
         >>> tt.arange(6).reshape((2, 3)).diagonal().tolist()
         [0, 4]
         """
-        shape = check("Tensor.diagonal", self).shape
+        shape = run_rule("Tensor.diagonal", self).shape
         return as_tensor(self).flatten(-2)[..., :: self.shape[-1] + 1].narrow(-1, 0, shape[-1])
 
     def one_hot(self, count: int, dtype: DTypeLike[Chosen] = _F32) -> Tensor[Any, Chosen]:
@@ -109,7 +109,7 @@ class ArrangingMethods(TensorBase[S, E]):
         >>> tt.tensor([2, 0]).one_hot(3).tolist()
         [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
         """
-        spec = check("Tensor.one_hot", self, count, translated(dtype))
+        spec = run_rule("Tensor.one_hot", self, count, translated(dtype))
         apply(CHECK_RANGE, self, params=("one_hot", 0, count))
         classes = positions(count, self).reshape((*[1] * self.ndim, count))
         return (as_tensor(self).astype(i64).unsqueeze(-1) == classes).astype(spec.dtype)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from typedtensor.core.autograd import writes
 from typedtensor.core.autograd.backward import constant
 from typedtensor.core.base import TensorBase, wrap
-from typedtensor.core.dispatch import apply, check, is_tracing, no_grad
+from typedtensor.core.dispatch import apply, is_tracing, no_grad, run_rule
 from typedtensor.core.interop.host import host_array
 from typedtensor.core.type_variables import E, S
 from typedtensor.primitives.elementwise import CLONE
@@ -85,7 +85,7 @@ class BufferMethods(TensorBase[S, E]):
         >>> tt.arange(5).copy_slice(slice(1, 3)).tolist()
         [1, 2]
         """
-        check("Tensor.copy_slice", self, rows)
+        run_rule("Tensor.copy_slice", self, rows)
         return apply(CLONE, apply(SUBSCRIPT, self, params=(rows,)))
 
     def copy_slice_to(self, src_range: slice, dest: Tensor[Any, E], dest_range: slice) -> None:
@@ -96,7 +96,7 @@ class BufferMethods(TensorBase[S, E]):
         >>> x.tolist()
         [0, 0, 1, 2]
         """
-        check("Tensor.copy_slice_to", self, src_range, dest, dest_range)
+        run_rule("Tensor.copy_slice_to", self, src_range, dest, dest_range)
         self._copy_ranges("copy_slice_to", dest, [(src_range, dest_range)])
 
     def copy_slice_all(self, dest: Tensor[Any, E], pairs: Iterable[tuple[slice, slice]]) -> None:
@@ -110,7 +110,7 @@ class BufferMethods(TensorBase[S, E]):
         if not isinstance(pairs, Iterable):
             raise TypeError(f"copy_slice_all: needs pairs of ranges, got {type(pairs).__name__}")
         pairs = list(pairs)
-        check("Tensor.copy_slice_all", self, dest, pairs)
+        run_rule("Tensor.copy_slice_all", self, dest, pairs)
         self._copy_ranges("copy_slice_all", dest, pairs)
 
     def _copy_ranges(self, op: str, dest: Tensor[Any, E], pairs: list[tuple[slice, slice]]) -> None:

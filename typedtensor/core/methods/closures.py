@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply
-from typedtensor.expr.nodes import UNIFORM, Expr, Term, as_expr, variable
+from typedtensor.expr.nodes import UNIFORM, Expr, ExprLike, as_expr, variable
 from typedtensor.expr.rewrite import lift_constants, walk, widened
 from typedtensor.primitives.formulas import Formula, fixed_formula
 from typedtensor.shapes.registry import RULES
@@ -16,7 +16,7 @@ from typedtensor.shapes.registry import RULES
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
 
-Closure: TypeAlias = Callable[[Expr], Term]
+Closure: TypeAlias = Callable[[Expr], ExprLike]
 
 MOST_NODES = 2000
 

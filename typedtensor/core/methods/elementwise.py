@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal
 
 from typedtensor.core.base import TensorBase
-from typedtensor.core.dispatch import apply, check, no_grad
+from typedtensor.core.dispatch import apply, no_grad, run_rule
 from typedtensor.core.methods.closures import Closure, apply_closure
 from typedtensor.core.type_variables import E, S
 from typedtensor.expr.functions import ScalarMethods
@@ -102,7 +102,7 @@ class ElementwiseMethods(TensorBase[S, E], ScalarMethods):
         >>> tt.tensor([0.0, 10.0]).gelu().tolist()
         [0.0, 10.0]
         """
-        check("Tensor.gelu", self, approximate)
+        run_rule("Tensor.gelu", self, approximate)
         return apply(elementwise.GELU[approximate], self)
 
     def clamp(self, lo: Tensor[Any, E] | float | None = None, hi: Tensor[Any, E] | float | None = None) -> Tensor[S, E]:
@@ -117,7 +117,7 @@ class ElementwiseMethods(TensorBase[S, E], ScalarMethods):
             return apply(elementwise.CLAMP_BELOW, self, lo)
         if hi is not None:
             return apply(elementwise.CLAMP_ABOVE, self, hi)
-        check("Tensor.clamp", self)
+        run_rule("Tensor.clamp", self)
         return apply(elementwise.CLONE, self)
 
     def masked_fill(self, mask: Tensor[Any, bool_], value: Tensor[Any, E] | float) -> Tensor[S, E]:
@@ -152,7 +152,7 @@ class ElementwiseMethods(TensorBase[S, E], ScalarMethods):
         >>> tt.tensor([1, 2, 3, 4]).pairwise_mul().tolist()
         [3, 8]
         """
-        half = check("Tensor.pairwise_mul", self).shape[-1]
+        half = run_rule("Tensor.pairwise_mul", self).shape[-1]
         return apply(elementwise.MULTIPLY, *(apply(NARROW, self, params=(-1, start, half)) for start in (0, half)))
 
     def linear_comb(self, alpha: float, b: Tensor[Any, E], beta: float) -> Tensor[Any, E]:

@@ -7,7 +7,7 @@ from types import EllipsisType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typedtensor.core.base import TensorBase
-from typedtensor.core.dispatch import apply, check
+from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.type_variables import E, OtherShape, S
 from typedtensor.primitives.indexing import CHECK_RANGE, GATHER, GATHER_BATCHED, SELECT
 from typedtensor.primitives.views import RESHAPE, SUBSCRIPT
@@ -57,7 +57,7 @@ class IndexingMethods(TensorBase[S, E]):
         >>> tt.tensor([[1, 2, 3, 4], [5, 6, 7, 8]]).select_bucket(tt.tensor([1, 0]), 2).tolist()
         [[3, 4], [5, 6]]
         """
-        rows, width = check("Tensor.select_bucket", self, buckets, count).shape
+        rows, width = run_rule("Tensor.select_bucket", self, buckets, count).shape
         apply(CHECK_RANGE, buckets, params=("select_bucket", 0, count))
         return apply(SELECT, apply(RESHAPE, self, params=((rows, count, width),)), buckets)
 
@@ -68,7 +68,7 @@ class IndexingMethods(TensorBase[S, E]):
         [[4, 5]]
         """
         if any(hasattr(part, "shape") for part in (key if isinstance(key, tuple) else (key,))):
-            check("Tensor.__getitem__", self, key)
+            run_rule("Tensor.__getitem__", self, key)
         return apply(SUBSCRIPT, self, params=(key,))
 
     if not TYPE_CHECKING:  # So that mypy rejects it too.
@@ -85,5 +85,5 @@ class IndexingMethods(TensorBase[S, E]):
         return self._spec.shape[0]
 
     def __iter__(self) -> Iterator[Tensor[RemoveDim[S, Rank0], E]]:
-        check("Tensor.__iter__", self)
+        run_rule("Tensor.__iter__", self)
         return map(self.__getitem__, range(len(self)))

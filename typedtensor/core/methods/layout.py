@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from typedtensor.core.base import TensorBase
-from typedtensor.core.dispatch import apply, check
+from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.composing import apply_along
 from typedtensor.core.type_variables import E, S
 from typedtensor.primitives import views
@@ -36,7 +36,7 @@ class LayoutMethods(TensorBase[S, E]):
         >>> tt.from_numpy(np.zeros((5, 3))).as_shape((5, 3)).shape
         (5, 3)
         """
-        return self._named(check("Tensor.as_shape", self, shape).shape)
+        return self._named(run_rule("Tensor.as_shape", self, shape).shape)
 
     def _named(self, shape: Dims) -> Tensor[Any, E]:
         """This tensor under just the names in `shape`."""
@@ -52,7 +52,7 @@ class LayoutMethods(TensorBase[S, E]):
         >>> tt.zeros((Time(7), 3)).rename(Time, Keys).shape
         (Keys=7, 3)
         """
-        return self._named(check("Tensor.rename", self, old, new).shape)
+        return self._named(run_rule("Tensor.rename", self, old, new).shape)
 
     def align_to(self, other: Tensor[Any, Any]) -> Tensor[Any, E]:
         """A view that broadcasts against `other`: the axes in its order, with a 1 for each that this tensor lacks.
@@ -64,7 +64,7 @@ class LayoutMethods(TensorBase[S, E]):
         >>> tt.zeros((Keys(7), Rows(4))).align_to(tt.zeros((Rows(4), 5, Keys(7)))).shape
         (Rows=4, 1, Keys=7)
         """
-        shape = check("Tensor.align_to", self, other).shape
+        shape = run_rule("Tensor.align_to", self, other).shape
         places = alignment("align_to", self._spec.shape, other._spec.shape)
         return self.permute(*sorted(range(len(places)), key=places.__getitem__)).reshape(shape)
 
@@ -133,7 +133,7 @@ class LayoutMethods(TensorBase[S, E]):
         [1, 2, 3]
         """
         if isinstance(start, TensorBase):
-            shape = check("Tensor.narrow", self, axis, start, length).shape
+            shape = run_rule("Tensor.narrow", self, axis, start, length).shape
             axis = axis_of("narrow", self._spec.shape, axis)
             return apply(NARROW_AT, self, start.to(self.device), params=(axis, shape[axis]))
         return apply_along(views.NARROW, self, params=(axis, start, length))
@@ -144,7 +144,7 @@ class LayoutMethods(TensorBase[S, E]):
         >>> [part.tolist() for part in tt.arange(4).split(2, 0)]
         [[0, 1], [2, 3]]
         """
-        shape = check("Tensor.split", self, parts, axis)[0].shape
+        shape = run_rule("Tensor.split", self, parts, axis)[0].shape
         axis = axis_of("split", self._spec.shape, axis)
         pieces = [self.narrow(axis, part * shape[axis], shape[axis]) for part in range(parts)]
         return tuple(pieces if type(parts) is int else [piece._named(shape) for piece in pieces])
@@ -155,7 +155,7 @@ class LayoutMethods(TensorBase[S, E]):
         >>> tt.arange(2).tile(2, 0).tolist()
         [0, 1, 0, 1]
         """
-        shape = check("Tensor.tile", self, n, axis).shape
+        shape = run_rule("Tensor.tile", self, n, axis).shape
         axis = axis_of("tile", self._spec.shape, axis)
         spread = self.unsqueeze(axis).broadcast_to(checks.replaced(self.shape, axis, n, self.shape[axis]))
         return apply(CLONE, spread).reshape(shape)

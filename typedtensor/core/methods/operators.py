@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Self
 
 from typedtensor.core.base import TensorBase
-from typedtensor.core.dispatch import apply, check
+from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.interop.numpy_protocols import array_function, array_ufunc
 from typedtensor.core.type_variables import E, S
 from typedtensor.primitives import elementwise
@@ -133,7 +133,7 @@ class OperatorMethods(TensorBase[S, E]):
         """
         if isinstance(other, TensorBase) and len(self._spec.shape) > 1 and len(other._spec.shape) > 1:
             return apply(MATMUL, self, other)
-        shape = check("Tensor.__matmul__", self, other).shape
+        shape = run_rule("Tensor.__matmul__", self, other).shape
         left = apply(UNSQUEEZE, self, params=(0,)) if self.ndim == 1 else self
         right = apply(UNSQUEEZE, other, params=(1,)) if other.ndim == 1 else other
         return apply(RESHAPE, apply(MATMUL, left, right), params=(shape,))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from typedtensor.core.base import TensorBase
-from typedtensor.core.dispatch import apply, check
+from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.composing import as_tensor
 from typedtensor.core.type_variables import E, S
 from typedtensor.primitives.order import ORDER
@@ -36,7 +36,7 @@ class OrderMethods(TensorBase[S, E]):
         >>> values.tolist(), indices.tolist()
         ([9, 9, 3], [1, 3, 0])
         """
-        shape = check("Tensor.topk", self, k, axis, largest)[0].shape
+        shape = run_rule("Tensor.topk", self, k, axis, largest)[0].shape
         axis = checks.axis_of("topk", self.shape, axis)
         return self._first(shape[axis], axis, largest)
 
@@ -46,7 +46,7 @@ class OrderMethods(TensorBase[S, E]):
         >>> tt.tensor([3, 1, 2]).sort().tolist()
         [1, 2, 3]
         """
-        check("Tensor.sort", self, axis, descending)
+        run_rule("Tensor.sort", self, axis, descending)
         axis = checks.axis_of("sort", self.shape, axis)
         return self._first(self.shape[axis], axis, descending)[0]
 
@@ -56,7 +56,7 @@ class OrderMethods(TensorBase[S, E]):
         >>> tt.tensor([5, 7, 5]).argsort(descending=True).tolist()
         [1, 0, 2]
         """
-        check("Tensor.argsort", self, axis, descending)
+        run_rule("Tensor.argsort", self, axis, descending)
         axis = checks.axis_of("argsort", self.shape, axis)
         rows = _swapped(as_tensor(self), axis)
         return _swapped(apply(ORDER, rows, params=(self.shape[axis], bool(descending))), axis)

@@ -8,7 +8,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typedtensor.core.base import TensorBase
-from typedtensor.core.dispatch import apply, check
+from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.composing import apply_along, as_tensor
 from typedtensor.core.type_variables import E, S
 from typedtensor.expr.nodes import Expr
@@ -55,11 +55,11 @@ class ReductionMethods(TensorBase[S, E]):
 
     def _count(self, rule_name: str, axis: Axes, *arguments: object) -> int:
         """Run the rule, and return how many elements go into each result."""
-        check(rule_name, self, axis, *arguments)
+        run_rule(rule_name, self, axis, *arguments)
         return bare(prod([self._spec.shape[at] for at in checks.axes_of(rule_name, self._spec.shape, axis)]))
 
     def _scanned(self, scan: Scan, axis: AxisLike) -> Tensor[S, Any]:
-        dtype = check(f"Tensor.{scan.name}", self, axis).dtype
+        dtype = run_rule(f"Tensor.{scan.name}", self, axis).dtype
         axis = checks.axis_of(scan.name, self._spec.shape, axis)
         return apply(scan, as_tensor(self).astype(dtype.working), params=(axis, False)).astype(dtype)
 
@@ -85,7 +85,7 @@ class ReductionMethods(TensorBase[S, E]):
         >>> tt.tensor([[1, 2], [3, 4]]).prod(0).tolist()
         [3, 8]
         """
-        spec, factors = check("Tensor.prod", self, axis, keepdims), self._as_rows("prod", axis)
+        spec, factors = run_rule("Tensor.prod", self, axis, keepdims), self._as_rows("prod", axis)
         factors = factors if factors.shape[-1] else factors.pad(-1, 1, 0, 1)
         return factors.cumprod(-1)[..., -1].clone().reshape(spec.shape)
 
@@ -125,7 +125,7 @@ class ReductionMethods(TensorBase[S, E]):
         >>> tt.tensor([1.0, 5.0]).std().item()
         2.0
         """
-        check("Tensor.std", self, axis, keepdims, ddof)
+        run_rule("Tensor.std", self, axis, keepdims, ddof)
         return widen(self).var(axis, keepdims, ddof).abs_pow(0.5).astype(self.dtype)
 
     def norm(self, axis: Axes = None, keepdims: bool = False, p: float = 2) -> Tensor[Any, E]:
@@ -200,13 +200,13 @@ class ReductionMethods(TensorBase[S, E]):
         >>> tt.tensor([1000.0, -float("inf")]).logsumexp().item()
         1000.0
         """
-        shape = check("Tensor.logsumexp", self, axis, keepdims).shape
+        shape = run_rule("Tensor.logsumexp", self, axis, keepdims).shape
         return apply_row_formula("logsumexp", rows.logsumexp, self._as_rows("logsumexp", axis)).reshape(shape)
 
     def _along(self, formula: Formula, axis: AxisLike) -> Tensor[Any, Any]:
         if type(axis) is int and axis == -1:
             return apply(formula, self)
-        check(f"Tensor.{formula.name}", self, axis)
+        run_rule(f"Tensor.{formula.name}", self, axis)
         axis = checks.axis_of(formula.name, self._spec.shape, axis)
         if axis == self.ndim - 1:
             return apply(formula, self)
@@ -234,6 +234,6 @@ class ReductionMethods(TensorBase[S, E]):
         >>> tt.tensor([[0.0, -4.0], [0.0, 0.0]]).normalize().tolist()
         [[0.0, -1.0], [0.0, 0.0]]
         """
-        check("Tensor.normalize", self, axis)
+        run_rule("Tensor.normalize", self, axis)
         x = widen(self)
         return (x / x.norm(axis, True).clamp(1e-12)).astype(self.dtype)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from typedtensor.core.advice import takes_no_axis
 from typedtensor.core.base import TensorBase
-from typedtensor.core.dispatch import apply, check
+from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.composing import as_tensor, spread
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.type_variables import E, OtherShape, S
@@ -58,7 +58,7 @@ class ScatteringMethods(TensorBase[S, E]):
         >>> tt.zeros((2, 3), i64).scatter(tt.tensor([[2], [0]]), tt.tensor([[7], [8]])).tolist()
         [[0, 0, 7], [8, 0, 0]]
         """
-        check("Tensor.scatter", self, index, values)
+        run_rule("Tensor.scatter", self, index, values)
         return _written(scattering.SCATTER, self, index, values)
 
     @takes_no_axis
@@ -70,13 +70,13 @@ class ScatteringMethods(TensorBase[S, E]):
         >>> tt.ones((3,), i64).scatter_add(tt.tensor([2, 0, 2]), tt.tensor([10, 20, 30])).tolist()
         [21, 1, 41]
         """
-        check("Tensor.scatter_add", self, index, values)
+        run_rule("Tensor.scatter_add", self, index, values)
         return _written(scattering.SCATTER_ADD, self, index, values)
 
     def _by_position(
         self, primitive: scattering.Scatter, axis: AxisLike, index: Tensor[Any, Any], values: Any
     ) -> Tensor[S, E]:
-        check(f"Tensor.{primitive.name}", self, axis, index, values)
+        run_rule(f"Tensor.{primitive.name}", self, axis, index, values)
         before = self.shape[: checks.axis_of(primitive.name, self.shape, axis)]
         return _written(primitive, self, index.broadcast_to((*before, *index.shape)), values)
 
@@ -102,7 +102,7 @@ class ScatteringMethods(TensorBase[S, E]):
         >>> tt.tensor([1, 2, 4]).segment_sum(tt.tensor([2, 0, 2]), 3).tolist()
         [2, 0, 5]
         """
-        spec = check("Tensor.segment_sum", self, ids, count)
+        spec = run_rule("Tensor.segment_sum", self, ids, count)
         return _sums("segment_sum", as_tensor(self).astype(spec.dtype), ids, spec.shape[0])
 
     def segment_mean(self, ids: Tensor[Any, Any], count: int) -> Tensor[Any, E]:
@@ -111,7 +111,7 @@ class ScatteringMethods(TensorBase[S, E]):
         >>> tt.tensor([1.0, 2.0, 4.0]).segment_mean(tt.tensor([2, 0, 2]), 3).tolist()
         [2.0, 0.0, 2.5]
         """
-        op, x, count = "segment_mean", widen(self), check("Tensor.segment_mean", self, ids, count).shape[0]
+        op, x, count = "segment_mean", widen(self), run_rule("Tensor.segment_mean", self, ids, count).shape[0]
         return (_sums(op, x, ids, count) / _members(op, x, ids, count).clamp(1).astype(x.dtype)).astype(self.dtype)
 
     def segment_max(self, ids: Tensor[Any, Any], count: int) -> Tensor[Any, E]:
@@ -120,7 +120,7 @@ class ScatteringMethods(TensorBase[S, E]):
         >>> tt.tensor([-1, -2, -4]).segment_max(tt.tensor([2, 0, 2]), 3).tolist()
         [-2, 0, -1]
         """
-        op, x, count = "segment_max", widen(self), check("Tensor.segment_max", self, ids, count).shape[0]
+        op, x, count = "segment_max", widen(self), run_rule("Tensor.segment_max", self, ids, count).shape[0]
         return _maxima(op, x, ids, count).masked_fill(_members(op, x, ids, count) == 0, 0).astype(self.dtype)
 
     def segment_softmax(self, ids: Tensor[Any, Any], count: int) -> Tensor[S, E]:
@@ -129,7 +129,7 @@ class ScatteringMethods(TensorBase[S, E]):
         >>> tt.tensor([900.0, 5.0, 900.0]).segment_softmax(tt.tensor([1, 0, 1]), 2).tolist()
         [0.5, 1.0, 0.5]
         """
-        check("Tensor.segment_softmax", self, ids, count)
+        run_rule("Tensor.segment_softmax", self, ids, count)
         op, x = "segment_softmax", widen(self)
         largest = _maxima(op, x.detach(), ids, count)
         weights = (x - largest.masked_fill(largest.abs() == inf, 0).gather(ids)).exp()

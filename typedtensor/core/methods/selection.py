@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from typedtensor.core.base import TensorBase, wrap
-from typedtensor.core.dispatch import check, is_tracing
+from typedtensor.core.dispatch import is_tracing, run_rule
 from typedtensor.core.methods.composing import as_tensor
 from typedtensor.core.type_variables import E, S
 from typedtensor.runtime.devices import DeviceError, placed
@@ -36,7 +36,7 @@ class SelectionMethods(TensorBase[S, E]):
         >>> tt.tensor([[0, 7], [5, 0]]).nonzero().tolist()
         [[0, 1], [1, 0]]
         """
-        check("Tensor.nonzero", self)
+        run_rule("Tensor.nonzero", self)
         return _where_true("nonzero", as_tensor(self))
 
     def compress(self, mask: Tensor[Any, bool_]) -> Tensor[Any, E]:
@@ -46,7 +46,7 @@ class SelectionMethods(TensorBase[S, E]):
         >>> x.compress(x > 0).tolist()
         [4, 2]
         """
-        check("Tensor.compress", self, mask)
+        run_rule("Tensor.compress", self, mask)
         if mask.device != self.device and not is_tracing():
             raise DeviceError(f'compress: tensors are on "{self.device}" and "{mask.device}"; move one with .to')
         return as_tensor(self).gather(_where_true("compress", mask)[:, 0])

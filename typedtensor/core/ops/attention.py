@@ -11,7 +11,7 @@ from typedtensor.core.ops.random import draw, fresh_key
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.primitives import random
 from typedtensor.primitives.attention import ATTENTION_GRADIENT, EVERY_KEY, MASK, AttentionKernels, Options
-from typedtensor.primitives.base import OUTPUT, Call, Step, TensorLike
+from typedtensor.primitives.base import OUTPUT, Call, RecordedCall, TensorLike
 from typedtensor.primitives.indexing import CHECK_RANGE
 from typedtensor.primitives.reductions import unbroadcast
 from typedtensor.primitives.results import RESULT, results_of
@@ -64,14 +64,14 @@ class _Attention(AttentionKernels):
     def needs(self, call: Call[Options], position: int) -> Collection[int]:
         return (*range(len(call.inputs)), OUTPUT)
 
-    def shared_gradient(self, step: Step[Options], g: Any) -> Sequence[Any]:
+    def shared_gradient(self, step: RecordedCall[Options], g: Any) -> Sequence[Any]:
         """The kernel gives first derivatives in q, k and v. Anything more takes the composed form."""
         *operands, results = step.values
         if is_recording() or any(mask._node is not None for mask in operands[MASK:]):
             return Composed(Options(*step.call.params), *operands).gradients(g[0])
         return apply_several(ATTENTION_GRADIENT, g[0], *results_of(apply, results), *operands, params=step.call.params)
 
-    def gradient(self, step: Step[Options], position: int, g: Sequence[TensorLike]) -> TensorLike:
+    def gradient(self, step: RecordedCall[Options], position: int, g: Sequence[TensorLike]) -> TensorLike:
         return g[position]
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from typedtensor.core.dispatch import check
+from typedtensor.core.dispatch import run_rule
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.ops.functions import gemm
 from typedtensor.core.tensor import Tensor
@@ -133,7 +133,7 @@ def einsum(pattern: str, *operands: Tensor[Any, E]) -> Tensor[Any, E]:
     >>> tt.einsum("... query width, ... key width -> ... key query", a, b).shape
     (5, 4, 2)
     """
-    shape = check("einsum", pattern, *operands).shape
+    shape = run_rule("einsum", pattern, *operands).shape
     contraction, _, stack_shape = indices("einsum", pattern, [x.shape for x in operands])
     stack = {f"{ELLIPSIS}{axis}": size for axis, size in enumerate(stack_shape)}
     factors = list(map(widen, operands)) if len(operands) > 2 else operands

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from typedtensor.core.autograd.writes import update
-from typedtensor.core.dispatch import apply, check
+from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.closures import Closure, formula_of
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import E, S
@@ -68,7 +68,7 @@ def concat(tensors: Sequence[Tensor[Any, E]], axis: AxisLike = 0) -> Tensor[Any,
     [0, 1, 0, 1, 2]
     """
     if not isinstance(tensors, tuple | list):
-        check("concat", tensors, axis)
+        run_rule("concat", tensors, axis)
     return apply(CONCAT, *tensors, params=(cast(int, axis),))
 
 
@@ -78,7 +78,7 @@ def stack(tensors: Sequence[Tensor[Any, E]], axis: AxisLike = 0) -> Tensor[Any, 
     >>> tt.stack((tt.arange(2), tt.arange(2)), axis=1).tolist()
     [[0, 0], [1, 1]]
     """
-    shape = check("stack", tensors, axis).shape
+    shape = run_rule("stack", tensors, axis).shape
     if isinstance(axis, type):  # The new axis goes before the named one.
         axis = position_of("stack", shape[1:], axis)
     return concat([tensor.unsqueeze(axis) for tensor in tensors], axis)
@@ -93,5 +93,5 @@ def add_unary_grad(x: Tensor[S, E], x_grad: Tensor[S, E], out_grad: Tensor[S, E]
     [3.0, 5.0]
     """
     op = "add_unary_grad"
-    check(op, x, x_grad, out_grad)
+    run_rule(op, x, x_grad, out_grad)
     update(op, lambda total, value, g: total + g * formula_of(op, df, value), [x_grad], x, out_grad)

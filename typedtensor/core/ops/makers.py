@@ -8,7 +8,7 @@ import numpy as np
 
 from typedtensor.core.autograd.backward import constant
 from typedtensor.core.base import TensorBase, require_tensor, wrap
-from typedtensor.core.dispatch import apply, check, is_tracing
+from typedtensor.core.dispatch import apply, is_tracing, run_rule
 from typedtensor.core.interop.host import host_array
 from typedtensor.core.planning import out_of_memory
 from typedtensor.core.tensor import Tensor
@@ -42,7 +42,7 @@ def tensor(data: object, dtype: Any = None, device: str | None = None) -> Any:
     if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
         data = from_dlpack(data)
     if isinstance(data, Tensor):
-        wanted = check("tensor", data, translated(dtype)).dtype
+        wanted = run_rule("tensor", data, translated(dtype)).dtype
         return data.detach().astype(wanted).to(device or data.device).clone()
     place = device_named("cpu" if device is None else device)
     host = host_array("tensor", data, None if dtype is None else marker(dtype, "tensor"))
@@ -102,7 +102,7 @@ def from_dlpack(source: Any) -> Tensor[Any, Any]:
 
 
 def _filled(op: str, shape: Any, value: float, dtype: Any, device: str) -> Any:
-    spec = check(op, shape, *([value] if op == "full" else []), translated(dtype))
+    spec = run_rule(op, shape, *([value] if op == "full" else []), translated(dtype))
     number = value.item() if isinstance(value, np.generic) else value
     return apply(FULL, params=(spec.shape, number, spec.dtype, device_named(device)))
 
@@ -171,7 +171,7 @@ def eye(n: int, dtype: Any = f32, device: str = "cpu") -> Any:
     >>> tt.eye(2).tolist()
     [[1.0, 0.0], [0.0, 1.0]]
     """
-    spec = check("eye", n, translated(dtype))
+    spec = run_rule("eye", n, translated(dtype))
     index = arange(n, device=device)
     return (index.unsqueeze(1) == index.unsqueeze(0)).astype(spec.dtype)
 
@@ -188,7 +188,7 @@ def linspace(start: float, stop: float, count: int, dtype: Any = f32, device: st
     >>> tt.linspace(0, 1, 5).tolist()
     [0.0, 0.25, 0.5, 0.75, 1.0]
     """
-    spec = check("linspace", start, stop, count, translated(dtype))
+    spec = run_rule("linspace", start, stop, count, translated(dtype))
     start, stop = (fit_number("linspace", end, f64) for end in (start, stop))
     steps, last = arange(count, f64, device), max(count - 1, 1)
     return (steps * ((stop - start) / last) + start).masked_fill(steps == last, stop).astype(spec.dtype)

@@ -8,7 +8,7 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from typedtensor.core.base import TensorBase, require_tensor
-from typedtensor.core.dispatch import STATE, apply, check, require_data
+from typedtensor.core.dispatch import STATE, apply, require_data, run_rule
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.ops.makers import arange, tensor
 from typedtensor.core.tensor import Tensor
@@ -123,7 +123,7 @@ def rand(shape: Any, dtype: Any = f32, device: str = "cpu") -> Any:
     >>> tt.rand((2, 3)).shape
     (2, 3)
     """
-    spec = check("rand", shape, marker(dtype, "rand"))
+    spec = run_rule("rand", shape, marker(dtype, "rand"))
     return draw("rand", random.uniform(spec.dtype), spec.shape, device)
 
 
@@ -137,7 +137,7 @@ def randn(shape: Any, dtype: Any = f32, device: str = "cpu") -> Any:
     >>> tt.randn((2, 3)).shape
     (2, 3)
     """
-    spec = check("randn", shape, marker(dtype, "randn"))
+    spec = run_rule("randn", shape, marker(dtype, "randn"))
     return draw("randn", random.normal(spec.dtype), spec.shape, device)
 
 
@@ -147,7 +147,7 @@ def randperm(n: int, *, device: str = "cpu") -> Tensor[tuple[Any], i64]:
     >>> sorted(tt.randperm(4).tolist())
     [0, 1, 2, 3]
     """
-    return draw("randperm", random.random_bits, check("randperm", n).shape, device).argsort()
+    return draw("randperm", random.random_bits, run_rule("randperm", n).shape, device).argsort()
 
 
 @overload
@@ -160,7 +160,7 @@ def randint(high: int, shape: Any, dtype: Any = i64, device: str = "cpu") -> Any
     >>> tt.randint(1, (3,)).tolist()
     [0, 0, 0]
     """
-    spec = check("randint", high, shape, translated(dtype))
+    spec = run_rule("randint", high, shape, translated(dtype))
     fit_number("randint", high - 1, spec.dtype)
     return draw("randint", random.below, spec.shape, device, int(high)).astype(spec.dtype)
 
@@ -173,7 +173,7 @@ def categorical(logits: Tensor[Any, Any]) -> Tensor[Any, i64]:
     >>> tt.categorical(tt.tensor([[-float("inf"), 0.0], [90.0, 0.0]])).tolist()
     [1, 0]
     """
-    check("categorical", logits)
+    run_rule("categorical", logits)
     scores = draw("categorical", random.with_gumbel_noise, logits.shape, logits.device, widen(logits.detach()))
     drawn = scores.argmax(-1)
     apply(random.REQUIRE_A_CLASS, scores.select(drawn) > -inf, params=("categorical", 1, 2))

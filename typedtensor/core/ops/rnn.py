@@ -11,7 +11,7 @@ from typedtensor.core.dispatch import apply, apply_several, is_recording
 from typedtensor.core.ops.functions import concat, gemm, stack
 from typedtensor.core.ops.makers import zeros, zeros_like
 from typedtensor.core.tensor import AnyTensor
-from typedtensor.primitives.base import OUTPUT, Call, Step, TensorLike
+from typedtensor.primitives.base import OUTPUT, Call, RecordedCall, TensorLike
 from typedtensor.primitives.cells import CELLS, backwards, forwards
 from typedtensor.primitives.formulas import fixed_formula
 from typedtensor.primitives.results import RESULT, results_of
@@ -30,7 +30,7 @@ class _Recurrence(RecurrenceKernels):
     def needs(self, call: Call[Options], position: int) -> Collection[int]:
         return (*range(len(call.inputs)), OUTPUT)
 
-    def shared_gradient(self, step: Step[Options], g: Any) -> tuple[Any, ...]:
+    def shared_gradient(self, step: RecordedCall[Options], g: Any) -> tuple[Any, ...]:
         """The terms' gradients, the state that each step began with, and what is carried out of the first.
 
         The kernel gives first derivatives. Anything more takes the loop in Python, whose ops record.
@@ -48,7 +48,7 @@ class _Recurrence(RecurrenceKernels):
         kept = results_of(apply, results)[2:] or apply_several(self, *operands, params=options)[2:]
         return kept[1], *apply_several(RECURRENCE_GRADIENT, g_output, g_final, *kept, weight, params=options)
 
-    def gradient(self, step: Step[Options], position: int, g: Sequence[Any]) -> TensorLike:
+    def gradient(self, step: RecordedCall[Options], position: int, g: Sequence[Any]) -> TensorLike:
         (before, slopes, carried), weight, options = g, step.values[1], Options(*step.call.params)
         (depth, units), (batch, steps, width) = weight.shape, slopes.shape
         found: AnyTensor

@@ -3,7 +3,7 @@
 from typing import Any, Generic
 
 from typedtensor.core.autograd.backward import constant
-from typedtensor.core.dispatch import apply, check
+from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.ops.makers import arange
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import E, S
@@ -30,7 +30,7 @@ class Sparse(Generic[S, E]):
     __array_ufunc__ = None
 
     def __init__(self, indices: Tensor[Any, Any], size: int, values: Tensor[Any, E] | None = None) -> None:
-        self._matrix: Spec = check("Sparse", indices, size, values)
+        self._matrix: Spec = run_rule("Sparse", indices, size, values)
         apply(CHECK_RANGE, indices, params=("Sparse", PADDING, self._matrix.shape[1]))
         self.indices = indices
         self.values = values
@@ -39,7 +39,7 @@ class Sparse(Generic[S, E]):
     def _unchecked(indices: Tensor[Any, Any], size: int, values: Tensor[Any, Any] | None) -> "Sparse[Any, Any]":
         """A matrix over positions that have been checked before."""
         matrix: Sparse[Any, Any] = object.__new__(Sparse)
-        matrix._matrix, matrix.indices, matrix.values = check("Sparse", indices, size, values), indices, values
+        matrix._matrix, matrix.indices, matrix.values = run_rule("Sparse", indices, size, values), indices, values
         return matrix
 
     @property
@@ -69,7 +69,7 @@ class Sparse(Generic[S, E]):
         >>> tt.Sparse(tt.tensor([[1]]), 2, tt.tensor([[0.5]])).to_dense().tolist()
         [[0.0, 0.5]]
         """
-        spec, indices = check("Sparse.to_dense", self._matrix), self.indices.astype(i64)
+        spec, indices = run_rule("Sparse.to_dense", self._matrix), self.indices.astype(i64)
         (rows, width), slots = spec.shape, indices.size
         apply(CHECK_RANGE, self.indices, params=("Sparse", PADDING, width))  # They may have been written since.
         starts = (arange(rows, device=self.device) * width).unsqueeze(1)
@@ -83,7 +83,7 @@ class Sparse(Generic[S, E]):
     def _affine(
         self, rule_name: str, w: Tensor[Any, E], bias: Tensor[Any, E] | None, activation: str | None
     ) -> Tensor[Any, E]:
-        check(rule_name, self._matrix, w, bias, activation)
+        run_rule(rule_name, self._matrix, w, bias, activation)
         optional = [operand for operand in (self.values, bias) if operand is not None]
         affine = Affine(self.values is not None, bias is not None, activation)
         return apply(SPARSE_AFFINE, self.indices, w, *optional, params=(affine,))

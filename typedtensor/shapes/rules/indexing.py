@@ -19,7 +19,7 @@ from typedtensor.shapes.dims import (
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import rule, type_function
 from typedtensor.shapes.spec import Spec
-from typedtensor.shapes.varying import span_of
+from typedtensor.shapes.varying import slice_range
 
 
 def _shared_prefix(op: str, source: Dims, index: Dims, axis: int) -> Dims:
@@ -128,7 +128,7 @@ def _slice_length(op: str, dim: int, start: int | None, stop: int | None, step: 
     if step == 0:
         raise ShapeError(f"{op}: a slice's step must not be 0")
     if not any(isinstance(value, Symbolic) for value in (dim, start, stop)):
-        return span_of(dim, slice(start, stop, step)).length
+        return slice_range(dim, slice(start, stop, step)).length
     step = step or 1
     if step < 0 and (start is not None or stop is not None):
         return cast(int, UNKNOWN)

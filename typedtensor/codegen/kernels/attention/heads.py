@@ -13,7 +13,7 @@ from typedtensor.codegen.ir.loops import Loops, divided, index
 from typedtensor.codegen.ir.memory import View, merge_axes
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.kernels.blocks import Grid
-from typedtensor.expr.nodes import Expr, Term
+from typedtensor.expr.nodes import Expr, ExprLike
 from typedtensor.shapes.dtypes import ElementType, bool_, f64, i64
 
 MOST_KEYS_AT_ONCE = 256  # That a kernel may read of the mask.
@@ -122,7 +122,7 @@ def lay_out(builder: Builder, problem: Problem, others: Mapping[str, View]) -> t
 class Head:
     """One head of queries within a kernel: the `member`th of those that head number `shared` of k and v serves."""
 
-    def __init__(self, loops: Loops, form: Form, shared: Expr, member: Term) -> None:
+    def __init__(self, loops: Loops, form: Form, shared: Expr, member: ExprLike) -> None:
         self.loops, self.form, self.real = loops, form, form.dtype.working
         self._number = shared * loops.size("group") + member
         self._steps = {"member": index(member)}

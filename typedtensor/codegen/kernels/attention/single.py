@@ -62,7 +62,7 @@ def _scores(head: Head, q: list[Expr], width: int, first: Expr, last: Expr) -> E
         return terms
 
     scores = loops.declare(as_expr(-math.inf, head.real))
-    if not loops.target.has_chunks:
+    if not loops.target.is_cpu:
         with loops.range(first, last) as key:
             _only_in_lane(loops, scores, key - first, loops.across("add", terms_of(key)))
         return scores
@@ -82,7 +82,7 @@ def _add_values(head: Head, sums: list[Expr], width: int, weights: Expr, first: 
     """Add the values from `first` to `last`, each times its lane of `weights`."""
     loops, v = head.loops, head.matrix("v")
     # A processor reads one lane quickest through memory. A GPU's items have none of their own.
-    spilt = scratch(loops, "weights", head.real, 0) if loops.target.has_chunks else None
+    spilt = scratch(loops, "weights", head.real, 0) if loops.target.is_cpu else None
     if spilt is not None:
         loops.store_run(spilt.array, spilt.start, weights)
     with loops.range(first, last) as key:
@@ -101,7 +101,7 @@ def _add_values(head: Head, sums: list[Expr], width: int, weights: Expr, first: 
 @contextmanager
 def _segments(loops: Loops, form: Form) -> Iterator[tuple[Expr, Expr]]:
     """Spans of the keys. A CPU's chunk takes all its queries through one, so that grouped heads find it cached."""
-    if not form.target.has_chunks:
+    if not form.target.is_cpu:
         yield index(0), loops.size("keys")
         return
     most = Head(loops, form, index(0), 0).keys_seen_by(loops.size("queries") - 1).maximum(1)
@@ -112,7 +112,7 @@ def _segments(loops: Loops, form: Form) -> Iterator[tuple[Expr, Expr]]:
 @contextmanager
 def _carried(loops: Loops, item: Expr, resumes: Expr, largest: Expr, vectors: list[Expr]) -> Iterator[None]:
     """Keep an item's running values in memory from one segment to the next."""
-    if not loops.target.has_chunks:
+    if not loops.target.is_cpu:
         yield
         return
     state, lanes = loops.array("state", largest.dtype), loops.target.lanes
@@ -191,7 +191,7 @@ def suits(target: Target, problem: Problem) -> bool:
     are_few = queries == 1 or (queries <= 8 and keys >= 16 * queries)
     if max(key_width, value_width) > WIDEST:
         return False
-    if target.has_chunks:
+    if target.is_cpu:
         return are_few and has_dense_rows(problem.k) and has_dense_rows(problem.v)
     return are_few or problem.diagonal == "offset"  # A library's product cannot stop at a key that is read later.
 
@@ -201,7 +201,7 @@ def forward(builder: Builder, problem: Problem, output: View, statistics: View) 
     problem = problem._replace(k=with_dense_rows(builder, problem.k), v=with_dense_rows(builder, problem.v))
     target, real, width = builder.target, statistics.dtype, output.shape[-1]
     rows, vectors = math.prod(output.shape[:-1]), -(-problem.k.shape[-2] // target.lanes)
-    splits = 1 if target.has_chunks else max(1, min(ITEMS_TO_FILL_A_GPU // rows, vectors, MOST_SPLITS))
+    splits = 1 if target.is_cpu else max(1, min(ITEMS_TO_FILL_A_GPU // rows, vectors, MOST_SPLITS))
     parts = builder.temporary((*output.shape[:-1], splits, width), real)
     partial = builder.temporary((*statistics.shape, splits), real)
     results = {"output": output, "statistics": statistics}

@@ -28,7 +28,7 @@ from typedtensor.codegen.kernels.attention.heads import (
 )
 from typedtensor.codegen.kernels.blocks import Grid, Product, Tile, multiply, scratch, tile_for, transpose
 from typedtensor.codegen.program.steps import MOST_CHUNKS, chunks_for
-from typedtensor.expr.nodes import Expr, Term, variable
+from typedtensor.expr.nodes import Expr, ExprLike, variable
 from typedtensor.shapes.dims import Dims
 
 # Of a block. Its scores stay in the second cache, and tiles of 6 or 8 rows divide it.
@@ -63,7 +63,7 @@ class _Block:
         """A matrix with a column for each query."""
         return scratch(self.loops, name, self.head.real, self.room)
 
-    def columns_of(self, name: str, width: Expr, factor: Term = 1) -> Grid:
+    def columns_of(self, name: str, width: Expr, factor: ExprLike = 1) -> Grid:
         """A transposed copy of this block's rows of an operand."""
         loops, copy = self.loops, self.scratch(f"{name}_columns")
 
@@ -74,7 +74,7 @@ class _Block:
         transpose(loops, source, (self.count, width), self.room, self.head.real, put)
         return copy
 
-    def write_rows(self, columns: Grid, width: Expr, output: Grid, factor: Term = 1) -> None:
+    def write_rows(self, columns: Grid, width: Expr, output: Grid, factor: ExprLike = 1) -> None:
         """The reverse of `columns_of`."""
 
         def put(row: Expr, column: Expr, vector: Expr) -> None:
@@ -83,7 +83,7 @@ class _Block:
 
         transpose(self.loops, columns, (width, self.count), width, self.head.real, put)
 
-    def clear(self, columns: Grid, height: Term, value: float = 0) -> None:
+    def clear(self, columns: Grid, height: ExprLike, value: float = 0) -> None:
         with self.loops.lanes(0, height * self.room) as lane:
             self.loops.store(columns.array, columns.start + lane, value)
 
@@ -174,7 +174,7 @@ def _describe_forward(form: Form, room: int) -> Kernel:
     return loops.finish()
 
 
-def _rows_of(block: _Block, name: str, width: Expr, factor: Term = 1) -> Grid:
+def _rows_of(block: _Block, name: str, width: Expr, factor: ExprLike = 1) -> Grid:
     """A copy of the block's rows of an operand, each filled up with zeros to whole tiles."""
     loops, real = block.loops, block.head.real
     source, copy = block.head.matrix(name), scratch(loops, f"{name}_rows", real, loops.size(f"{name}_line"))

@@ -59,7 +59,7 @@ def padded_copy(builder: Builder, image: View, window: Window, padding: float) -
     if bordered is None:
         return builder.dense(image)
     (padded, inside), image, items = bordered, builder.in_memory(image), prod(image.shape[:2])
-    if not builder.target.has_chunks:  # There the lanes that fill would race with those that copy.
+    if not builder.target.is_cpu:  # There the lanes that fill would race with those that copy.
         builder.fill(padded, padding)
         builder.copy(image, inside)
         return padded

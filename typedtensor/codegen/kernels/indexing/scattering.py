@@ -268,10 +268,10 @@ def scatter(
     count, base = prod(positions.shape[axis:]), builder.in_memory(base)
     positions = builder.reshaped(builder.in_memory(positions), (tables, count))
     values = builder.reshaped(builder.in_memory(values), (tables, count, width))
-    if any(base.strides) or not builder.target.has_chunks:
+    if any(base.strides) or not builder.target.is_cpu:
         builder.copy(base, output)
     output = output.reshape((tables, length, width))
-    if not builder.target.has_chunks:
+    if not builder.target.is_cpu:
         _by_sorting(builder, combine, positions, values, output)
     elif combine == "add" and _suits_rows(builder.target, base, values, output):
         _by_rows(builder, base, positions, values, output)
@@ -281,7 +281,7 @@ def scatter(
 
 def scatter_add(builder: Builder, values: View, positions: View, output: View, axis: int) -> None:
     """The gradient of `take`. It is in most training steps, so on a GPU it gives up a fixed order to spare the sort."""
-    if builder.target.has_chunks:
+    if builder.target.is_cpu:
         scatter(builder, "add", builder.number(0, output.dtype), positions, values, output, axis)
     else:
         add_atomically(builder, values, positions, output, axis)

@@ -106,7 +106,7 @@ def _describe_transpose(layout: _Layout, sum_dtype: ElementType) -> Kernel:
         low = loops.value((item - share * size("blocks")) * size("block"))
         high = loops.value(size("length").minimum(low + size("block")))
         origin = loops.value(share * size("spacing"))
-        if layout.target.has_chunks:
+        if layout.target.is_cpu:
             with loops.lanes(low * width, high * width) as lane:
                 loops.store(output, origin + lane, 0)
         first = share * size("share")
@@ -133,7 +133,7 @@ def sparse_transpose(builder: Builder, positions: View, g: View, values: View | 
     layout, arguments = _prepare(builder, positions, values, g)
     rows, length = positions.shape[0], output.shape[0]
     work = positions.size * g.shape[1] // 4
-    if not builder.target.has_chunks:
+    if not builder.target.is_cpu:
         builder.fill(output, 0)
         shares, blocks, copies = rows, 1, output
     else:

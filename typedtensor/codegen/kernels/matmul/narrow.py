@@ -27,7 +27,7 @@ def wide_view(builder: Builder, view: View) -> View:
 
 def narrow_product(builder: Builder, a: View, b: View, output: View) -> None:
     """Dense `output` = a @ b, summed in the working dtype. A matrix `b` is never wide as a whole."""
-    if not builder.target.has_chunks and (a.dtype is b.dtype or not a.size * b.size):  # cuBLAS takes them as they are.
+    if not builder.target.is_cpu and (a.dtype is b.dtype or not a.size * b.size):  # cuBLAS takes them as they are.
         matrix_product(builder, a, b, output)
         return
     is_matrix = len(b.shape) == 2
@@ -35,6 +35,6 @@ def narrow_product(builder: Builder, a: View, b: View, output: View) -> None:
     with builder.accumulating(output) as sums:
         if thin_product(builder, a, b, sums):
             return
-        for block in column_blocks(b.shape[0], b.shape[1], builder.target.has_chunks) if is_matrix else [every]:
+        for block in column_blocks(b.shape[0], b.shape[1], builder.target.is_cpu) if is_matrix else [every]:
             b_part, sums_part = (x.sliced([*[every] * (len(x.shape) - 1), block]) for x in (b, sums))
             matrix_product(builder, a, wide_view(builder, b_part), sums_part)

@@ -55,7 +55,7 @@ def matrix_product(builder: Builder, a: View, b: View, output: View) -> None:
     On a CPU, BLAS's own threads would fight ours, and could not hand their rows to a fused kernel while in cache.
     So the product is cut into runs of rows, or of columns if it is short and wide, and each thread multiplies alone.
     """
-    if not builder.target.has_chunks:
+    if not builder.target.is_cpu:
         library_product(builder, a, b, output)
         return
     if thin_product(builder, a, b, output):

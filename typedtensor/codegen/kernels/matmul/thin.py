@@ -108,7 +108,7 @@ def thin_product(builder: Builder, a: View, b: View, output: View) -> bool:
     most_rows = _MOST_DOTTED_ROWS if b.dtype.is_narrow else min(_MOST_DOTTED_ROWS, max(4, depth // _DEPTH_A_ROW))
     is_dotted = b.strides[0] == 1 and rows <= most_rows and depth >= 2 * target.lanes
     is_scaled = b.strides[1] == 1 and rows <= _MOST_SCALED_ROWS and columns >= _STRIP
-    if not (target.has_chunks and (is_dotted or is_scaled) and c.strides[1] == 1):
+    if not (target.is_cpu and (is_dotted or is_scaled) and c.strides[1] == 1):
         return False
     a = a if a.strides[1] == 1 else builder.dense(a)
     arguments = {"a": a, "b": b, "c": c, "rows": rows, "columns": columns, "depth": depth}
