@@ -34,7 +34,7 @@ def asked_afresh():
 
 def test_an_unsupported_system_gets_a_sentence_and_the_array_kernels(asked_afresh, monkeypatch):
     monkeypatch.setattr(settings, "sys", SimpleNamespace(platform="win32", maxsize=sys.maxsize))
-    monkeypatch.delattr(Program, "load")
+    monkeypatch.delattr(Program, "__init__")
     with pytest.warns(RuntimeWarning, match="on win32 NumPy's slower ones will run") as warned:
         assert (tt.ones((3,)) * 2).tolist() == tt.jit(lambda x: x + 1)(tt.ones((3,))).tolist() == [2, 2, 2]
     assert len(warned) == 1

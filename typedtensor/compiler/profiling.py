@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
+from typedtensor.codegen.program.program import Program
+from typedtensor.compiler.backend.fusion import Group
 from typedtensor.compiler.ir.graph import Node
 
-if TYPE_CHECKING:
-    from typedtensor.compiler.compiled import Compiled
+
+class Profiled(Protocol):
+    """What a profile reads of a compiled function."""
+
+    name: str
+    program: Program
+    groups: list[Group]
 
 
 class KernelTime(NamedTuple):
@@ -28,7 +35,7 @@ class _Active(threading.local):
 _active = _Active()
 
 
-def clock(compiled: Compiled) -> list[float] | None:
+def clock(compiled: Profiled) -> list[float] | None:
     """Where this call adds its steps' times, if it is being profiled."""
     if _active.profile is None:
         return None
@@ -38,7 +45,7 @@ def clock(compiled: Compiled) -> list[float] | None:
     return times
 
 
-def _kernels(compiled: Compiled, calls: int, times: list[float]) -> list[KernelTime]:
+def _kernels(compiled: Profiled, calls: int, times: list[float]) -> list[KernelTime]:
     steps, groups = compiled.program.steps, compiled.groups
     # A group that runs tile by tile after a product shares that product's line. No label is the final copies.
     merged = {step.label: steps[at - 1].label for at, step in enumerate(steps) if step.follows}
@@ -83,7 +90,7 @@ class profile:
     """
 
     def __init__(self) -> None:
-        self._calls: dict[Compiled, tuple[int, list[float]]] = {}
+        self._calls: dict[Profiled, tuple[int, list[float]]] = {}
 
     def __enter__(self) -> Self:
         self._outer, _active.profile = _active.profile, self

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeVar
 
 from typedtensor.compiler.ir.graph import Graph, Node
 from typedtensor.expr.nodes import fit_number
 from typedtensor.primitives.base import Bundle, Call
 from typedtensor.runtime.devices import Placed, placed
 from typedtensor.shapes.axes import Axis, mapped, name_of, named_as
+from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.varying import VARYING, Sizes
 
-if TYPE_CHECKING:
-    from typedtensor.compiler.backend.fusion import Group
+
+class _Fused(Protocol):
+    domain: Dims | None
+    nodes: list[Node]
+
+
+_Group = TypeVar("_Group", bound=_Fused)
 
 
 def varies(value: object) -> bool:
@@ -89,7 +95,7 @@ class Sizing:
         )
         return Graph(inputs, nodes, outputs, {new[x]: new[value] for x, value in graph.writes.items()}, checks)
 
-    def groups(self, groups: list[Group]) -> list[Group]:
+    def groups(self, groups: list[_Group]) -> list[_Group]:
         """The kernels of a graph that has been through `graph`."""
         if not self.symbols:
             return groups
