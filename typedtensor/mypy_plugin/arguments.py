@@ -19,11 +19,11 @@ from typedtensor.mypy_plugin.from_types import GenericShape
 from typedtensor.mypy_plugin.inferred import Kind, extended, is_inferred, origin_of, softened
 from typedtensor.mypy_plugin.internals import get_subexpressions
 from typedtensor.mypy_plugin.labels import ANY
-from typedtensor.mypy_plugin.polynomials import Floor, Polynomial, Size
 from typedtensor.mypy_plugin.size_names import SizeNames
 from typedtensor.mypy_plugin.statements import Assignment, variable_of
 from typedtensor.mypy_plugin.type_trees import is_inferred_size
 from typedtensor.shapes.dims import ANYTHING, UNKNOWN, VARYING, Repeated, Unknown, has_rank, is_literal
+from typedtensor.shapes.polynomials import Floor, Polynomial, Size
 from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from mypy.types import AnyType, CallableType, Instance, ProperType, TupleType, T
 
 from typedtensor.mypy_plugin.call_site import CallSite
 from typedtensor.mypy_plugin.labels import ANY, label_of, labelled
-from typedtensor.mypy_plugin.polynomials import Polynomial, Size
 from typedtensor.mypy_plugin.type_trees import is_tensor, is_variadic, parts
 from typedtensor.shapes.dtypes import DTYPES
+from typedtensor.shapes.polynomials import Polynomial, Size
 
 MAKERS = ("typedtensor.core.ops.makers.tensor", "typedtensor.core.ops.makers.from_numpy")
 

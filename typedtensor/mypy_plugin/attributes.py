@@ -22,7 +22,6 @@ from typedtensor.mypy_plugin.inferred import Kind, extended, origin_of
 from typedtensor.mypy_plugin.internals import Checker, get_subexpressions
 from typedtensor.mypy_plugin.labels import VARIES, Tail, label_of, labelled, meaning
 from typedtensor.mypy_plugin.names import INFERRED
-from typedtensor.mypy_plugin.polynomials import Polynomial, Size
 from typedtensor.mypy_plugin.site import Site
 from typedtensor.mypy_plugin.size_names import CHANGES, VALUE, is_changing
 from typedtensor.mypy_plugin.statements import Assignment, Assignments, is_self, walk
@@ -37,6 +36,7 @@ from typedtensor.mypy_plugin.type_trees import (
     variables_in,
 )
 from typedtensor.shapes.dims import UNKNOWN, VARYING
+from typedtensor.shapes.polynomials import Polynomial, Size
 
 
 def note_changes(checker: Checker, definition: nodes.ClassDef) -> None:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from mypy import nodes
 
 from typedtensor.mypy_plugin import notes
-from typedtensor.mypy_plugin.facts import Equation, Facts
 from typedtensor.mypy_plugin.internals import Checker, get_subexpressions
 from typedtensor.mypy_plugin.names import Names
 from typedtensor.mypy_plugin.statements import (
@@ -24,6 +23,7 @@ from typedtensor.mypy_plugin.statements import (
     walk,
 )
 from typedtensor.mypy_plugin.verdicts import Knowledge
+from typedtensor.shapes.facts import Equation, Facts
 
 CONSTRUCTORS = ("__init__", "__post_init__")
 PREPARED = "prepared"  # The topic of the note on a module that has had probes put into it.

@@ -10,13 +10,13 @@ from mypy.types import AnyType, Instance, ProperType, TupleType, Type, UnionType
 from typedtensor.mypy_plugin import conditions
 from typedtensor.mypy_plugin.bodies import EVERYWHERE
 from typedtensor.mypy_plugin.dim_trees import alike_groups, blurred, has_dims, has_labels, loosely
-from typedtensor.mypy_plugin.facts import Facts
 from typedtensor.mypy_plugin.inferred import Kind, has_kind, inferred
 from typedtensor.mypy_plugin.internals import get_subexpressions
 from typedtensor.mypy_plugin.labels import ANY, VARIES, labelled
 from typedtensor.mypy_plugin.names import MODULE
-from typedtensor.mypy_plugin.polynomials import Polynomial, Size
 from typedtensor.mypy_plugin.type_trees import members_of, parts
+from typedtensor.shapes.facts import Facts
+from typedtensor.shapes.polynomials import Polynomial, Size
 
 if TYPE_CHECKING:
     from typedtensor.mypy_plugin.site import Site

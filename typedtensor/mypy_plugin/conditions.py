@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from mypy import nodes
 
 from typedtensor.mypy_plugin.bodies import Finding
-from typedtensor.mypy_plugin.facts import Equation
-from typedtensor.mypy_plugin.polynomials import Polynomial
 from typedtensor.mypy_plugin.statements import Span
+from typedtensor.shapes.facts import Equation
+from typedtensor.shapes.polynomials import Polynomial
 
 if TYPE_CHECKING:
     from typedtensor.mypy_plugin.site import Site

@@ -21,7 +21,6 @@ from mypy.types import (
 from typedtensor.mypy_plugin.inferred import origin_of
 from typedtensor.mypy_plugin.labels import ANY, VARIES, Tail, label_of, labelled, meaning
 from typedtensor.mypy_plugin.names import MODULE
-from typedtensor.mypy_plugin.polynomials import Polynomial, Size
 from typedtensor.mypy_plugin.type_trees import (
     children_of,
     is_carrier,
@@ -34,6 +33,7 @@ from typedtensor.mypy_plugin.type_trees import (
     without_none,
 )
 from typedtensor.shapes.dims import UNKNOWN
+from typedtensor.shapes.polynomials import Polynomial, Size
 
 # What an instance that stands for layers of other classes carries: their types.
 ONE_OF = "one of"

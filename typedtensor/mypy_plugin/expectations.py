@@ -5,11 +5,11 @@ from mypy.types import AnyType, Instance, TupleType, Type, TypeVarId, TypeVarTyp
 from typedtensor.mypy_plugin.dim_trees import has_labels, is_dim, paired
 from typedtensor.mypy_plugin.inferred import is_inferred
 from typedtensor.mypy_plugin.labels import ANY, meaning
-from typedtensor.mypy_plugin.polynomials import Size, same
 from typedtensor.mypy_plugin.site import Site
 from typedtensor.mypy_plugin.type_trees import is_tensor, is_variadic, rewritten, unwrapped
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.errors import ShapeError
+from typedtensor.shapes.polynomials import Size, same
 
 
 def held_to(site: Site, op: str, subject: str, declared: Type, actual: Type, is_strict: bool = False) -> Type:

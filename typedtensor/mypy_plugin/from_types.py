@@ -25,11 +25,16 @@ from mypy.types import (
 
 from typedtensor.mypy_plugin import axis_names, names
 from typedtensor.mypy_plugin.dim_trees import has_labels, merged
-from typedtensor.mypy_plugin.facts import Facts
 from typedtensor.mypy_plugin.faults import DEBUG
 from typedtensor.mypy_plugin.inferred import extended
 from typedtensor.mypy_plugin.labels import ANY, Tail, label_of, meaning
-from typedtensor.mypy_plugin.polynomials import (
+from typedtensor.mypy_plugin.type_trees import is_carrier, is_inferred_size, is_tensor, is_vague, parts, unwrapped
+from typedtensor.mypy_plugin.verdicts import Knowledge, Verdict, verdict
+from typedtensor.shapes import dtypes
+from typedtensor.shapes.dims import ANYTHING, UNKNOWN, VARYING, AnyRank, Dims, Repeated, Symbolic, show
+from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
+from typedtensor.shapes.facts import Facts
+from typedtensor.shapes.polynomials import (
     MAX_WEIGHT,
     PLAIN_INT,
     SOFT,
@@ -40,11 +45,6 @@ from typedtensor.mypy_plugin.polynomials import (
     same,
     weight_of,
 )
-from typedtensor.mypy_plugin.type_trees import is_carrier, is_inferred_size, is_tensor, is_vague, parts, unwrapped
-from typedtensor.mypy_plugin.verdicts import Knowledge, Verdict, verdict
-from typedtensor.shapes import dtypes
-from typedtensor.shapes.dims import ANYTHING, UNKNOWN, VARYING, AnyRank, Dims, Repeated, Symbolic, show
-from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import TYPE_FUNCTIONS
 from typedtensor.shapes.spec import Spec
 
@@ -141,7 +141,7 @@ def identity_of(variable: TypeVarLikeType) -> str:
 @cache
 def _variable_dim(variable: TypeVarType, name: str, mark: int | None) -> Polynomial:
     """One object for a variable, so that arithmetic on it is done once. mypy's `==` sees neither name nor mark."""
-    return named(name, identity_of(variable), variable)
+    return axis_names.declared(name, identity_of(variable), variable)
 
 
 def forget_dims() -> None:
@@ -192,7 +192,7 @@ class Reader:
         if isinstance(typ, Instance) and axis_names.is_name(typ.type):
             return axis_names.name_for(typ.type).dim
         if isinstance(typ, Instance) and (typ.type.is_newtype or typ.type.fullname == names.BATCH):
-            return named(typ.type.name, typ.type.fullname, typ)
+            return axis_names.declared(typ.type.name, typ.type.fullname, typ)
         return UNKNOWN
 
     def shape(self, typ: Type) -> Any:

@@ -8,11 +8,11 @@ from typedtensor.mypy_plugin.bodies import EVERYWHERE, Finding
 from typedtensor.mypy_plugin.choices import Way
 from typedtensor.mypy_plugin.dim_trees import has_dims
 from typedtensor.mypy_plugin.labels import ANY, label_of, labelled
-from typedtensor.mypy_plugin.polynomials import Polynomial
 from typedtensor.mypy_plugin.reporting import code_of
 from typedtensor.mypy_plugin.site import Site
 from typedtensor.mypy_plugin.statements import end_of, span_of
 from typedtensor.shapes.errors import DTypeError, ShapeError
+from typedtensor.shapes.polynomials import Polynomial
 
 _RETURNS, _FIRST_RETURN = "returns", "first return"
 

@@ -30,7 +30,6 @@ from typedtensor.mypy_plugin.from_types import Reader
 from typedtensor.mypy_plugin.inferred import is_inferred
 from typedtensor.mypy_plugin.labels import ANY, VARIES, meaning
 from typedtensor.mypy_plugin.layer_calls import call_of
-from typedtensor.mypy_plugin.polynomials import Polynomial, Size, exact_quotient, substituted
 from typedtensor.mypy_plugin.reporting import code_of
 from typedtensor.mypy_plugin.to_types import Writer
 from typedtensor.mypy_plugin.type_trees import (
@@ -45,6 +44,7 @@ from typedtensor.mypy_plugin.type_trees import (
 from typedtensor.mypy_plugin.wrappers import solved_by_layers
 from typedtensor.shapes.dims import UNKNOWN, VARYING, AnyRank, Repeated, Unknown
 from typedtensor.shapes.errors import DTypeError, ShapeError
+from typedtensor.shapes.polynomials import Polynomial, Size, exact_quotient, substituted
 
 
 def refine(call: CallSite) -> CallableType:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from typedtensor.mypy_plugin.polynomials import SOFT, Atom, Polynomial, Size, named, rebuilt
 from typedtensor.shapes.dims import VARYING
+from typedtensor.shapes.polynomials import SOFT, Atom, Polynomial, Size, named, rebuilt
 
 LENGTH = ".__len__()"
 

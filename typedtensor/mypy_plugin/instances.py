@@ -17,14 +17,14 @@ from mypy.types import CallableType, FunctionLike, Instance, TupleType, Type, ge
 
 from typedtensor.mypy_plugin import notes
 from typedtensor.mypy_plugin.dim_trees import carried, carrying, has_dims, resized
-from typedtensor.mypy_plugin.facts import Equation
 from typedtensor.mypy_plugin.from_types import identity_of
 from typedtensor.mypy_plugin.inferred import LENGTH, Kind, Origin, extended, origin_of
 from typedtensor.mypy_plugin.labels import labelled, meaning
-from typedtensor.mypy_plugin.polynomials import PLAIN_INT, Atom, Polynomial, Size, rebuilt
 from typedtensor.mypy_plugin.statements import is_self
 from typedtensor.mypy_plugin.type_trees import is_tensor, present
 from typedtensor.shapes.dims import VARYING, Unknown
+from typedtensor.shapes.facts import Equation
+from typedtensor.shapes.polynomials import PLAIN_INT, Atom, Polynomial, Size, rebuilt
 
 if TYPE_CHECKING:
     from typedtensor.mypy_plugin.site import Site

@@ -13,8 +13,8 @@ from typing import Any
 from mypy.types import AnyType, Type, TypeOfAny
 
 from typedtensor.mypy_plugin.inferred import Kind, Origin, inferred, softened
-from typedtensor.mypy_plugin.polynomials import Atom, Floor, Polynomial, Size, floor_atom, hardened, named
 from typedtensor.shapes.dims import UNKNOWN, VARYING, AnyRank
+from typedtensor.shapes.polynomials import Atom, Floor, Polynomial, Size, floor_atom, hardened, named
 
 ANY = AnyType(TypeOfAny.special_form)
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from typedtensor.mypy_plugin.axis_names import is_named_atom
 from typedtensor.mypy_plugin.call_site import CallSite
-from typedtensor.mypy_plugin.facts import Facts
-from typedtensor.mypy_plugin.polynomials import Atom, Polynomial, Size, exact_quotient, refereed, substituted
 from typedtensor.mypy_plugin.reporting import RESHAPE_ORDER
 from typedtensor.mypy_plugin.reshapes import order_complaint, taken_as_exact
 from typedtensor.shapes.dims import Dims, has_rank, show
+from typedtensor.shapes.facts import Facts
+from typedtensor.shapes.polynomials import Atom, Polynomial, Size, exact_quotient, refereed, substituted
 from typedtensor.shapes.spec import Spec
 
 

@@ -7,9 +7,9 @@ it changes.
 from mypy import nodes
 from mypy.types import ProperType, Type, get_proper_type
 
-from typedtensor.mypy_plugin.facts import Equation
 from typedtensor.mypy_plugin.internals import Checker
 from typedtensor.mypy_plugin.labels import labelled, meaning
+from typedtensor.shapes.facts import Equation
 
 
 def _key(subject: nodes.SymbolNode, topic: str) -> str:

@@ -10,9 +10,9 @@ from typing import Any
 
 from typedtensor.mypy_plugin.from_types import GenericShape
 from typedtensor.mypy_plugin.inferred import Kind, extended, inferred
-from typedtensor.mypy_plugin.polynomials import Polynomial, Size, same
 from typedtensor.shapes.dims import UNKNOWN, VARYING, Dims, Repeated, Unknown
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
+from typedtensor.shapes.polynomials import Polynomial, Size, same
 from typedtensor.shapes.spec import Spec
 
 RANKS = range(7)

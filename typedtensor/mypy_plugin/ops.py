@@ -34,12 +34,12 @@ from typedtensor.mypy_plugin.from_types import Stuck
 from typedtensor.mypy_plugin.inferred import Kind, extended, inferred, origin_of
 from typedtensor.mypy_plugin.labels import ANY
 from typedtensor.mypy_plugin.open_shapes import at_every_rank, open_shapes_in
-from typedtensor.mypy_plugin.polynomials import refereed
 from typedtensor.mypy_plugin.reporting import DTYPE, RESHAPE_ORDER, code_of
 from typedtensor.mypy_plugin.size_names import spelling
 from typedtensor.mypy_plugin.type_trees import blanked, is_carrier, is_tensor, is_vague, parts, rewritten, without_none
 from typedtensor.shapes.dims import UNKNOWN, Fresh, Repeated
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
+from typedtensor.shapes.polynomials import refereed
 from typedtensor.shapes.registry import RULES, Rule, op_name, type_arguments_of
 from typedtensor.shapes.spec import Spec
 

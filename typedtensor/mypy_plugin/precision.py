@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from typedtensor.mypy_plugin.polynomials import same
 from typedtensor.mypy_plugin.reporting import PRECISION
 from typedtensor.mypy_plugin.site import Site
 from typedtensor.shapes.checks import is_kind
 from typedtensor.shapes.dims import has_rank
 from typedtensor.shapes.dtypes import bf16, f16
+from typedtensor.shapes.polynomials import same
 
 
 def check_positions(site: Site, positions: Any) -> None:

@@ -6,9 +6,10 @@ from math import prod
 from operator import mul
 from typing import Any
 
-from typedtensor.mypy_plugin.facts import Facts
 from typedtensor.mypy_plugin.inferred import is_inferred
-from typedtensor.mypy_plugin.polynomials import (
+from typedtensor.shapes.dims import Dims, has_rank, is_literal, show
+from typedtensor.shapes.facts import Facts
+from typedtensor.shapes.polynomials import (
     Atom,
     Floor,
     Polynomial,
@@ -18,7 +19,6 @@ from typedtensor.mypy_plugin.polynomials import (
     same,
     without_floors,
 )
-from typedtensor.shapes.dims import Dims, has_rank, is_literal, show
 from typedtensor.shapes.spec import Spec
 
 

@@ -12,14 +12,14 @@ from mypy.types import Type
 from typedtensor.mypy_plugin import conditions
 from typedtensor.mypy_plugin.arguments import Arguments
 from typedtensor.mypy_plugin.bodies import Body, Finding, Project
-from typedtensor.mypy_plugin.facts import Equation
 from typedtensor.mypy_plugin.from_types import Reader
 from typedtensor.mypy_plugin.internals import Checker
-from typedtensor.mypy_plugin.polynomials import Size, refereed
 from typedtensor.mypy_plugin.reporting import ASSUMED_EQUAL, STRICT_CODES, report
 from typedtensor.mypy_plugin.statements import end_of, span_of
 from typedtensor.mypy_plugin.to_types import Writer
 from typedtensor.mypy_plugin.verdicts import Knowledge, Verdict, is_blank, reduced, settling_assert, verdict
+from typedtensor.shapes.facts import Equation
+from typedtensor.shapes.polynomials import Size, refereed
 
 
 class Site:

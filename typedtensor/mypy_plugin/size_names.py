@@ -10,9 +10,9 @@ from typedtensor.mypy_plugin.dim_trees import carried
 from typedtensor.mypy_plugin.inferred import LENGTH, Kind, extended, inferred, is_inferred, origin_of, softened
 from typedtensor.mypy_plugin.instances import Translation
 from typedtensor.mypy_plugin.labels import label_of, meaning
-from typedtensor.mypy_plugin.polynomials import Polynomial, Size
 from typedtensor.mypy_plugin.statements import Assignment, Assignments, end_of, is_self, key_of, variable_of
 from typedtensor.shapes.dims import UNKNOWN
+from typedtensor.shapes.polynomials import Polynomial, Size
 
 if TYPE_CHECKING:
     from typedtensor.mypy_plugin.site import Site

@@ -23,18 +23,18 @@ from mypy.types import (
 
 from typedtensor.mypy_plugin import notes
 from typedtensor.mypy_plugin.dim_trees import carried, carrying, filled, has_dims, is_dim, paired
-from typedtensor.mypy_plugin.facts import Equation
 from typedtensor.mypy_plugin.from_types import GenericShape, identity_of
 from typedtensor.mypy_plugin.inferred import Kind, softened
 from typedtensor.mypy_plugin.instances import Translation, arguments_of, described
 from typedtensor.mypy_plugin.internals import is_trivial_body
 from typedtensor.mypy_plugin.labels import ANY, Tail, label_of, labelled, meaning
-from typedtensor.mypy_plugin.polynomials import Polynomial, Size, hardened
 from typedtensor.mypy_plugin.reporting import SHAPE
 from typedtensor.mypy_plugin.type_trees import is_carrier, is_variadic, rewritten
 from typedtensor.mypy_plugin.verdicts import Verdict, verdict
 from typedtensor.shapes.dims import UNKNOWN, is_literal
 from typedtensor.shapes.errors import ShapeError
+from typedtensor.shapes.facts import Equation
+from typedtensor.shapes.polynomials import Polynomial, Size, hardened
 
 if TYPE_CHECKING:
     from typedtensor.mypy_plugin.site import Site

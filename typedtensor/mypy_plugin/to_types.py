@@ -11,10 +11,10 @@ from typedtensor.mypy_plugin.from_types import GenericShape, Reader, Stuck
 from typedtensor.mypy_plugin.inferred import is_inferred
 from typedtensor.mypy_plugin.labels import ANY, Tail, labelled
 from typedtensor.mypy_plugin.names import CARRIERS, TENSOR, Names
-from typedtensor.mypy_plugin.polynomials import PLAIN_INT, Atom, Floor, Polynomial, is_whole, same
 from typedtensor.mypy_plugin.type_trees import has_carriers, is_carrier, parts, rewritten
 from typedtensor.shapes.axes import SymbolicName, Tagged
 from typedtensor.shapes.dims import VARYING, Repeated, Varying
+from typedtensor.shapes.polynomials import PLAIN_INT, Atom, Floor, Polynomial, is_whole, same
 from typedtensor.shapes.spec import Spec
 
 # A longer tuple is typed by its members alone.

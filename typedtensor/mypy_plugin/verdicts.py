@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from mypy.types import TypeVarType
 
-from typedtensor.mypy_plugin.facts import Facts, never_equal
 from typedtensor.mypy_plugin.inferred import Kind, Origin, has_kind, is_inferred
-from typedtensor.mypy_plugin.polynomials import (
+from typedtensor.shapes.axes import are_named_apart
+from typedtensor.shapes.dims import Unknown, is_literal
+from typedtensor.shapes.facts import Facts, never_equal
+from typedtensor.shapes.polynomials import (
     PLAIN_INT,
     Floor,
     Polynomial,
@@ -20,8 +22,6 @@ from typedtensor.mypy_plugin.polynomials import (
     same,
     without_floors,
 )
-from typedtensor.shapes.axes import are_named_apart
-from typedtensor.shapes.dims import Unknown, is_literal
 
 
 class Verdict(Enum):

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from mypy import nodes
 
 from typedtensor.mypy_plugin.axis_names import spelled_axis
-from typedtensor.mypy_plugin.facts import Facts
 from typedtensor.mypy_plugin.intent.definitions import Definitions
 from typedtensor.mypy_plugin.intent.flow import Flow
 from typedtensor.mypy_plugin.intent.lineage import Fold, Lineage, expanded
 from typedtensor.mypy_plugin.intent.steps import Operand, Step, is_elementwise
-from typedtensor.mypy_plugin.polynomials import Polynomial
 from typedtensor.mypy_plugin.reshapes import order_complaint
 from typedtensor.shapes.dims import has_rank, is_literal, show
+from typedtensor.shapes.facts import Facts
+from typedtensor.shapes.polynomials import Polynomial
 from typedtensor.shapes.rules.layout import unshared
 
 

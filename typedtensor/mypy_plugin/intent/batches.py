@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from mypy import nodes
 
-from typedtensor.mypy_plugin.axis_names import batch_atoms, spelled_axis
+from typedtensor.mypy_plugin.axis_names import spelled_axis
 from typedtensor.mypy_plugin.intent.definitions import Definitions
 from typedtensor.mypy_plugin.intent.lineage import Lineage, batch_axis
 from typedtensor.mypy_plugin.intent.steps import Step, is_elementwise, method_of
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims, has_rank, is_literal, show
+from typedtensor.shapes.polynomials import batch_atoms
 
 _ALONG = ("softmax", "log_softmax", "cumsum", "cumprod", "sort", "argsort", "topk", "normalize")
 _LAYERS_ALONG = ("Softmax", "LogSoftmax")

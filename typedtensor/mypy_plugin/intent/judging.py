@@ -10,13 +10,13 @@ from typedtensor.mypy_plugin.intent import alignment, batches, writes
 from typedtensor.mypy_plugin.intent.flow import current_flow
 from typedtensor.mypy_plugin.intent.lineage import after
 from typedtensor.mypy_plugin.intent.steps import receiver_of, step_of
-from typedtensor.mypy_plugin.polynomials import Polynomial
 from typedtensor.mypy_plugin.reporting import BATCH_MIXING, LOST_AXIS, LOST_WRITE, RESHAPE_ORDER
 from typedtensor.mypy_plugin.type_trees import is_tensor, parts, variables_in
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import mapped, name_of, with_positions
 from typedtensor.shapes.dims import has_rank
 from typedtensor.shapes.errors import ShapeError, Undecided
+from typedtensor.shapes.polynomials import Polynomial
 from typedtensor.shapes.registry import RULES, op_name
 from typedtensor.shapes.spec import Spec
 

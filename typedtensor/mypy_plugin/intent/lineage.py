@@ -6,11 +6,10 @@ from itertools import count
 from math import prod
 from typing import Any
 
-from typedtensor.mypy_plugin.axis_names import batch_atoms
 from typedtensor.mypy_plugin.intent.steps import Step, is_elementwise
-from typedtensor.mypy_plugin.polynomials import Atom, Polynomial
 from typedtensor.shapes.axes import with_positions
 from typedtensor.shapes.dims import Dims, has_rank, is_literal
+from typedtensor.shapes.polynomials import Atom, Polynomial, batch_atoms
 from typedtensor.shapes.registry import RULES
 from typedtensor.shapes.spec import Spec
 

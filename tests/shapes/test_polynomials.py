@@ -7,10 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from typedtensor.shapes.dims import UNKNOWN
-
-pytest.importorskip("mypy")
-
-from typedtensor.mypy_plugin.polynomials import MAX_WEIGHT, Floor, exact_quotient, named, substituted
+from typedtensor.shapes.polynomials import MAX_WEIGHT, Floor, exact_quotient, named, substituted
 
 NAMES = {name: named(name, name, None) for name in "ABC"}
 leaves = st.one_of(st.sampled_from("ABC"), st.integers(1, 6))

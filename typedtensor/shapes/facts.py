@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from typedtensor.mypy_plugin.inferred import Kind, Origin, inferred
-from typedtensor.mypy_plugin.polynomials import (
+from typedtensor.shapes.polynomials import (
     Atom,
     Floor,
     Polynomial,
@@ -12,6 +11,7 @@ from typedtensor.mypy_plugin.polynomials import (
     exact_quotient,
     hardened,
     is_whole,
+    named,
     rebuilt,
     same,
     substituted,
@@ -62,14 +62,18 @@ def _numerator(size: Size) -> Size:
     return size.as_ratio()[0] if isinstance(size, Polynomial) and not is_whole(size) else size
 
 
+class _Quotient:
+    vagueness = 1
+
+
 def _quotient(atom: Atom) -> Size | None:
-    return inferred(Kind.NAMED, atom.identity, f"({atom.label})") if isinstance(atom.source, Floor) else None
+    return named(f"({atom.label})", atom.identity, _Quotient) if isinstance(atom.source, Floor) else None
 
 
 def _reluctance(atom: Atom) -> tuple[int, Atom]:
     """The names that the program chose are the last to be replaced, so that what is left is in its terms."""
-    kind = atom.source.kind if isinstance(atom.source, Origin) else Kind.DECLARED
-    return (Kind.OPEN, Kind.DECLARED, Kind.NAMED).index(kind), atom
+    vagueness = getattr(atom.source, "vagueness", 0)
+    return vagueness + 1 if vagueness < 2 else 0, atom
 
 
 def _linear(size: Size, atom: Atom) -> Equation | None:

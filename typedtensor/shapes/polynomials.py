@@ -12,7 +12,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property, wraps
-from importlib import import_module
 from math import gcd, lcm, prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -30,11 +29,13 @@ MAX_WEIGHT = 256
 
 @dataclass(frozen=True, order=True)
 class Atom:
-    """A named size. `source` is what it stands for: a mypy type, a `Floor`, or an inferred dim's origin."""
+    """A named size. `source` is what it stands for: a `Floor`, or the checker's record of where it comes from."""
 
     label: str
     identity: str
     source: Any = field(compare=False)
+    axis_name: Any = field(default=None, compare=False)  # The name that it answers to.
+    is_batch: bool = field(default=False, compare=False)
 
     def __hash__(self) -> int:
         return hash(self.identity)
@@ -85,11 +86,6 @@ def _operator(method: Callable[[Size, Size], Size]) -> Callable[[Size, object], 
     return guarded
 
 
-def _axis_names() -> Any:
-    """It reads names from mypy's types, of which this module knows nothing, and it imports this one."""
-    return import_module("typedtensor.mypy_plugin.axis_names")
-
-
 class Polynomial(Symbolic):
     """A dim with at least one name in it."""
 
@@ -135,11 +131,27 @@ class Polynomial(Symbolic):
 
     @cached_property
     def axis_name(self) -> Any:
-        return _axis_names().name_of_polynomial(self) if self.given_name is None else self.given_name
+        """The one name of which it is a part, a multiple or an extension. A product of axes has none."""
+        names = _names_in(self)
+        if self.given_name is not None or len(names) != 1:
+            return self.given_name
+        is_counted = False
+        for monomial, coefficient in self.terms.items():
+            if own := [(atom, power) for atom, power in monomial if _names_in(atom.as_size())]:
+                is_factor = len(own) == 1 and own[0][1] == 1 and own[0][0].axis_name is not None
+                if not is_factor or sum(power > 0 for _, power in monomial) > 1:
+                    return None
+                is_counted = is_counted or coefficient > 0
+        return names.pop() if is_counted else None
 
     @cached_property
     def may_be_named(self) -> Any:  # type: ignore[override]
-        return _axis_names().may_be_named(self)
+        """A declared dim is just what it says."""
+        if self.vagueness:
+            return True
+        if self.axis_name is not None or len(_names_in(self)) > 1:
+            return False
+        return self.lone_atom is None or isinstance(self.lone_atom.source, Floor)
 
     def under(self, name: Any) -> "Polynomial":
         dim = Polynomial(self.terms)
@@ -228,8 +240,25 @@ class PlainInt(Symbolic):
 PLAIN_INT = PlainInt()
 
 
-def named(label: str, identity: str, source: object) -> Polynomial:
-    return Polynomial({((Atom(label, identity, source), 1),): 1})
+def named(label: str, identity: str, source: object, axis_name: Any = None, is_batch: bool = False) -> Polynomial:
+    return Atom(label, identity, source, axis_name, is_batch).as_size()
+
+
+def _names_in(size: Size) -> set[Any]:
+    leaves = size.leaves if isinstance(size, Polynomial) else ()
+    return {atom.axis_name for atom in leaves if atom.axis_name is not None}
+
+
+def batch_atoms(*dims: Size) -> set[Atom]:
+    """The batch dims that some sizes grow with."""
+    found: set[Atom] = set()
+    for monomial in (monomial for dim in dims if isinstance(dim, Polynomial) for monomial in dim.terms):
+        for atom in (atom for atom, power in monomial if power > 0):
+            if isinstance(atom.source, Floor):
+                found |= batch_atoms(atom.source.dividend)
+            elif atom.is_batch:
+                found.add(atom)
+    return found
 
 
 class _Softness:
@@ -427,4 +456,6 @@ def floor_atom(dividend: Size, divisor: Size) -> Size:
     if weight_of((dividend, divisor)) > MAX_WEIGHT:
         return UNKNOWN
     identity = [atom.identity for part in (dividend, divisor) for monomial in _terms(part) for atom, _ in monomial]
-    return named(f"{_bracketed(dividend)}//{_bracketed(divisor)}", f"[{' '.join(identity)}]", Floor(dividend, divisor))
+    label = f"{_bracketed(dividend)}//{_bracketed(divisor)}"
+    name = None if _names_in(divisor) else getattr(dividend, "axis_name", None)
+    return named(label, f"[{' '.join(identity)}]", Floor(dividend, divisor), name)
