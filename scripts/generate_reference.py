@@ -1,12 +1,10 @@
 """Write docs/reference.md and docs/reference/ from the public names' signatures and docstrings.
 
-    python scripts/generate_reference.py [--pin]
+    python scripts/generate_reference.py
 
-`--pin` also rewrites tests/public_api.txt, which is how a change to the public API is accepted.
 Signatures are read from the source, because their `repr` differs between versions of Python and NumPy.
 """
 
-import argparse
 import ast
 import copy
 import inspect
@@ -20,7 +18,6 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 REFERENCE = ROOT / "docs" / "reference.md"
 PAGES = ROOT / "docs" / "reference"
-PINNED = ROOT / "tests" / "public_api.txt"
 
 PACKAGE = "typedtensor"
 MODULES = [PACKAGE] + [
@@ -241,18 +238,6 @@ def entries(module: str) -> list[Entry]:
     return found
 
 
-def public_api() -> str:
-    """A line for each signature, sorted so that moving a definition changes nothing."""
-    lines = []
-    for module in MODULES:
-        lines += [f"{module}: module {name}" for name in import_module(module).__all__ if f"{module}.{name}" in MODULES]
-        for entry in entries(module):
-            lines += [f"{module}: {signature}" for signature in entry.signatures]
-            for member in sorted(entry.members, key=lambda member: member.name):
-                lines += [f"{module}: {entry.name}.{signature}" for signature in member.signatures]
-    return "\n".join(lines) + "\n"
-
-
 def _block(language: str, lines: list[str]) -> str:
     return "\n".join([f"```{language}", *lines, "```"])
 
@@ -303,10 +288,6 @@ def reference() -> dict[Path, str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--pin", action="store_true", help="accept the public API as it now is")
-    if parser.parse_args().pin:
-        PINNED.write_text(public_api(), encoding="utf-8")
     pages = reference()
     PAGES.mkdir(exist_ok=True)
     for gone in set(PAGES.glob("*.md")) - set(pages):

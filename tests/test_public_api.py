@@ -1,4 +1,4 @@
-"""The public names and signatures are pinned, and the reference is built from them."""
+"""The reference is built from the public names and signatures, so a change to them shows in it."""
 
 import re
 import subprocess
@@ -16,11 +16,6 @@ def require_fresh(path, text, advice):
     changes = list(unified_diff(path.read_text(encoding="utf-8").splitlines(), text.splitlines(), n=0, lineterm=""))
     if changes:
         pytest.fail("\n".join([f"{path.name} differs from the source; {advice}", *changes[2:]]), pytrace=False)
-
-
-def test_the_public_api_is_the_pinned_one():
-    advice = "if the change is meant, run `python scripts/generate_reference.py --pin`"
-    require_fresh(generate_reference.PINNED, generate_reference.public_api(), advice)
 
 
 def test_the_reference_is_fresh():
