@@ -27,7 +27,7 @@ def test_a_sentence_sees_neither_padding_nor_the_others():
     with tt.use_kernels("numpy"):
         vectors = model(tokens, real)
         assert list(map(type, vectors.shape)) == [Rows, Width]
-        assert_close(vectors.norm(Width), [1, 1, 1])
+        assert_close(vectors.norm(axis=Width), [1, 1, 1])
         assert_close(model(tokens[:1, :1], real[:1, :1]), vectors[:1], atol=1e-5)
         check_independent(model, tokens, real)
         check_ignores(model, tokens, real)

@@ -60,7 +60,7 @@ TABLE = tt.arange(64, f64)
 GENERAL = {
     "mean": lambda x: (x - x.mean(1, keepdims=True)) / x.var(),
     "numbers": lambda x: x * x.shape[1] ** -0.5 + x.size / 2 - (1 - 1 / x.shape[0]),
-    "reshape": lambda x: x.reshape((-1,)).tile(2).reshape((x.shape[1], 2, -1)).transpose(0, 2),
+    "reshape": lambda x: x.reshape((-1,)).tile(2, 0).reshape((x.shape[1], 2, -1)).transpose(0, 2),
     "slices": lambda x: x[:, -1:] + x[:, ::-1] + TABLE[: x.shape[1]] + x[0] + TABLE.narrow(0, 3, x.shape[1]),
     "makers": lambda x: x + tt.arange(x.shape[1], f64) + tt.full(x.shape, x.shape[0], f64) + tt.rand(x.shape, f64),
     "products": lambda x: (x @ x.transpose(0, 1)).softmax(-1).tril() @ x,

@@ -164,7 +164,7 @@ def test_errors_say_names(x, call, message):
 
 
 def test_a_name_is_no_size(x):
-    for call in (lambda: x[Time], lambda: x.tile(Time), lambda: x.narrow(0, Time, 1), lambda: x.reshape((Time, -1))):
+    for call in (lambda: x[Time], lambda: x.tile(Time, 0), lambda: x.narrow(0, Time, 1), lambda: x.reshape((Time, -1))):
         with pytest.raises(tt.ShapeError, match="a size is written"):
             call()
 

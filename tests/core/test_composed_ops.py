@@ -51,12 +51,12 @@ def test_nonzero_at_the_edges(any_device):
 
 def test_reductions_of_nothing():
     x = tt.zeros((2, 0))
-    assert [x.any(1).tolist(), x.all(1).tolist(), x.norm(1, p=math.inf).tolist()] == [[0, 0], [1, 1], [0, 0]]
+    assert [x.any(1).tolist(), x.all(1).tolist(), x.norm(axis=1, p=math.inf).tolist()] == [[0, 0], [1, 1], [0, 0]]
 
 
 def test_lengths_of_zero_have_finite_gradients():
     x = tt.zeros((2, 3)).trace()
-    for y in (x.std(1), x.norm(1), x.norm(1, p=3), x.norm(p=0.5)):
+    for y in (x.std(1), x.norm(axis=1), x.norm(axis=1, p=3), x.norm(p=0.5)):
         assert y.sum().backward()[x].tolist() == [[0] * 3] * 2
     assert x.normalize().sum().backward()[x].isfinite().all()
 
@@ -123,3 +123,17 @@ def test_the_makers_under_jit_and_on_meta():
         runs.append([x.tolist() for _ in range(2) for x in function(logits)])
     assert runs[0] == runs[1] and runs[0][2:4] != runs[0][6:]
     assert [x.shape for x in made(logits.to("meta"))] == [(2, 2), (3,), (5,), (6,)]
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "spelling"),
+    [
+        (lambda x: x.norm(1), TypeError, r"norm: .*x\.norm\(axis=1\) or x\.norm\(p=1\)"),
+        (lambda x: x.tile(2), TypeError, r"tile: .*x\.tile\(n, axis=0\)"),
+        (lambda x: x.normalize(), tt.ShapeError, r"normalize: .*x\.normalize\(-1\)"),
+        (lambda x: x.astype(tt.i64).norm(axis=1), tt.DTypeError, "norm: needs a floating-point tensor"),
+    ],
+)
+def test_a_call_that_means_something_else_in_numpy_and_pytorch_is_refused(call, error, spelling):
+    with pytest.raises(error, match=spelling):
+        call(tt.ones((2, 2, 2)))

@@ -136,7 +136,7 @@ def lost_axis(x: Tensor[Rank2[N, N], f32], cube: Tensor[Rank3[N, N, D], f32], fl
     x - (least := x.min(1))  # error: [lost-axis]
     x + least  # error: [lost-axis]
     square = tt.rand((4, 4))
-    square / square.norm(1)  # error: [lost-axis]
+    square / square.norm(axis=1)  # error: [lost-axis]
 
 
 class Graph(nn.Module):

@@ -68,7 +68,7 @@ def in_any_rank(
 ) -> None:
     assert_type(x.scatter(index, values), Tensor[S, f32])
     assert_type(x.scatter_add(index, x.gather(index)), Tensor[S, f32])
-    assert_type(x.sort(axis).flip(0).roll(1, -1).normalize().triu(), Tensor[S, f32])
+    assert_type(x.sort(axis).flip(0).roll(1, -1).normalize(-1).triu(), Tensor[S, f32])
     assert_type(x.cumsum(-1), Tensor[S, f32])
     assert_type(x.cumprod(axis), Tensor[S, f32])
     assert_type(x.argsort(), Tensor[S, i64])

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -23,6 +24,27 @@ if TYPE_CHECKING:
 
 # `apply`, for parameters that may give an axis by its name. Dispatch hands the primitive its position.
 apply_along: Callable[..., Tensor[Any, Any]] = apply
+
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def spelt_as(advice: str) -> Callable[[_Method], _Method]:
+    """For a method whose namesakes elsewhere take other arguments. A call that does not fit it gets `advice`."""
+
+    def decorate(method: _Method) -> _Method:
+        @wraps(method)
+        def advised(*arguments: Any, **named: Any) -> Any:
+            try:
+                return method(*arguments, **named)
+            except TypeError as error:
+                if error.__traceback__ and error.__traceback__.tb_next:  # The arguments did fit.
+                    raise
+                raise TypeError(f"{method.__name__}: {advice}") from None
+
+        return advised  # type: ignore[return-value]
+
+    return decorate
 
 
 def as_tensor(tensor: TensorBase[S, E]) -> Tensor[S, E]:

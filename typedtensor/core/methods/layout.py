@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, run_rule
-from typedtensor.core.methods.composing import apply_along
+from typedtensor.core.methods.composing import apply_along, spelt_as
 from typedtensor.core.type_variables import E, S
 from typedtensor.primitives import views
 from typedtensor.primitives.elementwise import CLONE
@@ -149,7 +149,8 @@ class LayoutMethods(TensorBase[S, E]):
         pieces = [self.narrow(axis, part * shape[axis], shape[axis]) for part in range(parts)]
         return tuple(pieces if type(parts) is int else [piece._named(shape) for piece in pieces])
 
-    def tile(self, n: int, axis: AxisLike = 0) -> Tensor[Any, E]:
+    @spelt_as("needs a count and an axis; write x.tile(n, axis=0), or axis=-1 for what NumPy's tile(x, n) does")
+    def tile(self, n: int, axis: AxisLike) -> Tensor[Any, E]:
         """`n` whole copies, end to end along an axis.
 
         >>> tt.arange(2).tile(2, 0).tolist()

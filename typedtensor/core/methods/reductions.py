@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, run_rule
-from typedtensor.core.methods.composing import apply_along, as_tensor
+from typedtensor.core.methods.composing import apply_along, as_tensor, spelt_as
 from typedtensor.core.type_variables import E, S
 from typedtensor.expr.nodes import Expr
 from typedtensor.primitives import rows
@@ -128,7 +128,8 @@ class ReductionMethods(TensorBase[S, E]):
         run_rule("Tensor.std", self, axis, keepdims, ddof)
         return widen(self).var(axis, keepdims, ddof).abs_pow(0.5).astype(self.dtype)
 
-    def norm(self, axis: Axes = None, keepdims: bool = False, p: float = 2) -> Tensor[Any, E]:
+    @spelt_as("takes keywords only, since elsewhere p comes first; write x.norm(axis=1) or x.norm(p=1)")
+    def norm(self, *, axis: Axes = None, keepdims: bool = False, p: float = 2) -> Tensor[Any, E]:
         """(Σ|x|ᵖ)^(1/p) over some axes, or all, for any positive `p` or `inf`. Where it is 0, so is its gradient.
 
         >>> tt.tensor([3.0, -4.0]).norm().item()
@@ -228,12 +229,14 @@ class ReductionMethods(TensorBase[S, E]):
         """
         return self._along(rows.LOG_SOFTMAX, axis)
 
-    def normalize(self, axis: AxisLike = -1) -> Tensor[S, E]:
+    def normalize(self, axis: AxisLike | None = None) -> Tensor[S, E]:
         """Each vector along an axis divided by its length, or by 1e-12 if that is more.
+
+        Up to rank 2 the axis may be left out, and is the last.
 
         >>> tt.tensor([[0.0, -4.0], [0.0, 0.0]]).normalize().tolist()
         [[0.0, -1.0], [0.0, 0.0]]
         """
         run_rule("Tensor.normalize", self, axis)
         x = widen(self)
-        return (x / x.norm(axis, True).clamp(1e-12)).astype(self.dtype)
+        return (x / x.norm(axis=-1 if axis is None else axis, keepdims=True).clamp(1e-12)).astype(self.dtype)

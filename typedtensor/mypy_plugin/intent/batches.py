@@ -34,7 +34,7 @@ def along_the_batch(step: Step) -> str | None:
     shape = step.operands[0].shape
     axis = batch_axis(shape)
     along = step.given.args[0].Axis if step.op in _LAYERS_ALONG else step.argument("axis")
-    if axis is None or axis not in checks.axes_of(step.op, shape, along):
+    if axis is None or axis not in checks.axes_of(step.op, shape, -1 if along is None else along):
         return None
     others = _others(shape, axis)
     advice = f"did you mean axis {spelled_axis(shape, others[-1])}?" if others else "it has no other axis to work along"

@@ -178,7 +178,7 @@ def split(op: str, x: Spec, parts: int, axis: int = 0) -> tuple[Spec, ...]:
 
 
 @rule("Tensor.tile")
-def tile(op: str, x: Spec, n: int, axis: int = 0) -> Spec:
+def tile(op: str, x: Spec, n: int, axis: int) -> Spec:
     axis = checks.axis_of(op, x.shape, axis)
     length = checks.size(op, "n", n) * x.shape[axis]
     return Spec(checks.within_limits(op, checks.resized(x.shape, axis, length)), x.dtype)

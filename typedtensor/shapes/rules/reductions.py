@@ -75,8 +75,18 @@ def place_of_extreme(op: str, x: Spec, axis: int, keepdims: bool = False) -> Spe
     return Spec(extreme(op, x, checks.axis_of(op, x.shape, axis), keepdims).shape, i64)
 
 
-@rule(*methods("softmax log_softmax normalize"))
+@rule(*methods("softmax log_softmax"))
 def softmax(op: str, x: Spec, axis: int = -1) -> Spec:
     checks.require_floating(op, x.dtype)
     checks.axis_of(op, x.shape, axis)
     return x
+
+
+@rule("Tensor.normalize")
+def normalize(op: str, x: Spec, axis: int | None = None) -> Spec:
+    if axis is None and has_rank(x.shape) and len(x.shape) > 2:
+        raise ShapeError(
+            f"{op}: above rank 2 the axis must be given, got shape {show(x.shape)}; "
+            "write x.normalize(-1) for the last, or x.normalize(1) for PyTorch's default"
+        )
+    return softmax(op, x, -1 if axis is None else axis)
