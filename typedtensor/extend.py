@@ -14,7 +14,7 @@ from typedtensor.primitives.results import results_of
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import marker
 from typedtensor.shapes.axes import with_positions
-from typedtensor.shapes.checks import axis_of, common_dtype, common_shape, require_floating, require_rank, size
+from typedtensor.shapes.checks import axis_of, common_dtype, common_shape, flag, require_floating, require_rank, size
 from typedtensor.shapes.dims import divide_exactly, provably_less, show
 from typedtensor.shapes.dtypes import Floating
 from typedtensor.shapes.errors import DTypeError, ShapeError
@@ -52,6 +52,9 @@ class Op(Generic[_Results]):
     For several results, the rule gives a tuple of specs and the kernel a tuple of arrays. The op then returns a
     tuple, and `g` is one too, with `None` for each result that is not floating.
 
+    `pure=True` promises that the kernel draws no random numbers and keeps no state. `tt.jit` may then run it once for
+    two calls with the same arguments, or again for a backward pass.
+
     >>> from typedtensor.extend import Op, Spec, rule
     >>> @rule("manual.flip")
     ... def flip_rule(op: str, x: Spec, axis: int) -> Spec:
@@ -67,12 +70,15 @@ class Op(Generic[_Results]):
         name: str,
         kernel: Callable[..., Any],
         gradient: Callable[..., Sequence[Tensor[Any, Any] | None]] | None = None,
+        *,
+        pure: bool = False,
     ) -> None:
         if name not in RULES:
             raise LookupError(
                 f"Op: no rule is registered as {name!r}; import the module that has @rule({name!r}) first"
             )
         self._primitive = _Custom(name, kernel, gradient)
+        self._primitive.is_pure = flag("Op", "pure", pure)
 
     def __call__(self, *arguments: object) -> _Results:
         tensors = list(takewhile(lambda argument: isinstance(argument, Tensor), arguments))

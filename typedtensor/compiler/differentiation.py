@@ -89,6 +89,8 @@ class CompiledResults(Primitive[NoParams]):
         left = _left_in_memory(graph)
         gone = _overwritten(graph, left)
         nodes = ordered(outputs, gone | left.keys())
+        if not all(node.call is None or node.call.primitive.is_pure for node in nodes):
+            raise Uncompilable  # The backward pass would run it again, and might get another result.
         # Only as much of that memory as was read is kept, as further outputs of the forward pass.
         self.kept = list(dict.fromkeys(x for x in (*outputs, *(x for node in nodes for x in node.inputs)) if x in gone))
         given = [*(node for node in nodes if node.call is None and node.value is None), *left]

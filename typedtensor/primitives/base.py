@@ -136,6 +136,7 @@ class Primitive(Generic[Params]):
     """
 
     checks_indices = False  # Whether running it can raise IndexError, so that it is never dead code.
+    is_pure = True  # Whether the same inputs always give the same result, so that one call may stand for two.
 
     def __init__(self, name: str, rule: Rule) -> None:
         self.name = name

@@ -40,7 +40,7 @@ def share_subexpressions(graph: Graph) -> Graph:
     known: dict[tuple[object, ...], Node] = {}
 
     def share(node: Node, _: Node) -> Node | None:
-        if node.call is not None:
+        if node.call is not None and node.call.primitive.is_pure:
             return known.setdefault((node.primitive, repr(node.params), node.precision, *node.inputs), node)
         if node.spec.device is BY_VALUE and node.value is not None:
             return known.setdefault((node.spec, repr(node.value)), node)
