@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar, overload
 import numpy as np
 
 from typedtensor.core.ops.random import randperm
-from typedtensor.core.state.tree import copied, holder_of, inside, leading_to
+from typedtensor.core.state.tree import copied, inside, leading_to, tree_node_of
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import Dim, Rank1, ReplaceDim, Shape
@@ -78,7 +78,9 @@ def batches(*tensors: Any, size: int, shuffle: bool = True, keep_last: bool = Fa
     [[0, 1], [2, 3]]
     """
     size = checks.size("batches", "size", size, least=1)
-    is_record = len(tensors) == 1 and type(tensors[0]) not in (list, tuple) and holder_of(type(tensors[0])) is not None
+    is_record = (
+        len(tensors) == 1 and type(tensors[0]) not in (list, tuple) and tree_node_of(type(tensors[0])) is not None
+    )
     data = tensors[0] if is_record else tensors
     found: Sequence[Any] = (
         [each for each, _ in inside(data) if isinstance(each, Tensor | np.ndarray)] if is_record else tensors

@@ -48,7 +48,7 @@ class _Traces:
     """A function with its newest traces, which are filed by the outline of their arguments."""
 
     def __init__(self, function: Callable[..., Any], dynamic: bool) -> None:
-        self._function, self.is_dynamic = function, dynamic
+        self._function = function
         self._name = getattr(function, "__name__", type(function).__name__)
         self._mentions, self._workspace, self._lock = Mentions(), Workspace(), forking.Lock()
         self._annotations = Annotations(function) if dynamic else None
@@ -176,17 +176,22 @@ class _Traces:
 class Jitted(Wrapper):
     """A compiled module, method or other object. It has that object's attributes, and a copy compiles its own copy."""
 
-    __slots__ = ("_traces",)
+    __slots__ = ("_is_dynamic", "_traces")
+    _is_dynamic: bool
     _traces: _Traces
+    _caches = ("_traces",)
 
     def __init__(self, wrapped: Callable[..., Any], dynamic: bool) -> None:
         super().__init__(wrapped)
-        object.__setattr__(self, "_traces", _Traces(wrapped, dynamic))
+        object.__setattr__(self, "_is_dynamic", dynamic)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._traces.call(args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
+        if name == "_traces":
+            object.__setattr__(self, name, _Traces(self.__wrapped__, self._is_dynamic))
+            return self._traces
         found, wrapped = super().__getattr__(name), self.__wrapped__
         if not isinstance(found, MethodType) or found.__self__ is not wrapped:
             return found
@@ -201,7 +206,7 @@ class Jitted(Wrapper):
         return chained
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return functools.partial(jit, dynamic=self._traces.is_dynamic), (self.__wrapped__,)
+        return functools.partial(jit, dynamic=self._is_dynamic), (self.__wrapped__,)
 
     def __repr__(self) -> str:
         return f"jit({self.__wrapped__!r})"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterator
 from typing import TYPE_CHECKING, Any
 
 from typedtensor.core.state.parameters import new_buffer, new_parameter
-from typedtensor.core.state.tree import ATOMS, Stateful, copied, holder_of, inside, is_owned, is_table, leading_to
+from typedtensor.core.state.tree import ATOMS, Stateful, copied, inside, is_owned, is_table, leading_to, tree_node_of
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import E, S
 
@@ -55,7 +55,7 @@ def _is_plain(value: object) -> bool:
 
 def _parts(value: Any) -> Iterator[tuple[object, object, bool]]:
     """What a module or a holder holds: each part's name, the part, and whether a list, tuple or dict would show it."""
-    holder = holder_of(type(value))
+    holder = tree_node_of(type(value))
     if _is_module(value):
         yield from ((name, part, True) for name, part in value._members())
     elif holder is not None and _is_plain(value) and not is_table(value):
@@ -88,7 +88,7 @@ def _direct_members(root: "Module") -> tuple[list[tuple[str, object]], list[tupl
 
 def _is_trainer(value: object, modules: Container[int]) -> bool:
     """Whether an object holds an optimiser and one of these modules. Its other layers (a teacher) are its own."""
-    holder = holder_of(type(value))
+    holder = tree_node_of(type(value))
     if holder is None or not _is_plain(value):
         return False
     parts = holder.attributes(value).values()
@@ -144,7 +144,7 @@ def replace_constants(module: "Module", change: Callable[[Tensor[Any, Any]], Ten
 
     holding = leading_to(module, is_constant, is_own)
     for value in {id(each): each for each, _ in inside(module, is_own) if id(each) in holding}.values():
-        holder = holder_of(type(value))
+        holder = tree_node_of(type(value))
         if holder is not None and holder.is_mutable:
             items, attributes = holder.contents(value).mapped(moved)
             holder.set_items(value, items)

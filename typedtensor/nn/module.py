@@ -9,7 +9,7 @@ from typedtensor.core.autograd.backward import Gradients
 from typedtensor.core.dispatch import no_grad, require_data
 from typedtensor.core.state.parameters import convert, is_frozen, is_parameter, move, set_frozen
 from typedtensor.core.state.state_dicts import State, Unmatched, accumulate, overwrite, snapshot
-from typedtensor.core.state.tree import Stateful, holder_of
+from typedtensor.core.state.tree import Stateful, tree_node_of
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.arguments import flag
@@ -59,7 +59,7 @@ class Module(Stateful):
 
     def _members(self) -> Iterable[tuple[str, object]]:
         """The values to search, with the name of each. The name "" adds nothing to its contents' names."""
-        holder = holder_of(type(self))
+        holder = tree_node_of(type(self))
         return vars(self).items() if holder is None else holder.attributes(self).items()
 
     def _describe(self) -> str:

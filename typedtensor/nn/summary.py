@@ -8,7 +8,7 @@ from typedtensor.core.dispatch import no_grad
 from typedtensor.core.interop.html_views import paragraph, table
 from typedtensor.core.shapes_only import shapes_only
 from typedtensor.core.state.parameters import is_frozen
-from typedtensor.core.state.tree import ATOMS, Stateful, Wrapper, holder_of
+from typedtensor.core.state.tree import ATOMS, Stateful, Wrapper, tree_node_of
 from typedtensor.core.tensor import AnyTensor
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def dry_run(model: "Module", args: Any, kwargs: dict[str, Any], outputs: dict[in
             return copy(value.__wrapped__)
         if isinstance(value, MethodType):
             return MethodType(value.__func__, copy(value.__self__))
-        holder = holder_of(type(value))
+        holder = tree_node_of(type(value))
         if holder is None or hasattr(type(value), "__del__"):
             return value
         if id(value) not in copies:

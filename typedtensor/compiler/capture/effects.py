@@ -13,7 +13,7 @@ from typedtensor.compiler.capture.tracer import Traced, Tracer, Uncompilable
 from typedtensor.core.autograd import tape
 from typedtensor.core.base import wrap
 from typedtensor.core.dispatch import apply
-from typedtensor.core.state.tree import MISSING, Contents, Holder, Stateful, holder_of, is_owned
+from typedtensor.core.state.tree import MISSING, Contents, Stateful, TreeNode, is_owned, tree_node_of
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes.varying import VARYING
 
@@ -25,7 +25,7 @@ class Change(NamedTuple):
 
     def make(self) -> None:
         target = self.target
-        holder = holder_of(type(target))
+        holder = tree_node_of(type(target))
         if holder is not None and self.items is not None:
             holder.set_items(target, self.items)
         for name, value in self.attributes.items():
@@ -122,7 +122,7 @@ class Recipes:
             return self._stored_tensor(value) if is_stored else self._output(value)
         if kind in VARYING:
             return lambda frame: frame.sized(value)
-        holder = holder_of(kind)
+        holder = tree_node_of(kind)
         if (given := self._given(value)) is not None:
             return given
         if holder is None or (holder.is_mutable and id(value) in self._lasting):
@@ -131,7 +131,7 @@ class Recipes:
             raise Uncompilable  # A layer that is made at the first call, perhaps. The next call will find it there.
         return self._new(id(value), holder, holder.contents(value), is_stored)
 
-    def _new(self, key: int, holder: Holder, contents: Contents, is_stored: bool) -> Recipe:
+    def _new(self, key: int, holder: TreeNode, contents: Contents, is_stored: bool) -> Recipe:
         if key in self._begun:
             return lambda frame: frame.made[key]
         if holder.is_mutable:

@@ -10,7 +10,7 @@ import numpy as np
 
 from typedtensor.compiler.capture.outlines import ARRAYS, Outliner, difference
 from typedtensor.compiler.capture.reach import Mentions, Reach, contents_of
-from typedtensor.core.state.tree import ATOMS, MISSING, Stateful, holder_of, is_owned
+from typedtensor.core.state.tree import ATOMS, MISSING, Stateful, is_owned, tree_node_of
 from typedtensor.core.tensor import Tensor
 
 
@@ -21,7 +21,7 @@ def _is_fixed(value: Any, keeps_tensors: bool) -> bool:
         return keeps_tensors or is_owned(value)
     if issubclass(kind, tuple):
         return all(_is_fixed(item, keeps_tensors) for item in value)
-    return issubclass(kind, Stateful) or not (holder_of(kind) or issubclass(kind, ARRAYS))
+    return issubclass(kind, Stateful) or not (tree_node_of(kind) or issubclass(kind, ARRAYS))
 
 
 def _same(now: Any, before: Any) -> bool:

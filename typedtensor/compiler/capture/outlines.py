@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from typedtensor.compiler.capture.reach import Mentions
-from typedtensor.core.state.tree import ATOMS, MISSING, Holder, Stateful, holder_of, is_owned
+from typedtensor.core.state.tree import ATOMS, MISSING, Stateful, TreeNode, is_owned, tree_node_of
 from typedtensor.core.tensor import Tensor
 
 Outline: TypeAlias = tuple[Any, ...]
@@ -52,7 +52,7 @@ class Outliner:
         if kind in ATOMS:
             # The type tells 1 from 1.0 and True, and the text tells 0.0 from -0.0 and lets NaN equal itself.
             return _VALUE, kind, value if kind in _EXACT else repr(value)
-        holder = None if issubclass(kind, Stateful) else holder_of(kind)
+        holder = None if issubclass(kind, Stateful) else tree_node_of(kind)
         if holder is not None:
             return self._holder(value, holder, is_held)
         if not issubclass(kind, Tensor | Stateful) and (isinstance(value, Hashable) or not is_held):
@@ -62,7 +62,7 @@ class Outliner:
             return _ARRAY, id(value), np.shape(value), np.asarray(value).tobytes()
         return _OBJECT, id(value)
 
-    def _holder(self, value: Any, holder: Holder, is_held: bool) -> Outline:
+    def _holder(self, value: Any, holder: TreeNode, is_held: bool) -> Outline:
         if holder.is_mutable:
             position = self.positions.setdefault(id(value), len(self.holders))
             if position < len(self.holders):
@@ -78,7 +78,7 @@ class Outliner:
         keys = tuple(items)
         if not ATOMS.issuperset(map(type, keys)):
             self.objects.append(keys)
-            inside += [self.outline(key, True) for key in keys if holder_of(type(key))]
+            inside += [self.outline(key, True) for key in keys if tree_node_of(type(key))]
             keys = tuple((_OBJECT, id(key)) if type(key) is Tensor else key for key in keys)  # Its `==` gives no bool.
         return holder.kind, keys, tuple(attributes), *inside
 

@@ -21,7 +21,7 @@ from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleT
 from typing import Any, NamedTuple
 
 from typedtensor.core.base import TensorBase
-from typedtensor.core.state.tree import ATOMS, Contents, Holder, Stateful, holder_of, inside, is_owned, is_standard
+from typedtensor.core.state.tree import ATOMS, Contents, Stateful, TreeNode, inside, is_owned, is_standard, tree_node_of
 
 # A longer container that the function only captures is a data set, and is not searched for modules.
 LONGEST_SEARCHED = 10_000
@@ -190,7 +190,7 @@ def contents_of(target: Any, mentions: Mentions) -> Contents:
         return Contents(
             {}, {name: x for name, x in vars(target).items() if name in mentions.used and _is_data(name, x)}
         )
-    holder = holder_of(type(target))
+    holder = tree_node_of(type(target))
     items, attributes = ({}, vars(target)) if holder is None else holder.contents(target)
     return Contents(items, mentions.visible(type(target), attributes))
 
@@ -242,7 +242,7 @@ class Reach:
         self._seen[id(value), is_state] = value
         self.paths.setdefault(id(value), path)
         self.mentions.reflects |= _reflects(value)
-        holder = holder_of(kind)
+        holder = tree_node_of(kind)
         if not is_state and (holder is not None or issubclass(kind, TensorBase)):
             self.captured[id(value)] = value
         if holder is not None:
@@ -265,7 +265,7 @@ class Reach:
         for name, each in vars(module).items():
             self._offer(name, each, module.__name__, is_state and _is_data(name, each), by_reflection=False)
 
-    def _visit_holder(self, value: Any, holder: Holder, path: str, is_state: bool) -> None:
+    def _visit_holder(self, value: Any, holder: TreeNode, path: str, is_state: bool) -> None:
         kind, (items, attributes) = holder.kind, holder.contents(value)
         if issubclass(kind, Stateful):
             self.owners[id(value)] = value

@@ -18,7 +18,7 @@ from typedtensor.compiler.passes.cleaning import dead_code
 from typedtensor.core.autograd import tape
 from typedtensor.core.base import identity_of
 from typedtensor.core.dispatch import interpreting
-from typedtensor.core.state.tree import Stateful, copied, holder_of, leading_to
+from typedtensor.core.state.tree import Stateful, copied, leading_to, tree_node_of
 from typedtensor.core.tensor import Tensor
 from typedtensor.runtime.devices import Placed
 from typedtensor.shapes.dims import Dims
@@ -48,7 +48,7 @@ class _Observer(Observer):
 def _is_value(value: object) -> bool:
     """Whether a holder is known by what it holds, and not by which object it is. Then a copy is as good."""
     kind = type(value)
-    holder = holder_of(kind)
+    holder = tree_node_of(kind)
     if holder is None or issubclass(kind, Stateful) or hasattr(kind, "__del__") or callable(value):
         return False
     return holder.base is not object or dataclasses.is_dataclass(kind) or kind.__module__.startswith("typedtensor.")

@@ -1,17 +1,18 @@
-"""How Python objects hold tensors: the one walk over state, which `tt.jit`, `Module` and `tt.batches` share.
+"""How Python objects hold tensors: `flatten`, the one walk that modules, `tt.jit`, batches and transforms share.
 
-A holder is a container, or an object whose whole state is its attributes. It is read, changed and copied beneath any
-methods that its class overrides, so none of the user's code runs. Everything else is a leaf.
+A tree node is a container, or an object whose whole state is its attributes. It is read, changed and copied beneath any
+methods that its class overrides, so none of the user's code runs.
 """
 
+import dataclasses
 import gc
 import sys
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from functools import lru_cache
 from types import BuiltinFunctionType, MappingProxyType, MemberDescriptorType, SimpleNamespace
-from typing import Any, ClassVar, Final, NamedTuple
+from typing import Any, ClassVar, Final, NamedTuple, TypeAlias
 
 from typedtensor.core.autograd.tape import Leaf, Record
 from typedtensor.core.base import TensorBase
@@ -33,10 +34,11 @@ class Stateful:
 
 
 class Wrapper:
-    """Stands in for another object, whose attributes it shows as its own. To the walk it holds only that object."""
+    """Stands in for another object, whose attributes it shows as its own. To the walk it holds that object."""
 
     __slots__ = ("__weakref__", "__wrapped__")
     __wrapped__: Any
+    _caches: ClassVar[tuple[str, ...]] = ()  # Slots that the walk passes over, and that a copy starts without.
 
     def __init__(self, wrapped: object) -> None:
         object.__setattr__(self, "__wrapped__", wrapped)
@@ -88,12 +90,14 @@ class Contents(NamedTuple):
         return Contents(*({key: function(value) for key, value in part.items()} for part in self))
 
 
-class Holder:
+class TreeNode:
     """The way into the instances of `kind`, which is built on `base`."""
 
     def __init__(self, kind: Any, base: Any) -> None:
         self.kind, self.base = kind, base
         self.is_mutable = base not in (tuple, MappingProxyType)
+        # Whether an instance is known by what it holds, and not by which object it is.
+        self.is_record = base is not object or dataclasses.is_dataclass(kind)
         self._has_dict = bool(kind.__dictoffset__)
         self._slots = {
             name: slot
@@ -102,7 +106,7 @@ class Holder:
             if isinstance(slot, MemberDescriptorType) and name not in ("__dict__", "__weakref__")
         }
         if issubclass(kind, Wrapper):
-            self._slots = {"__wrapped__": self._slots["__wrapped__"]}
+            self._slots = {name: slot for name, slot in self._slots.items() if name not in kind._caches}
 
     def items(self, value: Any) -> dict[Any, Any]:
         base = self.base
@@ -179,7 +183,7 @@ def is_standard(module: str) -> bool:
     return module.partition(".")[0] in sys.stdlib_module_names
 
 
-def _holder_of(kind: type) -> Holder | None:
+def _tree_node_of(kind: type) -> TreeNode | None:
     """How instances of `kind` hold other values, or `None` if they are leaves."""
     base = next(base for base in _BASES if issubclass(kind, base))
     allocator = next(owner for owner in kind.__mro__ if isinstance(vars(owner).get("__new__"), BuiltinFunctionType))
@@ -189,10 +193,10 @@ def _holder_of(kind: type) -> Holder | None:
         has_attributes = kind.__dictoffset__ or hasattr(kind, "__slots__")
         if not has_attributes or (is_standard(kind.__module__) and kind.__module__ not in _PLAIN_MODULES):
             return None
-    return Holder(kind, base)
+    return TreeNode(kind, base)
 
 
-holder_of: Callable[[type], Holder | None] = lru_cache(maxsize=4096)(_holder_of)
+tree_node_of: Callable[[type], TreeNode | None] = lru_cache(maxsize=4096)(_tree_node_of)
 
 
 _CONTAINERS = frozenset({tuple, list, dict, set, OrderedDict})
@@ -214,13 +218,199 @@ def is_table(value: Any) -> bool:
     return kinds <= ATOMS
 
 
+class Attribute(str):
+    """A step of a path that is an attribute's name. Any other step is an item's key or position."""
+
+    __slots__ = ()
+
+
+Path: TypeAlias = tuple[Any, ...]
+# A structure as nested tuples. Each starts with one of the marks below, or is a tree node's class, its keys, the names
+# of its attributes, and then the key of each child.
+Key: TypeAlias = tuple[Any, ...]
+LEAF, SAME_LEAF, SAME_NODE, VALUE, OBJECT = "leaf", "same leaf", "same node", "value", "object"
+EXACT: Final = frozenset({int, bool, str, bytes, type(None)})
+
+
+def dotted(path: Path) -> str:
+    """A path as a `state_dict` spells it: `layers.0.weight`."""
+    return ".".join(str(step) for step in path if step != "__wrapped__")
+
+
+def spelt(path: Path) -> str:
+    """A path as Python spells it: `.layers[0].weight`."""
+    return "".join(f".{x}" if type(x) is Attribute else f"[{x!r}]" for x in path).replace(".__wrapped__", "")
+
+
+def lookup(value: Any, path: Path) -> Any:
+    """What lies at `path` in `value`, or `MISSING`."""
+    for step in path:
+        if (node := tree_node_of(type(value))) is None:
+            return MISSING
+        value = (node.attributes if type(step) is Attribute else node.items)(value).get(step, MISSING)
+    return value
+
+
+class Structure:
+    """All of a value but its leaves. It can be hashed and compared, and builds the value again around other leaves.
+
+    Two are equal if their nodes have the same classes, keys and sharing, and their constants are equal. A constant
+    that cannot be hashed is equal only to itself.
+    """
+
+    __slots__ = ("_constants", "key", "size")
+
+    def __init__(self, key: Key, constants: list[Any], size: int) -> None:
+        self.key, self._constants, self.size = key, constants, size
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Structure) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def unflatten(self, leaves: Sequence[Any]) -> Any:
+        """A new value with `leaves` in it, as they are. No constructor runs."""
+        if len(leaves) != self.size:
+            raise ValueError(f"unflatten: the structure has {self.size} leaves, got {len(leaves)}")
+        unused, constants, nodes = iter(leaves), iter(self._constants), list[Any]()
+
+        def build(key: Key) -> Any:
+            mark = key[0]
+            if mark is LEAF:
+                return next(unused)
+            if mark is SAME_LEAF or mark is SAME_NODE:
+                return (leaves if mark is SAME_LEAF else nodes)[key[1]]
+            if mark is VALUE or mark is OBJECT:
+                return next(constants)
+            node: Any = tree_node_of(mark)
+            children, steps = map(build, key[3:]), (next(constants), key[2])
+            return node.made(
+                lambda: Contents(*(dict(zip(each, children, strict=False)) for each in steps)),
+                nodes.append if node.is_mutable else id,
+            )
+
+        return build(self.key)
+
+    def paths(self) -> list[Path]:
+        """The way to each leaf. A tied leaf has the first of its ways."""
+        found, constants = [], iter(self._constants)
+
+        def visit(key: Key, path: Path) -> None:
+            if key[0] is LEAF:
+                found.append(path)
+            elif key[0] is VALUE or key[0] is OBJECT:
+                next(constants)
+            elif isinstance(key[0], type):
+                for step, child in zip((*next(constants), *map(Attribute, key[2])), key[3:], strict=True):
+                    visit(child, (*path, step))
+
+        visit(self.key, ())
+        return found
+
+
+class Flat(NamedTuple):
+    leaves: list[Any]
+    structure: Structure
+
+    @property
+    def paths(self) -> list[Path]:
+        return self.structure.paths()
+
+
+def is_tensor(value: object) -> bool:
+    return issubclass(type(value), TensorBase)
+
+
+def always(_: object) -> bool:
+    return True
+
+
+def never(_: object) -> bool:
+    return False
+
+
+def _constant_key(value: Any) -> Key:
+    kind = type(value)
+    if kind in ATOMS:  # The type tells 1 from 1.0 and True, and the text tells 0.0 from -0.0 and lets NaN equal itself.
+        return VALUE, kind, value if kind in EXACT else repr(value)
+    if issubclass(kind, TensorBase | Expr) or kind.__hash__ is None or tree_node_of(kind):
+        return OBJECT, id(value)
+    return VALUE, kind, value
+
+
+def flatten(
+    value: Any,
+    is_leaf: Callable[[Any], bool] = is_tensor,
+    *,
+    enters: Callable[[Any], bool] = always,
+    ties: Callable[[Any], bool] = always,
+) -> Flat:
+    """The leaves of `value` in order, the path to each, and the structure that builds it again.
+
+    What is neither a leaf nor a tree node is a constant, which the structure keeps as it is. So is a node that `enters`
+    refuses, and a plain object with no leaf or module in it. A leaf or a node that is met again is listed once, and
+    stays one in what is built, if `ties` holds for it; otherwise each place counts apart. Cycles are always kept.
+
+    >>> w = tt.ones((2,))
+    >>> flat = flatten({"a": [w, 3], "b": w})
+    >>> flat.paths, flat.structure.unflatten(["new"])
+    ([('a', 0)], {'a': ['new', 3], 'b': 'new'})
+    """
+    leaves: list[Any] = []
+    constants: list[Any] = []
+    nodes: list[Any] = []
+    known: dict[int, Key] = {}
+    parts = 0  # How many leaves, modules and ways back have been met.
+
+    def visit(value: Any) -> Key:
+        nonlocal parts
+        if id(value) in known:
+            parts += 1
+            return known[id(value)]
+        if is_leaf(value):
+            if type(value) not in ATOMS and ties(value):
+                known[id(value)] = SAME_LEAF, len(leaves)
+            leaves.append(value)
+            parts += 1
+            return (LEAF,)
+        node = tree_node_of(type(value))
+        if node is not None and enters(value):
+            before, first_node, first_constant = parts, len(nodes), len(constants)
+            key = visit_node(value, node)
+            if node.is_record or parts > before:
+                return key
+            for each in nodes[first_node:]:
+                known.pop(id(each), None)
+            del nodes[first_node:], constants[first_constant:]
+        constants.append(value)
+        return _constant_key(value)
+
+    def visit_node(value: Any, node: TreeNode) -> Key:
+        nonlocal parts
+        parts += issubclass(node.kind, Stateful)
+        if node.is_mutable:
+            known[id(value)] = SAME_NODE, len(nodes)
+            nodes.append(value)
+        items, attributes = node.contents(value)
+        constants.append(keys := tuple(items))
+        if not EXACT.issuperset(map(type, keys)):
+            keys = tuple((OBJECT, id(key)) if is_tensor(key) else key for key in keys)  # Its `==` gives no bool.
+        key = node.kind, keys, tuple(attributes), *map(visit, items.values()), *map(visit, attributes.values())
+        if node.is_mutable and not ties(value):
+            del known[id(value)]
+        return key
+
+    return Flat(leaves, Structure(visit(value), constants, len(leaves)))
+
+
 def copied(
     value: Any,
     leaf: Callable[[Any], Any],
     enters: Callable[[Any], bool] = lambda _: True,
     copies: dict[int, Any] | None = None,
 ) -> Any:
-    """`value` with each holder in it copied, and `leaf` applied to the rest. What was shared stays shared.
+    """`value` with each node in it copied, and `leaf` applied to the rest. What was shared stays shared.
 
     `copies` gains each copy, by the id of its original.
     """
@@ -229,31 +419,31 @@ def copied(
     def copy(value: Any) -> Any:
         if id(value) in copies:
             return copies[id(value)]
-        holder = holder_of(type(value))
-        if holder is None or not enters(value):
+        node = tree_node_of(type(value))
+        if node is None or not enters(value):
             return leaf(value)
-        return holder.made(lambda: holder.contents(value).mapped(copy), lambda new: copies.setdefault(id(value), new))
+        return node.made(lambda: node.contents(value).mapped(copy), lambda new: copies.setdefault(id(value), new))
 
     return copy(value)
 
 
 def inside(value: object, enters: Callable[[Any], bool] = lambda _: True) -> Iterator[tuple[Any, Any]]:
-    """`value` and everything in it but numbers, text and tables, each with what holds it. A holder is entered once."""
+    """`value` and everything in it but numbers, text and tables, each with what holds it. A node is entered once."""
     seen: set[int] = set()
     pending: list[tuple[Any, Any]] = [(value, None)]
     while pending:
         value, parent = pending.pop()
         yield value, parent
-        holder = holder_of(type(value))
-        if holder is not None and id(value) not in seen and enters(value) and not is_table(value):
+        node = tree_node_of(type(value))
+        if node is not None and id(value) not in seen and enters(value) and not is_table(value):
             seen.add(id(value))
-            pending += [(each, value) for each in reversed(holder.contents(value).values()) if type(each) not in ATOMS]
+            pending += [(each, value) for each in reversed(node.contents(value).values()) if type(each) not in ATOMS]
 
 
 def leading_to(
     value: object, wanted: Callable[[Any], bool], enters: Callable[[Any], bool] = lambda _: True
 ) -> set[int]:
-    """The ids of the holders in `value` from which something `wanted` can be reached."""
+    """The ids of the nodes in `value` from which something `wanted` can be reached."""
     holding: dict[int, list[Any]] = {}
     pending = []
     for each, parent in inside(value, enters):
