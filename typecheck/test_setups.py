@@ -109,6 +109,31 @@ def test_inferred_dims_and_their_count_come_through_the_cache(folder):
     assert "shapes (3*c) and (2*c)" in check()
 
 
+def test_workers_give_the_same_verdict(tmp_path):
+    assert run.differences(run.programs(), run.reported(run.programs(), tmp_path, flags=["-n", "2"])) == []
+
+
+def test_a_bug_stays_reported_when_only_an_imported_module_changes(folder):
+    run.configure(folder)
+    (folder / "wrong.py").write_text(USER.replace("((c,))", "((2 * c,))"))
+    for model in (INFERRED, f"{INFERRED}epochs = 3\n"):
+        (folder / "model.py").write_text(model)
+        assert [error.split(":")[:2] for error in errors(folder, "mypy", "wrong.py")] == [["wrong.py", "5"]]
+
+
+def test_an_edit_to_a_module_that_rules_import_is_followed(tmp_path):
+    (tmp_path / "mypy.ini").write_text(f"[mypy]\nplugins = {run.PLUGIN}\n[typedtensor]\nrules = own_rules\n")
+    (tmp_path / "own_rules.py").write_text(
+        "import factors\nfrom typedtensor.extend import Spec, rule\n@rule('ops.widened')\n"
+        "def widened(op, x): return Spec((factors.FACTOR * x.shape[0],), x.dtype)\n"
+    )
+    (tmp_path / "ops.py").write_text("from typedtensor import Tensor\ndef widened(x: Tensor) -> Tensor: return x\n")
+    (tmp_path / "user.py").write_text("import ops, typedtensor as tt\nops.widened(tt.ones((3,))) + tt.ones((6,))\n")
+    for factor, count in ((2, 0), (30, 1)):
+        (tmp_path / "factors.py").write_text(f"FACTOR = {factor}\n")
+        assert len(errors(tmp_path, "mypy", "user.py")) == count
+
+
 def test_edits_are_followed_by_the_daemon(tmp_path):
     run.configure(tmp_path)
     try:

@@ -1,9 +1,12 @@
 """The `typedtensor` command, run as a user runs it."""
 
+import json
 import subprocess
 import sys
 
 import pytest
+
+from typedtensor.cli import main
 
 pytest.importorskip("mypy")
 
@@ -107,3 +110,31 @@ def test_types_are_printed_as_shapes_and_rules_need_no_mypy_table(project):
     done = typedtensor(project, "check", "doubling.py")
     (project / "pyproject.toml").unlink()
     assert '(got "Tensor[(2*T), f32]", expected "Tensor[(T), f32]")' in done.stdout
+
+
+def test_json_columns_count_characters(project):
+    line = 'note = "é😀"; tt.ones((2,)).sum(3); count: int = "é"'
+    (project / "accents.py").write_text(f"import typedtensor as tt\n{line}\n", encoding="utf-8")
+    done = typedtensor(project, "check", "--output", "json", "accents.py")
+    records = map(json.loads, done.stdout.splitlines())
+    assert [line[each["column"] : each["end_column"]] for each in records] == ["tt.ones((2,)).sum(3)", '"é"']
+
+
+def test_a_closed_pipe_prints_no_traceback(project):
+    command = [sys.executable, "-m", "typedtensor", "check", "model.py"]
+    with subprocess.Popen(command, cwd=project, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 2)
+
+
+def test_a_cache_that_cannot_be_written_is_named(project):
+    done = typedtensor(project, "check", "--cache-dir", "fine.py/cache", "fine.py")
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+    assert "cannot use the cache in fine.py/cache" in done.stdout
+
+
+@pytest.mark.parametrize("version", ["1.19.1", "2.6.0+dev.abc"])
+def test_a_mypy_outside_the_range_is_refused(monkeypatch, capsys, version):
+    monkeypatch.setattr("mypy.version.__version__", version)
+    assert main(["check", "any.py"]) == 2
+    assert f"needs mypy 2.0 to 2.5, got {version}" in capsys.readouterr().err

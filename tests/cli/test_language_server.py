@@ -1,6 +1,7 @@
 """`typedtensor lsp`, through pytest-lsp's client."""
 
 import asyncio
+import subprocess
 import sys
 from contextlib import asynccontextmanager
 from functools import wraps
@@ -201,3 +202,10 @@ async def test_a_crash_of_the_checker_costs_one_check(editing, tmp_path):
         assert await editor.codes("model.py") == [(7, "shape")]
         (worker,) = psutil.Process(editor.client._server.pid).children()
     assert not worker.is_running()
+
+
+def test_an_exit_with_no_shutdown_is_a_failure():
+    body = b'{"jsonrpc": "2.0", "method": "exit"}'
+    message = b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
+    done = subprocess.run([sys.executable, "-m", "typedtensor", "lsp"], input=message, capture_output=True, timeout=60)
+    assert done.returncode == 1

@@ -105,3 +105,13 @@ def test_the_joined_program_computes_what_the_cells_do():
     assert joined["seen"] == plain["seen"]
     assert (joined["x"], joined["f"](1), joined["A"].x) == (1, 2, 5)  # The first of each keeps its name.
     assert notebook.restored(notebook.program).endswith("\n".join(cells) + "\n")
+
+
+def test_the_language_of_a_notebook_is_that_of_its_last_run(tmp_path):
+    path = tmp_path / "a.ipynb"
+    path.write_text(json.dumps({"cells": [], "metadata": {"language_info": {"name": "julia"}, "kernelspec": {}}}))
+    with pytest.raises(ValueError, match="its language is julia"):
+        Notebook.read(path)
+    metadata = {"language_info": {"name": "python"}, "kernelspec": {"language": "python3"}}
+    path.write_text(json.dumps({"cells": [], "metadata": metadata}))
+    assert Notebook.read(path).cells == {}

@@ -39,7 +39,7 @@ def test_type_arguments_have_the_names_of_the_layers_variables():
 
 
 @pytest.mark.slow
-def test_a_broken_rule_costs_one_check_but_shows_in_debug_mode(tmp_path, monkeypatch):
+def test_a_broken_rule_is_reported_where_it_left_code_unchecked(tmp_path, monkeypatch):
     (tmp_path / "broken.py").write_text(
         "from typedtensor.shapes.registry import rule\n@rule('Tensor.exp')\ndef exp(op, x): return x.shap\n"
     )
@@ -52,4 +52,6 @@ def test_a_broken_rule_costs_one_check_but_shows_in_debug_mode(tmp_path, monkeyp
 
     assert "no attribute 'shap'" in check().stdout
     monkeypatch.delenv("TYPEDTENSOR_PLUGIN_DEBUG")
-    assert check().returncode == 0
+    done = check()
+    assert (done.returncode, done.stdout.count("program.py:2: error: This was not checked")) == (1, 1)
+    assert "no attribute 'shap'" in done.stdout

@@ -1,6 +1,7 @@
 """The `typedtensor` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -15,6 +16,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if find_spec(package) is None:
             print(f"typedtensor: this command needs {package}: pip install {package}", file=sys.stderr)
             return 2
+    if complaint := _wrong_mypy():
+        print(complaint, file=sys.stderr)
+        return 2
     if parsed.strict_shapes:
         for_mypy.insert(0, "--strict-shapes")
     if parsed.command == "lsp":
@@ -27,10 +31,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if parsed.output == "json":
         for_mypy.insert(0, "--output=json")
     try:
-        return checking.check(for_mypy) if parsed.command == "check" else listing.print_shapes(parsed.file, for_mypy)
+        status = checking.check(for_mypy) if parsed.command == "check" else listing.print_shapes(parsed.file, for_mypy)
+        sys.stdout.flush()
+    except BrokenPipeError:  # As under `| head`. Python would meet it again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 2
     except checking.UnreadableError as error:
         print(f"typedtensor {parsed.command}: {error}", file=sys.stderr)
         return 2
+    return status
+
+
+def _wrong_mypy() -> str | None:
+    from mypy.errors import CompileError
+    from mypy.version import __version__
+
+    from typedtensor.mypy_plugin import plugin
+
+    try:
+        plugin(__version__)
+    except CompileError as error:
+        return error.messages[0]
+    return None
 
 
 def _parser() -> argparse.ArgumentParser:

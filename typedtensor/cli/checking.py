@@ -5,9 +5,13 @@ import io
 import json
 import os
 import re
+import sqlite3
 import sys
 import zlib
 from collections.abc import Mapping, Sequence
+from importlib.util import decode_source
+from pathlib import Path
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from mypy import build, util
@@ -17,6 +21,7 @@ from mypy.main import process_options
 from mypy.modulefinder import BuildSource
 from mypy.options import Options
 from mypy.plugin import Plugin
+from mypy.version import __version__ as mypy_version
 
 from typedtensor import mypy_plugin
 from typedtensor.cli import large_packages
@@ -24,6 +29,7 @@ from typedtensor.cli.counting import Counts
 from typedtensor.cli.internals import Overlay
 from typedtensor.cli.messages import readable
 from typedtensor.cli.notebooks.joining import Notebook, is_notebook
+from typedtensor.cli.syntax import characters, lines_of
 from typedtensor.mypy_plugin.requests import Request, asking
 from typedtensor.runtime.progress import showing_progress
 
@@ -76,8 +82,15 @@ def settings(arguments: Sequence[str], unsaved: Mapping[str, str] | None = None)
             source.module = f"notebook_{zlib.crc32(os.fsencode(path)):x}"  # mypy would call each one `__main__`.
             source.base_dir = os.path.dirname(path)
         source.text = texts.get(path, source.text)
+    if options.output and options.python_version <= sys.version_info[:2] and not all(map(_is_ascii, sources)):
+        options.native_parser = False  # Its columns cannot always be mended.
     skipped = [] if is_told else large_packages.unused_large_packages(sources, options)
     return Job(sources, options, skipped, texts, notebooks, request=request)
+
+
+def _is_ascii(source: BuildSource) -> bool:
+    path = Path(source.path or "")
+    return source.text.isascii() if source.text is not None else not path.is_file() or path.read_bytes().isascii()
 
 
 def _notebook(path: str) -> Notebook:
@@ -98,7 +111,7 @@ def analyze(job: Job) -> tuple[build.BuildResult | None, list[str]]:
             result, messages = _build(job, options)
     messages = list(map(readable, messages))
     if options.output:
-        messages = list(map(_as_json, messages))
+        messages = [_in_characters(_as_json(message), job) for message in messages]
     for path, notebook in job.notebooks.items():
         for spelling in {path, os.path.relpath(path)}:
             messages = [notebook.relocated(message, spelling) for message in messages]
@@ -115,6 +128,20 @@ def _as_json(message: str) -> str:
     return json.dumps(place | {"message": text, "hint": None, "code": code, "severity": "error"})
 
 
+def _in_characters(message: str, job: Job) -> str:
+    """Python's parser counts columns in UTF-8 bytes, and mypy's own turns bytes into characters once too often."""
+    record = json.loads(message)
+    if record["column"] <= 0:
+        return message
+    path = os.path.abspath(record["file"])
+    lines = lines_of(job.texts.get(path) or decode_source(Path(path).read_bytes()))
+    for line, column in (("line", "column"), ("end_line", "end_column")):
+        if (record.get(column) or 0) > 0 and record[line] <= len(lines):
+            text, at = lines[record[line] - 1], record[column]
+            record[column] = len(text[:at].encode()) if job.options.native_parser else characters(text, at)
+    return json.dumps(record)
+
+
 def status_of(result: build.BuildResult | None, messages: Sequence[str]) -> int:
     errors = (json.loads(each)["severity"] == "error" if each[:1] == "{" else ": error:" in each for each in messages)
     return 2 if result is None else int(any(errors))
@@ -124,11 +151,17 @@ def _build(job: Job, options: Options) -> tuple[build.BuildResult | None, list[s
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 2**14))  # As mypy's own command does.
     options.num_workers = 0  # Other processes would not have the plugin.
     try:
+        if options.cache_dir != os.devnull:  # mypy would do without, and be slow each time.
+            os.makedirs(options.cache_dir, exist_ok=True)
+            TemporaryFile(dir=options.cache_dir).close()
         listed = mypy_plugin.__name__ in options.plugins
-        plugins = [] if listed else [mypy_plugin.TypedTensorPlugin(options)]
+        plugins = [] if listed else [mypy_plugin.plugin(mypy_version)(options)]
         result = build.build(job.sources, options, fscache=Overlay(job.texts), extra_plugins=[*job.plugins, *plugins])
     except CompileError as error:
         return None, error.messages
+    except (OSError, sqlite3.Error) as error:
+        advice = f"make room for it, or pass --cache-dir={os.devnull}"
+        return None, [f"typedtensor: error: cannot use the cache in {options.cache_dir}: {error}; {advice}"]
     gc.freeze()  # Collecting mypy's trees would take a good part of the run.
     return result, result.errors
 

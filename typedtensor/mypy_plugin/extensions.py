@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import sys
+from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -25,9 +26,20 @@ def load_rules(config_file: str | None) -> str:
     try:
         for name in (*modules, *settings.rules):
             try:
-                sources.add(Path(importlib.import_module(name).__file__ or ""))
+                sources |= _files_of(name)
             except Exception as error:
                 raise CompileError([f"{PACKAGE}: error: cannot load the rules in {name}: {error!r}"]) from error
     finally:
         del sys.path[: len(home)]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources) if path.is_file())).hexdigest()
+
+
+@cache
+def _files_of(name: str) -> set[Path]:
+    """Import a module, and give its file with those of the modules that it brings in."""
+    before = set(sys.modules)
+    importlib.import_module(name)
+    given = sys.stdlib_module_names | {PACKAGE}
+    brought = {each for each in sys.modules.keys() - before if each.partition(".")[0] not in given}
+    files = (getattr(sys.modules[each], "__file__", None) or "" for each in (name, *brought))
+    return {Path(file) for file in files if file.endswith(".py")}

@@ -25,7 +25,6 @@ from mypy.types import (
 
 from typedtensor.mypy_plugin import axis_names, names
 from typedtensor.mypy_plugin.dim_trees import has_labels, merged
-from typedtensor.mypy_plugin.faults import DEBUG
 from typedtensor.mypy_plugin.inferred import extended
 from typedtensor.mypy_plugin.labels import ANY, Tail, label_of, meaning
 from typedtensor.mypy_plugin.type_trees import is_carrier, is_inferred_size, is_tensor, is_vague, parts, unwrapped
@@ -310,7 +309,7 @@ class Reader:
             )
             return UNKNOWN if vague or weight_of(values) > MAX_WEIGHT else Stuck(name, values)
         except Exception:
-            if DEBUG and all(isinstance(value, int | tuple | Polynomial) for value in values):
+            if all(isinstance(value, int | tuple | Polynomial) for value in values):
                 raise
             return UNKNOWN
 

@@ -35,6 +35,7 @@ class Analyzer:
         types = cast(TypeAnalyser, hook.api)
         statements = cast(SemanticAnalyzer, types.api)
         self.is_whole_alias = types.defining_alias and types.nesting_level == 0
+        self.tree = statements.cur_mod_node
         self.statement = statements.statement
         self.is_in_function = statements.is_func_scope()
 
@@ -236,6 +237,15 @@ class Checker:
             self._mypy.fail(message, place, code=code)
         finally:
             watchers.extend(lifted)
+
+    def insist(self, message: str, place: nodes.Context, code: ErrorCode) -> None:
+        """Report an error, even from within a trial whose errors mypy would throw away."""
+        errors = self._mypy.errors
+        watchers, errors._watchers = errors._watchers, []
+        try:
+            self._mypy.fail(message, place, code=code)
+        finally:
+            errors._watchers = watchers
 
     def spelled(self, typ: Type) -> str:
         return format_type(typ, self.options)

@@ -29,7 +29,7 @@ from mypy.types import (
 
 from typedtensor.mypy_plugin import intent, named_reshapes, numbers, precision, reshapes
 from typedtensor.mypy_plugin.call_site import CallSite
-from typedtensor.mypy_plugin.faults import DEBUG, is_left_to_run_time
+from typedtensor.mypy_plugin.faults import is_left_to_run_time
 from typedtensor.mypy_plugin.from_types import Stuck
 from typedtensor.mypy_plugin.inferred import Kind, extended, inferred, origin_of
 from typedtensor.mypy_plugin.labels import ANY
@@ -102,7 +102,7 @@ def _checked(call: CallSite, name: str, owner: nodes.TypeInfo | None, reflected:
         call.report(str(error), code_of(error))
         return call.settled(_failed(call))
     except Exception as error:
-        if DEBUG and not is_left_to_run_time(error):
+        if not is_left_to_run_time(error):
             raise
         return None
     intent.judge(call, name, given, result)

@@ -15,6 +15,7 @@ LOST_WRITE = ErrorCode("lost-write", "Check that a write does not go into a temp
 ASSUMED_EQUAL = ErrorCode("assumed-equal", "Check that inferred dims which meet are shown to be equal", "typedtensor")
 LOST_SHAPE = ErrorCode("lost-shape", "Check that no tensor's rank, dims or dtype become Any", "typedtensor")
 PRECISION = ErrorCode("precision", "Check that positions are exact in their dtype", "typedtensor")
+FAULT = ErrorCode("checker-fault", "Report code that a fault in the checker left unchecked", "typedtensor")
 STRICT_CODES = (ASSUMED_EQUAL, LOST_SHAPE, PRECISION)
 
 

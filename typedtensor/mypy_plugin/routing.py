@@ -10,7 +10,6 @@ from mypy.options import Options
 from mypy.plugin import (
     AnalyzeTypeContext,
     AttributeContext,
-    ClassDefContext,
     FunctionContext,
     FunctionSigContext,
     MethodContext,
@@ -28,7 +27,6 @@ from typedtensor.mypy_plugin import (
     containers,
     generics,
     intent,
-    later_members,
     nets,
     numbers,
     ops,
@@ -41,7 +39,7 @@ from typedtensor.mypy_plugin.bodies import Project
 from typedtensor.mypy_plugin.call_site import CallSite
 from typedtensor.mypy_plugin.extensions import load_rules
 from typedtensor.mypy_plugin.faults import guarded
-from typedtensor.mypy_plugin.internals import Checker
+from typedtensor.mypy_plugin.internals import Analyzer, Checker
 from typedtensor.mypy_plugin.labels import ANY
 from typedtensor.mypy_plugin.names import BATCH, BATCH_ALIAS, BATCHES, PARALLEL, Names, is_ours, uses_us
 from typedtensor.mypy_plugin.settings import project_settings
@@ -70,47 +68,26 @@ class TypedTensorPlugin(Plugin):
         self._request.projects.append(self.project)
         self._silent_on: str | None = None
         self._entered: dict[str, nodes.MypyFile] = {}
-        self._unannounced: set[str] = set()
 
     def report_config_data(self, ctx: ReportConfigContext) -> str:
         is_library = is_ours(ctx.id) or ctx.path.endswith(".pyi")
         mode = "strict" if self.project.is_strict and not is_library else ""
         return self._digest + mode + self._request.cache_key(ctx)
 
-    def get_additional_deps(self, file: nodes.MypyFile) -> list[tuple[int, str, int]]:
-        """mypy has found a module, but may not have built its tree yet."""
+    def _announce(self, fullname: str, context: AnalyzeTypeContext) -> Type:
+        tree = Analyzer(context).tree
         imported = (
             name
-            for each in file.imports
+            for each in tree.imports
             for name in ([n for n, _ in each.ids] if isinstance(each, nodes.Import) else [getattr(each, "id", "")])
         )
-        if not (file.is_stub or is_ours(file.fullname)) and any(map(is_ours, imported)):
-            self._unannounced.add(file.fullname)
-        return []
-
-    def set_modules(self, modules: dict[str, nodes.MypyFile]) -> None:
-        super().set_modules(modules)
-        self._trees = modules
-
-    def _announce(self) -> None:
-        """This is asked for as mypy reads names and annotations, which it does for a module before it checks it."""
-        for name in [name for name in self._unannounced if name in self._trees and self._trees[name].names]:
-            if (tree := self._trees[name]).defs and uses_us(tree):
-                probes.announce(tree)
-                self._unannounced.remove(name)
-
-    def get_dynamic_class_hook(self, fullname: str) -> None:
-        if self._unannounced:
-            self._announce()
-
-    def get_base_class_hook(self, fullname: str) -> Callable[[ClassDefContext], None] | None:
-        base = self._names.node(fullname)
-        names = later_members.later_members(base) if isinstance(base, nodes.TypeInfo) else None
-        return partial(later_members.excuse_overrides, names) if names else None
+        if not (tree.is_stub or is_ours(tree.fullname)) and any(map(is_ours, imported)):
+            probes.announce(tree)
+        return self._silently(fullname, context.api.analyze_type, context.type)
 
     def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
-        if self._unannounced:
-            self._announce()
+        if fullname == "builtins.str" != self._silent_on:  # mypy starts each module by giving `__name__` this type.
+            return partial(self._announce, fullname)
         if fullname.startswith(_NO_TYPE_FUNCTIONS) or fullname == self._silent_on:
             return None
         if fullname == BATCH_ALIAS:

@@ -104,8 +104,7 @@ def _stopped(records: list[dict[str, Any]], own: list[Report]) -> Stopped:
 def _span(lines: list[str], line: int, column: int, end_line: int | None, end_column: int | None) -> Span:
     line = min(max(line, 1), len(lines))
     end_line = min(max(end_line or 0, line), len(lines))
-    end = characters(lines[end_line - 1], end_column) if end_column and column >= 0 else len(lines[end_line - 1])
-    return Span(line, characters(lines[line - 1], max(column, 0)), end_line, end)
+    return Span(line, max(column, 0), end_line, end_column if end_column and column >= 0 else len(lines[end_line - 1]))
 
 
 def _report(record: dict[str, Any], lines: list[str]) -> Report:
@@ -124,7 +123,9 @@ def _shapes(module: nodes.MypyFile, types: Types, lines: list[str]) -> Iterator[
     found = {}
     for place, typ in typed.items():
         if place.line > 0 and place.end_column and (text := shown(typ, shape_first)):
-            span = _span(lines, place.line, place.column, place.end_line, place.end_column)
+            last = place.end_line or place.line
+            columns = characters(lines[place.line - 1], place.column), characters(lines[last - 1], place.end_column)
+            span = _span(lines, place.line, columns[0], last, columns[1])
             # One whose annotation follows it needs no hint.
             is_annotated = re.match(r"\s*:(?!=)", lines[span.end_line - 1][span.end_column :])
             found[span] = Shaped(span, text, place in hinted and not is_annotated)

@@ -25,6 +25,7 @@ class Server(LanguageServer):
         # pygls applies partial edits by lines that also break at a form feed or U+2028, as no editor's do.
         super().__init__(NAME, "1", text_document_sync_kind=types.TextDocumentSyncKind.Full)
         self.documents = Documents(arguments, wants_all_errors, self._publish)
+        self.was_shut_down = False
         self._wants_all_errors = wants_all_errors
 
     def new_document(self, uri: str) -> Document:
@@ -123,6 +124,7 @@ async def _hover(server: Server, params: types.HoverParams) -> types.Hover | Non
 
 
 def _shut_down(server: Server, _: None) -> None:
+    server.was_shut_down = True
     server.documents.stop()
 
 
@@ -139,4 +141,4 @@ def serve(arguments: Sequence[str], wants_all_errors: bool) -> int:
     server.feature(types.TEXT_DOCUMENT_HOVER)(_hover)
     server.feature(types.SHUTDOWN)(_shut_down)
     server.start_io()
-    return 0
+    return int(not server.was_shut_down)  # As the protocol asks.

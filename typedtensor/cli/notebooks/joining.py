@@ -38,8 +38,10 @@ class Notebook:
         """The notebook in a file. Its cells are numbered from 1, with the Markdown ones counted."""
         content = json.loads(Path(path).read_bytes())
         try:
-            language = content.get("metadata", {}).get("kernelspec", {}).get("language", "python")
-            if language.lower() != "python":
+            metadata = content.get("metadata", {})
+            # Only a notebook that has been run has the first.
+            language = metadata.get("language_info", {}).get("name") or metadata.get("kernelspec", {}).get("language")
+            if language and language.lower() != "python":
                 raise ValueError(f"its language is {language}, not Python")
             cells = enumerate(content["cells"], 1)
             sources = {number: "".join(cell["source"]) for number, cell in cells if cell["cell_type"] == "code"}
