@@ -12,10 +12,13 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
 
+from typedtensor.shapes.traits import Trait
+
 Rule: TypeAlias = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Rule)
 
 RULES: dict[str, Rule] = {}
+TRAITS: dict[str, Trait] = {}
 TYPE_FUNCTIONS: dict[str, Rule] = {}
 
 
@@ -24,7 +27,7 @@ def op_name(public_name: str) -> str:
     return public_name.removesuffix(".__call__").rpartition(".")[2].strip("_")
 
 
-def rule(*public_names: str) -> Callable[[_Function], _Function]:
+def rule(*public_names: str, traits: Trait = Trait.NONE) -> Callable[[_Function], _Function]:
     """Register the decorated function as the rule of each named op.
 
     >>> from typedtensor.extend import Op, Spec, rule
@@ -38,6 +41,7 @@ def rule(*public_names: str) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
         for name in public_names:
             RULES[name] = partial(function, op_name(name))
+            TRAITS[name] = traits
         return function
 
     return register

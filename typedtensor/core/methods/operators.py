@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class OperatorMethods(TensorBase[S, E]):
-    """Operands broadcast as in NumPy, except that one of lower rank never stretches the other.
+    """Operands broadcast as in NumPy, except that a vector never stretches one of higher rank.
 
     >>> x = tt.tensor([[1, 2], [3, 4]])
     >>> (2 * x - tt.tensor([0, 1])).tolist(), (x % 2 == 0).tolist()

@@ -9,6 +9,7 @@ from typedtensor.shapes.errors import DTypeError, ShapeError
 from typedtensor.shapes.registry import methods, rule
 from typedtensor.shapes.rules.elementwise import operand_dtype
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.traits import Trait
 
 
 @rule("Tensor.flip")
@@ -17,14 +18,14 @@ def flip(op: str, x: Spec, axis: Any) -> Spec:
     return x
 
 
-@rule("Tensor.roll")
+@rule("Tensor.roll", traits=Trait.COPIES)
 def roll(op: str, x: Spec, shift: int, axis: int) -> Spec:
     checks.whole_number(op, "shift", shift)
     checks.axis_of(op, x.shape, axis)
     return x
 
 
-@rule("Tensor.pad")
+@rule("Tensor.pad", traits=Trait.COPIES)
 def pad(op: str, x: Spec, axis: int, before: int, after: int, value: float = 0) -> Spec:
     axis = checks.axis_of(op, x.shape, axis)
     length = checks.size(op, "before", before) + x.shape[axis] + checks.size(op, "after", after)
@@ -33,7 +34,7 @@ def pad(op: str, x: Spec, axis: int, before: int, after: int, value: float = 0) 
     return Spec(checks.within_limits(op, checks.replaced(x.shape, axis, length)), operand_dtype(op, x, value))
 
 
-@rule("Tensor.repeat_interleave")
+@rule("Tensor.repeat_interleave", traits=Trait.INTERLEAVES | Trait.COPIES)
 def repeat_interleave(op: str, x: Spec, count: int, axis: int) -> Spec:
     axis = checks.axis_of(op, x.shape, axis)
     length = x.shape[axis] * checks.size(op, "count", count)
@@ -45,7 +46,7 @@ def _require_matrices(op: str, x: Spec) -> None:
         raise ShapeError(f"{op}: the tensor must have rank 2 or more, got shape {show(x.shape)}")
 
 
-@rule(*methods("tril triu"))
+@rule(*methods("tril triu"), traits=Trait.KEEPS_AXES | Trait.COPIES)
 def triangle(op: str, x: Spec, diagonal: int = 0) -> Spec:
     checks.whole_number(op, "diagonal", diagonal)
     _require_matrices(op, x)

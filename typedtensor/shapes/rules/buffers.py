@@ -9,6 +9,7 @@ from typedtensor.shapes.errors import RangeError, ShapeError, Undecided
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules.elementwise import matching
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.traits import Trait
 
 
 def row_range(op: str, x: Spec, rows: Any) -> tuple[int, int]:
@@ -43,7 +44,7 @@ def require_range(op: str, shape: Dims, axis: int, start: int | Spec, length: in
     require_inside(op, shape, axis, checks.whole_number(op, "start", start), length, RangeError)
 
 
-@rule("Tensor.write_at")
+@rule("Tensor.write_at", traits=Trait.WRITES)
 def write_at(op: str, x: Spec, axis: int, start: int | Spec, values: Spec) -> None:
     checks.require_tensors(op, values)
     axis = checks.axis_of(op, x.shape, axis)
@@ -52,12 +53,12 @@ def write_at(op: str, x: Spec, axis: int, start: int | Spec, values: Spec) -> No
     require_range(op, x.shape, axis, start, values.shape[axis])
 
 
-@rule("Tensor.copy_slice")
+@rule("Tensor.copy_slice", traits=Trait.PICKS)
 def copy_slice(op: str, x: Spec, rows: slice) -> Spec:
     return Spec(checks.replaced(x.shape, 0, row_range(op, x, rows)[1]), x.dtype)
 
 
-@rule("Tensor.copy_slice_all")
+@rule("Tensor.copy_slice_all", traits=Trait.WRITES)
 def copy_slice_all(op: str, source: Spec, dest: Spec, pairs: Any) -> None:
     checks.require_tensors(op, dest)
     checks.common_dtype(op, source.dtype, dest.dtype)
@@ -75,7 +76,7 @@ def copy_slice_all(op: str, source: Spec, dest: Spec, pairs: Any) -> None:
             raise ShapeError(f"{op}: the source range has {read} rows and the destination range {written}")
 
 
-@rule("Tensor.copy_slice_to")
+@rule("Tensor.copy_slice_to", traits=Trait.WRITES)
 def copy_slice_to(op: str, source: Spec, src_range: slice, dest: Spec, dest_range: slice) -> None:
     copy_slice_all(op, source, dest, [(src_range, dest_range)])
 

@@ -21,10 +21,11 @@ from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bool_, f32
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import RULES, methods, rule
 from typedtensor.shapes.spec import Operand, Spec
+from typedtensor.shapes.traits import Trait
 
 
 def broadcast(op: str, *shapes: Dims) -> Dims:
-    """NumPy's broadcasting, except that an operand of lower rank never stretches another."""
+    """NumPy's broadcasting, except that a vector never stretches an operand of higher rank."""
     # These two cases need no rank, so they also hold in rank-generic code.
     shapes = tuple(shape for shape in shapes if shape != ())
     if all(shape is shapes[0] for shape in shapes):
@@ -42,27 +43,27 @@ def _broadcast_pair(op: str, higher: Dims, lower: Dims, given: tuple[Dims, ...])
         own = higher[axis]
         if _stretches(dim, own):
             continue
-        if (_stretches(own, dim) and not lead) or own is UNKNOWN:
+        if (_stretches(own, dim) and (len(lower) > 1 or not lead)) or own is UNKNOWN:
             result[axis] = dim
         elif own == dim:
             result[axis] = better_known(own, dim)
         else:
             reason = f"{own} meets {dim} at axis {axis - len(higher)}, and {_advice(own, dim)}"
             if _stretches(own, dim):
-                reason = (
-                    "an operand of lower rank never stretches the other; "
-                    f"index the one of shape {show(lower)} with {_lining_up(higher, lower)}, "
-                    "or line them up with squeeze or unsqueeze"
-                )
+                reason = f"a vector never stretches an operand of higher rank; {_lining_up(higher, dim)}"
             raise ShapeError(f"{op}: shapes {' and '.join(map(show, given))} do not broadcast: {reason}")
     return tuple(result)
 
 
-def _lining_up(higher: Dims, lower: Dims) -> str:
-    """The subscript that gives `lower` the rank of `higher`. New axes go last if `higher` just adds 1s there."""
-    added = ["None"] * (len(higher) - len(lower))
-    is_column = all(is_literal(dim, 1) for dim in higher[len(lower) :]) and higher[: len(lower)] == lower
-    return f"[{', '.join([':'] * len(lower) + added if is_column else added)}]"
+def _lining_up(higher: Dims, length: int) -> str:
+    """The subscripts that give a vector the rank of `higher`, which ends in a 1, and the result that each leads to."""
+    added = ["None"] * (len(higher) - 1)
+    ways = [f"[{', '.join(added)}] for a result of {show((*higher[:-1], length))}"]
+    # The last axis that the vector could run along, which for (B, 1) and (B) is most likely the one that was meant.
+    along = next((axis for axis in reversed(range(len(higher) - 1)) if higher[axis] == length), None)
+    if along is not None:
+        ways.insert(0, f"[{', '.join([':', *added[along:]])}] for a result of {show(higher)}")
+    return f"index it with {' or with '.join(ways)}, or line them up with squeeze or unsqueeze"
 
 
 def _stretches(dim: int, other: int) -> bool:
@@ -128,27 +129,29 @@ def _combine(op: str, *operands: Operand) -> Spec:
     return Spec(broadcast(op, *_shapes(*operands)), dtype)
 
 
-@rule(*methods("__add__ __sub__ __mul__ __floordiv__ __mod__ __pow__"), "maximum", "minimum")
+@rule(*methods("__add__ __sub__ __mul__"), traits=Trait.POINTWISE | Trait.LINEAR)
+@rule(*methods("__floordiv__ __mod__ __pow__"), "maximum", "minimum", traits=Trait.POINTWISE)
 def arithmetic(op: str, a: Operand, b: Operand) -> Spec:
     result = _combine(op, a, b)
     checks.require_numeric(op, result.dtype)
     return result
 
 
-@rule("Tensor.__truediv__", "atan2")
+@rule("Tensor.__truediv__", traits=Trait.POINTWISE | Trait.LINEAR_IN_FIRST)
+@rule("atan2", traits=Trait.POINTWISE)
 def division(op: str, a: Operand, b: Operand) -> Spec:
     checks.require_floating(op, operand_dtype(op, a, b))
     return _combine(op, a, b)
 
 
-@rule(*methods("__lt__ __le__ __gt__ __ge__ __eq__ __ne__"))
+@rule(*methods("__lt__ __le__ __gt__ __ge__ __eq__ __ne__"), traits=Trait.POINTWISE)
 def comparison(op: str, a: Operand, b: Operand) -> Spec:
     if op in ("eq", "ne") and isinstance(b, str | None):  # These never reach the op: they are just unequal.
         raise Undecided
     return Spec(_combine(op, a, b).shape, bool_)
 
 
-@rule(*methods("__and__ __or__ __xor__ __invert__"))
+@rule(*methods("__and__ __or__ __xor__ __invert__"), traits=Trait.POINTWISE)
 def bitwise(op: str, *operands: Operand) -> Spec:
     result = _combine(op, *operands)
     if checks.is_kind(result.dtype, Floating):
@@ -156,13 +159,14 @@ def bitwise(op: str, *operands: Operand) -> Spec:
     return result
 
 
-@rule(*methods("__neg__ __abs__ abs square sign floor ceil round relu crelu screlu sqrrelu"))
+@rule("Tensor.__neg__", traits=Trait.POINTWISE | Trait.LINEAR)
+@rule(*methods("__abs__ abs square sign floor ceil round relu crelu screlu sqrrelu"), traits=Trait.POINTWISE)
 def numeric(op: str, x: Spec) -> Spec:
     checks.require_numeric(op, x.dtype)
     return x
 
 
-@rule(*methods("reciprocal sigmoid silu"))
+@rule(*methods("reciprocal sigmoid silu"), traits=Trait.POINTWISE)
 def floating(op: str, x: Spec) -> Spec:
     checks.require_floating(op, x.dtype)
     return x
@@ -172,30 +176,30 @@ def scalar_function_rule(method: str) -> str:
     """The name of the rule for one of the `ScalarMethods`. One that is not listed above takes floats alone."""
     name = f"Tensor.{method}"
     if name not in RULES:
-        rule(name)(floating)
+        rule(name, traits=Trait.POINTWISE)(floating)
     return name
 
 
-@rule(*methods("isnan isfinite"))
+@rule(*methods("isnan isfinite"), traits=Trait.POINTWISE)
 def predicate(op: str, x: Spec) -> Spec:
     return Spec(x.shape, bool_)
 
 
-@rule("Tensor.gelu")
+@rule("Tensor.gelu", traits=Trait.POINTWISE)
 def gelu(op: str, x: Spec, approximate: str = "none") -> Spec:
     if approximate not in ("none", "tanh"):
         raise ValueError(f'{op}: approximate must be "none" or "tanh", got {approximate!r}')
     return floating(op, x)
 
 
-@rule("Tensor.clamp")
+@rule("Tensor.clamp", traits=Trait.POINTWISE)
 def clamp(op: str, x: Spec, lo: Operand | None = None, hi: Operand | None = None) -> Spec:
     bounds = [bound for bound in (lo, hi) if bound is not None]
     checks.require_numeric(op, operand_dtype(op, x, *bounds))
     return _fitted(op, x, *bounds)
 
 
-@rule("where")
+@rule("where", traits=Trait.POINTWISE)
 def where(op: str, mask: Spec, a: Operand, b: Operand) -> Spec:
     checks.require_tensors(op, mask)
     checks.require_mask(op, mask.dtype)
@@ -203,7 +207,7 @@ def where(op: str, mask: Spec, a: Operand, b: Operand) -> Spec:
     return Spec(broadcast(op, *_shapes(mask, a, b)), dtype)
 
 
-@rule("Tensor.masked_fill")
+@rule("Tensor.masked_fill", traits=Trait.POINTWISE | Trait.LINEAR_IN_FIRST)
 def masked_fill(op: str, x: Spec, mask: Spec, value: Operand) -> Spec:
     checks.require_tensors(op, mask)
     checks.require_mask(op, mask.dtype)
@@ -211,12 +215,12 @@ def masked_fill(op: str, x: Spec, mask: Spec, value: Operand) -> Spec:
     return _fitted(op, x, mask, value)
 
 
-@rule("Tensor.astype")
+@rule("Tensor.astype", traits=Trait.ELEMENTWISE)
 def astype(op: str, x: Spec, dtype: Any) -> Spec:
     return Spec(x.shape, checks.element_type(op, dtype))
 
 
-@rule(*methods("apply_fn unary_ew"))
+@rule(*methods("apply_fn unary_ew"), traits=Trait.POINTWISE)
 def closure(op: str, x: Spec, f: object = None, df: object = None) -> Spec:
     return numeric(op, x)
 
@@ -228,7 +232,7 @@ def matching(op: str, a: Spec, b: Spec) -> Spec:
     return Spec(checks.common_shape(op, a.shape, b.shape), dtype)
 
 
-@rule("Tensor.linear_comb")
+@rule("Tensor.linear_comb", traits=Trait.POINTWISE | Trait.LINEAR)
 def linear_comb(op: str, a: Spec, alpha: float, b: Spec, beta: float) -> Spec:
     checks.require_tensors(op, b)
     result = _combine(op, a, alpha, b, beta)
@@ -236,29 +240,29 @@ def linear_comb(op: str, a: Spec, alpha: float, b: Spec, beta: float) -> Spec:
     return result
 
 
-@rule("Tensor.abs_pow")
+@rule("Tensor.abs_pow", traits=Trait.POINTWISE)
 def abs_pow(op: str, x: Spec, p: float) -> Spec:
     return floating(op, _combine(op, x, p))
 
 
-@rule("Tensor.power_error")
+@rule("Tensor.power_error", traits=Trait.ELEMENTWISE | Trait.COPIES)
 def power_error(op: str, x: Spec, t: Spec, p: float) -> Spec:
     return abs_pow(op, matching(op, x, t), p)
 
 
-@rule("Tensor.squared_error")
+@rule("Tensor.squared_error", traits=Trait.ELEMENTWISE | Trait.COPIES)
 def squared_error(op: str, x: Spec, t: Spec) -> Spec:
     return floating(op, matching(op, x, t))
 
 
-@rule("Tensor.softmax_crossentropy_loss")
+@rule("Tensor.softmax_crossentropy_loss", traits=Trait.KEEPS_AXES | Trait.COPIES)
 def softmax_crossentropy_loss(op: str, x: Spec, t: Spec) -> Spec:
     result = squared_error(op, x, t)
     checks.axis_of(op, x.shape, -1)
     return result
 
 
-@rule("Tensor.pairwise_mul")
+@rule("Tensor.pairwise_mul", traits=Trait.KEEPS_ALL_BUT_LAST | Trait.COPIES)
 def pairwise_mul(op: str, x: Spec) -> Spec:
     checks.require_numeric(op, x.dtype)
     last = checks.axis_of(op, x.shape, -1)

@@ -6,9 +6,10 @@ from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules.elementwise import matching
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.traits import Trait
 
 
-@rule("Tensor.trace")
+@rule("Tensor.trace", traits=Trait.KEEPS_AXES)
 def trace(op: str, x: Spec) -> Spec:
     checks.require_floating(op, x.dtype)
     return x

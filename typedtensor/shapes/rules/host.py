@@ -9,6 +9,7 @@ from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules.elementwise import matching
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.traits import Trait
 
 
 def ragged(op: str) -> ShapeError:
@@ -33,7 +34,7 @@ def _nested(op: str, data: Any, kinds: set[object]) -> Dims:
     return ()
 
 
-@rule("tensor")
+@rule("tensor", traits=Trait.COPIES)
 def tensor(op: str, data: Any, dtype: Any = None, device: object = None) -> Spec:
     if not isinstance(data, Spec):
         kinds: set[object] = set()
@@ -47,7 +48,7 @@ def require_fit(op: str, dtype: Any, has_floats: bool) -> None:
         raise DTypeError(f"{op}: floats do not fit a tensor of {dtype}")
 
 
-@rule("Tensor.write")
+@rule("Tensor.write", traits=Trait.WRITES)
 def write(op: str, x: Spec, data: Any) -> None:
     if not isinstance(data, Spec):
         kinds: set[object] = set()

@@ -13,6 +13,7 @@ from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules.layers import input_dtype, weight_dtype
 from typedtensor.shapes.rules.windows import Window
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.traits import Trait
 from typedtensor.shapes.type_arguments import Convolution, Normalization, Pooling, Scaling, TransposedConvolution
 
 _LAYOUTS = {2: "(batch, channels)", 3: "(batch, channels, length)", 4: "(batch, channels, height, width)"}
@@ -100,7 +101,7 @@ def convolution_layer(
     return Convolution(inputs, outputs, kernel, stride, padding, dilation, weight_dtype(op, dtype))
 
 
-@rule("nn.Conv1d.__call__", "nn.Conv2d.__call__")
+@rule("nn.Conv1d.__call__", "nn.Conv2d.__call__", traits=Trait.KEEPS_FIRST)
 def convolution(op: str, layer: Convolution, x: Spec) -> Spec:
     dtype = input_dtype(op, x, layer.E)
     _require_layout(op, x, 2 + _spatial_axes(op))
@@ -134,7 +135,7 @@ def transposed_layer(
     return TransposedConvolution(inputs, outputs, kernel, stride, padding, extra, dilation, weight_dtype(op, dtype))
 
 
-@rule("nn.ConvTranspose2d.__call__")
+@rule("nn.ConvTranspose2d.__call__", traits=Trait.KEEPS_FIRST)
 def transposed(op: str, layer: TransposedConvolution, x: Spec) -> Spec:
     dtype = input_dtype(op, x, layer.E)
     _require_layout(op, x, 4)
@@ -157,7 +158,7 @@ def pool_layer(op: str, kernel: Any, stride: Any = None, padding: Any = 0) -> Po
     return Pooling(kernel, kernel if stride is None else _setting(op, "stride", stride), padding)
 
 
-@rule("nn.MaxPool2d.__call__", "nn.AvgPool2d.__call__")
+@rule("nn.MaxPool2d.__call__", "nn.AvgPool2d.__call__", traits=Trait.KEEPS_FIRST)
 def pool(op: str, layer: Pooling, x: Spec) -> Spec:
     _require_layout(op, x, 4)
     checks.require_floating(op, x.dtype)
@@ -169,7 +170,7 @@ def upsample_layer(op: str, factor: Any) -> Scaling:
     return Scaling(_setting(op, "factor", factor))
 
 
-@rule("nn.Upsample.__call__")
+@rule("nn.Upsample.__call__", traits=Trait.KEEPS_FIRST)
 def upsample(op: str, layer: Scaling, x: Spec) -> Spec:
     _require_layout(op, x, 4)
     image = (size * factor for size, factor in zip(x.shape[2:], per_axis(op, layer.Factor), strict=True))
@@ -189,7 +190,7 @@ def batch_norm_layer(
     return Normalization(checks.size(op, "channels", channels, least=1), weight_dtype(op, dtype))
 
 
-@rule("nn.BatchNorm1d.__call__", "nn.BatchNorm2d.__call__")
+@rule("nn.BatchNorm1d.__call__", "nn.BatchNorm2d.__call__", traits=Trait.KEEPS_AXES)
 def batch_norm(op: str, layer: Normalization, x: Spec) -> Spec:
     dtype = input_dtype(op, x, layer.E)
     _require_layout(op, x, *((2, 3) if _spatial_axes(op) == 1 else (4,)))
@@ -206,7 +207,7 @@ def group_norm_layer(
     return Normalization(channels, weight_dtype(op, dtype))
 
 
-@rule("nn.GroupNorm.__call__")
+@rule("nn.GroupNorm.__call__", traits=Trait.KEEPS_AXES)
 def group_norm(op: str, layer: Normalization, x: Spec) -> Spec:
     dtype = input_dtype(op, x, layer.E)
     if len(x.shape) < 2:

@@ -19,6 +19,7 @@ from typedtensor.shapes.dims import (
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import rule, type_function
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.traits import Trait
 from typedtensor.shapes.varying import slice_range
 
 
@@ -53,13 +54,13 @@ def _require_index(op: str, index: Spec) -> None:
     checks.require_integer(op, index.dtype)
 
 
-@rule("Tensor.select")
+@rule("Tensor.select", traits=Trait.PICKS)
 def select(op: str, x: Spec, index: Spec) -> Spec:
     _require_index(op, index)
     return Spec(remove_dim(x.shape, index.shape, op), x.dtype)
 
 
-@rule("Tensor.gather")
+@rule("Tensor.gather", traits=Trait.PICKS)
 def gather(op: str, x: Spec, index: Spec) -> Spec:
     _require_index(op, index)
     return Spec(replace_dim(x.shape, index.shape, op), x.dtype)
@@ -72,14 +73,14 @@ def lookup(op: str, table: Spec, index: Spec) -> Spec:
     return Spec((*index.shape, table.shape[1]), table.dtype)
 
 
-@rule("Tensor.gather_batched")
+@rule("Tensor.gather_batched", traits=Trait.PICKS)
 def gather_batched(op: str, x: Spec, index: Spec) -> Spec:
     result = lookup(op, x, index)
     checks.require_rank(op, index, 2, role="index")
     return result
 
 
-@rule("Tensor.select_bucket")
+@rule("Tensor.select_bucket", traits=Trait.PICKS)
 def select_bucket(op: str, x: Spec, buckets: Spec, count: int) -> Spec:
     _require_index(op, buckets)
     checks.require_rank(op, x, 2)
@@ -145,7 +146,7 @@ def _slice_length(op: str, dim: int, start: int | None, stop: int | None, step: 
     return 0 if provably_less(span, 0) else (span + (abs(step) - 1)) // abs(step)
 
 
-@rule("Tensor.__getitem__")
+@rule("Tensor.__getitem__", traits=Trait.MOVING_VIEW)
 def subscript(op: str, x: Spec, key: Any) -> Spec:
     shape: list[int] = []
     axis = 0

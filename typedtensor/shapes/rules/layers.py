@@ -13,6 +13,7 @@ from typedtensor.shapes.errors import DTypeError, ShapeError
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules import elementwise, indexing, layout, reductions, sparse
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.traits import Trait
 from typedtensor.shapes.type_arguments import Along, Dense, MultiHead, Normalization, Recurrence, Span
 
 TypeArguments: TypeAlias = tuple[Any, ...]
@@ -49,7 +50,7 @@ def linear_layer(
     return Dense(*widths, weight_dtype(op, dtype))
 
 
-@rule("nn.Linear.__call__")
+@rule("nn.Linear.__call__", traits=Trait.KEEPS_ALL_BUT_LAST)
 def linear(op: str, layer: Dense, x: Spec) -> Spec:
     return _with_width(op, x, layer.In, layer.E, layer.Out)
 
@@ -108,7 +109,7 @@ def rms_norm_layer(
     return layer_norm_layer(op, width, dtype=dtype)
 
 
-@rule("nn.LayerNorm.__call__", "nn.RMSNorm.__call__")
+@rule("nn.LayerNorm.__call__", "nn.RMSNorm.__call__", traits=Trait.KEEPS_AXES | Trait.NORMALIZES)
 def row_norm(op: str, layer: Normalization, x: Spec) -> Spec:
     result = _with_width(op, x, layer.Width, layer.E, layer.Width)
     return Spec(tuple(map(better_known, result.shape, x.shape)), result.dtype)
@@ -118,13 +119,13 @@ def _calls(names: str) -> list[str]:
     return [f"nn.{name}.__call__" for name in names.split()]
 
 
-@rule(*_calls("ReLU CReLU SCReLU SqrReLU"))
+@rule(*_calls("ReLU CReLU SCReLU SqrReLU"), traits=Trait.ELEMENTWISE)
 def numeric_activation(op: str, layer: TypeArguments, x: Spec) -> Spec:
     checks.require_tensors(op, x)
     return elementwise.numeric(op, x)
 
 
-@rule(*_calls("LeakyReLU ELU GELU SiLU Sigmoid Tanh Softplus Dropout"))
+@rule(*_calls("LeakyReLU ELU GELU SiLU Sigmoid Tanh Softplus Dropout"), traits=Trait.ELEMENTWISE)
 def floating_activation(op: str, layer: TypeArguments, x: Spec) -> Spec:
     checks.require_tensors(op, x)
     return elementwise.floating(op, x)
@@ -135,7 +136,7 @@ def softmax_layer(op: str, axis: int = -1) -> Along:
     return Along(checks.axis_setting(op, "the axis", axis))
 
 
-@rule(*_calls("Softmax LogSoftmax"))
+@rule(*_calls("Softmax LogSoftmax"), traits=Trait.KEEPS_AXES | Trait.MIXES_ALONG_AXIS | Trait.NORMALIZES)
 def softmax(op: str, layer: Along, x: Spec) -> Spec:
     checks.require_tensors(op, x)
     return reductions.softmax(op, x, layer.Axis)
@@ -146,7 +147,7 @@ def flatten_layer(op: str, start: int = 1, end: int = -1) -> Span:
     return Span(checks.axis_setting(op, "start", start), checks.axis_setting(op, "end", end))
 
 
-@rule("nn.Flatten.__call__")
+@rule("nn.Flatten.__call__", traits=Trait.KEEPS_FIRST)
 def flatten(op: str, layer: Span, x: Spec) -> Spec:
     checks.require_tensors(op, x)
     return layout.flatten(op, x, layer.Start, layer.End)
@@ -181,7 +182,7 @@ def _require_offset(op: str, offset: Any) -> None:
         checks.size(op, "the offset", offset)
 
 
-@rule("nn.attention")
+@rule("nn.attention", traits=Trait.KEEPS_ALL_BUT_LAST | Trait.MIXES_SEQUENCE | Trait.STRETCHES)
 def attention(
     op: str,
     q: Spec,
@@ -224,7 +225,7 @@ def multi_head_layer(
     return MultiHead(width, heads, weight_dtype(op, dtype))
 
 
-@rule("nn.MultiHeadAttention.__call__")
+@rule("nn.MultiHeadAttention.__call__", traits=Trait.KEEPS_ALL_BUT_LAST | Trait.MIXES_SEQUENCE | Trait.STRETCHES)
 def multi_head(
     op: str,
     layer: MultiHead,
@@ -276,12 +277,12 @@ def _recurrence(op: str, layer: Recurrence, x: Spec, states: Any) -> tuple[Spec,
     return output, Spec(shape, output.dtype)
 
 
-@rule("nn.GRU.__call__")
+@rule("nn.GRU.__call__", traits=Trait.MIXES_SEQUENCE)
 def gru(op: str, layer: Recurrence, x: Spec, state: Spec | None = None) -> tuple[Spec, Spec]:
     return _recurrence(op, layer, x, () if state is None else (state,))
 
 
-@rule("nn.LSTM.__call__")
+@rule("nn.LSTM.__call__", traits=Trait.MIXES_SEQUENCE)
 def lstm(op: str, layer: Recurrence, x: Spec, state: Any = None) -> tuple[Spec, tuple[Spec, Spec]]:
     if state is None or isinstance(state, Symbolic):
         state = ()

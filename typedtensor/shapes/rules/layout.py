@@ -25,11 +25,12 @@ from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules.buffers import require_range
 from typedtensor.shapes.rules.elementwise import stretch
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.traits import Trait
 
 MAX_PARTS = 2**16
 
 
-@rule("Tensor.as_shape")
+@rule("Tensor.as_shape", traits=Trait.KEEPS_AXES | Trait.VIEWS)
 def as_shape(op: str, x: Spec, shape: Any) -> Spec:
     wanted = checks.sizes(op, shape)
     if not (has_rank(x.shape) and has_rank(wanted)):
@@ -62,7 +63,7 @@ def unshared(source: Dims, target: Dims) -> tuple[Dims, Dims]:
     return tuple(left), tuple(right)
 
 
-@rule("Tensor.reshape")
+@rule("Tensor.reshape", traits=Trait.RESHAPES | Trait.VIEWS | Trait.DIVIDES_EXACTLY)
 def reshape(op: str, x: Spec, shape: Any) -> Spec:
     target = checks.sizes(op, shape, least=-1)
     if not has_rank(target):
@@ -103,7 +104,7 @@ def _has_names(shape: Dims) -> bool:
     return has_rank(shape) and any(name_of(dim) is not None for dim in shape)
 
 
-@rule("Tensor.flatten")
+@rule("Tensor.flatten", traits=Trait.MOVING_VIEW | Trait.DIVIDES_EXACTLY)
 def flatten(op: str, x: Spec, start: int = 0, end: int = -1) -> Spec:
     if not has_rank(x.shape) and is_literal(start, 0) and is_literal(end, -1):
         return Spec((UNKNOWN,), x.dtype)
@@ -114,7 +115,7 @@ def flatten(op: str, x: Spec, start: int = 0, end: int = -1) -> Spec:
     return Spec((*shape[:first], merged(shape[first : last + 1]), *shape[last + 1 :]), x.dtype)
 
 
-@rule("Tensor.squeeze")
+@rule("Tensor.squeeze", traits=Trait.MOVING_VIEW)
 def squeeze(op: str, x: Spec, axis: int) -> Spec:
     axis = checks.axis_of(op, x.shape, axis)
     if x.shape[axis] != 1:
@@ -122,7 +123,7 @@ def squeeze(op: str, x: Spec, axis: int) -> Spec:
     return Spec(checks.replaced(x.shape, axis), x.dtype)
 
 
-@rule("Tensor.unsqueeze")
+@rule("Tensor.unsqueeze", traits=Trait.MOVING_VIEW | Trait.LINEAR)
 def unsqueeze(op: str, x: Spec, axis: int) -> Spec:
     axis = checks.axis_of(op, x.shape, axis, extra=1)
     return Spec(checks.within_limits(op, (*x.shape[:axis], 1, *x.shape[axis:])), x.dtype)
@@ -140,23 +141,23 @@ def transposition(op: str, shape: Dims, i: int, j: int) -> Dims:
     return tuple(j if axis == i else i if axis == j else axis for axis in range(len(shape)))
 
 
-@rule("Tensor.permute")
+@rule("Tensor.permute", traits=Trait.MOVING_VIEW)
 def permute(op: str, x: Spec, *axes: int) -> Spec:
     return Spec(tuple(x.shape[axis] for axis in permutation(op, x.shape, *axes)), x.dtype)
 
 
-@rule("Tensor.transpose")
+@rule("Tensor.transpose", traits=Trait.MOVING_VIEW)
 def transpose(op: str, x: Spec, i: int, j: int) -> Spec:
     return permute(op, x, *transposition(op, x.shape, i, j))
 
 
-@rule("Tensor.broadcast_to")
+@rule("Tensor.broadcast_to", traits=Trait.STRETCHES)
 def broadcast_to(op: str, x: Spec, shape: Any) -> Spec:
     target = checks.within_limits(op, checks.sizes(op, shape))
     return Spec(stretch(op, x.shape, target) if has_rank(x.shape) and has_rank(target) else target, x.dtype)
 
 
-@rule("Tensor.narrow")
+@rule("Tensor.narrow", traits=Trait.VIEWS)
 def narrow(op: str, x: Spec, axis: int, start: int | Spec, length: int) -> Spec:
     axis = checks.axis_of(op, x.shape, axis)
     length = checks.size(op, "length", length)
@@ -164,7 +165,7 @@ def narrow(op: str, x: Spec, axis: int, start: int | Spec, length: int) -> Spec:
     return Spec(checks.resized(x.shape, axis, length), x.dtype)
 
 
-@rule("Tensor.split")
+@rule("Tensor.split", traits=Trait.DIVIDES_EXACTLY)
 def split(op: str, x: Spec, parts: int, axis: int = 0) -> tuple[Spec, ...]:
     axis = checks.axis_of(op, x.shape, axis)
     parts = checks.size(op, "parts", parts, least=1)
@@ -177,7 +178,7 @@ def split(op: str, x: Spec, parts: int, axis: int = 0) -> tuple[Spec, ...]:
     return (part,) * parts
 
 
-@rule("Tensor.tile")
+@rule("Tensor.tile", traits=Trait.TILES | Trait.COPIES)
 def tile(op: str, x: Spec, n: int, axis: int) -> Spec:
     axis = checks.axis_of(op, x.shape, axis)
     length = checks.size(op, "n", n) * x.shape[axis]
@@ -198,7 +199,7 @@ def _members(op: str, tensors: Any) -> tuple[Sequence[Spec], int]:
     return tensors, 1
 
 
-@rule("concat")
+@rule("concat", traits=Trait.CONCATENATES | Trait.COPIES)
 def concat(op: str, tensors: Sequence[Spec], axis: int = 0) -> Spec:
     tensors, times = _members(op, tensors)
     first, *others = tensors
@@ -215,7 +216,7 @@ def concat(op: str, tensors: Sequence[Spec], axis: int = 0) -> Spec:
     return Spec((*rest[:axis], length * times, *rest[axis:]), dtype)
 
 
-@rule("stack")
+@rule("stack", traits=Trait.COPIES)
 def stack(op: str, tensors: Sequence[Spec], axis: int = 0) -> Spec:
     tensors, times = _members(op, tensors)
     shape = tensors[0].shape

@@ -8,9 +8,10 @@ from typedtensor.shapes.dims import Dims, Symbolic, show
 from typedtensor.shapes.errors import ShapeError, Undecided
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.traits import Trait
 
 
-@rule("Tensor.rename")
+@rule("Tensor.rename", traits=Trait.KEEPS_AXES | Trait.VIEWS)
 def rename(op: str, x: Spec, old: Any, new: Any) -> Spec:
     for name in (old, new):
         if isinstance(name, Symbolic) and name_of(name) is None:
@@ -38,7 +39,7 @@ def alignment(op: str, shape: Dims, target: Dims) -> Dims:
     return tuple(places)
 
 
-@rule("Tensor.align_to")
+@rule("Tensor.align_to", traits=Trait.VIEWS)
 def align_to(op: str, x: Spec, other: Spec) -> Spec:
     checks.require_tensors(op, other)
     dims = dict(zip(alignment(op, x.shape, other.shape), x.shape, strict=True))

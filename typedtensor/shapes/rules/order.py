@@ -6,6 +6,7 @@ from typedtensor.shapes.dtypes import i64
 from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.traits import Trait
 
 
 def _require_flag(op: str, role: str, value: bool) -> None:
@@ -13,19 +14,19 @@ def _require_flag(op: str, role: str, value: bool) -> None:
         checks.flag(op, role, value)
 
 
-@rule("Tensor.sort")
+@rule("Tensor.sort", traits=Trait.MIXES_ALONG_AXIS | Trait.COPIES)
 def sort(op: str, x: Spec, axis: int = -1, descending: bool = False) -> Spec:
     checks.axis_of(op, x.shape, axis)
     _require_flag(op, "descending", descending)
     return x
 
 
-@rule("Tensor.argsort")
+@rule("Tensor.argsort", traits=Trait.MIXES_ALONG_AXIS | Trait.COPIES)
 def argsort(op: str, x: Spec, axis: int = -1, descending: bool = False) -> Spec:
     return Spec(sort(op, x, axis, descending).shape, i64)
 
 
-@rule("Tensor.topk")
+@rule("Tensor.topk", traits=Trait.MIXES_ALONG_AXIS)
 def topk(op: str, x: Spec, k: int, axis: int = -1, largest: bool = True) -> tuple[Spec, Spec]:
     axis, k = checks.axis_of(op, x.shape, axis), checks.size(op, "k", k)
     _require_flag(op, "largest", largest)

@@ -20,6 +20,7 @@ from typedtensor.shapes.registry import RULES, rule
 from typedtensor.shapes.rules.elementwise import broadcast
 from typedtensor.shapes.rules.layout import merged, stack
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.traits import Trait
 
 REDUCTIONS = ("min", "max", "sum", "mean", "prod", "any", "all")
 
@@ -67,7 +68,7 @@ def indices(op: str, pattern: str, shapes: Sequence[Dims]) -> Indices:
     return found
 
 
-@rule("einsum")
+@rule("einsum", traits=Trait.CONTRACTS | Trait.TOTALS)
 def einsum(op: str, pattern: str, *operands: Spec) -> Spec:
     checks.require_tensors(op, *operands)
     contraction, sizes, spare = indices(op, pattern, [operand.shape for operand in operands])
@@ -133,7 +134,7 @@ def _rearranged(op: str, shape: Dims, pattern: str, given: dict[str, int]) -> Di
     return tuple(dim for group in after for dim in dims_of(group))
 
 
-@rule("einops.rearrange", "einops.repeat")
+@rule("einops.rearrange", "einops.repeat", traits=Trait.REARRANGES)
 def rearrange(op: str, tensor: Any, pattern: str, **axes_lengths: int) -> Spec:
     x = _ours(op, tensor)
     try:
@@ -142,7 +143,7 @@ def rearrange(op: str, tensor: Any, pattern: str, **axes_lengths: int) -> Spec:
         return Spec(cast(Dims, UNKNOWN), x.dtype)
 
 
-@rule("einops.reduce")
+@rule("einops.reduce", traits=Trait.REARRANGES | Trait.CONTRACTS)
 def reduce(op: str, tensor: Any, pattern: str, reduction: str, **axes_lengths: int) -> Spec:
     result = rearrange(op, tensor, pattern, **axes_lengths)
     if isinstance(reduction, str) and reduction not in REDUCTIONS:
@@ -152,7 +153,7 @@ def reduce(op: str, tensor: Any, pattern: str, reduction: str, **axes_lengths: i
     return result
 
 
-@rule("einops.einsum")
+@rule("einops.einsum", traits=Trait.CONTRACTS | Trait.TOTALS)
 def einsum_with_pattern_last(op: str, *arguments: Any) -> Spec:
     *operands, pattern = arguments
     if not operands or isinstance(pattern, Spec):  # mypy is trying the overload for another count of operands.

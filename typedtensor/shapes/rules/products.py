@@ -5,6 +5,7 @@ from typedtensor.shapes.dims import Dims, better_known, show
 from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.traits import Trait
 
 
 def _flipped(shape: Dims, flip: bool) -> Dims:
@@ -30,7 +31,7 @@ def _product(op: str, a: Spec, b: Spec, least_rank: int, transpose_a: bool, tran
     return Spec((*(stack or other_stack), *left[-2:-1], *columns), dtype)
 
 
-@rule("Tensor.__matmul__")
+@rule("Tensor.__matmul__", traits=Trait.KEEPS_ALL_BUT_LAST | Trait.TOTALS | Trait.COPIES)
 def matmul(op: str, a: Spec, b: Spec) -> Spec:
     return _product(op, a, b, 1, False, False)
 

@@ -9,6 +9,7 @@ from typedtensor.shapes.dtypes import Integer, bool_, i64
 from typedtensor.shapes.errors import ShapeError, Undecided
 from typedtensor.shapes.registry import methods, rule
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.traits import Trait
 
 
 def reduced_shape(op: str, shape: Dims, axis: Any, keepdims: bool) -> Dims:
@@ -25,42 +26,44 @@ def reduced_shape(op: str, shape: Dims, axis: Any, keepdims: bool) -> Dims:
     return tuple(dim for position, dim in enumerate(shape) if position not in axes)
 
 
-@rule(*methods("sum prod"))
+@rule("Tensor.sum", traits=Trait.REDUCTION | Trait.TOTALS)
+@rule("Tensor.prod", traits=Trait.REDUCTION)
 def total(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
     dtype = i64 if checks.is_kind(x.dtype, Integer, bool_) else x.dtype
     return Spec(reduced_shape(op, x.shape, axis, keepdims), dtype)
 
 
-@rule(*methods("cumsum cumprod"))
+@rule(*methods("cumsum cumprod"), traits=Trait.KEEPS_AXES | Trait.MIXES_ALONG_AXIS | Trait.COPIES)
 def running_total(op: str, x: Spec, axis: int) -> Spec:
     with suppress(Undecided):  # The result is the same along any axis.
         checks.axis_of(op, x.shape, axis)
     return Spec(x.shape, total(op, x).dtype)
 
 
-@rule(*methods("mean logsumexp"))
+@rule("Tensor.mean", traits=Trait.REDUCTION | Trait.TOTALS)
+@rule("Tensor.logsumexp", traits=Trait.REDUCTION)
 def average(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
     checks.require_floating(op, x.dtype)
     return Spec(reduced_shape(op, x.shape, axis, keepdims), x.dtype)
 
 
-@rule(*methods("var std"))
+@rule(*methods("var std"), traits=Trait.REDUCTION)
 def variance(op: str, x: Spec, axis: Any = None, keepdims: bool = False, ddof: int = 0) -> Spec:
     checks.size(op, "ddof", ddof)
     return average(op, x, axis, keepdims)
 
 
-@rule("Tensor.norm")
+@rule("Tensor.norm", traits=Trait.REDUCTION | Trait.NORMALIZES)
 def norm(op: str, x: Spec, axis: Any = None, keepdims: bool = False, p: object = 2) -> Spec:
     return average(op, x, axis, keepdims)
 
 
-@rule(*methods("any all"))
+@rule(*methods("any all"), traits=Trait.REDUCTION)
 def truth(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
     return Spec(reduced_shape(op, x.shape, axis, keepdims), bool_)
 
 
-@rule(*methods("max min"))
+@rule(*methods("max min"), traits=Trait.REDUCTION)
 def extreme(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
     shape = reduced_shape(op, x.shape, axis, keepdims)
     if has_rank(x.shape):
@@ -70,12 +73,14 @@ def extreme(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
     return Spec(shape, x.dtype)
 
 
-@rule(*methods("argmax argmin"))
+@rule(*methods("argmax argmin"), traits=Trait.REDUCTION)
 def place_of_extreme(op: str, x: Spec, axis: int, keepdims: bool = False) -> Spec:
     return Spec(extreme(op, x, checks.axis_of(op, x.shape, axis), keepdims).shape, i64)
 
 
-@rule(*methods("softmax log_softmax"))
+@rule(
+    *methods("softmax log_softmax"), traits=Trait.KEEPS_AXES | Trait.MIXES_ALONG_AXIS | Trait.NORMALIZES | Trait.COPIES
+)
 def softmax(op: str, x: Spec, axis: int = -1) -> Spec:
     checks.require_floating(op, x.dtype)
     checks.axis_of(op, x.shape, axis)

@@ -8,6 +8,7 @@ from typedtensor.shapes.rules.elementwise import operand_dtype
 from typedtensor.shapes.rules.indexing import replace_dim
 from typedtensor.shapes.rules.reductions import total
 from typedtensor.shapes.spec import Operand, Spec
+from typedtensor.shapes.traits import Trait
 
 
 def _require_index(op: str, index: Spec, role: str = "index", is_flat: bool = False) -> None:
@@ -25,7 +26,7 @@ def _require_values(op: str, x: Spec, index: Spec, values: Operand, wanted: Dims
         )
 
 
-@rule("Tensor.scatter")
+@rule("Tensor.scatter", traits=Trait.COPIES)
 def scatter(op: str, x: Spec, index: Spec, values: Operand) -> Spec:
     """The values have the shape of `x.gather(index)`, which is `ReplaceDim`."""
     _require_index(op, index)
@@ -34,13 +35,13 @@ def scatter(op: str, x: Spec, index: Spec, values: Operand) -> Spec:
     return x
 
 
-@rule("Tensor.scatter_add")
+@rule("Tensor.scatter_add", traits=Trait.COPIES)
 def scatter_add(op: str, x: Spec, index: Spec, values: Operand) -> Spec:
     checks.require_numeric(op, x.dtype)
     return scatter(op, x, index, values)
 
 
-@rule("Tensor.index_copy")
+@rule("Tensor.index_copy", traits=Trait.COPIES)
 def index_copy(op: str, x: Spec, axis: int, index: Spec, values: Operand) -> Spec:
     _require_index(op, index, is_flat=True)
     operand_dtype(op, x, values)
@@ -48,7 +49,7 @@ def index_copy(op: str, x: Spec, axis: int, index: Spec, values: Operand) -> Spe
     return x
 
 
-@rule("Tensor.index_add")
+@rule("Tensor.index_add", traits=Trait.COPIES)
 def index_add(op: str, x: Spec, axis: int, index: Spec, values: Operand) -> Spec:
     checks.require_numeric(op, x.dtype)
     return index_copy(op, x, axis, index, values)

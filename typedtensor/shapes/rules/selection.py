@@ -6,14 +6,15 @@ from typedtensor.shapes.dtypes import i64
 from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.traits import Trait
 
 
-@rule("Tensor.nonzero")
+@rule("Tensor.nonzero", traits=Trait.COUNTS_MASK)
 def nonzero(op: str, x: Spec) -> Spec:
     return Spec((fresh(), len(x.shape) if has_rank(x.shape) else UNKNOWN), i64)
 
 
-@rule("Tensor.compress")
+@rule("Tensor.compress", traits=Trait.COUNTS_MASK | Trait.PICKS)
 def compress(op: str, x: Spec, mask: Spec) -> Spec:
     checks.require_tensors(op, mask)
     checks.require_mask(op, mask.dtype)
