@@ -116,6 +116,12 @@ def test_masks_broadcast(device, queries, shape):
     agree(with_gradients(*(tt.tensor(x, device=device) for x in arrays), mask=given), expected(*arrays, mask))
 
 
+@pytest.mark.parametrize("shape", [(2, 1, 1), (2, 20, 1)])
+def test_a_mask_is_broadcast_over_several_blocks_of_keys(device, shape):
+    arrays, mask = operands((2,), (2,), 20, 2 * tiled.KEYS + 1), np.arange(np.prod(shape)).reshape(shape) % 3 == 0
+    agree(found(device, *arrays, mask=mask), expected(*arrays, mask))
+
+
 def test_an_added_mask_may_be_huge_or_infinite_for_a_whole_row(device):
     arrays, mask = operands((2,), (2,), 20, 90), normal(20, 90)
     mask[0], mask[1], mask[2, :80], mask[3, 5:] = np.finfo("float32").min, -np.inf, -np.inf, -1e9

@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import subprocess
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
@@ -23,7 +24,7 @@ from typedtensor.testing import assert_close
 
 @pytest.fixture
 def asked_afresh():
-    answers = [settings._system_runs_generated_code, blas.is_usable, threads.thread_count]
+    answers = [settings._warn_once, blas.is_usable, threads.thread_count]
     for answer in answers:
         answer.cache_clear()
     with tt.use_kernels("compiled"):
@@ -38,6 +39,51 @@ def test_an_unsupported_system_gets_a_sentence_and_the_array_kernels(asked_afres
     with pytest.warns(RuntimeWarning, match="on win32 NumPy's slower ones will run") as warned:
         assert (tt.ones((3,)) * 2).tolist() == tt.jit(lambda x: x + 1)(tt.ones((3,))).tolist() == [2, 2, 2]
     assert len(warned) == 1
+
+
+LOCKED_DOWN = """
+import ctypes, sys
+import typedtensor as tt
+
+x = tt.ones((1024, 1024))
+x * 2
+if ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):  # PR_SET_MDWE
+    sys.exit(77)
+print((x.transpose(0, 1) * 2).sum().item(), tt.jit(lambda x: x.tanh() * 0 + 3)(x).max().item())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prctl")
+def test_a_process_that_may_not_make_memory_executable_gets_the_array_kernels():
+    done = subprocess.run([sys.executable, "-c", LOCKED_DOWN], capture_output=True, text=True)
+    if done.returncode == 77:
+        pytest.skip("this kernel cannot lock a process down")
+    assert done.stdout.split() == ["2097152.0", "3.0"], done.stderr
+    assert done.stderr.count("need to make memory executable") == 1
+
+
+def _variables_read_by(path):
+    """The names that a file looks up in the environment. It may use `os.environ` in no other way."""
+    tree = ast.parse(path.read_text())
+    parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
+    constants = {ast.unparse(x.targets[0]): x.value for x in tree.body if isinstance(x, ast.Assign)}
+    for node in ast.walk(tree):
+        if {getattr(node, field, None) for field in ("attr", "id", "name")} & {"environ", "environb", "getenv"}:
+            while not isinstance(node, ast.Call | ast.Subscript | ast.stmt):
+                node = parents[node]
+            if isinstance(node, ast.Call) and node.args and isinstance(node.args[0], ast.GeneratorExp):
+                yield from ast.literal_eval(constants[ast.unparse(node.args[0].generators[0].iter)])
+            else:
+                name = node.slice if isinstance(node, ast.Subscript) else node.args[0]
+                yield ast.literal_eval(constants.get(ast.unparse(name), name))
+
+
+def test_the_manual_lists_the_environment_variables_that_we_read():
+    root = Path(tt.__file__).parent
+    section = (root.parent / "docs/closures.md").read_text().split("## Settings")[1].split("\n## ")[0]
+    first_cells = "".join(line.split("|")[1] for line in section.splitlines() if line.startswith("|"))
+    read = {name for path in root.rglob("*.py") for name in _variables_read_by(path)}
+    assert read == set(re.findall(r"`(\w+)`", first_cells))
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from functools import partial
 from operator import methodcaller
 from typing import Any
 
+from typedtensor.expr.integers import saturated_array, saturates
 from typedtensor.expr.nodes import ROW_OPS, Expr, integer_range
 from typedtensor.expr.rewrite import walk
 from typedtensor.expr.scalars import FUNCTIONS
@@ -51,6 +52,8 @@ def _row_function(xp: Any, node: Expr, shape: Dims) -> Callable[[Any], Any]:
 def array_function(xp: Any, node: Expr, shape: Dims) -> Callable[..., Any]:
     """The function of `xp` that computes `node` from its operands, within a tensor of `shape`."""
     if node.op == "cast":
+        if saturates(node.operands[0].dtype, node.dtype):
+            return partial(saturated_array, xp, node.dtype)
         dtype = xp.dtype(node.dtype)
         return lambda x: x.astype(dtype)
     if node.op in ROW_OPS:

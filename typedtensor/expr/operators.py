@@ -5,6 +5,7 @@ One with no vector or CUDA code is plain arithmetic, which each printer has as a
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from typedtensor.expr import vector_math
@@ -22,15 +23,27 @@ def _divide_and_remainder(a: Expr, b: Expr) -> tuple[Expr, Expr]:
         overshot = (rest != 0) & ((rest < 0) != (b < 0))
         whole = ((a - rest) / b).round() - overshot
         return (b == 0).where(a / b, whole), overshot.where(rest + b, rest)
-    # Dividing by 0, or the least integer by -1, would trap. NumPy gives 0, and wraps.
+    # Dividing by 0, which is flagged apart, or the least integer by -1, which wraps in NumPy, would trap.
     negates = (b == -1) if a.dtype is not u8 else (b != b)
     safe = ((b == 0) | negates).where(1, b)
     whole, rest = a._call("truncated_divide", safe), a._call("truncated_remainder", safe)
     overshot = (rest != 0) & ((rest < 0) != (b < 0))
-    return (b == 0).where(0, negates.where(-a, whole - overshot)), overshot.where(rest + b, rest)
+    return negates.where(-a, whole - overshot), overshot.where(rest + b, rest)
 
 
-def _spelt(numpy: str, spelling: Spelling, slopes: tuple[Spelling, ...]) -> ScalarFunction:
+def _dividing(name: str, sign: str) -> Callable[[Any, Any, Any], Any]:
+    """NumPy's own function gives 0 for an integer divisor of 0, which looks like any other result."""
+
+    def divide(xp: Any, a: Any, b: Any) -> Any:
+        result = getattr(xp, name)(a, b)
+        if b.dtype.kind in "iu" and result.size and not b.all():
+            raise ZeroDivisionError(f"{sign}: an integer divisor is 0; mask it first, or use astype(f32)")
+        return result
+
+    return divide
+
+
+def _spelt(numpy: str | Callable[..., Any], spelling: Spelling, slopes: tuple[Spelling, ...]) -> ScalarFunction:
     """A function that neither machine has with NumPy's results."""
     return ScalarFunction(numpy=numpy, slopes=slopes, vector=spelling, cuda=spelling)
 
@@ -74,9 +87,9 @@ OPERATORS = {
     "multiply": ScalarFunction(numpy="multiply", slopes=(lambda t, y, a, b: t * b, lambda t, y, a, b: t * a)),
     "divide": ScalarFunction(numpy="divide", slopes=(lambda t, y, a, b: t / b, lambda t, y, a, b: -(t * y) / b)),
     "negative": ScalarFunction(numpy="negative", slopes=(lambda t, y, x: -t,)),
-    "floor_divide": _spelt("floor_divide", lambda a, b: _divide_and_remainder(a, b)[0], NO_GRADIENT),
+    "floor_divide": _spelt(_dividing("floor_divide", "//"), lambda a, b: _divide_and_remainder(a, b)[0], NO_GRADIENT),
     "remainder": _spelt(
-        "remainder",
+        _dividing("remainder", "%"),
         lambda a, b: _divide_and_remainder(a, b)[1],
         (lambda t, y, a, b: t, lambda t, y, a, b: -t * (a // b)),
     ),

@@ -135,7 +135,7 @@ class Primitive(Generic[Params]):
     The rule takes the operands and then the parameters. If it gives a tuple of specs, see `results.py`.
     """
 
-    checks_indices = False  # Whether running it can raise IndexError, so that it is never dead code.
+    checks_indices = False  # Whether running it can meet a bad index or divisor, so that it is never dead code.
     is_pure = True  # Whether the same inputs always give the same result, so that one call may stand for two.
 
     def __init__(self, name: str, rule: Rule) -> None:

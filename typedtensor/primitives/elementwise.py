@@ -28,6 +28,7 @@ MULTIPLY = _method("__mul__", operator.mul)
 DIVIDE = _method("__truediv__", operator.truediv)
 FLOOR_DIVIDE = _method("__floordiv__", operator.floordiv)
 REMAINDER = _method("__mod__", operator.mod)
+FLOOR_DIVIDE.checks_indices = REMAINDER.checks_indices = True
 NEGATE = _method("__neg__", operator.neg)
 LESS = _method("__lt__", operator.lt)
 LESS_EQUAL = _method("__le__", operator.le)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from typedtensor.expr.differentiate import gradient
 from typedtensor.expr.evaluate import array_function, evaluator
+from typedtensor.expr.integers import may_divide_by_zero
 from typedtensor.expr.nodes import ELEMENT, ROW, UNIFORM, Expr, ExprLike, as_expr, fit_number, variable
 from typedtensor.expr.rewrite import substitute, variables, walk, widened
 from typedtensor.expr.scalars import FUNCTIONS
@@ -59,6 +60,14 @@ def input_variables(inputs: Sequence[Placed]) -> list[Expr]:
 def can_generate(roots: Sequence[Expr]) -> bool:
     # NumPy raises on a negative integer power, which a generated kernel cannot do.
     return not any(node.op == "power" and not issubclass(node.dtype, Floating) for node in walk(roots))
+
+
+def can_fail(call: Call) -> bool:
+    """Whether a call's generated kernels may flag an index or a divisor."""
+    primitive = call.primitive
+    if primitive.checks_indices and isinstance(primitive, Formula):
+        return any(map(may_divide_by_zero, walk([primitive.expression(call)[1]])))
+    return primitive.checks_indices
 
 
 def passes(roots: Sequence[Expr]) -> int:
@@ -141,6 +150,9 @@ class Formula(Primitive[NoParams]):
     def generates(self, call: Call) -> bool:
         return can_generate([self.expression(call)[1]])
 
+    def recheck(self, call: Call, arrays: Sequence[Array]) -> None:
+        self.kernel(call)(*arrays)
+
     def work(self, call: Call) -> int:
         inputs, root = self.expression(call)
         is_one_call = root.op in FUNCTIONS and len(walk([root])) == len(inputs) + 1
@@ -195,6 +207,7 @@ class Fixed(Formula):
         super().__init__(name, self._rule, lambda *_: root, backward, is_gradient=is_gradient)
         self.root = root
         self.inputs = inputs
+        self.checks_indices = any(map(may_divide_by_zero, walk([root])))
 
     def _rule(self, *operands: Operand) -> Spec:
         domain = list(map(bare, domain_of(operands)))

@@ -8,8 +8,8 @@ from typedtensor.codegen.builder import Builder, load_program
 from typedtensor.codegen.ir.memory import Buffer, View
 from typedtensor.codegen.program.program import Executable
 from typedtensor.primitives.base import ArrayFunction, Bundle, Call
-from typedtensor.primitives.formulas import with_numbers
-from typedtensor.runtime import index_errors
+from typedtensor.primitives.formulas import Formula, can_fail, with_numbers
+from typedtensor.runtime import index_errors, settings
 from typedtensor.runtime.devices import BY_VALUE, Array, Placed
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.runtime.precision import CHOSEN
@@ -30,6 +30,7 @@ def generated_kernel(call: Call) -> ArrayFunction:
     """Like the array kernel, a function from arrays to a new array. It keeps a program for each set of strides."""
     primitive, device, results = call.primitive, call.output.device, call.results
     is_bundle = isinstance(call.output, Bundle)
+    is_checked_late = device.runs_ahead and can_fail(call)
     executables: dict[tuple[Any, ...], Executable] = {}
 
     def load(strides: Sequence[tuple[int, ...]]) -> Executable:
@@ -43,6 +44,8 @@ def generated_kernel(call: Call) -> ArrayFunction:
         strides = tuple([array.strides for array in arrays])
         executable = executables.get((strides, CHOSEN.precision))
         if executable is None:
+            if not settings.allows_generated(device):  # The process has been locked down since the kernel was chosen.
+                return primitive.kernel(call)(*arrays)
             if len(executables) >= MOST_LAYOUTS:
                 executables.clear()
             executable = executables[strides, CHOSEN.precision] = load(strides)
@@ -50,9 +53,10 @@ def generated_kernel(call: Call) -> ArrayFunction:
         if not executable.run(arrays + outputs):
             primitive.recheck(call, arrays)
             raise IndexError(f"{primitive.name}: Index out of bounds: another thread changed the index during the op")
-        if device.runs_ahead and primitive.checks_indices:
-            indices = [array if array.dtype.kind in "iub" else None for array in arrays]  # The rest can be freed.
-            index_errors.defer(device, partial(primitive.recheck, call, indices))
+        if is_checked_late:
+            # An index is checked without the floats, which can be freed. A divisor may be computed from them.
+            kept = [x if x.dtype.kind in "iub" or isinstance(primitive, Formula) else None for x in arrays]
+            index_errors.defer(device, partial(primitive.recheck, call, kept))
         return outputs if is_bundle else outputs[0]
 
     return with_numbers(call, run)

@@ -1,4 +1,4 @@
-"""Index errors on a GPU, which are raised late so that no op has to wait for the device.
+"""Bad indices and integer divisors of 0 on a GPU, which are raised late so that no op has to wait for the device.
 
 A kernel that meets a bad index touches no memory for it, and sets a flag on the device. The flag is read
 when the host must wait anyway: before a value is read, before anything is written in place, and after
@@ -25,15 +25,15 @@ class _Unchecked:
         with device.current():
             self.flag = device.xp.zeros(1, "int64")
         self.checks: list[Callable[[], None]] = []
-        self.error: IndexError | None = None  # Found, and not yet raised in that thread.
+        self.error: IndexError | ZeroDivisionError | None = None  # Found, and not yet raised in that thread.
 
-    def settle(self) -> IndexError | None:
+    def settle(self) -> IndexError | ZeroDivisionError | None:
         """Wait for the ops, and find their first error. The flag stays set until its own thread has raised that."""
         checks, self.checks = self.checks, []
         try:
             for check in checks if checks and self.flag.item() else ():
                 check()
-        except IndexError as error:
+        except (IndexError, ZeroDivisionError) as error:
             self.error = self.error or error
             return error
         return None

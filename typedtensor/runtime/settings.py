@@ -8,6 +8,7 @@ from functools import cache
 from typing import Literal, TypeAlias, get_args
 
 from typedtensor.runtime.devices import Device
+from typedtensor.runtime.forking import NO_FORK
 
 Kernels: TypeAlias = Literal["auto", "numpy", "compiled"]
 
@@ -55,20 +56,32 @@ class use_kernels:
         _choose(self._previous)
 
 
+def _obstacle() -> str | None:
+    """Why the CPU cannot run generated code. It is asked each time, since a process may lock itself down later."""
+    if not sys.platform.startswith(("linux", "darwin", "freebsd")) or sys.maxsize <= 2**32:
+        return f"need 64-bit Linux, macOS or FreeBSD; on {sys.platform}"
+    with NO_FORK:
+        from llvmlite import binding
+
+        try:
+            binding.check_jit_execution()
+        except OSError:
+            return "need to make memory executable, which this process may not;"
+    return None
+
+
 @cache
-def _system_runs_generated_code() -> bool:
-    if sys.platform.startswith(("linux", "darwin", "freebsd")) and sys.maxsize > 2**32:
-        return True
-    warnings.warn(
-        f"generated CPU kernels need 64-bit Linux, macOS or FreeBSD; on {sys.platform} NumPy's slower ones will run",
-        RuntimeWarning,
-        stacklevel=1,
-    )
-    return False
+def _warn_once(obstacle: str) -> None:
+    warnings.warn(f"generated CPU kernels {obstacle} NumPy's slower ones will run", RuntimeWarning, stacklevel=1)
 
 
 def allows_generated(device: Device) -> bool:
-    return current != "numpy" and (not device.has_host_memory or _system_runs_generated_code())
+    if current == "numpy":
+        return False
+    if device.has_host_memory and (obstacle := _obstacle()):
+        _warn_once(obstacle)
+        return False
+    return True
 
 
 def wants_generated(device: Device, work: int) -> bool:

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from typedtensor.codegen.ir.targets import AVX512, Target
+from typedtensor.expr.integers import saturated
 from typedtensor.expr.nodes import COMPARISONS, Expr, variable
 from typedtensor.expr.rewrite import walk
 from typedtensor.expr.scalars import FUNCTIONS, Spelling
-from typedtensor.shapes.dtypes import ElementType, Floating, bf16, bool_, f16, f32, f64, i16, i32, i64, u8
+from typedtensor.shapes.dtypes import ElementType, Floating, bf16, bool_, f16, f32, f64, i16, i32, u8
 
 INT32, INT64, POINTER = ir.IntType(32), ir.IntType(64), ir.PointerType()
 
@@ -93,6 +94,9 @@ class Instructions:
             return Register(chosen, dtype)
         if op == "cast":
             return Register(self._cast(codes[0], source, dtype, varying), dtype)
+        if op == "truncate":
+            convert = self.builder.fptoui if dtype is u8 else self.builder.fptosi
+            return Register(convert(codes[0], llvm_type(dtype, self.lanes * varying)), dtype)
         if op.startswith("shuffle "):  # Followed by each lane's place in the two operands, end to end.
             return Register(self.shuffle(codes[0], codes[1], list(map(int, op.split()[1:]))), dtype)
         if op == "reinterpret":
@@ -171,10 +175,8 @@ class Instructions:
             return (builder.fpext if dtype.itemsize > source.itemsize else builder.fptrunc)(code, kind)
         if to_float:
             return (builder.uitofp if unsigned else builder.sitofp)(code, kind)
-        if from_float:  # Saturating, because LLVM leaves the plain conversion of a huge value undefined.
-            wide = llvm_type(i64, self.lanes * varying)
-            whole = self.call(f"llvm.fptosi.sat.{_suffix(wide)}.{_suffix(code.type)}", wide, code)
-            return self._cast(whole, i64, dtype, varying)
+        if from_float:
+            return self._spelt(lambda x: saturated(x, dtype), [Register(code, source)]).code
         if code.type == kind:
             return code
         widens = source is bool_ or dtype.itemsize > source.itemsize

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from typedtensor.expr.integers import saturated, saturates
 from typedtensor.expr.nodes import Expr, build
 from typedtensor.expr.scalars import FUNCTIONS
-from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bf16, bool_, f16, f32, f64, i8, i16, i32, i64, u8
+from typedtensor.shapes.dtypes import ElementType, Floating, bf16, bool_, f16, f32, f64, i8, i16, i32, i64, u8
 
 C_TYPES: dict[ElementType, str] = {
     f16: "__half", f32: "float", f64: "double", i8: "signed char", i16: "short", i32: "int", i64: "long long",
@@ -40,8 +41,7 @@ def _cast(text: str, source: ElementType, dtype: ElementType) -> str:
     if dtype.is_narrow:
         narrow = _NARROW[dtype]
         return f"{narrow.from_double}({text})" if source is f64 else f"{narrow.from_float}((float){text})"
-    through = "(long long)" if issubclass(source, Floating) and issubclass(dtype, Integer) else ""
-    return f"(({C_TYPES[dtype]}){through}{text})"
+    return f"(({C_TYPES[dtype]}){text})"
 
 
 def _constant(value: float, dtype: ElementType) -> str:
@@ -69,7 +69,9 @@ def expression(node: Expr, name_of: Callable[[Expr], str]) -> str:
         return text(function(*node.operands))
     texts, kind, floating = list(map(text, node.operands)), C_TYPES[node.dtype], issubclass(source, Floating)
     match op:
-        case "cast":
+        case "cast" if saturates(source, node.dtype):
+            return text(saturated(node.operands[0], node.dtype))
+        case "cast" | "truncate":
             return _cast(texts[0], source, node.dtype)
         case "where":
             return "({} ? {} : {})".format(*texts)

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.expr.evaluate import identity_of
+from typedtensor.expr.integers import may_divide_by_zero
 from typedtensor.expr.nodes import ELEMENT, UNIFORM, Expr, ExprLike, as_expr, build, variable
 from typedtensor.expr.rewrite import walk
 from typedtensor.runtime.pool import CACHE_LINE
@@ -35,7 +36,7 @@ class Statement(NamedTuple):
     - `declare`, `assign`: target = operand, for a variable that changes
     - `across`: target = the operand's lanes folded by `detail`
     - `items`, `range` (start, stop, step), `vector` (start, and a stop unless it is full), `if`: blocks
-    - `fail`: flags a bad index if the operand is true in any lane
+    - `fail`: flags a bad index or divisor if the operand is true in any lane
     - `prefetch`, `gemm`: on the CPU only; see the methods of `Loops`
     """
 
@@ -158,6 +159,8 @@ class Loops:
                 operands = tuple(known.get(operand, operand) for operand in node.operands)
                 known[node] = self._fresh(node.dtype, any(map(varies, operands)))
                 self._add("compute", known[node], operands, node.op)
+                if may_divide_by_zero(node):
+                    self.fail_if(operands[1] == 0)
         return known.get(formula, formula)
 
     @contextmanager

@@ -7,7 +7,7 @@ from math import prod
 from typedtensor.codegen.fused.launching import LONGEST_ROW
 from typedtensor.compiler.ir.graph import Graph, Node
 from typedtensor.compiler.passes.elementwise_motion import is_elementwise
-from typedtensor.primitives.formulas import Formula, domain_of
+from typedtensor.primitives.formulas import Formula, can_fail, domain_of
 from typedtensor.primitives.products import Product
 from typedtensor.primitives.reductions import Reduce
 from typedtensor.primitives.views import Viewing
@@ -51,7 +51,8 @@ def _updates(graph: Graph) -> set[Node]:
         readers = [user for user in users[node] if user is not None]
         is_result = len(users[node]) - len(readers) != (node in written)
         feeds_updates = all(x in found and x.shape == node.shape for x in readers)
-        if feeds_updates and not is_result and is_elementwise(node) and _domain(node) is not None:
+        is_safe = node.call is not None and not can_fail(node.call)  # A failure must come before any write.
+        if feeds_updates and not is_result and is_safe and is_elementwise(node) and _domain(node) is not None:
             found.add(node)
     return found
 

@@ -16,6 +16,7 @@ from typedtensor.core.planning import QUIET, array_kernel
 from typedtensor.expr.nodes import ROW_OP_OF, Expr, build, variable
 from typedtensor.expr.rewrite import substitute
 from typedtensor.primitives.base import ArrayFunction, Bundle, Call
+from typedtensor.primitives.formulas import can_fail
 from typedtensor.primitives.launching import given_view
 from typedtensor.primitives.overwrites import Overwrite
 from typedtensor.primitives.reductions import Reduce
@@ -42,7 +43,7 @@ class _Lowering:
         self.done: set[Node] = set()
         self.in_place = InPlace(graph, self.users)
         self.targets = {inputs[target].buffer: target for target in graph.writes}
-        self.can_fail = any(node.call and node.call.primitive.checks_indices for node in graph.nodes)
+        self.can_fail = any(node.call and can_fail(node.call) for node in graph.nodes)
         self.undoable: list[tuple[Node, Node]] = []
         self.first_spare = first_spare
 

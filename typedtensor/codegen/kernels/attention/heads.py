@@ -16,7 +16,9 @@ from typedtensor.codegen.kernels.blocks import Grid
 from typedtensor.expr.nodes import Expr, ExprLike
 from typedtensor.shapes.dtypes import ElementType, bool_, f64, i64
 
-MOST_KEYS_AT_ONCE = 256  # That a kernel may read of the mask.
+# Of a block, and so the most that a kernel reads of a mask at once. Its scores stay in the second cache, and tiles of
+# 6 or 8 rows divide it.
+KEYS = 288
 
 # What is known of the offset before it is read: that it is 0, nothing at all, or (None) that it hides no key.
 Diagonal: TypeAlias = Literal["main", "offset"] | None
@@ -80,7 +82,7 @@ def _readable_mask(builder: Builder, mask: View, queries: View, keys: int) -> Vi
     )
     if mask.strides[-1] or keys == 1:
         return with_dense_rows(builder, distinct).broadcast(mask.shape)
-    repeated = builder.dense(distinct.broadcast((*distinct.shape[:-1], MOST_KEYS_AT_ONCE)))
+    repeated = builder.dense(distinct.broadcast((*distinct.shape[:-1], KEYS)))
     return repeated.laid(mask.shape, (*repeated.strides[:-1], 0))
 
 

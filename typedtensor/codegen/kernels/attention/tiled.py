@@ -15,6 +15,7 @@ from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.codegen.ir.loops import Kernel, Loops, divided
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.kernels.attention.heads import (
+    KEYS,
     Form,
     Head,
     Problem,
@@ -31,8 +32,6 @@ from typedtensor.codegen.program.steps import MOST_CHUNKS, chunks_for
 from typedtensor.expr.nodes import Expr, ExprLike, variable
 from typedtensor.shapes.dims import Dims
 
-# Of a block. Its scores stay in the second cache, and tiles of 6 or 8 rows divide it.
-KEYS = 288
 # Queries in a block. Many make the quicker product, and few waste less on padding and across a causal diagonal.
 MANY_QUERIES, FEW_QUERIES, FEWEST_QUERIES = 64, 32, 16
 LONG = 512  # More queries than this take large blocks.

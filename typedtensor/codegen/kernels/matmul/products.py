@@ -19,7 +19,7 @@ from typedtensor.codegen.program.steps import MOST_CHUNKS, chunks_for
 from typedtensor.shapes.dtypes import ElementType
 
 # Every chunk reads all of the other operand, or copies it, which it must be tall enough to pay for.
-_TALL, _TALL_WITH_TILES = 512, 256
+_TALL, _TALL_WITH_TILES = 512, 128
 
 
 @cache
@@ -90,10 +90,7 @@ def _chunks_wanted(total: int, tile: Tile | None) -> int:
     threads = thread_count()
     if threads == 1 and tile is None:
         return 1
-    return min(
-        threads * max(1, total // ((int(__import__("os").environ.get("T", 128)) if tile else _TALL) * threads)),
-        MOST_CHUNKS,
-    )
+    return min(threads * max(1, total // ((_TALL_WITH_TILES if tile else _TALL) * threads)), MOST_CHUNKS)
 
 
 def _layout(a: View, b: View, c: View, by_rows: bool) -> tuple[tuple[bool, ...], dict[str, Any]]:
