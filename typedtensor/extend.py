@@ -91,7 +91,7 @@ class Op(Generic[_Results]):
 
 
 def _is_plain(setting: object) -> bool:
-    """Whether `setting` is known by its repr, as dispatch's cache needs it to be."""
+    """Whether `setting` is known by its value, as dispatch's cache needs it to be."""
     if isinstance(setting, tuple):
         return all(map(_is_plain, setting))
     return isinstance(setting, int | float | str | type | None)

@@ -13,9 +13,10 @@ from typedtensor.core.autograd.tape import WRITES, Record
 from typedtensor.core.base import TensorBase
 from typedtensor.core.planning import MOST_CALLS, QUIET, out_of_memory, plan
 from typedtensor.primitives.base import NO_PARAMS, OUTPUT, Call, Params, Primitive
+from typedtensor.primitives.keys import params_key
 from typedtensor.primitives.results import results_of
 from typedtensor.runtime.devices import Array
-from typedtensor.shapes.axes import Tagged, namesakes_in
+from typedtensor.shapes.axes import Tagged
 from typedtensor.shapes.dtypes import Floating
 from typedtensor.shapes.registry import RULES
 from typedtensor.shapes.varying import bare
@@ -36,7 +37,7 @@ class Interpreter(Protocol):
     def write(self, target: TensorBase[Any, Any], source: TensorBase[Any, Any], at: tuple[int, Any] = ...) -> None:
         """`at` is an axis, and a tensor that says where along it `source` starts."""
 
-    def random_key(self) -> Any: ...
+    def random_key(self, device: str) -> Any: ...
 
     def observe(self, owner: object, name: str, value: object) -> None:
         """Note that what happens next depends on `owner.name` being `value`."""
@@ -63,7 +64,7 @@ def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARA
     interpreter = STATE.interpreter
     if interpreter is not None:
         operands = interpreter.operands(operands)  # type: ignore[assignment]
-    key: tuple[object, ...] = (repr(params),) if params else ()  # Unlike ==, repr tells 1 from 1.0 and True.
+    key: tuple[object, ...] = (params_key(params),) if params else ()
     arrays: list[Any] = []
     parents: list[Any] = []
     recording, bit = 0, 1
@@ -84,7 +85,7 @@ def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARA
     if call is None:
         if any(isinstance(operand, np.generic | Tagged) for operand in operands):
             return apply(primitive, *[bare(x) if isinstance(x, Tagged) else _plain(x) for x in operands], params=params)
-        call = _planned(primitive, key + namesakes_in(params), operands, params)
+        call = _planned(primitive, key, operands, params)
     if recording and not STATE.recording:
         recording = 0
     try:
@@ -115,11 +116,9 @@ def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARA
 
 
 def _planned(primitive: Primitive[Params], key: tuple[object, ...], operands: Sequence[Any], params: Params) -> Call:
-    call = primitive.calls.get(key)
-    if call is None:
-        if len(primitive.calls) >= MOST_CALLS:
-            primitive.calls.clear()
-        call = primitive.calls[key] = plan(primitive, list(map(_described, operands)), params)
+    if len(primitive.calls) >= MOST_CALLS:
+        primitive.calls.clear()
+    call = primitive.calls[key] = plan(primitive, list(map(_described, operands)), params)
     return call
 
 

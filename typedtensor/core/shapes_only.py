@@ -25,7 +25,7 @@ class _ShapesOnly:
     def write(self, target: TensorBase[Any, Any], source: TensorBase[Any, Any], at: object = None) -> None:
         pass
 
-    def random_key(self) -> int:
+    def random_key(self, device: str) -> int:
         return 0
 
     def observe(self, owner: object, name: str, value: object) -> None:

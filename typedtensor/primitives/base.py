@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import wraps
 from math import prod
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeAlias
@@ -10,9 +10,9 @@ from weakref import WeakSet, WeakValueDictionary
 
 from typing_extensions import TypeVar
 
+from typedtensor.primitives.keys import params_key
 from typedtensor.runtime import settings
 from typedtensor.runtime.devices import BY_VALUE, Array, Device, DeviceError, Placed
-from typedtensor.shapes.axes import on_namesake
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType, Floating
 from typedtensor.shapes.registry import Rule
@@ -82,6 +82,11 @@ class Call(Generic[Params]):
         self.output = self.named_output = output
         self.unneeded: dict[int, tuple[int, ...]] = {}  # By which inputs record: the values that the tape can drop.
         self.derived: dict[object, object] = {}  # See `once_per_call`.
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for calls that do the same."""
+        return self.primitive, self.inputs, self.output, params_key(self.params)
 
     @property
     def results(self) -> tuple[Placed, ...]:
@@ -218,4 +223,3 @@ def _forget_calls() -> None:
 
 
 settings.on_change.append(_forget_calls)
-on_namesake.append(_forget_calls)

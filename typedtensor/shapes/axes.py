@@ -5,7 +5,6 @@ name, so that a rule refuses two names wherever it refuses two sizes. A kernel h
 """
 
 import operator
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex, TypeAlias
 
@@ -48,11 +47,6 @@ class _Mixed(Tagged):
     __slots__ = ()
 
 
-# Dispatch knows an op's parameters by their repr, which two classes of one spelling share.
-_spellings: Counter[str] = Counter()
-on_namesake: list[Callable[[], None]] = []
-
-
 class _Name(type):
     def __str__(cls) -> str:
         return cls.__name__
@@ -69,12 +63,6 @@ class Axis(Tagged, metaclass=_Name):
     """
 
     __slots__ = ()
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        _spellings[cls.__name__] += 1
-        for forget in on_namesake if _spellings[cls.__name__] == 2 else ():
-            forget()
 
     def __new__(cls, size: SupportsIndex) -> Self:
         if cls in (Axis, BatchAxis):
@@ -247,9 +235,3 @@ def tags_in(value: Any) -> Iterator[Any]:
     elif isinstance(value, tuple | list):
         for member in value:
             yield from tags_in(member)
-
-
-def namesakes_in(value: Any) -> tuple[object, ...]:
-    """The names among an op's parameters that their repr does not tell from another."""
-    names = (name_of(tag) or tag for tag in tags_in(value))
-    return tuple([name for name in names if isinstance(name, _Name) and _spellings[name.__name__] > 1])

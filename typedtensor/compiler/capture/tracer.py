@@ -226,7 +226,7 @@ class Tracer:
         self.write_count += 1
         tape.WRITES.stamp([tape.WRITES.entry(target._data)])
 
-    def random_key(self) -> Any:
+    def random_key(self, device: str) -> Any:
         spec = placed((), i64, BY_VALUE)
         self.keys.append(self._input(spec))
         return wrap(Traced(self, self.keys[-1], View.of(Buffer(), i64, ())), spec)

@@ -59,6 +59,8 @@ class Sizing:
         if type(value) in VARYING:
             number, name = self._values[value.term.position], name_of(value)
             return number if name is None else name(number) if isinstance(value, Axis) else named_as(number, name)  # type: ignore[operator]
+        if isinstance(value, Graph):
+            return self.graph(value)
         if not isinstance(value, Placed | Call):
             return value
         if value not in self._known:
@@ -72,9 +74,8 @@ class Sizing:
 
     def _call(self, call: Call) -> Call:
         """The guards stand for the rule, which therefore need not run again."""
-        inputs, params, output = tuple(map(self._one, call.inputs)), self(call.params), self._one(call.output)
-        is_same = inputs == call.inputs and output is call.output and repr(params) == repr(call.params)
-        return call if is_same else Call(call.primitive, inputs, params, output)
+        sized = Call(call.primitive, tuple(map(self._one, call.inputs)), self(call.params), self._one(call.output))
+        return call if sized.key == call.key else sized
 
     def _number(self, node: Node) -> Any:
         number = self._one(node.value)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 from typedtensor.core.planning import plan
 from typedtensor.primitives.base import NO_PARAMS, Call, Params, Primitive
+from typedtensor.primitives.keys import params_key
 from typedtensor.runtime.devices import BY_VALUE, Array, Placed
 from typedtensor.runtime.precision import CHOSEN, matmul_precision
 from typedtensor.shapes.dims import Dims
@@ -41,6 +44,13 @@ class Node:
     @property
     def params(self) -> Any:
         return () if self.call is None else self.call.params
+
+    @property
+    def key(self) -> Hashable:
+        """All that tells it from another node with the same inputs."""
+        if self.call is not None:
+            return self.call.key, self.recording, self.precision
+        return self.spec, params_key([self.value]) if isinstance(self.value, int | float) else id(self.value)
 
     def reading(self, inputs: Iterable[Node]) -> Node:
         """The same op on other inputs with the same specs."""
@@ -79,12 +89,45 @@ def ordered(roots: Iterable[Node], listed: set[Node]) -> list[Node]:
     return order
 
 
-class Graph(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Graphs that do the same ops in the same order are equal, so one can be a key, or a primitive's parameter."""
+
     inputs: list[Node]
     nodes: list[Node]  # All of them, in an order in which they can run.
     outputs: list[Node]
     writes: dict[Node, Node]  # The last value of each input that is written.
     checks: list[Node]  # Ops whose only use is the IndexError that they may raise.
+
+    @cached_property
+    def _key(self) -> Hashable:
+        at = {node: position for position, node in enumerate(self.nodes)}.__getitem__
+        nodes = tuple([(node.key, *map(at, node.inputs)) for node in self.nodes])
+        parts = self.inputs, self.outputs, self.writes, self.writes.values(), self.checks
+        return nodes, *(tuple(map(at, part)) for part in parts)
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Graph) and self._key == other._key)
+
+    def __str__(self) -> str:
+        names = {node: f"v{position}" for position, node in enumerate(self.nodes)}
+        lines = []
+        for node in self.nodes:
+            arguments = ", ".join([*map(names.__getitem__, node.inputs), *map(str, node.params)])
+            value = f"{node.primitive}({arguments})" if node.call else node.value
+            lines.append(f"{names[node]}: {node.spec}" + ("" if value is None else f" = {value}"))
+        lines += [f"{names[target]} <- {names[value]}" for target, value in self.writes.items()]
+        return "\n".join([*lines, f"return {', '.join(map(names.__getitem__, self.outputs))}"])
+
+    def _replace(self, **parts: Any) -> Graph:
+        return replace(self, **parts)
 
     def roots(self) -> list[Node]:
         return [*self.outputs, *self.writes.values(), *self.checks]

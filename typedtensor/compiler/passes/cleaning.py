@@ -8,6 +8,7 @@ from typedtensor.core.planning import QUIET, array_kernel
 from typedtensor.primitives.base import Call
 from typedtensor.primitives.elementwise import CLONE
 from typedtensor.primitives.formulas import Formula
+from typedtensor.primitives.keys import params_key
 from typedtensor.primitives.reductions import BROADCAST, Reduce
 from typedtensor.primitives.sources import ARANGE, FULL
 from typedtensor.primitives.views import RESHAPE, Reshape, Viewing
@@ -41,9 +42,9 @@ def share_subexpressions(graph: Graph) -> Graph:
 
     def share(node: Node, _: Node) -> Node | None:
         if node.call is not None and node.call.primitive.is_pure:
-            return known.setdefault((node.primitive, repr(node.params), node.precision, *node.inputs), node)
+            return known.setdefault((node.primitive, params_key(node.params), node.precision, *node.inputs), node)
         if node.spec.device is BY_VALUE and node.value is not None:
-            return known.setdefault((node.spec, repr(node.value)), node)
+            return known.setdefault((node.spec, params_key([node.value])), node)
         return None
 
     return graph.rewritten(share)
@@ -51,10 +52,10 @@ def share_subexpressions(graph: Graph) -> Graph:
 
 def share_calls(graph: Graph) -> None:
     """Give ops that are alike one `Call`, by which sizing and lowering know to do their work once."""
-    calls: dict[tuple[object, ...], Call] = {}
+    calls: dict[object, Call] = {}
     for node in graph.nodes:
         if (call := node.call) is not None:
-            node.call = calls.setdefault((call.primitive, call.inputs, call.output, repr(call.params)), call)
+            node.call = calls.setdefault(call.key, call)
 
 
 def fold_constants(graph: Graph) -> Graph:

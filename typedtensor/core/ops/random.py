@@ -97,7 +97,7 @@ def set_random_state(state: Tensor[Any, Any]) -> None:
 def fresh_key(device: str) -> Any:
     """The key of a new draw: a number, or under `tt.jit` an input that each call gives anew."""
     if STATE.interpreter is not None:
-        return STATE.interpreter.random_key()
+        return STATE.interpreter.random_key(device)
     return 0 if device_named(device) is META else next_key()
 
 

@@ -1,0 +1,1 @@
+"""Transforms: each takes a function of trees of tensors, and gives another."""
