@@ -111,6 +111,21 @@ def test_winograds_form_with_every_padding(monkeypatch, target):
             check(np.random.default_rng(0), images, channels, outputs, 1, size, window)
 
 
+@pytest.mark.parametrize("spoilt", range(3))
+def test_winograds_form_gives_way_to_what_is_not_finite(monkeypatch, spoilt):
+    monkeypatch.setattr(convolution, "implicit_product", None)
+    random, window = np.random.default_rng(0), Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
+    shapes = (8, 32, 9, 8), (80, 32, 3, 3), (8, 80, 9, 8)
+    arrays = [random.integers(1, 4, shape).astype(np.float32) for shape in shapes]
+    arrays[spoilt][0, 0, -1, 0], arrays[spoilt][5, 20, 1, 1], arrays[spoilt][7, 3, 0, 2] = np.inf, -np.inf, np.nan
+    x, w, g = map(tt.from_numpy, arrays)
+    with tt.use_kernels("compiled"), np.errstate(invalid="ignore"):
+        y = convolve(x.trace(), w.trace(), window, 1)
+        grads = y.backward(g)
+        for actual, wanted in zip((y, grads[x], grads[w]), by_loops(*arrays, window, 1), strict=True):
+            np.testing.assert_array_equal(actual.detach().numpy(), wanted)
+
+
 def test_winograds_form_rounds_no_more_than_a_long_sum_does():
     random, window = np.random.default_rng(0), Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
     arrays = [random.random(shape, np.float32) for shape in ((4, 64, 30, 30), (64, 64, 3, 3), (4, 64, 30, 30))]

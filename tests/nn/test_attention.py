@@ -73,7 +73,7 @@ def _small_blocks(monkeypatch):
         (((), (), 5, 7, 3, 1), {}),
         (((2, 3), (2, 3), 70, 70), {"causal": True}),
         (((2,), (2,), 33, 150, 9, 13), {"scale": -0.7}),
-        (((1,), (1,), 90, 40), {"causal": True}),
+        (((1,), (1,), 90, 40), {"causal": True, "offset": 0}),
         (((2, 4), (2, 2), 9, 20), {"causal": True, "offset": 5, "grouped": True}),
         (((4,), (1,), 1, 100), {"causal": True, "offset": 50, "grouped": True}),
         (((1, 2), (1, 2), 3, 50), {"causal": True, "offset": 1000}),
@@ -190,6 +190,53 @@ def test_nan_reaches_only_the_queries_that_see_it(device):
     assert np.isnan(output.tolist()).all(-1).tolist() == [False] * 3 + [True] * 3
 
 
+@pytest.mark.parametrize("queries", [1, 40])
+@pytest.mark.parametrize("is_added", [False, True])
+def test_what_a_mask_hides_has_no_effect(device, queries, is_added):
+    arrays, visible = operands((4,), (2,), queries, 300), normal(4, queries, 300) > -1
+    visible[..., 5] = visible[..., 290:] = visible[1, -1] = False
+    mask = np.where(visible, 0, -np.inf).astype("float32") if is_added else visible
+    q, k, v, g = (x.copy() for x in arrays)
+    k[:, 5], k[:, 290:], v[:, 5], v[:, 290:], q[1, -1], g[1, -1] = np.inf, np.nan, np.nan, -np.inf, np.nan, np.nan
+
+    def step(q, k, v, g, create_graph):
+        output = nn.attention(q.trace(), k.trace(), v.trace(), tt.tensor(mask, device=device), grouped=True)
+        grads = output.backward(g, create_graph=create_graph)
+        return output, grads[q], grads[k], grads[v]
+
+    for create_graph in (False, True):
+        ours = step(*(tt.tensor(x, device=device) for x in (q, k, v, g)), create_graph)
+        agree(ours, expected(*arrays, mask, grouped=True))
+
+
+def test_a_value_reaches_only_the_queries_that_see_it(device):
+    arrays = operands((), (), 40, 40)
+    q, k, v, g = (x.copy() for x in arrays)
+    v[30, 2] = np.inf
+    output, to_q, _, to_v = found(device, q, k, v, g, causal=True)
+    wanted = expected(*arrays, causal=True)
+    wanted[0][30:, 2] = np.inf
+    agree([output, to_q[:30], to_v], [wanted[0], wanted[1][:30], wanted[3]])
+
+
+@pytest.mark.parametrize("queries", [1, 40])
+@pytest.mark.parametrize("keys", [40, 300])
+def test_a_saturated_softmax_has_the_right_gradient(device, queries, keys):
+    """Each query picks one key, so q and k have no gradient. Rounding errors, times a large k, would give them one."""
+    q, k, v, g = operands((2,), (2,), queries, keys)
+    arrays = [1000 * q, 1000 * k, 1000 * v, g]
+    agree(found(device, *arrays), expected(*arrays), 1e-4)
+    arrays = [4 * q, 4 * k, v, g]
+    agree(found(device, *arrays), expected(*arrays), 2e-4)
+
+
+def test_the_layer_needs_an_offset_for_a_cache():
+    layer, x = nn.MultiHeadAttention(8, 2), tt.randn((5, 8))
+    with pytest.raises(ShapeError, match=r"MultiHeadAttention: .* needs offset="):
+        layer(x[4:], x, causal=True)
+    agree([layer(x[4:], x, causal=True, offset=4)], [layer(x, causal=True)[4:].detach().numpy()])
+
+
 @pytest.mark.parametrize("empty", range(5))
 def test_an_axis_may_be_empty(device, empty):
     heads, queries, keys, key_width, value_width = (0 if at == empty else 2 for at in range(5))
@@ -254,6 +301,7 @@ def test_memory_is_linear_in_the_length(kernels):
     [
         (2, {}, ShapeError, "grouped=True"),
         (3, {"grouped": True}, ShapeError, "4 query heads do not divide among 3"),
+        (4, {"causal": True}, ShapeError, "3 queries and 5 keys needs offset="),
         (4, {"grouped": 1}, TypeError, "grouped must be True or False"),
         (4, {"offset": 1}, ValueError, "offset needs causal=True"),
         (4, {"causal": True, "offset": -1}, ShapeError, "offset must be at least 0"),

@@ -188,7 +188,7 @@ def test_attention():
     compare(nn.attention, reference, q, k, v, mask)
     compare(nn.attention, reference, q, k, v, normal(4, 6))
     compare(
-        lambda *x: nn.attention(*x, causal=True, scale=0.3),
+        lambda *x: nn.attention(*x, causal=True, scale=0.3, offset=0),
         lambda *x: reference(*x, is_causal=True, scale=0.3),
         q,
         k,

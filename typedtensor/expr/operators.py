@@ -35,10 +35,9 @@ def _dividing(name: str, sign: str) -> Callable[[Any, Any, Any], Any]:
     """NumPy's own function gives 0 for an integer divisor of 0, which looks like any other result."""
 
     def divide(xp: Any, a: Any, b: Any) -> Any:
-        result = getattr(xp, name)(a, b)
-        if b.dtype.kind in "iu" and result.size and not b.all():
+        if b.dtype.kind in "iu" and a.size and not b.all():
             raise ZeroDivisionError(f"{sign}: an integer divisor is 0; mask it first, or use astype(f32)")
-        return result
+        return getattr(xp, name)(a, b)
 
     return divide
 

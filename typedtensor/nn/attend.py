@@ -19,6 +19,14 @@ from typedtensor.shapes.aliases import Dim, Rank0, Rank1, Rank2
 Heads = TypeVar("Heads", bound=Dim, default=Any)
 
 
+def _diagonal(op: str, causal: bool, offset: int | AnyTensor | None) -> int | AnyTensor | None:
+    if flag(op, "causal", causal):
+        return offset if isinstance(offset, Tensor) else int(offset or 0)
+    if offset is not None:
+        raise ValueError(f"{op}: an offset needs causal=True, since it says which keys are causally hidden")
+    return None
+
+
 def attention(
     q: Tensor[Any, F],
     k: Tensor[Any, F],
@@ -34,10 +42,12 @@ def attention(
     """softmax(q kᵀ · scale) v, from (..., Q, D), (..., K, D) and (..., K, V) to (..., Q, V), in linear memory.
 
     `scale` is 1/√D unless given. The mask broadcasts to (..., Q, K): a `bool_` one is true where a query
-    may look, and a floating one is added to the scores. A query that may look nowhere gives zeros.
+    may look, and a floating one is added to the scores. A query that may look nowhere gives zeros. What is hidden,
+    by false, by -inf or by `causal`, has no effect on the result or on any gradient, even if it is NaN.
 
     With `causal`, query i sees keys 0 to `offset` + i, and those past the last query's are never read. So k and v
-    can be a cache with room to spare. `tt.jit` reads an `offset` that is a tensor afresh at each call.
+    can be a cache with room to spare. `offset` may be left out, for 0, only if Q is K. `tt.jit` reads one that is a
+    tensor afresh at each call.
     With `grouped`, k and v have fewer heads at axis -3, and each serves a run of q's.
     `dropout` is the probability of dropping each weight; pass 0 outside training.
 
@@ -50,18 +60,14 @@ def attention(
     run_rule("nn.attention", q, k, v, mask, causal, scale, dropout, offset, grouped)
     scale = None if scale is None else finite("attention", "scale", scale)
     options = Options(scale, probability("attention", "dropout", dropout))
-    if flag("attention", "causal", causal):
-        offset = offset if isinstance(offset, Tensor) else int(offset or 0)
-    elif offset is not None:
-        raise ValueError("attention: an offset needs causal=True, since it says which keys are causally hidden")
-    return attend(q, k, v, mask, offset, options)
+    return attend(q, k, v, mask, _diagonal("attention", causal, offset), options)
 
 
 class MultiHeadAttention(Layer, Generic[Width, Heads, E]):
     """Attention in `heads` parts, with its projections, over (..., time, width).
 
-    `key` is the query and `value` the key unless given. The mask is as for `attention`, against
-    (..., heads, query time, key time). The weights have the names of `torch.nn.MultiheadAttention`.
+    `key` is the query and `value` the key unless given. `causal`, `offset` and the mask are as for `attention`,
+    against (..., heads, query time, key time). The weights have the names of `torch.nn.MultiheadAttention`.
 
     >>> tt.nn.MultiHeadAttention(8, 2)(tt.zeros((3, 5, 8)), causal=True).shape
     (3, 5, 8)
@@ -104,14 +110,16 @@ class MultiHeadAttention(Layer, Generic[Width, Heads, E]):
         value: Tensor[Any, E] | None = None,
         mask: Tensor[Any, Any] | None = None,
         causal: bool = False,
+        *,
+        offset: int | Tensor[Rank0, Any] | None = None,
     ) -> Tensor[S, E]:
-        shape = self._check(query, key, value, mask).shape
+        shape = self._check(query, key, value, mask, causal, offset).shape
         key = query if key is None else key
         q, k, v = (
             x.reshape((*x.shape[:-1], self.heads, self.width // self.heads)).transpose(-3, -2)
             for x in self._project(query, key, key if value is None else value)
         )
-        offset = 0 if flag("MultiHeadAttention", "causal", causal) else None
+        offset = _diagonal("MultiHeadAttention", causal, offset)
         mixed = attend(q, k, v, mask, offset, Options(None, self.dropout if self.training else 0.0))
         result: Tensor[S, E] = self.out_proj(mixed.transpose(-3, -2).flatten(-2))._named(shape)
         return result

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from typedtensor.codegen.ir.loops import Kernel, Loops, divided, index
 from typedtensor.codegen.ir.memory import View
@@ -10,10 +10,12 @@ from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.kernels.shuffles import transposed
 from typedtensor.codegen.program.steps import StepList, chunks_for
 from typedtensor.expr.nodes import Expr, ExprLike, as_expr, build
-from typedtensor.shapes.dtypes import ElementType
+from typedtensor.shapes.dtypes import ElementType, bool_
 
 _MOST_ROWS = 8  # Each takes an address register.
 _BAND = 256  # Rows or columns that make an item of a transposition.
+
+Step: TypeAlias = Callable[[Expr, Expr, Expr], Expr]  # A total, from a factor of each matrix and the total before.
 
 
 class Tile(NamedTuple):
@@ -48,6 +50,10 @@ def tile_for(target: Target, dtype: ElementType, columns: int) -> Tile:
     return Tile(min(3 * room // 4 // vectors, _MOST_ROWS), vectors * target.lanes)
 
 
+def multiply_add(a: Expr, b: Expr, total: Expr) -> Expr:
+    return build("multiply_add", a, b, total)
+
+
 class Product(NamedTuple):
     """a @ b. `a` is read an element at a time, wherever it lies, and `b` is scratch with rows of whole tiles."""
 
@@ -56,19 +62,22 @@ class Product(NamedTuple):
     rows: Expr
     depth: Expr
     columns: ExprLike
+    step: Step = multiply_add
 
 
-def tile_product(loops: Loops, rows: list[Grid], b: Grid, depth: Expr, vectors: int) -> list[list[Expr]]:
+def tile_product(
+    loops: Loops, rows: list[Grid], b: Grid, depth: Expr, vectors: int, step: Step = multiply_add
+) -> list[list[Expr]]:
     """For the first row of each of `rows`, the first few vectors of its product with `b`, summed in registers."""
     dtype, lanes = b.array.dtype, loops.target.lanes
     rows, b = [row._replace(start=loops.value(row.start)) for row in rows], b._replace(start=loops.value(b.start))
     totals = [[loops.declare(as_expr(0, dtype)) for _ in range(vectors)] for _ in rows]
-    with loops.range(0, depth) as step:
-        lines = [loops.load_run(b.array, b.at(step) + at * lanes) for at in range(vectors)]
+    with loops.range(0, depth) as term:
+        lines = [loops.load_run(b.array, b.at(term) + at * lanes) for at in range(vectors)]
         for row, row_totals in zip(rows, totals, strict=True):
-            factor = loops.load(row.array, row.at(0, step)).astype(dtype)
+            factor = loops.load(row.array, row.at(0, term)).astype(dtype)
             for line, total in zip(lines, row_totals, strict=True):
-                loops.assign(total, build("multiply_add", factor, line, total))
+                loops.assign(total, step(factor, line, total))
     return totals
 
 
@@ -76,17 +85,30 @@ def multiply(
     loops: Loops, tile: Tile, product: Product, c: Grid, keep: Callable[[Expr, Expr], Expr] | None, is_padded: bool
 ) -> None:
     """c = a @ b, plus `keep` of each old vector of c and its column. Unless c `is_padded`, its rows end exactly."""
-    a, b, rows, depth, columns = product
+    a, b, rows, depth, columns, step = product
     with loops.range(0, columns, tile.columns) as left, loops.range(0, rows, tile.rows) as top:
         # A short tile repeats its last row, and stores it once.
         covered = [a.starting_at((top + at).minimum(rows - 1)) for at in range(tile.rows)]
         vectors = [left + at for at in range(0, tile.columns, loops.target.lanes)]
-        for at, totals in enumerate(tile_product(loops, covered, b.starting_at(0, left), depth, len(vectors))):
+        for at, totals in enumerate(tile_product(loops, covered, b.starting_at(0, left), depth, len(vectors), step)):
             with loops.when(top + at < rows):
                 for column, total in zip(vectors, totals, strict=True):
                     cell, count = c.at(top + at) + column, None if is_padded else columns - column
                     new = total if keep is None else total + keep(loops.load_run(c.array, cell, count), column)
                     loops.store_run(c.array, cell, new, count)
+
+
+class Watch:
+    """Finds out whether any of some vectors is not finite, at one instruction each."""
+
+    def __init__(self, loops: Loops, dtype: ElementType) -> None:
+        self._loops, self._zeros = loops, loops.accumulator("add", dtype)
+
+    def see(self, vector: Expr) -> None:
+        self._loops.assign(self._zeros, multiply_add(vector, as_expr(0, vector.dtype), self._zeros))
+
+    def saw_non_finite(self) -> Expr:
+        return self._loops.across("add", self._zeros).isnan().astype(bool_)
 
 
 def transpose(

@@ -27,13 +27,26 @@ class Composed:
         queries, keys = (arange(x.shape[-2], device=q.device).unsqueeze(1) for x in (q, k))
         offset = offset if isinstance(offset, int) else offset.astype(i64).clamp(0, EVERY_KEY)
         self._real = q._spec.dtype.working
-        self._q = q.astype(self._real)
-        # What lies past the last query's keys may be NaN, which a weight of 0 would not hide.
-        self._k, self._v = (where(keys - q.shape[-2] < offset, x.astype(self._real), 0) for x in (k, v))
-        scores = self._by_query(gemm(self._by_key(self._q), self._k, transpose_b=True)) * self._scale
+        (self._q, q_mark), (self._k, k_mark), (self._v, self._v_mark) = map(self._finite, (q, k, v))
+        scores = self._pairs(self._q, q_mark, self._k, k_mark) * self._scale
+        self._visible = keys.transpose(0, 1) - queries <= offset
         if mask is not None:
-            scores = where(mask, scores, -inf) if mask.dtype == bool_ else scores + mask.astype(self._real)
-        self._weights = where(keys.transpose(0, 1) - queries <= offset, scores, -inf).softmax(-1)
+            self._visible = self._visible & (mask if mask.dtype == bool_ else mask != -inf).broadcast_to(scores.shape)
+            scores = scores if mask.dtype == bool_ else scores + mask.astype(self._real)
+        self._weights = self._seen(where(self._visible, scores, -inf).softmax(-1))
+
+    def _finite(self, x: Any) -> tuple[Any, Any]:
+        """`x` with zeros for what is not finite, which a weight of 0 would not hide, and a mark: NaN on those rows."""
+        x = x.astype(self._real)
+        return where(x.isfinite(), x, 0), (x.detach() * 0).sum(-1, keepdims=True)
+
+    def _pairs(self, by_query: Any, query_mark: Any, by_key: Any, key_mark: Any) -> Any:
+        """The product of each row of one operand with each row of the other, or NaN if either is marked."""
+        products = gemm(self._by_key(by_query), by_key, transpose_b=True)
+        return self._by_query(products + key_mark.transpose(-2, -1).broadcast_to(products.shape)) + query_mark
+
+    def _seen(self, x: Any) -> Any:
+        return where(self._visible, x, 0)
 
     def _by_key(self, x: Any) -> Any:
         """(..., query heads, Q, n) with the rows of each group of heads end to end."""
@@ -50,12 +63,12 @@ class Composed:
     def gradients(self, g: Any) -> list[Any]:
         """One for each operand of the primitive."""
         q, _, _, mask = self._operands
-        g = self._by_key(g.astype(self._real))
-        slopes = self._dropped(self._by_query(gemm(g, self._v, transpose_b=True))) * self._weights
-        slopes = slopes - self._weights * slopes.sum(-1, keepdims=True)
+        g, g_mark = self._finite(g)
+        slopes = self._seen(self._dropped(self._pairs(g, g_mark, self._v, self._v_mark)) * self._weights)
+        slopes = self._seen(slopes - self._weights * slopes.sum(-1, keepdims=True))
         to_q = self._by_query(self._by_key(slopes) @ self._k) * self._scale
         to_k = gemm(self._by_key(slopes), self._by_key(self._q), transpose_a=True) * self._scale
-        to_v = gemm(self._by_key(self._dropped(self._weights)), g, transpose_a=True)
+        to_v = gemm(self._by_key(self._seen(self._dropped(self._weights) + g_mark)), self._by_key(g), transpose_a=True)
         to_mask: Any = None if mask is None or mask.dtype == bool_ else unbroadcast(apply, slopes, mask.shape)
         return [x if x is None else x.astype(q.dtype) for x in (to_q, to_k, to_v, None, None, to_mask)]
 

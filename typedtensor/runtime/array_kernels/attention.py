@@ -57,6 +57,7 @@ class Attending:
                 scores = xp.where(self.mask[..., rows, seen], scores, self.real.type(-math.inf))
             elif self.mask is not None:
                 scores += self.mask[..., rows, seen]
+                xp.copyto(scores, self.real.type(-math.inf), where=self.mask[..., rows, seen] == -math.inf)
             if (diagonal := self.offset + first + 1) < seen.stop:
                 hidden = xp.arange(seen.stop - diagonal) >= xp.arange(last - first)[:, None]
                 xp.copyto(scores[..., diagonal:], self.real.type(-math.inf), where=hidden)
@@ -67,8 +68,29 @@ class Attending:
         xp, largest = self.xp, scores.max(-1, keepdims=True)
         scores -= xp.where(xp.isfinite(largest), largest, self.real.type(0))
         total = xp.exp(scores, out=scores).sum(-1, keepdims=True)
-        scores /= total + (total == 0)
+        scores /= xp.where(total > 0, total, self.real.type(1))
+        if not xp.isfinite(total.sum()):
+            self._scale(scores, total * 0 + 1)
         return largest, total
+
+    def _scale(self, weights: Array, factors: Array) -> Array:
+        """Multiply in place. A weight of 0 stays 0, whatever its factor."""
+        if not self.xp.isfinite(factors.sum()):
+            factors = self.xp.where(weights == 0, self.real.type(0), factors)
+        weights *= factors
+        return weights
+
+    def _mixed(self, weights: Array, rows: Array) -> Array:
+        """weights @ rows, to which a weight of 0 adds nothing, even from a row that is not finite."""
+        xp, product = self.xp, self.xp.matmul(weights, rows)
+        if xp.isfinite(product.sum()):
+            return product
+        is_finite = xp.isfinite(rows)
+        product, rest = xp.matmul(weights, xp.where(is_finite, rows, 0)), xp.where(is_finite, 0, rows)
+        matters = ((weights != 0).any(-2) & ~is_finite.all(-1)).reshape(-1, rows.shape[-2]).any(0)
+        for at in xp.flatnonzero(matters).tolist():
+            product += xp.where(weights[..., at, None] == 0, 0, weights[..., at, None] * rest[..., at, None, :])
+        return product
 
     def _dropped(self, weights: Array, rows: slice) -> Array:
         if self.dropout is None:
@@ -91,7 +113,7 @@ class Attending:
         by_query = self._by_head(statistics).swapaxes(-1, -2)
         for rows, seen, _, weights in self._blocks():
             by_query[..., rows, :1], by_query[..., rows, 1:] = self._weigh(weights)
-            self._by_head(output)[..., rows, :] = xp.matmul(self._dropped(weights, rows), self.v[..., seen, :])
+            self._by_head(output)[..., rows, :] = self._mixed(self._dropped(weights, rows), self.v[..., seen, :])
         return output, statistics
 
     def backward(self, g: Array) -> tuple[Array, ...]:
@@ -103,10 +125,9 @@ class Attending:
             g_rows = self._wide(g[..., rows, :])
             to_v[..., seen, :] += self._summed(self._dropped(weights, rows), g_rows)
             slopes = self._dropped(xp.matmul(g_rows, self.v[..., seen, :].swapaxes(-1, -2)), rows)
-            slopes *= weights
-            weights *= slopes.sum(-1, keepdims=True)
-            slopes -= weights
-            self._by_head(to_q)[..., rows, :] = xp.matmul(slopes, self.k[..., seen, :]) * self.scale
+            slopes = self._scale(weights.copy(), slopes)
+            slopes -= self._scale(weights, slopes.sum(-1, keepdims=True))
+            self._by_head(to_q)[..., rows, :] = self._mixed(slopes, self.k[..., seen, :]) * self.scale
             to_k[..., seen, :] += self._summed(slopes, q)
             del slopes  # Before the next block's are made.
         return tuple(x.astype(dtype, copy=False) for x in (to_q, to_k, to_v))
@@ -114,4 +135,4 @@ class Attending:
     def _summed(self, a: Array, b: Array) -> Array:
         """aᵀ b, summed over the heads of a group."""
         a, b = (x.reshape((*x.shape[:-3], x.shape[-3] * x.shape[-2], x.shape[-1])) for x in (a, b))
-        return self.xp.matmul(a.swapaxes(-1, -2), b)
+        return self._mixed(a.swapaxes(-1, -2), b)

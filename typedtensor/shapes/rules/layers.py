@@ -15,6 +15,7 @@ from typedtensor.shapes.rules import elementwise, indexing, layout, reductions, 
 from typedtensor.shapes.spec import Spec
 from typedtensor.shapes.traits import Trait
 from typedtensor.shapes.type_arguments import Along, Dense, MultiHead, Normalization, Recurrence, Span
+from typedtensor.shapes.varying import bare
 
 TypeArguments: TypeAlias = tuple[Any, ...]
 
@@ -174,7 +175,13 @@ def _shared_heads(given: str, q: Spec, k: Spec) -> Dims:
     return (*q.shape[:-3], shared)
 
 
-def _require_offset(op: str, offset: Any) -> None:
+def _require_offset(op: str, q: Spec, k: Spec, causal: bool, offset: Any) -> None:
+    queries, keys = (x.shape[-2] if isinstance(x.shape[-2], Symbolic) else bare(x.shape[-2]) for x in (q, k))
+    if causal is True and offset is None and queries != keys:
+        raise ShapeError(
+            f"{op}: causal=True with {queries} queries and {keys} keys needs offset=, the key that the first query "
+            "is at: 0 if both start together, or the number of keys that a cache held before"
+        )
     if isinstance(offset, Spec):
         checks.require_integer(op, offset.dtype, "offset")
         checks.require_rank(op, offset, 0, role="offset")
@@ -212,7 +219,7 @@ def attention(
     if k.shape[-2] != v.shape[-2]:
         raise ShapeError(f"{given}: k and v must have the same length, not {k.shape[-2]} and {v.shape[-2]}")
     _require_attention_mask(op, mask, Spec((*q.shape[:-1], k.shape[-2]), dtype))
-    _require_offset(op, offset)
+    _require_offset(op, q, k, causal, offset)
     return Spec((*q.shape[:-1], v.shape[-1]), dtype)
 
 
@@ -234,11 +241,12 @@ def multi_head(
     value: Spec | None = None,
     mask: Spec | None = None,
     causal: bool = False,
+    offset: Any = None,
 ) -> Spec:
     width, heads, dtype = layer.Width, layer.Heads, layer.E
     key = query if key is None else key
     q, k, v = (_with_width(op, x, width, dtype, width) for x in (query, key, key if value is None else value))
-    result = attention(op, q, k, v)
+    result = attention(op, q, k, v, causal=causal, offset=offset)
     _require_attention_mask(op, mask, Spec((*q.shape[:-2], heads, q.shape[-2], k.shape[-2]), result.dtype))
     return Spec((*result.shape[:-1], better_known(width, query.shape[-1])), result.dtype)
 

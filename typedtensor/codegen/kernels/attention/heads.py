@@ -159,7 +159,15 @@ class Head:
 
 
 def masked(score: Expr, entry: Expr, mask_dtype: ElementType) -> Expr:
-    return entry.where(score, -math.inf) if mask_dtype is bool_ else score + entry.astype(score.dtype)
+    if mask_dtype is bool_:
+        return entry.where(score, -math.inf)
+    entry = entry.astype(score.dtype)
+    return (entry == -math.inf).where(entry, score + entry)
+
+
+def weighted(weight: Expr, value: Expr) -> Expr:
+    """Their product. A weight of 0 hides even a value that is not finite."""
+    return (weight == 0).where(0, weight * value)
 
 
 def larger(a: Expr, b: Expr) -> Expr:

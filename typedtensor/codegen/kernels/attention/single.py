@@ -81,6 +81,7 @@ def _scores(head: Head, q: list[Expr], width: int, first: Expr, last: Expr) -> E
 def _add_values(head: Head, sums: list[Expr], width: int, weights: Expr, first: Expr, last: Expr) -> None:
     """Add the values from `first` to `last`, each times its lane of `weights`."""
     loops, v = head.loops, head.matrix("v")
+    can_hide = head.form.mask_dtype is not None or head.form.dropout is not None
     # A processor reads one lane quickest through memory. A GPU's items have none of their own.
     spilt = scratch(loops, "weights", head.real, 0) if loops.target.is_cpu else None
     if spilt is not None:
@@ -95,6 +96,7 @@ def _add_values(head: Head, sums: list[Expr], width: int, weights: Expr, first: 
         for at, total in enumerate(sums):
             with _piece(loops, at, width) as column:
                 element = loops.load(v.array, v.at(key) + column).astype(head.real)
+                element = (weight == 0).where(0, element) if can_hide else element
                 loops.assign(total, build("multiply_add", weight, element, total))
 
 

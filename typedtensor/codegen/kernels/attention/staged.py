@@ -7,17 +7,21 @@ The backward pass takes each row's softmax afresh, so neither pass touches the s
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from typedtensor.codegen.builder import Builder
+from typedtensor.codegen.ir.loops import Kernel, Loops, divided
 from typedtensor.codegen.ir.memory import Buffer, View
-from typedtensor.codegen.kernels.attention.heads import Problem, inverse_of, masked, shift_for
+from typedtensor.codegen.ir.targets import Target
+from typedtensor.codegen.kernels.attention.heads import Problem, inverse_of, masked, shift_for, weighted
+from typedtensor.codegen.kernels.blocks import Grid, Watch
 from typedtensor.codegen.kernels.matmul.products import matrix_product
 from typedtensor.expr.nodes import ELEMENT, UNIFORM, Expr, row_max, row_sum, variable
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import i64
+from typedtensor.shapes.dtypes import ElementType, i64
 
 # A block has twice as many scores as q has elements, or this many if that is more.
 SMALLEST_BLOCK = 1 << 20
@@ -71,7 +75,7 @@ class _Stages:
         return copy
 
     def _by_key(self, x: View) -> View:
-        """k or v, dense and wide. Rows that no query sees become zeros, as a weight of 0 would not hide a NaN."""
+        """k or v, dense and wide. A cache's spare rows become zeros, so that `_mix` has nothing to mend."""
         if self._is_ready(x) and self.problem.diagonal != "offset":
             return x
         inputs, copy = _Inputs(), self.builder.temporary(x.shape, self.real)
@@ -142,7 +146,7 @@ class _Stages:
             query, key = (self._of_block(inputs, self._counting(*x), block) for x in ((self.queries, 1), (self.keys,)))
             score = (key - query <= inputs.read(problem.offset).astype(i64)).where(score, -math.inf)
         weight = (score - shift_for(row_max(score))).exp()
-        return weight * inverse_of(row_sum(weight))
+        return weighted(weight, inverse_of(row_sum(weight)))
 
     def dropped(self, inputs: _Inputs, block: _Block, *values: Expr) -> list[Expr]:
         if (dropout := self.problem.dropout) is None:
@@ -162,18 +166,51 @@ class _Stages:
         return list(map(self.flat, results))
 
 
+@cache
+def _describe_mending(target: Target, dtype: ElementType) -> Kernel:
+    """An item is a row of a product, which is taken again term by term if it is not finite."""
+    loops = Loops("mend_product", target)
+    size = loops.size
+    with loops.items() as item:
+        member, row = divided(item, size("rows"))
+        a, b, c = (
+            Grid(loops.array(x, dtype), member * size(f"{x}_member"), size(f"{x}_down"), size(f"{x}_along"))
+            for x in "abc"
+        )
+        watch = Watch(loops, dtype)
+        with loops.lanes(0, size("columns")) as column:
+            watch.see(loops.load(c.array, c.at(row) + column))
+        with loops.when(watch.saw_non_finite()), loops.lanes(0, size("columns")) as column:
+            total = loops.accumulator("add", dtype)
+            with loops.range(0, size("depth")) as term:
+                weight, value = loops.load(a.array, a.at(row, term)), loops.load(b.array, b.at(term) + column)
+                loops.accumulate(total, "add", weighted(weight, value))
+            loops.store(c.array, c.at(row) + column, total)
+    return loops.finish()
+
+
+def _mix(builder: Builder, weights: View, rows: View, output: View) -> None:
+    """output = weights @ rows, to which a weight of 0 adds nothing. To the library, 0 times NaN is NaN."""
+    matrix_product(builder, weights, rows, output)
+    arguments: dict[str, Any] = {"rows": output.shape[-2], "depth": rows.shape[-2], "columns": rows.shape[-1]}
+    for name, view in zip("abc", (weights, rows, output), strict=True):
+        arguments[name] = stack = view.reshape((math.prod(view.shape[:-2]), *view.shape[-2:]))
+        arguments |= dict(zip((f"{name}_member", f"{name}_down", f"{name}_along"), stack.strides, strict=True))
+    builder.launch(_describe_mending(builder.target, output.dtype), math.prod(output.shape[:-1]), 1, **arguments)
+
+
 def forward(builder: Builder, problem: Problem, output: View) -> None:
     stages = _Stages(builder, problem)
     with stages.staging(output, by_query=True) as result:
         for block in stages.blocks():
             inputs = _Inputs()
             (weights,) = stages.fuse(inputs, block, *stages.dropped(inputs, block, stages.weight(inputs, block)))
-            matrix_product(builder, weights, stages.seen(stages.v, block), stages.rows(result, block))
+            _mix(builder, weights, stages.seen(stages.v, block), stages.rows(result, block))
 
 
 def _add_product(builder: Builder, a: View, b: View, total: View) -> None:
     term = builder.temporary(total.shape, total.dtype)
-    matrix_product(builder, a, b, term)
+    _mix(builder, a, b, term)
     builder.fuse(total.shape, [total, term], [(variable(0, total.dtype) + variable(1, total.dtype), total, None)])
 
 
@@ -189,11 +226,11 @@ def backward(builder: Builder, problem: Problem, g: View, gradients: list[View])
             inputs = _Inputs()
             weight = stages.weight(inputs, block)
             kept, slope = stages.dropped(inputs, block, weight, inputs.read(stages.products(g, stages.v, block)))
-            slope = weight * (slope - row_sum(weight * slope)) * stages.number(inputs, problem.scale)
+            slope = weighted(weight, slope - row_sum(weighted(weight, slope))) * stages.number(inputs, problem.scale)
             weights, slopes = stages.fuse(inputs, block, kept, slope)
-            matrix_product(builder, slopes, stages.seen(stages.k, block), stages.rows(to_q, block))
+            _mix(builder, slopes, stages.seen(stages.k, block), stages.rows(to_q, block))
             for total, a, b in ((to_k, slopes, stages.q), (to_v, weights, g)):
                 if not turn:
                     builder.fill(_part(total, slice(block.keys.stop, None), slice(None)), 0)
-                write = _add_product if turn else matrix_product
+                write = _add_product if turn else _mix
                 write(builder, a.transposed(), stages.rows(b, block), stages.seen(total, block))

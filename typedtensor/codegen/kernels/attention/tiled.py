@@ -2,17 +2,19 @@
 
 Lanes are queries, so a block of scores has a row for each key. Then the softmax never folds across lanes, and each
 product takes k or v an element at a time, straight from where it lies. Only the queries' side is ever transposed.
+
+A hidden key has a weight of 0, but 0 times NaN is NaN. So an item whose result is not finite is done again, carefully.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
 from typedtensor.codegen.builder import Builder
 from typedtensor.codegen.cpu.threads import thread_count
-from typedtensor.codegen.ir.loops import Kernel, Loops, divided
+from typedtensor.codegen.ir.loops import Kernel, Loops, divided, index
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.kernels.attention.heads import (
     KEYS,
@@ -25,18 +27,58 @@ from typedtensor.codegen.kernels.attention.heads import (
     masked,
     shift_for,
     weight_of,
+    weighted,
     with_dense_rows,
 )
-from typedtensor.codegen.kernels.blocks import Grid, Product, Tile, multiply, scratch, tile_for, transpose
+from typedtensor.codegen.kernels.blocks import Grid, Product, Tile, Watch, multiply, scratch, tile_for, transpose
 from typedtensor.codegen.program.steps import MOST_CHUNKS, chunks_for
 from typedtensor.expr.nodes import Expr, ExprLike, variable
 from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import bool_, i64
 
 # Queries in a block. Many make the quicker product, and few waste less on padding and across a causal diagonal.
 MANY_QUERIES, FEW_QUERIES, FEWEST_QUERIES = 64, 32, 16
 LONG = 512  # More queries than this take large blocks.
 CHUNKS_PER_THREAD = 8
 MOST_SPLITS = 4  # Of a head's keys in the backward pass. Each has its own copy of the queries' gradient.
+# Past a score of this size the backward pass takes the softmax afresh. The forward pass's results have rounding errors
+# of their own, which a large score magnifies, and which are all that is left of a saturated softmax's gradient.
+SATURATING, SATURATING_IF_NARROW = 32, 8
+_CAREFUL_ROWS = 4
+
+
+class _Attempt:
+    """One of at most two goes at an item."""
+
+    def __init__(self, loops: Loops, is_careful: Expr, failed: Expr) -> None:
+        self._loops, self._is_careful, self._failed = loops, is_careful, failed
+
+    def check(self, result: Grid, rows: ExprLike, columns: ExprLike) -> None:
+        loops = self._loops
+        watch = Watch(loops, result.array.dtype)
+        with loops.range(0, rows) as row, loops.lanes(0, columns) as column:
+            watch.see(loops.load(result.array, result.at(row) + column))
+        loops.assign(self._failed, self._failed | watch.saw_non_finite().astype(i64))
+
+    def mix(self, tile: Tile, product: Product, c: Grid, keep: Callable[[Expr, Expr], Expr], weights: str) -> None:
+        """A product whose `weights` are its `a` or its `b`. With those in `b`, its result is scratch."""
+
+        def careful_step(a: Expr, b: Expr, total: Expr) -> Expr:
+            return total + (weighted(a, b) if weights == "a" else weighted(b, a))
+
+        loops = self._loops
+        with loops.when(self._is_careful == 0):
+            multiply(loops, tile, product, c, keep, is_padded=weights == "b")
+        with loops.when(self._is_careful):
+            small = Tile(_CAREFUL_ROWS, loops.target.lanes)
+            multiply(loops, small, product._replace(step=careful_step), c, keep, is_padded=weights == "b")
+
+
+@contextmanager
+def _attempts(loops: Loops) -> Iterator[_Attempt]:
+    failed = loops.declare(index(0), varying=False)
+    with loops.range(0, 2) as number, loops.when(number <= failed):
+        yield _Attempt(loops, number, failed)
 
 
 class _Block:
@@ -118,16 +160,22 @@ class _Block:
             loops.store(scores.array, cell, masked(loops.load(scores.array, cell), entry, mask.array.dtype))
 
 
+def _largest(block: _Block, query: Expr, keys: Expr, before: Expr) -> tuple[Expr, Expr, Expr]:
+    """The largest score so far, what to take from each score, and what the earlier weights shrink by."""
+    loops, scores = block.loops, block.scores
+    largest = loops.declare(before := loops.value(before))
+    with loops.range(0, keys) as key:
+        loops.assign(largest, larger(loops.load(scores.array, scores.at(key) + query), largest))
+    shift = loops.value(shift_for(largest))
+    return largest, shift, loops.value(weight_of(before - shift))
+
+
 def _weigh(block: _Block, first_key: Expr, keys: Expr, running: Grid) -> None:
     """Turn a block of scores into weights. `running` has the statistics so far, and what the old sums shrink by."""
     loops, scores = block.loops, block.scores
     with block.queries() as query:
         largest_before, total_before = (loops.load(running.array, running.at(row) + query) for row in range(2))
-        largest = loops.declare(largest_before)
-        with loops.range(0, keys) as key:
-            loops.assign(largest, larger(loops.load(scores.array, scores.at(key) + query), largest))
-        shift = loops.value(shift_for(largest))
-        shrink = loops.value(weight_of(largest_before - shift))
+        largest, shift, shrink = _largest(block, query, keys, largest_before)
         total = loops.declare(total_before * shrink)
         with loops.range(0, keys) as key:
             cell = scores.at(key) + query
@@ -143,7 +191,7 @@ def _describe_forward(form: Form, room: int) -> Kernel:
     """An item is a block of one head's queries. A head's last comes first, since it may see the most keys."""
     loops = Loops("attention", form.target)
     size, width = loops.size, loops.size("value_width")
-    with loops.items() as item:
+    with loops.items() as item, _attempts(loops) as attempt:
         number, from_the_end = divided(item, size("blocks"))
         head = Head(loops, form, *divided(number, size("group")))
         block = _Block(head, loops.value((size("blocks") - 1 - from_the_end) * room), room)
@@ -159,7 +207,8 @@ def _describe_forward(form: Form, room: int) -> Kernel:
             keys = block.score(first_key)
             _weigh(block, first_key, keys, running)
             values = block.v.starting_at(first_key).transposed()
-            multiply(loops, block.tile, Product(values, block.scores, width, keys, room), sums, shrunk, is_padded=True)
+            attempt.mix(block.tile, Product(values, block.scores, width, keys, room), sums, shrunk, "b")
+        attempt.check(sums, 1, width * room)
 
         statistics = head.matrix("statistics", head.real).starting_at(0, block.first)
         with loops.lanes(0, block.count) as query:
@@ -183,37 +232,61 @@ def _rows_of(block: _Block, name: str, width: Expr, factor: ExprLike = 1) -> Gri
     return copy
 
 
-def _expected_slopes(block: _Block, g_rows: Grid) -> Grid:
-    """For each query, the weighted mean of its weights' gradients. That is its output times the output's gradient."""
+def _recall(block: _Block, g_rows: Grid, running: Grid) -> Expr:
+    """Fill `running` with the forward pass's statistics, and each query's weighted mean of its weights' gradients.
+
+    That is its output times the output's gradient. Gives whether any query's softmax may be saturated.
+    """
     loops, head = block.loops, block.head
-    means, output = block.scratch("running"), head.matrix("output").starting_at(block.first)
-    block.clear(means, 1)
+    statistics = head.matrix("statistics", head.real).starting_at(0, block.first)
+    output, size = head.matrix("output").starting_at(block.first), loops.accumulator("add", head.real)
+    block.clear(running, 3)
+    with loops.lanes(0, block.count) as query:
+        largest, total = (loops.load(statistics.array, statistics.at(row) + query) for row in range(2))
+        loops.store(running.array, running.at(0) + query, largest)
+        loops.store(running.array, running.at(1) + query, total)
+        loops.assign(size, larger(shift_for(largest).abs(), size))
     with loops.range(0, block.count) as query:
         total = loops.accumulator("add", head.real)
         with loops.lanes(0, loops.size("value_width")) as column:
             result, g = (loops.load(x.array, x.at(query) + column).astype(head.real) for x in (output, g_rows))
             loops.accumulate(total, "add", result * g)
-        loops.store(means.array, means.at(0, query), loops.across("add", total))
-    return means
+        loops.store(running.array, running.at(2, query), loops.across("add", total))
+    return loops.across("maximum", size) > (SATURATING_IF_NARROW if head.form.dtype.is_narrow else SATURATING)
 
 
-def _differentiate(block: _Block, first_key: Expr, keys: Expr, slopes: Grid, means: Grid) -> None:
+def _measure(block: _Block, first_key: Expr, keys: Expr, slopes: Grid, running: Grid) -> None:
+    """Take what `_recall` gives from this pass's own scores and slopes, so far as a block of keys."""
+    loops, scores = block.loops, block.scores
+    with block.queries() as query:
+        before = [
+            (first_key > 0).astype(bool_).where(loops.load(running.array, running.at(row) + query), initial)
+            for row, initial in enumerate((-math.inf, 0, 0))
+        ]
+        largest, shift, shrink = _largest(block, query, keys, before[0])
+        total, terms = loops.declare(before[1] * shrink), loops.declare(weighted(before[1] * shrink, before[2]))
+        with loops.range(0, keys) as key:
+            score, slope = (loops.load(x.array, x.at(key) + query) for x in (scores, slopes))
+            weight = loops.value(weight_of(score - shift))
+            loops.accumulate(total, "add", weight)
+            slope = block.head.dropped(slope, block.first + query, first_key + key)
+            loops.accumulate(terms, "add", weighted(weight, slope))
+        for row, value in enumerate((largest, total, terms * inverse_of(total))):
+            loops.store(running.array, running.at(row) + query, value)
+
+
+def _differentiate(block: _Block, first_key: Expr, keys: Expr, slopes: Grid, running: Grid) -> None:
     """Turn a block's scores into its weights, and `slopes` from the weights' gradients into the scores'."""
     loops, head, scores = block.loops, block.head, block.scores
-    statistics = head.matrix("statistics", head.real).starting_at(0, block.first)
-    with loops.range(0, block.room, loops.target.lanes) as left:
-        largest, total = (
-            loops.load_run(statistics.array, statistics.at(row, left), block.count - left) for row in (0, 1)
-        )
+    with block.queries() as query:
+        largest, total, mean = (loops.load(running.array, running.at(row) + query) for row in range(3))
         shift, inverse = loops.value(shift_for(largest)), loops.value(inverse_of(total))
-        mean = loops.load_run(means.array, means.at(0, left))
-        with loops.range(0, keys) as key, loops.vector(left, None) as query:
+        with loops.range(0, keys) as key:
             score, slope = (loops.load(x.array, x.at(key) + query) for x in (scores, slopes))
-            # Another kernel may have run the forward pass, and rounded a huge score otherwise.
-            weight = weight_of((score > shift).where(0, score - shift)) * inverse
+            weight = weighted(weight_of(score - shift), inverse)
             place = block.first + query, first_key + key
             loops.store(scores.array, scores.at(key) + query, head.dropped(weight, *place))
-            loops.store(slopes.array, slopes.at(key) + query, weight * (head.dropped(slope, *place) - mean))
+            loops.store(slopes.array, slopes.at(key) + query, weighted(weight, head.dropped(slope, *place) - mean))
 
 
 class _Tiles(NamedTuple):
@@ -233,7 +306,7 @@ def _describe_backward(form: Form, room: int, tiles: _Tiles, q_gradient_is_wide:
     def kept(old: Expr, column: Expr) -> Expr:
         return old
 
-    with loops.items() as item:
+    with loops.items() as item, _attempts(loops) as attempt:
         shared, split = divided(item, size("splits"))
         own_keys = loops.value(split * KEYS), loops.value(size("splits") * KEYS)
         k_gradient, v_gradient = (Head(loops, form, shared, 0).matrix(f"{name}_gradient", real) for name in "kv")
@@ -250,19 +323,30 @@ def _describe_backward(form: Form, room: int, tiles: _Tiles, q_gradient_is_wide:
             block = _Block(head, first, room)
             g_columns = block.columns_of("g", value_width)
             q_rows, g_rows = _rows_of(block, "q", key_width, head.scale), _rows_of(block, "g", value_width)
-            means, slopes, sums = _expected_slopes(block, g_rows), block.scratch("slopes"), block.scratch("sums")
+            running, slopes, sums = map(block.scratch, ("running", "slopes", "sums"))
             block.clear(sums, key_width)
-            with loops.range(own_keys[0], block.keys_seen, own_keys[1]) as first_key:
+            first_pass = loops.value(1 - _recall(block, g_rows, running).astype(i64))
+            with (
+                loops.range(first_pass, 2) as is_last,
+                loops.range(is_last * own_keys[0], block.keys_seen, is_last.where(own_keys[1], KEYS)) as first_key,
+            ):
                 k, v, to_k, to_v = (x.starting_at(first_key) for x in (block.k, block.v, k_gradient, v_gradient))
                 keys = block.score(first_key)
                 multiply(loops, block.tile, Product(v, g_columns, keys, value_width, room), slopes, None, True)
-                _differentiate(block, first_key, keys, slopes, means)
-                multiply(loops, block.tile, Product(k.transposed(), slopes, key_width, keys, room), sums, kept, True)
-                multiply(loops, tiles.key, Product(slopes, q_rows, keys, block.count, key_width), to_k, kept, False)
-                to_values = Product(block.scores, g_rows, keys, block.count, value_width)
-                multiply(loops, tiles.value, to_values, to_v, kept, False)
+                with loops.when(is_last == 0):
+                    _measure(block, first_key, keys, slopes, running)
+                with loops.when(is_last):
+                    _differentiate(block, first_key, keys, slopes, running)
+                    attempt.mix(block.tile, Product(k.transposed(), slopes, key_width, keys, room), sums, kept, "b")
+                    attempt.mix(tiles.key, Product(slopes, q_rows, keys, block.count, key_width), to_k, kept, "a")
+                    to_values = Product(block.scores, g_rows, keys, block.count, value_width)
+                    attempt.mix(tiles.value, to_values, to_v, kept, "a")
+            attempt.check(sums, key_width, block.count)
             to_q = head.matrix("q_gradient", real if q_gradient_is_wide else form.dtype)
             block.write_rows(sums, key_width, to_q._replace(start=to_q.start + split * size("split_step")), head.scale)
+        with loops.range(own_keys[0], size("keys"), own_keys[1]) as first_key:
+            for gradient, width in ((k_gradient, key_width), (v_gradient, value_width)):
+                attempt.check(gradient.starting_at(first_key), (size("keys") - first_key).minimum(KEYS), width)
     return loops.finish()
 
 

@@ -7,9 +7,10 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from typedtensor.codegen.builder import Builder
-from typedtensor.codegen.ir.loops import Kernel, Loops, divided
+from typedtensor.codegen.ir.loops import Kernel, Loops, divided, unsigned_divide
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.targets import Target
+from typedtensor.codegen.kernels.blocks import Watch
 from typedtensor.codegen.kernels.convolution import depthwise, winograd
 from typedtensor.codegen.kernels.convolution.implicit_products import implicit_product
 from typedtensor.codegen.program.steps import chunks_for
@@ -137,11 +138,56 @@ def _phases(window: Window, axis: int, size: int, places: int) -> Iterator[_Phas
             yield _Phase(slice(pixel, None, stride), slice(tap, None, period), first, gap, *padding)
 
 
+@cache
+def _describe_mending(target: Target, dtype: ElementType) -> Kernel:
+    """An item is one channel. If a weight on it is not finite, each feature is spread over its pixels afresh."""
+    loops = Loops("mend_image", target)
+    size, (image, filters, features) = loops.size, (loops.array(x, dtype) for x in ("image", "filters", "features"))
+    outputs, taps, plane = size("group_outputs"), size("taps"), size("height") * size("width")
+    with loops.items() as item:
+        group, channel = divided(item, size("group_channels"))
+        first, watch = loops.value(group * outputs), Watch(loops, dtype)
+        with loops.range(first, first + outputs) as output, loops.lanes(0, taps) as tap:
+            watch.see(loops.load(filters, (output * size("group_channels") + channel) * taps + tap))
+        with loops.when(watch.saw_non_finite()), loops.range(0, size("images")) as member:
+            corner = loops.value((member * size("channels") + item) * plane)
+            with loops.lanes(0, plane) as pixel:
+                loops.store(image, corner + pixel, 0)
+            with loops.range(first, first + outputs) as output, loops.range(0, taps) as tap:
+                weight = loops.load(filters, (output * size("group_channels") + channel) * taps + tap)
+                y, x = divided(tap, size("kernel1"))
+                left, stride = loops.value(x * size("dilation1") - size("before1")), size("stride1")
+                start, stop = (
+                    loops.value(unsigned_divide((edge - left).maximum(0) + stride - 1, stride).minimum(size("places1")))
+                    for edge in (0, size("width"))
+                )
+                with loops.range(0, size("places0")) as down:
+                    row = down * size("stride0") + y * size("dilation0") - size("before0")
+                    line = member * size("step0") + output * size("step1") + down * size("step2")
+                    with loops.when((row >= 0) & (row < size("height"))), loops.lanes(start, stop) as along:
+                        term = weight * loops.load(features, line + along * size("step3"))
+                        loops.add_to(image, corner + row * size("width") + left + along * stride, term)
+    return loops.finish()
+
+
 def convolve_image(builder: Builder, filters: View, features: View, output: View, window: Window, groups: int) -> None:
+    """The features get a border of zeros that the plain sum lacks, which a weight that is not finite would spoil."""
+    filters, features = builder.dense(filters), builder.in_memory(features)
+    _by_phases(builder, filters, features, output, window, groups)
+    sizes = dict(zip(("images", "channels", "height", "width"), output.shape, strict=True))
+    sizes |= {"group_outputs": filters.shape[0] // groups, "group_channels": filters.shape[1]}
+    pairs = window._asdict() | {"places": features.shape[2:], "step": features.strides}
+    sizes |= {f"{name}{axis}": value for name, values in pairs.items() for axis, value in enumerate(values)}
+    kernel, items = _describe_mending(builder.target, output.dtype), output.shape[1]
+    arrays = {"image": output, "filters": filters, "features": features}
+    builder.launch(kernel, items, chunks_for(filters.size, items), taps=prod(window.kernel), **arrays, **sizes)
+
+
+def _by_phases(builder: Builder, filters: View, features: View, output: View, window: Window, groups: int) -> None:
     """Each phase of the image is a convolution of the features, with some cells of the window taken backwards."""
     whole, backwards = slice(None), slice(None, None, -1)
     if winograd.suits(output, features, window, groups):
-        turned = builder.in_memory(filters).permuted((1, 0, 2, 3)).sliced([whole, whole, backwards, backwards])
+        turned = filters.permuted((1, 0, 2, 3)).sliced([whole, whole, backwards, backwards])
         winograd.convolve_features(builder, features, turned, output, tuple(2 - size for size in window.before))
         return
     axes = [list(_phases(window, axis, output.shape[2 + axis], features.shape[2 + axis])) for axis in range(2)]

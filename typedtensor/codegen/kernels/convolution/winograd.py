@@ -3,6 +3,9 @@
 A *patch* is those four pixels and the 4 × 4 that they read. Each of a transformed patch's 16 *terms* is a matrix
 product over the channels. A kernel transforms a run of patches, multiplies and transforms back, all within the cache.
 Larger patches would save more, but these need no constant except a half, so they round as little as a direct sum.
+
+The transforms take differences, which turn an infinity into NaN. So an item whose result is not finite is done again
+as the plain sum.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -17,9 +20,19 @@ from typedtensor.codegen.ir.loops import Kernel, Loops, index
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.sweep import coordinates
 from typedtensor.codegen.ir.targets import AVX512, Target
-from typedtensor.codegen.kernels.blocks import Grid, Product, Tile, multiply, scratch, tile_for, transposed_copy
+from typedtensor.codegen.kernels.blocks import (
+    Grid,
+    Product,
+    Tile,
+    Watch,
+    multiply,
+    multiply_add,
+    scratch,
+    tile_for,
+    transposed_copy,
+)
 from typedtensor.codegen.program.steps import MOST_CHUNKS
-from typedtensor.expr.nodes import Expr, variable
+from typedtensor.expr.nodes import Expr, ExprLike, variable
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import f32
 from typedtensor.shapes.rules.windows import Window
@@ -61,12 +74,14 @@ def _both_ways(transform: Transform, square: Sequence[Expr]) -> list[Expr]:
     return [x for row in zip(*(transform(*column) for column in zip(*rows, strict=True)), strict=True) for x in row]
 
 
-def _pixels_of(loops: Loops, name: str, patch: Expr, side: int) -> Iterator[tuple[Expr, Expr]]:
+def _pixels_of(
+    loops: Loops, name: str, patch: Expr, side: int, shift: tuple[ExprLike, ExprLike] = (0, 0)
+) -> Iterator[tuple[Expr, Expr]]:
     """For each of a patch's pixels in an image with its channels last: whether it is inside, and where it starts."""
     image, down, along = map(loops.value, coordinates(loops, patch, "patches", 3))
     height, width, top, left, line = (loops.size(f"{name}_{x}") for x in ("height", "width", "top", "left", "line"))
     for y, x in product(range(side), repeat=2):
-        row, column = 2 * down + y - top, 2 * along + x - left
+        row, column = 2 * down + shift[0] + y - top, 2 * along + shift[1] + x - left
         is_inside = loops.value((row >= 0) & (row < height) & (column >= 0) & (column < width))
         pixel = is_inside.where((image * height + row) * width + column, loops.size(f"{name}_border"))
         yield is_inside, loops.value(pixel * line)
@@ -89,6 +104,36 @@ def _transform_patches(loops: Loops, name: str, first: Expr, count: Expr, channe
                 loops.store_run(terms.array, terms.at(patch, channel - channels[0]) + at * step, term)
 
 
+def _plain_features(loops: Loops, first: Expr, count: Expr, left: Expr, right: Expr) -> None:
+    """The direct sum, for a run of patches and a span of outputs."""
+    size, image, features = loops.size, loops.array("image", f32), loops.array("features", f32)
+    with loops.range(first, first + count) as patch, loops.lanes(left, right) as output:
+        totals = [loops.accumulator("add", f32) for _ in range(4)]
+        with loops.range(0, 3) as y, loops.range(0, 3) as x:
+            starts = [start for _, start in _pixels_of(loops, "image", patch, 2, (y, x))]
+            with loops.range(0, size("channels")) as channel:
+                place = channel * size("taps1") + y * size("taps2") + x * size("taps3") + output * size("taps0")
+                tap = loops.load(loops.array("taps", f32), place)
+                for start, total in zip(starts, totals, strict=True):
+                    loops.assign(total, multiply_add(tap, loops.load(image, start + channel), total))
+        for (is_inside, start), total in zip(_pixels_of(loops, "features", patch, 2), totals, strict=True):
+            with loops.when(is_inside):
+                loops.store(features, start + output, total)
+
+
+def _plain_taps(loops: Loops, patches: tuple[Expr, Expr], output: Expr, channel: Expr, place: Expr) -> None:
+    """The direct sum over some patches, for one output and a vector of channels."""
+    with loops.range(0, 3) as y, loops.range(0, 3) as x:
+        total = loops.accumulator("add", f32)
+        with loops.range(*patches) as patch:
+            pixels = _pixels_of(loops, "image", patch, 2, (y, x))
+            for (is_inside, feature), (_, pixel) in zip(_pixels_of(loops, "features", patch, 2), pixels, strict=True):
+                slope = loops.load(loops.array("features", f32), feature + output)
+                with loops.when(is_inside):
+                    loops.accumulate(total, "add", slope * loops.load(loops.array("image", f32), pixel + channel))
+        loops.store(loops.array("filters", f32), place + y * 3 + x, total)
+
+
 @cache
 def _describe_features(target: Target, tile: Tile) -> Kernel:
     """An item is a run of patches."""
@@ -107,14 +152,18 @@ def _describe_features(target: Target, tile: Tile) -> Kernel:
                 rows = inputs.starting_at(0, term * input_step)
                 factors = Product(rows, panel, count, size("channels"), tile.columns)
                 multiply(loops, tile, factors, sums.starting_at(0, term * sum_step + column), None, is_padded=True)
+            watch = Watch(loops, f32)
             with loops.range(0, count) as patch:
                 pixels = list(_pixels_of(loops, "features", first + patch, 2))
                 with loops.range(0, width, _LANES) as column:
                     terms = [loops.load_run(sums.array, sums.at(patch, column) + at * sum_step) for at in range(_TERMS)]
                     values = list(map(loops.value, _both_ways(_terms_to_features, terms)))
+                    watch.see((values[0] + values[1]) + (values[2] + values[3]))
                     for (is_inside, start), value in zip(pixels, values, strict=True):
                         with loops.when(is_inside):
                             loops.store_run(loops.array("features", f32), start + left + column, value)
+            with loops.when(watch.saw_non_finite()):
+                _plain_features(loops, first, count, left, left + width)
     return loops.finish()
 
 
@@ -143,9 +192,13 @@ def _describe_filters(target: Target, tile: Tile) -> Kernel:
                 multiply(loops, tile, Product(a, b, height, count, width), own, lambda old, _: old, is_padded=True)
         with loops.range(0, height) as output, loops.range(0, width, _LANES) as run, loops.vector(run, None) as lane:
             terms = [loops.load(sums.array, sums.at(output) + at * sum_step + lane) for at in range(_TERMS)]
-            filter_ = (part * size("outputs") + top + output) * size("channels") + left + lane
+            filter_ = loops.value(((part * size("outputs") + top + output) * size("channels") + left + lane) * 9)
+            watch = Watch(loops, f32)
             for at, tap in enumerate(_both_ways(_terms_to_taps, terms)):
-                loops.store(loops.array("filters", f32), filter_ * 9 + at, tap)
+                loops.store(loops.array("filters", f32), filter_ + at, tap)
+                watch.see(tap)
+            with loops.when(watch.saw_non_finite()):
+                _plain_taps(loops, (part * size("part"), end), top + output, left + lane, filter_)
     return loops.finish()
 
 
@@ -220,6 +273,7 @@ def convolve_features(builder: Builder, image: View, filters: View, features: Vi
     result, arguments = _channels_last(builder, "features", features.shape, (0, 0))
     arguments |= _given(builder, "image", image, before) | {"filters": terms, "filters_step": terms.shape[1]}
     arguments |= _room(builder, "image_terms", chunks, run, channels) | _room(builder, "sums", chunks, run, _OUTPUTS)
+    arguments |= {"taps": filters, **{f"taps{axis}": step for axis, step in enumerate(filters.strides)}}
     sizes = patches | {"run": run, "outputs": outputs, "channels": channels}
     builder.launch(_describe_features(builder.target, tile), items, chunks, **arguments, **sizes).has_long_chunks = True
     transposed_copy(builder, result, features.reshape(result.transposed().shape))
