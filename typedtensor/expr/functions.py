@@ -26,6 +26,18 @@ def _sigmoid(x: Expr) -> Expr:
     return (x < 0).where(small, 1) / (1 + small)
 
 
+def _expm1(x: Expr) -> Expr:
+    """Near 0, the quotient cancels the rounding of `exp`."""
+    grown = x.exp()
+    return (grown == 1).where(x, (x.abs() < 1).where((grown - 1) * x / grown.log(), grown - 1))
+
+
+def _log1p(x: Expr) -> Expr:
+    """Near 0, the quotient cancels the rounding of the sum."""
+    total = 1 + x
+    return (total == 1).where(x, (x.abs() < 1).where(total.log() * x / (total - 1), total.log()))
+
+
 class ScalarMethods:
     __slots__ = ()
 
@@ -34,7 +46,12 @@ class ScalarMethods:
         raise NotImplementedError
 
     @ScalarFunction(
-        numpy="absolute", slopes=(lambda t, y, x: t * x.sign(),), vector="fabs", cuda="fabs", on_integers="compute"
+        numpy="absolute",
+        slopes=(lambda t, y, x: t * x.sign(),),
+        vector="fabs",
+        cuda="fabs",
+        on_integers="compute",
+        onnx="Abs",
     )
     def abs(self) -> Self:
         """|x|.
@@ -44,7 +61,7 @@ class ScalarMethods:
         """
         return self._function("abs")
 
-    @ScalarFunction(numpy="sign", slopes=NO_GRADIENT, vector=_sign, cuda=_sign, on_integers="compute")
+    @ScalarFunction(numpy="sign", slopes=NO_GRADIENT, vector=_sign, cuda=_sign, on_integers="compute", onnx="Sign")
     def sign(self) -> Self:
         """-1, 0 or 1.
 
@@ -53,7 +70,7 @@ class ScalarMethods:
         """
         return self._function("sign")
 
-    @ScalarFunction(numpy="floor", slopes=NO_GRADIENT, vector="floor", cuda="floor", on_integers="keep")
+    @ScalarFunction(numpy="floor", slopes=NO_GRADIENT, vector="floor", cuda="floor", on_integers="keep", onnx="Floor")
     def floor(self) -> Self:
         """The nearest whole number that is no greater, in the same dtype.
 
@@ -62,7 +79,7 @@ class ScalarMethods:
         """
         return self._function("floor")
 
-    @ScalarFunction(numpy="ceil", slopes=NO_GRADIENT, vector="ceil", cuda="ceil", on_integers="keep")
+    @ScalarFunction(numpy="ceil", slopes=NO_GRADIENT, vector="ceil", cuda="ceil", on_integers="keep", onnx="Ceil")
     def ceil(self) -> Self:
         """The nearest whole number that is no less, in the same dtype.
 
@@ -71,7 +88,7 @@ class ScalarMethods:
         """
         return self._function("ceil")
 
-    @ScalarFunction(numpy="rint", slopes=NO_GRADIENT, vector="rint", cuda="rint", on_integers="keep")
+    @ScalarFunction(numpy="rint", slopes=NO_GRADIENT, vector="rint", cuda="rint", on_integers="keep", onnx="Round")
     def round(self) -> Self:
         """The nearest whole number, in the same dtype. A tie goes to the even one.
 
@@ -80,7 +97,7 @@ class ScalarMethods:
         """
         return self._function("round")
 
-    @ScalarFunction(numpy="exp", slopes=(lambda t, y, x: t * y,), float32=vector_math.exp, cuda="exp")
+    @ScalarFunction(numpy="exp", slopes=(lambda t, y, x: t * y,), float32=vector_math.exp, cuda="exp", onnx="Exp")
     def exp(self) -> Self:
         """eˣ.
 
@@ -89,7 +106,9 @@ class ScalarMethods:
         """
         return self._function("exp")
 
-    @ScalarFunction(numpy="expm1", slopes=(lambda t, y, x: t * x.exp(),), float32=vector_math.expm1, cuda="expm1")
+    @ScalarFunction(
+        numpy="expm1", slopes=(lambda t, y, x: t * x.exp(),), float32=vector_math.expm1, cuda="expm1", onnx=_expm1
+    )
     def expm1(self) -> Self:
         """eˣ − 1, accurate for small x.
 
@@ -98,7 +117,7 @@ class ScalarMethods:
         """
         return self._function("expm1")
 
-    @ScalarFunction(numpy="log", slopes=(lambda t, y, x: t / x,), float32=vector_math.log, cuda="log")
+    @ScalarFunction(numpy="log", slopes=(lambda t, y, x: t / x,), float32=vector_math.log, cuda="log", onnx="Log")
     def log(self) -> Self:
         """The natural logarithm.
 
@@ -107,7 +126,9 @@ class ScalarMethods:
         """
         return self._function("log")
 
-    @ScalarFunction(numpy="log1p", slopes=(lambda t, y, x: t / (1 + x),), float32=vector_math.log1p, cuda="log1p")
+    @ScalarFunction(
+        numpy="log1p", slopes=(lambda t, y, x: t / (1 + x),), float32=vector_math.log1p, cuda="log1p", onnx=_log1p
+    )
     def log1p(self) -> Self:
         """log(1 + x), accurate for small x.
 
@@ -116,7 +137,7 @@ class ScalarMethods:
         """
         return self._function("log1p")
 
-    @ScalarFunction(numpy="sqrt", slopes=(lambda t, y, x: t * 0.5 / y,), vector="sqrt", cuda="sqrt")
+    @ScalarFunction(numpy="sqrt", slopes=(lambda t, y, x: t * 0.5 / y,), vector="sqrt", cuda="sqrt", onnx="Sqrt")
     def sqrt(self) -> Self:
         """The square root.
 
@@ -139,7 +160,7 @@ class ScalarMethods:
         """
         return self._function("rsqrt")
 
-    @ScalarFunction(numpy="sin", slopes=(lambda t, y, x: t * x.cos(),), cuda="sin")
+    @ScalarFunction(numpy="sin", slopes=(lambda t, y, x: t * x.cos(),), cuda="sin", onnx="Sin")
     def sin(self) -> Self:
         """The sine, of radians.
 
@@ -148,7 +169,7 @@ class ScalarMethods:
         """
         return self._function("sin")
 
-    @ScalarFunction(numpy="cos", slopes=(lambda t, y, x: -t * x.sin(),), cuda="cos")
+    @ScalarFunction(numpy="cos", slopes=(lambda t, y, x: -t * x.sin(),), cuda="cos", onnx="Cos")
     def cos(self) -> Self:
         """The cosine, of radians.
 
@@ -157,7 +178,7 @@ class ScalarMethods:
         """
         return self._function("cos")
 
-    @ScalarFunction(numpy="tan", slopes=(lambda t, y, x: t * (1 + y * y),), cuda="tan")
+    @ScalarFunction(numpy="tan", slopes=(lambda t, y, x: t * (1 + y * y),), cuda="tan", onnx="Tan")
     def tan(self) -> Self:
         """The tangent, of radians.
 
@@ -166,7 +187,9 @@ class ScalarMethods:
         """
         return self._function("tan")
 
-    @ScalarFunction(numpy="tanh", slopes=(lambda t, y, x: t * (1 - y * y),), float32=vector_math.tanh, cuda="tanh")
+    @ScalarFunction(
+        numpy="tanh", slopes=(lambda t, y, x: t * (1 - y * y),), float32=vector_math.tanh, cuda="tanh", onnx="Tanh"
+    )
     def tanh(self) -> Self:
         """The hyperbolic tangent.
 
@@ -180,6 +203,7 @@ class ScalarMethods:
         slopes=(lambda t, y, x: t * (y * (1 - y)),),
         vector=_sigmoid,
         cuda=_sigmoid,
+        onnx="Sigmoid",
     )
     def sigmoid(self) -> Self:
         """1 / (1 + e⁻ˣ).
@@ -194,6 +218,7 @@ class ScalarMethods:
         slopes=(lambda t, y, x: t * (2 / math.sqrt(math.pi) * (-(x * x)).exp()),),
         float32=vector_math.erf,
         cuda="erf",
+        onnx="Erf",
     )
     def erf(self) -> Self:
         """The error function.

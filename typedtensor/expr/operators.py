@@ -5,12 +5,13 @@ One with no vector or CUDA code is plain arithmetic, which each printer has as a
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from typedtensor.expr import vector_math
 from typedtensor.expr.scalars import NO_GRADIENT, ScalarFunction, Spelling
-from typedtensor.shapes.dtypes import Floating, u8
+from typedtensor.shapes.dtypes import Floating, bool_, u8
 
 if TYPE_CHECKING:
     from typedtensor.expr.nodes import Expr
@@ -47,7 +48,7 @@ def _spelt(numpy: str | Callable[..., Any], spelling: Spelling, slopes: tuple[Sp
     return ScalarFunction(numpy=numpy, slopes=slopes, vector=spelling, cuda=spelling)
 
 
-def _extreme(numpy: str, beats: Spelling) -> ScalarFunction:
+def _extreme(numpy: str, onnx: str, beats: Spelling) -> ScalarFunction:
     """NaN wins, and a tie shares the gradient."""
 
     def spelling(a: Expr, b: Expr) -> Expr:
@@ -56,7 +57,8 @@ def _extreme(numpy: str, beats: Spelling) -> ScalarFunction:
     def share(t: Expr, own: Expr, other: Expr) -> Expr:
         return beats(own, other).where(t, (own == other).where(t * 0.5, 0))
 
-    return _spelt(numpy, spelling, (lambda t, y, a, b: share(t, a, b), lambda t, y, a, b: share(t, b, a)))
+    slopes = lambda t, y, a, b: share(t, a, b), lambda t, y, a, b: share(t, b, a)
+    return ScalarFunction(numpy=numpy, slopes=slopes, vector=spelling, cuda=spelling, onnx=onnx)
 
 
 def _power(xp: Any, base: Any, exponent: Any) -> Any:
@@ -78,14 +80,34 @@ def _shift_right(xp: Any, x: Any, bits: Any) -> Any:
     return (x.astype("uint64") >> bits.astype("uint64")).astype(x.dtype)
 
 
-_GIVE_INTEGERS = "less less_equal equal not_equal bitwise_and bitwise_or bitwise_xor invert"
+def _atan2(y: Expr, x: Expr) -> Expr:
+    angle = (y == 0).where(y, y / x)._call("atan")
+    is_below, is_left = ((each < 0) | (1 / each < 0) for each in (y, x))  # The reciprocal shows a zero's sign.
+    return is_left.where(angle + is_below.where(y._like(-math.pi), math.pi), angle)
+
+
+# What has no slope because it gives integers or bools, with ONNX's name for it.
+_GIVE_INTEGERS = {
+    "less": "Less",
+    "less_equal": "LessOrEqual",
+    "equal": "Equal",
+    "not_equal": lambda a, b: ~(a == b).astype(bool_),
+    "bitwise_and": "BitwiseAnd",
+    "bitwise_or": "BitwiseOr",
+    "bitwise_xor": "BitwiseXor",
+    "invert": "BitwiseNot",
+}
 
 OPERATORS = {
-    "add": ScalarFunction(numpy="add", slopes=(lambda t, y, a, b: t, lambda t, y, a, b: t)),
-    "subtract": ScalarFunction(numpy="subtract", slopes=(lambda t, y, a, b: t, lambda t, y, a, b: -t)),
-    "multiply": ScalarFunction(numpy="multiply", slopes=(lambda t, y, a, b: t * b, lambda t, y, a, b: t * a)),
-    "divide": ScalarFunction(numpy="divide", slopes=(lambda t, y, a, b: t / b, lambda t, y, a, b: -(t * y) / b)),
-    "negative": ScalarFunction(numpy="negative", slopes=(lambda t, y, x: -t,)),
+    "add": ScalarFunction(numpy="add", onnx="Add", slopes=(lambda t, y, a, b: t, lambda t, y, a, b: t)),
+    "subtract": ScalarFunction(numpy="subtract", onnx="Sub", slopes=(lambda t, y, a, b: t, lambda t, y, a, b: -t)),
+    "multiply": ScalarFunction(
+        numpy="multiply", onnx="Mul", slopes=(lambda t, y, a, b: t * b, lambda t, y, a, b: t * a)
+    ),
+    "divide": ScalarFunction(
+        numpy="divide", onnx="Div", slopes=(lambda t, y, a, b: t / b, lambda t, y, a, b: -(t * y) / b)
+    ),
+    "negative": ScalarFunction(numpy="negative", onnx="Neg", slopes=(lambda t, y, x: -t,)),
     "floor_divide": _spelt(_dividing("floor_divide", "//"), lambda a, b: _divide_and_remainder(a, b)[0], NO_GRADIENT),
     "remainder": _spelt(
         _dividing("remainder", "%"),
@@ -99,20 +121,23 @@ OPERATORS = {
             lambda t, y, a, b: ((a == 0) & (b >= 0)).where(0, t * (y * a.log())),
         ),
         cuda="pow",
+        onnx="Pow",
     ),
-    "maximum": _extreme("maximum", lambda a, b: a > b),
-    "minimum": _extreme("minimum", lambda a, b: a < b),
+    "maximum": _extreme("maximum", "Max", lambda a, b: a > b),
+    "minimum": _extreme("minimum", "Min", lambda a, b: a < b),
     "atan2": ScalarFunction(
         numpy="arctan2",
         slopes=(lambda t, y, a, b: t * _over_square_radius(b, a), lambda t, y, a, b: -t * _over_square_radius(a, b)),
         cuda="atan2",
+        onnx=_atan2,
     ),
-    **{name: ScalarFunction(numpy=name, slopes=NO_GRADIENT) for name in _GIVE_INTEGERS.split()},
+    **{name: ScalarFunction(numpy=name, slopes=NO_GRADIENT, onnx=onnx) for name, onnx in _GIVE_INTEGERS.items()},
     "shift_right": ScalarFunction(numpy=_shift_right, slopes=NO_GRADIENT),
-    "detach": ScalarFunction(numpy=lambda xp, x: x, slopes=NO_GRADIENT),
+    "detach": ScalarFunction(numpy=lambda xp, x: x, slopes=NO_GRADIENT, onnx=lambda x: x),
     "cast": ScalarFunction(slopes=(lambda t, y, x: t.astype(y.dtype),)),
-    "where": ScalarFunction(numpy="where"),  # Its two tangents are chosen between, and not added.
-    "truncated_remainder": ScalarFunction(cuda="fmod"),
+    "where": ScalarFunction(numpy="where", onnx="Where"),  # Its two tangents are chosen between, and not added.
+    "truncated_remainder": ScalarFunction(cuda="fmod", onnx="Mod"),
+    "truncated_divide": ScalarFunction(onnx="Div"),
     "multiply_add": ScalarFunction(vector="fmuladd", cuda="fma"),
     "copy_sign": ScalarFunction(vector="copysign", cuda="copysign"),
     "scale": ScalarFunction(float32=vector_math.scale),

@@ -29,6 +29,7 @@ class ScalarFunction:
       library's function that `cuda` names.
     - `float32`: a spelling for the CPU that takes the place of that for `f32`.
     - `cuda`: its name in CUDA's C library, or a spelling.
+    - `onnx`: the name of ONNX's operator, or a spelling. If it is left out, a spelling for CUDA or the CPU serves.
     - `on_integers`: whether it refuses them, computes on them, or keeps them as they are.
     """
 
@@ -37,6 +38,7 @@ class ScalarFunction:
     vector: str | Spelling | None = None
     float32: Spelling | None = None
     cuda: str | Spelling | None = None
+    onnx: str | Spelling | None = None
     on_integers: Literal["refuse", "compute", "keep"] = "refuse"
 
     def __call__(self, method: _Method) -> _Method:
