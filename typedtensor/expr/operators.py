@@ -87,7 +87,7 @@ def _atan2(y: Expr, x: Expr) -> Expr:
 
 
 # What has no slope because it gives integers or bools, with ONNX's name for it.
-_GIVE_INTEGERS = {
+_GIVE_INTEGERS: dict[str, str | Spelling] = {
     "less": "Less",
     "less_equal": "LessOrEqual",
     "equal": "Equal",

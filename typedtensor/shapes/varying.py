@@ -62,15 +62,21 @@ class Sizes:
             self._known[key] = same
         return self._known[key]
 
-    def evaluated(self, values: Sequence[Any]) -> list[Any] | None:
-        """Each term's value for other values of the symbols, or `None` if those break a guard."""
+    def values_at(self, values: Sequence[Any]) -> list[Any] | None:
+        """Each term's value for other values of the symbols, or `None` if one then has none."""
         found = list(values)
         try:
             for term in self.terms[len(found) :]:
                 found.append(term.op(*[found[x.position] if type(x) is SizeExpr else x for x in term.operands]))
         except ArithmeticError:
             return None
-        return found if all(found[term.position] == value for term, value in self.guards.items()) else None
+        return found
+
+    def evaluated(self, values: Sequence[Any]) -> list[Any] | None:
+        """`values_at`, or `None` if those break a guard."""
+        found = self.values_at(values)
+        holds = found is not None and all(found[term.position] == value for term, value in self.guards.items())
+        return found if holds else None
 
 
 def _is_users_code() -> bool:
