@@ -217,6 +217,8 @@ def _constant(module: str, statement: ast.stmt) -> Entry:
     if meaning := _alias(statement):
         return Entry(name, "constant", [f"{name} = {_type(module, meaning)}"])
     value = getattr(import_module(module), name)
+    if inspect.isfunction(value):  # It was made from the method.
+        return Entry(name, "constant", [f"{name}(x)  # x.{name}()"])
     parameters = ", ".join(each.__name__.lstrip("_") for each in getattr(value, "__type_params__", ()))
     return Entry(name, "constant", [f"{name}{parameters and f'[{parameters}]'}"])
 

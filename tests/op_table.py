@@ -76,9 +76,20 @@ def _array(random, text, dtype, sizes):
 def method(name, inputs, numpy, *arguments, torch=None, **options):
     """A row for `x.name(*other inputs, *arguments)`. With neither, it needs no `mirror`."""
     if not arguments and " " not in inputs:
-        options.setdefault("mirror", f"x.{name}()")
+        options.setdefault("mirror", f"x.{name}()" + f" ;; tt.{name}(x)" * (name in tt.__all__))
     label = f"{name}{arguments}".replace(" ", "") if arguments else name
     return Op(label, inputs, lambda x, *rest: getattr(x, name)(*rest, *arguments), numpy, torch, **options)
+
+
+def function(name, inputs, mirror, *arguments, home="", numpy=None, torch=None, **options):
+    """A row for `tt.name(*inputs, *arguments)`. Unless they are given, NumPy's and PyTorch's are spelt alike."""
+
+    def call(library, *xs):
+        return operators.attrgetter(home + name)(library)(*xs, *arguments)
+
+    label = f"{name}{arguments}".replace(" ", "") if arguments else name
+    options = {"variant": True, "mirror": mirror} | options
+    return Op(label, inputs, partial(call, tt), numpy or partial(call, np), torch or call, **options)
 
 
 def operator(name, sign, dtypes=NUMBERS, kinds=("", ""), torch_reflects=True, **options):
@@ -228,10 +239,22 @@ OPS = [
     Op("neg", "ab", lambda x: -x, dtypes=NUMBERS, mirror="-x"),
     Op("pow-fraction", "ab+", lambda x: x**-1.7),
     Op("add-scalar", "ab .", lambda x, y: x + y, dtypes=NUMBERS),
-    method("abs", "ab", np.abs, dtypes=NUMBERS, mirror="x.abs() ;; x.__abs__()"),
+    method("abs", "ab", np.abs, dtypes=NUMBERS, mirror="x.abs() ;; x.__abs__() ;; tt.abs(x)"),
     *[method(name, "ab", getattr(np, name), dtypes=NUMBERS) for name in ("sign", "square")],
     *[method(name, "ab", getattr(np, name), dtypes=NUMBERS) for name in ("floor", "ceil", "round")],
     *[method(name, "ab", getattr(np, name), dtypes=EVERY) for name in ("isnan", "isfinite")],
+    method("isinf", "ab", np.isinf, dtypes=EVERY, variant=True),
+    *[method(name, "ab", getattr(np, name), variant=True) for name in ("atan", "sinh", "cosh", "asinh")],
+    *[method(name, "ab+", getattr(np, name), variant=True) for name in ("log2", "log10")],
+    *[Op(name, "ab", lambda x, name=name, centre=centre: getattr(tt, name)(x / 2 + centre),
+         lambda x, name=name, centre=centre: getattr(np, name)(x / 2 + centre),
+         lambda t, x, name=name, centre=centre: getattr(t, name)(x / 2 + centre),
+         mirror=f"x.{name}() ;; tt.{name}(x)", variant=True)
+      for name, centre in [("asin", 0), ("acos", 0), ("atanh", 0), ("acosh", 2)]],
+    method("softplus", "ab", lambda x: np.logaddexp(x, 0), torch=lambda t, x: t.nn.functional.softplus(x)),
+    function("logaddexp", "ab b", "tt.logaddexp(x, {operand})", misfit="ab a"),
+    *operator("lshift", "<<", INTEGERS, ("", "+"), variant=True),
+    *operator("rshift", ">>", INTEGERS, ("", "+"), variant=True),
     method("erf", "ab", special.erf),
     method("rsqrt", "ab+", lambda x: x**-0.5),
     Op("atan2", "ab b", tt.atan2, np.arctan2, lambda t, y, x: t.atan2(y, x), misfit="ab a",
@@ -381,6 +404,23 @@ OPS = [
       for name, reduce, dtypes in [("sum", "sum", EVERY), ("mean", "mean", FLOATS), ("max", "amax", EVERY)]],
     method("segment_softmax", "ab a<4", _segment_softmax, 4, torch=lambda t, x, i: _segment_softmax(x, i),
            misfit="ab ab<4", mirror="x.segment_softmax({ids}, {size})", variant=True),
+    function("outer", "a b", "tt.outer(x, {like})", dtypes=NUMBERS, misfit="ab b"),
+    function("diff", "abc", "tt.diff(x, {size} - 1, {axis})", 2, 1, dtypes=EVERY, misfit="a"),
+    Op("meshgrid", "a b c", lambda *xs: tt.stack(tt.meshgrid(*xs, indexing="xy")),
+       lambda *xs: np.stack(np.meshgrid(*xs)),
+       lambda t, *xs: t.stack(t.meshgrid(*xs, indexing="xy")), EVERY, "a b ab", variant=True,
+       mirror="tt.meshgrid(x, {like}, indexing='xy') ;; tt.meshgrid({like}, x, x, indexing='ij')"),
+    Op("searchsorted", "d ab", lambda x, v: tt.searchsorted(x.sort(), v, "right"),
+       lambda x, v: np.searchsorted(np.sort(x), v, "right"),
+       lambda t, x, v: t.searchsorted(x.sort().values, v, side="right"), EVERY, "cd ab", variant=True,
+       mirror="tt.searchsorted(x, {operand})"),
+    function("isin", "ab cd", "tt.isin(x, {like})", dtypes=EVERY),
+    Op("unique", "ab", lambda x: tt.unique(x, False, True, True), lambda x: np.unique(x, False, True, True),
+       lambda t, x: t.unique(x, True, True, True), EVERY, mirror="tt.unique(x).sum()", reads_values=True,
+       variant=True, torch_gradient=False),
+    Op("bincount", "a<4 a", lambda x, w: tt.bincount(x, w, 5), lambda x, w: np.bincount(x, w, 5),
+       lambda t, x, w: t.bincount(x, w, 5), EVERY, "a<4 b", "tt.bincount({ids}, x).sum()", variant=True,
+       torch_gradient=False),
     method("nonzero", "abc", np.argwhere, dtypes=EVERY, mirror="x.nonzero().sum(0)", reads_values=True, variant=True),
     method("compress", "ab a?", lambda x, m: x[m], torch=lambda t, x, m: x[m], dtypes=EVERY, misfit="ab b?",
            mirror="x.compress({row_mask}).any(0)", reads_values=True, variant=True),

@@ -15,7 +15,7 @@ from typedtensor.testing import assert_close
 NAMES = {letter: type(letter.upper(), (tt.Axis,), {}) for letter in "abcd"}
 A, B, C, D = NAMES.values()
 # These set names themselves, or give a size that depends on values or on which of two is the less.
-OWN_NAMES = ("as_shape", "rename", "align_to", "nonzero", "compress", "diagonal")
+OWN_NAMES = ("as_shape", "rename", "align_to", "nonzero", "compress", "diagonal", "unique")
 
 
 def names(tensor):

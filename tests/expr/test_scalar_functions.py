@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import typedtensor as tt
+from typedtensor.expr.functions import ScalarMethods
 from typedtensor.expr.scalars import FUNCTIONS
 
 EDGES = [0.0, -0.0, 0.5, -0.5, 1.5, 2.5, -1.0, -2.5, 1e-30, 8388607.5, 1e30, math.inf, -math.inf, math.nan]
@@ -55,3 +56,39 @@ def test_a_function_with_no_derivative_raises_and_a_flat_one_gives_zero(monkeypa
     monkeypatch.setitem(FUNCTIONS, "tan", replace(FUNCTIONS["tan"], slopes=None))
     with pytest.raises(NotImplementedError, match="tan: it has no derivative"):
         x.trace().unary_ew(lambda v: v.tan().tan()).sum().backward()
+
+
+def test_every_record_is_also_a_function():
+    x = tt.tensor([0.25])
+    for name in FUNCTIONS.keys() & vars(ScalarMethods):
+        assert np.array_equal(getattr(tt, name)(x), getattr(x, name)(), equal_nan=True)
+        with pytest.raises(tt.DTypeError, match=f"{name}: needs a Tensor, got float"):
+            getattr(tt, name)(0.25)
+
+
+def test_inverse_and_hyperbolic_functions_in_generated_kernels(device):
+    names = ["asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "log2", "log10", "isinf"]
+    x = np.float32(EDGES)
+    results = tt.jit(lambda x: [getattr(x, name)() for name in names])(tt.tensor(x, device=device))
+    for name, ours in zip(names, results, strict=True):
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(ours.numpy(), getattr(np, name)(x), rtol=1e-6, err_msg=name)
+
+
+def test_logaddexp_and_its_slopes_at_the_infinities(device):
+    x = np.float32(EDGES)
+    a = tt.tensor(np.tile(x[:, None], len(x)), device=device).trace()
+    ours = tt.logaddexp(a, tt.tensor(x, device=device))
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(ours.numpy(), np.logaddexp(x[:, None], x), rtol=1e-6, atol=1e-7)
+    assert ours.backward(tt.ones_like(ours))[a].diagonal()[:-1].tolist() == [0.5] * (len(x) - 1)
+
+
+@pytest.mark.parametrize("dtype", [tt.i8, tt.u8, tt.i64])
+def test_shifts_by_any_count_are_numpys(device, dtype):
+    x, counts = (
+        np.array([[-128], [-5], [0], [1], [127]]).astype(dtype),
+        np.array([-1, 0, 3, 7, 8, 63, 64]).astype(dtype),
+    )
+    a, b = tt.tensor(x, device=device), tt.tensor(counts[None], device=device)
+    assert ((a << b).tolist(), (a >> b).tolist()) == ((x << counts).tolist(), (x >> counts).tolist())

@@ -39,6 +39,8 @@ CALLS = {
     "tensor": "tt.tensor({nested}) ;; tt.tensor({nested}, {dtype}) ;; tt.tensor(x)",
     "full": "tt.full({shape}, {number}, {dtype})",
     "arange": "tt.arange({size} - 1, {dtype})",
+    "full_like": "tt.full_like(x, {number})",
+    **{name: f"tt.{name}(x)" for name in ("rand_like", "randn_like")},
     "eye": "tt.eye({size} - 1, {dtype})",
     "linspace": "tt.linspace({number}, 3, {size} - 1, {dtype})",
     "randint": "tt.randint({size}, {shape}) ;; tt.randint(2, {shape}, {dtype})",

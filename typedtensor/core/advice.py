@@ -14,7 +14,7 @@ METHODS = {
     "index_fill": "x.index_copy(axis, index, number)",
     "scatter_reduce": "x.segment_sum(ids, count), segment_mean or segment_max",
     "index_reduce": "x.segment_sum(ids, count), segment_mean or segment_max",
-    "bincount": "tt.ones_like(ids).segment_sum(ids, count)",
+    "bincount": "tt.bincount(x, weights, minlength)",
     "kthvalue": "x.topk(k, largest=False)",
     "amax": "x.max(axis)",
     "amin": "x.min(axis)",

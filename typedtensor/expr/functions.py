@@ -38,6 +38,10 @@ def _log1p(x: Expr) -> Expr:
     return (total == 1).where(x, (x.abs() < 1).where(total.log() * x / (total - 1), total.log()))
 
 
+def _softplus(x: Expr) -> Expr:
+    return x.maximum(0) + (-x.abs()).exp().log1p()
+
+
 class ScalarMethods:
     __slots__ = ()
 
@@ -137,6 +141,31 @@ class ScalarMethods:
         """
         return self._function("log1p")
 
+    @ScalarFunction(
+        numpy="log2", slopes=(lambda t, y, x: t / (x * math.log(2)),), cuda="log2", onnx=lambda x: x.log() / math.log(2)
+    )
+    def log2(self) -> Self:
+        """The logarithm to base 2.
+
+        >>> tt.tensor([8.0]).log2().tolist()
+        [3.0]
+        """
+        return self._function("log2")
+
+    @ScalarFunction(
+        numpy="log10",
+        slopes=(lambda t, y, x: t / (x * math.log(10)),),
+        cuda="log10",
+        onnx=lambda x: x.log() / math.log(10),
+    )
+    def log10(self) -> Self:
+        """The logarithm to base 10.
+
+        >>> tt.tensor([1.0]).log10().tolist()
+        [0.0]
+        """
+        return self._function("log10")
+
     @ScalarFunction(numpy="sqrt", slopes=(lambda t, y, x: t * 0.5 / y,), vector="sqrt", cuda="sqrt", onnx="Sqrt")
     def sqrt(self) -> Self:
         """The square root.
@@ -187,6 +216,51 @@ class ScalarMethods:
         """
         return self._function("tan")
 
+    @ScalarFunction(numpy="arcsin", slopes=(lambda t, y, x: t / ((1 - x) * (1 + x)).sqrt(),), cuda="asin", onnx="Asin")
+    def asin(self) -> Self:
+        """The inverse sine, from -π/2 to π/2.
+
+        >>> round(tt.tensor(1.0).asin().item(), 4)
+        1.5708
+        """
+        return self._function("asin")
+
+    @ScalarFunction(numpy="arccos", slopes=(lambda t, y, x: -t / ((1 - x) * (1 + x)).sqrt(),), cuda="acos", onnx="Acos")
+    def acos(self) -> Self:
+        """The inverse cosine, from 0 to π.
+
+        >>> round(tt.tensor(-1.0).acos().item(), 4)
+        3.1416
+        """
+        return self._function("acos")
+
+    @ScalarFunction(numpy="arctan", slopes=(lambda t, y, x: t / (1 + x * x),), cuda="atan", onnx="Atan")
+    def atan(self) -> Self:
+        """The inverse tangent, from -π/2 to π/2.
+
+        >>> round(tt.tensor(1.0).atan().item(), 4)
+        0.7854
+        """
+        return self._function("atan")
+
+    @ScalarFunction(numpy="sinh", slopes=(lambda t, y, x: t * x.cosh(),), cuda="sinh", onnx="Sinh")
+    def sinh(self) -> Self:
+        """The hyperbolic sine.
+
+        >>> round(tt.tensor(1.0).sinh().item(), 4)
+        1.1752
+        """
+        return self._function("sinh")
+
+    @ScalarFunction(numpy="cosh", slopes=(lambda t, y, x: t * x.sinh(),), cuda="cosh", onnx="Cosh")
+    def cosh(self) -> Self:
+        """The hyperbolic cosine.
+
+        >>> round(tt.tensor(1.0).cosh().item(), 4)
+        1.5431
+        """
+        return self._function("cosh")
+
     @ScalarFunction(
         numpy="tanh", slopes=(lambda t, y, x: t * (1 - y * y),), float32=vector_math.tanh, cuda="tanh", onnx="Tanh"
     )
@@ -197,6 +271,35 @@ class ScalarMethods:
         [0.0, 1.0]
         """
         return self._function("tanh")
+
+    @ScalarFunction(numpy="arcsinh", slopes=(lambda t, y, x: t / y.cosh(),), cuda="asinh", onnx="Asinh")
+    def asinh(self) -> Self:
+        """The inverse hyperbolic sine.
+
+        >>> round(tt.tensor(1.0).asinh().item(), 4)
+        0.8814
+        """
+        return self._function("asinh")
+
+    @ScalarFunction(
+        numpy="arccosh", slopes=(lambda t, y, x: t / ((x - 1).sqrt() * (x + 1).sqrt()),), cuda="acosh", onnx="Acosh"
+    )
+    def acosh(self) -> Self:
+        """The inverse hyperbolic cosine.
+
+        >>> round(tt.tensor(2.0).acosh().item(), 4)
+        1.317
+        """
+        return self._function("acosh")
+
+    @ScalarFunction(numpy="arctanh", slopes=(lambda t, y, x: t / ((1 - x) * (1 + x)),), cuda="atanh", onnx="Atanh")
+    def atanh(self) -> Self:
+        """The inverse hyperbolic tangent.
+
+        >>> round(tt.tensor(0.5).atanh().item(), 4)
+        0.5493
+        """
+        return self._function("atanh")
 
     @ScalarFunction(
         numpy=lambda xp, x: xp.reciprocal(xp.exp(xp.negative(x)) + 1),
@@ -212,6 +315,20 @@ class ScalarMethods:
         [0.5]
         """
         return self._function("sigmoid")
+
+    @ScalarFunction(
+        numpy=lambda xp, x: xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x))),
+        slopes=(lambda t, y, x: t * x.sigmoid(),),
+        vector=_softplus,
+        cuda=_softplus,
+    )
+    def softplus(self) -> Self:
+        """log(1 + eˣ), without overflow.
+
+        >>> tt.tensor([-1000.0, 1000.0]).softplus().tolist()
+        [0.0, 1000.0]
+        """
+        return self._function("softplus")
 
     @ScalarFunction(
         numpy=lambda xp, x: _special(xp).erf(x),

@@ -182,6 +182,14 @@ class Expr(ScalarMethods):
     def __xor__(self, other: ExprLike) -> Expr:
         return self._logical("bitwise_xor", other)
 
+    def __lshift__(self, count: ExprLike) -> Expr:
+        checks.require_integer("lshift", self.dtype, "tensor")
+        return self._call("left_shift", count)
+
+    def __rshift__(self, count: ExprLike) -> Expr:
+        checks.require_integer("rshift", self.dtype, "tensor")
+        return self._call("right_shift", count)
+
     def __invert__(self) -> Expr:
         return build("invert", self.astype(bool_)).astype(self.dtype) if self._is_condition() else build("invert", self)
 
@@ -192,6 +200,10 @@ class Expr(ScalarMethods):
         """1 for NaN, and otherwise 0."""
         return self != self
 
+    def isinf(self) -> Expr:
+        """1 for the infinities, and otherwise 0."""
+        return self.abs() == math.inf if issubclass(self.dtype, Floating) else self != self
+
     def isfinite(self) -> Expr:
         """0 for NaN and the infinities, and otherwise 1."""
         return self.abs() < math.inf if issubclass(self.dtype, Floating) else self == self
@@ -199,6 +211,10 @@ class Expr(ScalarMethods):
     def atan2(self, x: ExprLike) -> Expr:
         """The angle of the point (x, this), from -π to π."""
         return self._floating("atan2", x)
+
+    def logaddexp(self, other: ExprLike) -> Expr:
+        """log(eˣ + eʸ), without overflow."""
+        return self._floating("logaddexp", other)
 
     def minimum(self, other: ExprLike) -> Expr:
         """The smaller value, or NaN if either is."""

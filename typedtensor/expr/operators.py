@@ -80,6 +80,31 @@ def _shift_right(xp: Any, x: Any, bits: Any) -> Any:
     return (x.astype("uint64") >> bits.astype("uint64")).astype(x.dtype)
 
 
+def _gap(a: Expr, b: Expr) -> Expr:
+    """a - b, which is 0 for two equal infinities."""
+    return ((a == b) & ~a.isfinite()).where(0, a - b)
+
+
+def _logaddexp(a: Expr, b: Expr) -> Expr:
+    return a.maximum(b) + (-_gap(a, b).abs()).exp().log1p()
+
+
+def _share(a: Expr, b: Expr) -> Expr:
+    """eᵃ / (eᵃ + eᵇ)."""
+    return _gap(a, b).sigmoid()
+
+
+def _shifted(a: Expr, count: Expr, op: str) -> Expr:
+    """NumPy shifts every bit out if the count is negative or too large, where the machines do as they please."""
+    return ((count >= 0) & (count < 8 * a.dtype.itemsize)).where(a._call(op, count), 0)
+
+
+def _shifted_right(a: Expr, count: Expr) -> Expr:
+    """The machines' own shift brings in zeros, so a negative number is shifted as its complement."""
+    flip = -(a < 0)
+    return _shifted(a ^ flip, count, "shift_right") ^ flip
+
+
 def _atan2(y: Expr, x: Expr) -> Expr:
     angle = (y == 0).where(y, y / x)._call("atan")
     is_below, is_left = ((each < 0) | (1 / each < 0) for each in (y, x))  # The reciprocal shows a zero's sign.
@@ -131,6 +156,11 @@ OPERATORS = {
         cuda="atan2",
         onnx=_atan2,
     ),
+    "logaddexp": _spelt(
+        "logaddexp", _logaddexp, (lambda t, y, a, b: t * _share(a, b), lambda t, y, a, b: t * _share(b, a))
+    ),
+    "left_shift": _spelt("left_shift", lambda a, count: _shifted(a, count, "shift_left"), NO_GRADIENT),
+    "right_shift": _spelt("right_shift", _shifted_right, NO_GRADIENT),
     **{name: ScalarFunction(numpy=name, slopes=NO_GRADIENT, onnx=onnx) for name, onnx in _GIVE_INTEGERS.items()},
     "shift_right": ScalarFunction(numpy=_shift_right, slopes=NO_GRADIENT),
     "detach": ScalarFunction(numpy=lambda xp, x: x, slopes=NO_GRADIENT, onnx=lambda x: x),

@@ -6,7 +6,6 @@ from typing_extensions import TypeVar
 
 from typedtensor.core.ops import layers
 from typedtensor.core.tensor import Tensor
-from typedtensor.expr.nodes import Expr
 from typedtensor.nn.arguments import finite, probability
 from typedtensor.nn.layer import F, Layer, S
 from typedtensor.shapes.axes import AxisLike
@@ -15,12 +14,6 @@ from typedtensor.shapes.rules.elementwise import gelu
 from typedtensor.shapes.spec import Spec
 
 Axis = TypeVar("Axis", default=Any)
-
-
-def softplus(x: Expr) -> Expr:
-    """log(1 + eˣ), without overflow. Written with `abs`, it would lose its slope of ½ at 0."""
-    positive = x > 0
-    return positive.where(x, 0) + positive.where(-x, x).exp().log1p()
 
 
 class Identity(Layer):
@@ -175,7 +168,7 @@ class Softplus(Layer):
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
-        return x.unary_ew(softplus)
+        return x.softplus()
 
 
 class Softmax(Layer, Generic[Axis]):

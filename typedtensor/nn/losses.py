@@ -10,7 +10,6 @@ from typedtensor.core.methods.reductions import widen
 from typedtensor.core.ops import layers
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.expr.nodes import Expr
-from typedtensor.nn.activations import softplus
 from typedtensor.nn.arguments import positive, probability
 from typedtensor.nn.layer import F, S
 from typedtensor.primitives.elementwise import SQUARED_ERROR
@@ -37,7 +36,7 @@ def _kl_term(log_probability: Expr, target: Expr) -> Expr:
 
 _ABSOLUTE_ERROR = Formula("l1_loss", lambda x, t: matching("l1_loss", x, t), lambda x, t: (x - t).abs())
 _HUBER = Formula("huber", lambda prediction, target, delta: matching("huber_loss", prediction, target), _huber)
-_BCE = Formula("bce_with_logits", lambda x, t: matching("bce_with_logits", x, t), lambda x, t: softplus(x) - x * t)
+_BCE = Formula("bce_with_logits", lambda x, t: matching("bce_with_logits", x, t), lambda x, t: x.softplus() - x * t)
 _KL = Formula("kl_div", lambda x, t: matching("kl_div", x, t), _kl_term)
 
 

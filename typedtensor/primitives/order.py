@@ -1,4 +1,4 @@
-"""The one primitive behind sorting and top-k. It gives positions, and `gather` gives the values and their gradient."""
+"""Sorting, top-k and searching. These give positions, and `gather` gives the values and their gradient."""
 
 from collections.abc import Sequence
 from math import prod
@@ -11,6 +11,7 @@ from typedtensor.primitives.base import ArrayFunction, Call, Primitive
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.dtypes import i64
+from typedtensor.shapes.registry import RULES
 from typedtensor.shapes.spec import Spec
 
 Ordering: TypeAlias = tuple[int, bool]  # How many positions are wanted, and whether the largest comes first.
@@ -44,4 +45,13 @@ class Order(Primitive[Ordering]):
         ordering.order(builder, inputs[0], output, call.params[1])
 
 
+class Search(Primitive[tuple[str]]):
+    """Where in a sorted vector each value belongs: to the left of its equals, or to their right."""
+
+    def kernel(self, call: Call[tuple[str]]) -> ArrayFunction:
+        xp, working = call.xp, NUMPY_DTYPES[call.inputs[0].dtype.working]
+        return lambda *arrays: xp.searchsorted(*[x.astype(working, copy=False) for x in arrays], *call.params)
+
+
+SEARCH = Search("searchsorted", RULES["searchsorted"])
 ORDER = Order("order", lambda x, count, descending: Spec((*x.shape[:-1], count), i64))

@@ -100,5 +100,7 @@ SCATTER_ADD = Scatter("scatter_add", "add")
 INDEX_COPY = Scatter("index_copy", "replace")
 INDEX_ADD = Scatter("index_add", "add")
 # By the name of the op that a bad id is reported under.
-SEGMENT_SUMS = {op: Scatter(op, "add") for op in ("segment_sum", "segment_mean", "segment_max", "segment_softmax")}
+SEGMENT_SUMS = {
+    op: Scatter(op, "add") for op in ("segment_sum", "segment_mean", "segment_max", "segment_softmax", "bincount")
+}
 SEGMENT_MAXIMA = {op: Scatter(op, "maximum") for op in ("segment_max", "segment_softmax")}

@@ -129,6 +129,12 @@ def flag(op: str, role: str, value: Any) -> bool:
     return bool(value)
 
 
+def require_choice(op: str, role: str, value: Any, *choices: str) -> None:
+    if not isinstance(value, Symbolic) and not (isinstance(value, str) and value in choices):
+        *others, last = (f'"{choice}"' for choice in choices)
+        raise ValueError(f"{op}: {role} must be {', '.join(others)} or {last}, got {value!r}")
+
+
 def size(op: str, role: str, value: Any, least: int = 0) -> int:
     """A whole number that is `least` or more.
 

@@ -75,3 +75,8 @@ def type_arguments_of(method_rule: Rule) -> Any:
 def methods(names: str) -> list[str]:
     """The public names of the `Tensor` methods listed in `names`."""
     return [f"Tensor.{name}" for name in names.split()]
+
+
+def methods_and_functions(names: str) -> list[str]:
+    """The public names of ops that are both, as `x.exp()` and `tt.exp(x)` are."""
+    return [*methods(names), *names.split()]

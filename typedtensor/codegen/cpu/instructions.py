@@ -19,6 +19,7 @@ _FLOAT_METHODS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide
 _FLOAT_METHODS |= {"truncated_remainder": "frem"}
 _INTEGER_METHODS = {"add": "add", "subtract": "sub", "multiply": "mul", "invert": "not_", "shift_right": "lshr"}
 _INTEGER_METHODS |= {"bitwise_and": "and_", "bitwise_or": "or_", "bitwise_xor": "xor", "shift_right_signed": "ashr"}
+_INTEGER_METHODS |= {"shift_left": "shl"}
 _SIGNED_METHODS = {"truncated_divide": ("sdiv", "udiv"), "truncated_remainder": ("srem", "urem")}
 _SIGNS = dict(zip(COMPARISONS, ("<", "<=", "==", "!="), strict=True))
 

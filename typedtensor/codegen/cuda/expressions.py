@@ -29,7 +29,7 @@ _NARROW: dict[ElementType, _Conversions] = {
     bf16: _Conversions("cuda_bf16.h", "__bfloat162float", "__float2bfloat16", "__double2bfloat16"),
 }
 
-_WRAPPING = {"add": "+", "subtract": "-", "multiply": "*", "shift_right": ">>"}
+_WRAPPING = {"add": "+", "subtract": "-", "multiply": "*", "shift_left": "<<", "shift_right": ">>"}
 _INFIX = _WRAPPING | {"divide": "/", "truncated_divide": "/", "truncated_remainder": "%"}
 _INFIX |= {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
 _INFIX |= {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}

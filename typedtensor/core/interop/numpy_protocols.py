@@ -23,6 +23,8 @@ _REFLECTED = {
     np.bitwise_and: "__rand__",
     np.bitwise_or: "__ror__",
     np.bitwise_xor: "__rxor__",
+    np.left_shift: "__rlshift__",
+    np.right_shift: "__rrshift__",
     np.equal: "__eq__",
     np.not_equal: "__ne__",
     np.less: "__gt__",

@@ -32,6 +32,14 @@ class ElementwiseMethods(TensorBase[S, E], ScalarMethods):
         """
         return apply(elementwise.IS_NAN, self)
 
+    def isinf(self) -> Tensor[S, bool_]:
+        """Whether each element is infinite, of either sign.
+
+        >>> tt.tensor([1.0, float("nan"), -float("inf")]).isinf().tolist()
+        [False, False, True]
+        """
+        return apply(elementwise.IS_INF, self)
+
     def isfinite(self) -> Tensor[S, bool_]:
         """Whether each element is neither NaN nor infinite.
 

@@ -95,6 +95,18 @@ class OperatorMethods(TensorBase[S, E]):
     def __rxor__(self, other: int) -> Tensor[S, E]:
         return apply(elementwise.XOR, other, self)
 
+    def __lshift__(self, other: Tensor[Any, E] | int) -> Tensor[Any, E]:
+        return apply(elementwise.SHIFT_LEFT, self, other)
+
+    def __rlshift__(self, other: int) -> Tensor[S, E]:
+        return apply(elementwise.SHIFT_LEFT, other, self)
+
+    def __rshift__(self, other: Tensor[Any, E] | int) -> Tensor[Any, E]:
+        return apply(elementwise.SHIFT_RIGHT, self, other)
+
+    def __rrshift__(self, other: int) -> Tensor[S, E]:
+        return apply(elementwise.SHIFT_RIGHT, other, self)
+
     def __lt__(self, other: Tensor[Any, E] | float) -> Tensor[Any, bool_]:  # type: ignore[misc, unused-ignore]
         return apply(elementwise.LESS, self, other)
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
 
 
-def _where_true(op: str, x: Tensor[Any, Any]) -> Tensor[Any, i64]:
+def where_true(op: str, x: Tensor[Any, Any]) -> Tensor[Any, i64]:
     if is_tracing():
         raise RuntimeError(
             f"{op}: the size of its result depends on values, which tt.jit and a check of shapes do not have; "
@@ -37,7 +37,7 @@ class SelectionMethods(TensorBase[S, E]):
         [[0, 1], [1, 0]]
         """
         run_rule("Tensor.nonzero", self)
-        return _where_true("nonzero", as_tensor(self))
+        return where_true("nonzero", as_tensor(self))
 
     def compress(self, mask: Tensor[Any, bool_]) -> Tensor[Any, E]:
         """The rows at which a mask of rank 1 is true. It cannot run under `tt.jit`.
@@ -49,4 +49,4 @@ class SelectionMethods(TensorBase[S, E]):
         run_rule("Tensor.compress", self, mask)
         if mask.device != self.device and not is_tracing():
             raise DeviceError(f'compress: tensors are on "{self.device}" and "{mask.device}"; move one with .to')
-        return as_tensor(self).gather(_where_true("compress", mask)[:, 0])
+        return as_tensor(self).gather(where_true("compress", mask)[:, 0])

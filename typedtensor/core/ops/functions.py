@@ -1,9 +1,10 @@
 """Ops that are functions, because no one operand owns them."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from typedtensor.core.autograd.writes import update
+from typedtensor.core.base import require_tensor
 from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.closures import Closure, formula_of
 from typedtensor.core.tensor import Tensor
@@ -11,8 +12,11 @@ from typedtensor.core.type_variables import E, S
 from typedtensor.primitives.elementwise import ATAN2, MAXIMUM, MINIMUM, WHERE
 from typedtensor.primitives.products import GEMM
 from typedtensor.primitives.views import CONCAT
+from typedtensor.shapes import checks
 from typedtensor.shapes.axes import AxisLike, position_of
 from typedtensor.shapes.dtypes import bool_
+from typedtensor.shapes.registry import RULES
+from typedtensor.shapes.rules.arranging import grid_axes
 
 
 def where(mask: Tensor[Any, bool_], a: Tensor[Any, E] | float, b: Tensor[Any, E] | float) -> Tensor[Any, E]:
@@ -95,3 +99,46 @@ def add_unary_grad(x: Tensor[S, E], x_grad: Tensor[S, E], out_grad: Tensor[S, E]
     op = "add_unary_grad"
     run_rule(op, x, x_grad, out_grad)
     update(op, lambda total, value, g: total + g * formula_of(op, df, value), [x_grad], x, out_grad)
+
+
+def outer(a: Tensor[Any, E], b: Tensor[Any, E]) -> Tensor[tuple[Any, Any], E]:
+    """(M) and (N) -> (M, N): the product of each pair of elements.
+
+    >>> tt.outer(tt.tensor([1, 2]), tt.tensor([1, 10])).tolist()
+    [[1, 10], [2, 20]]
+    """
+    run_rule("outer", a, b)
+    return a.unsqueeze(1) * b.unsqueeze(0)
+
+
+def diff(x: Tensor[Any, E], n: int = 1, axis: AxisLike = -1) -> Tensor[Any, E]:
+    """Each element less the one before it along an axis, `n` times over. For bools, whether the two differ.
+
+    >>> tt.diff(tt.tensor([1, 4, 9])).tolist()
+    [3, 5]
+    """
+    run_rule("diff", x, n, axis)
+    leading = (slice(None),) * checks.axis_of("diff", x.shape, axis)
+    for _ in range(min(n, x.shape[len(leading)])):
+        later, earlier = x[(*leading, slice(1, None))], x[(*leading, slice(-1))]
+        x = later ^ earlier if x._spec.dtype is bool_ else later - earlier
+    return x
+
+
+def meshgrid(*vectors: Tensor[Any, E], indexing: Literal["ij", "xy"]) -> tuple[Tensor[Any, E], ...]:
+    """Each vector repeated over the grid that all of them span.
+
+    With `"ij"` the grid's axes are in the vectors' order, and with `"xy"` the first two are swapped.
+
+    >>> rows, columns = tt.meshgrid(tt.arange(2), tt.arange(3), indexing="ij")
+    >>> rows.tolist(), columns.tolist()
+    ([[0, 0, 0], [1, 1, 1]], [[0, 1, 2], [0, 1, 2]])
+    """
+    for vector in vectors:
+        require_tensor("meshgrid", vector)
+    specs = RULES["meshgrid"](*(vector._spec for vector in vectors), indexing=indexing)
+    lines = [
+        vector.reshape(checks.replaced((1,) * len(vectors), axis, *vector.shape))
+        for vector, axis in zip(vectors, grid_axes("meshgrid", len(vectors), indexing), strict=True)
+    ]
+    return tuple(line.broadcast_to(spec.shape).clone() for line, spec in zip(lines, specs, strict=True))

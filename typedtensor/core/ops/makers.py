@@ -219,3 +219,13 @@ def ones_like(model: Tensor[S, E], device: str | None = None) -> Tensor[S, E]:
     [1, 1]
     """
     return _like("ones_like", model, 1, device)
+
+
+def full_like(model: Tensor[S, E], value: float, *, device: str | None = None) -> Tensor[S, E]:
+    """`value` everywhere, with the model's shape and dtype, and its device unless another is given.
+
+    >>> tt.full_like(tt.arange(2), 7).tolist()
+    [7, 7]
+    """
+    run_rule("full_like", model, value)
+    return _like("full_like", model, value.item() if isinstance(value, np.generic) else value, device)

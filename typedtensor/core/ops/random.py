@@ -12,7 +12,7 @@ from typedtensor.core.dispatch import STATE, apply, require_data, run_rule
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.ops.makers import arange, tensor
 from typedtensor.core.tensor import Tensor
-from typedtensor.core.type_variables import DTypeLike, OtherDType
+from typedtensor.core.type_variables import DTypeLike, E, OtherDType, S
 from typedtensor.expr.nodes import Expr, fit_number
 from typedtensor.primitives import random
 from typedtensor.primitives.formulas import typed_formula
@@ -139,6 +139,26 @@ def randn(shape: Any, dtype: Any = f32, device: str = "cpu") -> Any:
     """
     spec = run_rule("randn", shape, marker(dtype, "randn"))
     return draw("randn", random.normal(spec.dtype), spec.shape, device)
+
+
+def rand_like(model: Tensor[S, E]) -> Tensor[S, E]:
+    """`rand`, with the model's shape, dtype and device.
+
+    >>> tt.rand_like(tt.zeros((2, 3))).shape
+    (2, 3)
+    """
+    spec = run_rule("rand_like", model)
+    return rand(spec.shape, model.dtype, model.device)
+
+
+def randn_like(model: Tensor[S, E]) -> Tensor[S, E]:
+    """`randn`, with the model's shape, dtype and device.
+
+    >>> tt.randn_like(tt.zeros((2, 3), f64)).dtype == f64
+    True
+    """
+    spec = run_rule("randn_like", model)
+    return randn(spec.shape, model.dtype, model.device)
 
 
 def randperm(n: int, *, device: str = "cpu") -> Tensor[tuple[Any], i64]:

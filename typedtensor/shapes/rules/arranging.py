@@ -3,9 +3,9 @@
 from typing import Any
 
 from typedtensor.shapes import checks
-from typedtensor.shapes.dims import fresh, has_rank, provably_less, show
+from typedtensor.shapes.dims import Symbolic, fresh, has_rank, provably_less, show
 from typedtensor.shapes.dtypes import f32
-from typedtensor.shapes.errors import DTypeError, ShapeError
+from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import methods, rule
 from typedtensor.shapes.rules.elementwise import operand_dtype
 from typedtensor.shapes.spec import Spec
@@ -66,3 +66,28 @@ def one_hot(op: str, x: Spec, count: int, dtype: Any = f32) -> Spec:
     checks.require_integer(op, x.dtype, role="tensor")
     shape = (*x.shape, checks.size(op, "count", count))
     return Spec(checks.within_limits(op, shape), checks.element_type(op, dtype))
+
+
+@rule("diff", traits=Trait.MIXES_ALONG_AXIS)
+def diff(op: str, x: Spec, n: int = 1, axis: int = -1) -> Spec:
+    checks.require_tensors(op, x)
+    axis = checks.axis_of(op, x.shape, axis)
+    length = x.shape[axis] - checks.size(op, "n", n)
+    return Spec(checks.resized(x.shape, axis, 0 if provably_less(length, 0) else length), x.dtype)
+
+
+def grid_axes(op: str, count: int, indexing: str) -> list[int]:
+    """The axis of a grid that each of its vectors runs along, which is also the vector that each axis has."""
+    checks.require_choice(op, "indexing", indexing, "ij", "xy")
+    if isinstance(indexing, Symbolic):
+        raise Undecided
+    return [1, 0, *range(2, count)] if indexing == "xy" and count > 1 else list(range(count))
+
+
+@rule("meshgrid", traits=Trait.COPIES)
+def meshgrid(op: str, *vectors: Spec, indexing: str) -> tuple[Spec, ...]:
+    checks.require_tensors(op, *vectors)
+    for vector in vectors:
+        checks.require_rank(op, vector, 1)
+    shape = checks.within_limits(op, tuple(vectors[at].shape[0] for at in grid_axes(op, len(vectors), indexing)))
+    return tuple(Spec(shape, vector.dtype) for vector in vectors)

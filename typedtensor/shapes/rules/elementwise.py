@@ -19,7 +19,7 @@ from typedtensor.shapes.dims import (
 )
 from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bool_, f32, i64
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
-from typedtensor.shapes.registry import RULES, methods, rule
+from typedtensor.shapes.registry import RULES, methods, methods_and_functions, rule
 from typedtensor.shapes.spec import Operand, Spec
 from typedtensor.shapes.traits import Trait
 
@@ -138,7 +138,7 @@ def arithmetic(op: str, a: Operand, b: Operand) -> Spec:
 
 
 @rule("Tensor.__truediv__", traits=Trait.POINTWISE | Trait.LINEAR_IN_FIRST)
-@rule("atan2", traits=Trait.POINTWISE)
+@rule("atan2", "logaddexp", traits=Trait.POINTWISE)
 def division(op: str, a: Operand, b: Operand) -> Spec:
     checks.require_floating(op, operand_dtype(op, a, b))
     return _combine(op, a, b)
@@ -159,15 +159,27 @@ def bitwise(op: str, *operands: Operand) -> Spec:
     return result
 
 
+@rule(*methods("__lshift__ __rshift__"), traits=Trait.POINTWISE)
+def shift(op: str, a: Operand, count: Operand) -> Spec:
+    result = _combine(op, a, count)
+    checks.require_integer(op, result.dtype, "tensor")
+    return result
+
+
 @rule("Tensor.__neg__", traits=Trait.POINTWISE | Trait.LINEAR)
-@rule(*methods("__abs__ abs square sign floor ceil round relu crelu screlu sqrrelu"), traits=Trait.POINTWISE)
+@rule(*methods("__abs__ relu crelu screlu sqrrelu"), traits=Trait.POINTWISE)
+@rule(*methods_and_functions("abs square sign floor ceil round"), traits=Trait.POINTWISE)
 def numeric(op: str, x: Spec) -> Spec:
+    checks.require_tensors(op, x)
     checks.require_numeric(op, x.dtype)
     return x
 
 
-@rule(*methods("reciprocal sigmoid silu"), traits=Trait.POINTWISE)
+@rule("Tensor.silu", *methods_and_functions("sigmoid softplus erf"), traits=Trait.POINTWISE)
+@rule(*methods_and_functions("reciprocal sqrt rsqrt exp expm1 log log1p log2 log10"), traits=Trait.POINTWISE)
+@rule(*methods_and_functions("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"), traits=Trait.POINTWISE)
 def floating(op: str, x: Spec) -> Spec:
+    checks.require_tensors(op, x)
     checks.require_floating(op, x.dtype)
     return x
 
@@ -180,8 +192,9 @@ def scalar_function_rule(method: str) -> str:
     return name
 
 
-@rule(*methods("isnan isfinite"), traits=Trait.POINTWISE)
+@rule(*methods_and_functions("isnan isinf isfinite"), traits=Trait.POINTWISE)
 def predicate(op: str, x: Spec) -> Spec:
+    checks.require_tensors(op, x)
     return Spec(x.shape, bool_)
 
 

@@ -30,6 +30,21 @@ def random(op: str, shape: Any, dtype: Any = f32, device: object = None) -> Spec
     return result
 
 
+@rule("full_like")
+def full_like(op: str, model: Spec, value: float, device: object = None) -> Spec:
+    checks.require_tensors(op, model)
+    if isinstance(value, Spec):
+        raise DTypeError(f"{op}: the value must be a Python number; to spread a tensor use broadcast_to")
+    return Spec(model.shape, operand_dtype(op, model, value))
+
+
+@rule("rand_like", "randn_like")
+def random_like(op: str, model: Spec) -> Spec:
+    checks.require_tensors(op, model)
+    checks.require_floating(op, model.dtype)
+    return model
+
+
 @rule("arange", "randperm")
 def arange(op: str, n: int, dtype: Any = i64, device: object = None) -> Spec:
     result = filled(op, (checks.size(op, "n", n),), dtype)

@@ -40,3 +40,11 @@ def matmul(op: str, a: Spec, b: Spec) -> Spec:
 def gemm(op: str, a: Spec, b: Spec, transpose_a: bool = False, transpose_b: bool = False) -> Spec:
     flags = checks.flag(op, "transpose_a", transpose_a), checks.flag(op, "transpose_b", transpose_b)
     return _product(op, a, b, 2, *flags)
+
+
+@rule("outer", traits=Trait.COPIES)
+def outer(op: str, a: Spec, b: Spec) -> Spec:
+    checks.require_tensors(op, a, b)
+    for vector in (a, b):
+        checks.require_rank(op, vector, 1)
+    return gemm(op, Spec((*a.shape, 1), a.dtype), Spec((1, *b.shape), b.dtype))
