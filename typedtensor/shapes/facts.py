@@ -1,7 +1,8 @@
 """What a program's asserts and tests show about its sizes, and what follows from that."""
 
 from collections.abc import Iterable
-from typing import TypeAlias
+from math import gcd
+from typing import Any, TypeAlias
 
 from typedtensor.shapes.polynomials import (
     Atom,
@@ -29,21 +30,43 @@ class Facts:
     def __init__(self, equations: Iterable[Equation] = ()) -> None:
         self._solutions: dict[Atom, Size] = {}
         self._zeros: list[Size] = []  # What is left of equations that could not be solved.
+        self._answers: dict[object, Any] = {}  # What has been worked out, by the keys of the sizes.
         for left, right in equations:
             self._add(self.applied(left) - self.applied(right))
 
+    def given(self, left: Size, right: Size) -> "Facts":
+        """These and one more."""
+        key = "given", _key(left), _key(right)
+        if key not in self._answers:
+            more = self._answers[key] = Facts()
+            more._solutions, more._zeros = self._solutions, list(self._zeros)
+            more._add(self.applied(left) - self.applied(right))
+        found: Facts = self._answers[key]
+        return found
+
     def applied(self, size: Size) -> Size:
         size = hardened(size)
-        return rebuilt(size, self._solutions.get) if self._solutions else size
+        if not isinstance(size, Polynomial) or size.leaves.isdisjoint(self._solutions):
+            return size
+        if size.key not in self._answers:
+            self._answers[size.key] = rebuilt(size, self._solutions.get)
+        return self._answers[size.key]
 
     def show_equal(self, left: Size, right: Size) -> bool:
+        key = "equal", _key(left), _key(right)
+        if key not in self._answers:
+            self._answers[key] = self._show_equal(left, right)
+        return bool(self._answers[key])
+
+    def _show_equal(self, left: Size, right: Size) -> bool:
         left, right = self.applied(left), self.applied(right)
         if same(left, right):
             return True
-        gap = _numerator(left - right)
+        gap = _numerator(left - right) if self._zeros else None
         return isinstance(gap, Polynomial) and any(is_whole(exact_quotient(gap, zero)) for zero in self._zeros)
 
     def _add(self, zero: Size) -> None:
+        self._answers = {}
         if not isinstance(zero := _numerator(zero), Polynomial):
             return
         for equation in (zero, substituted(zero, _quotient)):
@@ -56,6 +79,10 @@ class Facts:
                     self._zeros = [rebuilt(size, solution.get) for size in self._zeros]
                     return
         self._zeros.append(zero)
+
+
+def _key(size: Size) -> object:
+    return size.key if isinstance(size, Polynomial) else int(size) if isinstance(size, int) else repr(size)
 
 
 def _numerator(size: Size) -> Size:
@@ -92,22 +119,26 @@ def _solved(zero: Polynomial, atom: Atom) -> Size | None:
     return solution if is_whole(solution) and not is_circular else None
 
 
-def never_equal(left: Size, right: Size) -> bool:
-    """Whether two sizes differ for all positive values of their names."""
+def never_equal(left: Size, right: Size, least: int | None = None) -> bool:
+    """Whether two sizes differ for all values of their names: from `least` up, or else from each name's own least."""
     gap = _numerator(left - right)
-    return _is_positive(gap) or _is_positive(-gap)
+    if isinstance(gap, Polynomial) and gap.terms.get((), 0) % gcd(*(int(n) for m, n in gap.terms.items() if m)):
+        return True
+    return is_positive(gap, least) or is_positive(-gap, least)
 
 
-def _is_positive(size: Size) -> bool:
+def is_positive(size: Size, least: int | None = None) -> bool:
     if not isinstance(size, Polynomial):
         return isinstance(size, int) and size > 0
-    # Each name is 1 + something that is not negative.
-    shifted = substituted(size, lambda atom: atom.as_size() + 1)
+    if max(size.terms.values()) < 0:
+        return False
+    # Each name is its least value and something that is not negative.
+    shifted = substituted(size, lambda atom: atom.as_size() + (least or getattr(atom.source, "least", 1)))
     if isinstance(shifted, Polynomial) and () in shifted.terms and min(shifted.terms.values()) > 0:
         return True
     for atom in sorted(size.atoms()):
         if isinstance(atom.source, Floor) and isinstance(atom.source.divisor, int) and (line := _linear(size, atom)):
             (slope, rest), (dividend, divisor) = line, atom.source
-            dropped = divisor - 1 if _is_positive(slope) else 0 if _is_positive(-slope) else None
-            return dropped is not None and _is_positive(slope * (dividend - dropped) + rest * divisor)
+            dropped = divisor - 1 if is_positive(slope, least) else 0 if is_positive(-slope, least) else None
+            return dropped is not None and is_positive(slope * (dividend - dropped) + rest * divisor, least)
     return False

@@ -9,11 +9,10 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import cached_property, wraps
+from functools import wraps
 from math import gcd, lcm, prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from typedtensor.shapes.dims import UNKNOWN, Symbolic, Unknown, is_literal
 from typedtensor.shapes.errors import ShapeError
@@ -27,25 +26,53 @@ MAX_DEGREE = 32
 MAX_WEIGHT = 256
 
 
-@dataclass(frozen=True, order=True)
-class Atom:
-    """A named size. `source` is what it stands for: a `Floor`, or the checker's record of where it comes from."""
+class _Cached:
+    """`functools.cached_property` without its lock, which costs more than most of these take to work out."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self.compute = compute
+
+    def __get__(self, holder: Any, owner: type) -> Any:
+        if holder is None:
+            return self
+        value = holder.__dict__[self.compute.__name__] = self.compute(holder)
+        return value
+
+
+if TYPE_CHECKING:
+    from functools import cached_property
+else:
+    cached_property = _Cached
+
+
+class Atom(tuple[str, str]):
+    """A named size, which is its label and its identity.
+
+    `source` is what it stands for: a `Floor`, or the checker's record of where it comes from.
+    """
 
     label: str
     identity: str
-    source: Any = field(compare=False)
-    axis_name: Any = field(default=None, compare=False)  # The name that it answers to.
-    is_batch: bool = field(default=False, compare=False)
+    source: Any
+    axis_name: Any  # The name that it answers to.
+    is_batch: bool
 
-    def __hash__(self) -> int:
-        return hash(self.identity)
+    def __new__(cls, label: str, identity: str, source: Any, axis_name: Any = None, is_batch: bool = False) -> "Atom":
+        atom = super().__new__(cls, (label, identity))
+        atom.label, atom.identity, atom.source = label, identity, source
+        atom.axis_name, atom.is_batch = axis_name, is_batch
+        return atom
 
     @cached_property
     def weight(self) -> int:
         return weight_of(self.source)
 
-    def as_size(self) -> "Polynomial":
+    @cached_property
+    def _size(self) -> "Polynomial":
         return Polynomial({((self, 1),): 1})
+
+    def as_size(self) -> "Polynomial":
+        return self._size
 
 
 class Floor(NamedTuple):
@@ -71,8 +98,11 @@ def refereed(may_meet: Callable[[Size, Size], bool] | None) -> Iterator[None]:
         _REFEREE.reset(token)
 
 
-def _operator(method: Callable[[Size, Size], Size]) -> Callable[[Size, object], Size]:
-    """Leave it to the other operand, unless that is a number or a polynomial. Each result is worked out once."""
+def _operator(method: Callable[[Size, Size], Size], spelling: str = "") -> Callable[[Size, object], Size]:
+    """Leave it to the other operand, unless that is a number or a polynomial. Each result is worked out once.
+
+    `spelling` is the operator's sign, after an "r" if it is reflected.
+    """
 
     @wraps(method)
     def guarded(self: Size, other: object) -> Size:
@@ -80,7 +110,10 @@ def _operator(method: Callable[[Size, Size], Size]) -> Callable[[Size, object], 
             return NotImplemented
         key = method, type(other), int(other) if isinstance(other, int) else id(other)
         if key not in self.results:
-            self.results[key] = method(self, other), other  # Kept, so that its id stays its own.
+            result = method(self, other)
+            if spelling and isinstance(result, Polynomial) and len(result.terms) > 1 and result is not self:
+                result.made_of = (other, spelling[1:], self) if spelling[0] == "r" else (self, spelling, other)
+            self.results[key] = result, other  # Kept, so that its id stays its own.
         return self.results[key][0]
 
     return guarded
@@ -98,10 +131,12 @@ class Polynomial(Symbolic):
         powers = (power for monomial in self.terms for _, power in monomial)
         return all(power > 0 for power in powers) and all(number.denominator == 1 for number in self.terms.values())
 
-    __add__ = __radd__ = _operator(lambda a, b: _collect([*_terms(a).items(), *_terms(b).items()]))
-    __sub__ = _operator(lambda a, b: a + b * -1)
-    __rsub__ = _operator(lambda a, b: b + a * -1)
-    __mul__ = __rmul__ = _operator(lambda a, b: a if is_literal(b, 1) else _collect(_products(_terms(a), _terms(b))))
+    __add__ = _operator(lambda a, b: _sum(a, b, 1), "+")
+    __radd__ = _operator(lambda a, b: _sum(a, b, 1), "r+")
+    __sub__ = _operator(lambda a, b: _sum(a, b, -1), "-")
+    __rsub__ = _operator(lambda a, b: _sum(b, a, -1), "r-")
+    __mul__ = _operator(lambda a, b: _product(a, b), "*")
+    __rmul__ = _operator(lambda a, b: _product(a, b), "r*")
     __truediv__ = _operator(lambda a, b: _divide(a, b))
     __rtruediv__ = _operator(lambda a, b: _divide(b, a))
     __floordiv__ = _operator(lambda a, b: _floor(a, b))
@@ -122,6 +157,11 @@ class Polynomial(Symbolic):
 
     def __hash__(self) -> int:
         return 0
+
+    @cached_property
+    def key(self) -> object:
+        """Equal for polynomials that are the same, and answer to the same name."""
+        return frozenset(self.terms.items()), self.given_name
 
     @cached_property
     def weight(self) -> int:
@@ -155,7 +195,7 @@ class Polynomial(Symbolic):
 
     def under(self, name: Any) -> "Polynomial":
         dim = Polynomial(self.terms)
-        dim.given_name = name
+        dim.given_name, dim.made_of = name, self.made_of
         return dim
 
     def atoms(self) -> set[Atom]:
@@ -180,6 +220,10 @@ class Polynomial(Symbolic):
 
     def as_ratio(self) -> tuple[Size, Size]:
         """A numerator and a denominator, neither with a division in it."""
+        return self._ratio
+
+    @cached_property
+    def _ratio(self) -> tuple[Size, Size]:
         powers: Counter[Atom] = Counter()
         for monomial in self.terms:
             powers |= Counter({atom: -power for atom, power in monomial})
@@ -197,12 +241,23 @@ class Polynomial(Symbolic):
         return sorted(found, key=lambda term: term[0])
 
     def __repr__(self) -> str:
-        return self._spelling
+        return str(self._spelling)
+
+    made_of: tuple[Size, str, Size] | None = None  # The operation that gave it.
 
     @cached_property
     def _spelling(self) -> str:
+        """As it was computed, where that is shorter than the normal form: `(H-2)*(W-2)`."""
         if (hard := hardened(self)) is not self:
             return str(hard)
+        normal = self._normal_spelling()
+        if self.made_of is None:
+            return str(normal)
+        left, sign, right = self.made_of
+        computed = f"{_factor(left) if sign == '*' else left}{sign}{right if sign == '+' else _factor(right)}"
+        return computed if len(computed) < len(normal) and "+-" not in computed else normal
+
+    def _normal_spelling(self) -> str:
         if not is_whole(self):
             return "/".join(map(_bracketed, self.as_ratio()))
         text = ""
@@ -356,6 +411,19 @@ def _same(a: Size, b: Size) -> bool:
 
 def _bracketed(size: Size) -> str:
     return str(size) if re.fullmatch(r"[\w.\[\]]+", str(size)) else f"({size})"
+
+
+def _factor(size: Size) -> str:
+    text = str(size)
+    return f"({text})" if re.search(r"[-+/]", re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", text)) else text
+
+
+def _sum(a: Size, b: Size, sign: int) -> Size:
+    return _collect([*_terms(a).items(), *((monomial, sign * number) for monomial, number in _terms(b).items())])
+
+
+def _product(a: Polynomial, b: Size) -> Size:
+    return a if is_literal(b, 1) else _collect(_products(_terms(a), _terms(b)))
 
 
 def _terms(size: Size) -> Terms:

@@ -1,0 +1,1 @@
+"""Python's expressions, statements, calls, classes and imports, on abstract values."""

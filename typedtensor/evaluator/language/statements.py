@@ -1,0 +1,488 @@
+"""Statements."""
+
+import ast
+from collections.abc import Callable
+from typing import Any
+
+from typedtensor.evaluator.annotations.forms import annotations_of, read_type
+from typedtensor.evaluator.annotations.matching import Matcher
+from typedtensor.evaluator.language import (
+    attributes,
+    classes,
+    expressions,
+    loops,
+    numbers,
+    operators,
+    sequences,
+)
+from typedtensor.evaluator.language.loops import BREAK, CONTINUE, NORMAL, RETURN, proceed
+from typedtensor.evaluator.state.effects import forget, unknown_items
+from typedtensor.evaluator.state.machine import Machine, Raised, mapped
+from typedtensor.evaluator.values.objects import (
+    FAILED,
+    ITEMS,
+    MISSING,
+    RESULT,
+    YIELDED,
+    Dict,
+    External,
+    Function,
+    Import,
+    Instance,
+    List,
+    Opaque,
+    Scope,
+    TypeVariable,
+    Value,
+    spelled,
+)
+from typedtensor.shapes.registry import RULES, TYPE_FUNCTIONS
+
+# Code that catches one of these by name means the error to happen.
+_EXPECTED = {"ShapeError", "DTypeError", "RangeError", "ValueError", "TypeError", "IndexError", "AssertionError"}
+
+
+def execute(ev: Machine, block: list[ast.stmt], start: int = 0) -> Value:
+    """Run a block, and give how it ends."""
+    for at in range(start, len(block)):
+        statement = ev.node = block[at]
+        ev.statements += 1
+        handler = _HANDLERS.get(type(statement).__name__)
+        ending = (handler and handler(ev, statement)) or NORMAL
+        if ending is not NORMAL:
+            return proceed(ev, ending, lambda: execute(ev, block, at + 1))  # noqa: B023
+    return NORMAL
+
+
+def finish_call(ev: Machine, ending: Value) -> Value:
+    """What a function gives, whose body has ended so."""
+    return ev.choose(mapped(ev.resolved(ending), lambda each: each is RETURN), ev.read(ev.scope, RESULT), None)
+
+
+def set_variable(ev: Machine, name: str, value: Value) -> None:
+    if type(value) is Opaque and not isinstance(value.label, str):
+        value.label = name
+    ev.write(ev.scope.outer.get(name, ev.scope), name, value)
+
+
+def assign(ev: Machine, target: ast.expr, value: Value) -> None:
+    if isinstance(target, ast.Name):
+        set_variable(ev, target.id, value)
+    elif isinstance(target, ast.Attribute):
+        owner = ev.evaluate(target.value)
+        ev.node = target
+        attributes.set_attribute(ev, owner, target.attr, value)
+    elif isinstance(target, ast.Subscript):
+        owner, key = ev.evaluate(target.value), ev.evaluate(target.slice)
+        ev.node = target
+        operators.set_subscript(ev, owner, key, value)
+        return
+    elif isinstance(target, ast.Tuple | ast.List):
+        star = next((at for at, each in enumerate(target.elts) if isinstance(each, ast.Starred)), None)
+        ev.node = target
+        parts = sequences.unpacked(ev, value, len(target.elts), star)
+        for at, each in enumerate(target.elts):
+            part = mapped(parts, lambda found: found[at] if type(found) is tuple else ev.unknown())  # noqa: B023
+            assign(ev, each.value if isinstance(each, ast.Starred) else each, part)
+        return
+    expressions.record(ev, target, value)
+
+
+def _assign(ev: Machine, node: ast.Assign) -> None:
+    value = ev.evaluate(node.value)
+    for target in node.targets:
+        if isinstance(target, ast.Name) and f"{ev.scope.source.name}.{target.id}" in TYPE_FUNCTIONS:
+            value = External(f"{ev.scope.source.name}.{target.id}")
+        elif isinstance(target, ast.Tuple) and _mentions(node.value, "shape"):
+            _require_rank(ev, node, target, value)
+        elif isinstance(target, ast.Attribute) and type(value) is Instance and not (ev.stack or ev.silence):
+            # A layer of another class may take a layer's place. It is checked where it is called.
+            ev.fitting.setdefault(node.value, attributes.lookup(value.cls, "__call__") is not MISSING)
+        assign(ev, target, value)
+
+
+def _mentions(node: ast.AST, *names: str) -> bool:
+    return any(isinstance(each, ast.Attribute) and each.attr in names for each in ast.walk(node))
+
+
+def _require_rank(ev: Machine, node: ast.Assign, target: ast.Tuple, value: Value) -> None:
+    def check(shape: Value) -> None:
+        if (
+            type(shape) is tuple
+            and len(shape) != len(target.elts)
+            and not any(isinstance(each, ast.Starred) for each in target.elts)
+        ):
+            ev.node = node.value
+            ev.report(
+                "shape",
+                f"{ast.unparse(node.value)} is {spelled(shape)}, which does not unpack into {len(target.elts)} names",
+            )
+
+    ev.each(value, check)
+
+
+def _annotated(ev: Machine, node: ast.AnnAssign) -> None:
+    scope, target = ev.scope, node.target
+    owner = scope.function and scope.function.owner
+    if owner and isinstance(target, ast.Attribute) and ev.evaluate(target.value) is scope.receiver:
+        owner.annotations.setdefault(target.attr, node.annotation)
+    if node.value is None:
+        return
+    value = ev.evaluate(node.value)
+    if isinstance(target, ast.Name) and "Final" in ast.unparse(node.annotation):
+        scope.finals.add(target.id)
+    if not scope.source.is_library:
+        form = read_type(ev, node.annotation, scope)
+        ev.node = node.value
+        value = held_to(ev, form, value, ast.unparse(target), "assignment", node.value)
+    assign(ev, target, value)
+
+
+def held_to(ev: Machine, form: Value, value: Value, role: str, code: str, node: ast.AST) -> Value:
+    matcher = Matcher(ev, dict(ev.scope.variables), ev.scope.name, code)
+    value = matcher.fit(role, form, value, "result" if code == "return-value" else role, node)
+    matcher.finish()
+    return FAILED if matcher.has_failed else value
+
+
+def _augmented(ev: Machine, node: ast.AugAssign) -> None:
+    old, value, name = ev.evaluate(node.target), ev.evaluate(node.value), expressions.OPERATORS[type(node.op)]
+    ev.node = node
+
+    def changed(each: Value) -> Value:
+        if type(each) is List and name == "add":
+            expressions.append(ev, each, sequences.items_of(ev, value))
+            return each
+        if type(each) is Instance and (method := attributes.special(ev, each, f"__i{name}__")) is not MISSING:
+            return ev.call(method, (value,))
+        if type(each) is Dict:
+            ev.call(External("dict.update"), (each, value))
+            return each
+        return operators.binary(ev, name, each, value)
+
+    assign(ev, node.target, ev.each(old, changed))
+
+
+def _return(ev: Machine, node: ast.Return) -> Value:
+    value, function = node.value and ev.evaluate(node.value), ev.scope.function
+    if (
+        node.value
+        and function
+        and YIELDED not in ev.scope.cells
+        and "return" in (forms := annotations_of(ev, function))
+    ):
+        ev.node = node.value
+        value = held_to(ev, forms["return"], value, "the result", "return-value", node.value)
+    ev.write(ev.scope, RESULT, value)
+    return RETURN
+
+
+def _raise(ev: Machine, node: ast.AST | None = None) -> Value:
+    raise Raised
+
+
+def _require(ev: Machine, holds: Value, test: ast.expr, complaint: str) -> None:
+    """Report a program's own check of a shape, if it is sure to fail."""
+    if ev.resolved(holds) is False and not ev.guesses and _mentions(test, "shape", "ndim"):
+        shapes = [each for each in ast.walk(test) if isinstance(each, ast.Attribute) and each.attr in ("shape", "ndim")]
+        values = dict.fromkeys(f"{ast.unparse(each)} is {spelled(ev.evaluate(each))}" for each in shapes)
+        ev.node = test
+        ev.report("shape", f"{complaint.format(ast.unparse(test))}: {', '.join(values)}")
+
+
+def _assert(ev: Machine, node: ast.Assert) -> Value:
+    holds = expressions.test(ev, node.test)
+    _require(ev, holds, node.test, "assert {} fails")
+    return ev.branch(holds, lambda: NORMAL, lambda: _raise(ev))
+
+
+def _if(ev: Machine, node: ast.If) -> Value:
+    holds = expressions.test(ev, node.test)
+    if isinstance(node.body[0], ast.Raise):
+        _require(ev, numbers.negation(holds), node.test, "this raises, since {}")
+    return ev.branch(holds, lambda: execute(ev, node.body), lambda: execute(ev, node.orelse))
+
+
+def loop_over(
+    ev: Machine, node: Any, body: Callable[[], Value], otherwise: Callable[[], Value] = lambda: NORMAL
+) -> Value:
+    iterable = ev.evaluate(node.iter)
+    ev.node = node.iter
+    items = sequences.items_of(ev, iterable)
+
+    def turn(item: Value) -> Value:
+        assign(ev, node.target, item)
+        return body()
+
+    label = (
+        next((each.id for each in ast.walk(node.target) if isinstance(each, ast.Name)), "i")
+        if type(items) is not tuple
+        else "i"
+    )
+    return loops.run_loop(ev, lambda: loops.over(ev, items, turn, label), otherwise)
+
+
+def _for(ev: Machine, node: ast.For) -> Value:
+    return loop_over(ev, node, lambda: execute(ev, node.body), lambda: execute(ev, node.orelse))
+
+
+def _while(ev: Machine, node: ast.While) -> Value:
+    def turns() -> Value:
+        return loops.while_true(ev, lambda: expressions.test(ev, node.test), lambda: execute(ev, node.body))
+
+    return loops.run_loop(ev, turns, lambda: execute(ev, node.orelse))
+
+
+def _expects_errors(*nodes: ast.AST | None) -> bool:
+    names = (
+        getattr(each, "id", None) or getattr(each, "attr", "") for node in nodes if node for each in ast.walk(node)
+    )
+    return any(name in _EXPECTED or "raises" in name.lower() for name in names)
+
+
+def _attempt(ev: Machine, body: Callable[[], Value], recover: Callable[[], Value]) -> Value:
+    """`body` may stop anywhere, and then `recover` runs. That may never happen, so nothing in it is reported."""
+    outcome = ev.trial(body)
+    if outcome is None:
+        return recover()
+
+    def finished() -> Value:
+        ev.commit(outcome.changes)
+        ev.knowledge = outcome.knowledge
+        return outcome.value
+
+    def stopped() -> Value:
+        join = ev.summary()
+        ev.commit(
+            {
+                (holder, key): join(holder.cells.get(key, MISSING), value)
+                for (holder, key), value in outcome.changes.items()
+            }
+        )
+        with ev.silenced():
+            return recover()
+
+    return ev.branch(ev.flag(), finished, stopped)
+
+
+def _try(ev: Machine, node: ast.Try) -> Value:
+    def body() -> Value:
+        with ev.silenced(_expects_errors(*(each.type for each in node.handlers))):
+            ending = execute(ev, node.body)
+        return proceed(ev, ending, lambda: execute(ev, node.orelse))
+
+    def handled(at: int = 0) -> Value:
+        def handler() -> Value:
+            set_variable(ev, node.handlers[at].name or "", ev.unknown())
+            return execute(ev, node.handlers[at].body)
+
+        return ev.branch(at + 1 == len(node.handlers) or ev.flag(), handler, lambda: handled(at + 1))
+
+    ending = _attempt(ev, body, handled) if node.handlers else body()
+    return proceed(ev, execute(ev, node.finalbody), lambda: ending)
+
+
+def _with(ev: Machine, node: ast.With) -> Value:
+    managers = []
+    for item in node.items:
+        managers.append(manager := ev.evaluate(item.context_expr))
+        entered = attributes.call_special(ev, manager, "__enter__") if type(manager) is Instance else ev.unknown()
+        if type(manager) is Opaque:
+            entered.is_harmless = manager.is_harmless
+        if item.optional_vars:
+            assign(ev, item.optional_vars, entered)
+    if _expects_errors(*(item.context_expr for item in node.items)):
+        with ev.silenced():
+            return _attempt(ev, lambda: execute(ev, node.body), lambda: NORMAL)
+    ending = execute(ev, node.body)
+    for manager in reversed(managers):
+        if type(manager) is Instance:
+            attributes.call_special(ev, manager, "__exit__", None, None, None)
+    return ending
+
+
+def _match(ev: Machine, node: ast.Match) -> Value:
+    subject = ev.evaluate(node.subject)
+
+    def case(at: int) -> Value:
+        if at == len(node.cases):
+            return NORMAL
+        clause = node.cases[at]
+        fits = _matches(ev, clause.pattern, subject)
+        if guard := clause.guard:
+            fits = ev.branch(fits, lambda: expressions.test(ev, guard), lambda: False)
+        return ev.branch(fits, lambda: execute(ev, clause.body), lambda: case(at + 1))
+
+    return case(0)
+
+
+def _matches(ev: Machine, pattern: ast.pattern, value: Value) -> Value:
+    if isinstance(pattern, ast.MatchValue):
+        return numbers.equality(ev, value, ev.evaluate(pattern.value))
+    if isinstance(pattern, ast.MatchSingleton):
+        return operators.identity(ev, value, pattern.value)
+    if isinstance(pattern, ast.MatchOr):
+        return numbers.any_of(ev, [_matches(ev, each, value) for each in pattern.patterns])
+    if isinstance(pattern, ast.MatchAs):
+        set_variable(ev, pattern.name or "", value)
+        return pattern.pattern is None or _matches(ev, pattern.pattern, value)
+    if (
+        isinstance(pattern, ast.MatchSequence)
+        and type(value) is tuple
+        and not any(isinstance(each, ast.MatchStar) for each in pattern.patterns)
+    ):
+        pairs = zip(pattern.patterns, value, strict=False)
+        return len(value) == len(pattern.patterns) and numbers.all_of(ev, [_matches(ev, *pair) for pair in pairs])
+    for each in ast.walk(pattern):
+        set_variable(ev, getattr(each, "name", None) or getattr(each, "rest", None) or "", Opaque(ev.birth()))
+    if not isinstance(pattern, ast.MatchClass):
+        return ev.flag()
+    is_one = ev.call(External("builtins.isinstance"), (value, ev.evaluate(pattern.cls)))
+    return numbers.all_of(
+        ev, [operators.truth(ev, is_one), not (pattern.patterns or pattern.kwd_patterns) or ev.flag()]
+    )
+
+
+def _with_type_parameters(ev: Machine, node: Any, parent: Scope) -> Scope:
+    """The scope that holds Python 3.12's type parameters, if a definition has any."""
+    if not getattr(node, "type_params", None):
+        return parent
+    scope = Scope(ev.birth(), parent.source, parent, parent.name)
+    scope.variables = parent.variables
+    for each in node.type_params:
+        bound = getattr(each, "bound", None)
+        scope.cells[each.name] = TypeVariable(each.name, type(each).__name__, bound and read_type(ev, bound, parent))
+    return scope
+
+
+def _qualified(scope: Scope, name: str) -> str:
+    return name if scope.name == "<module>" else f"{scope.name}.{name}"
+
+
+def new_function(ev: Machine, node: Any, name: str) -> Function:
+    declared, scope = node.args, ev.scope
+    positional = [*declared.posonlyargs, *declared.args]
+    pairs = [
+        *zip(reversed(positional), reversed(declared.defaults), strict=False),
+        *zip(declared.kwonlyargs, declared.kw_defaults, strict=True),
+    ]
+    defaults = {each.arg: ev.evaluate(default) for each, default in pairs if default is not None}
+    home = scope.parent if scope.cls and scope.parent else scope  # A method does not see its class's variables.
+    function = Function(ev.birth(), node, _with_type_parameters(ev, node, home), _qualified(scope, name), defaults)
+    function.owner = scope.cls
+    return function
+
+
+def _decorated(ev: Machine, node: Any, value: Value) -> Value:
+    for decorator in reversed(node.decorator_list):
+        function = ev.evaluate(decorator)
+        ev.node = decorator
+        value = ev.call(function, (value,))
+    return value
+
+
+def _function(ev: Machine, node: ast.FunctionDef) -> None:
+    function, path = new_function(ev, node, node.name), f"{ev.scope.source.name}.{node.name}"
+    if ev.scope.source is ev.source and not ev.stack and not ev.is_importing:
+        ev.functions.setdefault(node, function)
+    if function.owner:
+        function.owner.methods[node.name] = function
+    value = _decorated(ev, node, function)
+    if type(value) is Opaque and not value.is_failed:
+        value.parts[Function] = function  # So it is bound as a method is, and may change its object.
+    if path in RULES and ev.scope.parent is None and not ev.scope.source.is_library:
+        ev.declarations[path], value = function, External(path)
+    if value is not MISSING:
+        set_variable(ev, node.name, value)
+
+
+def _class(ev: Machine, node: ast.ClassDef) -> None:
+    home = _with_type_parameters(ev, node, ev.scope)
+    with ev.inside(home):
+        bases = [ev.evaluate(each) for each in node.bases]
+    scope = Scope(ev.birth(), home.source, home, _qualified(ev.scope, node.name))
+    cls = scope.cls = classes.new_class(ev, scope, scope.name, bases)
+    if home is not ev.scope:
+        cls.parameters = list(home.cells.values())
+    if any(each.arg == "metaclass" and "ABCMeta" not in ast.unparse(each.value) for each in node.keywords):
+        cls.foreign.add("metaclass")
+    with ev.inside(scope):
+        execute(ev, node.body)
+    classes.finish_class(ev, cls, node)
+    set_variable(ev, node.name, _decorated(ev, node, cls))
+
+
+def _type_alias(ev: Machine, node: Any) -> None:
+    set_variable(ev, node.name.id, read_type(ev, node.value, _with_type_parameters(ev, node, ev.scope)))
+
+
+def _import(ev: Machine, node: ast.Import) -> None:
+    for each in node.names:
+        name = each.name if each.asname else each.name.partition(".")[0]
+        set_variable(ev, each.asname or name, Import(name, None))
+
+
+def _import_from(ev: Machine, node: ast.ImportFrom) -> None:
+    module = ev.scope.source.absolute(node.module, node.level)
+    for each in node.names:
+        if each.name == "*":
+            ev.scope.module.stars.append(module)
+        else:
+            set_variable(ev, each.asname or each.name, Import(module, each.name))
+
+
+def _outer(ev: Machine, node: ast.Global | ast.Nonlocal) -> None:
+    for name in node.names:
+        scope = ev.scope.parent
+        while scope and scope.parent and (isinstance(node, ast.Global) or name not in scope.cells):
+            scope = scope.parent
+        ev.scope.outer[name] = scope or ev.scope
+
+
+def _delete(ev: Machine, node: ast.Delete) -> None:
+    for target in node.targets:
+        if isinstance(target, ast.Subscript):
+            owner, key = ev.evaluate(target.value), ev.evaluate(target.slice)
+            if type(owner) is Dict or (type(owner) is List and type(key) is int):
+                ev.call(attributes.attribute(ev, owner, "pop"), (key,))
+            elif type(owner) is List:
+                ev.write(owner, ITEMS, unknown_items(ev))
+            else:
+                forget(ev, owner)
+        elif isinstance(target, ast.Attribute) and type(owner := ev.evaluate(target.value)) is Instance:
+            ev.update(owner, target.attr, MISSING)
+
+
+def _expression(ev: Machine, node: ast.Expr) -> None:
+    ev.evaluate(node.value)
+
+
+_HANDLERS: dict[str, Callable[[Machine, Any], Value]] = {
+    "Expr": _expression,
+    "Assign": _assign,
+    "AnnAssign": _annotated,
+    "AugAssign": _augmented,
+    "Return": _return,
+    "Raise": _raise,
+    "Assert": _assert,
+    "If": _if,
+    "For": _for,
+    "AsyncFor": _for,
+    "While": _while,
+    "Break": lambda ev, node: BREAK,
+    "Continue": lambda ev, node: CONTINUE,
+    "Try": _try,
+    "TryStar": _try,
+    "With": _with,
+    "AsyncWith": _with,
+    "Match": _match,
+    "FunctionDef": _function,
+    "AsyncFunctionDef": _function,
+    "ClassDef": _class,
+    "TypeAlias": _type_alias,
+    "Import": _import,
+    "ImportFrom": _import_from,
+    "Global": _outer,
+    "Nonlocal": _outer,
+    "Delete": _delete,
+}

@@ -1,0 +1,178 @@
+"""NumPy's arrays, as far as it takes to know the shape and dtype of a tensor made of one. Nothing is reported."""
+
+from typing import Any
+
+from typedtensor.evaluator.annotations.forms import path_of
+from typedtensor.evaluator.language import numbers
+from typedtensor.evaluator.language.natives import NATIVES, attributes_of, native
+from typedtensor.evaluator.library.tensors import shape_attribute
+from typedtensor.evaluator.ops.running import apply
+from typedtensor.evaluator.state.machine import Machine
+from typedtensor.evaluator.values.objects import Array, External, Method, Opaque, Tensor, Value, equal, is_size
+from typedtensor.evaluator.values.symbols import any_shape
+from typedtensor.shapes.checks import is_kind
+from typedtensor.shapes.dims import UNKNOWN
+from typedtensor.shapes.dtypes import DTYPES, Floating, bool_, f32, f64, i64
+
+_DTYPES = {f"numpy.{each.numpy_name}": each for each in DTYPES} | {
+    "builtins.float": f64,
+    "builtins.int": i64,
+    "builtins.bool": bool_,
+}
+
+
+def _dtype(given: Value, default: Any) -> Any:
+    if given is None:
+        return default
+    return _DTYPES.get(f"numpy.{given}" if type(given) is str else path_of(given), UNKNOWN)
+
+
+def _by_rule(ev: Machine, name: str, dtype: Any, *arguments: Value) -> Value:
+    """An array of the shape that one of our ops would give. What that requires is not learnt."""
+    operands = [Tensor(each.shape, each.dtype) if type(each) is Array else each for each in arguments]
+    with ev.silenced():
+        outcome = ev.trial(lambda: ev.joined(apply(ev, name, *operands)))
+    found = outcome and outcome.value
+    return (
+        Array(found.shape, found.dtype if dtype is None else dtype)
+        if type(found) is Tensor
+        else Array(any_shape(ev.birth()), dtype or UNKNOWN)
+    )
+
+
+def _filled(ev: Machine, shape: Value, dtype: Any) -> Value:
+    if shape is None:
+        return ev.unknown(object)
+    return _by_rule(
+        ev, "zeros", dtype, (shape,) if is_size(shape) or (type(shape) is Opaque and int in shape.parts) else shape
+    )
+
+
+@native("numpy.zeros", "numpy.ones", "numpy.empty")
+def _zeros(ev: Machine, shape: Value, dtype: Value = None) -> Value:
+    return _filled(ev, shape, _dtype(dtype, f64))
+
+
+@native("numpy.random.rand", "numpy.random.randn", apart=0)
+def _random(ev: Machine, /, *shape: Value) -> Value:
+    return _filled(ev, shape or None, f64)
+
+
+@native("numpy.random.normal", "numpy.random.uniform", "generator.normal", "generator.uniform", apart=3)
+def _drawn(ev: Machine, a: Value = 0, b: Value = 1, size: Value = None, **bounds: Value) -> Value:
+    return NotImplemented if size is None else _filled(ev, size, f64)
+
+
+@native("numpy.random.random", "numpy.random.standard_normal", "generator.random", "generator.standard_normal")
+def _standard(ev: Machine, size: Value = None, dtype: Value = None) -> Value:
+    return _filled(ev, size, _dtype(dtype, f64))
+
+
+@native("numpy.random.randint", "generator.integers", apart=3)
+def _integers(ev: Machine, low: Value, high: Value = None, size: Value = None, dtype: Value = None) -> Value:
+    return NotImplemented if size is None else _filled(ev, size, _dtype(dtype, i64))
+
+
+@native("numpy.random.default_rng")
+def _generator(ev: Machine, seed: Value = None) -> Value:
+    made = ev.unknown()
+    made.is_harmless = True
+    made.parts |= {f".{path.partition('.')[2]}": External(path) for path in NATIVES if path.startswith("generator.")}
+    made.parts[".shuffle"] = External("random.shuffle")
+    return made
+
+
+@native("numpy.linspace")
+def _linspace(
+    ev: Machine, start: Value, stop: Value, num: Value = 50, dtype: Value = None, endpoint: Value = True
+) -> Value:
+    return _filled(ev, (num,), _dtype(dtype, f64)) if isinstance(start, int | float) else NotImplemented
+
+
+@native("numpy.arange")
+def _arange(ev: Machine, stop: Value, /, *, dtype: Value = None) -> Value:
+    return _filled(ev, (stop,), _dtype(dtype, i64)) if is_size(stop) else NotImplemented
+
+
+@native("numpy.array", "numpy.asarray", "numpy.ascontiguousarray")
+def _array(ev: Machine, data: Value, dtype: Value = None) -> Value:
+    if type(data) in (Array, Tensor):
+        return Array(data.shape, _dtype(dtype, data.dtype))
+    with ev.silenced():
+        made = ev.joined(ev.call(External("typedtensor.tensor"), (data,)))
+    if type(made) is not Tensor or type(made.shape) is not tuple:
+        return Array(any_shape(ev.birth()), _dtype(dtype, UNKNOWN))
+    return Array(made.shape, _dtype(dtype, f64 if made.dtype is f32 else made.dtype))
+
+
+def _scalar(path: str) -> None:
+    native(path)(
+        lambda ev, value: (
+            Array(value.shape, _DTYPES[path])
+            if type(value) is Array
+            else Array((), _DTYPES[path], True)
+            if isinstance(value, int | float)
+            else NotImplemented
+        )
+    )
+
+
+for _path in _DTYPES:
+    if _path.startswith("numpy."):
+        _scalar(_path)
+
+
+@native(*(f"numpy.{name}" for name in ("sqrt", "exp", "log", "log2", "sin", "cos", "tanh")))
+def _function(ev: Machine, x: Value) -> Value:
+    if type(x) is Array:
+        return Array(
+            x.shape, x.dtype if is_kind(x.dtype, Floating) else f64 if x.dtype is i64 else UNKNOWN, x.is_scalar
+        )
+    is_number = is_size(x) or type(x) is float or (type(x) is Opaque and x.is_number)
+    return numbers.derived(ev, ev.unknown().__repr__(), (x,), float) if is_number else NotImplemented
+
+
+@native("numpy.<operator>", apart=0)
+def _operator(ev: Machine, name: str, a: Value, b: Value) -> Value:
+    array, other = (a, b) if type(a) is Array else (b, a)
+    if name == "matmul" or not (
+        isinstance(other, int | float) or is_size(other) or (type(other) is Array and equal(other.shape, array.shape))
+    ):
+        return ev.unknown()
+    is_kept = is_kind(array.dtype, Floating) and (type(other) is not Array or other.dtype is array.dtype)
+    return Array(array.shape, array.dtype if is_kept else UNKNOWN, array.is_scalar)
+
+
+@native("numpy.<subscript>", apart=0)
+def _subscript(ev: Machine, array: Array, key: Value) -> Value:
+    parts = key if type(key) is tuple else (key,)
+    if not all(is_size(each) or each is None or each is Ellipsis or type(each) is slice for each in parts):
+        return Array(any_shape(ev.birth()), array.dtype)
+    found = _by_rule(ev, "Tensor.__getitem__", array.dtype, array, key)
+    found.is_scalar = found.shape == ()
+    return found
+
+
+@attributes_of(Array)
+def _attribute(ev: Machine, array: Array, name: str) -> Value:
+    if name in ("shape", "ndim", "size"):
+        return shape_attribute(ev, array, name)
+    if name == "T" and type(array.shape) is tuple:
+        return Array(array.shape[::-1], array.dtype)
+    return Method(External(f"numpy.ndarray.{name}"), array) if f"numpy.ndarray.{name}" in NATIVES else ev.unknown()
+
+
+@native("numpy.ndarray.astype", apart=2)
+def _astype(ev: Machine, array: Array, dtype: Value, copy: Value = True) -> Value:
+    return Array(array.shape, _dtype(dtype, UNKNOWN), array.is_scalar)
+
+
+@native("numpy.ndarray.copy")
+def _copy(ev: Machine, array: Array) -> Value:
+    return array
+
+
+@native("numpy.ndarray.reshape")
+def _reshape(ev: Machine, array: Array, /, *shape: Value) -> Value:
+    is_whole = len(shape) == 1 and not is_size(shape[0])
+    return _by_rule(ev, "Tensor.reshape", array.dtype, array, shape[0] if is_whole else shape)

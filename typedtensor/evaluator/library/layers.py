@@ -1,0 +1,189 @@
+"""Our layers, each of which is its two rules, and what the model of `Module` needs."""
+
+from typing import Any
+
+from typedtensor.evaluator.annotations.forms import ANY, path_of, read_type, variables_in
+from typedtensor.evaluator.annotations.making import Maker
+from typedtensor.evaluator.language import attributes, classes, operators, sequences
+from typedtensor.evaluator.language.natives import native, ours
+from typedtensor.evaluator.library.package import bound_to_rule, call_by_name, declared
+from typedtensor.evaluator.ops.running import apply, run_rule
+from typedtensor.evaluator.state.effects import holders_in
+from typedtensor.evaluator.state.machine import Machine, mapped
+from typedtensor.evaluator.values.objects import FAILED, LAYER, MISSING, Class, Instance, Many, Tensor, Value
+from typedtensor.evaluator.values.symbols import ALWAYS, Kind, Symbol, any_shape, new_size
+from typedtensor.shapes.checks import is_kind
+from typedtensor.shapes.dims import UNKNOWN
+from typedtensor.shapes.dtypes import Floating, f32
+from typedtensor.shapes.registry import RULES, type_arguments_of
+from typedtensor.shapes.rules.elementwise import matching
+from typedtensor.shapes.rules.nets import BATCH_NAME
+from typedtensor.shapes.spec import Spec
+
+
+def _rule_of(cls: Class) -> str:
+    return next(each.rule for each in cls.order if each.rule)
+
+
+def _blank(rule: str) -> Any:
+    """The record of a layer of which nothing is known."""
+    record = type_arguments_of(RULES[f"{rule}.__call__"])
+    return record(*[UNKNOWN] * len(record._fields)) if record else ()
+
+
+@native("layer.__init__")
+def _initialise(ev: Machine, layer: Value, /, *arguments: Value, **keywords: Value) -> Value:
+    if type(layer) is not Instance:
+        return None
+    rule, record = _rule_of(layer.cls), None
+    if rule in RULES and (bound := bound_to_rule(ev, rule, arguments, keywords)) is not None:
+        record = run_rule(ev, rule, bound)
+        for name, value in bound.items():
+            ev.write(layer, "has_bias" if name == "bias" else name, value)
+    ev.write(
+        layer, LAYER, mapped(record, lambda each: each if isinstance(each, tuple) or each is FAILED else _blank(rule))
+    )
+    return None
+
+
+@native("layer.__call__")
+def _call(ev: Machine, layer: Value, /, *arguments: Value, **keywords: Value) -> Value:
+    if type(layer) is not Instance:
+        return ev.unknown()
+    rule = _rule_of(layer.cls)
+
+    def run(record: Value) -> Value:
+        if record is FAILED:
+            return FAILED
+        return call_by_name(
+            ev, f"{rule}.__call__", (record if isinstance(record, tuple) else _blank(rule), *arguments), keywords
+        )
+
+    return ev.each(ev.read(layer, LAYER), run)
+
+
+@ours
+def weight_of(ev: Machine, layer: Instance, name: str) -> Value:
+    """A weight, from its annotation in the layer's real class."""
+    real = declared(ev, _rule_of(layer.cls))
+    owner = next((each for each in real.order if name in each.annotations), None) if type(real) is Class else None
+    if owner is None:
+        return MISSING
+    form = read_type(ev, owner.annotations[name], owner.scope)
+
+    def made(record: Value) -> Value:
+        variables = {each: getattr(record, each.name, UNKNOWN) for each in variables_in(form)}
+        return Maker(ev, variables).value(form, name)
+
+    weight = ev.each(ev.read(layer, LAYER), made)
+    return ev.choose(operators.truth(ev, layer.cells.get("has_bias", True)), weight, None) if name == "bias" else weight
+
+
+@ours
+def made_up_layer(
+    ev: Machine, maker: Maker, cls: Class, layer: Class, forms: tuple[Value, ...], label: str
+) -> Instance:
+    """A layer that is known by its type's arguments."""
+    instance, record = classes.new_instance(ev, cls), _blank(_rule_of(layer))
+    for name, form in zip(getattr(record, "_fields", ()), [*forms, *[MISSING] * len(record)], strict=False):
+        if name == "E":
+            value = (f32 if forms else UNKNOWN) if form is MISSING else maker.dtype(form)
+        elif name in ("In", "Out", "Width"):
+            value = maker.dim(ANY if form is MISSING else form, f"{label}.{name}")
+        else:
+            value = maker.dim(form, label) if path_of(form) == "typing.Literal" else UNKNOWN
+        record = record._replace(**{name: value})
+    instance.cells[LAYER] = record
+    return instance
+
+
+@native("evaluator.set_training", apart=0)
+def _set_training(ev: Machine, module: Value, mode: Value) -> None:
+    for holder in holders_in(module):
+        if type(holder) is Instance and LAYER not in holder.cells and attributes.lookup(holder.cls, "training") is True:
+            ev.write(holder, "training", mode)
+
+
+@native("evaluator.convert", apart=2)
+def _convert(ev: Machine, module: Value, dtype: Value) -> None:
+    """`module.astype(dtype)`. A plain table may stay wide, so the dtype of a tensor that it holds is lost."""
+    dtype = dtype if is_kind(dtype, Floating) else UNKNOWN
+
+    def converted(value: Value) -> Value:
+        if type(value) is Tensor and is_kind(value.dtype, Floating) and value.dtype is not dtype:
+            return value.like(value.shape, UNKNOWN)
+        if type(value) is tuple:
+            return tuple(mapped(each, converted) for each in value)
+        if type(value) is Many:
+            return Many(converted(value.item), value.count, converted(value.before), converted(value.after))
+        if isinstance(value, tuple) and hasattr(value, "E"):
+            return value._replace(E=dtype)  # type: ignore[attr-defined]
+        return value
+
+    for holder in holders_in(module):
+        for key, value in list(holder.cells.items()):
+            ev.write(holder, key, UNKNOWN if key == "_dtype" else mapped(value, converted))
+
+
+@native("evaluator.dry_run", apart=0)
+def _dry_run(ev: Machine, function: Value, x: Value) -> Value:
+    """What a call would give. It changes nothing, and requires nothing."""
+    outcome = ev.trial(lambda: ev.call(function, (x,)))
+    return outcome.value if outcome else ev.unknown()
+
+
+@native("evaluator.links_fail")
+def _links_fail(ev: Machine, layers: Value) -> bool:
+    """Whether some of our own layers, one after another, fail for every input."""
+    items = sequences.items_of(ev, layers)
+
+    def run() -> bool:
+        x: Value = None
+        for layer in items:
+            if type(layer) is not Instance or not layer.cls.rule:
+                x = None
+            elif (x := ev.call(layer, (Tensor(any_shape(ev.birth()), UNKNOWN) if x is None else x,))) is FAILED:
+                return True
+        return False
+
+    is_worth_it = (
+        type(items) is tuple and sum(type(each) is Instance and bool(each.cells.get(LAYER)) for each in items) > 1
+    )
+    outcome = ev.trial(run) if is_worth_it else None
+    return bool(outcome and outcome.value)
+
+
+@native("evaluator.has_failed", apart=0)
+def _has_failed(ev: Machine, value: Value) -> bool:
+    return value is FAILED or (type(value) is tuple and any(each is FAILED for each in value))
+
+
+@native("evaluator.failed")
+def _failed(ev: Machine) -> Value:
+    return FAILED
+
+
+@native("evaluator.unknown")
+def _unknown(ev: Machine) -> Value:
+    made = ev.unknown()
+    made.is_harmless = True
+    return made
+
+
+@native("evaluator.rule")
+def _rule(ev: Machine, name: str, /, *arguments: Value) -> Value:
+    return apply(ev, name, *arguments) if name in RULES else ev.unknown()
+
+
+@native("evaluator.batch")
+def _batch(ev: Machine) -> Value:
+    return new_size(BATCH_NAME, Symbol(Kind.DECLARED, ALWAYS))
+
+
+def _residual_rule(x: Spec, change: Spec) -> Spec:
+    return matching("Residual", x, change)
+
+
+@native("evaluator.residual", apart=0)
+def _residual(ev: Machine, x: Value, change: Value) -> Value:
+    return run_rule(ev, "Residual", {"x": x, "change": change}, _residual_rule)

@@ -1,0 +1,13 @@
+"""The bounds on the evaluator's work. Past one, a value is unknown: that costs a check, and never draws a report."""
+
+CALL_DEPTH = 48
+RECURSION = 12  # Activations of one function, while the tests that end it are decided. Otherwise it gets two.
+STATEMENTS = 100_000  # For each function that is checked, with all that it calls.
+UNROLLED_TURNS = 64  # Of a `range` or a `while`. A longer loop goes to a fixed point.
+UNROLLED_STATEMENTS = 1_500  # As does the rest of such a loop, once it has run this many.
+TURNS_IN_A_NEST = 1_000  # Past these, each loop that is left in a nest gets one turn.
+WIDENINGS = 4
+ALTERNATIVES = 16  # The values that one variable keeps apart, by the branches that led to them.
+ITEMS = 1_024  # In a list or a dict.
+NESTING = 8  # Of the objects that are joined, or made up from annotations.
+TEXT = 4_096  # Characters in a string.

@@ -1,0 +1,1 @@
+"""Running an op's rule on abstract values."""

@@ -1,0 +1,150 @@
+"""Finding and parsing modules."""
+
+import ast
+import hashlib
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
+from itertools import islice
+from pathlib import Path
+
+PACKAGE = "typedtensor"
+_HOME = Path(__file__).parent.parent
+MODELS = Path(__file__).parent / "library" / "models"
+_FILES_TO_SEARCH = 40  # Of an installed package, for a sign that it uses us.
+
+
+class Source:
+    """A module's text and tree. `is_library` marks our own, in which nothing is reported."""
+
+    def __init__(self, path: Path, name: str, data: bytes | str, is_library: bool = False) -> None:
+        self.path, self.name, self.is_library = path, name, is_library
+        self.digest = digest_of(data)
+        self.names_us = PACKAGE in data if isinstance(data, str) else PACKAGE.encode() in data
+        self.package = name if path.stem == "__init__" else name.rpartition(".")[0]
+        self.error: SyntaxError | None = None
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self.tree = ast.parse(data.removeprefix("\ufeff") if isinstance(data, str) else data, str(path))
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            self.tree = ast.Module([], [])
+            self.error = error if isinstance(error, SyntaxError) else SyntaxError(str(error))
+
+    def absolute(self, name: str | None, level: int) -> str:
+        """The module that one of its `from` imports means."""
+        parts = self.package.split(".") if self.package else []
+        return ".".join([*(parts[: len(parts) + 1 - level] if level else ()), *filter(None, [name])])
+
+    @cached_property
+    def imports(self) -> list[str]:
+        """Each name that may be of a module that it imports."""
+        found = []
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Import):
+                found += [each.name for each in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                module = self.absolute(node.module, node.level)
+                found += [module, *(f"{module}.{each.name}".lstrip(".") for each in node.names)]
+        return found
+
+    @property
+    def is_declaration(self) -> bool:
+        """Whether it is our real source, of which only the signatures are read."""
+        return self.is_library and self.path.parent != MODELS
+
+
+def digest_of(data: bytes | str) -> str:
+    return hashlib.blake2b(data.encode(errors="replace") if isinstance(data, str) else data, digest_size=16).hexdigest()
+
+
+parsed = lru_cache(maxsize=256)(Source)
+
+
+def contents(path: Path, unsaved: Mapping[Path, str]) -> bytes | str | None:
+    if path in unsaved:
+        return unsaved[path]
+    try:
+        return path.read_bytes()
+    except OSError:
+        return None
+
+
+def home_of(path: Path) -> tuple[Path, str]:
+    """The folder that a file is imported from, and its dotted name there."""
+    folder, names = path.parent, [] if path.stem == "__init__" else [path.stem]
+    while (folder / "__init__.py").is_file() and folder != folder.parent:
+        folder, names = folder.parent, [folder.name, *names]
+    return folder, ".".join(names)
+
+
+@lru_cache(maxsize=64)
+def library_source(name: str, is_model: bool) -> Source | None:
+    """The model of a module, or the real source of one of ours."""
+    stem = _HOME.joinpath(*name.split(".")[1:])
+    for path in [MODELS / f"{name}.pyi"] if is_model else [stem / "__init__.py", stem.with_suffix(".py")]:
+        if (data := contents(path, {})) is not None:
+            return Source(path, name, data, is_library=True)
+    return None
+
+
+class Finder:
+    """Finds the modules that one analysis follows, and notes each file that it depends on."""
+
+    def __init__(self, roots: Sequence[Path], unsaved: Mapping[Path, str]) -> None:
+        self.roots, self.unsaved = list(dict.fromkeys(roots)), unsaved
+        self.digests: dict[Path, str] = {}
+        self._homes: dict[str, list[Path]] = {}
+
+    def read(self, path: Path, name: str) -> Source | None:
+        data = contents(path, self.unsaved)
+        source = None if data is None else parsed(path, name, data)
+        self.digests[path] = source.digest if source else ""
+        return source
+
+    def find(self, name: str) -> Source | None:
+        """A module of the project, or of an installed package that uses us. A bare folder is an empty module."""
+        top = name.partition(".")[0]
+        if top not in self._homes:
+            self._homes[top] = [] if top == PACKAGE or top in sys.stdlib_module_names else self._search(top)
+        stems = [home.joinpath(*name.split(".")) for home in self._homes[top]]
+        for stem in stems:
+            if source := self.read(stem / "__init__.py", name) or self.read(stem.with_suffix(".py"), name):
+                return source
+        return next((parsed(stem / "__init__.py", name, "") for stem in stems if stem.is_dir()), None)
+
+    def reaches_us(self, start: Source) -> bool:
+        """Whether a module imports this package, or imports one that does."""
+        pending, seen = [start], {start.name}
+        while pending:
+            if (source := pending.pop()).names_us:
+                return True
+            names = [name for name in source.imports if name and name not in seen]
+            seen.update(names)
+            pending += filter(None, map(self.find, names))
+        return False
+
+    def _search(self, top: str) -> list[Path]:
+        folders = []
+        for home in dict.fromkeys([*self.roots, *(Path(entry).absolute() for entry in sys.path if entry)]):
+            candidates = home / top / "__init__.py", home / f"{top}.py"
+            if any(path in self.unsaved or path.is_file() for path in candidates):
+                is_installed = home not in self.roots[:1] and home.name in ("site-packages", "dist-packages")
+                return [home] if not is_installed or _uses_us(home / top) else []
+            if home in self.roots:
+                self.digests |= dict.fromkeys(candidates, "")
+                folders += [home] if (home / top).is_dir() else []
+        return folders
+
+
+def _uses_us(stem: Path) -> bool:
+    walk = (Path(folder, name) for folder, _, names in _walk(stem) for name in sorted(names) if name.endswith(".py"))
+    files = [stem.with_suffix(".py"), *islice(walk, _FILES_TO_SEARCH)]
+    return any(isinstance(data := contents(path, {}), bytes) and PACKAGE.encode() in data for path in files)
+
+
+def _walk(folder: Path) -> Iterator[tuple[str, list[str], list[str]]]:
+    for found in os.walk(folder):
+        found[1].sort()
+        yield found

@@ -1,0 +1,1 @@
+"""What is known at a point of a program, and how that is forked and merged."""

@@ -1,0 +1,379 @@
+"""The state of an evaluation.
+
+There is one state, and every write to it is logged. A branch runs one way, takes its writes back, runs the other way,
+and leaves a `Choice` wherever the two differ. So the work grows with the program's length and not with its paths.
+"""
+
+import ast
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from typedtensor.evaluator import limits
+from typedtensor.evaluator.findings import Place, span_to_blame
+from typedtensor.evaluator.state.knowledge import Knowledge, nothing_known
+from typedtensor.evaluator.values.joins import Join, Summary
+from typedtensor.evaluator.values.objects import (
+    MISSING,
+    Choice,
+    Condition,
+    Function,
+    Holder,
+    Opaque,
+    Scope,
+    Tensor,
+    Value,
+    alternatives,
+    equal,
+    is_size,
+)
+from typedtensor.evaluator.values.symbols import ALWAYS, Birth, Loop
+
+if TYPE_CHECKING:
+    from typedtensor.evaluator.sources import Finder, Source
+
+Cell = tuple[Holder, Any]
+Changes = dict[Cell, Value]
+
+
+class Raised(Exception):
+    """The path that is being followed ends in an exception."""
+
+
+class Activation(NamedTuple):
+    function: Function
+    caller: Scope
+    node: ast.AST
+    knowledge: Knowledge
+    receiver: Value
+    passes_tensors: bool
+
+
+class Report(NamedTuple):
+    code: str
+    message: str
+    places: tuple[Place, ...]  # The calls, and last the op.
+    annotation: str | None
+
+
+class Outcome(NamedTuple):
+    """What came of running some code, whose writes have been taken back."""
+
+    value: Value
+    changes: Changes
+    knowledge: Knowledge
+
+
+class Machine:
+    # The language's own operations, which the layers below it call back.
+    evaluate: Callable[[ast.expr], Value]
+    call: Callable[..., Value]
+    execute: Callable[[list[ast.stmt]], Value]
+    finish_call: Callable[[Value], Value]
+    make_up: Callable[..., Value]
+    scope: Scope
+    node: ast.AST  # The expression whose operation is being done.
+    intent: Any
+
+    def __init__(self, source: "Source", finder: "Finder", is_strict: bool) -> None:
+        self.source, self.finder, self.is_strict = source, finder, is_strict
+        self.knowledge = nothing_known()
+        self.stack: list[Activation] = []
+        self.time, self.is_importing = 0, False
+        self.loop: Loop | None = None
+        self.turns = self.loop_depth = self.statements = self.guesses = self.silence = self.nesting = 0
+        # A method's annotations may hold for only some settings of its object, as with `batch_first`. These are the
+        # time at which `self` was made up, and the settings that are being tried both ways.
+        self.constructed = self.settings = 0
+        self.modules: dict[str, Value] = {}
+        self.externals: dict[str, Value] = {}
+        self.importing: set[Value] = set()
+        self.declarations: dict[str, Function] = {}  # Users' functions that have a rule.
+        self.functions: dict[ast.AST, Function] = {}  # Of this source, to be checked alone.
+        self.derived: dict[Hashable, Value] = {}  # Unknown results, so that one computation gives one of them.
+        self.chosen: set[int] = set()  # The numbers that have come out of variables, and were not written out.
+
+        self.log: list[tuple[Holder, Any, Value]] = []
+        self.mark = ALWAYS.time  # What was born after this is not there to be restored.
+        self.memo: dict[Hashable, Any] = {}
+        self.reads: Changes = {}  # What the running call has read of older objects.
+        self.call_time = self.oldest_write = ALWAYS.time
+
+        self.reports: list[Report] = []
+        self.failures = 0
+        self.own: dict[ast.AST, Value] = {}
+        self.called: dict[ast.AST, Value] = {}
+        self.losses: dict[Tensor, tuple[ast.AST, Callable[[], None]]] = {}  # Reported unless a shape is given back.
+        self.fitting: dict[ast.AST, bool] = {}
+
+    def birth(self) -> Birth:
+        if self.is_importing:  # A module is imported once, whichever branch first asks for it.
+            return ALWAYS
+        self.time += 1
+        return Birth(self.time, self.loop)
+
+    def unknown(self, kind: type | None = None) -> Opaque:
+        return Opaque(self.birth(), self.node if isinstance(self.node, ast.expr) else "", kind)
+
+    def flag(self) -> Choice:
+        return Choice(Condition(self.birth()), True, False)
+
+    def read(self, holder: Holder, key: Any) -> Value:
+        value = holder.cells.get(key, MISSING)
+        if holder.birth.time <= self.call_time:
+            self.reads.setdefault((holder, key), value)
+        return self.resolved(value) if type(value) is Choice else value
+
+    def note_keys(self, holder: Holder) -> None:
+        """Code that has seen which cells an object has is not memoised, since that is no one cell's to say."""
+        self.oldest_write = min(self.oldest_write, holder.birth.time)
+
+    def write(self, holder: Holder, key: Any, value: Value) -> None:
+        time = holder.birth.time
+        if time <= self.mark:
+            self.log.append((holder, key, holder.cells.get(key, MISSING)))
+        if time < self.oldest_write:
+            self.oldest_write = time
+        if value is MISSING:
+            holder.cells.pop(key, None)
+        else:
+            holder.cells[key] = value
+
+    def update(self, holder: Holder, key: Any, value: Value) -> None:
+        """A write to an object that may stand for many, of which the others keep what they had."""
+        self.write(
+            holder, key, self.summary()(holder.cells.get(key, MISSING), value) if holder.birth.is_many else value
+        )
+
+    @contextmanager
+    def reading(self) -> Iterator[Changes]:
+        """Collects what some code first reads of each cell that is older than it."""
+        saved, self.reads, self.call_time = (self.reads, self.call_time), {}, self.time
+        reads = self.reads
+        try:
+            yield reads
+        finally:
+            self.reads, self.call_time = saved
+            self.note_reads(reads)
+
+    def note_reads(self, reads: Changes) -> None:
+        time, known = self.call_time, self.reads
+        for cell, value in reads.items():
+            if cell[0].birth.time <= time and cell not in known:
+                known[cell] = value
+
+    def commit(self, changes: Changes) -> None:
+        for (holder, key), value in changes.items():
+            self.write(holder, key, value)
+
+    def trial(self, run: Callable[[], Value], knowledge: Knowledge | None = None) -> Outcome | None:
+        """Run some code and take its writes back. `None` if it raises."""
+        saved = self.mark, self.knowledge, self.scope, self.node
+        start, self.mark, self.knowledge = len(self.log), self.time, knowledge or self.knowledge
+        try:
+            value = run()
+            changes = {(holder, key): holder.cells.get(key, MISSING) for holder, key, _ in self.log[start:]}
+            return Outcome(value, changes, self.knowledge)
+        except Raised:
+            return None
+        finally:
+            while len(self.log) > start:
+                holder, key, old = self.log.pop()
+                if old is MISSING:
+                    holder.cells.pop(key, None)
+                else:
+                    holder.cells[key] = old
+            self.mark, self.knowledge, self.scope, self.node = saved
+
+    def branch(self, test: Value, if_true: Callable[[], Value], if_false: Callable[[], Value]) -> Value:
+        """`test` is a bool, or a `Choice` of them."""
+        if type(test := self.resolved(test)) is not Choice:
+            return if_true() if test else if_false()
+        is_guess = not _is_free(test)
+        self.guesses += is_guess
+        try:
+            yes = self.trial(if_true, self.knowledge.assuming(test, True))
+            no = self.trial(if_false, self.knowledge.assuming(test, False))
+        finally:
+            self.guesses -= is_guess
+        if yes is None or no is None:
+            if (only := yes or no) is None:
+                raise Raised
+            self.commit(only.changes)
+            self.knowledge = only.knowledge
+            return only.value
+        for cell in yes.changes | no.changes:
+            holder, key = cell
+            old = holder.cells.get(key, MISSING)
+            a, b = yes.changes.get(cell, old), no.changes.get(cell, old)
+            if isinstance(holder, Scope) and (a is MISSING or b is MISSING):
+                self.write(holder, key, b if a is MISSING else a)
+            else:
+                self.write(holder, key, self.choose(test, a, b, key))
+        return self.choose(test, yes.value, no.value)
+
+    def choose(self, test: Value, yes: Value, no: Value, label: object = None) -> Value:
+        if type(test) is not Choice:
+            return yes if test else no
+        if equal(yes, no):
+            return yes
+        if type(yes) is type(no) is tuple and len(yes) == len(no):
+            return tuple([self.choose(test, a, b, label) for a, b in zip(yes, no, strict=True)])
+        condition = test.condition
+        a = self.choose(test.yes, _given(yes, condition, True), _given(no, condition, True), label)
+        b = self.choose(test.no, _given(yes, condition, False), _given(no, condition, False), label)
+        if equal(a, b):
+            return a
+        choice = Choice(condition, a, b)
+        return choice if choice.count <= limits.ALTERNATIVES else self.joined(choice, label)
+
+    def resolved(self, value: Value) -> Value:
+        """A value without the alternatives that this path has ruled out."""
+        if type(value) is not Choice:
+            return value
+        if (way := self.knowledge.decides(value.condition)) is not None:
+            return self.resolved(value.yes if way else value.no)
+        yes, no = self.resolved(value.yes), self.resolved(value.no)
+        if yes is value.yes and no is value.no:
+            return value
+        return yes if equal(yes, no) else Choice(value.condition, yes, no)
+
+    def join(self, sizes: dict[Hashable, Value] | None = None) -> Join:
+        return Join(self.birth(), self.intent.join, sizes)
+
+    def summary(self) -> Summary:
+        return Summary(self.birth(), self.intent.join)
+
+    def joined(self, value: Value, label: object = None) -> Value:
+        """One value for all the alternatives."""
+        if type(value := self.resolved(value)) is not Choice:
+            return value
+        condition = value.condition
+        join = self.summary() if condition.birth.is_many else self.join(condition.joined)
+        join.label = label if isinstance(label, str) else "size"
+        return join.all(alternatives(value))
+
+    def settled(self, value: Value) -> Value:
+        """A value with only the alternatives that are worth following apart."""
+        value = self.resolved(value)
+        if type(value) is Choice and not value.condition.is_free:
+            options = [each for each in alternatives(value) if each is not None]
+            if len(options) > 1 and all(type(each) is Tensor or is_size(each) for each in options):
+                return self.joined(value)
+        return value
+
+    def each(self, value: Value, run: Callable[[Value], Value]) -> Value:
+        """Run some code on each alternative of a value."""
+        if type(value) is not Choice or type(value := self.settled(value)) is not Choice:
+            return run(value)
+        return self.both_ways(value.condition, lambda: self.each(value.yes, run), lambda: self.each(value.no, run))
+
+    def both_ways(self, condition: Condition, if_true: Callable[[], Value], if_false: Callable[[], Value]) -> Value:
+        """A branch that the program does not spell out. Two guesses at once may be a case that never comes."""
+        is_doubtful = condition.birth.is_many or (not condition.is_free and self.guesses > 0)
+        is_setting = 0 < condition.birth.time <= self.constructed
+        self.settings += is_setting
+        try:
+            with self.silenced(is_doubtful):
+                result = self.branch(Choice(condition, True, False), if_true, if_false)
+        finally:
+            self.settings -= is_setting
+        return self.joined(result) if condition.birth.is_many else result
+
+    @contextmanager
+    def silenced(self, is_silent: bool = True) -> Iterator[None]:
+        self.silence += is_silent
+        try:
+            yield
+        finally:
+            self.silence -= is_silent
+
+    @contextmanager
+    def inside(self, scope: Scope) -> Iterator[None]:
+        saved, self.scope = (self.scope, self.node), scope
+        try:
+            yield
+        finally:
+            self.scope, self.node = saved
+
+    @contextmanager
+    def importing_module(self) -> Iterator[None]:
+        """Set aside all that is known of the present path, and keep the writes that are made meanwhile."""
+        fresh: dict[str, Any] = dict.fromkeys(
+            ("loop_depth", "turns", "guesses", "settings", "statements", "nesting"), 0
+        ) | {
+            "is_importing": True,
+            "knowledge": nothing_known(),
+            "loop": None,
+            "oldest_write": ALWAYS.time,
+            "stack": [],
+            "log": [],
+            "reads": {},
+        }
+        saved = {name: getattr(self, name) for name in fresh}
+        vars(self).update(fresh)
+        try:
+            yield
+        finally:
+            vars(self).update(saved)
+
+    @property
+    def depth(self) -> int:
+        """The calls of the user's own functions that are under way."""
+        functions = (each.function for each in self.stack)
+        return sum(not (each.scope.source.is_library or isinstance(each.node, ast.Lambda)) for each in functions)
+
+    def reporter(self, node: ast.AST | None = None) -> Callable[..., None]:
+        """A function that reports a fault of the present operation, at once or later."""
+        calls, scope, blamed, is_silent = tuple(self.stack), self.scope, node or self.node, self.silence
+
+        def report(code: str, message: str, annotation: str | None = None) -> None:
+            self.failures += 1
+            steps = [*((each.caller, each.node) for each in calls), (scope, blamed)]
+            # A script's `main()` brings no values worth the name, so the fault is shown inside it.
+            if calls and calls[0].caller.parent is None and not calls[0].passes_tensors:
+                steps = steps[1:] if steps[1][0].source is self.source else steps
+            places = [
+                Place(at.source.path, span_to_blame(step), at.name) for at, step in steps if not at.source.is_library
+            ]
+            if places and not is_silent and places[0].path == self.source.path:
+                self.reports.append(Report(code, message, tuple(places), annotation))
+
+        return report
+
+    def report(self, code: str, message: str, annotation: str | None = None) -> None:
+        self.reporter()(code, message, annotation)
+
+
+def _given(value: Value, condition: Condition, way: bool) -> Value:
+    if type(value) is not Choice:
+        return value
+    if value.condition is condition:
+        return value.yes if way else value.no
+    yes, no = _given(value.yes, condition, way), _given(value.no, condition, way)
+    return value if yes is value.yes and no is value.no else yes if equal(yes, no) else Choice(value.condition, yes, no)
+
+
+def _is_free(test: Value) -> bool:
+    return type(test) is not Choice or (test.condition.is_free and _is_free(test.yes) and _is_free(test.no))
+
+
+def present(value: Value, absent: tuple[Value, ...] = (None, MISSING)) -> Value:
+    """A value without the alternatives that would only raise if it were used, unless it has no others."""
+    if type(value) is not Choice:
+        return value
+    yes, no = present(value.yes, absent), present(value.no, absent)
+    if any(yes is each for each in absent):
+        return no
+    if any(no is each for each in absent):
+        return yes
+    return value if yes is value.yes and no is value.no else Choice(value.condition, yes, no)
+
+
+def mapped(value: Value, change: Callable[[Value], Value]) -> Value:
+    """Each alternative, changed by a function that has no effects."""
+    if type(value) is not Choice:
+        return change(value)
+    yes = _given(mapped(value.yes, change), value.condition, True)
+    no = _given(mapped(value.no, change), value.condition, False)
+    return yes if equal(yes, no) else Choice(value.condition, yes, no)

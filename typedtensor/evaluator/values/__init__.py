@@ -1,0 +1,1 @@
+"""The abstract values that a program is run on."""
