@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from typedtensor.evaluator.intent.axes import require_no_size_as_axis
 from typedtensor.evaluator.ops import reshapes
 from typedtensor.evaluator.ops.meetings import Meetings
 from typedtensor.evaluator.ops.operands import Fork, Parameters, Reader, Role, parameters_of
@@ -75,6 +76,7 @@ def run_rule(ev: Machine, name: str, bound: dict[str, Value], rule: Rule | None 
             key: reader.read(value, wanted.roles.get(key, Role.SIZE), key not in wanted.required and key != wanted.rest)
             for key, value in bound.items()
         }
+        require_no_size_as_axis(op_name(name), given)
         result, given = _Attempt(ev, name, rule, reader).run(given)
     except Fork as fork:
         return ev.both_ways(fork.condition, again, again)

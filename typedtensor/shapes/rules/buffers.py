@@ -6,7 +6,7 @@ from typedtensor.shapes import checks
 from typedtensor.shapes.axes import first_name, named_as
 from typedtensor.shapes.dims import Dims, Symbolic, provably_less, show
 from typedtensor.shapes.errors import RangeError, ShapeError, Undecided
-from typedtensor.shapes.registry import rule
+from typedtensor.shapes.registry import TRAITS, rule
 from typedtensor.shapes.rules.elementwise import matching
 from typedtensor.shapes.spec import Spec
 from typedtensor.shapes.traits import Trait
@@ -84,3 +84,10 @@ def copy_slice_to(op: str, source: Spec, src_range: slice, dest: Spec, dest_rang
 @rule("add_unary_grad")
 def add_unary_grad(op: str, x: Spec, x_grad: Spec, out_grad: Spec, df: object = None) -> None:
     checks.require_numeric(op, matching(op, matching(op, x, x_grad), out_grad).dtype)
+
+
+# These take any tensor, and so have no rule.
+TRAITS["Tensor.clone"] = Trait.KEEPS_AXES | Trait.LINEAR | Trait.COPIES
+TRAITS["Tensor.detach"] = Trait.KEEPS_AXES | Trait.LINEAR | Trait.VIEWS
+TRAITS["Tensor.to"] = Trait.KEEPS_AXES | Trait.LINEAR
+TRAITS["Tensor.clear"] = Trait.WRITES

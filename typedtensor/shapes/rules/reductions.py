@@ -87,7 +87,7 @@ def softmax(op: str, x: Spec, axis: int = -1) -> Spec:
     return x
 
 
-@rule("Tensor.normalize")
+@rule("Tensor.normalize", traits=Trait.KEEPS_AXES | Trait.MIXES_ALONG_AXIS | Trait.NORMALIZES | Trait.COPIES)
 def normalize(op: str, x: Spec, axis: int | None = None) -> Spec:
     if axis is None and has_rank(x.shape) and len(x.shape) > 2:
         raise ShapeError(
