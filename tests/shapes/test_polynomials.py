@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from typedtensor.shapes.dims import UNKNOWN
-from typedtensor.shapes.polynomials import MAX_WEIGHT, Floor, exact_quotient, named, substituted
+from typedtensor.shapes.polynomials import MAX_WEIGHT, Floor, exact_quotient, named, same, substituted
 
 NAMES = {name: named(name, name, None) for name in "ABC"}
 leaves = st.one_of(st.sampled_from("ABC"), st.integers(1, 6))
@@ -50,7 +50,7 @@ def test_the_normal_form_has_the_value_of_the_expression(expression, values):
 def test_a_product_divides_back_exactly(first, second):
     a, b = evaluate(first, NAMES), evaluate(second, NAMES)
     if b != 0:
-        assert repr(exact_quotient(a * b, b)) == repr(a)
+        assert same(exact_quotient(a * b, b), a)
 
 
 @pytest.mark.parametrize("step", ["x + (x + 1) // 2", "x // B + x % C", "(x * B + 1) // (x + C)", "x * (x // 3 + 1)"])
@@ -69,3 +69,10 @@ def test_equality_must_be_provable():
     assert (a // b) * b != a
     assert (a + 1) // 2 != a // 2
     assert a != b and a != 3
+
+
+def test_a_size_prints_as_it_was_computed_where_that_is_shorter():
+    a, b = NAMES["A"], NAMES["B"]
+    assert repr(16 * ((a - 2) * (b - 2))) == "16*(A-2)*(B-2)"
+    assert repr((a + b) + (a - b)) == "2*A"
+    assert same(((a + 1) * (b + 1)) // NAMES["C"], (a * b + a + b + 1) // NAMES["C"])

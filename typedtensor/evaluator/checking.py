@@ -1,7 +1,6 @@
 """Checking a module: its top level, and then each of its functions alone."""
 
 import ast
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from typedtensor.evaluator.annotations.making import Maker
 from typedtensor.evaluator.intent import Intent
 from typedtensor.evaluator.language import calls, classes, expressions, modules, statements
 from typedtensor.evaluator.sources import Finder, Source
-from typedtensor.evaluator.state.machine import Machine
+from typedtensor.evaluator.state.machine import Machine, Raised
 from typedtensor.evaluator.syntax import is_stub, parameters_of
 from typedtensor.evaluator.unsettling import unsettle_object, unsettle_scope
 from typedtensor.evaluator.values.objects import Class, Function, Instance, Opaque, Scope, Value, is_known
@@ -49,11 +48,13 @@ class Evaluator(Machine):
         outer, self.intent, self.statements, self.memo = self.intent, Intent(), 0, {}
         try:
             run()
-        except RecursionError:
-            pass
+        except RecursionError:  # The source is nested past any use.
+            self.stack.clear()
+        except Raised:
+            raise
         except Exception as error:
-            if type(error).__name__ == "Raised" or os.environ.get("TYPEDTENSOR_PLUGIN_DEBUG"):
-                raise
+            self.stack.clear()
+            self.report_fault(error)
         finally:
             self.intent.finish()
             self.waiting += self.losses.values()

@@ -88,7 +88,9 @@ def analysed(source: Source, finder: Finder, is_strict: bool) -> tuple[Analysis,
         else:
             expressions[span_of(node)] = seen
     coverage = sum(each.is_known for each in expressions.values()), len(expressions)
-    fitting = {span_of(node) for node, fits in ev.fitting.items() if fits and isinstance(node, ast.expr)}
+    fitting = {
+        span_of(node) for node, fits in ev.fitting.items() if fits and isinstance(node, ast.expr | ast.AugAssign)
+    }
     findings = sorted(_each_once(ev.reports), key=lambda each: each.place.span)
     bindings.sort(key=lambda each: each.span)
     return Analysis(findings, finder.digests, expressions, bindings, fitting, coverage, source.error), ev.reports

@@ -22,6 +22,7 @@ Size: TypeAlias = Any
 
 MAX_TERMS = 64
 MAX_DEGREE = 32
+MAX_STEPS = 32  # The most operations that a size remembers, to be printed by.
 # The most names and numbers that a dim may be spelt with. Floors nest, so a spelling can double at each line.
 MAX_WEIGHT = 256
 
@@ -112,7 +113,9 @@ def _operator(method: Callable[[Size, Size], Size], spelling: str = "") -> Calla
         if key not in self.results:
             result = method(self, other)
             if spelling and isinstance(result, Polynomial) and len(result.terms) > 1 and result is not self:
-                result.made_of = (other, spelling[1:], self) if spelling[0] == "r" else (self, spelling, other)
+                result.steps = 1 + self.steps + getattr(other, "steps", 0)
+                if result.steps <= MAX_STEPS and self.is_whole and is_whole(other):
+                    result.made_of = (other, spelling[1:], self) if spelling[0] == "r" else (self, spelling, other)
             self.results[key] = result, other  # Kept, so that its id stays its own.
         return self.results[key][0]
 
@@ -244,6 +247,7 @@ class Polynomial(Symbolic):
         return str(self._spelling)
 
     made_of: tuple[Size, str, Size] | None = None  # The operation that gave it.
+    steps = 0
 
     @cached_property
     def _spelling(self) -> str:
@@ -524,6 +528,9 @@ def floor_atom(dividend: Size, divisor: Size) -> Size:
     if weight_of((dividend, divisor)) > MAX_WEIGHT:
         return UNKNOWN
     identity = [atom.identity for part in (dividend, divisor) for monomial in _terms(part) for atom, _ in monomial]
-    label = f"{_bracketed(dividend)}//{_bracketed(divisor)}"
+    # Equal floors must be one atom, however their parts were computed.
+    label = "//".join(
+        _bracketed(Polynomial(part.terms) if isinstance(part, Polynomial) else part) for part in (dividend, divisor)
+    )
     name = None if _names_in(divisor) else getattr(dividend, "axis_name", None)
     return named(label, f"[{' '.join(identity)}]", Floor(dividend, divisor), name)

@@ -105,8 +105,17 @@ class Reader:
         self.flags: list[Condition] = []
         self.unknowns: list[Opaque] = []
         self.has_open_shape = False
+        self.is_vague = False  # Whether some argument may not be of the kind that the rule is written for.
 
     def read(self, value: Value, role: Role, is_optional: bool = False) -> Any:
+        found = self._read(value, role, is_optional)
+        if type(found) is not Tensor and (
+            role is Role.TENSOR or (isinstance(found, Symbolic | str | None) and type(found) is not Polynomial)
+        ):
+            self.is_vague = True
+        return found
+
+    def _read(self, value: Value, role: Role, is_optional: bool) -> Any:
         kind = type(value)
         if kind is Tensor:
             return self._tensor(value)

@@ -86,7 +86,10 @@ def run_rule(ev: Machine, name: str, bound: dict[str, Value], rule: Rule | None 
         if not isinstance(error, IndexError) or str(error).startswith(f"{op_name(name)}: "):
             ev.report("dtype" if isinstance(error, DTypeError) else "shape", str(error))
         return FAILED
-    except Exception:  # The rule lacked a value, or refused something that is no matter of shapes.
+    except Exception as error:
+        # A rule may lack a value, or refuse what is no matter of shapes. On known arguments, all else is a bug.
+        if not (isinstance(error, Undecided) or str(error).startswith(f"{op_name(name)}: ") or reader.is_vague):
+            ev.report_fault(error)
         if reader.flags:
             return ev.both_ways(reader.flags[0], again, again)
         return _undecided(ev, name, bound, reader, wanted)

@@ -5,6 +5,7 @@ and leaves a `Choice` wherever the two differ. So the work grows with the progra
 """
 
 import ast
+import os
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -343,6 +344,17 @@ class Machine:
 
     def report(self, code: str, message: str, annotation: str | None = None) -> None:
         self.reporter()(code, message, annotation)
+
+    def report_fault(self, error: Exception) -> None:
+        """A bug of ours, or of a rule, is never hidden."""
+        if os.environ.get("TYPEDTENSOR_PLUGIN_DEBUG"):
+            raise error
+        is_placed = hasattr(self.node, "lineno") and (self.stack or self.scope.source is self.source)
+        with self.inside(self.scope if is_placed else Scope(ALWAYS, self.source, None, "<module>")):
+            self.node = self.node if is_placed else self.source.tree.body[0]
+            self.report(
+                "checker-fault", f"This was not checked, since typedtensor's checker or a rule failed with {error!r}"
+            )
 
 
 def _given(value: Value, condition: Condition, way: bool) -> Value:
