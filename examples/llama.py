@@ -222,7 +222,7 @@ def load(folder: Path, narrow: bool = False) -> Llama:
     weights = tt.load(index if index.exists() else folder / "model.safetensors", widen=not narrow)
     if narrow:
         weights = {name: value.astype(tt.bf16) if value.ndim == 2 else value for name, value in weights.items()}
-    model.load_state_dict({name.removeprefix("model."): value for name, value in weights.items()})
+    model.load_state_dict({name.removeprefix("model."): value for name, value in weights.items()}, assign=True)
     return model
 
 

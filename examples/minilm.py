@@ -150,7 +150,9 @@ def load(config_path: str | Path, weights_path: str | Path) -> Encoder:
         model = Encoder(config)
     unused = ("pooler.", "embeddings.position_ids")
     weights = tt.load(weights_path)
-    model.load_state_dict({our_name(name): value for name, value in weights.items() if not name.startswith(unused)})
+    model.load_state_dict(
+        {our_name(name): value for name, value in weights.items() if not name.startswith(unused)}, assign=True
+    )
     return model
 
 

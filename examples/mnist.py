@@ -69,7 +69,7 @@ def main() -> None:
         for batch, answers in tt.batches(images[:4000], labels[:4000], size=64):
             optimizer.lr = schedule(len(losses))
             losses.append(float(step(batch, answers)))
-        guesses = model.eval().evaluate(images[4000:]).argmax(1)
+        guesses = model.evaluate(images[4000:]).argmax(1)
         accuracies.append(float((guesses == labels[4000:]).astype(f32).mean()))
     plot(losses, accuracies, arguments.plot)
     print(f"Accuracy on 1000 held-out images: {accuracies[-1]:.1%}. The plot is in {arguments.plot}.")

@@ -80,7 +80,7 @@ class ResNet18(nn.Module):
 def pretrained() -> ResNet18:
     with nn.skip_init():
         model = ResNet18()
-    model.load_state_dict(tt.load(hf_hub_download(WEIGHTS, "model.safetensors")))
+    model.load_state_dict(tt.load(hf_hub_download(WEIGHTS, "model.safetensors")), assign=True)
     return model.eval()
 
 

@@ -231,13 +231,17 @@ save(state, sys.argv[1])
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs links and modes")
-def test_saving_through_a_link_keeps_the_link_and_the_files_mode(path):
-    path.touch(mode=0o600)
-    link = path.with_name("latest")
+def test_saving_onto_a_link_replaces_the_link_and_keeps_the_files_mode(path):
+    tt.save({"old": tt.ones((1,))}, path)
+    path.chmod(0o600)
+    link, dangling = path.with_name("latest"), path.with_name("dangling")
     link.symlink_to(path)
-    tt.save({"w": tt.ones((1,))}, link)
-    assert link.is_symlink()
-    assert (list(tt.load(path)), path.stat().st_mode & 0o777) == (["w"], 0o600)
+    dangling.symlink_to(path.with_name("nowhere"))
+    for each in (link, dangling):
+        tt.save({"w": tt.ones((1,))}, each)
+        assert (each.is_symlink(), list(tt.load(each))) == (False, ["w"])
+    assert (list(tt.load(path)), link.stat().st_mode & 0o777) == (["old"], 0o600)
+    assert not path.with_name("nowhere").exists()
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,8 @@ def train(wrap=lambda step: step):
     """Ranks start from different weights, and each sees its own share of every batch."""
     rank, ranks = distributed.rank(), distributed.size()
     tt.seed(rank)
-    model = nn.Input((nn.BATCH, 4)).then(nn.Linear(4, 8)).then(nn.Tanh()).then(nn.Linear(8, 3))
+    shift = nn.Input((nn.BATCH, 4)).using(nn.Constant(tt.randn((4,)))).map(lambda pair: pair[0] + pair[1])
+    model = shift.then(nn.Linear(4, 8)).then(nn.Tanh()).then(nn.Dropout(0.25)).then(nn.Linear(8, 3))
     optimizer = distributed.DataParallel(optim.SGD(model.parameters(), lr=0.1, momentum=0.9))
     step = wrap(lambda x, y: optimizer.step(nn.cross_entropy(model(x), y).backward()))
     tt.seed(99)
@@ -52,11 +53,13 @@ def train(wrap=lambda step: step):
 def rank_trains(folder):
     tt.save(train(), Path(folder, f"eager{distributed.rank()}"))
     tt.save(train(tt.jit), Path(folder, f"jit{distributed.rank()}"))
-    # Each rank uses a parameter that the other does not.
-    weights = [nn.parameter(tt.zeros((), tt.f64)), nn.parameter(tt.zeros((), tt.f16))]
-    optimizer = distributed.DataParallel(optim.SGD(weights, lr=1, allow_unused=True))
-    optimizer.step((weights[distributed.rank()] * 1).backward())
-    tt.save(dict(zip("ab", weights, strict=True)), Path(folder, f"unused{distributed.rank()}"))
+    # Each rank uses a parameter that the other does not, and neither uses the third.
+    for wrap in (lambda step: step, tt.jit):
+        weights = [nn.parameter(tt.ones((), dtype)) for dtype in (tt.f64, tt.f16, tt.f32)]
+        optimizer = distributed.DataParallel(optim.SGD(weights, lr=1, allow_unused=True))
+        optimizer.weight_decay = 0.25
+        wrap(lambda optimizer, used: optimizer.step((used * 1).backward()))(optimizer, weights[distributed.rank()])
+        assert [each.item() for each in weights] == [0.25, 0.25, 1]
 
 
 class CountsInFewBits:
@@ -119,8 +122,6 @@ def test_two_ranks_on_half_a_batch_each_reach_one_processes_weights(tmp_path):
         for name, value in expected.items():
             assert first[name].tolist() == second[name].tolist()
             np.testing.assert_allclose(first[name].numpy(), value.numpy(), atol=1e-6)
-    for rank in range(2):
-        assert [each.item() for each in tt.load(tmp_path / f"unused{rank}").values()] == [-0.5, -0.5]
 
 
 @pytest.mark.parametrize(

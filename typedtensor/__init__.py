@@ -105,6 +105,7 @@ if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
     from typedtensor.data import batches
     from typedtensor.expr.nodes import Expr
+    from typedtensor.pickling import restore
     from typedtensor.runtime.devices import DeviceError
     from typedtensor.runtime.precision import matmul_precision
     from typedtensor.runtime.settings import use_kernels
@@ -149,6 +150,7 @@ else:
         "load": "checkpoint",
         "matmul_precision": "runtime.precision",
         "profile": "compiler.profiling",
+        "restore": "pickling",
         "save": "checkpoint",
         **dict.fromkeys(("finfo", "iinfo"), "core.ops.limits"),
         **dict.fromkeys(("bincount", "isin", "searchsorted", "unique"), "core.ops.searching"),
@@ -282,6 +284,7 @@ __all__ = [
     "random_state",
     "randperm",
     "reciprocal",
+    "restore",
     "round",
     "rsqrt",
     "save",

@@ -18,7 +18,7 @@ from uuid import uuid4
 import numpy as np
 
 from typedtensor.core.ops.makers import from_numpy, zeros
-from typedtensor.core.state.state_dicts import State, on_host, require_state
+from typedtensor.core.state.state_dicts import State, is_marked_plain, mark_plain, on_host, require_state
 from typedtensor.core.tensor import Tensor
 from typedtensor.runtime import pool
 from typedtensor.runtime.devices import META, device_named
@@ -29,6 +29,7 @@ from typedtensor.shapes.dtypes import DTYPES, ElementType, bf16, f32
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "typedtensor_format"
+_PLAIN_KEY = "typedtensor_plain"
 _METADATA = "__metadata__"
 _LENGTH_BYTES = 8
 _LONGEST_HEADER = 100_000_000  # Readers refuse more.
@@ -49,6 +50,7 @@ _FOREIGN = {
 def save(state: State, path: str | os.PathLike[str]) -> None:
     """Write a mapping of names to tensors. If the write fails or is killed, an older file at `path` stays whole.
 
+    A link at `path` is replaced, and the file that it led to is left alone.
     It needs no memory but for one tensor at a time, and that only for a strided view or a tensor on a GPU.
 
     >>> import tempfile
@@ -66,7 +68,7 @@ def save(state: State, path: str | os.PathLike[str]) -> None:
     # With the widest elements first, every tensor is aligned.
     ordered = dict(sorted(state.items(), key=lambda item: (-item[1]._spec.dtype.itemsize, item[0])))
     header = _header(ordered)
-    with _replacing(Path(os.path.realpath(path))) as file:
+    with _replacing(Path(path).absolute()) as file:
         file.write(len(header).to_bytes(_LENGTH_BYTES, "little") + header)
         for value in ordered.values():
             file.write(_bytes_of(np.ascontiguousarray(on_host(value))))
@@ -74,7 +76,10 @@ def save(state: State, path: str | os.PathLike[str]) -> None:
 
 def _header(state: State) -> bytes:
     # Loaders from Hugging Face ask for "format" to learn whose layouts the tensors have.
-    entries: dict[str, object] = {_METADATA: {_VERSION_KEY: str(FORMAT_VERSION), "format": "pt"}}
+    metadata = {_VERSION_KEY: str(FORMAT_VERSION), "format": "pt"}
+    if plain := [name for name, value in state.items() if is_marked_plain(value)]:
+        metadata[_PLAIN_KEY] = json.dumps(plain)
+    entries: dict[str, object] = {_METADATA: metadata}
     end = 0
     for name, value in state.items():
         dtype = value._spec.dtype
@@ -122,6 +127,7 @@ class _Stored(NamedTuple):
     start: int
     shape: Dims
     dtype: ElementType
+    is_plain: bool
 
 
 def load(path: str | os.PathLike[str], device: str = "cpu", *, widen: bool = True) -> dict[str, Tensor[Any, Any]]:
@@ -140,7 +146,10 @@ def load(path: str | os.PathLike[str], device: str = "cpu", *, widen: bool = Tru
     device_named(device)
     with ExitStack() as files:
         contents = _sharded_contents(Path(path), files) if path.lower().endswith(".json") else _contents(path, files)
-        return {name: _read(contents[name], device, widen) for name in sorted(contents)}
+        state = {name: _read(contents[name], device, widen) for name in sorted(contents)}
+    for name in (name for name, stored in contents.items() if stored.is_plain):
+        mark_plain(state[name])
+    return state
 
 
 def _contents(path: str | Path, files: ExitStack) -> dict[str, _Stored]:
@@ -154,13 +163,22 @@ def _contents(path: str | Path, files: ExitStack) -> dict[str, _Stored]:
     except SafetensorError as error:
         raise ValueError(f"load: cannot read {path}: {_cause(file.read(32), error)}") from error
     header = json.loads(file.read(int.from_bytes(file.read(_LENGTH_BYTES), "little")))
-    header.pop(_METADATA, None)
+    plain = _plain_names(path, header.pop(_METADATA, None) or {})
     if unknown := [f"{name} is {entry['dtype']}" for name, entry in header.items() if entry["dtype"] not in _DTYPES]:
         raise ValueError(f"load: {path} holds dtypes that typedtensor does not have: {'; '.join(unknown)}")
     return {
-        name: _Stored(file, file.tell() + entry["data_offsets"][0], tuple(entry["shape"]), _DTYPES[entry["dtype"]])
+        name: _Stored(
+            file, file.tell() + entry["data_offsets"][0], tuple(entry["shape"]), _DTYPES[entry["dtype"]], name in plain
+        )
         for name, entry in header.items()
     }
+
+
+def _plain_names(path: object, metadata: dict[str, str]) -> set[str]:
+    try:
+        return set(json.loads(metadata.get(_PLAIN_KEY, "[]")))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ValueError(f"load: cannot read {path}: its {_PLAIN_KEY} is not a list of names") from error
 
 
 def _sharded_contents(index: Path, files: ExitStack) -> dict[str, _Stored]:

@@ -1,6 +1,7 @@
 """Data-parallel training over MPI. Run a script under `mpiexec`; run plainly, it is a world of one."""
 
 import atexit
+import json
 import os
 import sys
 from functools import cache
@@ -13,11 +14,17 @@ import numpy as np
 from typedtensor.core.autograd.writes import write
 from typedtensor.core.dispatch import apply, no_grad
 from typedtensor.core.ops.functions import concat
-from typedtensor.core.ops.makers import from_numpy, zeros_like
+from typedtensor.core.ops.makers import from_numpy, tensor, zeros_like
+from typedtensor.core.ops.random import set_rank
+from typedtensor.core.state.parameters import owned_identity
 from typedtensor.core.state.state_dicts import State, on_host
+from typedtensor.core.state.tree import is_owned
 from typedtensor.core.tensor import AnyTensor
+from typedtensor.nn.members import members_of, replace_tensors
+from typedtensor.nn.saving import saved_members
 from typedtensor.optim import Optimizer
-from typedtensor.optim.arguments import GradientSource
+from typedtensor.optim.arguments import Gated, GradientSource
+from typedtensor.pickling import Restorable
 from typedtensor.primitives.base import ArrayFunction, Call, Primitive
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import f32, f64
@@ -143,10 +150,10 @@ class _AllReduce(Primitive):
 _ALL_REDUCE = _AllReduce("all_reduce", lambda bucket: bucket)
 
 
-class DataParallel:
+class DataParallel(Restorable):
     """An optimiser whose `step` first averages the gradients over all ranks, in one all-reduce.
 
-    Making it copies rank 0's parameters to every rank. Every rank must make it, and step it equally often.
+    Making it copies rank 0's model to every rank. Every rank must make it, and step it equally often.
 
     >>> w = nn.parameter(tt.ones((1,)))
     >>> distributed.DataParallel(optim.SGD([w], lr=0.25)).step(w.sum().backward())
@@ -161,21 +168,26 @@ class DataParallel:
         world = _world()
         if world is None or world.size == 1:
             return
-        parameters = optimizer.parameters()
         _require_same_parameters(world, optimizer)
-        for weight in parameters:
-            if weight.size:
-                values = np.frombuffer(world.broadcast(on_host(weight).tobytes()), weight.dtype)
-                write(weight, from_numpy(values.reshape(weight.shape)).to(weight.device))
+        set_rank(world.rank)
+        for weight in optimizer.parameters():
+            write(weight, _from_first_rank(world, weight))
+        for model in _models_of(optimizer):
+            _copy_the_rest(world, model, set(optimizer.parameters()))
 
-    @property
-    def lr(self) -> float:
-        """The optimiser's learning rate."""
-        return self.optimizer.lr
+    lr: float
 
-    @lr.setter
-    def lr(self, lr: float) -> None:
-        self.optimizer.lr = lr
+    def __getattr__(self, name: str) -> Any:
+        """The wrapped optimiser's settings, such as `lr`, are this one's."""
+        if name == "optimizer" or name.startswith("_"):
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return getattr(self.optimizer, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if "optimizer" in vars(self) and name != "optimizer" and hasattr(self.optimizer, name):
+            setattr(self.optimizer, name, value)
+        else:
+            super().__setattr__(name, value)
 
     def average(self, grads: GradientSource) -> dict[AnyTensor, AnyTensor]:
         """Each parameter's gradient, averaged over the ranks. To clip it, pass it on to `self.optimizer.step`."""
@@ -189,13 +201,19 @@ class DataParallel:
         device = moving[0].device
         with no_grad():
             parts = [found[weight] if weight in found else zeros_like(weight) for weight in moving]
+            if self.optimizer.allow_unused:
+                parts.append(tensor([weight in found for weight in moving], device=device))
             bucket = concat([part.astype(dtype).to(device).reshape((part.size,)) for part in parts])
             mean = apply(_ALL_REDUCE, bucket) / size()
             starts = accumulate((weight.size for weight in moving), initial=0)
-            return {
+            averaged = {
                 weight: mean.narrow(0, start, weight.size).reshape(weight.shape).astype(weight.dtype).to(weight.device)
                 for weight, start in zip(moving, starts, strict=False)
             }
+            if not self.optimizer.allow_unused:
+                return averaged
+            is_used = mean[-len(moving) :] > 0
+            return Gated(averaged, {weight: is_used[at] for at, weight in enumerate(moving)})
 
     def step(self, grads: GradientSource) -> None:
         """Step the optimiser by the averaged gradients."""
@@ -210,13 +228,45 @@ class DataParallel:
         self.optimizer.load_state_dict(state)
 
 
+def _from_first_rank(world: _World, value: AnyTensor) -> AnyTensor:
+    if not value.size:
+        return value.detach()
+    values = np.frombuffer(world.broadcast(on_host(value).tobytes()), value.dtype)
+    return from_numpy(values.reshape(value.shape)).to(value.device)
+
+
+def _models_of(optimizer: Optimizer) -> list[Any]:
+    """The modules whose `parameters()` it was given."""
+    identities = map(owned_identity, optimizer.parameters())
+    models = (each.listed_by() for each in identities if each and each.listed_by)
+    return list({id(model): model for model in models if model is not None}.values())
+
+
+def _copy_the_rest(world: _World, model: Any, stepped: set[AnyTensor]) -> None:
+    """Frozen layers, buffers and plain tensors may have been drawn at random too."""
+    members = members_of(model)
+    rest = {name: value for name, value, _ in saved_members(members) if value not in stepped}
+    _require_same(world, "tensor", [f"{name}: {value._spec}" for name, value in rest.items()])
+    plain = {}
+    for value in dict.fromkeys(rest.values()):
+        if is_owned(value):
+            write(value, _from_first_rank(world, value).as_shape(value.shape))
+        else:
+            plain[id(value)] = _from_first_rank(world, value).as_shape(value.shape)
+    replace_tensors(members, plain)
+
+
 def _require_same_parameters(world: _World, optimizer: Optimizer) -> None:
     moving = optimizer._unfrozen()
     own = [
         f"{'' if at in moving else 'frozen '}{weight._spec.dtype}{show(weight.shape)}"
         for at, weight in enumerate(optimizer.parameters())
     ]
-    first = world.broadcast("\n".join(own).encode()).decode().split("\n")
+    _require_same(world, "parameter", own)
+
+
+def _require_same(world: _World, kind: str, own: list[str]) -> None:
+    first = json.loads(world.broadcast(json.dumps(own).encode()))
     differing = np.flatnonzero(world.total(np.eye(1, world.size, world.rank, np.int64)[0] * (own != first)))
     if not differing.size:
         return
@@ -225,5 +275,5 @@ def _require_same_parameters(world: _World, optimizer: Optimizer) -> None:
         detail = f"rank 0 has {len(first)} and rank {world.rank} has {len(own)}"
     elif own != first:
         at = next(at for at in range(len(own)) if own[at] != first[at])
-        detail = f"parameter {at} is {first[at]} on rank 0 and {own[at]} on rank {world.rank}"
-    raise ShapeError(f"DataParallel: every rank needs parameters of the same shapes and dtypes, but {detail}")
+        detail = f"{kind} {at} is {first[at]} on rank 0 and {own[at]} on rank {world.rank}"
+    raise ShapeError(f"DataParallel: every rank needs {kind}s of the same shapes and dtypes, but {detail}")

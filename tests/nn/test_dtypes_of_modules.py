@@ -16,7 +16,7 @@ each_way = pytest.mark.parametrize("wrap", [lambda function: function, tt.jit], 
 class Mixed(nn.Module):
     def __init__(self):
         self.net = nn.Input((nn.BATCH, 2, 4)).then(nn.Conv1d(2, 2, 1)).then(nn.BatchNorm1d(2)).then(nn.Linear(4, 3))
-        self.offsets, self.picked = (tt.ones((3,)),), tt.tensor([1, 0])
+        self.offsets, self.picked = (nn.buffer(tt.ones((3,))),), tt.tensor([1, 0])
 
     def __call__(self, x):
         return (self.net(x) + self.offsets[0]).gather(self.picked)
@@ -44,6 +44,14 @@ def test_astype_converts_every_float_and_training_goes_on(dtype, wrap):
     assert f"Linear(4, 3, dtype={dtype})" in str(model.net)
     with pytest.raises(tt.DTypeError, match=f"takes {dtype}"):
         model(x)
+
+
+def test_astype_leaves_plain_tables_wide():
+    model = nn.Input((2,)).using(nn.Constant(tt.ones((2,))))
+    model.links[0].rates = rates = tt.tensor([0.1234567])
+    assert model.astype(bf16).links[0].rates is rates
+    assert model(tt.ones((2,), bf16))[1].dtype == bf16
+    assert model.astype(f64).links[0].rates.dtype == f64
 
 
 def test_a_dtype_that_makes_no_sense_changes_nothing():

@@ -46,11 +46,11 @@ def values(state):
     return {name: value.tolist() for name, value in state.items()}
 
 
-def test_parameters_and_buffers_are_found_in_containers_and_constants_are_not():
+def test_tensors_are_found_in_containers():
     weights = ["layers.0.weight", "layers.0.bias", "layers.1.0.weight", "layers.1.0.bias", "heads.value.weight", "gain"]
     buffers = [f"layers.1.0.{name}" for name in ("running_mean", "running_var", "num_batches_tracked")]
     assert list(Model().get_weights()) == weights
-    assert sorted(Model().state_dict()) == sorted(weights + buffers)
+    assert sorted(Model().state_dict()) == sorted([*weights, *buffers, "constants.0.0"])
 
 
 @dataclass
@@ -67,7 +67,7 @@ def test_layers_in_other_objects_are_found_once():
     model.heads.extras.append(model.heads)
     model.favourites = {model.b}
     statistics = [f"heads.extras.0.{name}" for name in ("running_mean", "running_var", "num_batches_tracked")]
-    assert list(model.state_dict()) == ["a.weight", "b.weight", "heads.value.weight", *statistics]
+    assert list(model.state_dict()) == ["a.weight", "b.weight", "helper.mask", "heads.value.weight", *statistics]
     assert not model.eval().heads.extras[0].training
     assert model.to("meta").helper.mask.device == model.heads.value.weight.device == "meta"
     model.favourites.add(nn.Linear(2, 2))

@@ -140,7 +140,7 @@ def test_loading_holds_the_weights_once(tmp_path, stored):
     tt.save(saved, tmp_path / "model")
     tracemalloc.start()
     model, state = skipped(make), tt.load(tmp_path / "model")
-    model.load_state_dict({name: state[name] for name in state})
+    model.load_state_dict({name: state[name] for name in state}, assign=True)
     model([tt.ones((512,))] * 4)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -168,9 +168,7 @@ def step_of(layer):
 def test_writing_to_the_model_leaves_the_state(clear):
     first, second = (skipped(lambda: nn.Linear(2, 1, bias=False)) for _ in range(2))
     state = {"weight": tt.tensor([[1.0, 1.0]])}
-    memory = state["weight"].numpy().ctypes.data
     first.load_state_dict(state)
-    assert first.weight.numpy().ctypes.data == memory
     clear(first)
     second.load_state_dict(state)
     assert [each.tolist() for each in (first.weight, second.weight)] == [[[0, 0]], [[1, 1]]]
@@ -190,13 +188,21 @@ def test_writing_to_the_state_leaves_the_model(alias, made_before):
     assert (value.tolist(), layer.weight.tolist()) == ([[0, 0]], [[1, 1]])
 
 
-def test_memory_that_others_can_reach_is_never_taken():
-    array, twice = np.ones(2, np.float32), tt.tensor([1.0, 1.0])
-    layers = skipped(lambda: nn.Each([nn.Weight(tt.zeros((2,))) for _ in range(3)]))
-    layers.load_state_dict({"0.weight": tt.from_numpy(array), "1.weight": twice, "2.weight": twice})
-    array[:] = 5
-    layers.nets[1].weight.clear()
-    assert [weight.tolist() for weight in (*layers.parameters(), twice)] == [[1, 1], [0, 0], [1, 1], [1, 1]]
+def test_assign_takes_the_states_memory_but_never_ties_two_parameters():
+    once, twice, others = tt.tensor([1.0, 1.0]), tt.tensor([1.0, 1.0]), nn.parameter(tt.ones((2,)))
+    layers = skipped(lambda: nn.Each([nn.Weight(tt.zeros((2,))) for _ in range(4)]))
+    given = [once, twice, twice.detach(), others]
+    layers.load_state_dict({f"{at}.weight": each for at, each in enumerate(given)}, assign=True)
+    for at in (0, 1, 3):
+        layers.nets[at].weight.clear()
+    assert [each.tolist() for each in (once, twice, layers.nets[2].weight, others)] == [[0, 0], *[[1, 1]] * 3]
+
+
+def test_a_state_made_of_the_models_own_tensors_loads_as_it_was():
+    layers = nn.Each([nn.Weight(tt.full((2,), value)) for value in (1.0, 2.0)])
+    first, second = layers.parameters()
+    layers.load_state_dict({"0.weight": second.detach(), "1.weight": tt.from_dlpack(first.detach())})
+    assert (first.tolist(), second.tolist()) == ([2, 2], [1, 1])
 
 
 def test_a_failed_load_loads_nothing_and_skipping_ends_with_its_block():

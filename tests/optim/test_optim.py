@@ -62,9 +62,9 @@ def test_a_missing_or_misshapen_gradient_changes_nothing(kind):
 def test_momentum_that_is_switched_on_later_is_refused_and_not_ignored(kind):
     (weight,) = weights([1.0])
     optimizer = kind([weight])
-    optimizer.momentum = 0.9
     with pytest.raises(ValueError, match="made without momentum"):
-        optimizer.step(weight.sum().backward())
+        optimizer.momentum = 0.9
+    assert optimizer.momentum == 0
 
 
 def test_a_frozen_parameter_neither_moves_nor_decays():
@@ -174,15 +174,3 @@ def test_a_faulty_formula_is_named_and_changes_nothing(update, message):
     with pytest.raises((TypeError, ValueError), match=f"Faulty.update: .*{message}"):
         optimizer.step(w.square().backward())
     assert snapshot(optimizer) == before
-
-
-def test_a_subclass_may_use_the_names_of_the_hooks_for_something_else():
-    class Convenient(optim.Adam):
-        def update(self, loss):
-            self.factors = [1.0]
-            self.step(loss.backward())
-
-    ours, plain = (nn.parameter(tt.tensor([1.0, -2.0])) for _ in range(2))
-    Convenient([ours], lr=0.5).update(ours.square().sum())
-    optim.Adam([plain], lr=0.5).step(plain.square().sum().backward())
-    assert ours.tolist() == plain.tolist() != [1.0, -2.0]

@@ -78,10 +78,12 @@ def test_unseeded_workers_draw_different_numbers():
     assert len(set(draws(""))) == 4
 
 
-def test_seeded_workers_repeat():
+def test_seeded_workers_differ_and_repeat_and_leave_the_parents_numbers_alone():
     tt.seed(5)
     tt.rand((1,))
-    assert draws("tt.seed(5)") == [str(tt.rand((2,)).tolist())] * 4
+    drawn = draws("tt.seed(5)")
+    assert (len(set(drawn)), drawn[-1]) == (4, str(tt.rand((2,)).tolist()))
+    assert drawn == draws("tt.seed(5)")
 
 
 def test_every_lock_in_the_package_is_safe_to_fork():

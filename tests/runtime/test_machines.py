@@ -10,7 +10,6 @@ from importlib.metadata import packages_distributions
 from pathlib import Path
 from types import SimpleNamespace
 
-import joblib
 import numpy as np
 import pytest
 
@@ -99,18 +98,23 @@ def test_an_unsupported_blas_gets_a_sentence_and_the_array_kernels(asked_afresh,
     assert_close(result, layer.weight.item() * np.matmul(x.numpy(), x.numpy()))
 
 
-def test_threads_keep_within_a_containers_quota(asked_afresh, monkeypatch, tmp_path):
-    quota, exists = tmp_path / "cpu.max", os.path.exists
-    quota.write_text("100000 100000\n")
-
-    def redirected(path):
-        return quota if path == "/sys/fs/cgroup/cpu.max" else path
-
+@pytest.mark.parametrize(
+    ("files", "threads_allowed"),
+    [
+        ({"cpu.max": "150000 100000\n"}, 2),
+        ({"cpu.max": "max 100000\n"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
+    ],
+)
+def test_threads_keep_within_a_containers_quota(asked_afresh, monkeypatch, tmp_path, files, threads_allowed):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
     monkeypatch.delenv("TYPEDTENSOR_THREADS", raising=False)
-    monkeypatch.setattr(os.path, "exists", lambda path: exists(redirected(path)))
-    counter = sys.modules[joblib.externals.loky.cpu_count.__module__]
-    monkeypatch.setattr(counter, "open", lambda path: open(redirected(path)), raising=False)  # noqa: SIM115
-    assert threads.thread_count() == 1
+    monkeypatch.setattr(threads, "CGROUP", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    assert threads.thread_count() == threads_allowed
 
 
 def _imported_by(path):

@@ -17,7 +17,6 @@ from released_objects import (
     SEQUENCES,
     Own,
     described,
-    doubled,
     numbers,
     run_and_train,
     train,

@@ -18,6 +18,7 @@ from typedtensor.compiler.dynamic.sizing import Sizing
 from typedtensor.compiler.dynamic.symbols import Annotations, VaryingDims
 from typedtensor.core.dispatch import STATE
 from typedtensor.core.state.tree import Wrapper
+from typedtensor.pickling import restore
 from typedtensor.runtime import forking, settings
 from typedtensor.runtime.precision import CHOSEN
 from typedtensor.shapes import checks
@@ -206,7 +207,7 @@ class Jitted(Wrapper):
         return chained
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return functools.partial(jit, dynamic=self._is_dynamic), (self.__wrapped__,)
+        return restore, ("jit", self.__wrapped__, self._is_dynamic)
 
     def __repr__(self) -> str:
         return f"jit({self.__wrapped__!r})"

@@ -39,7 +39,7 @@ class Sequential(Module):
         return len(self.layers)
 
     def _members(self) -> Iterable[tuple[str, object]]:
-        return [("", self.layers), *((name, value) for name, value in vars(self).items() if name != "layers")]
+        return [("", self.layers), *((name, value) for name, value in super()._members() if name != "layers")]
 
 
 class Residual(Module):

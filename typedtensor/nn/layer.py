@@ -1,7 +1,7 @@
 """What the built-in layers share: their link to the rules, their type variables and their initial weights."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from typing_extensions import TypeVar
@@ -80,11 +80,25 @@ class Layer(Module):
 
     def _check(self, *inputs: object) -> Any:
         announce(self)
-        arguments = self._type_arguments
-        # A layer that an earlier release pickled has a plain tuple.
-        if arguments and type(arguments) is tuple and (record := type_arguments_of(RULES[self._call_rule])):
-            arguments = record(*arguments)
-        return run_rule(self._call_rule, arguments, *inputs)
+        return run_rule(self._call_rule, self._type_arguments, *inputs)
+
+    def _members(self) -> Iterable[tuple[str, object]]:
+        return [member for member in super()._members() if member[0] != "_type_arguments"]
+
+    # The records of the rules are private, so a pickle holds a plain tuple.
+    def __getstate__(self) -> Any:
+        state: Any = super().__getstate__()
+        if isinstance(state, dict) and "_type_arguments" in state:
+            return state | {"_type_arguments": tuple(self._type_arguments)}
+        return state
+
+    def __setstate__(self, state: Any) -> None:
+        attributes, slots = state if isinstance(state, tuple) else (state, {})
+        vars(self).update(attributes or {})
+        for name, value in slots.items():
+            setattr(self, name, value)
+        if self._type_arguments and (record := type_arguments_of(RULES[self._call_rule])):
+            self._type_arguments = record(*self._type_arguments)
 
     def _retype(self, dtype: ElementType) -> None:
         if self._type_arguments and checks.is_kind(self._type_arguments[-1], Floating):

@@ -52,6 +52,10 @@ class _MatrixLayer(Layer):
         def weight(self, weight):
             vars(self)["weight"] = weight
 
+        @weight.deleter
+        def weight(self):
+            del vars(self)["weight"]
+
 
 class Linear(_MatrixLayer, Generic[In, Out, E]):
     """`x @ weightᵀ + bias`, from (..., In) to (..., Out).

@@ -1,17 +1,28 @@
-"""Parameters and buffers, and how they are found among a module's attributes."""
+"""What a module owns: every module and tensor that its attributes lead to, but for those of an optimiser."""
 
-from collections.abc import Callable, Container, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import CodeType, FunctionType, MethodType
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from typedtensor.core.state.parameters import new_buffer, new_parameter
-from typedtensor.core.state.tree import ATOMS, Stateful, copied, inside, is_owned, is_table, leading_to, tree_node_of
-from typedtensor.core.tensor import Tensor
+from typedtensor.core.state.parameters import Role, new_buffer, new_parameter, role_of
+from typedtensor.core.state.tree import (
+    ATOMS,
+    Stateful,
+    dotted,
+    flatten,
+    is_standard,
+    is_table,
+    is_tensor,
+    never,
+    tree_node_of,
+)
+from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.core.type_variables import E, S
+from typedtensor.nn.arguments import flag
 
-if TYPE_CHECKING:
-    from typedtensor.nn.module import Module
-
-_UNNAMED = "{}"  # In a name, in place of the members of a set.
+_FUNCTIONS = (FunctionType, MethodType, partial)
 
 
 def parameter(t: Tensor[S, E]) -> Tensor[S, E]:
@@ -24,129 +35,221 @@ def parameter(t: Tensor[S, E]) -> Tensor[S, E]:
     return new_parameter(t)
 
 
-def buffer(t: Tensor[S, E]) -> Tensor[S, E]:
-    """A copy of `t` that a module saves and loads but does not train, such as a running mean.
+def buffer(t: Tensor[S, E], persistent: bool = True) -> Tensor[S, E]:
+    """A copy of `t` that a module does not train, such as a running mean. Unless `persistent`, it is not saved.
 
     >>> class Scaled(nn.Module):
     ...     def __init__(self) -> None:
     ...         self.scale = nn.buffer(tt.ones((3,)))
+    ...         self.cache = nn.buffer(tt.zeros((8, 3)), persistent=False)
     >>> list(Scaled().state_dict()), Scaled().parameters()
     (['scale'], [])
     """
-    return new_buffer(t)
+    return new_buffer(t, flag("buffer", "persistent", persistent))
 
 
-def _dotted(prefix: str, name: object) -> str:
-    return f"{prefix}.{name}" if prefix and name != "" else f"{prefix}{name}"
+class Owner(Stateful):
+    """What the search for members needs of a module."""
+
+    # By its dotted name, the role of each place that held a buffer, or a parameter inside a container. A plain tensor
+    # that is put in a buffer's place is then that buffer.
+    _roles: tuple[tuple[str, Role], ...] = ()
+    # Whether its function is a part of the model, so that the layers among the function's globals are too.
+    _wraps_function: ClassVar[bool] = False
+
+    def _members(self) -> Iterable[tuple[str, Any]]:
+        """The values to search, with the name of each. The name "" adds nothing to its contents' names."""
+        node = tree_node_of(type(self))
+        return (vars(self) if node is None else node.attributes(self)).items()
 
 
-def _is_module(value: object) -> bool:
-    return issubclass(type(value), Stateful) and hasattr(type(value), "_members")
+class Member(NamedTuple):
+    name: str
+    value: Any
+    role: Role | Literal["module", "plain"]
 
 
-def _is_member(value: object) -> bool:
-    return _is_module(value) or is_owned(value)
+def _joined(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix and name else prefix or name
 
 
-def _is_plain(value: object) -> bool:
-    """Whether to look inside it. An optimiser's tensors are not its holder's."""
-    return not issubclass(type(value), Stateful)
+def is_container(value: object) -> bool:
+    """Whether its items are listed under each of their names, as a module's attributes are."""
+    node = tree_node_of(type(value))
+    return node is not None and issubclass(node.base, list | tuple | dict) and not issubclass(node.kind, Stateful)
 
 
-def _parts(value: Any) -> Iterator[tuple[object, object, bool]]:
-    """What a module or a holder holds: each part's name, the part, and whether a list, tuple or dict would show it."""
-    holder = tree_node_of(type(value))
-    if _is_module(value):
-        yield from ((name, part, True) for name, part in value._members())
-    elif holder is not None and _is_plain(value) and not is_table(value):
-        items, attributes = holder.contents(value)
-        if holder.base is set:
-            items = dict.fromkeys([_UNNAMED], tuple(items))
-        yield from ((key, part, issubclass(holder.base, list | tuple | dict)) for key, part in items.items())
-        yield from (("" if name == "__wrapped__" else name, part, False) for name, part in attributes.items())
+def _name_of(path: tuple[Any, ...], position: int) -> str:
+    """A key with no spelling that lasts, such as a tensor, gives way to a position."""
+    by_address: object = object.__repr__
+    return dotted(tuple(position if is_tensor(x) or type(x).__repr__ is by_address else x for x in path))
 
 
-def _direct_members(root: "Module") -> tuple[list[tuple[str, object]], list[tuple[str, object]]]:
-    """The members that attributes, lists, tuples and dicts lead to, once for each path; and the holders left aside."""
-    members, aside = [], []
+def parts_of(value: object) -> list[tuple[str, Any]]:
+    """What a container or a helper holds, however deep in containers: tensors, modules, functions and other objects."""
 
-    def visit(name: str, value: object, above: tuple[int, ...]) -> None:
-        if _is_member(value):
-            members.append((name, value))
-        elif _is_trainer(value, above):
-            return
-        for key, part, is_direct in _parts(value):
-            if type(part) not in ATOMS and id(part) not in above:
-                if is_direct:
-                    visit(_dotted(name, key), part, (*above, id(part)))
-                else:
-                    aside.append((_dotted(name, key), part))
+    def is_part(each: object) -> bool:
+        return type(each) not in ATOMS and each is not value and not is_container(each)
 
-    visit("", root, (id(root),))
-    return members, aside
+    flat = flatten(value, is_part, enters=lambda each: not is_table(each), ties=never)
+    if not flat.leaves:
+        return []
+    return [(_name_of(path, at), part) for at, (path, part) in enumerate(zip(flat.paths, flat.leaves, strict=True))]
 
 
-def _is_trainer(value: object, modules: Container[int]) -> bool:
-    """Whether an object holds an optimiser and one of these modules. Its other layers (a teacher) are its own."""
-    holder = tree_node_of(type(value))
-    if holder is None or not _is_plain(value):
-        return False
-    parts = holder.attributes(value).values()
-    has_optimiser = any(not _is_plain(part) and not _is_module(part) for part in parts)
-    return has_optimiser and any(id(part) in modules for part in parts)
+def _attributes(module: Owner) -> Iterator[tuple[str, Any]]:
+    for name, value in module._members():
+        kind = type(value)
+        if kind in ATOMS or name == "_roles" or (kind is tuple and ATOMS.issuperset(map(type, value))):
+            continue
+        if kind is not Tensor and is_container(value):
+            yield from ((_joined(name, inner), part) for inner, part in parts_of(value))
+        else:
+            yield name, value
 
 
-def members_of(root: "Module") -> list[tuple[str, object]]:
-    """A module and the modules, parameters and buffers below it, with their dotted names.
+def _global_names(code: CodeType) -> list[str]:
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return [*code.co_names, *(name for each in inner for name in _global_names(each))]
 
-    A tied member has each of its names, as in PyTorch. But an object that is no list, tuple or dict may be a helper
-    that only refers to the model, so through one a member is listed once, and only if nothing else leads to it.
+
+def _captured(function: Any, with_globals: bool) -> dict[str, object]:
+    """What a function brings with it, by name."""
+    if isinstance(function, MethodType):
+        return {"": function.__self__}
+    if isinstance(function, partial):
+        return {"": function.func, "args": function.args, **function.keywords}
+    found = {"": vars(function).get("__wrapped__")}
+    home, code = function.__module__ or "", function.__code__
+    if is_standard(home) or function.__globals__.get("__name__", "").partition(".")[0] == "typedtensor":
+        return found
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # It has no value yet.
+            found[name] = cell.cell_contents
+    found |= zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False)
+    found |= function.__kwdefaults__ or {}
+    return found | {name: function.__globals__.get(name) for name in _global_names(code) if with_globals}
+
+
+class _Aside(NamedTuple):
+    """Something that may only refer to a part of the model: a helper, a function, or what one of them holds."""
+
+    name: str
+    value: Any
+    with_globals: bool = False
+    is_captured: bool = False
+
+
+class _Search:
+    def __init__(self, root: Owner) -> None:
+        self.root = root
+        self.members: list[Member] = []
+        self.aside: list[_Aside] = []
+        self.roles: dict[str, Role] = {}
+
+    def add(self, name: str, value: Any) -> None:
+        if is_tensor(value):
+            self.members.append(Member(name, value, role_of(value) or self.roles.get(name, "plain")))
+        else:
+            self.members.append(Member(name, value, "module"))
+            self.roles.update((_joined(name, place), role) for place, role in value._roles)
+
+    def visit(self, name: str, module: Owner, above: tuple[int, ...]) -> None:
+        self.add(name, module)
+        for inner, part in _attributes(module):
+            if is_tensor(part):
+                self.add(_joined(name, inner), part)
+            elif not issubclass(type(part), Owner):
+                self.aside.append(_Aside(_joined(name, inner), part, module._wraps_function))
+            elif id(part) not in above:
+                self.visit(_joined(name, inner), part, (*above, id(part)))
+
+    def visit_aside(self) -> None:
+        seen = {id(member.value): member.value for member in self.members}
+        pending, sets = self.aside[::-1], []
+        late: list[_Aside] = []  # What functions capture is named after all else.
+        while pending or late:
+            name, value, with_globals, is_captured = pending.pop() if pending else late.pop(0)
+            # The plain tensors that a function captures are its data, and not the model's.
+            if id(value) in seen or (is_captured and is_tensor(value) and role_of(value) is None):
+                continue
+            seen[id(value)], kind = value, type(value)
+            if is_tensor(value):
+                self.add(name, value)
+            elif issubclass(kind, _FUNCTIONS):
+                parts = parts_of(_captured(value, with_globals))
+                parts = [(inner, part) for inner, part in parts if id(part) not in seen and not self._holds_root(part)]
+                late += [_Aside(_joined(name, inner.lstrip(".")), part, with_globals, True) for inner, part in parts]
+            elif issubclass(kind, Owner):
+                self.add(name, value)
+                parts = list(_attributes(value))
+                pending += [_Aside(_joined(name, inner), part, value._wraps_function) for inner, part in parts[::-1]]
+            elif issubclass(kind, set | frozenset):
+                sets.append((name, value))
+            elif not issubclass(kind, Stateful):
+                parts = parts_of(value)
+                pending += [_Aside(_joined(name, inner), part, False, is_captured) for inner, part in parts[::-1]]
+        for name, value in sets:
+            held = () if is_table(value) else flatten(tuple(value)).leaves
+            if any(role_of(each) and id(each) not in seen for each in held):
+                raise TypeError(
+                    f"{type(self.root).__name__}: {name} is a set, whose layers and parameters have no order and so no "
+                    "names; keep them in a list"
+                )
+
+    def _holds_root(self, value: object) -> bool:
+        """A function inside a part of a model often captures the whole, which does not make that the part's."""
+        return bool(flatten(value, lambda each: each is self.root, enters=lambda each: not is_table(each)).leaves)
+
+
+def members_of(root: Owner) -> list[Member]:
+    """A module and the modules and tensors below it, with their dotted names.
+
+    A tied member has each of its names, as in PyTorch. But a function, or an object that is no list, tuple or dict,
+    may only refer to the model, so through one a member is listed once, and only if nothing else leads to it.
     """
-    members, pending = _direct_members(root)
-    seen = {id(value): value for _, value in members}
-    pending.reverse()
-    in_sets = []
-    while pending:
-        name, value = pending.pop()
-        if name.endswith(_UNNAMED):
-            in_sets.append((name, value))
-        elif id(value) not in seen and type(value) not in ATOMS:
-            seen[id(value)] = value
-            members += [(name, value)] if _is_member(value) else []
-            pending += [(_dotted(name, key), part) for key, part, _ in _parts(value)][::-1]
-    for name, value in in_sets:
-        if any(is_owned(each) and id(each) not in seen for each, _ in inside(value)):
-            raise TypeError(
-                f"{type(root).__name__}: {name.removesuffix(f'.{_UNNAMED}')} is a set, whose layers and parameters "
-                "have no order and so no names; keep them in a list"
-            )
-    return members
+    search = _Search(root)
+    search.visit("", root, (id(root),))
+    if search.aside:
+        search.visit_aside()
+    return search.members
 
 
-def replace_constants(module: "Module", change: Callable[[Tensor[Any, Any]], Tensor[Any, Any]]) -> None:
-    """Replace a module's plain tensors by changed copies. A constant is the caller's own, so it is left as it is."""
+def change_tensors(
+    members: Iterable[Member], in_place: Callable[[AnyTensor], None], copy: Callable[[Member], AnyTensor]
+) -> None:
+    """Change each parameter and buffer in place, and replace each other tensor, which is the caller's own."""
+    members = list(members)
+    tensors = {id(each.value): each for each in members if each.role != "module"}
+    copies = {key: copy(each) for key, each in tensors.items() if role_of(each.value) is None}
+    for key in (key for key in tensors if key not in copies):
+        in_place(tensors[key].value)
+    replace_tensors(members, copies)
 
-    def is_own(value: object) -> bool:
-        return value is module or _is_plain(value)
 
-    def is_constant(value: object) -> bool:
-        return isinstance(value, Tensor) and not is_owned(value)
+def replace_tensors(members: Iterable[Member], replacements: dict[int, AnyTensor]) -> None:
+    """Put a new tensor wherever the modules among `members` hold the one with that id."""
+    visited: dict[int, object] = {}
 
-    def moved(value: Any) -> Any:
-        """Tuples are made anew; what can change is changed where it is, below."""
-        if is_constant(value):
-            return change(value)
-        return (
-            copied(value, moved, lambda each: each is value)
-            if isinstance(value, tuple) and id(value) in holding
-            else value
-        )
+    def replaced(value: Any) -> Any:
+        node = tree_node_of(type(value))
+        is_optimizer = issubclass(type(value), Stateful) and not issubclass(type(value), Owner)
+        if node is None or is_optimizer or id(value) in visited or is_table(value):
+            return replacements.get(id(value), value)
+        if node.is_mutable:
+            visited[id(value)] = value
+        old = node.contents(value)
+        new = old.mapped(replaced)
+        has_new_items = any(old.items[key] is not item for key, item in new.items.items())
+        if not node.is_mutable and has_new_items:
+            return node.made(lambda: new, id)
+        if has_new_items:
+            node.set_items(value, new.items)
+        for name, attribute in new.attributes.items():
+            if attribute is not old.attributes[name]:
+                node.set_attribute(value, name, attribute)
+        return value
 
-    holding = leading_to(module, is_constant, is_own)
-    for value in {id(each): each for each, _ in inside(module, is_own) if id(each) in holding}.values():
-        holder = tree_node_of(type(value))
-        if holder is not None and holder.is_mutable:
-            items, attributes = holder.contents(value).mapped(moved)
-            holder.set_items(value, items)
-            for name, attribute in attributes.items():
-                holder.set_attribute(value, name, attribute)
+    for member in members if replacements else ():
+        if member.role == "module":
+            replaced(member.value)

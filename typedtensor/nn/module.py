@@ -1,5 +1,6 @@
 """The base of every layer and model."""
 
+import weakref
 from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
@@ -7,15 +8,18 @@ from warnings import warn
 
 from typedtensor.core.autograd.backward import Gradients
 from typedtensor.core.dispatch import no_grad, require_data
-from typedtensor.core.state.parameters import convert, is_frozen, is_parameter, move, set_frozen
-from typedtensor.core.state.state_dicts import State, Unmatched, accumulate, overwrite, snapshot
-from typedtensor.core.state.tree import Stateful, tree_node_of
-from typedtensor.core.tensor import AnyTensor, Tensor
+from typedtensor.core.state.parameters import convert, is_frozen, move, owned_identity, set_frozen
+from typedtensor.core.state.state_dicts import State, Unmatched, accumulate, overwrite
+from typedtensor.core.tensor import AnyTensor
 from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.arguments import flag
-from typedtensor.nn.members import members_of, replace_constants
+from typedtensor.nn.assignment import assigned, forget, require_none_lost
+from typedtensor.nn.members import Member, Owner, change_tensors, members_of
+from typedtensor.nn.modes import evaluating
+from typedtensor.nn.saving import load_state, saved_state
 from typedtensor.nn.summary import dry_run, summarize
 from typedtensor.nn.weights import Weights
+from typedtensor.pickling import Restorable
 from typedtensor.runtime.dtypes import marker
 from typedtensor.runtime.interrupts import uninterrupted
 from typedtensor.shapes.dtypes import ElementType, Floating, f32
@@ -35,11 +39,12 @@ def _float_to_convert_to(op: str, dtype: object) -> ElementType:
     return weight_dtype(op, marker(dtype, op))
 
 
-class Module(Stateful):
+class Module(Owner, Restorable):
     """Something that holds parameters and is called.
 
     A subclass sets attributes and defines a typed `__call__`; it need not call `super().__init__()`.
-    Parameters, buffers and sub-modules are found in its attributes, inside containers and other objects too.
+    Tensors and sub-modules are found in its attributes, inside containers and other objects too. A parameter or a
+    buffer stays one when a tensor is assigned to it.
 
     >>> class Gate(tt.nn.Module):
     ...     def __init__(self):
@@ -57,10 +62,14 @@ class Module(Stateful):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define __call__")
 
-    def _members(self) -> Iterable[tuple[str, object]]:
-        """The values to search, with the name of each. The name "" adds nothing to its contents' names."""
-        holder = tree_node_of(type(self))
-        return vars(self).items() if holder is None else holder.attributes(self).items()
+    if not TYPE_CHECKING:  # A checker would let any attribute be assigned.
+
+        def __setattr__(self, name, value):
+            super().__setattr__(name, value if name == "training" else assigned(self, name, value))
+
+        def __delattr__(self, name):
+            super().__delattr__(name)
+            forget(self, name)
 
     def _describe(self) -> str:
         """This module's label in a summary."""
@@ -70,8 +79,10 @@ class Module(Stateful):
         """Arguments that this module can be called with, if it knows its own input."""
         return None
 
-    def _state(self) -> dict[str, AnyTensor]:
-        return {name: value for name, value in members_of(self) if isinstance(value, Tensor)}
+    def _checked_members(self) -> list[Member]:
+        members = members_of(self)
+        require_none_lost(self, members)
+        return members
 
     def named_modules(self) -> "list[tuple[str, Module]]":
         """This module, named "", and every one below it.
@@ -79,7 +90,7 @@ class Module(Stateful):
         >>> [name for name, _ in nn.MultiHeadAttention(8, 2).named_modules()]
         ['', 'out_proj']
         """
-        return [(name, value) for name, value in members_of(self) if isinstance(value, Module)]
+        return [(name, value) for name, value, role in members_of(self) if role == "module"]
 
     def named_parameters(self) -> dict[str, AnyTensor]:
         """The parameters themselves, by dotted name. A tied one is listed under each of its names.
@@ -87,7 +98,12 @@ class Module(Stateful):
         >>> list(nn.Linear(3, 2).named_parameters())
         ['weight', 'bias']
         """
-        return {name: value for name, value in self._state().items() if is_parameter(value)}
+        named = {name: value for name, value, role in self._checked_members() if role == "parameter"}
+        # An optimiser is given only the tensors, and keeps its state under these names. A tied one has its least.
+        for name in sorted(named, reverse=True):
+            if identity := owned_identity(named[name]):
+                identity.name, identity.listed_by = name, weakref.ref(self)
+        return named
 
     def parameters(self) -> list[AnyTensor]:
         """The parameters, each once."""
@@ -136,25 +152,28 @@ class Module(Stateful):
     def to(self, device: str) -> Self:
         """Move to `device`, in place. Parameters keep their identity, so optimisers follow."""
         with uninterrupted():
-            for value in dict.fromkeys(self._state().values()):
-                move(value, device)
-            for _, module in self.named_modules():
-                replace_constants(module, lambda constant: constant.to(device))
+            change_tensors(members_of(self), lambda each: move(each, device), lambda each: each.value.to(device))
         return self
 
     def astype(self, dtype: DTypeLike[Any]) -> Self:
         """Convert every floating-point tensor and layer, in place. Optimisers and compiled steps follow.
+
+        A plain tensor, such as a table of frequencies, is never made `bf16` or `f16`.
 
         >>> layer = tt.nn.Linear(3, 2).astype(bf16)
         >>> layer(tt.ones((3,), bf16)).dtype == bf16
         True
         """
         wanted = _float_to_convert_to("astype", dtype)
+
+        def follows(member: Member) -> bool:
+            is_kept_wide = member.role == "plain" and wanted.is_narrow
+            return member.role == "module" or (_is_floating(member.value) and not is_kept_wide)
+
+        members = list(filter(follows, members_of(self)))
         with uninterrupted():
-            for value in filter(_is_floating, dict.fromkeys(self._state().values())):
-                convert(value, wanted)
+            change_tensors(members, lambda each: convert(each, wanted), lambda each: each.value.astype(wanted))
             for _, module in self.named_modules():
-                replace_constants(module, lambda each: each.astype(wanted) if _is_floating(each) else each)
                 module._retype(wanted)
         return self
 
@@ -181,8 +200,8 @@ class Module(Stateful):
     def _storable(self) -> list[AnyTensor]:
         """The matrices that may be narrow: those that are held only by layers that can read them so."""
         members = members_of(self)
-        holders = Counter(value for _, value in members if isinstance(value, Tensor))
-        able = Counter(each for _, value in members if isinstance(value, Module) for each in value._own_storable())
+        holders = Counter(value for _, value, role in members if role != "module")
+        able = Counter(each for _, value, role in members if role == "module" for each in value._own_storable())
         return [matrix for matrix, count in able.items() if count == holders[matrix]]
 
     def _own_storable(self) -> Iterable[AnyTensor]:
@@ -192,25 +211,28 @@ class Module(Stateful):
         """Follow `astype`, which has converted this module's tensors."""
 
     def state_dict(self) -> dict[str, AnyTensor]:
-        """A snapshot of the parameters and buffers."""
-        return snapshot(self._state())
+        """A snapshot of every tensor that it holds, but for buffers that are not persistent."""
+        return saved_state(self._checked_members())
 
     @overload
-    def load_state_dict(self, state: State, strict: Literal[True] = True) -> None: ...
+    def load_state_dict(self, state: State, strict: Literal[True] = True, *, assign: bool = False) -> None: ...
     @overload
-    def load_state_dict(self, state: State, strict: Literal[False]) -> Unmatched: ...
+    def load_state_dict(self, state: State, strict: Literal[False], *, assign: bool = False) -> Unmatched: ...
     @overload
-    def load_state_dict(self, state: State, strict: bool) -> Unmatched | None: ...
-    def load_state_dict(self, state: State, strict: bool = True) -> Unmatched | None:
-        """Overwrite the parameters and buffers, all or nothing. A tied parameter loads from any one name.
+    def load_state_dict(self, state: State, strict: bool, *, assign: bool = False) -> Unmatched | None: ...
+    def load_state_dict(self, state: State, strict: bool = True, *, assign: bool = False) -> Unmatched | None:
+        """Overwrite the module's tensors, all or nothing. A plain tensor that `state` lacks keeps its value.
 
-        With `strict=False` it loads the names that both sides have, and gives the others as `(missing, unexpected)`.
+        A tied parameter loads from any one name. With `strict=False` it loads the names that both sides have, and gives
+        the others as `(missing, unexpected)`. With `assign=True`, the parameters that `skip_init` made take the memory
+        of the state's tensors, which they then share, and nothing is copied.
 
         >>> tt.nn.Linear(2, 1).load_state_dict({"weight": tt.ones((1, 2)), "gain": tt.ones(())}, strict=False)
         Unmatched(missing=['bias'], unexpected=['gain'])
         """
         strict = flag("load_state_dict", "strict", strict)
-        unmatched = overwrite("load_state_dict", self._state(), state, strict, set(self._storable()))
+        assign = flag("load_state_dict", "assign", assign)
+        unmatched = load_state(self._checked_members(), state, strict, set(self._storable()), assign)
         return None if strict else unmatched
 
     def get_weights(self) -> Weights:
@@ -238,13 +260,13 @@ class Module(Stateful):
         # Declared so, `m.evaluate(x)` is checked exactly as `m(x)` is. A ParamSpec would lose a generic `__call__`.
         @property
         def evaluate(self) -> Self:
-            """Call the module with nothing recorded."""
+            """Call the module in `eval` mode with nothing recorded, and put its mode back."""
 
     else:
 
         def evaluate(self, *args, **kwargs):
-            """Call the module with nothing recorded. This does not switch it to `eval` mode."""
-            with no_grad():
+            """Call the module in `eval` mode with nothing recorded, and put its mode back."""
+            with no_grad(), evaluating([module for _, module in self.named_modules()]):
                 return self(*args, **kwargs)
 
     def check(self, *args: object, **kwargs: object) -> Any:

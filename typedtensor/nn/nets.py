@@ -17,6 +17,7 @@ from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.layer import FLOAT32, E, F
 from typedtensor.nn.members import parameter
 from typedtensor.nn.module import Module
+from typedtensor.pickling import Restorable
 from typedtensor.runtime.dtypes import marker
 from typedtensor.shapes.aliases import Batch, Rank0, Shape
 from typedtensor.shapes.dims import show
@@ -33,7 +34,7 @@ OtherY = TypeVar("OtherY")
 OtherS = TypeVar("OtherS", bound=Shape)
 
 
-class _Batch(int):
+class _Batch(Restorable, int):
     def __repr__(self) -> str:
         return BATCH_NAME
 
@@ -167,6 +168,10 @@ class Constant(_Source[S, E]):
         """The tensor."""
         return self.value
 
+    def _retype(self, dtype: ElementType) -> None:
+        if issubclass(self.value._spec.dtype, Floating):
+            self.value = self.value.astype(cast(Any, dtype))
+
 
 class Weight(_Source[S, E]):
     """A net from `()` to a trainable copy of `t`.
@@ -249,6 +254,8 @@ class _Chain(Net[Any, Any]):
 
 
 class _Function(Module):
+    _wraps_function = True
+
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self.function = function
 

@@ -1,5 +1,6 @@
 """Layers that standardise their input."""
 
+from collections.abc import Iterable
 from math import prod
 from typing import Any, Generic
 
@@ -149,16 +150,16 @@ class _BatchNorm(Layer, Generic[Width, E]):
         self._keep_wide_statistics()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "_wide" not in state:
-            self._keep_wide_statistics()
+        super().__setstate__(state)
+        self._keep_wide_statistics(state.get("_wide"))
 
     def _retype(self, dtype: ElementType) -> None:
         super()._retype(dtype)
         self._keep_wide_statistics()
 
-    def _keep_wide_statistics(self) -> None:
-        self._wide = tuple(widen(each) for each in (self.running_mean, self.running_var) if each._spec.dtype.is_narrow)
+    def _keep_wide_statistics(self, known: Iterable[AnyTensor] | None = None) -> None:
+        narrow = (each for each in (self.running_mean, self.running_var) if each._spec.dtype.is_narrow)
+        self._wide = tuple(buffer(widen(each), persistent=False) for each in known or narrow)
 
     def _normalize(self, x: AnyTensor) -> Tensor[Any, E]:
         self._check(x)

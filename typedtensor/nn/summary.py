@@ -10,6 +10,7 @@ from typedtensor.core.shapes_only import shapes_only
 from typedtensor.core.state.parameters import is_frozen
 from typedtensor.core.state.tree import ATOMS, Stateful, Wrapper, tree_node_of
 from typedtensor.core.tensor import AnyTensor
+from typedtensor.nn.members import members_of
 
 if TYPE_CHECKING:
     from typedtensor.nn.module import Module
@@ -83,6 +84,10 @@ def _shown(shapes: Any, batch: int | None) -> str:
     return repr(shapes) if isinstance(shapes, int) else str(shapes)
 
 
+def _parameters(module: "Module") -> set[AnyTensor]:
+    return {value for _, value, role in members_of(module) if role == "parameter"}
+
+
 def _count(parameters: Iterable[AnyTensor]) -> int:
     return sum(weight.size for weight in parameters)
 
@@ -113,7 +118,7 @@ def summarize(
             seen = [seen[places.index(position)]]
         shapes = " / ".join(dict.fromkeys(_shown(each, batch) for each in seen))
         first_name = first_names.setdefault(id(module), name)
-        count = _count(module.parameters())
+        count = _count(_parameters(module))
         label = f"shared with {first_name}" if count and first_name != name else f"{count:,}"
         rows.append((name, module._describe(), shapes, label))
     widths = [max(len(row[column]) for row in rows) for column in range(4)]
@@ -126,8 +131,8 @@ def summarize(
         )
         for row in rows
     ]
-    frozen = _count(filter(is_frozen, model.parameters()))
-    total = f"{_count(model.parameters()):,} parameters" + (f", {frozen:,} of them frozen" if frozen else "")
+    frozen = _count(filter(is_frozen, _parameters(model)))
+    total = f"{_count(_parameters(model)):,} parameters" + (f", {frozen:,} of them frozen" if frozen else "")
     summary = Summary("\n".join([*lines, total, *remarks]))
     header, *body = rows if arguments else [row[:2] + row[3:] for row in rows]
     summary.html = table(header, body, text_columns=len(header) - 1) + "".join(map(paragraph, (total, *remarks)))

@@ -6,9 +6,10 @@ from typing import Any, Self
 from typedtensor.core.state.state_dicts import State, accumulate, require_state, snapshot
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.nn.arguments import finite
+from typedtensor.pickling import Restorable
 
 
-class Weights(Mapping[str, Tensor[Any, Any]]):
+class Weights(Restorable, Mapping[str, Tensor[Any, Any]]):
     """A mapping from dotted names to tensors, which owns its copies of them.
 
     It is what `get_weights` and `read_weight_gradients` return, and it saves like any state.

@@ -11,11 +11,13 @@ from typedtensor.optim.algorithms import SGD, Adam, AdamW, RMSprop
 from typedtensor.optim.clipping import clip_gradient_norm, gradient_norm
 from typedtensor.optim.optimizer import Optimizer
 from typedtensor.optim.schedules import Schedule, cosine_schedule, step_schedule, with_warmup
+from typedtensor.optim.settings import Group
 
 __all__ = [
     "SGD",
     "Adam",
     "AdamW",
+    "Group",
     "Optimizer",
     "RMSprop",
     "Schedule",

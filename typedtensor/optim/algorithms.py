@@ -1,30 +1,48 @@
 """SGD, Adam, AdamW and RMSprop, with PyTorch's arguments, defaults and numbers.
 
-All take `clip=(lo, hi)`, which clamps the weights after a step, and `allow_unused=True`, which passes
-over a parameter that has no gradient.
+All take `clip=(lo, hi)`, which clamps the weights after a step; `allow_unused=True`, which passes over a parameter
+that has no gradient; and `skip_nonfinite=True`, which leaves out a step whose gradients are not all finite.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 from typedtensor.core.arguments import nonnegative
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.expr.nodes import Expr
-from typedtensor.optim.optimizer import Optimizer
+from typedtensor.optim.optimizer import Optimizer, WeightDecay, is_zero
+from typedtensor.optim.settings import Parameters, Setting, Tunable, truth
 
 
-def _decayed(gradient: Expr, weight: Expr, weight_decay: float) -> Expr:
-    return gradient + weight_decay * weight if weight_decay else gradient
+def _pair_of_betas(op: str, name: str, betas: Sequence[float]) -> tuple[float, ...]:
+    if not isinstance(betas, tuple | list) or len(betas) != 2:
+        raise ValueError(f"{op}: betas must be a pair of numbers, got {betas!r}")
+    return tuple(nonnegative(op, "each of betas", beta, below=1) for beta in betas)
 
 
-def _average(slots: dict[str, Expr], name: str, sample: Expr, keep: float) -> Expr:
-    slots[name] = keep * slots[name] + (1 - keep) * sample
-    return slots[name]
+class _Momentum(Setting[float]):
+    def __set__(self, instance: Tunable, value: float) -> None:
+        if value and instance._optimizers() and "momentum_buffer" not in vars(instance)["_slot_names"]:
+            op = type(instance).__name__
+            raise ValueError(f"{op}: it was made without momentum, so it has no buffer for one; make a new optimiser")
+        super().__set__(instance, value)
 
 
-def _has_momentum(op: str, momentum: float, slots: dict[str, Expr]) -> bool:
-    if momentum and "momentum_buffer" not in slots:
-        raise ValueError(f"{op}: it was made without momentum, so it has no buffer for one; make a new optimiser")
-    return "momentum_buffer" in slots
+def _decayed(optimizer: Optimizer, gradient: Expr, weight: Expr) -> Expr:
+    decay = optimizer._coefficient("weight_decay")
+    return gradient if is_zero(decay) else gradient + weight * decay
+
+
+def _averaging(slot: str, keep: float) -> dict[str, float]:
+    """The coefficients of a running average. In `f32`, 1 - 0.999 would be wrong in its fifth digit."""
+    return {f"{slot} kept": keep, f"{slot} taken": 1 - keep}
+
+
+def _average(optimizer: Optimizer, slots: dict[str, Expr], slot: str, sample: Expr) -> Expr:
+    slots[slot] = slots[slot] * optimizer._coefficient(f"{slot} kept") + sample * optimizer._coefficient(
+        f"{slot} taken"
+    )
+    return slots[slot]
 
 
 class SGD(Optimizer):
@@ -36,9 +54,14 @@ class SGD(Optimizer):
     [0.5, 1.0]
     """
 
+    momentum = _Momentum(nonnegative)
+    dampening = Setting(nonnegative)
+    weight_decay = WeightDecay(nonnegative)
+    nesterov = Setting(truth)
+
     def __init__(
         self,
-        parameters: Iterable[AnyTensor],
+        parameters: Parameters,
         lr: float = 1e-3,
         momentum: float = 0,
         dampening: float = 0,
@@ -48,28 +71,45 @@ class SGD(Optimizer):
         maximize: bool = False,
         clip: tuple[float, float] | None = None,
         allow_unused: bool = False,
+        skip_nonfinite: bool = False,
     ) -> None:
-        self.momentum = nonnegative("SGD", "momentum", momentum)
-        self.dampening = nonnegative("SGD", "dampening", dampening)
-        self.weight_decay = nonnegative("SGD", "weight_decay", weight_decay)
+        self.momentum, self.dampening, self.weight_decay = momentum, dampening, weight_decay
         if nesterov and (not momentum or dampening):
             raise ValueError("SGD: nesterov needs a momentum and no dampening")
         self.nesterov = nesterov
         slots, damped = ["momentum_buffer"] if momentum else [], bool(momentum and dampening)
         super().__init__(
-            parameters, lr, slots, counts_steps=damped, maximize=maximize, clip=clip, allow_unused=allow_unused
+            parameters,
+            lr,
+            slots,
+            counts_steps=damped,
+            maximize=maximize,
+            clip=clip,
+            allow_unused=allow_unused,
+            skip_nonfinite=skip_nonfinite,
         )
+
+    def _coefficients(self) -> dict[str, float]:
+        coefficients = {"weight_decay": self.weight_decay}
+        if self._slot_names:
+            dampening = self.dampening if self.momentum else 0.0
+            coefficients |= {"momentum": self.momentum, "dampening": dampening, "nesterov": float(self.nesterov)}
+        return coefficients
 
     def factors(self, steps: AnyTensor) -> Sequence[AnyTensor]:
         # A parameter's first gradient is not damped.
-        return (1 - self.dampening * (steps > 1).astype(steps.dtype),)
+        return (1 - (steps > 1).astype(steps.dtype) * self._coefficient("dampening"),)
 
     def update(self, weight: Expr, gradient: Expr, slots: dict[str, Expr], lr: Expr, factors: Sequence[Expr]) -> Expr:
-        gradient = _decayed(gradient, weight, self.weight_decay)
-        if _has_momentum("SGD", self.momentum, slots):
-            velocity = self.momentum * slots["momentum_buffer"] + (factors[0] * gradient if factors else gradient)
-            slots["momentum_buffer"] = velocity
-            gradient = gradient + self.momentum * velocity if self.nesterov else velocity
+        gradient = _decayed(self, gradient, weight)
+        if "momentum_buffer" in slots:
+            momentum, dampening, nesterov = map(self._coefficient, ("momentum", "dampening", "nesterov"))
+            damped = gradient if is_zero(dampening) else gradient * (factors[0] if factors else 1 - dampening)
+            velocity = slots["momentum_buffer"] = slots["momentum_buffer"] * momentum + damped
+            ahead = gradient + velocity * momentum
+            gradient = (
+                nesterov.where(ahead, velocity) if isinstance(nesterov, Expr) else ahead if nesterov else velocity
+            )
         return weight - lr * gradient
 
 
@@ -82,9 +122,13 @@ class Adam(Optimizer):
     array([0.75], dtype=float32)
     """
 
+    betas = Setting(_pair_of_betas)
+    eps = Setting(nonnegative)
+    weight_decay = WeightDecay(nonnegative)
+
     def __init__(
         self,
-        parameters: Iterable[AnyTensor],
+        parameters: Parameters,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -94,33 +138,42 @@ class Adam(Optimizer):
         maximize: bool = False,
         clip: tuple[float, float] | None = None,
         allow_unused: bool = False,
+        skip_nonfinite: bool = False,
     ) -> None:
-        op = type(self).__name__
-        if not isinstance(betas, tuple | list) or len(betas) != 2:
-            raise ValueError(f"{op}: betas must be a pair of numbers, got {betas!r}")
-        self.betas = tuple(nonnegative(op, "each of betas", beta, below=1) for beta in betas)
-        self.eps = nonnegative(op, "eps", eps)
-        self.weight_decay = nonnegative(op, "weight_decay", weight_decay)
+        self.betas, self.eps, self.weight_decay = betas, eps, weight_decay
         slots = ["exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if amsgrad else [])]
         super().__init__(
-            parameters, lr, slots, counts_steps=True, maximize=maximize, clip=clip, allow_unused=allow_unused
+            parameters,
+            lr,
+            slots,
+            counts_steps=True,
+            maximize=maximize,
+            clip=clip,
+            allow_unused=allow_unused,
+            skip_nonfinite=skip_nonfinite,
         )
+
+    def _coefficients(self) -> dict[str, float]:
+        averages = _averaging("exp_avg", self.betas[0]) | _averaging("exp_avg_sq", self.betas[1])
+        return averages | {"eps": self.eps, "weight_decay": self.weight_decay}
 
     def factors(self, steps: AnyTensor) -> Sequence[AnyTensor]:
         # Both averages start at zero; these undo that bias. A parameter that has never moved does not use its own.
-        first, second = (1 - beta ** steps.clamp(1, None) for beta in self.betas)
+        betas = map(self._coefficient, ("exp_avg kept", "exp_avg_sq kept"))
+        first, second = (1 - beta ** steps.clamp(1, None) for beta in betas)
         return first.reciprocal(), second.sqrt().reciprocal()
 
     def _decay(self, weight: Expr, gradient: Expr, lr: Expr) -> tuple[Expr, Expr]:
-        return weight, _decayed(gradient, weight, self.weight_decay)
+        return weight, _decayed(self, gradient, weight)
 
     def update(self, weight: Expr, gradient: Expr, slots: dict[str, Expr], lr: Expr, factors: Sequence[Expr]) -> Expr:
         weight, gradient = self._decay(weight, gradient, lr)
-        mean = _average(slots, "exp_avg", gradient, self.betas[0])
-        square = _average(slots, "exp_avg_sq", gradient * gradient, self.betas[1])
+        mean = _average(self, slots, "exp_avg", gradient)
+        square = _average(self, slots, "exp_avg_sq", gradient * gradient)
         if "max_exp_avg_sq" in slots:
             square = slots["max_exp_avg_sq"] = slots["max_exp_avg_sq"].maximum(square)
-        return weight - (lr * factors[0]) * mean / (square.sqrt() * factors[1] + self.eps)
+        eps: Expr | float = self._coefficient("eps")
+        return weight - (lr * factors[0]) * mean / (square.sqrt() * factors[1] + eps)
 
 
 class AdamW(Adam):
@@ -134,7 +187,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        parameters: Iterable[AnyTensor],
+        parameters: Parameters,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -144,13 +197,23 @@ class AdamW(Adam):
         maximize: bool = False,
         clip: tuple[float, float] | None = None,
         allow_unused: bool = False,
+        skip_nonfinite: bool = False,
     ) -> None:
         super().__init__(
-            parameters, lr, betas, eps, weight_decay, amsgrad, maximize=maximize, clip=clip, allow_unused=allow_unused
+            parameters,
+            lr,
+            betas,
+            eps,
+            weight_decay,
+            amsgrad,
+            maximize=maximize,
+            clip=clip,
+            allow_unused=allow_unused,
+            skip_nonfinite=skip_nonfinite,
         )
 
     def _decay(self, weight: Expr, gradient: Expr, lr: Expr) -> tuple[Expr, Expr]:
-        return weight * (1 - lr * self.weight_decay), gradient
+        return weight * (1 - lr * self._coefficient("weight_decay")), gradient
 
 
 class RMSprop(Optimizer):
@@ -162,9 +225,14 @@ class RMSprop(Optimizer):
     array([0.9], dtype=float32)
     """
 
+    alpha = Setting[float](partial(nonnegative, below=1))
+    eps = Setting(nonnegative)
+    weight_decay = WeightDecay(nonnegative)
+    momentum = _Momentum(nonnegative)
+
     def __init__(
         self,
-        parameters: Iterable[AnyTensor],
+        parameters: Parameters,
         lr: float = 1e-2,
         alpha: float = 0.99,
         eps: float = 1e-8,
@@ -175,24 +243,33 @@ class RMSprop(Optimizer):
         maximize: bool = False,
         clip: tuple[float, float] | None = None,
         allow_unused: bool = False,
+        skip_nonfinite: bool = False,
     ) -> None:
-        self.alpha = nonnegative("RMSprop", "alpha", alpha, below=1)
-        self.eps = nonnegative("RMSprop", "eps", eps)
-        self.weight_decay = nonnegative("RMSprop", "weight_decay", weight_decay)
-        self.momentum = nonnegative("RMSprop", "momentum", momentum)
+        self.alpha, self.eps, self.weight_decay, self.momentum = alpha, eps, weight_decay, momentum
         slots = ["square_avg", *(["grad_avg"] if centered else []), *(["momentum_buffer"] if momentum else [])]
         super().__init__(
-            parameters, lr, slots, counts_steps=False, maximize=maximize, clip=clip, allow_unused=allow_unused
+            parameters,
+            lr,
+            slots,
+            counts_steps=False,
+            maximize=maximize,
+            clip=clip,
+            allow_unused=allow_unused,
+            skip_nonfinite=skip_nonfinite,
         )
 
+    def _coefficients(self) -> dict[str, float]:
+        averages = _averaging("square_avg", self.alpha) | _averaging("grad_avg", self.alpha)
+        return averages | {"eps": self.eps, "weight_decay": self.weight_decay, "momentum": self.momentum}
+
     def update(self, weight: Expr, gradient: Expr, slots: dict[str, Expr], lr: Expr, factors: Sequence[Expr]) -> Expr:
-        gradient = _decayed(gradient, weight, self.weight_decay)
-        square = _average(slots, "square_avg", gradient * gradient, self.alpha)
+        gradient = _decayed(self, gradient, weight)
+        square = _average(self, slots, "square_avg", gradient * gradient)
         if "grad_avg" in slots:
-            mean = _average(slots, "grad_avg", gradient, self.alpha)
+            mean = _average(self, slots, "grad_avg", gradient)
             # Rounding can take this variance just below zero.
             square = (square - mean * mean).maximum(0)
-        change = gradient / (square.sqrt() + self.eps)
-        if _has_momentum("RMSprop", self.momentum, slots):
-            change = slots["momentum_buffer"] = self.momentum * slots["momentum_buffer"] + change
+        change: Expr = gradient / (square.sqrt() + self._coefficient("eps"))
+        if "momentum_buffer" in slots:
+            change = slots["momentum_buffer"] = slots["momentum_buffer"] * self._coefficient("momentum") + change
         return weight - lr * change

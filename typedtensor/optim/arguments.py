@@ -17,6 +17,14 @@ class GradientSource(Protocol):
     def __contains__(self, parameter: AnyTensor, /) -> bool: ...
 
 
+class Gated(dict[AnyTensor, AnyTensor]):
+    """Gradients of which some may stand for none at all. A parameter whose rank-0 gate is false is passed over."""
+
+    def __init__(self, gradients: Mapping[AnyTensor, AnyTensor], gates: dict[AnyTensor, AnyTensor]) -> None:
+        super().__init__(gradients)
+        self.gates = gates
+
+
 def require_gradients(op: str, grads: object) -> None:
     named = isinstance(grads, Mapping) and any(isinstance(key, str) for key in grads)
     if named or isinstance(grads, Sequence) or not (hasattr(grads, "__contains__") and hasattr(grads, "__getitem__")):
@@ -48,7 +56,9 @@ def _is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
-def bounds(op: str, clip: tuple[float, float]) -> tuple[float, float]:
+def bounds(op: str, name: str, clip: tuple[float, float] | None) -> tuple[float, float] | None:
+    if clip is None:
+        return None
     if not (isinstance(clip, tuple | list) and len(clip) == 2 and all(map(_is_number, clip)) and clip[0] <= clip[1]):
-        raise ValueError(f"{op}: clip must be (lo, hi), two numbers with lo <= hi, got {clip!r}")
+        raise ValueError(f"{op}: {name} must be (lo, hi), two numbers with lo <= hi, got {clip!r}")
     return float(clip[0]), float(clip[1])

@@ -7,7 +7,7 @@ from typedtensor.core.arguments import nonnegative
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.ops.makers import zeros
 from typedtensor.core.tensor import AnyTensor, Tensor
-from typedtensor.optim.arguments import GradientSource, distinct_tensors, gradient_of, require_gradients
+from typedtensor.optim.arguments import Gated, GradientSource, distinct_tensors, gradient_of, require_gradients
 from typedtensor.shapes.aliases import Rank0
 from typedtensor.shapes.dtypes import f32, f64
 
@@ -54,4 +54,5 @@ def clip_gradient_norm(
     max_norm = nonnegative("clip_gradient_norm", "max_norm", max_norm)
     reached = _reached("clip_gradient_norm", grads, parameters)
     scale = (max_norm / (_norm(list(reached.values())) + 1e-6)).clamp(None, 1.0)
-    return {weight: _scaled(each, scale) for weight, each in reached.items()}
+    clipped = {weight: _scaled(each, scale) for weight, each in reached.items()}
+    return Gated(clipped, grads.gates) if isinstance(grads, Gated) else clipped

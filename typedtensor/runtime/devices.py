@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from typedtensor.pickling import Restorable
 from typedtensor.runtime import pool
 from typedtensor.shapes import varying
 from typedtensor.shapes.axes import for_rules, for_users, name_of
@@ -22,7 +23,7 @@ Array: TypeAlias = Any
 _NO_CHANGE: AbstractContextManager[object] = nullcontext()
 
 
-class DeviceError(RuntimeError):
+class DeviceError(Restorable, RuntimeError):
     """Tensors on different devices met, or a device cannot be used.
 
     >>> tt.ones((2,), device="meta").tolist()

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex, TypeAlias
 
+from typedtensor.pickling import Restorable
 from typedtensor.shapes.dims import Dims, Symbolic, show
 from typedtensor.shapes.errors import ShapeError, Undecided
 from typedtensor.shapes.spec import Spec
@@ -125,7 +126,7 @@ class SymbolicName:
 Name: TypeAlias = type[Axis] | SymbolicName
 
 
-class Named(Tagged):
+class Named(Restorable, Tagged):
     """A size with a name, as rules see it. It equals a bare size, but no size of another name."""
 
     name: Name

@@ -1,6 +1,9 @@
 """Element types. They are marker classes, so that they can stand in annotations."""
 
+import copyreg
 from typing import ClassVar, TypeAlias
+
+from typedtensor.pickling import restore
 
 # Added one after another, more terms than this could cost an `f32` total its fifth digit.
 MOST_TERMS_IN_TURN = 1024
@@ -18,12 +21,13 @@ class _Marker(type):
 class DType(metaclass=_Marker):
     """The base of every element type, and the bound for a dtype `TypeVar`.
 
-    >>> from typing import TypeVar
-    >>> E = TypeVar("E", bound=DType)
-    >>> def first(x: Tensor[Rank1[L[2]], E]) -> Tensor[Rank0, E]:
-    ...     return x[0]
-    >>> first(tt.tensor([True, False])).item()
-    True
+        >>> import copyreg
+    from typing import TypeVar
+        >>> E = TypeVar("E", bound=DType)
+        >>> def first(x: Tensor[Rank1[L[2]], E]) -> Tensor[Rank0, E]:
+        ...     return x[0]
+        >>> first(tt.tensor([True, False])).item()
+        True
     """
 
     numpy_name: ClassVar[str]
@@ -165,3 +169,10 @@ class bool_(DType):
 ElementType: TypeAlias = type[DType]
 
 DTYPES: tuple[ElementType, ...] = (f16, f32, f64, i8, i16, i32, i64, u8, bool_, bf16)
+
+
+def dtype_named(name: str) -> ElementType:
+    return {str(dtype): dtype for dtype in DTYPES}[name]
+
+
+copyreg.pickle(_Marker, lambda dtype: (restore, ("dtype", str(dtype))) if dtype in DTYPES else dtype.__qualname__)

@@ -1,7 +1,9 @@
 """The errors that the library raises."""
 
+from typedtensor.pickling import Restorable
 
-class ShapeError(ValueError):
+
+class ShapeError(Restorable, ValueError):
     """An op was given shapes, sizes or axes that its rule forbids.
 
     >>> tt.ones((2, 3)) @ tt.ones((2, 3))
@@ -14,7 +16,7 @@ class RangeError(ShapeError, IndexError):
     """A range that was given in plain numbers does not lie inside its axis."""
 
 
-class DTypeError(TypeError):
+class DTypeError(Restorable, TypeError):
     """An op was given element types that its rule forbids.
 
     >>> tt.ones((2,)) + tt.arange(2)
@@ -23,7 +25,7 @@ class DTypeError(TypeError):
     """
 
 
-class MissingGradientError(KeyError):
+class MissingGradientError(Restorable, KeyError):
     """A gradient was asked for that the backward pass did not produce.
 
     >>> x, unused = tt.ones(()).trace(), tt.ones(()).trace()

@@ -7,13 +7,27 @@ never assigned, so a program finishes on the calling thread alone if its helpers
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
+from math import ceil
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
 from typedtensor.runtime import forking
 
 MOST_THREADS = 64
+CGROUP = Path("/sys/fs/cgroup")
+
+
+def _quota() -> int:
+    """How many cores' worth of time a container may use, by version 2 of Linux's control groups, or by version 1."""
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # With no limit, the first number is "max" or -1.
+            allowed, period = (int(word) for name in files for word in (CGROUP / name).read_text().split())
+            if allowed > 0:
+                return ceil(allowed / period)
+    return MOST_THREADS
 
 
 @cache
@@ -21,10 +35,8 @@ def thread_count() -> int:
     """How many threads share a program: one for each core that the affinity mask and a container's quota allow."""
     setting = os.environ.get("TYPEDTENSOR_THREADS")
     if not setting:
-        with forking.NO_FORK:
-            from joblib import cpu_count
-
-        return min(int(cpu_count()), MOST_THREADS)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(cores, _quota(), MOST_THREADS)
     if not setting.strip().isdecimal() or not 1 <= int(setting) <= MOST_THREADS:
         raise ValueError(f"TYPEDTENSOR_THREADS must be a whole number from 1 to {MOST_THREADS}, got {setting!r}")
     return int(setting)

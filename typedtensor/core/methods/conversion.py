@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from typedtensor.core.autograd.tape import WRITES, Leaf
-from typedtensor.core.base import TensorBase, wrap
+from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import STATE, apply, is_tracing, require_data
 from typedtensor.core.type_variables import DTypeLike, E, OtherDType, S
+from typedtensor.moved import moved_from
+from typedtensor.pickling import restore
 from typedtensor.primitives.elementwise import cast
 from typedtensor.primitives.sources import TRANSFER
 from typedtensor.runtime import dlpack, index_errors
-from typedtensor.runtime.devices import ABSENT, META, Array, DeviceError, device_named, is_writable, placed
+from typedtensor.runtime.devices import ABSENT, META, Array, DeviceError, device_named, is_writable
 from typedtensor.runtime.dtypes import marker
-from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import ElementType
 from typedtensor.shapes.rules.host import only_element
 
 if TYPE_CHECKING:
@@ -152,13 +152,15 @@ class ConversionMethods(TensorBase[S, E]):
         identity: Leaf | None = getattr(self, "_identity", None)
         data = None if self._data is ABSENT else self._host("pickle")
         role = None if identity is None else identity.role
-        return _restore, (data, self.shape, self._spec.dtype, self.device, role, role and self._node is not None)
+        return restore, (
+            "Tensor",
+            data,
+            self.shape,
+            self._spec.dtype,
+            self.device,
+            role,
+            role and self._node is not None,
+        )
 
 
-def _restore(data: Array, shape: Dims, dtype: ElementType, device: str, role: Any, trains: bool) -> Any:
-    place = device_named(device)
-    tensor = wrap(place.upload(data), placed(shape, dtype, place))
-    if role is not None:
-        tensor._identity = Leaf(role)
-        tensor._node = tensor._identity if trains else None
-    return tensor
+__getattr__ = moved_from(__name__)

@@ -1,7 +1,9 @@
 """Random tensors. The whole state is a seed and a count of draws, shared by all threads and devices."""
 
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from math import inf, prod
 from typing import Any, Literal, overload
 
@@ -25,38 +27,76 @@ from typedtensor.shapes.dtypes import f32, i64
 from typedtensor.shapes.rules.elementwise import matching
 from typedtensor.shapes.spec import Spec
 
+
+class _Stream:
+    def __init__(self, seed: int, draws: int = 0) -> None:
+        self.seed, self.draws = seed, draws
+        self.forks = 0  # Since the last draw, so that a saved state decides its workers' streams too.
+
+
+class _Streams(threading.local):
+    """The process's one stream, unless this thread has been given its own."""
+
+    current = _Stream(int.from_bytes(os.urandom(8)) >> 1)
+
+
 _lock = forking.Lock()
-_state = [0, 0]
-_is_seeded = False
-
-
-def _start_anywhere() -> None:
-    """Unless a seed was chosen, each process has numbers of its own, a forked worker too."""
-    if not _is_seeded:
-        _state[:] = int.from_bytes(os.urandom(8)) >> 1, 0
+_streams = _Streams()
+_rank = 0
 
 
 def _continue_from(seed: int, draws: int) -> None:
-    global _is_seeded
     with _lock:
-        _state[:], _is_seeded = (seed, draws), True
+        stream = _streams.current
+        stream.seed, stream.draws, stream.forks = seed, draws, 0
 
 
-_start_anywhere()
-forking.in_every_child(_start_anywhere)
+def _branch(seed: int, number: int) -> int:
+    return random.key_of(seed, -2 - number) % 2**63
+
+
+def _count_fork() -> None:
+    _streams.current.forks += 1
+
+
+def _branch_off() -> None:
+    stream = _streams.current
+    seed = _branch(random.key_of(stream.seed, stream.draws), stream.forks)
+    for each in (stream, _Streams.current):
+        each.seed, each.draws, each.forks = seed, 0, 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_parent=_count_fork, after_in_child=_branch_off)
+
+
+@contextmanager
+def own_stream(key: int, number: int) -> Iterator[None]:
+    """Give this thread random numbers that depend on `key` and `number` alone."""
+    previous, _streams.current = _streams.current, _Stream(_branch(key, number))
+    try:
+        yield
+    finally:
+        _streams.current = previous
+
+
+def set_rank(rank: int) -> None:
+    """Say which share of each batch this process has, so that its dropout masks are that share's."""
+    global _rank
+    _rank = rank
 
 
 def next_key() -> int:
     with _lock:
-        _state[1] += 1
-        return random.key_of(*_state)
+        stream = _streams.current
+        stream.draws, stream.forks = stream.draws + 1, 0
+        return random.key_of(stream.seed, stream.draws)
 
 
 def seed(n: int) -> None:
     """Restart the random numbers from `n`, a whole number from 0 to 2**63 - 1.
 
-    A process that is forked after this continues from the same place, so give each worker a seed of its own.
-    With no seed, every worker draws different numbers.
+    Each process that is forked after this has numbers of its own, which repeat from `n`.
 
     >>> tt.seed(1); first = tt.rand((3,)).tolist()
     >>> tt.seed(1); first == tt.rand((3,)).tolist()
@@ -78,7 +118,7 @@ def random_state() -> Tensor[tuple[Literal[2]], i64]:
     True
     """
     require_data("random_state")
-    return tensor(_state, i64)
+    return tensor([_streams.current.seed, _streams.current.draws], i64)
 
 
 def set_random_state(state: Tensor[Any, Any]) -> None:
@@ -108,6 +148,8 @@ def draw(
     key = fresh_key(device) if key is None else key
     width = shape[-1] if shape else 1
     rows = (arange(prod(shape[:-1]), device=device) * width).reshape((*shape[:-1], 1) if shape else ())
+    if _rank and op == "dropout":
+        rows = rows + _rank * prod(shape)
     operands = (*leading, key, rows, arange(width, device=device).reshape(shape[-1:]))
     formula = typed_formula(op, function, *(x._spec if isinstance(x, TensorBase) else x for x in operands))
     return apply(formula, *operands)

@@ -7,6 +7,7 @@ from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.ops.makers import arange
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import E, S
+from typedtensor.pickling import Restorable
 from typedtensor.primitives.indexing import CHECK_RANGE
 from typedtensor.primitives.sparse import PADDING, SPARSE_AFFINE, SPARSE_TRANSPOSE, Affine
 from typedtensor.runtime.devices import placed
@@ -16,7 +17,7 @@ from typedtensor.shapes.rules.sparse import Activation
 from typedtensor.shapes.spec import Spec
 
 
-class Sparse(Generic[S, E]):
+class Sparse(Restorable, Generic[S, E]):
     """A (B, F) matrix given by the (B, K) positions of its entries.
 
     -1 is padding, and repeated positions add up. Without `values` the entries are 1, in the dtype of

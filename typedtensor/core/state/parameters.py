@@ -1,50 +1,85 @@
 """Tensors that a module owns. They keep their identity through everything that changes them."""
 
-from typing import Any
+import weakref
+from typing import Any, Literal, TypeAlias
 
 from typedtensor.core.autograd.tape import Leaf
-from typedtensor.core.base import require_tensor
+from typedtensor.core.base import require_tensor, wrap
 from typedtensor.core.dispatch import no_grad, observed, untraced
 from typedtensor.core.state.unloaded import Unloaded, is_skipping_init, unloaded
-from typedtensor.core.tensor import Tensor
+from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.core.type_variables import E, S
-from typedtensor.runtime.devices import device_named
+from typedtensor.runtime.devices import Array, device_named, placed
 from typedtensor.shapes import checks
+from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType
 
+# A transient tensor is a buffer that is not saved.
+Role: TypeAlias = Literal["parameter", "buffer", "transient"]
 
-def _owned(op: str, tensor: Tensor[S, E], identity: Leaf) -> Tensor[S, E]:
-    require_tensor(op, tensor)
-    copy = tensor.detach().clone()
-    copy._identity = identity
-    return copy
+
+class Owned(Leaf):
+    """The identity of a parameter or a buffer."""
+
+    __slots__ = ("assigned_at", "listed_by", "name", "tensor")
+
+    def __init__(self, role: Any, tensor: AnyTensor) -> None:
+        super().__init__(role)
+        self.tensor = weakref.ref(tensor)
+        self.name: str | None = None  # What the module that last listed it, or else holds it, calls it.
+        self.listed_by: weakref.ref[Any] | None = None
+        self.assigned_at: int | None = None  # When, by the log of writes, an assignment last overwrote it.
+
+
+def give_role(tensor: Tensor[S, E], role: Role, trains: bool) -> Tensor[S, E]:
+    """Make this very tensor a parameter or a buffer. If it is recording already, its gradient goes where it went."""
+    tensor._identity = Owned(role, tensor)
+    if trains and tensor._node is None:
+        tensor._node = tensor._identity
+    return tensor
 
 
 def new_parameter(tensor: Tensor[S, E]) -> Tensor[S, E]:
     """A copy that always records. Under `skip_init` it has no values."""
     require_tensor("parameter", tensor)
-    copy = _owned("parameter", unloaded(tensor._spec) if is_skipping_init() else tensor, Leaf("parameter"))
-    checks.require_floating("parameter", copy._spec.dtype)
-    copy._node = copy._identity
-    return copy
+    checks.require_floating("parameter", tensor._spec.dtype)
+    return give_role(unloaded(tensor._spec) if is_skipping_init() else tensor.detach().clone(), "parameter", True)
 
 
-def new_buffer(tensor: Tensor[S, E]) -> Tensor[S, E]:
-    """A copy that is saved with a module, but not trained."""
-    return _owned("buffer", tensor, Leaf("buffer"))
+def new_buffer(tensor: Tensor[S, E], persistent: bool = True) -> Tensor[S, E]:
+    """A copy that follows its module, but is not trained."""
+    require_tensor("buffer", tensor)
+    return give_role(tensor.detach().clone(), "buffer" if persistent else "transient", False)
 
 
-def _role(value: object) -> str | None:
+def restore_tensor(data: Array, shape: Dims, dtype: ElementType, device: str, role: Any, trains: bool) -> AnyTensor:
+    """A tensor out of a pickle."""
+    spec = placed(shape, dtype, device_named(device))
+    tensor = unloaded(spec) if data is None else wrap(spec.device.upload(data), spec)
+    return tensor if role is None else give_role(tensor, role, trains)
+
+
+def restore_unloaded(*description: Any) -> AnyTensor:
+    return restore_tensor(None, *description)
+
+
+def role_of(value: object) -> Role | None:
     identity: Leaf | None = getattr(value, "_identity", None) if isinstance(value, Tensor) else None
     return None if identity is None else identity.role
 
 
+def owned_identity(tensor: AnyTensor) -> Owned | None:
+    identity = getattr(tensor, "_identity", None)
+    return identity if isinstance(identity, Owned) else None
+
+
+def listed_name(tensor: AnyTensor) -> str | None:
+    identity = owned_identity(tensor)
+    return None if identity is None else identity.name
+
+
 def is_parameter(value: object) -> bool:
-    return _role(value) == "parameter"
-
-
-def is_buffer(value: object) -> bool:
-    return _role(value) == "buffer"
+    return role_of(value) == "parameter"
 
 
 def is_frozen(parameter: Tensor[Any, Any]) -> bool:
@@ -60,17 +95,18 @@ def move(tensor: Tensor[Any, Any], device: str) -> None:
     """Move the tensor's data to `device` in place."""
     if tensor._spec.device is not device_named(device):
         with untraced(), no_grad():
-            _become(tensor, tensor.to(device))
+            become(tensor, tensor.to(device))
 
 
 def convert(tensor: Tensor[Any, Any], dtype: ElementType) -> None:
     """Give the tensor another dtype in place."""
     if tensor._spec.dtype is not dtype:
         with untraced(), no_grad():
-            _become(tensor, tensor.astype(dtype))
+            become(tensor, tensor.astype(dtype))
 
 
-def _become(tensor: Tensor[Any, Any], other: Tensor[Any, Any]) -> None:
+def become(tensor: Tensor[Any, Any], other: Tensor[Any, Any]) -> None:
+    """Give the tensor another's memory, shape and dtype."""
     if not isinstance(other, Unloaded):
         tensor._data = other._data
     tensor._spec = other._spec

@@ -6,11 +6,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from typedtensor.core.autograd.tape import Leaf
 from typedtensor.core.autograd.writes import require_writable, write
 from typedtensor.core.dispatch import is_tracing
-from typedtensor.core.state.lending import can_lend, is_sole_owner, lend
+from typedtensor.core.state.tree import is_owned
 from typedtensor.core.state.unloaded import Unloaded
 from typedtensor.core.tensor import AnyTensor, Tensor
+from typedtensor.runtime.addresses import is_borrowed, owner_of
+from typedtensor.runtime.devices import META, is_writable
 from typedtensor.runtime.interrupts import uninterrupted
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import show
@@ -34,6 +37,19 @@ def require_state(op: str, state: object) -> None:
 def snapshot(state: State) -> dict[str, AnyTensor]:
     """An independent, unrecorded copy of each tensor."""
     return {name: value.detach().clone() for name, value in state.items()}
+
+
+class _Plain(Leaf):
+    __slots__ = ()
+
+
+def mark_plain(value: AnyTensor) -> None:
+    """Note that a state's tensor was no parameter or buffer. The mark stays with it under any name, and in a file."""
+    value._identity = _Plain()
+
+
+def is_marked_plain(value: AnyTensor) -> bool:
+    return isinstance(getattr(value, "_identity", None), _Plain)
 
 
 def on_host(value: AnyTensor) -> np.ndarray[Any, Any]:
@@ -108,23 +124,40 @@ def _equal(a: AnyTensor, b: AnyTensor) -> bool:
     return all(np.array_equal(left[part], right[part], equal_nan=True) for part in parts)
 
 
-def _readied(op: str, pairs: Mapping[AnyTensor, AnyTensor]) -> dict[AnyTensor, AnyTensor]:
-    """Each source with its target's dtype and device, in memory that no write to a target can change.
+def _readied(op: str, pairs: Mapping[AnyTensor, AnyTensor], assign: bool = False) -> dict[AnyTensor, AnyTensor]:
+    """Each source with its target's dtype and device, in memory that no write to another target can change.
 
     Whatever can fail does so here, before any target is touched.
     """
-    uses = Counter([*pairs, *pairs.values()])
-    ready = {}
     for target, source in pairs.items():
         if not isinstance(target, Unloaded):
             require_writable(op, target)
         if isinstance(source, Unloaded) or (isinstance(target, Unloaded) and is_tracing()):
             raise RuntimeError(f"{op}: what nn.skip_init() made can only be given values, and only outside tt.jit")
-        is_apart = can_lend if isinstance(target, Unloaded) else is_sole_owner
-        is_alike = source._spec.dtype is target._spec.dtype and source._spec.device is target._spec.device
-        needs_no_copy = is_alike and uses[source] == 1 and not is_tracing() and is_apart(source)
-        ready[target] = source if needs_no_copy else _copy_like(target, source)
-    return ready
+    written = {_memory(target) for target in pairs if not isinstance(target, Unloaded)}
+    uses = Counter(map(_memory, pairs.values()))
+
+    def needs_no_copy(target: AnyTensor, source: AnyTensor) -> bool:
+        memory = _memory(source)
+        if memory is None or memory in written or None in written:
+            return False
+        if source._spec.dtype is not target._spec.dtype or source._spec.device is not target._spec.device:
+            return False
+        is_free = uses[memory] == 1 and not is_owned(source) and source._data.flags.c_contiguous
+        return not isinstance(target, Unloaded) or (assign and is_free and is_writable(source._data))
+
+    return {
+        target: source if needs_no_copy(target, source) else _copy_like(target, source)
+        for target, source in pairs.items()
+    }
+
+
+def _memory(value: AnyTensor) -> int | None:
+    """What tells a tensor's memory from all other, if anything does."""
+    if is_tracing() or value._spec.device is META:
+        return None
+    owner = owner_of(value._data)
+    return None if is_borrowed(owner) else id(owner)
 
 
 def _named_like(target: AnyTensor, source: AnyTensor) -> AnyTensor:
@@ -140,18 +173,24 @@ def _copy_like(target: AnyTensor, source: AnyTensor) -> AnyTensor:
 
 
 def overwrite(
-    op: str, targets: State, sources: State, strict: bool = True, stored: Set[AnyTensor] = frozenset()
+    op: str,
+    targets: State,
+    sources: State,
+    strict: bool = True,
+    stored: Set[AnyTensor] = frozenset(),
+    assign: bool = False,
 ) -> Unmatched:
     """Give each target its source's values, all or nothing. Unless `strict`, names need not be on both sides.
 
     The targets in `stored` stand for `f32` values, however they are kept, and round what they are given.
+    With `assign`, a target that has no memory yet takes its source's.
     """
     pairs, unmatched = _matched(op, targets, sources, strict, stored)
-    ready = _readied(op, pairs)
+    ready = _readied(op, pairs, assign)
     with uninterrupted():
         for target, value in ready.items():
             if isinstance(target, Unloaded):
-                target._data = lend(value) if value is pairs[target] else value._data
+                target._data = value._data
             else:
                 write(target, _named_like(target, value))
     return unmatched

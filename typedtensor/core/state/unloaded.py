@@ -9,14 +9,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from typedtensor.core.autograd.tape import Leaf
 from typedtensor.core.base import wrap
 from typedtensor.core.interop.html_views import paragraph
 from typedtensor.core.tensor import Tensor
+from typedtensor.moved import moved_from
+from typedtensor.pickling import restore
 from typedtensor.runtime.devices import ABSENT, META, Array, Placed, device_named, placed
 from typedtensor.runtime.dtypes import marker
-from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import ElementType
 
 _skipping = ContextVar("skipping", default=False)
 
@@ -90,7 +89,7 @@ class Unloaded(Tensor[Any, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         role = self._identity.role if hasattr(self, "_identity") else None
-        return _restore, (self.shape, self._spec.dtype, self.device, role, self._node is not None)
+        return restore, ("Tensor", None, self.shape, self._spec.dtype, self.device, role, self._node is not None)
 
 
 def unloaded(spec: Placed) -> Tensor[Any, Any]:
@@ -101,9 +100,4 @@ def unloaded(spec: Placed) -> Tensor[Any, Any]:
     return tensor
 
 
-def _restore(shape: Dims, dtype: ElementType, device: str, role: Any, trains: bool) -> Tensor[Any, Any]:
-    tensor = unloaded(placed(shape, dtype, device_named(device)))
-    if role is not None:
-        tensor._identity = Leaf(role)
-        tensor._node = tensor._identity if trains else None
-    return tensor
+__getattr__ = moved_from(__name__)

@@ -1,7 +1,8 @@
 """The geometry of a window that slides over an image, shared by convolution and pooling."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from typedtensor.pickling import restore
 from typedtensor.shapes.dims import Dims, provably_less, show
 from typedtensor.shapes.errors import ShapeError
 
@@ -14,6 +15,9 @@ class Window(NamedTuple):
     before: Dims
     after: Dims
     dilation: Dims
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, ("window", *self)
 
     def reach(self) -> Dims:
         """How many pixels the window spans."""
