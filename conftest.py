@@ -14,6 +14,8 @@ collect_ignore = ["typedtensor/codegen/cuda", "tests/cuda/device_calls.py", "tes
 collect_ignore_glob = ["*/conftest.py"]  # They share a name, so they cannot all be imported for their examples.
 if not find_spec("mypy"):
     collect_ignore += ["typedtensor/cli", "typedtensor/mypy_plugin"]
+if not find_spec("torch"):
+    collect_ignore += ["typedtensor/export/pytorch.py"]
 if not find_spec("pygls"):
     collect_ignore += ["typedtensor/cli/editor/server.py"]
 

@@ -9,6 +9,7 @@ nox.options.reuse_venv = "yes"
 nox.options.default_venv_backend = "uv|virtualenv"
 
 TEST_TOOLS = ["pytest", "pytest-xdist", "hypothesis", "jaxtyping", "beartype", "einops", "pydantic"]
+TEST_TOOLS += ["onnx", "onnxruntime"]
 OLDEST_MYPY, MYPY_LIMIT = "2.0.0", "2.6"  # The range that pyproject.toml states.
 KERNEL_TESTS = ["tests/codegen/test_products.py", "tests/codegen/test_convolution_kernels.py", "tests/expr"]
 KERNEL_TESTS += ["tests/nn/test_attention.py", "tests/nn/test_recurrence.py", "-k", "not numpy", "-m", "not slow"]
@@ -88,6 +89,7 @@ def checkers(session: nox.Session) -> None:
 def parity(session: nox.Session) -> None:
     """Values and gradients beside PyTorch's."""
     session.install("--no-compile", "-e", ".[examples]", "pytest", "hypothesis", *PEERS, "transformers")
+    session.install("onnx", "onnxruntime")
     session.run("pytest", "tests/parity", *session.posargs)
 
 

@@ -104,6 +104,7 @@ if TYPE_CHECKING:
     from typedtensor.core.ops.sparse import Sparse
     from typedtensor.core.tensor import Tensor
     from typedtensor.data import batches
+    from typedtensor.export import export_onnx, to_torch
     from typedtensor.expr.nodes import Expr
     from typedtensor.pickling import restore
     from typedtensor.runtime.devices import DeviceError
@@ -152,6 +153,7 @@ else:
         "profile": "compiler.profiling",
         "restore": "pickling",
         "save": "checkpoint",
+        **dict.fromkeys(("export_onnx", "to_torch"), "export"),
         **dict.fromkeys(("finfo", "iinfo"), "core.ops.limits"),
         **dict.fromkeys(("bincount", "isin", "searchsorted", "unique"), "core.ops.searching"),
     }
@@ -237,6 +239,7 @@ __all__ = [
     "erf",
     "exp",
     "expm1",
+    "export_onnx",
     "eye",
     "f16",
     "f32",
@@ -303,6 +306,7 @@ __all__ = [
     "tanh",
     "tensor",
     "testing",
+    "to_torch",
     "u8",
     "unique",
     "use_kernels",

@@ -12,6 +12,7 @@ import operator
 import random
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,7 +21,7 @@ _ARITHMETIC = operator.add, operator.sub, operator.mul, operator.truediv, operat
 
 
 class SizeExpr:
-    """A symbol, or an operator on terms and numbers. `probe` is its value where the symbols are large and random."""
+    """A symbol, or an operator on terms and numbers. `probe` has its values where the symbols are large and random."""
 
     __slots__ = ("op", "operands", "position", "probe", "serial", "sizes", "value")
 
@@ -33,13 +34,14 @@ class SizeExpr:
 class Sizes:
     """The symbols of one trace, all that was computed from them, and the guards on that."""
 
-    def __init__(self, values: Sequence[int]) -> None:
+    def __init__(self, values: Sequence[int], probes: int = 1) -> None:
+        """With more `probes`, fewer terms are taken for one by chance, which would leave a needless guard."""
         self.terms: list[SizeExpr] = []
         self.guards: dict[SizeExpr, Any] = {}
         self.is_open = True
         self._known: dict[tuple[Any, ...], Any] = {}
-        probes = random.Random(0)
-        self.symbols = [Varying(SizeExpr(self, None, (), x, probes.randrange(1 << 20, 1 << 21)), x) for x in values]
+        self._probes, large = probes, partial(random.Random(0).choices, range(1 << 20, 1 << 21), k=probes)
+        self.symbols = [Varying(SizeExpr(self, None, (), x, large()), x) for x in values]
 
     def computed(self, op: Callable[..., Any], *operands: Any) -> Any:
         """The term for an operator. One that agrees with an earlier term or a number, here and at the probes, is that.
@@ -50,15 +52,15 @@ class Sizes:
         if key not in self._known:
             value = op(*(x.value if type(x) is SizeExpr else x for x in operands))
             try:
-                probe = op(*(x.probe if type(x) is SizeExpr else x for x in operands))
+                probe = list(map(op, *(x.probe if type(x) is SizeExpr else [x] * self._probes for x in operands)))
             except (ArithmeticError, TypeError):
                 probe = None
             term = same = SizeExpr(self, op, operands, value, probe)
             if type(value) is int and probe is not None:
                 twins = (x for x in self.terms if type(x.value) is int and (x.value, x.probe) == (value, probe))
-                same = value if value == probe else next(twins)  # type: ignore[assignment]
+                same = value if set(probe) == {value} else next(twins)  # type: ignore[assignment]
             if same is not term:
-                self.guards[SizeExpr(self, operator.eq, (term, same), True, True)] = True
+                self.guards[SizeExpr(self, operator.eq, (term, same), True, None)] = True
             self._known[key] = same
         return self._known[key]
 
