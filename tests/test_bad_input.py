@@ -50,8 +50,8 @@ OPERATORS = [
     for name in ["add", "radd", "truediv", "pow", "rpow", "matmul", "rmatmul", "eq", "lt", "and", "getitem"]
 ]
 METHODS = [name for name, _ in inspect.getmembers(tt.Tensor, inspect.isfunction) if name[0] != "_"] + OPERATORS
-# Files, decorators and settings have tests of their own.
-ELSEWHERE = {"load", "save", "jit", "checked", "no_grad"}
+# Files, decorators, settings and callers of a given function have tests of their own.
+ELSEWHERE = {"load", "save", "jit", "checked", "no_grad", "scan", "tree_map"}
 FUNCTIONS = {
     **{name: lambda name=name: getattr(matrix(), name) for name in METHODS},
     **{f"i64.{name}": lambda name=name: getattr(positions(), name) for name in [*OPERATORS, "write", "clamp"]},

@@ -131,6 +131,11 @@ if TYPE_CHECKING:
     from typedtensor.shapes.axes import Axis, BatchAxis, BatchDim
     from typedtensor.shapes.dtypes import DType, Floating, Integer, bf16, bool_, f16, f32, f64, i8, i16, i32, i64, u8
     from typedtensor.shapes.errors import DTypeError, MissingGradientError, ShapeError
+    from typedtensor.transforms.derivatives import grad, jacobian, jvp, value_and_grad
+    from typedtensor.transforms.recompute import recompute
+    from typedtensor.transforms.scan import scan
+    from typedtensor.transforms.trees import tree_map
+    from typedtensor.transforms.vmap import vmap
 else:
     # Names load on first use, so that the mypy plugin, which lives in this package, never has to import NumPy.
     _CORE = (
@@ -154,6 +159,9 @@ else:
         "restore": "pickling",
         "save": "checkpoint",
         **dict.fromkeys(("export_onnx", "to_torch"), "export"),
+        **dict.fromkeys(("grad", "jacobian", "jvp", "value_and_grad"), "transforms.derivatives"),
+        **{name: f"transforms.{name}" for name in ("recompute", "scan", "vmap")},
+        "tree_map": "transforms.trees",
         **dict.fromkeys(("finfo", "iinfo"), "core.ops.limits"),
         **dict.fromkeys(("bincount", "isin", "searchsorted", "unique"), "core.ops.searching"),
     }
@@ -251,6 +259,7 @@ __all__ = [
     "full",
     "full_like",
     "gemm",
+    "grad",
     "i8",
     "i16",
     "i32",
@@ -260,7 +269,9 @@ __all__ = [
     "isin",
     "isinf",
     "isnan",
+    "jacobian",
     "jit",
+    "jvp",
     "linspace",
     "load",
     "log",
@@ -287,10 +298,12 @@ __all__ = [
     "random_state",
     "randperm",
     "reciprocal",
+    "recompute",
     "restore",
     "round",
     "rsqrt",
     "save",
+    "scan",
     "searchsorted",
     "seed",
     "set_random_state",
@@ -307,9 +320,12 @@ __all__ = [
     "tensor",
     "testing",
     "to_torch",
+    "tree_map",
     "u8",
     "unique",
     "use_kernels",
+    "value_and_grad",
+    "vmap",
     "where",
     "zeros",
     "zeros_like",

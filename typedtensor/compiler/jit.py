@@ -61,7 +61,8 @@ class _Traces:
     def _outline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Outline, Outliner]:
         given = Outliner(self._mentions)
         values = (*args, *kwargs.values()) if kwargs else args
-        return (given.outline(values), tuple(kwargs), STATE.recording, settings.current, CHOSEN.precision), given
+        modes = STATE.recording, STATE.differentiating, settings.current, CHOSEN.precision
+        return (given.outline(values), tuple(kwargs), modes), given
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if STATE.interpreter is not None:  # Inside another trace, which takes this function in.

@@ -51,6 +51,7 @@ class Interpreter(Protocol):
 
 class _State(threading.local):
     recording = True
+    differentiating = False  # Whether this is inside `tt.grad` or another derivative.
     interpreter: Interpreter | None = None
 
 
@@ -177,6 +178,10 @@ def no_grad() -> Iterator[None]:
 
 def recording(enabled: bool) -> AbstractContextManager[None]:
     return _setting("recording", enabled)
+
+
+def differentiating() -> AbstractContextManager[None]:
+    return _setting("differentiating", True)
 
 
 def interpreting(interpreter: Interpreter | None) -> AbstractContextManager[None]:

@@ -15,7 +15,7 @@ from typedtensor.codegen.kernels.attention import heads, single, staged, tiled
 from typedtensor.expr.evaluate import evaluator
 from typedtensor.expr.nodes import variable
 from typedtensor.primitives import random
-from typedtensor.primitives.base import ArrayFunction, Call, Primitive
+from typedtensor.primitives.base import ArrayFunction, Batch, Call, Primitive, TensorLike
 from typedtensor.runtime.array_kernels.attention import Attending
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
@@ -84,6 +84,14 @@ class _Blockwise(Primitive[Options]):
 
     def can_fill(self, call: Call[Options], output: View) -> bool:
         return self.generates(call) and output.strides[-1] == 1
+
+    def batched(self, batch: Batch) -> TensorLike | None:
+        offset, rank = self.first_operand + 3, len(batch.call.inputs[0].shape)
+        if batch.is_mapped(offset) or Options(*batch.call.params).dropout:  # A draw depends on its place in the stack.
+            return None
+        masks = [batch.aligned(at, rank) for at in range(self.first_operand + MASK, len(batch.operands))]
+        operands = *map(batch.spread, range(offset)), *batch.operands[offset : offset + 2], *masks
+        return batch.apply(self, *operands, params=batch.call.params)
 
 
 def _results(q: Spec, k: Spec, v: Spec, *_: object) -> tuple[Spec, Spec]:

@@ -134,14 +134,43 @@ class Part(NamedTuple):
     value: TensorLike
 
 
+class Batch(Protocol):
+    """A call under `vmap`. A mapped operand has an axis of `size` in front of those that the call was checked for."""
+
+    call: Call
+    operands: Sequence[Any]
+    size: int
+    apply: Apply
+
+    def is_mapped(self, position: int) -> bool: ...
+
+    def spread(self, position: int) -> Any:
+        """An operand with that axis, broadcast if it is not mapped. A number stays as it is."""
+
+    def aligned(self, position: int, rank: int) -> Any:
+        """An operand that broadcasts against mapped ones whose examples have `rank`."""
+
+
+class Rows(NamedTuple):
+    """For each operand and result, the axis along which it holds independent rows; `None` for what all rows share."""
+
+    operands: tuple[int | None, ...]
+    results: tuple[int, ...]
+
+
 class Primitive(Generic[Params]):
-    """One op: its rule, its kernel, and its gradient in terms of other primitives.
+    """One op: its rule, its kernel, its gradient in terms of other primitives, and how it takes a batch.
 
     The rule takes the operands and then the parameters. If it gives a tuple of specs, see `results.py`.
     """
 
     checks_indices = False  # Whether running it can meet a bad index or divisor, so that it is never dead code.
     is_pure = True  # Whether the same inputs always give the same result, so that one call may stand for two.
+
+    # The traits from which `vmap` works out a batching rule. With none, and no `batched`, it loops over the examples.
+    stacks = False  # Whether it takes further leading axes, the same on every tensor that goes in or comes out,
+    axis_params: tuple[int, ...] = ()  # once the axes at these positions among its parameters are counted past them.
+    rows: Rows | None = None
 
     def __init__(self, name: str, rule: Rule) -> None:
         self.name = name
@@ -174,6 +203,10 @@ class Primitive(Generic[Params]):
     def inputs_behind(self, call: Call[Params], result: int) -> Collection[int]:
         """The positions of the inputs that one of several results depends on."""
         return range(len(call.inputs))
+
+    def batched(self, batch: Batch) -> TensorLike | tuple[TensorLike, ...] | None:
+        """The result for every example, along a first axis; or without one, if all share it. `None` declines."""
+        return None
 
     def lower(self, call: Call[Params], builder: Builder, inputs: Sequence[View], output: View) -> None:
         """Describe the op as generated kernels. Only called if `generates`."""

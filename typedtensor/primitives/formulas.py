@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from itertools import zip_longest
@@ -16,6 +17,7 @@ from typedtensor.expr.scalars import FUNCTIONS
 from typedtensor.primitives.base import (
     OUTPUT,
     ArrayFunction,
+    Batch,
     Call,
     NoParams,
     Primitive,
@@ -198,6 +200,31 @@ class Formula(Primitive[NoParams]):
             g = step.apply(formula, g, *[step.values[at] for at in used])
         return unbroadcast(step.apply, g, step.call.inputs[position].shape)
 
+    def batched(self, batch: Batch) -> TensorLike:
+        call = batch.call
+        operands = [batch.aligned(at, len(domain_of(call.inputs))) for at in range(len(call.inputs))]
+        shapes = {x.shape for x, spec in zip(operands, call.inputs, strict=True) if spec.device is not BY_VALUE}
+        if len(shapes) == 1 or isinstance(self, Fixed):
+            return batch.apply(self, *operands)
+        return batch.apply(_stretching(self, call.output.dtype, self.expression(call)[1].level), *operands)
+
+
+def _broadcast_result(operands: Sequence[Operand], dtype: ElementType, level: int) -> Spec:
+    domain = list(map(bare, domain_of(operands)))
+    for spec in operands:
+        for axis, dim in enumerate(spec.shape, -len(spec.shape)) if isinstance(spec, Spec) else ():
+            if dim == domain[axis]:
+                domain[axis] = better_known(domain[axis], dim)
+    return Spec((*domain[:-1], 1) if level == ROW else tuple(domain), dtype)
+
+
+@lru_cache(maxsize=1024)
+def _stretching(formula: Formula, dtype: ElementType, level: int) -> Formula:
+    """The same op under NumPy's broadcasting, for a call on which its own rule has had its say."""
+    twin = copy.copy(formula)
+    Primitive.__init__(twin, formula.name, lambda *operands: _broadcast_result(operands, dtype, level))
+    return twin
+
 
 class Fixed(Formula):
     """A formula that is already an expression of typed variables."""
@@ -210,12 +237,7 @@ class Fixed(Formula):
         self.checks_indices = any(map(may_divide_by_zero, walk([root])))
 
     def _rule(self, *operands: Operand) -> Spec:
-        domain = list(map(bare, domain_of(operands)))
-        for spec in operands:
-            for axis, dim in enumerate(spec.shape, -len(spec.shape)) if isinstance(spec, Spec) else ():
-                if dim == domain[axis]:
-                    domain[axis] = better_known(domain[axis], dim)
-        return Spec((*domain[:-1], 1) if self.root.level == ROW else tuple(domain), self.root.dtype)
+        return _broadcast_result(operands, self.root.dtype, self.root.level)
 
     def number_dtype(self, position: int, operands: Sequence[Operand], output: Spec) -> ElementType:
         return self.inputs[position].dtype

@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING
 
 from typedtensor.codegen.kernels.indexing import gathering as kernels
 from typedtensor.codegen.kernels.indexing import scattering
-from typedtensor.primitives.base import Apply, ArrayFunction, Call, NoParams, Part, Primitive, RecordedCall, TensorLike
+from typedtensor.primitives.base import (
+    Apply,
+    ArrayFunction,
+    Batch,
+    Call,
+    NoParams,
+    Part,
+    Primitive,
+    RecordedCall,
+    TensorLike,
+)
 from typedtensor.primitives.elementwise import cast
 from typedtensor.primitives.reductions import reshaped
 from typedtensor.primitives.views import CONCAT
@@ -71,6 +81,20 @@ class Take(Primitive[NoParams]):
     def gradient(self, step: RecordedCall, position: int, g: TensorLike) -> Part:
         return Part(_Scattered(self, self.axis(step.call)), step.values[1], g)
 
+    def batched(self, batch: Batch) -> TensorLike:
+        axis, (source, index) = self.axis(batch.call), batch.operands
+        if axis or batch.is_mapped(0):
+            taken = batch.apply(GATHER, batch.spread(0), _flat_index(batch, axis))
+        else:
+            taken = batch.apply(GATHER, source, reshaped(batch.apply, index, (prod(index.shape),)))
+        return reshaped(batch.apply, taken, (batch.size, *batch.call.output.shape))
+
+
+def _flat_index(batch: Batch, axis: int) -> TensorLike:
+    """The second operand as `gather` takes it: one axis of positions, after the batch's and `axis` others."""
+    shape = batch.call.inputs[1].shape
+    return reshaped(batch.apply, batch.spread(1), (batch.size, *shape[:axis], prod(shape[axis:])))
+
 
 @dataclass(frozen=True)
 class _Scattered:
@@ -129,6 +153,12 @@ class ScatterAdd(Primitive[tuple[Dims]]):
     def gradient(self, step: RecordedCall[tuple[Dims]], position: int, g: TensorLike) -> TensorLike:
         return step.apply(self.take, g, step.values[1])
 
+    def batched(self, batch: Batch) -> TensorLike:
+        axis, shape = self.take.axis(batch.call), batch.call.output.shape
+        index = _flat_index(batch, axis)
+        values = reshaped(batch.apply, batch.spread(0), (*index.shape, *shape[axis + 1 :]))
+        return batch.apply(_SCATTERS[GATHER], values, index, params=((batch.size, *shape),))
+
 
 class CheckRange(Primitive[tuple[str, int, int]]):
     """Raises unless every element is in `range(low, high)`. Parameters: the op's name, `low` and `high`."""
@@ -151,6 +181,9 @@ class CheckRange(Primitive[tuple[str, int, int]]):
 
     def lower(self, call: Call[tuple[str, int, int]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         kernels.check_range(builder, inputs[0], *call.params[1:])
+
+    def batched(self, batch: Batch) -> TensorLike:
+        return batch.apply(self, *batch.operands, params=batch.call.params)
 
 
 SELECT = Take("select", RULES["Tensor.select"], lambda rank: rank)

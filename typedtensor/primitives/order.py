@@ -20,6 +20,8 @@ Ordering: TypeAlias = tuple[int, bool]  # How many positions are wanted, and whe
 class Order(Primitive[Ordering]):
     """The positions of the first elements of the last axis, once it is in a stable order."""
 
+    stacks = True
+
     def kernel(self, call: Call[Ordering]) -> ArrayFunction:
         (count, descending), (source,), xp = call.params, call.inputs, call.xp
         working, last = NUMPY_DTYPES[source.dtype.working], source.shape[-1] - 1

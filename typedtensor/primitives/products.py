@@ -10,8 +10,9 @@ from typedtensor.codegen.builder import target_of
 from typedtensor.codegen.cpu import blas
 from typedtensor.codegen.kernels.matmul.narrow import narrow_product
 from typedtensor.codegen.kernels.matmul.products import matrix_product
-from typedtensor.primitives.base import ArrayFunction, Call, NoParams, Primitive, RecordedCall, TensorLike
-from typedtensor.primitives.reductions import reshaped, unbroadcast
+from typedtensor.primitives.base import ArrayFunction, Batch, Call, NoParams, Primitive, RecordedCall, TensorLike
+from typedtensor.primitives.elementwise import MULTIPLY
+from typedtensor.primitives.reductions import BROADCAST, SUM, moved, reshaped, unbroadcast
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import computed_wide
 from typedtensor.shapes.dtypes import Integer, f32, f64
@@ -105,6 +106,31 @@ class Product(Primitive[Transposes]):
                 a, g = (reshaped(apply, x, (prod(x.shape[:-1]), x.shape[-1])) for x in (a, g))
             pair, flags = ((g, a), (True, transpose_a)) if transpose_b else ((a, g), (not transpose_a, False))
         return unbroadcast(apply, apply(GEMM, *pair, params=flags), shape)
+
+    def batched(self, batch: Batch) -> TensorLike:
+        """Against a matrix that all examples share, they become the rows of one tall product."""
+        apply, call, shape = batch.apply, batch.call, (batch.size, *batch.call.output.shape)
+        (a, b), (transpose_a, transpose_b), (rows, columns) = batch.operands, self.flags(call), shape[-2:]
+        rank, depth = len(shape), self.depth(call)
+
+        def turned(x: TensorLike) -> TensorLike:
+            return moved(apply, x, len(x.shape) - 1, len(x.shape) - 2)
+
+        if len(b.shape) == 2:
+            a, transpose_a = (turned(a), False) if transpose_a and 1 in (rows, depth) else (a, transpose_a)
+            return apply(GEMM, a, b, params=(transpose_a, transpose_b))
+        if len(a.shape) == 2:
+            if transpose_b or columns == 1:
+                return turned(apply(GEMM, b if transpose_b else turned(b), a, params=(False, not transpose_a)))
+            return apply(GEMM, a, b, params=(transpose_a, False))
+        a, b = (batch.aligned(at, rank - 1) for at in range(2))
+        if depth == 1:  # Outer and inner products fuse with their neighbours as formulas.
+            return apply(MULTIPLY, turned(a) if transpose_a else a, turned(b) if transpose_b else b)
+        if rows == columns == 1 and call.output.dtype in (f32, f64):
+            terms = apply(MULTIPLY, turned(a) if transpose_a else a, b if transpose_b else turned(b))
+            return apply(SUM, terms, params=(-1, True))
+        a, b = (apply(BROADCAST, x, params=((*shape[:-2], *x.shape[-2:]),)) for x in (a, b))
+        return apply(GEMM, a, b, params=(transpose_a, transpose_b))
 
 
 MATMUL = Product("matmul", RULES["Tensor.__matmul__"])

@@ -23,15 +23,17 @@ def _signed(bits: int) -> int:
     return (bits + 2**63) % 2**64 - 2**63
 
 
+def bits_at(key: int, position: int) -> int:
+    """`random_bits`, of Python's numbers."""
+    state = (key + position * _GAMMA) % 2**64
+    for shift, multiplier in _ROUNDS:
+        state = (state ^ state >> shift) * multiplier % 2**64
+    return _signed(state ^ state >> 31)
+
+
 def key_of(seed: int, draw: int) -> int:
     """The key of the `draw`th draw after `seed`."""
-    state = seed
-    for step in (1, draw + 1):
-        state = (state + step * _GAMMA) % 2**64
-        for shift, multiplier in _ROUNDS:
-            state = (state ^ state >> shift) * multiplier % 2**64
-        state ^= state >> 31
-    return _signed(state)
+    return bits_at(bits_at(seed, 1), draw + 1)
 
 
 def _shifted(bits: Expr, count: int) -> Expr:

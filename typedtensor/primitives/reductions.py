@@ -4,12 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, TypeVar, cast
 
 from typedtensor.expr.evaluate import summing
 from typedtensor.expr.nodes import Expr, variable
-from typedtensor.primitives.base import Apply, ArrayFunction, Call, Primitive, RecordedCall, TensorLike, once_per_call
-from typedtensor.primitives.views import RESHAPE, Viewing
+from typedtensor.primitives.base import (
+    Apply,
+    ArrayFunction,
+    Batch,
+    Call,
+    Primitive,
+    RecordedCall,
+    TensorLike,
+    once_per_call,
+)
+from typedtensor.primitives.views import PERMUTE, RESHAPE, Viewing
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
@@ -20,6 +29,7 @@ if TYPE_CHECKING:
     from typedtensor.codegen.builder import Builder
     from typedtensor.codegen.ir.memory import View
 
+_Tensor = TypeVar("_Tensor", bound=TensorLike)
 Reduction: TypeAlias = tuple[int | Dims | None, bool]  # `axis` and `keepdims`.
 
 
@@ -64,6 +74,10 @@ class Reduce(Primitive[Reduction]):
             g = reshaped(step.apply, g, self.kept_shape(step.call))
         return step.apply(BROADCAST, g, params=(shape,))
 
+    def batched(self, batch: Batch) -> TensorLike:
+        axes = tuple(axis + 1 for axis in self.axes(batch.call))
+        return batch.apply(self, *batch.operands, params=(axes, batch.call.params[1]))
+
 
 class Broadcast(Viewing[tuple[Dims]]):
     def kernel(self, call: Call[tuple[Dims]]) -> ArrayFunction:
@@ -80,8 +94,14 @@ class Broadcast(Viewing[tuple[Dims]]):
     def gradient(self, step: RecordedCall[tuple[Dims]], position: int, g: TensorLike) -> TensorLike:
         return unbroadcast(step.apply, g, step.call.inputs[0].shape)
 
+    def batched(self, batch: Batch) -> TensorLike:
+        shape = batch.call.output.shape
+        return batch.apply(self, batch.aligned(0, len(shape)), params=((batch.size, *shape),))
+
 
 class PlaceOfExtreme(Primitive[tuple[int, bool]]):
+    stacks, axis_params = True, (0,)
+
     def kernel(self, call: Call[tuple[int, bool]]) -> ArrayFunction:
         (source,), find, shape = call.inputs, getattr(call.xp, self.name), call.output.shape
         axis, working = checks.axis_of(self.name, source.shape, call.params[0]), NUMPY_DTYPES[source.dtype.working]
@@ -90,6 +110,16 @@ class PlaceOfExtreme(Primitive[tuple[int, bool]]):
 
 def reshaped(apply: Apply, x: TensorLike, shape: Dims) -> TensorLike:
     return x if x.shape == shape else apply(RESHAPE, x, params=(shape,))
+
+
+def moved(apply: Apply, x: _Tensor, source: int, destination: int) -> _Tensor:
+    """`x` with one axis in another place. Past axes of size 1 that is a reshape, which the compiler sees through."""
+    order = [axis for axis in range(len(x.shape)) if axis != source]
+    order.insert(destination, source)
+    longer = [axis for axis in order if x.shape[axis] != 1]
+    if longer == sorted(longer):
+        return cast(_Tensor, reshaped(apply, x, tuple(x.shape[axis] for axis in order)))
+    return cast(_Tensor, apply(PERMUTE, x, params=tuple(order)))
 
 
 def unbroadcast(apply: Apply, g: TensorLike, shape: Dims) -> TensorLike:

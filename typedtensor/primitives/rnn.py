@@ -8,7 +8,7 @@ from typedtensor.codegen.builder import Builder
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.kernels.rnn import Formulas, Recurrence, members, parts, recur
 from typedtensor.expr.evaluate import evaluator
-from typedtensor.primitives.base import ArrayFunction, Call, Primitive
+from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Rows
 from typedtensor.primitives.cells import CELLS, backwards, forwards
 from typedtensor.runtime.devices import Array
 from typedtensor.shapes.spec import Spec
@@ -96,7 +96,7 @@ class RecurrenceKernels(_OverTime):
     (carried, B, H). It gives the output (B, T, H) and the final state, and perhaps every step's terms and state.
     """
 
-    weight_position = 1
+    weight_position, rows = 1, Rows((0, None, None, 1), (0, 1, 0, 1))
 
     def __init__(self) -> None:
         super().__init__("recurrence", _results)
@@ -124,7 +124,7 @@ class RecurrenceGradient(_OverTime):
     It gives the terms' gradients, and what `cells.backwards` carries out of the first step.
     """
 
-    weight_position = 4
+    weight_position, rows = 4, Rows((0, 1, 0, 1, None), (0, 1))
 
     def formulas(self, call: Call[Options]) -> Formulas:
         return backwards(CELLS[call.params[0]], call.output.dtype)

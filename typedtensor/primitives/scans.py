@@ -32,6 +32,8 @@ class Scan(Primitive[Direction]):
     Nothing divides, so the gradient of a product is right at zeros, to every order.
     """
 
+    stacks, axis_params = True, (0,)
+
     def __init__(self, name: str, *roles: str) -> None:
         super().__init__(name, lambda first, *_: first)
         self.roles = roles

@@ -25,7 +25,7 @@ _BASE, _INDEX, _VALUES = range(3)
 class Scatter(Primitive[NoParams]):
     """`out = base`, and then `out[p, index[p, z], q]` is combined with `values[p, z, q]` for each z in turn."""
 
-    checks_indices = True
+    checks_indices = stacks = True
 
     def __init__(self, name: str, combine: Combine) -> None:
         super().__init__(name, lambda *operands: scattering.scatter(name, *operands))

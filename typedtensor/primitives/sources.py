@@ -55,6 +55,8 @@ class Arange(_Source[Counting]):
 
 
 class Transfer(_Source[tuple[Device]]):
+    stacks = True
+
     def device(self, operands: Sequence[Any], params: tuple[Device]) -> Device:
         if operands[0].device is META:
             raise DeviceError(f'to: a tensor on "meta" has no data to move to "{params[-1]}"')

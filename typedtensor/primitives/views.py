@@ -13,6 +13,7 @@ from typedtensor.expr.rewrite import widened
 from typedtensor.primitives.base import (
     Apply,
     ArrayFunction,
+    Batch,
     Call,
     Params,
     Part,
@@ -65,6 +66,9 @@ class Reshape(Viewing[Params]):
     def gradient(self, step: RecordedCall[Params], position: int, g: TensorLike) -> TensorLike:
         return step.apply(RESHAPE, g, params=(step.call.inputs[0].shape,))
 
+    def batched(self, batch: Batch) -> TensorLike:
+        return batch.apply(RESHAPE, *batch.operands, params=((batch.size, *batch.call.output.shape),))
+
 
 class Permute(Viewing[Params]):
     def __init__(self, name: str, order: Callable[..., Dims]) -> None:
@@ -91,6 +95,9 @@ class Permute(Viewing[Params]):
     def gradient(self, step: RecordedCall[Params], position: int, g: TensorLike) -> TensorLike:
         return step.apply(PERMUTE, g, params=self._undoing(step.call))
 
+    def batched(self, batch: Batch) -> TensorLike:
+        return batch.apply(PERMUTE, *batch.operands, params=(0, *(axis + 1 for axis in self.order(batch.call))))
+
 
 class Slice(Viewing[Params]):
     """Basic indexing. `key` works out the `Key` from the parameters."""
@@ -111,6 +118,9 @@ class Slice(Viewing[Params]):
 
     def gradient(self, step: RecordedCall[Params], position: int, g: TensorLike) -> Part:
         return Part(_unsliced, self.key(step.call), g)
+
+    def batched(self, batch: Batch) -> TensorLike:
+        return batch.apply(SUBSCRIPT, *batch.operands, params=((slice(None), *self.key(batch.call)),))
 
 
 def _unsliced(apply: Apply, whole: Spec, parts: Sequence[Part]) -> TensorLike:
@@ -149,8 +159,15 @@ class Unslice(Primitive[Places]):
     def gradient(self, step: RecordedCall[Places], position: int, g: TensorLike) -> TensorLike:
         return step.apply(SUBSCRIPT, g, params=(step.call.params[1][position],))
 
+    def batched(self, batch: Batch) -> TensorLike:
+        shape, keys = batch.call.params
+        places: Places = (batch.size, *shape), tuple((slice(None), *key) for key in keys)
+        return batch.apply(self, *map(batch.spread, range(len(keys))), params=places)
+
 
 class Concat(Primitive[tuple[int]]):
+    stacks, axis_params = True, (0,)
+
     @once_per_call
     def bounds(self, call: Call[tuple[int]]) -> tuple[int, list[int]]:
         """The axis, and where along it each input starts and the last one ends."""

@@ -12,8 +12,9 @@ from typedtensor.codegen.kernels.convolution import direct as convolution
 from typedtensor.codegen.kernels.convolution import pooling, unfolding
 from typedtensor.codegen.kernels.matmul.narrow import wide_view
 from typedtensor.expr.evaluate import identity_of
-from typedtensor.primitives.base import ArrayFunction, Call, Primitive, RecordedCall, TensorLike
+from typedtensor.primitives.base import ArrayFunction, Batch, Call, Primitive, RecordedCall, Rows, TensorLike
 from typedtensor.primitives.products import goes_to_blas
+from typedtensor.primitives.reductions import moved, reshaped
 from typedtensor.runtime.array_kernels.windows import fold, unfold
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import computed_wide
@@ -108,6 +109,29 @@ class Convolution(Primitive[Convolving]):
         del trio[wanted]
         return step.apply(CONVOLUTIONS[wanted], *trio, params=(*step.call.params[:2], step.call.inputs[position].shape))
 
+    def batched(self, batch: Batch) -> TensorLike:
+        """Examples that share their filters are more images. Those with filters of their own are more groups."""
+        apply, size, (window, groups, shape) = batch.apply, batch.size, batch.call.params
+        roles = [role for role in (IMAGE, FILTERS, FEATURES) if role != self.result]
+        shared = next((role for at, role in enumerate(roles) if not batch.is_mapped(at)), None)
+        if shared == FEATURES or (shared == IMAGE and groups > 1):
+            shared = None
+        axes = {role: int(shared != FILTERS and role != FILTERS) for role in range(3)}  # Which the examples join.
+
+        def joined(sizes: Dims, axis: int) -> Dims:
+            return (*sizes[:axis], size * sizes[axis], *sizes[axis + 1 :])
+
+        operands = [
+            batch.operands[at]
+            if role == shared
+            else reshaped(apply, moved(apply, batch.spread(at), 0, axes[role]), joined(spec.shape, axes[role]))
+            for at, (role, spec) in enumerate(zip(roles, batch.call.inputs, strict=True))
+        ]
+        axis = axes[self.result]
+        groups *= size if shared is None else 1
+        result = apply(self, *operands, params=(window, groups, joined(shape, axis)))
+        return moved(apply, reshaped(apply, result, (*shape[:axis], size, *shape[axis:])), axis, 0)
+
 
 def _pooled(x: Spec, window: Window) -> Spec:
     return Spec((*x.shape[:2], *window.positions("max_pool", x.shape[2:])), x.dtype)
@@ -115,6 +139,8 @@ def _pooled(x: Spec, window: Window) -> Spec:
 
 class _Pooling(Primitive[tuple[Window]]):
     """The first operand decides which pixel wins each window: the first of the largest."""
+
+    rows = Rows((0, 0), (0,))
 
     def cells(self, call: Call[tuple[Window]], x: Array) -> Array:
         return unfold(call.xp, x, call.params[0], identity_of("maximum", call.output.dtype))

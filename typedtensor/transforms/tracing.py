@@ -5,15 +5,18 @@ from typing import Any, NamedTuple, NoReturn
 
 from typedtensor.codegen.ir.memory import Buffer, View
 from typedtensor.compiler.capture.tracer import Traced, Tracer
-from typedtensor.compiler.ir.graph import Graph, Node
-from typedtensor.compiler.passes.cleaning import dead_code
+from typedtensor.compiler.ir.graph import Graph, Node, ordered
 from typedtensor.core.autograd.tape import Leaf
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import STATE, apply, interpreting, recording
+from typedtensor.core.ops.makers import zeros
+from typedtensor.core.ops.random import draw, fresh_key
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.primitives.names import AS_SHAPE
+from typedtensor.primitives.random import random_bits
 from typedtensor.runtime.addresses import overlap, owner_of
 from typedtensor.runtime.devices import Device, Placed, device_named, placed
+from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import i64
 
 
@@ -47,6 +50,14 @@ def bare(tensor: AnyTensor) -> AnyTensor:
     """The tensor as a graph takes it, with no names on its axes."""
     spec = tensor._spec
     return tensor if spec.bare is spec else wrap(tensor._data, spec.bare, tensor._node)
+
+
+def keys_for(closure: Closure, shape: Dims = ()) -> list[AnyTensor]:
+    """Fresh keys for a closure's draws: those that the function would have drawn, or some for each place in `shape`."""
+    if not shape or not closure.keys:
+        return [zeros((), i64, device.name) + fresh_key(device.name) for device in closure.keys]
+    keys = draw("key", random_bits, (len(closure.keys), *shape), closure.keys[0].name)
+    return [keys[at].to(device.name) for at, device in enumerate(closure.keys)]
 
 
 def _cut(tensor: TensorBase[Any, Any], node: Leaf | None) -> AnyTensor:
@@ -148,9 +159,10 @@ def trace(op: str, function: Callable[..., Sequence[AnyTensor]], arguments: Sequ
                 f"{op}: the function writes to a {written._spec} tensor that it also reaches through another view; "
                 "take that view inside the function"
             )
-    inputs = [*graph.inputs[: len(arguments)], *tracer.tensors, *tracer.keys]
-    graph, written_inputs = dead_code(graph), list(graph.writes)
-    nodes = [*inputs, *(node for node in graph.nodes if node not in tracer.cells)]
-    closed = Graph(inputs, nodes, [*graph.outputs, *graph.writes.values()], {}, graph.checks)
+    live = set(graph.writes)
+    ordered(graph.roots(), live)
+    captured = {node: tensor for node, tensor in tracer.tensors.items() if node in live}
+    inputs = [*graph.inputs[: len(arguments)], *captured, *tracer.keys]
+    closed = graph.part(inputs, [*graph.outputs, *graph.writes.values()], graph.checks)
     devices = [key.spec.device for key in tracer.keys]
-    return Closure(closed, list(tracer.tensors.values()), devices, list(map(inputs.index, written_inputs)), results)
+    return Closure(closed, list(captured.values()), devices, list(map(inputs.index, graph.writes)), results)

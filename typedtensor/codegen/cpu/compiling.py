@@ -155,3 +155,11 @@ def runner() -> Any:
     word, pointer = ctypes.c_int64, ctypes.c_void_p
     (address,) = _load({"runner": partial(routines.RUNNER.replace, "SYMBOL")})
     return ctypes.CFUNCTYPE(None, pointer, word, word, pointer, pointer, pointer)(address)
+
+
+@cache
+def repeater() -> Any:
+    """`routines.REPEATER`, likewise."""
+    word, pointer = ctypes.c_int64, ctypes.c_void_p
+    (address,) = _load({"repeater": partial(routines.REPEATER.replace, "SYMBOL")})
+    return ctypes.CFUNCTYPE(None, pointer, pointer, word, pointer, word, word, word, pointer, pointer)(address)

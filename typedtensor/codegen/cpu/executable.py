@@ -26,6 +26,8 @@ _DATA_FIELD = object.__basicsize__  # In NumPy's C API, an array's first field i
 
 # With fewer chunks than this to spare, a helper would wake after the work was done.
 _WORTH_WAKING = 3
+# A loop comes back to Python after this many launches. That bounds its counters, and lets an interrupt in.
+_LAUNCHES_AT_ONCE = 1 << 13
 
 
 def _word(array: Any) -> int:
@@ -97,13 +99,13 @@ class Executable:
         layout = {"version": 3, "data": (address, False), "shape": view.shape, "strides": strides, "typestr": dtype.str}
         return np.asarray(SimpleNamespace(__array_interface__=layout)).view(dtype)  # No typestr says bf16.
 
-    def _share(self, helpers: int, *job: Any) -> None:
+    def _share(self, helpers: int, routine: Any, *job: Any) -> None:
         with blas.single_threaded if self._calls_blas else nullcontext():
             try:
                 if helpers:
-                    HELPERS.invite(helpers, self._run, *job)
+                    HELPERS.invite(helpers, routine, *job)
             finally:  # Even after an interrupt: invited helpers must not outlive the arrays.
-                self._run(*job)
+                routine(*job)
 
     def run(self, arrays: Sequence[Any], arena: Array = None, times: list[float] | None = None) -> bool:
         if arena is None and self.program.arena_size:
@@ -117,7 +119,7 @@ class Executable:
             step, started = steps[first], 0 if times is None else time.perf_counter()
             if isinstance(step, Launch):
                 if helpers or self._calls_blas:
-                    self._share(helpers, self._table, first, last, bases, state, failed)
+                    self._share(helpers, self._run, self._table, first, last, bases, state, failed)
                 else:
                     self._run(self._table, first, last, bases, state, failed)
                 if failed[0]:
@@ -127,4 +129,22 @@ class Executable:
                 output[...] = step.function(*inputs)
             if times is not None:
                 times[first] += time.perf_counter() - started
+        return True
+
+    def repeat(self, arrays: Sequence[Array], jumps: Sequence[tuple[int, int]], count: int, arena: Array) -> bool:
+        """Run a program of launches `count` times over. See `routines.REPEATER` for how each array `jumps`."""
+        steps, failed = self.program.steps, _Flag()
+        slots: list[tuple[int, ...]] = [(_word(arena), 0, 0), *((base, 0, 0) for base in self._fixed[1:])]
+        for slot, position in self._given:
+            slots[slot] = _word(arrays[position]), *jumps[position]
+        table = (ctypes.c_int64 * (3 * len(slots)))(*[word for slot in slots for word in slot])
+        helpers = min(thread_count(), max([step.chunks for step in steps if isinstance(step, Launch)], default=1)) - 1
+        most = max(1, _LAUNCHES_AT_ONCE // max(1, len(steps)))
+        for first in range(0, count, most):
+            turns = min(most, count - first)
+            states = (ctypes.c_int64 * (3 * len(steps) * turns))()
+            job = self._run, self._table, len(steps), table, len(slots), first, turns, states, failed
+            self._share(helpers, compiling.repeater(), *job)
+            if failed[0]:
+                return False
         return True

@@ -74,6 +74,54 @@ return:
 }
 """
 
+# Every thread runs this to take a program through `count` turns of a loop, each with counters of its own. `slots` has
+# three words for each address that the program reads: where it starts, how far it moves at each turn, and how far it
+# is displaced at odd turns.
+REPEATER = """
+%Slot = type { i64, i64, i64 }
+
+define void @SYMBOL(ptr %runner, ptr %program, i64 %steps, ptr %slots, i64 %slot_count, i64 %first, i64 %count,
+                    ptr %states, ptr %failed) nounwind {
+entry:
+  %bases = alloca i64, i64 %slot_count
+  %state_size = mul i64 %steps, 3
+  br label %next_turn
+next_turn:
+  %done = phi i64 [0, %entry], [%more_done, %run]
+  %turn = add i64 %first, %done
+  %is_odd = and i64 %turn, 1
+  br label %place
+place:
+  %at = phi i64 [0, %next_turn], [%next_at, %place]
+  %slot_at = getelementptr %Slot, ptr %slots, i64 %at
+  %slot = load %Slot, ptr %slot_at
+  %start = extractvalue %Slot %slot, 0
+  %stride = extractvalue %Slot %slot, 1
+  %swing = extractvalue %Slot %slot, 2
+  %moved = mul i64 %stride, %turn
+  %swung = mul i64 %swing, %is_odd
+  %shift = add i64 %moved, %swung
+  %address = add i64 %start, %shift
+  %base_at = getelementptr i64, ptr %bases, i64 %at
+  store i64 %address, ptr %base_at
+  %next_at = add i64 %at, 1
+  %has_slots = icmp slt i64 %next_at, %slot_count
+  br i1 %has_slots, label %place, label %run
+run:
+  %state_at = mul i64 %done, %state_size
+  %state = getelementptr i64, ptr %states, i64 %state_at
+  call void %runner(ptr %program, i64 0, i64 %steps, ptr %bases, ptr %state, ptr %failed)
+  %more_done = add i64 %done, 1
+  %flagged = load atomic i64, ptr %failed acquire, align 8
+  %is_good = icmp eq i64 %flagged, 0
+  %has_turns = icmp slt i64 %more_done, %count
+  %goes_on = and i1 %is_good, %has_turns
+  br i1 %goes_on, label %next_turn, label %return
+return:
+  ret void
+}
+"""
+
 # On a processor with no instructions for 16-bit floats, LLVM calls these two, and a process need not have them.
 HALF_CONVERSIONS = """
 define float @__extendhfsf2(half %x) nounwind {

@@ -54,7 +54,7 @@ class Node:
 
     def reading(self, inputs: Iterable[Node]) -> Node:
         """The same op on other inputs with the same specs."""
-        return self.remade(self.spec, self.call, inputs, None)
+        return self.remade(self.spec, self.call, inputs, self.value)
 
     def remade(self, spec: Placed, call: Call | None, inputs: Iterable[Node], value: Array) -> Node:
         node = Node(spec, call, inputs, value, self.recording)
@@ -141,6 +141,22 @@ class Graph:
         for root in self.roots():
             users[root].append(None)
         return users
+
+    def reading(self, inputs: Sequence[Node]) -> Graph:
+        """A copy of the ops on other inputs, to go into another graph. Those inputs are not among its nodes."""
+        new, nodes = dict(zip(self.inputs, inputs, strict=True)), []
+        for node in self.nodes:
+            if node not in new:
+                new[node] = node.reading([new[x] for x in node.inputs])
+                nodes.append(new[node])
+        return Graph(list(inputs), nodes, [new[x] for x in self.outputs], {}, [new[x] for x in self.checks])
+
+    def part(self, inputs: Sequence[Node], outputs: Sequence[Node], checks: Sequence[Node] = ()) -> Graph:
+        """The closed graph of the ops that lead from some of its nodes to others."""
+        between = set(ordered([*outputs, *checks], set(inputs)))
+        cut = Graph(list(inputs), [node for node in self.nodes if node in between], list(outputs), {}, list(checks))
+        graph = cut.reading([Node(node.spec) for node in inputs])
+        return graph._replace(nodes=[*graph.inputs, *graph.nodes])
 
     def rewritten(self, rule: Callable[[Node, Node], Node | None]) -> Graph:
         """Apply `rule(node, original)` to each op in order, once its inputs have been rewritten. `None` keeps it."""

@@ -1,6 +1,7 @@
 """Running a graph op by op: the reference for compiled programs, and the way to differentiate one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from typedtensor.codegen.ir.memory import Buffer, View
@@ -8,8 +9,12 @@ from typedtensor.compiler.ir.graph import Graph, Node
 from typedtensor.compiler.ir.in_place import InPlace, Undo
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import apply
+from typedtensor.primitives.base import Call
 from typedtensor.primitives.overwrites import Overwrite
 from typedtensor.runtime.devices import BY_VALUE, META
+from typedtensor.runtime.precision import CHOSEN, matmul_precision
+
+_AS_IT_IS = nullcontext()
 
 
 def _write_in_place(node: Node, values: dict[Node, Any], in_place: InPlace, done: set[Node], undo: list[Undo]) -> bool:
@@ -27,8 +32,20 @@ def _write_in_place(node: Node, values: dict[Node, Any], in_place: InPlace, done
     return True
 
 
-def interpret(graph: Graph, inputs: Sequence[Any], undo: list[Undo] | None = None) -> list[Any]:
-    """The value of each of `graph.roots()`, from a tensor or number for each input.
+def _unrecorded(value: Any) -> Any:
+    if isinstance(value, TensorBase):
+        return value if value._node is None else wrap(value._data, value._spec)
+    return tuple(map(_unrecorded, value)) if isinstance(value, tuple) else value
+
+
+def applied(call: Call, operands: Sequence[Any]) -> Any:
+    return apply(call.primitive, *operands, params=call.params)
+
+
+def interpret(
+    graph: Graph, inputs: Sequence[Any], undo: list[Undo] | None = None, run: Callable[[Call, list[Any]], Any] = applied
+) -> list[Any]:
+    """The value of each of `graph.roots()`, from a tensor or number for each input. `run` gives an op's.
 
     Nothing is written, unless there is an `undo` to note it in: then writes to parts of tensors are made in place.
     """
@@ -43,9 +60,10 @@ def interpret(graph: Graph, inputs: Sequence[Any], undo: list[Undo] | None = Non
             else:
                 operands = [values[operand] for operand in node.inputs]
                 for at, operand in enumerate(operands):
-                    if isinstance(operand, TensorBase) and not node.recording >> at & 1:
-                        operands[at] = wrap(operand._data, operand._spec)
-                values[node] = apply(node.call.primitive, *operands, params=node.params)
+                    if not node.recording >> at & 1:
+                        operands[at] = _unrecorded(operand)
+                with _AS_IT_IS if node.precision == CHOSEN.precision else matmul_precision(node.precision):
+                    values[node] = run(node.call, operands)
             done.add(node)
             for operand in node.inputs:
                 remaining[operand] -= 1

@@ -17,6 +17,7 @@ from typedtensor.compiler.passes.elementwise_motion import (
     join_unslices,
     push_into_concats,
 )
+from typedtensor.compiler.passes.nested import simplify_nested
 from typedtensor.compiler.passes.products import (
     fold_transposes,
     fuse_sparse_layers,
@@ -26,6 +27,7 @@ from typedtensor.compiler.passes.products import (
 )
 
 PASSES: list[Callable[[Graph], Graph]] = [
+    simplify_nested,
     simplify_views,
     delay_broadcasts,
     fold_constants,

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from math import prod
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
 from typedtensor.core.autograd.tape import WRITES, Leaf, Record
 from typedtensor.core.base import TensorBase, identity_of, require_tensor, wrap
-from typedtensor.core.dispatch import apply, is_tracing, recording, run_rule
+from typedtensor.core.dispatch import STATE, apply, is_tracing, recording, run_rule
 from typedtensor.core.type_variables import E, S
 from typedtensor.primitives.base import Bundle, Part, RecordedCall
 from typedtensor.primitives.elementwise import ADD, CLONE, cast
@@ -124,7 +124,8 @@ def _require_intact(record: Record) -> None:
 class _Routes:
     """The part of the tape behind `roots`. What would stop the pass is raised here, before it frees a thing."""
 
-    def __init__(self, roots: list[Record | Leaf]) -> None:
+    def __init__(self, roots: list[Record | Leaf], within: Container[object] | None) -> None:
+        self._within = within
         self.uses = uses = dict.fromkeys(roots, 0)  # How many edges lead to each record and leaf.
         # For an op with several results, the parents behind those results that are reached, and `None` for the rest.
         self.reached: dict[Record, list[Record | Leaf | None]] = {}
@@ -136,7 +137,10 @@ class _Routes:
             _require_intact(record)
             if record in self.reached:
                 continue
-            for parent in self._through_bundle(record) if record.call.primitive is RESULT else record.parents:
+            parents = record.parents
+            if within is not None and not all(parent is None or parent in within for parent in parents):
+                parents = self.reached[record] = [parent if parent in within else None for parent in parents]
+            for parent in self._through_bundle(record) if record.call.primitive is RESULT else parents:
                 if parent in uses:
                     uses[parent] += 1
                 elif parent is not None:
@@ -151,7 +155,7 @@ class _Routes:
             self.reached[bundle] = [None] * len(bundle.parents)
         reached = self.reached[bundle]
         for position in bundle.call.primitive.inputs_behind(bundle.call, *result.call.params):
-            if reached[position] is None:
+            if reached[position] is None and (self._within is None or bundle.parents[position] in self._within):
                 reached[position] = bundle.parents[position]
                 yield reached[position]
 
@@ -236,18 +240,27 @@ def _independent(found: dict[Any, Any], seeds: list[Any]) -> dict[Any, Any]:
 def backward(
     output: TensorBase[Any, Any], seed: TensorBase[Any, Any] | None, keep_graph: bool, create_graph: bool
 ) -> Gradients:
-    return propagate([(output, _seed(output, seed))], keep_graph, create_graph)
+    # A `tt.grad` around this call has yet to make its own pass.
+    return propagate([(output, _seed(output, seed))], keep_graph or STATE.differentiating, create_graph)
 
 
-def propagate(seeded: Sequence[tuple[TensorBase[Any, Any], Any]], keep_graph: bool, create_graph: bool) -> Gradients:
-    """The gradients of the sum of some tensors, each times its seed. A record waits until all its uses have sent."""
+def propagate(
+    seeded: Sequence[tuple[TensorBase[Any, Any], Any]],
+    keep_graph: bool,
+    create_graph: bool,
+    within: Container[object] | None = None,
+) -> Gradients:
+    """The gradients of the sum of some tensors, each times its seed. A record waits until all its uses have sent.
+
+    With `within`, the pass goes to no other records.
+    """
     arrived: dict[Record | Leaf, Any] = {}
     found: dict[Record | Leaf, Any] = {}
     with recording(create_graph):
         for output, seed in seeded:
             if output._node is not None:
                 arrived[output._node] = _added(arrived.get(output._node), seed, output._spec)
-        routes = _Routes(list(arrived))
+        routes = _Routes(list(arrived), within)
         uses = routes.uses
         ready = [root for root in arrived if not uses[root]]
         while ready:

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from math import inf, prod
 from typing import Any, Literal, overload
 
@@ -38,6 +39,7 @@ class _Streams(threading.local):
     """The process's one stream, unless this thread has been given its own."""
 
     current = _Stream(int.from_bytes(os.urandom(8)) >> 1)
+    next_key: Callable[[], int] | None = None  # See `keys_from`.
 
 
 _lock = forking.Lock()
@@ -86,7 +88,22 @@ def set_rank(rank: int) -> None:
     _rank = rank
 
 
+@contextmanager
+def keys_from(source: Callable[[Callable[[], int]], int]) -> Iterator[None]:
+    """Take this thread's keys from `source`, which is given the function that they would have come from."""
+    outer = _streams.next_key
+    _streams.next_key = partial(source, outer or _counted_key)
+    try:
+        yield
+    finally:
+        _streams.next_key = outer
+
+
 def next_key() -> int:
+    return (_streams.next_key or _counted_key)()
+
+
+def _counted_key() -> int:
     with _lock:
         stream = _streams.current
         stream.draws, stream.forks = stream.draws + 1, 0

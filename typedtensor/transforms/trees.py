@@ -1,0 +1,118 @@
+"""Trees of tensors as the transforms take them apart and put them together, and `tree_map`."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from typedtensor.core.base import wrap
+from typedtensor.core.dispatch import STATE
+from typedtensor.core.state.parameters import is_parameter
+from typedtensor.core.state.tree import MISSING, Flat, Stateful, flatten, is_owned, is_table, is_tensor, lookup, spelt
+from typedtensor.core.tensor import AnyTensor
+from typedtensor.runtime.addresses import owner_of
+from typedtensor.runtime.devices import is_writable, placed
+from typedtensor.shapes.dims import Dims
+
+_Tree = TypeVar("_Tree")
+
+
+def _is_tied(value: object) -> bool:
+    """A parameter that is met twice is one, but `(zeros, zeros)` is two leaves."""
+    return is_owned(value) or not (is_tensor(value) or isinstance(value, list | dict))
+
+
+def flat_tree(tree: object) -> Flat:
+    return flatten(tree, enters=lambda value: not is_table(value), ties=_is_tied)
+
+
+def leaves_like(op: str, flat: Flat, other: object, names: tuple[str, str]) -> list[AnyTensor]:
+    """The tensors of `other` at the places of those of `flat`. `names` is what a message calls the two trees."""
+    own = flat_tree(other)
+    if own.structure == flat.structure:
+        return own.leaves
+    leaves, tree = [lookup(other, path) for path in flat.paths], flat.structure.unflatten(flat.leaves)
+    for paths, found, (having, lacking) in (
+        (flat.paths, leaves, names),
+        (own.paths, [lookup(tree, path) for path in own.paths], names[::-1]),
+    ):
+        for path, leaf in zip(paths, found, strict=True):
+            if not is_tensor(leaf):
+                there = "is missing" if leaf is MISSING else f"is a {type(leaf).__name__}"
+                raise TypeError(f"{op}: {having}{spelt(path)} is a tensor, but {lacking}{spelt(path)} {there}")
+    return leaves
+
+
+def trains(tensor: AnyTensor) -> bool:
+    return is_parameter(tensor) and tensor._node is not None
+
+
+def shaped_like(value: AnyTensor, like: AnyTensor, shape: Dims | None = None) -> AnyTensor:
+    """`value` with the role that `like` has in a module, and the names of its axes or else those in `shape`."""
+    spec = value._spec
+    result = wrap(
+        value._data, placed(like._spec.shape if shape is None else shape, spec.dtype, spec.device), value._node
+    )
+    if is_owned(like):
+        result._identity = copy.copy(like._identity)
+    return result
+
+
+def as_member(value: AnyTensor, like: AnyTensor, shape: Dims | None = None) -> AnyTensor:
+    """As `shaped_like`; and in place of a parameter that trains, it trains."""
+    result = shaped_like(value, like, shape)
+    if result._node is None and trains(like):
+        result._node = result._identity
+    return result
+
+
+def _is_module(value: object) -> bool:
+    return issubclass(type(value), Stateful)
+
+
+def _member(value: AnyTensor, sources: Sequence[AnyTensor]) -> AnyTensor:
+    """`value` as a new module's parameter or buffer. It trains if any of those that it was made from does."""
+    if not STATE.differentiating:
+        value = value.detach()
+        owner = owner_of(value._data)
+        is_shared = any(owner is owner_of(x.detach()._data) for x in sources) or 0 in getattr(
+            value._data, "strides", ()
+        )
+        value = value.clone() if is_shared or not is_writable(value._data) else value
+    return as_member(value, next(filter(trains, sources), sources[0]), value._spec.shape)
+
+
+def tree_map(f: Callable[..., Any], tree: _Tree, *others: Any) -> _Tree:
+    """A tree like `tree`, with `f(tensor, *other tensors)` in place of each tensor. All else in it stays as it is.
+
+    >>> tt.tree_map(lambda x, y: x + y, {"a": tt.ones((2,)), "name": "w"}, {"a": tt.arange(2, f32)})["a"].tolist()
+    [1.0, 2.0]
+
+    A mapped module is a whole new module. Its parameters are its own, as if `nn.parameter` had made them; only inside
+    `tt.grad` or another derivative do gradients flow on to those that they were made from.
+
+    >>> halved = tt.tree_map(lambda p: p / 2, nn.Linear(3, 2))
+    >>> list(halved.state_dict()), len(halved.parameters())
+    (['weight', 'bias'], 2)
+    """
+    require_function("tree_map", f)
+    flat = flat_tree(tree)
+    columns = [leaves_like("tree_map", flat, other, ("tree", f"others[{at}]")) for at, other in enumerate(others)]
+    members = {id(x) for x in flat_tree(flatten(tree, _is_module).leaves).leaves if is_owned(x)}
+    leaves = []
+    for sources in zip(flat.leaves, *columns, strict=True):
+        value = f(*sources)
+        leaves.append(_member(value, sources) if id(sources[0]) in members and is_tensor(value) else value)
+    mapped: _Tree = flat.structure.unflatten(leaves)
+    return mapped
+
+
+def require_function(op: str, f: object) -> None:
+    if not callable(f):
+        raise TypeError(f"{op}: needs a function, got {type(f).__name__}")
+
+
+def transformed(op: str, f: Callable[..., Any], function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, under a name that says what it was made from."""
+    require_function(op, f)
+    function.__name__ = function.__qualname__ = f"{op}({getattr(f, '__name__', type(f).__name__)})"
+    return function

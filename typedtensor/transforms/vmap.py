@@ -1,0 +1,120 @@
+"""`vmap`: a function of one example, over a batch of them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from typedtensor.core.autograd.writes import write
+from typedtensor.core.base import require_tensor
+from typedtensor.core.dispatch import apply
+from typedtensor.core.state.tree import Flat, Path, spelt, tree_node_of
+from typedtensor.core.tensor import AnyTensor
+from typedtensor.primitives.reductions import moved
+from typedtensor.runtime.devices import placed
+from typedtensor.shapes import checks, varying
+from typedtensor.shapes.axes import is_name
+from typedtensor.shapes.rules import transforms as rules
+from typedtensor.transforms.batching import is_mapped, run_batched, spread
+from typedtensor.transforms.loops import one_by_one
+from typedtensor.transforms.tracing import Argument, bare, keys_for, trace
+from typedtensor.transforms.trees import as_member, flat_tree, transformed
+
+
+def _is_axis(axes: object) -> bool:
+    return axes is None or is_name(axes) or tree_node_of(type(axes)) is None
+
+
+def _axis_at(role: str, axes: Any, path: Path) -> Any:
+    """The axis of the tensor at `path`. `axes` follows the tree as far as it likes, and then holds for all below."""
+    for depth, step in enumerate(path):
+        if _is_axis(axes):
+            break
+        node: Any = tree_node_of(type(axes))
+        items, attributes = node.contents(axes)
+        if step not in (entries := attributes | items):
+            raise ValueError(f"vmap: {role} has no entry for {spelt(path[: depth + 1])}")
+        axes = entries[step]
+    if not _is_axis(axes):
+        raise TypeError(f"vmap: {role}{spelt(path)} is for one tensor, so it must be an axis or None; got {axes!r}")
+    return axes
+
+
+def _require_one_each(role: str, axes: object, values: object, noun: str) -> None:
+    if isinstance(axes, tuple | list) and isinstance(values, tuple | list) and len(axes) != len(values):
+        raise ValueError(f"vmap: {role} has {len(axes)} entries, for {len(values)} {noun}")
+
+
+def mapped_call(op: str, f: Callable[..., Any], args: Sequence[Any], in_axes: Any = 0, out_axes: Any = 0) -> Any:
+    """`f(*args)` for each example."""
+    _require_one_each("in_axes", in_axes, args, "positional arguments")
+    # An argument with nothing mapped in it goes in as itself, and the trace captures what it uses of it.
+    flats: dict[int, Flat] = {}
+    places: list[tuple[int, int]] = []
+    axes = []
+    for at, argument in enumerate(args):
+        if (in_axes[at] if isinstance(in_axes, tuple | list) else in_axes) is None:
+            continue
+        if hasattr(argument, "__dlpack__"):
+            require_tensor(op, argument)
+        flat = flat_tree(argument)
+        for position, path in enumerate(flat.paths):
+            if (axis := _axis_at("in_axes", in_axes, (at, *path))) is not None:
+                flats[at] = flat
+                places.append((at, position))
+                axes.append(axis)
+    tensors = [flats[at].leaves[position] for at, position in places]
+    size = rules.mapped_size(op, [x._spec for x in tensors], axes)
+    axes = [checks.axis_of(op, x._spec.shape, axis) for x, axis in zip(tensors, axes, strict=True)]
+    found: list[Flat] = []
+
+    def one(*examples: AnyTensor) -> list[AnyTensor]:
+        leaves = {at: list(flat.leaves) for at, flat in flats.items()}
+        for (at, position), example in zip(places, examples, strict=True):
+            leaves[at][position] = example
+        result = f(*(flats[at].structure.unflatten(leaves[at]) if at in flats else x for at, x in enumerate(args)))
+        _require_one_each("out_axes", out_axes, result, "results")
+        found.append(flat_tree(result))
+        return found[0].leaves
+
+    arguments = [
+        Argument.like(x, placed(rules.one_example(op, x._spec, axis).shape, x._spec.dtype, x._spec.device))
+        for x, axis in zip(tensors, axes, strict=True)
+    ]
+    closure, count = trace(op, one, arguments), varying.bare(size)
+    graph, (result,) = closure.graph, found
+    inputs = [*(moved(apply, bare(x), axis, 0) for x, axis in zip(tensors, axes, strict=True)), *closure.captured]
+    values = run_batched(graph, [*map(bare, inputs), *keys_for(closure, (count,))], count, one_by_one)
+
+    leaves = []
+    for value, like, node, path in zip(values, result.leaves, graph.outputs, result.paths, strict=False):
+        if (axis := _axis_at("out_axes", out_axes, path)) is None:
+            if is_mapped(value, node.spec):
+                raise ValueError(f"{op}: out_axes is None for the result{spelt(path)}, which differs between examples")
+            leaves.append(as_member(value, like))
+        else:
+            shape = rules.all_examples(op, like._spec, size, axis).shape
+            axis = checks.axis_of(op, like._spec.shape, axis, extra=1)
+            leaves.append(as_member(moved(apply, spread(value, node.spec, count), 0, axis), like, shape))
+    writes = [(at, graph.inputs[at].spec, x) for at, x in zip(closure.written, values[len(leaves) :], strict=True)]
+    for at, spec, value in writes:
+        if at >= len(tensors) and is_mapped(value, spec):
+            raise ValueError(
+                f"{op}: every example writes its own values to one {spec} tensor, as batch normalisation does in "
+                "training; map that tensor too, return the values, or call eval() on the model"
+            )
+    for at, spec, value in writes:
+        write(inputs[at], spread(value, spec, count) if at < len(tensors) else value, op)
+    return result.structure.unflatten(leaves)
+
+
+def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """`f` over a new batch dim, as one pass of larger ops. Each example draws its own random numbers.
+
+    `in_axes` says which axis of each positional argument holds the examples: one for all, or a tuple with one for each.
+    `None` gives an argument to every example as it is, as keyword arguments are. `out_axes` places the new axis.
+
+    >>> dot = tt.vmap(lambda x, w: (x * w).sum(), in_axes=(0, None))
+    >>> dot(tt.tensor([[1, 2], [3, 4]]), tt.tensor([1, 10])).tolist()
+    [21, 43]
+    """
+    return transformed("vmap", f, lambda *args, **kw: mapped_call("vmap", partial(f, **kw), args, in_axes, out_axes))
