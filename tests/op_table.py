@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 import typedtensor as tt
+from typedtensor import nn
 
 FLOATS = (tt.f16, tt.f32, tt.f64, tt.bf16)
 INTEGERS = (tt.i8, tt.i16, tt.i32, tt.i64, tt.u8)
@@ -203,6 +204,37 @@ def einsum(pattern, inputs, letters=None, **options):
     )
 
 
+def _windows(x, size, step, axis):
+    return np.lib.stride_tricks.sliding_window_view(x, size, axis)[(*[slice(None)] * axis, slice(None, None, step))]
+
+
+def _zoomed(x, size):
+    if not x.size:
+        return np.zeros((*x.shape[:2], *size))
+    return ndimage.zoom(x, (1, 1, *np.divide(size, x.shape[2:])), order=1, mode="nearest", grid_mode=True)
+
+
+def _sampled(x, grid):
+    pixels = np.moveaxis((grid[..., ::-1] + 1) / 2 * x.shape[2:] - 0.5, -1, 1)
+    samples = [[ndimage.map_coordinates(plane, points, order=1, mode="grid-constant") for plane in image]
+               for image, points in zip(x, pixels, strict=True)]  # fmt: skip
+    return np.reshape(samples, (*x.shape[:2], *grid.shape[1:3]))
+
+
+def convolution(rank, inputs, misfit):
+    """A row with a stride of 2, and padding."""
+
+    def numpy(x, weight, bias):
+        x = np.pad(x, [(0, 0)] * 2 + [(1, 1)] * rank)
+        for axis, size in enumerate(weight.shape[2:], 2):
+            x = _windows(x, size, 2, axis)
+        return np.moveaxis(np.tensordot(x, weight, ([1, *range(-rank, 0)], range(1, rank + 2))) + bias, -1, 1)
+
+    name = f"conv{rank}d"
+    ours, theirs = getattr(nn, name), lambda t, *xs: getattr(t.nn.functional, name)(*xs, 2, 1)
+    return Op(name, inputs, lambda *xs: ours(*xs, 2, 1), numpy, theirs, misfit=misfit, variant=True)
+
+
 def _gelu_tanh(x):
     return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
@@ -361,7 +393,13 @@ OPS = [
            mirror="x.roll({size}, {axis})"),
     method("pad", "ab", lambda x: np.pad(x, ((0, 0), (1, 2)), constant_values=1), 1, 1, 2, 1, dtypes=EVERY, misfit="a",
            torch=lambda t, x: t.nn.functional.pad(x, (1, 2), value=1), variant=True,
-           mirror="x.pad({axis}, {size} - 1, {size}, {number})"),
+           mirror="x.pad({axis}, {size} - 1, {size}, {number}) ;; x.pad({axis}, {size}, 1, mode='wrap')"),
+    *[Op(f"pad-{mode}", "a4", lambda x, mode=mode: x.pad(1, 3, 2, mode=mode),
+         lambda x, mode=mode: np.pad(x, ((0, 0), (3, 2)), mode),
+         lambda t, x, theirs=theirs: t.nn.functional.pad(x, (3, 2), theirs), EVERY, "a0", variant=True)
+      for mode, theirs in [("reflect", "reflect"), ("edge", "replicate"), ("wrap", "circular")]],
+    method("windows", "a8b", lambda x: _windows(x, 3, 2, 1), 3, 2, 1, torch=lambda t, x: x.unfold(1, 3, 2),
+           dtypes=EVERY, misfit="a2b", mirror="x.windows({size}, {size}, {axis})"),
     method("repeat_interleave", "ab", lambda x: x.repeat(3, 1), 3, 1, dtypes=EVERY, misfit="a", variant=True,
            mirror="x.repeat_interleave({size} - 1, {axis})"),
     method("tril", "cab", np.tril, dtypes=EVERY, misfit="a", variant=True),
@@ -424,6 +462,14 @@ OPS = [
     method("nonzero", "abc", np.argwhere, dtypes=EVERY, mirror="x.nonzero().sum(0)", reads_values=True, variant=True),
     method("compress", "ab a?", lambda x, m: x[m], torch=lambda t, x, m: x[m], dtypes=EVERY, misfit="ab b?",
            mirror="x.compress({row_mask}).any(0)", reads_values=True, variant=True),
+
+    Op("interpolate", "acbd", lambda x: nn.interpolate(x, (7, 3), "linear"), lambda x: _zoomed(x, (7, 3)),
+       lambda t, x: t.nn.functional.interpolate(x, (7, 3), mode="bilinear"), misfit="acb0"),
+    Op("grid_sample", "acbd a332", nn.grid_sample, _sampled,
+       lambda t, *xs: t.nn.functional.grid_sample(*xs, align_corners=False), misfit="acbd a333"),
+    convolution(1, "acd bc3 b", "acd b33 b"),
+    convolution(2, "ac54 bc32 b", "ac54 bc32 a"),
+    convolution(3, "a2543 b2322 b", "a254 b2322 b"),
 
     Op("apply_fn", "ab", lambda x: x.apply_fn(lambda v: 3 * v + 1), lambda x: 3 * x + 1, lambda t, x: 3 * x + 1,
        NUMBERS, mirror="x.apply_fn(lambda v: v * v)", recorded=False),

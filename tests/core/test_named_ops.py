@@ -139,6 +139,11 @@ LAYERS = {
     "BatchNorm1d": (lambda n: nn.BatchNorm1d(n(B, 3)), SEQUENCE, [A, B, C]),
     "Conv2d": (lambda n: nn.Conv2d(n(C, 4), n(Out, 6), 3, padding=1, groups=2), IMAGE, [A, Out, B, D]),
     "ConvTranspose2d": (lambda n: nn.ConvTranspose2d(n(C, 4), n(Out, 5), 2, 2), IMAGE, [A, Out, B, D]),
+    "ConvTranspose1d": (lambda n: nn.ConvTranspose1d(n(B, 3), n(Out, 5), 2, 2), SEQUENCE, [A, Out, C]),
+    "Conv3d": (lambda n: nn.Conv3d(n(C, 4), n(Out, 6), 2, padding=1), (*IMAGE, 3), [A, Out, B, D, int]),
+    "AdaptiveAvgPool2d": (lambda n: nn.AdaptiveAvgPool2d((4, 3)), IMAGE, [A, C, B, D]),
+    "LSTMCell": (lambda n: nn.LSTMCell(n(C, 4), n(Out, 5)), SEQUENCE, [A, B, Out]),
+    "GRUCell": (lambda n: nn.GRUCell(n(C, 4), n(Out, 5)), SEQUENCE, [A, B, Out]),
     "BatchNorm2d": (lambda n: nn.BatchNorm2d(n(C, 4)), IMAGE, [A, C, B, D]),
     "GroupNorm": (lambda n: nn.GroupNorm(2, n(C, 4)), IMAGE, [A, C, B, D]),
     "MaxPool2d": (lambda n: nn.MaxPool2d(2), IMAGE, [A, C, B, D]),
@@ -146,7 +151,7 @@ LAYERS = {
     "AvgPool2d-overlapping": (lambda n: nn.AvgPool2d(3, 1), IMAGE, [A, C, B, D]),
     "Upsample": (lambda n: nn.Upsample(2), IMAGE, [A, C, B, D]),
     "Input": (lambda n: nn.Input((nn.BATCH, n(B, 3), n(C, 4))), SEQUENCE, [A, B, C]),
-    "Embedding": (lambda n: Indexed(nn.Embedding(n(D, 2), n(Out, 5))), SEQUENCE, [A, B, C, Out]),
+    "Embedding": (lambda n: Indexed(nn.Embedding(n(D, 2), n(Out, 5), 0)), SEQUENCE, [A, B, C, Out]),
     "SparseLinear": (lambda n: Indexed(nn.SparseLinear(n(D, 2), n(Out, 5)), n(D, 2)), SEQUENCE[:2], [A, Out]),
 }
 

@@ -50,6 +50,14 @@ CALLS = {
     **{f"nn.{name}.__call__": f"nn.{name}()(x)" for name in ACTIVATIONS.split()},
     **{f"nn.{name}": f"nn.{name}(x, {{like}}{{reduction}})" for name in LOSSES.split()},
     **{f"nn.init.{name}": f"nn.init.{name}(x)" for name in nn.init.__all__},
+    "nn.init.constant": "nn.init.constant(x, {number})",
+    "nn.interpolate": "nn.interpolate(x, {window}) ;; nn.interpolate(x, ({size}, {size}), 'cubic', antialias={flag})",
+    "nn.grid_sample": "nn.grid_sample(x, tt.ones(({first_or_so}, {size}, {size}, {size}), {own_dtype}))",
+    **{
+        f"nn.conv{rank}d": f"nn.conv{rank}d(x, tt.ones((2, {{second_or_so}}, {'{size}, ' * rank}), {{own_dtype}}), "
+        "tt.ones(({size},)), {window}, {padding})"
+        for rank in (1, 2, 3)
+    },
     "nn.Dropout.__call__": "nn.Dropout(0.5)(x)",
     "nn.cross_entropy": "nn.cross_entropy(x, {labels}{reduction})",
     "nn.attention": "nn.attention(x, {like}, {like}, grouped={flag}) ;; nn.attention(x, x, x, {mask})"
@@ -58,23 +66,28 @@ CALLS = {
 LAYERS = {
     "Linear": "({last_or_so}, {size}, dtype={own_dtype})(x)",
     "SparseLinear": "({last_or_so}, {size})(" + SPARSE + ")",
-    "Embedding": "(3, {size})({index})",
+    "Embedding": "(3, {size}, {axis})({index})",
     "Flatten": "({axis}, {axis})(x)",
     "MultiHeadAttention": "({last_or_so}, {size})(x, {like})",
-    "ConvTranspose2d": f"({{second_or_so}}, {{size}}, {WINDOW}, output_padding={{padding}})(x)",
+    **dict.fromkeys(
+        ("ConvTranspose1d", "ConvTranspose2d"), f"({{second_or_so}}, {{size}}, {WINDOW}, output_padding={{padding}})(x)"
+    ),
+    "LSTMCell": "({last_or_so}, {last_or_so})(x, (x, {like}))",
+    "GRUCell": "({last_or_so}, {last_or_so})(x, {like})",
+    "AdaptiveAvgPool2d": "({window})(x)",
     "GroupNorm": "({size}, {second_or_so})(x)",
     "Upsample": "({window})(x)",
     "Input": "({shape}, {own_dtype})(x)",
     **dict.fromkeys(("LayerNorm", "RMSNorm"), "({last_or_so})(x)"),
     **dict.fromkeys(("Softmax", "LogSoftmax"), "({axis})(x)"),
     **dict.fromkeys(("LSTM", "GRU"), "({last_or_so}, {size}, bidirectional={flag})(x)"),
-    **dict.fromkeys(("Conv1d", "Conv2d"), f"({{second_or_so}}, {{size}}, {WINDOW}, dilation={{window}})(x)"),
+    **dict.fromkeys(("Conv1d", "Conv2d", "Conv3d"), f"({{second_or_so}}, {{size}}, {WINDOW}, dilation={{window}})(x)"),
     **dict.fromkeys(("MaxPool2d", "AvgPool2d"), f"({WINDOW})(x)"),
     **dict.fromkeys(("BatchNorm1d", "BatchNorm2d"), "({second_or_so}).eval()(x)"),
 }
 CALLS |= {f"nn.{name} nn.{name}.__call__": f"nn.{name}{call}" for name, call in LAYERS.items()}
 # The rank that a layer needs, where it is likely to be refused with any other.
-RANKS = {"2d": 4, "Upsample": 4, "1d": 3, "LSTM": 3, "GRU": 3, "Sparse": 2}
+RANKS = {"3d": 5, "2d": 4, "grid_sample": 4, "Upsample": 4, "1d": 3, "LSTM": 3, "GRU": 3, "Sparse": 2}
 # einops raises errors of its own, so test_einops.py holds mypy to those.
 OURS = {
     name: rule

@@ -1,7 +1,10 @@
 """nn.init. tests/parity/ compares its distributions with PyTorch's."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+from scipy import stats
 
 import typedtensor as tt
 from typedtensor import nn
@@ -10,6 +13,7 @@ from typedtensor import nn
 @pytest.mark.parametrize("name", nn.init.__all__)
 def test_it_fills_in_place_follows_the_seed_and_skips_what_has_no_values(name, any_device):
     fill, weight = getattr(nn.init, name), nn.Linear(3, 2, dtype=tt.bf16, device=any_device).weight
+    fill = partial(fill, value=3) if name == "constant" else fill
     before, state = weight.tolist(), tt.random_state()
     assert fill(weight) is weight and weight.tolist() != before and weight in weight.sum().backward()
     tt.set_random_state(state)
@@ -17,7 +21,7 @@ def test_it_fills_in_place_follows_the_seed_and_skips_what_has_no_values(name, a
     assert fill(tt.zeros((0, 0))).shape == fill(tt.zeros((0, 0), device="meta")).shape == (0, 0)
     with nn.skip_init():
         skipped = fill(nn.Linear(3, 2).weight)
-    assert "not loaded" in repr(skipped) and fill(skipped).abs().sum().item() > 0
+    assert "not loaded" in repr(skipped) and (fill(skipped).abs().sum().item() > 0) == (name != "zeros")
 
 
 @pytest.mark.parametrize("shape", [(3, 7), (7, 3), (4, 2, 2)])
@@ -32,6 +36,8 @@ def test_orthogonal_keeps_lengths_and_favours_no_sign(shape):
     [
         (lambda w: nn.init.normal(w, std=-1), ValueError, "normal: std must be"),
         (lambda w: nn.init.uniform(w, 2, 1), ValueError, "a must be at most b"),
+        (lambda w: nn.init.trunc_normal(w, a=1, b=1), ValueError, "a must be less than b"),
+        (lambda w: nn.init.constant(w, "1"), tt.DTypeError, "needs a Tensor or a number"),
         (lambda w: nn.init.kaiming_normal(w, mode="in"), ValueError, "mode must be one of fan_in, fan_out"),
         (lambda w: nn.init.xavier_uniform(w[0]), tt.ShapeError, "rank 2 or more"),
         (lambda w: nn.init.normal(w.astype(tt.i64)), tt.DTypeError, "floating-point"),
@@ -43,3 +49,9 @@ def test_bad_arguments_change_nothing(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake(weight)
     assert weight.tolist() == [[1, 1], [1, 1]]
+
+
+@pytest.mark.parametrize(("a", "b"), [(-1, 2), (40, 41), (-np.inf, -30), (-50, 50)])
+def test_trunc_normal_is_right_far_into_either_tail(a, b):
+    drawn = nn.init.trunc_normal(tt.zeros((2000,)), 0.5, 2, a, b).numpy()
+    assert stats.kstest(drawn, stats.truncnorm((a - 0.5) / 2, (b - 0.5) / 2, 0.5, 2).cdf).pvalue > 1e-3

@@ -1,5 +1,8 @@
 """Every layer and loss beside PyTorch's: names, initial distributions, values and gradients."""
 
+from functools import partial
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -20,6 +23,11 @@ WEIGHTED = [
     ("Conv2d", (4, 6, (3, 2), (2, 1), (1, 2), (1, 2), 2), {"bias": False}, (2, 4, 8, 7)),
     ("Conv2d", (3, 3, (2, 3)), {"padding": "same", "dilation": (1, 2), "groups": 3}, (1, 3, 5, 6)),
     ("Conv2d", (3, 5, 1, 2), {}, (2, 3, 6, 5)),
+    ("Conv3d", (2, 3, 2), {"padding": "same"}, (2, 2, 4, 5, 3)),
+    ("Conv3d", (4, 6, (3, 2, 1), (2, 1, 2), (1, 0, 1), (2, 1, 1), 2), {}, (2, 4, 8, 4, 5)),
+    ("ConvTranspose1d", (4, 6, 3, 2, 1, 1, 2), {"dilation": 2}, (2, 4, 5)),
+    ("LSTMCell", (3, 4), {}, (5, 3)),
+    ("GRUCell", (3, 4, False), {}, (3,)),
     ("ConvTranspose2d", (3, 4, 2, 2), {}, (2, 3, 4, 5)),
     ("ConvTranspose2d", (4, 6, (3, 2), (2, 3), (1, 0), (1, 2), 2), {"dilation": (2, 1)}, (2, 4, 4, 3)),
     ("LayerNorm", (6,), {}, (2, 3, 6)),
@@ -39,6 +47,7 @@ PLAIN = [
     ("MaxPool2d", ((3, 2), (2, 1), 1), {}, (2, 3, 7, 6)),
     ("AvgPool2d", ((2, 3),), {}, (2, 3, 7, 8)),
     ("AvgPool2d", (3, 2, 1), {}, (2, 3, 7, 6)),
+    *[("AdaptiveAvgPool2d", (size,), {}, (2, 3, 7, 6)) for size in (1, (3, 2), (9, 6))],
     ("Flatten", (), {}, (2, 3, 4)),
     ("Flatten", (0, 1), {}, (2, 3, 4)),
     ("GELU", ("tanh",), {}, (3, 4)),
@@ -134,6 +143,57 @@ def test_layers_that_pytorch_spells_differently(ours, theirs):
 def test_embedding():
     ours, theirs = nn.Embedding(5, 3, dtype=f64), torch.nn.Embedding(5, 3).double()
     compare(ours, theirs, torch.randint(5, (2, 3, 4)), **share_random_weights(ours, theirs))
+
+
+def test_the_padding_row_of_an_embedding():
+    ours, theirs = nn.Embedding(5, 3, -2, dtype=f64), torch.nn.Embedding(5, 3, -2).double()
+    assert ours.padding_idx == theirs.padding_idx and not ours.weight[3].any()
+    compare(ours, theirs, torch.randint(5, (2, 3, 4)), **share_random_weights(ours, theirs))
+
+
+@pytest.mark.parametrize("name", ["LSTMCell", "GRUCell"])
+def test_cells_with_a_state(name):
+    ours, theirs = getattr(nn, name)(3, 4, dtype=f64), getattr(torch.nn, name)(3, 4).double()
+    modules = share_random_weights(ours, theirs)
+    twice = [lambda x, y, cell=cell: cell(y, cell(x)) for cell in (ours, theirs)]
+    compare(*twice, normal(2, 3), normal(2, 3), **modules)
+
+
+@pytest.mark.parametrize("size", [(13, 20), (3, 4), (1, 35), (9, 2), (9, 17)])
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        ("nearest", {}),
+        *[
+            (mode, {"align_corners": corners, "antialias": antialias})
+            for mode, corners, antialias in product(("linear", "cubic"), (False, True), (False, True))
+        ],
+    ],
+)
+def test_interpolate(size, mode, options, kernels):
+    theirs = partial(functional.interpolate, size=size, mode=mode if mode == "nearest" else f"bi{mode}", **options)
+    compare(lambda x: nn.interpolate(x, size, mode, **options), theirs, normal(2, 3, 9, 17))
+
+
+def test_interpolate_of_lines_and_volumes(kernels):
+    for size, mode in [(11, "linear"), ((3, 7, 2), "trilinear")]:
+        theirs = partial(functional.interpolate, size=size, mode=mode)
+        compare(partial(nn.interpolate, size=size, mode="linear"), theirs, normal(2, 3, *[4] * np.size(size)))
+
+
+@pytest.mark.parametrize("corners", [False, True])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize(
+    ("mode", "shape"),
+    [
+        *product(("nearest", "linear", "cubic"), [(2, 3, 5, 6), (2, 19, 1, 4)]),
+        *product(("nearest", "linear"), [(2, 2, 3, 4, 5)]),
+    ],
+)
+def test_grid_sample(mode, shape, padding, corners, kernels):
+    rank, options = len(shape) - 2, {"padding_mode": padding, "align_corners": corners}
+    theirs = partial(functional.grid_sample, mode=mode if mode == "nearest" else f"bi{mode}", **options)
+    compare(partial(nn.grid_sample, mode=mode, **options), theirs, normal(*shape), 1.5 * normal(2, *[5] * rank, rank))
 
 
 def test_sparse_linear_is_a_linear_layer_on_the_dense_matrix():
@@ -271,6 +331,10 @@ def test_initial_distributions(name, args):
         ("kaiming_normal", {}),
         ("kaiming_normal", {"a": 0.7, "mode": "fan_out"}),
         *[("kaiming_normal", {"nonlinearity": name}) for name in ("relu", "tanh", "selu", "sigmoid", "linear")],
+        ("xavier_normal", {"gain": 2}),
+        ("kaiming_uniform", {"a": 5**0.5}),
+        ("trunc_normal", {"mean": 1, "std": 2, "a": 0}),
+        ("trunc_normal", {"std": 0.02}),
         ("orthogonal", {"gain": 2}),
     ],
 )

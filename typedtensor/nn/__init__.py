@@ -29,15 +29,16 @@ from typedtensor.nn.activations import (
 )
 from typedtensor.nn.attend import MultiHeadAttention, attention
 from typedtensor.nn.containers import Residual, Sequential
-from typedtensor.nn.convolution import Conv1d, Conv2d, ConvTranspose2d
+from typedtensor.nn.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, conv1d, conv2d, conv3d
 from typedtensor.nn.linear import Embedding, Linear, SparseLinear
 from typedtensor.nn.losses import bce_with_logits, cross_entropy, huber_loss, kl_div, l1_loss, mse_loss
 from typedtensor.nn.members import buffer, parameter
 from typedtensor.nn.module import Module
 from typedtensor.nn.nets import BATCH, Constant, Each, Input, Net, Parallel, Weight
 from typedtensor.nn.normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
-from typedtensor.nn.recurrent import GRU, LSTM
-from typedtensor.nn.resizing import AvgPool2d, Flatten, MaxPool2d, Upsample
+from typedtensor.nn.recurrent import GRU, LSTM, GRUCell, LSTMCell
+from typedtensor.nn.resizing import AdaptiveAvgPool2d, AvgPool2d, Flatten, MaxPool2d, Upsample
+from typedtensor.nn.sampling import grid_sample, interpolate
 from typedtensor.nn.weights import Weights
 from typedtensor.shapes.aliases import Batch
 
@@ -47,6 +48,7 @@ __all__ = [
     "GELU",
     "GRU",
     "LSTM",
+    "AdaptiveAvgPool2d",
     "AvgPool2d",
     "Batch",
     "BatchNorm1d",
@@ -55,14 +57,18 @@ __all__ = [
     "Constant",
     "Conv1d",
     "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
     "ConvTranspose2d",
     "Dropout",
     "Each",
     "Embedding",
     "Flatten",
+    "GRUCell",
     "GroupNorm",
     "Identity",
     "Input",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -90,9 +96,14 @@ __all__ = [
     "attention",
     "bce_with_logits",
     "buffer",
+    "conv1d",
+    "conv2d",
+    "conv3d",
     "cross_entropy",
+    "grid_sample",
     "huber_loss",
     "init",
+    "interpolate",
     "kl_div",
     "l1_loss",
     "mse_loss",

@@ -6,13 +6,15 @@ import numpy as np
 
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.ops import layers
+from typedtensor.core.ops.functions import where
+from typedtensor.core.ops.makers import zeros_like
 from typedtensor.core.ops.sparse import Sparse
-from typedtensor.core.state.unloaded import Unloaded
+from typedtensor.core.state.unloaded import Unloaded, is_skipping_init
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, A, B, C, E, In, Layer, Out, fan_in_uniform, normal
 from typedtensor.shapes.aliases import Rank0, Rank1, Rank2, Rank3, Rank4
-from typedtensor.shapes.dtypes import f32
+from typedtensor.shapes.dtypes import f32, i64
 from typedtensor.shapes.errors import DTypeError
 from typedtensor.shapes.rules.sparse import Activation
 
@@ -133,16 +135,32 @@ class SparseLinear(Layer, Generic[In, Out, E]):
 class Embedding(_MatrixLayer, Generic[In, Out, E]):
     """A table of `count` rows, looked up by an index of any shape: from (...) to (..., width).
 
+    The row `padding_idx` starts as zeros, and looking it up sends it no gradient.
+
     >>> tt.nn.Embedding(100, 8)(tt.tensor([[4, 99, 4]])).shape
     (1, 3, 8)
     """
 
     weight: Tensor[Rank2[In, Out], E]
+    padding_idx: int | None = None
 
-    def __init__(self, count: int, width: int, *, dtype: DTypeLike[E] = FLOAT32, device: str = "cpu") -> None:
-        sizes = self._configure(count, width, dtype=dtype)
+    def __init__(
+        self,
+        count: int,
+        width: int,
+        padding_idx: int | None = None,
+        *,
+        dtype: DTypeLike[E] = FLOAT32,
+        device: str = "cpu",
+    ) -> None:
+        sizes = self._configure(count, width, padding_idx, dtype=dtype)
         self.count, self.width = sizes.In, sizes.Out
         self.weight = normal((self.count, self.width), dtype, device)
+        if padding_idx is not None:
+            self.padding_idx = int(padding_idx) % int(count)
+            if not is_skipping_init():
+                row = self.weight.detach()[self.padding_idx]
+                row.write(zeros_like(row))
 
     @overload
     def __call__(self, index: "Unlisted[Any]") -> Tensor[Any, E]: ...
@@ -159,4 +177,6 @@ class Embedding(_MatrixLayer, Generic[In, Out, E]):
     def __call__(self, index: Any) -> Tensor[Any, E]:
         self._check(index)
         rows = layers.embedding(self._matrix(), index)
+        if self.padding_idx is not None and rows._node is not None:
+            rows = where((index.astype(i64) == self.padding_idx).unsqueeze(-1), rows.detach(), rows)
         return widen(rows) if self._is_stored_narrow() else rows

@@ -1,18 +1,21 @@
-"""Recurrent layers over (batch, time, features)."""
+"""Recurrent layers over (batch, time, features), and their single steps."""
 
 from typing import Any, ClassVar, Generic
 
 from typing_extensions import TypeVar
 
+from typedtensor.core.methods.reductions import widen
 from typedtensor.core.ops import layers
 from typedtensor.core.ops.functions import concat, stack
+from typedtensor.core.ops.makers import zeros
 from typedtensor.core.ops.rnn import recur
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.arguments import probability
-from typedtensor.nn.layer import FLOAT32, A, B, E, In, Layer, Width, fan_in_uniform
+from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, A, B, E, In, Layer, Out, Width, fan_in_uniform
 from typedtensor.primitives.cells import CELLS
-from typedtensor.shapes.aliases import Dim, Rank3
+from typedtensor.shapes.aliases import Dim, Rank1, Rank2, Rank3
+from typedtensor.shapes.dims import Dims
 
 Layers = TypeVar("Layers", bound=Dim, default=Any)
 Directions = TypeVar("Directions", bound=Dim, default=Any)
@@ -119,3 +122,69 @@ class GRU(_Recurrent[In, Width, Layers, Directions, E]):
         steps, final = self._check(x, state)
         output, (hidden,) = self._run(x, None if state is None else (state,))
         return output._named(steps.shape), hidden._named(final.shape)
+
+
+class _Cell(Layer, Generic[In, Out, E]):
+    _cell: ClassVar[str]
+
+    weight_ih: Tensor[Rank2[Any, In], E]
+    weight_hh: Tensor[Rank2[Any, Out], E]
+    bias_ih: Tensor[Rank1[Any], E]
+    bias_hh: Tensor[Rank1[Any], E]
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        *,
+        dtype: DTypeLike[E] = FLOAT32,
+        device: str = "cpu",
+    ) -> None:
+        sizes = self._configure(input_size, hidden_size, bias, dtype=dtype)
+        self.input_size, self.hidden_size = sizes.In, sizes.Out
+
+        def drawn(*columns: int) -> Any:
+            return fan_in_uniform((CELLS[self._cell].gates * hidden_size, *columns), hidden_size, dtype, device)
+
+        self.weight_ih, self.weight_hh = drawn(input_size), drawn(hidden_size)
+        self.bias_ih, self.bias_hh = (drawn(), drawn()) if bias else (NO_WEIGHT, NO_WEIGHT)
+
+    def _step(self, x: AnyTensor, carry: Carry | None, shape: Dims) -> Carry:
+        cell = CELLS[self._cell]
+        carry = (zeros(shape, x.dtype, x.device),) * cell.carried if carry is None else carry
+        from_input = widen(layers.linear(x, self.weight_ih, self.bias_ih)).split(cell.gates, -1)
+        from_hidden = widen(layers.linear(carry[0], self.weight_hh, self.bias_hh)).split(cell.gates, -1)
+        # The cell's formulas use only what tensors have too.
+        carried: Any = cell.advance(*cell.terms(from_input, from_hidden), *map(widen, carry))
+        return tuple(part.astype(x.dtype)._named(shape) for part in carried)
+
+
+class LSTMCell(_Cell[In, Out, E]):
+    """One step of an `LSTM`: from (..., In) and a state to the next `(hidden, cell)`, each (..., hidden_size).
+
+    >>> hidden, cell = nn.LSTMCell(3, 4)(tt.zeros((5, 3)))
+    >>> hidden.shape
+    (5, 4)
+    """
+
+    _cell = "LSTM"
+
+    def __call__(
+        self, x: Tensor[Any, E], state: tuple[Tensor[Any, E], Tensor[Any, E]] | None = None
+    ) -> tuple[Tensor[Any, E], Tensor[Any, E]]:
+        hidden, cell = self._step(x, state, self._check(x, state)[0].shape)
+        return hidden, cell
+
+
+class GRUCell(_Cell[In, Out, E]):
+    """One step of a `GRU`: from (..., In) and a state to the next state, (..., hidden_size).
+
+    >>> nn.GRUCell(3, 4)(tt.zeros((5, 3)), tt.ones((5, 4))).shape
+    (5, 4)
+    """
+
+    _cell = "GRU"
+
+    def __call__(self, x: Tensor[Any, E], state: Tensor[Any, E] | None = None) -> Tensor[Any, E]:
+        return self._step(x, None if state is None else (state,), self._check(x, state).shape)[0]

@@ -11,11 +11,14 @@ from typedtensor.core.ops.makers import full
 from typedtensor.core.tensor import Tensor
 from typedtensor.nn.convolution import Pair
 from typedtensor.nn.layer import B, C, F, Kernel, Layer, Padding, Stride
+from typedtensor.nn.sampling import resized
+from typedtensor.runtime.array_kernels.taps import Filter
 from typedtensor.shapes.aliases import Rank4
 from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.rules.image_layers import per_axis, pooling_window
 
 Factor = TypeVar("Factor", default=Any)
+Size = TypeVar("Size", default=Any)
 Start = TypeVar("Start", default=Any)
 End = TypeVar("End", default=Any)
 
@@ -56,6 +59,23 @@ class AvgPool2d(Layer, Generic[Kernel, Stride, Padding]):
         planes: Tensor[Any, F] = widen(x).reshape((batch * channels, 1, *x.shape[2:]))
         evenly: Tensor[Any, F] = full((1, 1, *window.kernel), 1 / prod(window.kernel), planes.dtype, device=x.device)
         return layers.convolve(planes, evenly, window, 1).reshape(shape).astype(x.dtype)
+
+
+class AdaptiveAvgPool2d(Layer, Generic[Size]):
+    """From (B, C, H, W) to an image of `size`, each of whose pixels is the mean of those that it touches.
+
+    >>> nn.AdaptiveAvgPool2d((1, 2))(tt.tensor([[[[1.0, 2.0, 6.0]]]])).tolist()
+    [[[[1.5, 4.0]]]]
+    """
+
+    def __init__(self, size: Pair) -> None:
+        self._configure(size)
+
+    def __call__(self, x: Tensor[Rank4[B, C, Any, Any], F]) -> Tensor[Rank4[B, C, Any, Any], F]:
+        shape = self._check(x).shape
+        if shape[2:] == (1, 1):
+            return x.mean((2, 3), keepdims=True)._named(shape)
+        return resized(x, shape, Filter("area"))
 
 
 class Upsample(Layer, Generic[Factor]):

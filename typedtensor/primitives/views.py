@@ -42,6 +42,8 @@ Places: TypeAlias = tuple[Dims, tuple[Key, ...]]  # A shape, and places in it.
 class Viewing(Primitive[Params]):
     """The base of the primitives whose result shares its input's memory."""
 
+    overlaps = False  # Whether an element can occur twice although no stride is 0, so that writes must be refused.
+
     def __init__(self, name: str) -> None:
         super().__init__(name.strip("_"), RULES[f"Tensor.{name}"])
 

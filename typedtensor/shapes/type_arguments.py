@@ -71,3 +71,7 @@ class Pooling(NamedTuple):
 
 class Scaling(NamedTuple):
     Factor: Any
+
+
+class Resizing(NamedTuple):
+    Size: Any

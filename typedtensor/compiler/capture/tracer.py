@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from typedtensor.codegen.ir.memory import Buffer, View
@@ -40,7 +41,8 @@ class Traced:
         self.base = base  # What it views, through `call`.
         self.call = call
         self.writes_seen = tracer.write_count
-        self.flags: Any = getattr(base, "flags", None)
+        overlaps = call is not None and isinstance(call.primitive, Viewing) and call.primitive.overlaps
+        self.flags: Any = SimpleNamespace(writeable=False) if overlaps else getattr(base, "flags", None)
 
     @property
     def strides(self) -> tuple[int, ...]:

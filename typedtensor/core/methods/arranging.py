@@ -1,26 +1,30 @@
-"""Methods that move, repeat or mask elements by their positions. Each is composed of other ops."""
+"""Methods that move, repeat or mask elements by their positions."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from operator import gt, lt
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from typing_extensions import TypeVar
 
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, run_rule
-from typedtensor.core.methods.composing import as_tensor, positions, spread
+from typedtensor.core.methods.composing import apply_along, as_tensor, positions, spread
 from typedtensor.core.type_variables import DTypeLike, E, S
 from typedtensor.primitives.indexing import CHECK_RANGE
+from typedtensor.primitives.signals.framing import WINDOWS
 from typedtensor.primitives.views import CONCAT
 from typedtensor.runtime.dtypes import translated
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.dims import MAX_ELEMENTS
 from typedtensor.shapes.dtypes import f32, i64
+from typedtensor.shapes.varying import bare
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
 
+Padding: TypeAlias = Literal["constant", "reflect", "edge", "wrap"]
 Chosen = TypeVar("Chosen", default=f32)
 _F32: Any = f32  # An omitted `dtype`, whose static type is then the default of `Chosen`.
 
@@ -50,16 +54,42 @@ class ArrangingMethods(TensorBase[S, E]):
         moved = int(shift) % max(length, 1)
         return apply(CONCAT, x.narrow(axis, length - moved, moved), x.narrow(axis, 0, length - moved), params=(axis,))
 
-    def pad(self, axis: AxisLike, before: int, after: int, value: float = 0) -> Tensor[Any, E]:
-        """An axis made longer at each end, with `value`.
+    def pad(
+        self, axis: AxisLike, before: int, after: int, value: float = 0, mode: Padding = "constant"
+    ) -> Tensor[Any, E]:
+        """An axis made longer at each end: with `value`, or with its own elements as in NumPy's other modes.
 
         >>> tt.tensor([5, 6]).pad(0, 1, 2).tolist()
         [0, 5, 6, 0, 0]
+        >>> [tt.arange(3).pad(0, 2, 0, mode=mode).tolist() for mode in ("reflect", "edge", "wrap")]
+        [[2, 1, 0, 1, 2], [0, 0, 0, 1, 2], [1, 2, 0, 1, 2]]
         """
-        run_rule("Tensor.pad", self, axis, before, after, value)
+        shape = run_rule("Tensor.pad", self, axis, before, after, value, mode).shape
         axis = checks.axis_of("pad", self.shape, axis)
-        first, last = (spread("pad", value, checks.replaced(self.shape, axis, size), self) for size in (before, after))
-        return apply(CONCAT, first, self, last, params=(axis,))
+        if mode == "constant":
+            ends = [spread("pad", value, checks.replaced(self.shape, axis, size), self) for size in (before, after)]
+        elif value:
+            raise ValueError(f'pad: mode "{mode}" takes no value, got {value}')
+        else:
+            ends = [self._past(axis, -before, before, mode), self._past(axis, self.shape[axis], after, mode)]
+        return apply(CONCAT, ends[0], self, ends[1], params=(axis,))._named(shape)
+
+    def _past(self, axis: int, start: int, count: int, mode: Padding) -> Tensor[Any, E]:
+        """What lies at some positions beyond the ends of an axis."""
+        last, places = bare(self.shape[axis]) - 1, positions(bare(count), self) + start
+        if mode == "edge" or last < 1:
+            places = places.clamp(0, last)
+        else:
+            places = places % (last + 1) if mode == "wrap" else last - (places % (2 * last) - last).abs()
+        return as_tensor(self).gather(places.broadcast_to((*self.shape[:axis], *places.shape)))
+
+    def windows(self, size: int, step: int = 1, axis: AxisLike = -1) -> Tensor[Any, E]:
+        """A read-only view of each window of `size` along an axis, `step` apart. Their elements are a new last axis.
+
+        >>> tt.arange(6).windows(3, 2).tolist()
+        [[0, 1, 2], [2, 3, 4]]
+        """
+        return apply_along(WINDOWS, self, params=(size, step, axis))
 
     def repeat_interleave(self, count: int, axis: AxisLike) -> Tensor[Any, E]:
         """Each position of an axis `count` times in a row. `tile` repeats the whole axis.
@@ -72,11 +102,11 @@ class ArrangingMethods(TensorBase[S, E]):
         copies = x.unsqueeze(axis + 1).broadcast_to(checks.replaced(x.shape, axis, x.shape[axis], count))
         return copies.clone().reshape(shape)
 
-    def _beyond(self, op: str, diagonal: int) -> Tensor[Any, i64]:
-        """How far each element of a matrix lies above the diagonal."""
+    def _grid(self, op: str, diagonal: int) -> tuple[Tensor[Any, i64], Tensor[Any, i64]]:
+        """Each element's column, and the column at which its row meets the diagonal."""
         run_rule(f"Tensor.{op}", self, diagonal)
         rows, columns = (positions(size, self) for size in self.shape[-2:])
-        return columns.unsqueeze(0) - (rows + max(-MAX_ELEMENTS, min(int(diagonal), MAX_ELEMENTS))).unsqueeze(1)
+        return columns.unsqueeze(0), (rows + max(-MAX_ELEMENTS, min(int(diagonal), MAX_ELEMENTS))).unsqueeze(1)
 
     def tril(self, diagonal: int = 0) -> Tensor[S, E]:
         """Each matrix with zeros above a diagonal: the main one, or one that many places above it.
@@ -84,7 +114,7 @@ class ArrangingMethods(TensorBase[S, E]):
         >>> tt.ones((2, 3), i64).tril().tolist()
         [[1, 0, 0], [1, 1, 0]]
         """
-        return as_tensor(self).masked_fill(self._beyond("tril", diagonal) > 0, 0)
+        return as_tensor(self).masked_fill(gt(*self._grid("tril", diagonal)), 0)
 
     def triu(self, diagonal: int = 0) -> Tensor[S, E]:
         """Each matrix with zeros below a diagonal: the main one, or one that many places above it.
@@ -92,7 +122,7 @@ class ArrangingMethods(TensorBase[S, E]):
         >>> tt.ones((2, 3), i64).triu(1).tolist()
         [[0, 1, 1], [0, 0, 1]]
         """
-        return as_tensor(self).masked_fill(self._beyond("triu", diagonal) < 0, 0)
+        return as_tensor(self).masked_fill(lt(*self._grid("triu", diagonal)), 0)
 
     def diagonal(self) -> Tensor[Any, E]:
         """The main diagonal of the last two axes, which it replaces. As with `reshape`, it is a view if it can be.

@@ -3,7 +3,8 @@
 from typing import Any
 
 from typedtensor.shapes import checks
-from typedtensor.shapes.dims import Symbolic, fresh, has_rank, provably_less, show
+from typedtensor.shapes.axes import named_as
+from typedtensor.shapes.dims import Symbolic, fresh, has_rank, is_literal, provably_less, show
 from typedtensor.shapes.dtypes import f32
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import methods, rule
@@ -26,12 +27,25 @@ def roll(op: str, x: Spec, shift: int, axis: int) -> Spec:
 
 
 @rule("Tensor.pad", traits=Trait.COPIES)
-def pad(op: str, x: Spec, axis: int, before: int, after: int, value: float = 0) -> Spec:
+def pad(op: str, x: Spec, axis: int, before: int, after: int, value: float = 0, mode: str = "constant") -> Spec:
     axis = checks.axis_of(op, x.shape, axis)
     length = checks.size(op, "before", before) + x.shape[axis] + checks.size(op, "after", after)
+    checks.require_choice(op, "mode", mode, "constant", "reflect", "edge", "wrap")
+    if mode != "constant" and is_literal(x.shape[axis], 0) and provably_less(0, length):
+        raise ShapeError(f"{op}: axis {axis} of {show(x.shape)} is empty, so it has nothing to repeat")
     if isinstance(value, Spec):
         raise DTypeError(f"{op}: the value must be a Python number; to join tensors use concat")
     return Spec(checks.within_limits(op, checks.replaced(x.shape, axis, length)), operand_dtype(op, x, value))
+
+
+@rule("Tensor.windows", traits=Trait.VIEWS)
+def windows(op: str, x: Spec, size: int, step: int = 1, axis: int = -1) -> Spec:
+    axis = checks.axis_of(op, x.shape, axis)
+    size, step = checks.size(op, "size", size, least=1), checks.size(op, "step", step, least=1)
+    if provably_less(x.shape[axis], size):
+        raise ShapeError(f"{op}: a window of {size} does not fit in axis {axis} of {show(x.shape)}")
+    count = (x.shape[axis] - named_as(size, None)) // named_as(step, None) + 1
+    return Spec(checks.within_limits(op, (*checks.replaced(x.shape, axis, count), size)), x.dtype)
 
 
 @rule("Tensor.repeat_interleave", traits=Trait.INTERLEAVES | Trait.COPIES)

@@ -6,21 +6,35 @@ A setting such as the stride is one number for every spatial axis, or a tuple wi
 from typing import Any
 
 from typedtensor.shapes import checks
-from typedtensor.shapes.dims import Dims, better_known, divide_exactly, provably_less, show
+from typedtensor.shapes.axes import named_as
+from typedtensor.shapes.dims import Dims, Symbolic, better_known, divide_exactly, provably_less, show
 from typedtensor.shapes.dtypes import f32
 from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules.layers import input_dtype, weight_dtype
+from typedtensor.shapes.rules.sampling import resized_to
 from typedtensor.shapes.rules.windows import Window
 from typedtensor.shapes.spec import Spec
 from typedtensor.shapes.traits import Trait
-from typedtensor.shapes.type_arguments import Convolution, Normalization, Pooling, Scaling, TransposedConvolution
+from typedtensor.shapes.type_arguments import (
+    Convolution,
+    Normalization,
+    Pooling,
+    Resizing,
+    Scaling,
+    TransposedConvolution,
+)
 
-_LAYOUTS = {2: "(batch, channels)", 3: "(batch, channels, length)", 4: "(batch, channels, height, width)"}
+_LAYOUTS = {
+    2: "(batch, channels)",
+    3: "(batch, channels, length)",
+    4: "(batch, channels, height, width)",
+    5: "(batch, channels, depth, height, width)",
+}
 
 
 def _spatial_axes(op: str) -> int:
-    return 1 if op.endswith("1d") else 2
+    return {"1d": 1, "3d": 3}.get(op[-2:], 2)
 
 
 def _setting(op: str, role: str, value: Any, least: int = 1) -> Any:
@@ -73,7 +87,7 @@ def _channels(op: str, in_channels: int, out_channels: int, groups: int) -> Dims
     return counts
 
 
-@rule("nn.Conv1d", "nn.Conv2d")
+@rule("nn.Conv1d", "nn.Conv2d", "nn.Conv3d")
 def convolution_layer(
     op: str,
     in_channels: int,
@@ -101,7 +115,7 @@ def convolution_layer(
     return Convolution(inputs, outputs, kernel, stride, padding, dilation, weight_dtype(op, dtype))
 
 
-@rule("nn.Conv1d.__call__", "nn.Conv2d.__call__", traits=Trait.KEEPS_FIRST)
+@rule("nn.Conv1d.__call__", "nn.Conv2d.__call__", "nn.Conv3d.__call__", traits=Trait.KEEPS_FIRST)
 def convolution(op: str, layer: Convolution, x: Spec) -> Spec:
     dtype = input_dtype(op, x, layer.E)
     _require_layout(op, x, 2 + _spatial_axes(op))
@@ -111,7 +125,39 @@ def convolution(op: str, layer: Convolution, x: Spec) -> Spec:
     return Spec((x.shape[0], layer.Out, *(x.shape[2:] if isinstance(layer.Padding, str) else image)), dtype)
 
 
-@rule("nn.ConvTranspose2d")
+def filters(op: str, weight: Spec, stride: Any, padding: Any, dilation: Any, groups: int) -> Convolution:
+    """The layer that a weight would belong to."""
+    checks.require_rank(op, weight, 2 + _spatial_axes(op), role="weight")
+    outputs, inputs, *kernel = weight.shape
+    channels = inputs * checks.size(op, "groups", groups, least=1), outputs
+    kernel = [named_as(size, None) for size in kernel]
+    return convolution_layer(op, *channels, kernel, stride, padding, dilation, groups, dtype=weight.dtype)
+
+
+@rule("nn.conv1d", "nn.conv2d", "nn.conv3d", traits=Trait.KEEPS_FIRST)
+def convolution_with(
+    op: str,
+    x: Spec,
+    weight: Spec,
+    bias: Spec | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Spec:
+    tensors = [x, weight] if bias is None or isinstance(bias, Symbolic) else [x, weight, bias]
+    checks.require_tensors(op, *tensors)
+    checks.common_dtype(op, *(tensor.dtype for tensor in tensors))
+    layer = filters(op, weight, stride, padding, dilation, groups)
+    for given in tensors[2:]:
+        if given.shape != (layer.Out,):
+            raise ShapeError(
+                f"{op}: the weight {show(weight.shape)} needs a bias of ({layer.Out}), got {show(given.shape)}"
+            )
+    return convolution(op, layer, x)
+
+
+@rule("nn.ConvTranspose1d", "nn.ConvTranspose2d")
 def transposed_layer(
     op: str,
     in_channels: int,
@@ -135,10 +181,10 @@ def transposed_layer(
     return TransposedConvolution(inputs, outputs, kernel, stride, padding, extra, dilation, weight_dtype(op, dtype))
 
 
-@rule("nn.ConvTranspose2d.__call__", traits=Trait.KEEPS_FIRST)
+@rule("nn.ConvTranspose1d.__call__", "nn.ConvTranspose2d.__call__", traits=Trait.KEEPS_FIRST)
 def transposed(op: str, layer: TransposedConvolution, x: Spec) -> Spec:
     dtype = input_dtype(op, x, layer.E)
-    _require_layout(op, x, 4)
+    _require_layout(op, x, 2 + _spatial_axes(op))
     _require_channels(op, x, layer.In)
     window = convolution_window(op, layer)
     axes = zip(
@@ -163,6 +209,18 @@ def pool(op: str, layer: Pooling, x: Spec) -> Spec:
     _require_layout(op, x, 4)
     checks.require_floating(op, x.dtype)
     return Spec((*x.shape[:2], *pooling_window(op, layer).positions(op, x.shape[2:])), x.dtype)
+
+
+@rule("nn.AdaptiveAvgPool2d")
+def adaptive_pool_layer(op: str, size: Any) -> Resizing:
+    return Resizing(_setting(op, "size", size))
+
+
+@rule("nn.AdaptiveAvgPool2d.__call__", traits=Trait.KEEPS_FIRST)
+def adaptive_pool(op: str, layer: Resizing, x: Spec) -> Spec:
+    _require_layout(op, x, 4)
+    checks.require_floating(op, x.dtype)
+    return resized_to(op, x, per_axis(op, layer.Size))
 
 
 @rule("nn.Upsample")

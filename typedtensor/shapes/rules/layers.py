@@ -7,7 +7,16 @@ A constructor's rule checks its arguments and returns the layer's type arguments
 from typing import Any, TypeAlias
 
 from typedtensor.shapes import checks
-from typedtensor.shapes.dims import UNKNOWN, Dims, Symbolic, better_known, divide_exactly, is_literal, show
+from typedtensor.shapes.dims import (
+    UNKNOWN,
+    Dims,
+    Symbolic,
+    better_known,
+    divide_exactly,
+    is_literal,
+    provably_less,
+    show,
+)
 from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bool_, f32
 from typedtensor.shapes.errors import DTypeError, ShapeError
 from typedtensor.shapes.registry import rule
@@ -76,8 +85,13 @@ def sparse_linear(op: str, layer: Dense, x: Spec) -> Spec:
 
 
 @rule("nn.Embedding")
-def embedding_layer(op: str, count: int, width: int, dtype: Any = f32, device: object = None) -> Dense:
-    return Dense(checks.size(op, "count", count), checks.size(op, "width", width), weight_dtype(op, dtype))
+def embedding_layer(
+    op: str, count: int, width: int, padding_idx: int | None = None, dtype: Any = f32, device: object = None
+) -> Dense:
+    count = checks.size(op, "count", count)
+    if padding_idx is not None and provably_less(count - 1, checks.size(op, "padding_idx", padding_idx, -count)):
+        raise ShapeError(f"{op}: padding_idx {padding_idx} is not one of the {count} rows")
+    return Dense(count, checks.size(op, "width", width), weight_dtype(op, dtype))
 
 
 @rule("nn.Embedding.__call__")
@@ -277,12 +291,26 @@ def _recurrence(op: str, layer: Recurrence, x: Spec, states: Any) -> tuple[Spec,
     if len(x.shape) != 3 or is_literal(x.shape[1], 0):
         raise ShapeError(f"{op}: the input must be (batch, time, features) with at least one step, got {show(x.shape)}")
     shape: Dims = (layer.Layers * layer.Directions, x.shape[0], layer.Width)
+    return output, _state(op, x, Spec(shape, output.dtype), states)
+
+
+def _state(op: str, x: Spec, wanted: Spec, states: Any) -> Spec:
     for state in states:
         if not isinstance(state, Symbolic):
-            input_dtype(op, state, layer.E)
-            if state.shape != shape:
-                raise ShapeError(f"{op}: input {show(x.shape)} needs a state of {show(shape)}, got {show(state.shape)}")
-    return output, Spec(shape, output.dtype)
+            input_dtype(op, state, wanted.dtype)
+            if state.shape != wanted.shape:
+                raise ShapeError(
+                    f"{op}: input {show(x.shape)} needs a state of {show(wanted.shape)}, got {show(state.shape)}"
+                )
+    return wanted
+
+
+def _pair(op: str, state: Any) -> Any:
+    if state is None or isinstance(state, Symbolic):
+        return ()
+    if not isinstance(state, tuple) or len(state) != 2:
+        raise DTypeError(f"{op}: the state must be a pair (hidden, cell)")
+    return state
 
 
 @rule("nn.GRU.__call__", traits=Trait.MIXES_SEQUENCE)
@@ -292,9 +320,25 @@ def gru(op: str, layer: Recurrence, x: Spec, state: Spec | None = None) -> tuple
 
 @rule("nn.LSTM.__call__", traits=Trait.MIXES_SEQUENCE)
 def lstm(op: str, layer: Recurrence, x: Spec, state: Any = None) -> tuple[Spec, tuple[Spec, Spec]]:
-    if state is None or isinstance(state, Symbolic):
-        state = ()
-    elif not isinstance(state, tuple) or len(state) != 2:
-        raise DTypeError(f"{op}: the state must be a pair (hidden, cell)")
-    output, final = _recurrence(op, layer, x, state)
+    output, final = _recurrence(op, layer, x, _pair(op, state))
     return output, (final, final)
+
+
+@rule("nn.LSTMCell", "nn.GRUCell")
+def cell_layer(
+    op: str, input_size: int, hidden_size: int, bias: bool = True, dtype: Any = f32, device: object = None
+) -> Dense:
+    layer = recurrent_layer(op, input_size, hidden_size, dtype=dtype)
+    return Dense(layer.In, layer.Width, layer.E)
+
+
+@rule("nn.GRUCell.__call__", traits=Trait.KEEPS_ALL_BUT_LAST)
+def gru_cell(op: str, layer: Dense, x: Spec, state: Spec | None = None) -> Spec:
+    return _state(op, x, linear(op, layer, x), () if state is None else (state,))
+
+
+@rule("nn.LSTMCell.__call__", traits=Trait.KEEPS_ALL_BUT_LAST)
+def lstm_cell(op: str, layer: Dense, x: Spec, state: Any = None) -> tuple[Spec, Spec]:
+    states = _pair(op, state)
+    hidden = _state(op, x, linear(op, layer, x), states)
+    return hidden, hidden

@@ -1,0 +1,120 @@
+"""Resizing an axis, and reading an image between its pixels. Both are weighted sums of a few pixels."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from math import prod
+from typing import TYPE_CHECKING, TypeAlias
+
+from typedtensor.codegen.ir.memory import Buffer, View
+from typedtensor.codegen.kernels.indexing import resampling as kernels
+from typedtensor.codegen.kernels.indexing.resampling import IMAGE, SAMPLES, WEIGHTS
+from typedtensor.primitives.base import ArrayFunction, Call, Primitive, RecordedCall, TensorLike
+from typedtensor.runtime.array_kernels.indexing import scatter_add
+from typedtensor.runtime.array_kernels.taps import Filter, taps
+from typedtensor.runtime.devices import Array
+from typedtensor.runtime.dtypes import NUMPY_DTYPES, marker
+from typedtensor.shapes import checks
+from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.spec import Spec
+
+if TYPE_CHECKING:
+    from typedtensor.codegen.builder import Builder
+
+# The axis, its new length, the filter, and whether this is the transpose of resizing from that length.
+Resizing: TypeAlias = tuple[int, int, Filter, bool]
+
+
+class Resample(Primitive[Resizing]):
+    def tables(self, call: Call[Resizing]) -> tuple[Array, Array | None]:
+        """The places and weights of the taps, on the device. There are no weights if pixels are only picked."""
+        (axis, length, how, transposed), upload = call.params, call.output.device.upload
+        lengths = call.inputs[0].shape[axis], length
+        places, weights = taps(how, *(lengths[::-1] if transposed else lengths), transposed)
+        if how.mode == "nearest" and not transposed:
+            return upload(places), None
+        return upload(places), upload(weights.astype(NUMPY_DTYPES[call.output.dtype.working]))
+
+    def kernel(self, call: Call[Resizing]) -> ArrayFunction:
+        xp, axis, (places, weights) = call.xp, call.params[0], self.tables(call)
+        if weights is None:
+            return lambda x: x.take(places[0], axis)
+        factors = weights.reshape(*weights.shape, *[1] * (len(call.output.shape) - axis - 1))
+        return lambda x: xp.where(factors != 0, x.take(places, axis) * factors, 0).sum(axis).astype(x.dtype, copy=False)
+
+    def generates(self, call: Call[Resizing]) -> bool:
+        return prod(call.output.shape) > 0
+
+    def work(self, call: Call[Resizing]) -> int:
+        return 32 * super().work(call)  # The array kernel makes several passes for each tap.
+
+    def lower(self, call: Call[Resizing], builder: Builder, inputs: Sequence[View], output: View) -> None:
+        places, weights = self.tables(call)
+        kernels.resample(
+            builder, inputs[0], _fixed(places), None if weights is None else _fixed(weights), output, call.params[0]
+        )
+
+    def gradient(self, step: RecordedCall[Resizing], position: int, g: TensorLike) -> TensorLike:
+        axis, _, how, transposed = step.call.params
+        return step.apply(self, g, params=(axis, step.call.inputs[0].shape[axis], how, not transposed))
+
+
+def _fixed(table: Array) -> View:
+    return View.of(Buffer(value=table), marker(table.dtype), table.shape)
+
+
+class Sample(Primitive[tuple[Dims]]):
+    """`samples[b, q, c] = Σ weights[b, k, q] · image[b, places[b, k, q], c]`, where a place of -1 reads 0.
+
+    The op takes the places and two of the image, the weights and the samples, in that order, and computes the one that
+    `result` names. So the three ops are each other's gradients. Its parameter is the result's shape.
+    """
+
+    def __init__(self, name: str, result: int) -> None:
+        super().__init__(name, lambda places, a, b, shape: Spec(shape, a.dtype))
+        self.result = result
+
+    def kernel(self, call: Call[tuple[Dims]]) -> ArrayFunction:
+        xp, shape = call.xp, call.output.shape
+        batch = xp.arange(shape[0]).reshape(-1, 1, 1)
+
+        def inside(places: Array, values: Array) -> Array:
+            return xp.where((places >= 0)[..., None], values, 0)
+
+        def to_image(places: Array, weights: Array, samples: Array) -> Array:
+            terms = inside(places, weights[..., None] * samples[:, None])
+            return scatter_add(xp, shape, (batch, xp.maximum(places, 0)), terms)
+
+        def to_weights(places: Array, image: Array, samples: Array) -> Array:
+            return (inside(places, image[batch, places]) * samples[:, None]).sum(3)
+
+        def to_samples(places: Array, image: Array, weights: Array) -> Array:
+            return (inside(places, image[batch, places]) * weights[..., None]).sum(1)
+
+        functions: list[ArrayFunction] = [to_image, to_weights, to_samples]
+        return functions[self.result]
+
+    def generates(self, call: Call[tuple[Dims]]) -> bool:
+        return all(prod(spec.shape) > 0 for spec in (*call.inputs, call.output))
+
+    def work(self, call: Call[tuple[Dims]]) -> int:
+        return 32 * super().work(call)
+
+    def lower(self, call: Call[tuple[Dims]], builder: Builder, inputs: Sequence[View], output: View) -> None:
+        places, *trio = inputs
+        trio.insert(self.result, output)
+        kernels.sample(builder, places, trio, self.result)
+
+    def needs(self, call: Call[tuple[Dims]], position: int) -> Collection[int]:
+        return (0, 3 - position)
+
+    def gradient(self, step: RecordedCall[tuple[Dims]], position: int, g: TensorLike) -> TensorLike:
+        places, *trio, _ = step.values
+        trio.insert(self.result, g)
+        wanted = position - (position <= self.result)
+        del trio[wanted]
+        return step.apply(SAMPLINGS[wanted], places, *trio, params=(step.call.inputs[position].shape,))
+
+
+RESAMPLE = Resample("interpolate", lambda x, axis, length, *_: Spec(checks.replaced(x.shape, axis, length), x.dtype))
+SAMPLINGS = [Sample("grid_sample'", IMAGE), Sample("grid_sample'", WEIGHTS), Sample("grid_sample", SAMPLES)]
