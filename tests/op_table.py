@@ -472,7 +472,7 @@ OPS = [
     convolution(3, "a2543 b2322 b", "a254 b2322 b"),
 
     Op("apply_fn", "ab", lambda x: x.apply_fn(lambda v: 3 * v + 1), lambda x: 3 * x + 1, lambda t, x: 3 * x + 1,
-       NUMBERS, mirror="x.apply_fn(lambda v: v * v)", recorded=False),
+       NUMBERS, mirror="x.apply_fn(lambda v: v * v)"),
     Op("unary_ew", "ab", lambda x: x.unary_ew(lambda v: (v > 0).where(v * v, 2 * v)),
        lambda x: np.where(x > 0, x * x, 2 * x), lambda t, x: t.where(x > 0, x * x, 2 * x), NUMBERS,
        mirror="x.unary_ew(lambda v: v * v)"),

@@ -17,7 +17,7 @@ from uuid import uuid4
 
 import numpy as np
 
-from typedtensor.core.ops.makers import from_numpy, zeros
+from typedtensor.core.ops.makers import over, zeros
 from typedtensor.core.state.state_dicts import State, is_marked_plain, mark_plain, on_host, require_state
 from typedtensor.core.tensor import Tensor
 from typedtensor.runtime import pool
@@ -225,7 +225,7 @@ def _read(stored: _Stored, device: str, widen: bool) -> Tensor[Any, Any]:
         for start in range(0, array.size, _WIDENED_AT_ONCE):
             part = bits[start : start + _WIDENED_AT_ONCE]
             np.left_shift(_fill(halves[: part.size], stored.file), 16, out=part, dtype=np.uint32)
-    return from_numpy(array).to(device)
+    return over("load", array).to(device)
 
 
 def _fill(array: np.ndarray[Any, Any], file: BufferedReader) -> np.ndarray[Any, Any]:

@@ -154,12 +154,11 @@ def test_overlap_is_judged_by_address(kernels, captured):
         assert target.tolist() == expected.tolist()
 
 
-def test_backward_sees_a_write_through_another_library_s_view():
+def test_backward_is_safe_from_a_write_through_another_library_s_view():
     read, written = strangers(np.ones(4, "f4"), slice(0, 3), slice(2, 4))
     loss = read.trace().square().sum()
     written.clear()
-    with pytest.raises(RuntimeError, match="written in place"):
-        loss.backward()
+    assert loss.backward()[read].tolist() == [2, 2, 2]
 
 
 def test_many_results_take_one_backward_pass_with_one_trace():

@@ -70,7 +70,10 @@ def test_attention_by_names_matches_numpy(x):
 ONE = tt.tensor([1])
 BY_NAME = [
     *[lambda x, t, name=name: getattr(x, name)(t) for name in ("sum", "mean", "var", "std", "max", "min", "prod")],
-    *[lambda x, t, name=name: getattr(x, name)(t) for name in ("norm", "any", "all", "logsumexp", "argmax", "argmin")],
+    *[
+        lambda x, t, name=name: getattr(x, name)(axis=t)
+        for name in ("norm", "any", "all", "logsumexp", "argmax", "argmin")
+    ],
     *[lambda x, t, name=name: getattr(x, name)(t) for name in ("softmax", "log_softmax", "normalize", "sort", "flip")],
     *[lambda x, t, name=name: getattr(x, name)(t) for name in ("cumsum", "cumprod", "argsort", "unsqueeze")],
     *[lambda x, t, name=name: getattr(x, name)(2, t) for name in ("tile", "roll", "repeat_interleave")],

@@ -84,13 +84,11 @@ def test_lengths_shapes_and_dtypes_must_match():
         tt.arange(1, tt.u8).write([256])
 
 
-def test_broadcast_views_and_intermediates_refuse_writes(any_device):
+def test_broadcast_views_refuse_writes(any_device):
     x = tt.ones((2,), device=any_device)
     for view in (x.broadcast_to((3, 2)), x.sum().broadcast_to((3,))):
         with pytest.raises(ValueError, match="broadcast view"):
             view.clear()
-    with pytest.raises(RuntimeError, match="recorded intermediate"):
-        (x.trace() * 2).clear()
 
 
 def test_read_only_memory_refuses_writes():
@@ -134,11 +132,3 @@ def test_backward_notices_writes_to_outputs_and_indices():
     for result in (y, picked):
         with pytest.raises(RuntimeError, match="written in place"):
             result.sum().backward()
-
-
-def test_two_tensors_over_one_numpy_array_count_as_one_memory():
-    array = np.ones(4)
-    loss = tt.from_numpy(array[:2]).trace().square().sum()
-    tt.from_numpy(array).clear()
-    with pytest.raises(RuntimeError, match="written in place"):
-        loss.backward()

@@ -84,9 +84,9 @@ def test_integers_comparisons_and_constants(device):
     assert near.apply_fn(lambda v: v == 1).tolist() == [1.0, 0.0]
 
 
-def test_only_unary_ew_records_and_df_sees_the_input():
+def test_closures_record_and_df_sees_the_input():
     x = tt.tensor([1.0, 3.0]).trace()
-    assert x not in x.apply_fn(lambda v: v * v).sum().backward()
+    assert x.apply_fn(lambda v: v * v).sum().backward()[x].tolist() == [2, 6]
     assert x.unary_ew(lambda v: v * v, lambda v: 10 * v).sum().backward()[x].tolist() == [10, 30]
     assert x.unary_ew(lambda v: 2.0).sum().backward()[x].tolist() == [0, 0]
 

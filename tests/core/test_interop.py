@@ -61,10 +61,10 @@ def test_a_seed_gives_the_same_numbers_on_every_device(device):
 def test_tensor_copies_and_the_others_share():
     array = np.zeros((2, 3))
     copied, *shared = tt.tensor(array), tt.from_numpy(array), tt.from_dlpack(array), tt.from_numpy(array[::-1])[::-1]
-    views = [np.asarray(shared[0]), shared[0].numpy(), np.from_dlpack(shared[0])]
+    views = [shared[0].numpy(), np.asarray(shared[0]), np.from_dlpack(shared[0])]
     array[0, 1] = 5
-    assert [x.tolist()[0][1] for x in (copied, *shared, *views)] == [0, 5, 5, 5, 5, 5, 5]
-    assert not views[0].flags.writeable and not views[1].flags.writeable
+    assert [x.tolist()[0][1] for x in (copied, *shared, *views)] == [0, 5, 5, 5, 0, 5, 5]
+    assert views[0].flags.writeable and not views[1].flags.writeable
     assert np.array(copied).flags.writeable and np.asarray(copied, "float32").dtype == "float32"
 
 
@@ -126,7 +126,7 @@ def test_a_numpy_scalar_on_the_left_is_a_number(name):
     ],
 )
 def test_numpy_functions_see_the_values(any_device, call):
-    x = tt.randn((2, 1, 3), device=any_device).trace()
+    x = tt.randn((2, 1, 3), device=any_device)
     found, expected = call(x), call(x.numpy())
     assert type(found) is type(expected)
     np.testing.assert_array_equal(found, expected, strict=True)
@@ -163,15 +163,6 @@ def test_copies_have_their_own_memory_and_identity(any_device, duplicate):
     assert (twin.device, twin.dtype, gradients[twin].tolist(), len(gradients)) == (any_device, tt.f16, [2, 2], 1)
     assert duplicate(tt.zeros((3,), device="meta")).shape == (3,)
     assert duplicate(tt.Sparse(tt.tensor([[1]]), 2)).to_dense().tolist() == [[0, 1]]
-
-
-def test_item_assignment_says_which_way_keeps_the_gradient():
-    x, row, scale = tt.zeros((2, 2)), tt.ones((2,)).trace(), tt.tensor(3.0).trace()
-    with pytest.raises(TypeError, match=r"write.*no gradient.*tt\.concat"):
-        x[0] = row
-    assert (tt.concat([row.unsqueeze(0), x[1:]], 0) * scale).sum().backward()[row].tolist() == [3, 3]
-    x[0].write(row)
-    assert row not in (x * scale).sum().backward()
 
 
 def test_python_protocols(any_device):

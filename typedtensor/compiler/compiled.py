@@ -16,14 +16,14 @@ from typedtensor.compiler.backend.workspace import Workspace
 from typedtensor.compiler.capture.effects import Frame
 from typedtensor.compiler.capture.outlines import Outliner
 from typedtensor.compiler.capture.trace import Trace
-from typedtensor.compiler.differentiation import CompiledResults
+from typedtensor.compiler.differentiation import CompiledResults, end_history, histories_ended
 from typedtensor.compiler.dynamic.sizing import Sizing
 from typedtensor.compiler.ir.graph import Graph, Node
 from typedtensor.compiler.ir.in_place import Undo
 from typedtensor.compiler.ir.interpreter import interpret
 from typedtensor.compiler.passes import optimise
 from typedtensor.core.autograd import tape
-from typedtensor.core.autograd.writes import require_writable, write
+from typedtensor.core.autograd.writes import require_lasting, write
 from typedtensor.core.base import wrap
 from typedtensor.core.dispatch import no_grad
 from typedtensor.core.ops.random import next_key
@@ -59,6 +59,7 @@ class Template:
         self.name, self.changes, self.result, self.results = name, trace.changes, trace.result, trace.specs
         self.arguments, self.captured, self.keys = tracer.arguments, tracer.captured, tracer.keys
         self._position_of, self._origins = trace.position_of, tracer.origins
+        self.ended = histories_ended(graph, tracer)
         self.recorded = CompiledResults.of(graph, trace.records, tracer, jit)
         self.graph = graph._replace(outputs=graph.outputs + (self.recorded.kept if self.recorded else []))
         self.written = [at for at, node in enumerate(self.arguments) if node in graph.writes]
@@ -186,7 +187,7 @@ class Compiled:
     def run(self, values: Outliner, workspace: Workspace) -> Any:
         template, tensors = self._template, values.tensors
         for at in template.written:
-            require_writable(self.name, tensors[at])
+            require_lasting(self.name, tensors[at])
         keys = [next_key() for _ in template.keys] if template.keys else ()
         with uninterrupted() if self._holds_interrupts else _AT_ONCE:
             outputs = self._execute(tensors, keys, workspace)
@@ -195,6 +196,8 @@ class Compiled:
             )
             if self._recorded:
                 self._record(self._recorded, outputs, template.inputs(tensors, keys), frame)
+            for where, is_cleared in template.ended:
+                end_history(tensors[where] if type(where) is int else where, is_cleared)
             for change in template.changes:
                 change(frame).make()
         return template.result(frame)

@@ -18,11 +18,17 @@ from typedtensor.compiler.ir.in_place import memory_behind, written_in_parts
 from typedtensor.compiler.ir.interpreter import interpret
 from typedtensor.core.autograd import tape
 from typedtensor.core.autograd.backward import propagate
+from typedtensor.core.autograd.views import Lineage
 from typedtensor.core.base import TensorBase, wrap
-from typedtensor.core.dispatch import apply, is_recording, recording
+from typedtensor.core.dispatch import apply, copy_changeable, is_recording, recording
 from typedtensor.primitives.base import OUTPUT, Bundle, Call, NoParams, Primitive, RecordedCall, TensorLike
+from typedtensor.primitives.overwrites import OVERWRITE_AT
 from typedtensor.primitives.results import results_of
 
+_ENDED = (
+    "a tensor holds recorded values from an earlier call of a compiled function, where their history ends; "
+    "compile both uses as one function, clear the tensor between them, or detach what is written to it"
+)
 _FREED = -1  # All bits set, so that it survives any union.
 
 
@@ -57,6 +63,7 @@ def _left_in_memory(graph: Graph) -> dict[Node, Node]:
     It is read where it lies, as it is eagerly, so a later write stops the backward pass here too.
     """
     read = {memory_behind(x) for node in graph.nodes for x in _reads_for_gradient(node)}
+    read = {node for node in read if not node.recording}  # A write that has a gradient is made again, on a copy.
     return {graph.writes[target]: target for target in written_in_parts(graph) if graph.writes[target] in read}
 
 
@@ -71,6 +78,32 @@ def _overwritten(graph: Graph, left: Container[Node]) -> set[Node]:
         if is_no_larger and not (node.recording or node in left or isinstance(node.spec, Bundle)):
             found.add(node)
     return found
+
+
+def histories_ended(graph: Graph, tracer: Tracer) -> list[tuple[Any, bool]]:
+    """Each argument's position or captured tensor that a write gave a new history, with whether that is none at all.
+
+    No graph can leave a history behind. So a call that would runs op by op, unless its backward pass has already freed
+    that, or it fills a cache: there, the history of every token would be kept for a gradient that seldom comes.
+    """
+    ended = []
+    for where, node, history in tracer.histories():
+        if node in graph.writes:
+            is_live = isinstance(history, tape.Record) and _leaves_behind([history], list(tracer.leaves))[0]
+            if is_live and graph.writes[node].primitive is not OVERWRITE_AT:
+                raise Uncompilable
+            ended.append((where, history is None))
+    return ended
+
+
+def end_history(tensor: TensorBase[Any, Any], is_cleared: bool) -> None:
+    """What a compiled call does to a tensor that `histories_ended` lists."""
+    lineage = Lineage(tensor)
+    old = lineage.root._node
+    if is_cleared and tensor is lineage.root:
+        lineage.rebase(None)
+    elif not lineage.is_leaf():
+        lineage.rebase(old if type(old) is tape.DeadEnd else tape.DeadEnd(_ENDED))
 
 
 class CompiledResults(Primitive[NoParams]):
@@ -112,12 +145,18 @@ class CompiledResults(Primitive[NoParams]):
 
     @staticmethod
     def of(graph: Graph, records: Sequence[Any], tracer: Tracer, jit: Any) -> "CompiledResults | None":
-        """A result records if it depends on something from outside that does, unless the call writes to that."""
+        """A result records if it depends on something from outside that does, unless the call sets that."""
         outside, behind = tracer.outside_arrays(), {}
         for at, leaves in enumerate(_leaves_behind(records, list(tracer.leaves))):
             nodes = [tracer.leaves[leaf] for leaf in leaves]
-            if any(node in outside for node in nodes) and not any(node in graph.writes for node in nodes):
+            pairs = list(zip(leaves, nodes, strict=True))
+            if any(type(leaf) is tape.DeadEnd and node not in outside for leaf, node in pairs):
+                raise Uncompilable  # Only the tape knows where to raise.
+            is_set = any(x in graph.writes and tape.is_source(leaf) and leaf not in tracer.origins for leaf, x in pairs)
+            if any(node in outside for node in nodes) and not is_set:
                 behind[at] = leaves
+        if behind and tracer.is_inexact:
+            raise Uncompilable
         return CompiledResults(graph, behind, tracer, jit) if behind else None
 
     def _pull_back(self, gradients: Sequence[Any], *inputs: Any) -> list[Any]:
@@ -156,7 +195,10 @@ class CompiledResults(Primitive[NoParams]):
 
     def record(self, results: Sequence[Any], arrays: Sequence[Any], parents: list[Any]) -> tuple[Any, ...]:
         """Tensors over the arrays in `results`, on the tape as this op of `arrays`."""
-        record = tape.Record()
+        record, arrays = tape.Record(), list(arrays)
+        record.backup = tape.WRITES.snapshots
+        if tape.WRITES.exposed:
+            copy_changeable(self._call, arrays)
         record.call, record.parents, record.arrays, record.clock = (
             self._call,
             parents,

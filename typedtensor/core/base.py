@@ -4,24 +4,31 @@ from __future__ import annotations
 
 from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
+from weakref import ref
 
 from typedtensor.core.autograd.tape import Leaf, Record
 from typedtensor.core.type_variables import DTypeOf, E, S
+from typedtensor.primitives.base import Call
 from typedtensor.runtime.devices import Array, Placed
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
-from typedtensor.shapes.errors import DTypeError
+from typedtensor.shapes.errors import DTypeError, kind_of
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
 
 
+COPIED = ()  # The origin of what a reshape gives when no view can have that shape.
+
+
 class TensorBase(Generic[S, E]):
-    __slots__ = ("__weakref__", "_data", "_identity", "_node", "_spec")
+    __slots__ = ("__weakref__", "_data", "_identity", "_node", "_origin", "_spec", "_views")
 
     _data: Array
     _spec: Placed
     _node: Record | Leaf | None  # Where its gradient goes, if it is recording.
     _identity: Leaf  # Unset until something needs it.
+    _views: list[ref[TensorBase[Any, Any]]] | None  # One list for a tensor and all its views, once it has any.
+    _origin: Any  # Set with `_views`: the tensor that this one views and the call that gives it, `None`, or `COPIED`.
 
     _concrete: ClassVar[type[Tensor[Any, Any]]]  # Tensor itself, which is defined after the code that makes tensors.
 
@@ -57,7 +64,22 @@ def wrap(data: Array, spec: Placed, node: Record | Leaf | None = None) -> Tensor
     tensor._data = data
     tensor._spec = spec
     tensor._node = node
+    tensor._views = None
     return tensor
+
+
+def link_view(view: TensorBase[Any, Any], source: TensorBase[Any, Any], call: Call | None) -> None:
+    """Note that `view` is what `call` gives for `source`; or, with no call, another handle to all of it."""
+    views = source._views
+    if views is None:
+        source._origin = None
+        views = source._views = []
+    elif (count := len(views)) >= 16 and not count & (count - 1):
+        alive = [each for each in views if each() is not None]
+        if len(alive) <= count // 2:  # Otherwise the list is let grow, so that it is not soon searched again.
+            views[:] = alive
+    view._origin, view._views = (source, call), views
+    views.append(ref(view))
 
 
 def identity_of(tensor: TensorBase[Any, Any]) -> Record | Leaf | None:
@@ -65,12 +87,16 @@ def identity_of(tensor: TensorBase[Any, Any]) -> Record | Leaf | None:
     return tensor._node or getattr(tensor, "_identity", None)
 
 
+def role_of(tensor: TensorBase[Any, Any]) -> str | None:
+    """Whether the tensor is a parameter or a buffer."""
+    identity: Leaf | None = getattr(tensor, "_identity", None)
+    return None if identity is None else identity.role
+
+
 def not_a_tensor(op: str, value: object) -> DTypeError:
-    kind = type(value)
-    name = f"{kind.__module__}.Tensor" if kind.__name__ == "Tensor" else kind.__name__
     is_data = isinstance(value, list) or hasattr(value, "__dlpack__")
     hint = "; wrap it with tt.from_numpy, tt.from_dlpack or tt.tensor" if is_data else ""
-    return DTypeError(f"{op}: needs a Tensor, got {name}{hint}")
+    return DTypeError(f"{op}: needs a Tensor, got {kind_of(value)}{hint}")
 
 
 def require_tensor(op: str, value: object) -> None:

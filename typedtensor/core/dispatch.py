@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from typedtensor.core.autograd.tape import WRITES, Record
-from typedtensor.core.base import TensorBase
+from typedtensor.core.autograd.modes import RECORDING, Recording
+from typedtensor.core.autograd.tape import WRITES, Leaf, Record
+from typedtensor.core.base import COPIED, TensorBase, link_view
 from typedtensor.core.planning import MOST_CALLS, QUIET, out_of_memory, plan
 from typedtensor.primitives.base import NO_PARAMS, OUTPUT, Call, Params, Primitive
 from typedtensor.primitives.keys import params_key
 from typedtensor.primitives.results import results_of
-from typedtensor.runtime.devices import Array
+from typedtensor.runtime.addresses import owner_of
+from typedtensor.runtime.devices import ABSENT, BY_VALUE, META, Array, Placed
 from typedtensor.shapes.axes import Tagged
-from typedtensor.shapes.dtypes import Floating
+from typedtensor.shapes.dtypes import Floating, Integer
 from typedtensor.shapes.registry import RULES
 from typedtensor.shapes.varying import bare
 
@@ -37,6 +39,12 @@ class Interpreter(Protocol):
     def write(self, target: TensorBase[Any, Any], source: TensorBase[Any, Any], at: tuple[int, Any] = ...) -> None:
         """`at` is an axis, and a tensor that says where along it `source` starts."""
 
+    def rebind(self, tensor: TensorBase[Any, Any], node: Record | Leaf | None) -> None:
+        """Give a tensor the history that a write has left it with."""
+
+    def as_of(self, array: Array, spec: Placed, clock: int) -> Array:
+        """Something to stand for the data as it was at some time."""
+
     def random_key(self, device: str) -> Any: ...
 
     def observe(self, owner: object, name: str, value: object) -> None:
@@ -50,19 +58,23 @@ class Interpreter(Protocol):
 
 
 class _State(threading.local):
-    recording = True
     differentiating = False  # Whether this is inside `tt.grad` or another derivative.
     interpreter: Interpreter | None = None
 
+    @property
+    def recording(self) -> bool:
+        return _is_recording()
+
 
 STATE = _State()
+_is_recording = RECORDING.get
 _new = object.__new__
 _quiet = QUIET.copy
 
 
 def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARAMS) -> Tensor[Any, Any]:
     """Check, run and record one op. Operands are tensors and Python numbers."""
-    interpreter = STATE.interpreter
+    interpreter, given = STATE.interpreter, operands
     if interpreter is not None:
         operands = interpreter.operands(operands)  # type: ignore[assignment]
     key: tuple[object, ...] = (params_key(params),) if params else ()
@@ -87,17 +99,28 @@ def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARA
         if any(isinstance(operand, np.generic | Tagged) for operand in operands):
             return apply(primitive, *[bare(x) if isinstance(x, Tagged) else _plain(x) for x in operands], params=params)
         call = _planned(primitive, key, operands, params)
-    if recording and not STATE.recording:
+    if recording and not _is_recording():
         recording = 0
     try:
-        data = _quiet().run(call.run, *arrays) if interpreter is None else interpreter.run(call, arrays, recording)
+        if interpreter is None:
+            data = _quiet().run(call.run, *arrays)
+            if call.may_stride and not data.flags.c_contiguous:
+                data = data.copy()
+        else:
+            data = interpreter.run(call, arrays, recording)
     except MemoryError as error:
         raise out_of_memory(f"{primitive.name}: a result of {call.output}", call.output.device) from error
 
     result: Tensor[Any, Any] = _new(TensorBase._concrete)
     result._data = data
     result._spec = call.named_output
-    result._node = None
+    result._node = result._views = None
+    if primitive.is_view:
+        source = arrays[0]
+        if data.base is source or source is ABSENT or owner_of(data) is owner_of(source):
+            link_view(result, given[0], call)
+        else:
+            result._origin, result._views = COPIED, []
     if recording:
         try:
             unneeded = call.unneeded[recording]
@@ -108,12 +131,32 @@ def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARA
         arrays.append(data)
         for position in unneeded:
             arrays[position] = None
+        if WRITES.exposed or call.keeps_position:
+            copy_changeable(call, arrays)
         result._node = node = Record()
         node.call = call
         node.parents = parents
         node.arrays = arrays
         node.clock = WRITES.clock
+        node.backup = WRITES.snapshots
     return result
+
+
+def copy_changeable(call: Call, arrays: list[Any]) -> None:
+    """Give the tape its own copy of each input that another library can write, and of each position in a cache."""
+    interpreter = STATE.interpreter
+    for at, spec in enumerate(call.inputs):
+        array = arrays[at]
+        if array is None or spec.device is BY_VALUE or spec.device is META:
+            continue
+        if interpreter is not None:
+            arrays[at] = interpreter.as_of(array, spec, WRITES.clock) if _is_position(spec) else array
+        elif id(owner_of(array)) in WRITES.exposed or _is_position(spec):
+            arrays[at] = spec.device.copied(array)
+
+
+def _is_position(spec: Placed) -> bool:
+    return not spec.shape and spec.device is not BY_VALUE and issubclass(spec.dtype, Integer)
 
 
 def _planned(primitive: Primitive[Params], key: tuple[object, ...], operands: Sequence[Any], params: Params) -> Call:
@@ -131,6 +174,7 @@ def apply_several(primitive: Primitive[Params], *operands: Any, params: Params =
 def _unneeded(call: Call, recording: int) -> tuple[int, ...]:
     inputs = range(len(call.inputs))
     needed = {at for position in inputs if recording >> position & 1 for at in call.primitive.needs(call, position)}
+    call.keeps_position |= any(at != OUTPUT and _is_position(call.inputs[at]) for at in needed)
     return tuple(position for position in (*inputs, OUTPUT) if position not in needed)
 
 
@@ -162,9 +206,8 @@ def _setting(name: str, value: object) -> Iterator[None]:
         setattr(STATE, name, previous)
 
 
-@contextmanager
-def no_grad() -> Iterator[None]:
-    """Record nothing on this thread, inside a `with` block or a decorated function.
+def no_grad() -> Recording:
+    """Record nothing on this thread or task, inside a `with` block or a decorated function, generator or coroutine.
 
     >>> x = tt.ones((2,)).trace()
     >>> with tt.no_grad():
@@ -172,12 +215,11 @@ def no_grad() -> Iterator[None]:
     >>> (x * y).sum().backward()[x].tolist()
     [2.0, 2.0]
     """
-    with _setting("recording", False):
-        yield
+    return Recording(False)
 
 
-def recording(enabled: bool) -> AbstractContextManager[None]:
-    return _setting("recording", enabled)
+def recording(enabled: bool) -> Recording:
+    return Recording(enabled)
 
 
 def differentiating() -> AbstractContextManager[None]:
@@ -194,7 +236,7 @@ def untraced() -> AbstractContextManager[None]:
 
 
 def is_recording() -> bool:
-    return STATE.recording
+    return _is_recording()
 
 
 def is_tracing() -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from typedtensor.core.base import not_a_tensor
 from typedtensor.primitives.base import ArrayFunction, Bundle, Call, Params, Primitive
 from typedtensor.runtime import settings
-from typedtensor.runtime.devices import ABSENT, BY_VALUE, META, Array, Placed, placed
+from typedtensor.runtime.devices import ABSENT, BY_VALUE, CPU, META, Array, Placed, placed
 from typedtensor.shapes import axes, checks
 from typedtensor.shapes.varying import bare
 
@@ -82,13 +82,20 @@ def array_kernel(call: Call) -> ArrayFunction:
 
         def on_device(*arrays: Array) -> Array:
             with device.current():
-                return kernel(*arrays)
+                result = kernel(*arrays)
+                return result if call.primitive.is_view else _dense(result)
 
         return on_device
     # NumPy turns rank-0 results into scalars, which cannot be viewed or written.
     if isinstance(call.output, Bundle):
-        return lambda *arrays: tuple(map(np.asarray, kernel(*arrays)))
+        return lambda *arrays: tuple([np.asarray(each, order="C") for each in kernel(*arrays)])
     return kernel if call.output.shape else lambda *arrays: np.asarray(kernel(*arrays))
+
+
+def _dense(result: Array) -> Array:
+    if isinstance(result, tuple):
+        return tuple(map(_dense, result))
+    return result if result is None or result.flags.c_contiguous else result.copy()
 
 
 def _choose_kernel(call: Call) -> ArrayFunction:
@@ -96,6 +103,8 @@ def _choose_kernel(call: Call) -> ArrayFunction:
     if device is not META and settings.wants_generated(device, primitive.work(call)) and primitive.generates(call):
         kernel: ArrayFunction = import_module("typedtensor.primitives.launching").generated_kernel(call)
         return kernel
+    # Every result is dense, whichever kernel makes it, so whether a later reshape is a view never depends on that.
+    call.may_stride = device is CPU and len(call.output.shape) > 1 and not primitive.is_view
     return array_kernel(call)
 
 

@@ -25,6 +25,12 @@ class _ShapesOnly:
     def write(self, target: TensorBase[Any, Any], source: TensorBase[Any, Any], at: object = None) -> None:
         pass
 
+    def rebind(self, tensor: TensorBase[Any, Any], node: object) -> None:
+        pass
+
+    def as_of(self, array: Array, spec: object, clock: int) -> Array:
+        return ABSENT
+
     def random_key(self, device: str) -> int:
         return 0
 

@@ -75,7 +75,7 @@ def _in_place_of(place: str, old: AnyTensor, value: Any) -> Any:
     identity = owned_identity(old)
     assigned_at = identity.assigned_at if identity and value is old and not is_tracing() else None
     # After `p *= 0.5`, which writes and then assigns, the last write is a later one.
-    if assigned_at is not None and not WRITES.written_since(old._data, assigned_at):
+    if assigned_at is not None and WRITES.last_write(old._data) <= assigned_at:
         raise RuntimeError(
             f"{place}: an assignment changed this parameter in place, so assigning it back restores nothing; "
             "keep a detach().clone() of the old value"

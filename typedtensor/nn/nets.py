@@ -22,7 +22,7 @@ from typedtensor.runtime.dtypes import marker
 from typedtensor.shapes.aliases import Batch, Rank0, Shape
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import ElementType, Floating
-from typedtensor.shapes.errors import DTypeError, MissingGradientError, ShapeError
+from typedtensor.shapes.errors import DTypeError, MissingGradientError, ShapeError, kind_of
 from typedtensor.shapes.registry import RULES
 from typedtensor.shapes.rules.nets import BATCH_NAME, is_batch
 
@@ -317,7 +317,7 @@ def _require_nets(op: str, nets: Iterable[Net[Any, Any]]) -> list[Net[Any, Any]]
 
 def _require_tensor(op: str, value: Tensor[OtherS, F]) -> Tensor[OtherS, F]:
     if not isinstance(value, Tensor):
-        raise DTypeError(f"{op}: needs a Tensor, got {type(value).__name__}")
+        raise DTypeError(f"{op}: needs a Tensor, got {kind_of(value)}")
     return value
 
 

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from typedtensor.core.base import require_tensor
 from typedtensor.core.tensor import AnyTensor, Tensor
-from typedtensor.shapes.errors import DTypeError
+from typedtensor.shapes.errors import DTypeError, kind_of
 from typedtensor.shapes.rules.elementwise import matching
 
 
@@ -44,11 +44,11 @@ def gradient_of(op: str, grads: GradientSource, weight: AnyTensor) -> AnyTensor:
 def distinct_tensors(op: str, parameters: Iterable[AnyTensor]) -> list[AnyTensor]:
     """The tensors among `parameters`, each once and in order."""
     if isinstance(parameters, Tensor) or not isinstance(parameters, Iterable):
-        raise DTypeError(f"{op}: needs a list of tensors, such as model.parameters(), got {type(parameters).__name__}")
+        raise DTypeError(f"{op}: needs a list of tensors, such as model.parameters(), got {kind_of(parameters)}")
     listed = list(parameters)
     for each in listed:
         if not isinstance(each, Tensor):
-            raise DTypeError(f"{op}: each parameter must be a Tensor, got {type(each).__name__}")
+            raise DTypeError(f"{op}: each parameter must be a Tensor, got {kind_of(each)}")
     return list(dict.fromkeys(listed))
 
 

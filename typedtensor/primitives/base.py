@@ -72,7 +72,18 @@ class Call(Generic[Params]):
     It has sizes and positions only. The names of the result's axes are in `named_output`, which dispatch alone reads.
     """
 
-    __slots__ = ("derived", "inputs", "named_output", "output", "params", "primitive", "run", "unneeded")
+    __slots__ = (
+        "derived",
+        "inputs",
+        "keeps_position",
+        "may_stride",
+        "named_output",
+        "output",
+        "params",
+        "primitive",
+        "run",
+        "unneeded",
+    )
     run: ArrayFunction
 
     def __init__(self, primitive: Primitive[Params], inputs: tuple[Placed, ...], params: Params, output: Placed):
@@ -81,6 +92,8 @@ class Call(Generic[Params]):
         self.params = params
         self.output = self.named_output = output
         self.unneeded: dict[int, tuple[int, ...]] = {}  # By which inputs record: the values that the tape can drop.
+        self.keeps_position = False  # Whether the tape keeps an integer of rank 0 for it.
+        self.may_stride = False  # Whether its kernel may lay the result out as an input is, and not densely.
         self.derived: dict[object, object] = {}  # See `once_per_call`.
 
     @property
@@ -165,6 +178,7 @@ class Primitive(Generic[Params]):
     """
 
     checks_indices = False  # Whether running it can meet a bad index or divisor, so that it is never dead code.
+    is_view = False  # Whether its result may share its first input's memory.
     is_pure = True  # Whether the same inputs always give the same result, so that one call may stand for two.
 
     # The traits from which `vmap` works out a batching rule. With none, and no `batched`, it loops over the examples.

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from math import prod
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from typedtensor.codegen.ir.memory import Buffer, View
 from typedtensor.codegen.kernels.indexing.ranges import copy_range
-from typedtensor.primitives.base import ArrayFunction, Call, Params, Primitive, RecordedCall, TensorLike
+from typedtensor.primitives.base import Apply, ArrayFunction, Call, Params, Primitive, RecordedCall, TensorLike
+from typedtensor.primitives.reductions import BROADCAST
 from typedtensor.primitives.sources import FULL
-from typedtensor.primitives.views import Viewing, narrow_key
-from typedtensor.runtime.devices import Array
+from typedtensor.primitives.views import Permute, Reshape, Viewing, narrow_key
+from typedtensor.runtime.devices import Array, Placed
 from typedtensor.shapes.registry import RULES
 from typedtensor.shapes.rules.buffers import require_inside
 
 if TYPE_CHECKING:
     from typedtensor.codegen.builder import Builder
-    from typedtensor.codegen.ir.memory import View
 
 # The views that lead from a tensor to a part of it.
 Route: TypeAlias = tuple[Call, ...]
@@ -29,6 +30,36 @@ def followed(route: Route, whole: View) -> View | None:
         assert isinstance(call.primitive, Viewing)
         view = view and call.primitive.view(call, view)
     return view
+
+
+def dense_view(spec: Placed) -> View:
+    return View.of(Buffer(), spec.dtype, spec.shape)
+
+
+def viewed(apply: Apply, whole: Any, route: Route) -> Any:
+    """The tensor that a route leads to."""
+    for call in route:
+        whole = apply(call.primitive, whole, params=call.params)
+    return whole
+
+
+def overwritten(apply: Apply, whole: Any, route: Route, part: Any, at: tuple[int, Any] | None = None) -> Any:
+    """The value that `whole` has once `part` is written where a route leads. `at` is an axis and a start along it."""
+    if at is None and all(isinstance(call.primitive, Reshape | Permute) for call in route):
+        for call in reversed(route):  # A view that keeps every element is undone by its own transpose.
+            part = call.primitive.gradient(RecordedCall(call, (), apply), 0, part)
+        return part
+    if route and followed(route, dense_view(route[0].inputs[0])) is None:  # It needs strides that a copy has not.
+        inner = overwritten(apply, viewed(apply, whole, route[:1]), route[1:], part, at)
+        return overwritten(apply, whole, route[:1], inner)
+    if at is None:
+        return apply(OVERWRITE, whole, part, params=(route,))
+    return apply(OVERWRITE_AT, whole, part, at[1], params=(route, at[0]))
+
+
+def zeros_view(apply: Apply, spec: Placed) -> TensorLike:
+    """Zeros that take the memory of one element."""
+    return apply(BROADCAST, apply(FULL, params=((), 0, spec.dtype, spec.device)), params=(spec.shape,))
 
 
 class Overwrite(Primitive[Params]):
@@ -64,6 +95,13 @@ class Overwrite(Primitive[Params]):
         builder.copy(inputs[0], output)
         self.transfer(call, builder, output, inputs[1:], reads=False)
 
+    def gradient(self, step: RecordedCall[Params], position: int, g: TensorLike) -> TensorLike:
+        call = step.call
+        if position == 0:
+            return step.apply(self, g, zeros_view(step.apply, call.inputs[1]), *step.values[2:-1], params=call.params)
+        place: TensorLike = viewed(step.apply, g, call.params[0])
+        return place
+
 
 def _range_at(op: str, whole: Array, axis: int, start: Array, length: int) -> Array:
     require_inside(op, whole.shape, axis, int(start), length)
@@ -95,8 +133,9 @@ class OverwriteAt(Overwrite[tuple[Route, int]]):
         return (2,)
 
     def gradient(self, step: RecordedCall[tuple[Route, int]], position: int, g: TensorLike) -> TensorLike:
-        """It records only as the gradient of `NarrowAt`, where the first input is zeros and the route is empty."""
-        axis = step.call.params[1]
+        g, axis = super().gradient(step, position, g), step.call.params[1]
+        if position == 0:
+            return g
         return step.apply(NARROW_AT, g, step.values[2], params=(axis, step.call.inputs[1].shape[axis]))
 
 

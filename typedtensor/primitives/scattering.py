@@ -9,15 +9,17 @@ from typedtensor.codegen.kernels.indexing.scattering import scatter
 from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, NoParams, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.elementwise import DIVIDE, EQUAL, MAXIMUM, WHERE, cast
 from typedtensor.primitives.indexing import GATHER
+from typedtensor.primitives.overwrites import zeros_view
 from typedtensor.primitives.reductions import BROADCAST, reshaped
-from typedtensor.primitives.sources import ARANGE, FULL, Counting
+from typedtensor.primitives.sources import ARANGE, Counting
 from typedtensor.runtime.array_kernels import indexing
 from typedtensor.runtime.array_kernels.indexing import Combine
-from typedtensor.runtime.devices import Array
+from typedtensor.runtime.devices import Array, placed
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import ElementType, i64
+from typedtensor.shapes.dtypes import ElementType, bool_, i64
 from typedtensor.shapes.rules import scattering
+from typedtensor.shapes.spec import Spec
 
 _BASE, _INDEX, _VALUES = range(3)
 
@@ -91,10 +93,34 @@ class Scatter(Primitive[NoParams]):
         return apply(WHERE, reshaped(apply, stays, (*index.shape, *[1] * (len(shape) - len(index.shape)))), reached, 0)
 
 
+class Put(Primitive[NoParams]):
+    """`index_copy` in place, in a dense base on the host, for an index that is in range. Its result is empty."""
+
+    def kernel(self, call: Call) -> ArrayFunction:
+        axis = len(call.inputs[_INDEX].shape) - 1
+
+        def put(base: Array, index: Array, values: Array) -> None:
+            if values.size:
+                base[(*[slice(None)] * axis, index[(0,) * axis])] = values  # The index is the same for each p.
+
+        return put
+
+    def generates(self, call: Call) -> bool:
+        return prod(call.inputs[_VALUES].shape) > 0
+
+    def work(self, call: Call) -> int:
+        return prod(call.inputs[_VALUES].shape) + 8 * prod(call.inputs[_INDEX].shape)
+
+    def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
+        base, index, values = inputs
+        scatter(builder, "replace", base, index, values, base, len(index.shape) - 1)
+
+
 def _zeros(step: RecordedCall, shape: Dims, dtype: ElementType) -> TensorLike:
-    return step.apply(BROADCAST, step.apply(FULL, params=((), 0, dtype, step.call.output.device)), params=(shape,))
+    return zeros_view(step.apply, placed(shape, dtype, step.call.output.device))
 
 
+PUT = Put("put", lambda *_: Spec((0,), bool_))
 SCATTER = Scatter("scatter", "replace")
 SCATTER_ADD = Scatter("scatter_add", "add")
 INDEX_COPY = Scatter("index_copy", "replace")

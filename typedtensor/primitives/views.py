@@ -43,6 +43,7 @@ class Viewing(Primitive[Params]):
     """The base of the primitives whose result shares its input's memory."""
 
     overlaps = False  # Whether an element can occur twice although no stride is 0, so that writes must be refused.
+    is_view = True
 
     def __init__(self, name: str) -> None:
         super().__init__(name.strip("_"), RULES[f"Tensor.{name}"])
@@ -119,13 +120,13 @@ class Slice(Viewing[Params]):
         return source.sliced(self.key(call))
 
     def gradient(self, step: RecordedCall[Params], position: int, g: TensorLike) -> Part:
-        return Part(_unsliced, self.key(step.call), g)
+        return Part(unsliced, self.key(step.call), g)
 
     def batched(self, batch: Batch) -> TensorLike:
         return batch.apply(SUBSCRIPT, *batch.operands, params=((slice(None), *self.key(batch.call)),))
 
 
-def _unsliced(apply: Apply, whole: Spec, parts: Sequence[Part]) -> TensorLike:
+def unsliced(apply: Apply, whole: Spec, parts: Sequence[Part]) -> TensorLike:
     return apply(UNSLICE, *(part.value for part in parts), params=(whole.shape, tuple(part.place for part in parts)))
 
 

@@ -1,6 +1,6 @@
 """Where arrays lie in memory. Two that came from another library may overlap although nothing links the objects."""
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,11 +11,15 @@ AddressRange: TypeAlias = tuple[int, int]  # The first byte's address, and the o
 _NOWHERE = (0, 0)
 
 
+def _address(array: Array) -> int:
+    return int(array.data.ptr if hasattr(array, "get") else array.ctypes.data)
+
+
 def span(array: Array) -> AddressRange:
     """The bytes that hold an array, with any gaps between its elements. A meta tensor's data has none."""
     if not getattr(array, "size", 0) or isinstance(array, np.generic):
         return _NOWHERE
-    low = high = array.data.ptr if hasattr(array, "get") else array.ctypes.data
+    low = high = _address(array)
     for size, stride in zip(array.shape, array.strides, strict=True):
         if stride < 0:
             low += (size - 1) * stride
@@ -46,3 +50,23 @@ def overlap(a: Array, b: Array) -> bool:
     """Whether two arrays might share an element. It may say yes of interleaved ones that do not."""
     first, second = owner_of(a), owner_of(b)
     return (first is second or is_borrowed(first) or is_borrowed(second)) and meet(span(a), span(b))
+
+
+class Layout(NamedTuple):
+    """Where an array lies in its owner's memory, in bytes."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[np.generic]
+    offset: int
+    strides: tuple[int, ...]
+
+    @staticmethod
+    def of(array: Array) -> "Layout":
+        offset = _address(array) - _address(owner_of(array)) if array.size else 0
+        return Layout(array.shape, array.dtype, offset, array.strides)
+
+    def within(self, copy: Array) -> Array:
+        """The same place in a copy of the owner."""
+        if hasattr(copy, "get"):
+            return type(copy)(self.shape, self.dtype, copy.data + self.offset, self.strides)
+        return np.ndarray(self.shape, self.dtype, copy.ravel("K").view(np.uint8), self.offset, self.strides)

@@ -65,6 +65,18 @@ class Device:
         with self.current():
             return self.xp.array(host, order="C")
 
+    def copied(self, array: Array) -> Array:
+        """A copy of one of this device's arrays, for reading. What is broadcast is not written out."""
+        with self.current():
+            if 0 in array.strides and array.size:
+                least = array[tuple([slice(None if step else 1) for step in array.strides])]
+                return self.xp.broadcast_to(least.copy(), array.shape)
+            if not array.flags.c_contiguous:
+                return array.copy(order="K")
+            copy = self.empty(array.shape, array.dtype)
+            copy[...] = array
+            return copy
+
     def download(self, array: Array) -> Array:
         """The array's data as a NumPy array: on the CPU, the array itself."""
         return array

@@ -30,13 +30,14 @@ def _relabel(capsule: object, old: bytes, new: bytes) -> bool:
     return True
 
 
-def exported(array: Array, **options: Any) -> Any:
-    """`array.__dlpack__`, for any of our dtypes."""
-    if marker_of(array.dtype) is not bf16:
-        return array.__dlpack__(**options)
-    capsule = array.view("uint16").__dlpack__(**options)
-    _relabel(capsule, _UINT16, _BFLOAT16)
-    return capsule
+def exported(array: Array, **options: Any) -> tuple[Any, Array]:
+    """`array.__dlpack__`, for any of our dtypes; and a view that lives as long as the capsule's taker needs it."""
+    is_bf16 = marker_of(array.dtype) is bf16
+    view = array.view("uint16") if is_bf16 else array.view()
+    capsule = view.__dlpack__(**options)
+    if is_bf16:
+        _relabel(capsule, _UINT16, _BFLOAT16)
+    return capsule, view
 
 
 class _AsBits:

@@ -18,7 +18,7 @@ from typedtensor.shapes.dims import (
     show,
 )
 from typedtensor.shapes.dtypes import DType, ElementType, Floating, Integer, bool_
-from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
+from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided, kind_of
 from typedtensor.shapes.spec import Spec
 from typedtensor.shapes.varying import bare
 
@@ -61,7 +61,7 @@ def require_tensors(op: str, *operands: object) -> None:
         if isinstance(operand, Symbolic):
             raise Undecided
         if not isinstance(operand, Spec):
-            raise DTypeError(f"{op}: needs a Tensor, got {type(operand).__name__}")
+            raise DTypeError(f"{op}: needs a Tensor, got {kind_of(operand)}")
 
 
 def require_rank(op: str, x: Spec, *ranks: int, role: str = "tensor") -> None:

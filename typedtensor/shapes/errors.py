@@ -3,6 +3,13 @@
 from typedtensor.pickling import Restorable
 
 
+def kind_of(value: object) -> str:
+    """What a message calls a value's type. Another library's tensor is told from ours by its module."""
+    kind = type(value)
+    is_namesake = kind.__name__ in ("Tensor", "Parameter") and not kind.__module__.startswith("typedtensor.")
+    return f"{kind.__module__}.{kind.__name__}" if is_namesake else kind.__name__
+
+
 class ShapeError(Restorable, ValueError):
     """An op was given shapes, sizes or axes that its rule forbids.
 

@@ -58,11 +58,11 @@ def assert_close(
     if isinstance(expected, Tensor):
         if expected._spec.dtype is not dtype:
             raise AssertionError(f"assert_close: the tensor has dtype {dtype}, expected {expected._spec.dtype}")
-        wanted = expected.numpy()
+        wanted = np.asarray(expected)
     else:
         host_array("assert_close", expected, f64)  # Refuses what is not numbers.
         wanted = np.asarray(expected)
-    got = actual.numpy()
+    got = np.asarray(actual)
     if got.shape != wanted.shape:
         raise AssertionError(f"assert_close: the tensor has shape {show(got.shape)}, expected {show(wanted.shape)}")
     usual = TOLERANCES.get(dtype, (0, 0))

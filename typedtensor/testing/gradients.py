@@ -49,7 +49,7 @@ def _differentiated(scalar: _Scalar) -> _Scalar:
 def _slope(scalar: _Scalar, inputs: Sequence[_Tensor], at: int, element: tuple[int, ...], step: float) -> float:
     ends: list[float] = []
     for change in (step, -step):
-        values = inputs[at].numpy().copy()
+        values = inputs[at].numpy()
         values[element] += change
         moved = tensor(values, device=inputs[at].device).as_shape(inputs[at].shape)
         ends.append(scalar([*inputs[:at], moved, *inputs[at + 1 :]]).item())
@@ -95,7 +95,7 @@ def check_gradients(
                     )
                 for flat in np.sort(random.permutation(gradient.size)[:samples]):
                     element = tuple(map(int, np.unravel_index(flat, gradient.shape)))
-                    got, expected = float(gradient.numpy()[element]), _slope(scalar, wide, at, element, step)
+                    got, expected = float(np.asarray(gradient)[element]), _slope(scalar, wide, at, element, step)
                     if not abs(got - expected) <= atol + rtol * abs(expected):
                         raise AssertionError(
                             f"check_gradients: at element {list(element)} of input {at}, the derivative of order "

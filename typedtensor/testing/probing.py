@@ -11,7 +11,7 @@ from typedtensor.core.ops.makers import from_numpy
 from typedtensor.core.ops.random import random_state, set_random_state
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.shapes.dtypes import ElementType, Floating, f64
-from typedtensor.shapes.errors import DTypeError
+from typedtensor.shapes.errors import DTypeError, kind_of
 
 Values: TypeAlias = np.ndarray[Any, Any]
 
@@ -146,7 +146,7 @@ class Probe:
 def _values(tensor: AnyTensor) -> Values:
     """A copy on the host, with floats as `f64`."""
     values = tensor.numpy()
-    return values.astype(f64) if issubclass(tensor._spec.dtype, Floating) else values.copy()
+    return values.astype(f64) if issubclass(tensor._spec.dtype, Floating) else values
 
 
 def _tensors_in(op: str, name: str, result: object) -> Iterator[tuple[str, AnyTensor]]:
@@ -159,7 +159,7 @@ def _tensors_in(op: str, name: str, result: object) -> Iterator[tuple[str, AnyTe
         for field in fields(result):
             yield from _tensors_in(op, f"{name}.{field.name}", getattr(result, field.name))
     elif result is not None:
-        raise DTypeError(f"{op}: the function must give tensors, but its {name} is {type(result).__name__}")
+        raise DTypeError(f"{op}: the function must give tensors, but its {name} is {kind_of(result)}")
 
 
 def _rounding(dtype: ElementType) -> float:

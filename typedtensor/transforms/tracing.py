@@ -101,7 +101,7 @@ class _Closing(Tracer):
         if key not in self._known:
             self._known[key] = self.placeholder(outside._spec, outside._node)._data
             self.tensors[self.inputs[-1]] = outside
-        return wrap(self._known[key], outside._spec, outside._node)
+        return wrap(self._known[key], outside._spec, self.rebound.get(id(tensor), (None, outside._node))[1])
 
     def operands(self, operands: Sequence[Any]) -> Sequence[Any]:
         return [self._own(x) if isinstance(x, TensorBase) else x for x in operands]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -13,11 +13,11 @@ from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.planning import plan
 from typedtensor.expr.nodes import fit_number
 from typedtensor.primitives.base import Call, Primitive, RecordedCall, TensorLike
-from typedtensor.primitives.overwrites import OVERWRITE, OVERWRITE_AT, followed
-from typedtensor.primitives.views import Slice, Viewing
+from typedtensor.primitives.overwrites import dense_view, overwritten
+from typedtensor.primitives.views import Viewing
 from typedtensor.runtime.devices import ABSENT, BY_VALUE, Array, Placed, placed
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import i64
+from typedtensor.shapes.dtypes import Floating, i64
 from typedtensor.shapes.varying import VARYING
 
 
@@ -25,14 +25,14 @@ class Uncompilable(BaseException):
     """No graph has the function's meaning for these arguments, so it runs op by op. User code must not catch this."""
 
 
-def _dense(spec: Placed) -> View:
-    return View.of(Buffer(), spec.dtype, spec.shape)
+def _records(node: Node) -> bool:
+    return bool(node.recording) and issubclass(node.spec.dtype, Floating)
 
 
 class Traced:
     """Stands for a tensor's array during a trace. Like an array, it is either memory or a view of some."""
 
-    __slots__ = ("__weakref__", "base", "call", "flags", "layout", "node", "tracer", "writes_seen")
+    __slots__ = ("__weakref__", "base", "call", "flags", "layout", "node", "past", "tracer", "writes_seen")
 
     def __init__(self, tracer: Tracer, node: Node, layout: View, base: Array = None, call: Call | None = None) -> None:
         self.tracer = tracer
@@ -40,6 +40,7 @@ class Traced:
         self.layout = layout
         self.base = base  # What it views, through `call`.
         self.call = call
+        self.past: tuple[tuple[int, Node], ...] = ()  # The time of each write to it, and what it held before.
         self.writes_seen = tracer.write_count
         overlaps = call is not None and isinstance(call.primitive, Viewing) and call.primitive.overlaps
         self.flags: Any = SimpleNamespace(writeable=False) if overlaps else getattr(base, "flags", None)
@@ -105,6 +106,10 @@ class Tracer:
         self.keys: list[Node] = []
         self.origins: dict[tape.Leaf, tape.Record] = {}  # The outer node behind each boundary.
         self.leaves: dict[tape.Leaf, Node] = {}  # The value that each identity was last read as.
+        # By id, each tensor from outside that a write has given a new history, with that history.
+        self.rebound: dict[int, tuple[TensorBase[Any, Any], tape.Record | tape.Leaf | None]] = {}
+        self.is_inexact = False  # Whether the graph's gradient would differ from the tape's.
+        self._given: dict[Any, int] = {}  # The position of each argument's proxy.
         self._memory: dict[int, tuple[Array, Node, Traced]] = {}  # By the id of an outside array.
         self._stand_ins: dict[tape.Record, tape.Record] = {}
         self._nodes: list[Node] = []
@@ -122,7 +127,7 @@ class Tracer:
         """The cell of an array from outside, which becomes an input."""
         spec = spec.bare
         if array is ABSENT:  # All meta tensors share it, and there is nothing to read.
-            return Traced(self, self._add(Node(spec, value=ABSENT)), _dense(spec))
+            return Traced(self, self._add(Node(spec, value=ABSENT)), dense_view(spec))
         if id(array) not in self._memory:
             node = self._input(spec)
             cell = Traced(self, node, View.of(Buffer(), spec.dtype, spec.shape, strides or array.strides), base=array)
@@ -153,6 +158,7 @@ class Tracer:
         self.position_of[cell] = len(self.arguments)
         self.arguments.append(cell.node)
         proxy = wrap(cell, spec, node)
+        self._given[proxy] = len(self.arguments) - 1
         if hasattr(tensor, "_identity"):
             proxy._identity = tensor._identity
         return proxy
@@ -167,7 +173,8 @@ class Tracer:
             cell = cell.base
         for view in reversed(stale):
             if view.node.inputs != (cell.node,):
-                view.node = self._add(Node(view.node.spec, view.call, [cell.node], recording=view.node.recording))
+                recording = view.node.recording or _records(cell.node)
+                view.node = self._add(Node(view.node.spec, view.call, [cell.node], recording=recording))
             view.writes_seen, cell = self.write_count, view
         return cell.node
 
@@ -177,7 +184,10 @@ class Tracer:
             if not isinstance(operand, TensorBase):
                 continue
             node = operand._node
-            if (proxy := self.proxies.get(id(operand))) is not None:
+            if id(operand) in self.rebound:
+                data, node = self.proxies.get(id(operand), operand)._data, self.rebound[id(operand)][1]
+                used[at] = operand = wrap(self._cell(data, operand._spec), operand._spec, node)
+            elif (proxy := self.proxies.get(id(operand))) is not None:
                 node = proxy._node if isinstance(node, tape.Record) else node
                 used[at] = operand = wrap(proxy._data, operand._spec, node)
             elif not isinstance(operand._data, Traced):
@@ -188,7 +198,7 @@ class Tracer:
                     node = self._boundary(node, operand._spec)
                     used[at] = wrap(operand._data, operand._spec, node)
             leaf = node.parents[0] if isinstance(node, tape.Record) and node.call.primitive is _BOUNDARY else node
-            if isinstance(leaf, tape.Leaf):
+            if isinstance(leaf, tape.Leaf) and not (leaf in self.leaves and type(leaf) is tape.DeadEnd):
                 self.leaves[leaf] = self.value_of(operand._data, operand._spec)
         return used
 
@@ -202,7 +212,7 @@ class Tracer:
             source = self._cell(arrays[0], call.inputs[0])
             if (layout := primitive.view(call, source.layout)) is not None:
                 return Traced(self, node, layout, source, call)
-        return Traced(self, node, _dense(spec))
+        return Traced(self, node, dense_view(spec))
 
     def write(
         self, target: TensorBase[Any, Any], source: TensorBase[Any, Any], at: tuple[int, Any] | None = None
@@ -210,23 +220,33 @@ class Tracer:
         """Turn a write to a view into a new value for the memory that it views."""
         target, source, *start = self.operands((target, source, *(at or ())[1:]))
         value, *position = (self.value_of(x._data, x._spec) for x in (source, *start))
-        cells = self._cell(target._data, target._spec).lineage()
-        while cells[1:] or position:
-            # The longest stretch of the way that holds whatever the layout: the graph may write to a dense copy.
-            calls: Any = tuple(cell.call for cell in cells[1:])
-            first = next(first for first, cell in enumerate(cells) if followed(calls[first:], _dense(cell.node.spec)))
-            cells, route = cells[: first + 1], calls[first:]
-            whole = self.value_of(cells[-1], cells[-1].node.spec)
-            if at is not None and position:
-                value = make(OVERWRITE_AT, whole, value, position.pop(), params=(route, at[0]))
-            elif any(isinstance(call.primitive, Slice) for call in route):
-                value = make(OVERWRITE, whole, value, params=(route,))
-            else:
-                for call in reversed(route):  # A view that keeps every element is undone by its own transpose.
-                    value = call.primitive.gradient(RecordedCall(call, (), make), 0, value)
-        cells[0].node = self._add(value)
+        memory, *views = self._cell(target._data, target._spec).lineage()
+        if memory.base is None and not memory.past and target._node is None and _records(memory.node):
+            self.is_inexact = True  # Behind the back of a tensor that records, through a detached handle.
+        route: Any = tuple(view.call for view in views)
+        value = overwritten(make, memory.node, route, value, at and (at[0], position[0]))
         self.write_count += 1
         tape.WRITES.stamp([tape.WRITES.entry(target._data)])
+        memory.past += ((tape.WRITES.clock, memory.node),)
+        memory.node = self._add(value)
+
+    def rebind(self, tensor: TensorBase[Any, Any], node: tape.Record | tape.Leaf | None) -> None:
+        cell = tensor._data
+        if not isinstance(cell, Traced) or cell.tracer is not self or cell in self.position_of:
+            if not isinstance(cell, Traced) and id(tensor) not in self.proxies:
+                self.observe(tensor, "_node", tensor._node)
+            self.rebound[id(tensor)] = tensor, node
+            return
+        tensor._node = node
+        if cell.call is not None and (tensor._views is None or not tensor._origin):
+            self.is_inexact = True  # A detached view, whose history is not that of the memory around it.
+
+    def as_of(self, array: Array, spec: Placed, clock: int) -> Traced:
+        memory, *views = self._cell(array, spec).lineage()
+        node = next((old for when, old in memory.past if when > clock), memory.node)
+        for view in views:
+            node = view.node if view.node.inputs == (node,) else view.node.reading([node])
+        return Traced(self, self._add(node), dense_view(spec))
 
     def random_key(self, device: str) -> Any:
         spec = placed((), i64, BY_VALUE)
@@ -245,6 +265,15 @@ class Tracer:
     def writes(self) -> dict[Node, Node]:
         """The value now of each input that has been written."""
         return {node: cell.node for _, node, cell in self._memory.values() if cell.node is not node}
+
+    def histories(self) -> Iterator[tuple[Any, Node, tape.Record | tape.Leaf | None]]:
+        """Each argument's position or captured tensor whose values a write gave a new history, its input, and that."""
+        for tensor, history in self.rebound.values():
+            used = self.proxies.get(id(tensor), tensor)
+            if used in self._given:
+                yield self._given[used], self.arguments[self._given[used]], history
+            elif id(tensor._data) in self._memory:
+                yield tensor, self._memory[id(tensor._data)][1], history
 
     def finish(self, results: Sequence[TensorBase[Any, Any]]) -> Graph:
         outputs = [self.value_of(result._data, result._spec) for result in results]

@@ -21,7 +21,7 @@ def _write_in_place(node: Node, values: dict[Node, Any], in_place: InPlace, done
     call: Any = node.call
     whole = values[node.inputs[0]]._data
     late = in_place.set_aside(node, View.of(Buffer(), node.spec.dtype, node.shape, whole.strides), done)
-    if late is None:
+    if late is None or any(view not in values for view in late):
         return False
     values |= {view: values[view].clone() for view in late}
     part, *position = (values[operand]._data for operand in node.inputs[1:])

@@ -7,19 +7,24 @@ from math import prod
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
-from typedtensor.core.autograd.tape import WRITES, Leaf, Record
+from typedtensor.core.autograd.rewinding import Rewinder
+from typedtensor.core.autograd.tape import WRITES, DeadEnd, Leaf, Record
+from typedtensor.core.autograd.views import current
+from typedtensor.core.autograd.writes import ASSIGN, Scratch, write
 from typedtensor.core.base import TensorBase, identity_of, require_tensor, wrap
 from typedtensor.core.dispatch import STATE, apply, is_tracing, recording, run_rule
 from typedtensor.core.type_variables import E, S
-from typedtensor.primitives.base import Bundle, Part, RecordedCall
+from typedtensor.primitives.base import ArrayFunction, Bundle, Call, Part, Primitive, RecordedCall
 from typedtensor.primitives.elementwise import ADD, CLONE, cast
 from typedtensor.primitives.names import AS_SHAPE
 from typedtensor.primitives.results import RESULT
 from typedtensor.primitives.sources import FULL
+from typedtensor.primitives.views import SUBSCRIPT, unsliced
 from typedtensor.runtime.addresses import owner_of
-from typedtensor.runtime.devices import BY_VALUE, META, DeviceError, Placed, placed
-from typedtensor.shapes.dtypes import ElementType
+from typedtensor.runtime.devices import BY_VALUE, META, Array, DeviceError, Placed, placed
+from typedtensor.shapes.dtypes import ElementType, bool_
 from typedtensor.shapes.errors import MissingGradientError
+from typedtensor.shapes.spec import Spec
 from typedtensor.shapes.varying import at_present
 
 if TYPE_CHECKING:
@@ -108,23 +113,10 @@ def constant(spec: Placed, value: float) -> Any:
     return apply(FULL, params=(spec.shape, value, spec.dtype, spec.device))
 
 
-def _require_intact(record: Record) -> None:
-    if record.arrays is None:
-        raise RuntimeError("backward: an earlier backward freed this graph; give that one keep_graph=True")
-    if record.clock != WRITES.clock:
-        *inputs, output = record.arrays
-        for array in (*inputs, *(output if isinstance(output, tuple) else [output])):
-            if hasattr(array, "base") and WRITES.written_since(array, record.clock):
-                raise RuntimeError(
-                    f"backward: data that {record.call.primitive.name} needs for its gradient was written in place "
-                    "after the op ran; call backward before the write, or write to a clone"
-                )
-
-
 class _Routes:
     """The part of the tape behind `roots`. What would stop the pass is raised here, before it frees a thing."""
 
-    def __init__(self, roots: list[Record | Leaf], within: Container[object] | None) -> None:
+    def __init__(self, roots: list[Record | Leaf], within: Container[object] | None, rewinder: Rewinder) -> None:
         self._within = within
         self.uses = uses = dict.fromkeys(roots, 0)  # How many edges lead to each record and leaf.
         # For an op with several results, the parents behind those results that are reached, and `None` for the rest.
@@ -134,7 +126,13 @@ class _Routes:
             record = pending.pop()
             if isinstance(record, Leaf):
                 continue
-            _require_intact(record)
+            if record.arrays is None:
+                raise RuntimeError(
+                    "backward: an earlier backward freed this graph; give that one keep_graph=True, "
+                    "or detach what is kept or written from one step to the next"
+                )
+            if record.clock != WRITES.clock:
+                rewinder.check(record)
             if record in self.reached:
                 continue
             parents = record.parents
@@ -165,14 +163,17 @@ def _as(g: Any, dtype: ElementType) -> Any:
 
 
 class _Sum:
-    """A gradient while its terms arrive, if they are parts of it, or narrow floats that need a wider total."""
+    """A gradient while its terms arrive, if one is a part of it or a `Scratch`, or they need a wider total."""
 
     def __init__(self, spec: Placed, whole: Any) -> None:
         self._spec, self._whole = spec, whole
         self._by_join: dict[Any, list[Part]] = {}
         self._size = 0
+        self.is_scratch = False
 
     def add(self, g: Any) -> None:
+        if type(g) is Scratch:
+            self.is_scratch, g = True, g.value
         if type(g) is not Part:
             working = self._spec.dtype.working
             self._whole = g if self._whole is None else apply(ADD, _as(self._whole, working), _as(g, working))
@@ -186,7 +187,12 @@ class _Sum:
     def _join(self) -> None:
         by_join, self._by_join, self._size = self._by_join, {}, 0
         for join, parts in by_join.items():
-            self.add(join(apply, self._spec, parts))
+            if self.is_scratch and join is unsliced:
+                for part in parts:
+                    place = apply(SUBSCRIPT, self._whole, params=(part.place,))
+                    write(place, apply(ADD, place, _as(part.value, place._spec.dtype)), "backward")
+            else:
+                self.add(join(apply, self._spec, parts))
 
     def total(self) -> Any:
         self._join()
@@ -198,16 +204,33 @@ def _added(so_far: Any, g: Any, spec: Placed) -> Any:
     if g is None:
         return constant(spec, 0) if so_far is None else so_far
     if type(so_far) is not _Sum:
-        if type(g) is not Part and (so_far is None or not spec.dtype.is_narrow):
+        if type(g) is not Part and type(g) is not Scratch and (so_far is None or not spec.dtype.is_narrow):
             return g if so_far is None else apply(ADD, so_far, g)
         so_far = _Sum(spec, so_far)
     so_far.add(g)
     return so_far
 
 
-def _step(node: Record) -> RecordedCall:
+class _RequireZero(Primitive[tuple[str]]):
+    """Raises if a gradient has come to a dead end. It is an op, so that a compiled step makes the check too."""
+
+    checks_indices = True
+
+    def kernel(self, call: Call[tuple[str]]) -> ArrayFunction:
+        def check(g: Array) -> Array:
+            if g.any():
+                raise RuntimeError(f"backward: a gradient would be lost: {call.params[0]}")
+            return call.xp.empty(0, bool)
+
+        return check
+
+
+REQUIRE_ZERO = _RequireZero("require_zero", lambda g, complaint: Spec((0,), bool_))
+
+
+def _step(node: Record, arrays: list[Any] | None) -> RecordedCall:
     call = node.call
-    kept = zip(node.arrays or (), (*call.inputs, call.output), (*node.parents, node), strict=True)
+    kept = zip(arrays or (), (*call.inputs, call.output), (*node.parents, node), strict=True)
     values = [
         array
         if array is None or (spec.device is BY_VALUE and not hasattr(array, "base"))
@@ -233,6 +256,8 @@ def _independent(found: dict[Any, Any], seeds: list[Any]) -> dict[Any, Any]:
         owner = id(owner_of(gradient._data))
         if gradient._spec.device is not META and (owner in owners or 0 in getattr(gradient._data, "strides", ())):
             found[identity] = apply(CLONE, gradient)
+        elif gradient._views is not None:
+            found[identity] = wrap(gradient._data, gradient._spec, gradient._node)
         owners.add(owner)
     return found
 
@@ -258,23 +283,31 @@ def propagate(
     found: dict[Record | Leaf, Any] = {}
     with recording(create_graph):
         for output, seed in seeded:
-            if output._node is not None:
-                arrived[output._node] = _added(arrived.get(output._node), seed, output._spec)
-        routes = _Routes(list(arrived), within)
-        uses = routes.uses
+            if (root := current(output)._node) is not None:
+                arrived[root] = _added(arrived.get(root), seed, output._spec)
+        rewinder = Rewinder()
+        routes = _Routes(list(arrived), within, rewinder)
+        uses, changed = routes.uses, rewinder.changed
         ready = [root for root in arrived if not uses[root]]
         while ready:
             node = ready.pop()
             g = arrived.pop(node)
+            is_scratch = False
             if type(g) is _Sum:
-                g = g.total()
+                g, is_scratch = g.total(), g.is_scratch
             del uses[node]
             if isinstance(node, Leaf):
-                found[node] = g
+                if type(node) is DeadEnd:
+                    apply(REQUIRE_ZERO, g, params=(node.complaint,))
+                else:
+                    found[node] = g
                 continue
             if hasattr(node, "retained"):
-                found[node] = g
-            step, primitive = _step(node), node.call.primitive
+                found[node], is_scratch = g, False
+            step = _step(node, rewinder.arrays(node) if changed and node in changed else node.arrays)
+            primitive = node.call.primitive
+            if primitive is ASSIGN and node.parents[0] is not None:
+                g = Scratch(g if is_scratch else apply(CLONE, g))
             g = primitive.shared_gradient(step, g)
             parents = routes.reached.pop(node, node.parents)
             for position, parent in enumerate(parents):
@@ -286,5 +319,5 @@ def propagate(
                         ready.append(parent)
             # A bundle is left for its other results, and goes with the last of them.
             if parents is node.parents and not (keep_graph or create_graph):
-                node.arrays, node.parents = None, []
+                node.arrays, node.parents, node.backup = None, [], None
         return Gradients(_independent(found, [seed for _, seed in seeded]))

@@ -1,40 +1,68 @@
-"""In-place writes. All of them pass through here, so that a pending backward pass can tell."""
+"""In-place writes. All of them pass through here, so that the tape stays true to the values.
+
+A recorded write gives the whole tensor a new node, whose parents are its old node and the value's. Eagerly that is an
+`ASSIGN`, whose gradient is worked out in place too, so n small writes cost n and not n times the tensor. In a trace
+it is the pure op that stands for the write anyway, and the compiler finds what can be done in place.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from typedtensor.core.autograd.tape import WRITES, Record
-from typedtensor.core.base import TensorBase, require_tensor, wrap
+from typedtensor.core.autograd.places import Index
+from typedtensor.core.autograd.tape import WRITES, DeadEnd, Journal, Leaf, Record, Undo
+from typedtensor.core.autograd.views import Lineage, current
+from typedtensor.core.base import COPIED, TensorBase, require_tensor, role_of, wrap
 from typedtensor.core.dispatch import STATE, apply, no_grad, run_rule
 from typedtensor.core.planning import MOST_CALLS
 from typedtensor.expr.nodes import UNIFORM, Expr, ExprLike, as_expr, variable
 from typedtensor.expr.rewrite import lift_constants, widened
-from typedtensor.primitives.elementwise import CLONE
+from typedtensor.primitives.base import Call, Primitive, RecordedCall
+from typedtensor.primitives.elementwise import CLONE, WHERE
 from typedtensor.primitives.formulas import fixed_formula
+from typedtensor.primitives.overwrites import Route, overwritten, viewed, zeros_view
+from typedtensor.primitives.scattering import INDEX_COPY
 from typedtensor.primitives.updates import update_primitive
-from typedtensor.primitives.views import NARROW
+from typedtensor.primitives.views import NARROW, Reshape
 from typedtensor.runtime import index_errors
-from typedtensor.runtime.addresses import overlap
-from typedtensor.runtime.devices import META, is_writable
+from typedtensor.runtime.addresses import Layout, overlap
+from typedtensor.runtime.devices import CPU, META, is_writable, placed
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import show
+from typedtensor.shapes.dtypes import bool_
 from typedtensor.shapes.rules import host
 from typedtensor.shapes.rules.buffers import require_inside
 
+_UNRECORDED = (
+    "part of a recorded tensor was overwritten under no_grad, so its history is out of date; "
+    "make that write outside no_grad, or detach the tensor"
+)
+_FREED = (
+    "a tensor still holds values whose graph an earlier backward freed; "
+    "clear it between steps, or detach what is written to it"
+)
 
-def require_writable(op: str, target: TensorBase[Any, Any]) -> None:
+
+def require_lasting(op: str, target: TensorBase[Any, Any]) -> None:
+    """Raise unless a write to `target` reaches all that it seems to."""
     require_tensor(op, target)
-    if isinstance(target._node, Record):
-        raise RuntimeError(
-            f"{op}: this tensor is a recorded intermediate, and writes are never recorded; "
-            "write to a detach() or clone made under tt.no_grad(), or compute a new tensor"
-        )
     data = target._data
     if any(size > 1 and not stride for size, stride in zip(target.shape, getattr(data, "strides", ()), strict=False)):
         if target.size:
             raise ValueError(f"{op}: cannot write into a broadcast view of shape {show(target.shape)}; clone it first")
     elif not is_writable(data):
         raise ValueError(f"{op}: the tensor's memory is read-only, or it is a broadcast view; clone it first")
+    if target._views is not None and Lineage(target).root._origin is COPIED:
+        raise ValueError(
+            f"{op}: this tensor comes from a reshape that had to copy, so a write would not reach the tensor that was "
+            "reshaped; write to that one, or to a clone() of this one"
+        )
+
+
+def require_writable(op: str, target: TensorBase[Any, Any]) -> None:
+    """For an update, which is never recorded."""
+    require_lasting(op, target)
+    if isinstance(target._node, Record) and role_of(target) is None:
+        raise RuntimeError(f"{op}: this tensor is a recorded intermediate; use a detach() or a parameter made from it")
 
 
 def _about_to_write(targets: Sequence[TensorBase[Any, Any]]) -> None:
@@ -43,6 +71,10 @@ def _about_to_write(targets: Sequence[TensorBase[Any, Any]]) -> None:
         if STATE.interpreter is None:
             index_errors.raise_any(device)
         WRITES.stamp([WRITES.entry(target._data) for target in targets])
+
+
+def _plain(tensor: TensorBase[Any, Any], node: Record | Leaf | None = None) -> Any:
+    return wrap(tensor._data, tensor._spec.bare, node)
 
 
 def _apart(source: Any, targets: Sequence[TensorBase[Any, Any]]) -> Any:
@@ -56,41 +88,143 @@ def _apart(source: Any, targets: Sequence[TensorBase[Any, Any]]) -> Any:
 
 def write(target: TensorBase[Any, Any], source: TensorBase[Any, Any], op: str = "write") -> None:
     """Overwrite `target` with `source`, which has its shape and dtype and may be on another device."""
-    require_writable(op, target)
+    require_lasting(op, target)
     require_tensor(op, source)
     host.write(op, target._spec, source._spec)
-    device = target._spec.device
-    if STATE.interpreter is None and device is META:
-        return
-    interpreter = STATE.interpreter
-    with no_grad():
-        moved = source.to(target.device)  # type: ignore[attr-defined]
-    if interpreter is not None:
-        interpreter.write(target, moved)
-        return
-    moved = _apart(moved, [target])
-    _about_to_write([target])
-    with device.current():
-        target._data[...] = moved._data
+    _assign(op, target, source.to(target.device))  # type: ignore[attr-defined]
 
 
 def write_at(target: TensorBase[Any, Any], axis: int, start: Any, source: Any) -> None:
     """Overwrite the range of `target` that starts at `start`, an int or a rank-0 tensor, along an axis."""
-    require_writable("write_at", target)
+    require_lasting("write_at", target)
     run_rule("Tensor.write_at", target, axis, start, source)
     axis = checks.axis_of("write_at", target._spec.shape, axis)
     if hasattr(start, "_spec"):
-        with no_grad():
-            if STATE.interpreter is not None:
-                moved, start = (each.to(target.device) for each in (source, start))
-                STATE.interpreter.write(target, moved, (axis, start))
-                return
-        if target._spec.device is META:
+        if STATE.interpreter is not None or target._spec.device is META:
+            _assign("write_at", target, source.to(target.device), at=(axis, start.to(target.device)))
             return
         start = start.item()
         require_inside("write_at", target._spec.shape, axis, start, source.shape[axis])
-    with no_grad():
-        write(apply(NARROW, target, params=(axis, start, source.shape[axis])), source, "write_at")
+    write(apply(NARROW, target, params=(axis, start, source.shape[axis])), source, "write_at")
+
+
+def write_picked(op: str, target: TensorBase[Any, Any], index: Index, values: Any) -> None:
+    """Overwrite what `index` picks from `target`, which has no names and has passed `require_lasting`."""
+    if STATE.interpreter is None and target._spec.device is CPU and _can_assign(Lineage(target)):
+        # The index and the values may lie in the target, and the index may change before the backward pass.
+        values = apply(CLONE, values) if overlap(target._data, values._data) else values
+        _assign(op, target, values, index._replace(positions=apply(CLONE, index.positions)))
+    else:
+        overwrite_with(op, target, lambda old: index.scattered(INDEX_COPY, old, values))
+
+
+def overwrite_with(op: str, target: TensorBase[Any, Any], change: Callable[[Any], Any]) -> None:
+    """Write `change(target)`, which keeps some of the old values, over a target that has passed `require_lasting`."""
+    is_leaf = Lineage(target).is_leaf()
+    _assign(op, target, change(_plain(current(target)) if is_leaf else target), keeps_some=True)
+
+
+def _can_assign(lineage: Lineage) -> bool:
+    """Whether the route leads to a view in a gradient too, which is dense."""
+    data = lineage.root._data
+    return data.flags.c_contiguous or not any(isinstance(call.primitive, Reshape) for call in lineage.route)
+
+
+def _assign(
+    op: str, target: Any, source: Any, index: Index | None = None, at: Any = None, keeps_some: bool = False
+) -> None:
+    lineage = Lineage(target)
+    old, new = current(lineage.root)._node, current(source)._node if STATE.recording else None
+    if (old is None and new is None) or lineage.is_leaf():
+        if new is not None and role_of(lineage.root) != "parameter":
+            raise RuntimeError(
+                f"{op}: gradients are filed under this traced tensor, so none could pass through it to the value; "
+                "write to a clone() of it, or detach the value"
+            )
+        _store(target, source, index, at)
+        return
+    is_whole = index is None and at is None and target.size == lineage.root.size
+    node: Record | Leaf | None
+    if STATE.recording and (new is not None or not is_whole):
+        old = None if is_whole else DeadEnd(_FREED) if isinstance(old, Record) and old.arrays is None else old
+        node = _store_recorded(lineage, old, source, index, at)
+    else:
+        _store(target, source, index, at)
+        is_forgotten = is_whole and (STATE.recording or not keeps_some)
+        node = None if is_forgotten else old if type(old) is DeadEnd else DeadEnd(_UNRECORDED)
+    lineage.rebase(node)
+
+
+def _store(target: Any, source: Any, index: Index | None, at: Any, journal: Journal | None = None) -> None:
+    """Change the values, and note in any `journal` what they were."""
+    device = target._spec.device
+    if STATE.interpreter is not None:
+        with no_grad():
+            STATE.interpreter.write(target, source, *([at] if at else []))
+    elif device is not META:
+        source = _apart(source, [target])
+        _about_to_write([target])
+        with device.current():
+            if journal is not None:
+                old = target._data.copy() if index is None else index.read(_plain(target))
+                key = ... if index is None else index.key(target.shape)
+                journal.undos.append(Undo(WRITES.clock, Layout.of(target._data), key, old))
+            if index is None:
+                target._data[...] = source._data
+            else:
+                index.put(_plain(target), source)
+    if journal is not None:
+        journal.until = WRITES.last_write(target._data)
+
+
+def _store_recorded(lineage: Lineage, old: Record | Leaf | None, source: Any, index: Index | None, at: Any) -> Any:
+    root, route, source = current(lineage.root), lineage.route, current(source)
+    has_data = root._spec.device is not META
+    journal = WRITES.open_journal(root._data) if has_data else None
+    if STATE.interpreter is None and has_data and _can_assign(lineage):
+        node: Any = Record()
+        node.call = Call(ASSIGN, (root._spec.bare, source._spec.bare), (route, index), root._spec.bare)
+        node.parents, node.arrays, node.clock = [old, source._node], [None] * 3, WRITES.clock
+    else:
+        whole = overwritten(apply, _plain(root, old), route, _plain(source, source._node), at)
+        whole = whole if at or lineage.tensors[-1].size != root.size else apply(CLONE, whole)
+        node = whole._node
+    if STATE.interpreter is None:
+        _store(lineage.tensors[-1], source, index, at, journal)
+    else:
+        _store(lineage.root, whole, None, None, journal)
+    node.backup = journal
+    return node
+
+
+class Scratch(NamedTuple):
+    """A dense gradient that nothing else refers to, and so can be changed in place."""
+
+    value: Any
+
+
+class _Assign(Primitive[tuple[Route, Index | None]]):
+    """An eager write's node on the tape. Its inputs are the tensor before the write, and the values."""
+
+    def shared_gradient(self, step: RecordedCall[tuple[Route, Index | None]], g: Any) -> tuple[Any, Any]:
+        """`g` is a `Scratch` if a gradient goes on to the first input."""
+        route, index = step.call.params
+        whole = g.value if type(g) is Scratch else g
+        place = viewed(apply, whole, route)
+        part = apply(CLONE, place) if index is None else index.picked(place)
+        if index is not None and (stays := index.last_writers(place.shape)) is not None:
+            stays = stays.reshape(-1, *[1] * (place.ndim - index.stop))
+            part = apply(WHERE, wrap(stays, placed(stays.shape, bool_, CPU)).broadcast_to(part.shape), part, 0)
+        if type(g) is Scratch:
+            zeros: Any = zeros_view(apply, part._spec)
+            write(place, zeros, "backward") if index is None else write_picked("backward", place, index, zeros)
+        return g, part
+
+    def gradient(self, step: RecordedCall[tuple[Route, Index | None]], position: int, g: Any) -> Any:
+        return g[position]
+
+
+ASSIGN = _Assign("write", lambda whole, *_: whole)
 
 
 _Formulas: TypeAlias = tuple[tuple[Expr, ...], tuple[Expr, ...], list[float]]

@@ -1,16 +1,21 @@
 """What NumPy's own functions do when they are given a tensor."""
 
 from collections.abc import Callable, Mapping, Sequence
+from inspect import signature
 from typing import Any
 
 import numpy as np
 
 from typedtensor.core.base import TensorBase
+from typedtensor.core.dispatch import apply, is_recording, run_rule
+from typedtensor.primitives.views import CONCAT
 
 # These read only the shape or the dtype, and so need no values.
 _DESCRIBING = {np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj}
 # These only subscript their argument, and so give a tensor, as does `np.squeeze` of one axis.
 _SUBSCRIPTING = {np.flip, np.trim_zeros}
+# These have no gradient to drop.
+_CONSTANT = {np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.round}
 _REFLECTED = {
     np.add: "__radd__",
     np.subtract: "__rsub__",
@@ -34,16 +39,75 @@ _REFLECTED = {
 }
 
 
+def _reduction(name: str) -> Callable[..., Any]:
+    return lambda a, axis=None, *, keepdims=False: getattr(a, name)(axis, keepdims)
+
+
+def _deviation(name: str) -> Callable[..., Any]:
+    return lambda a, axis=None, *, ddof=0, keepdims=False: getattr(a, name)(axis, keepdims, ddof)
+
+
+def _stack(arrays: Sequence[Any], axis: int = 0) -> Any:
+    run_rule("stack", arrays, axis)
+    return apply(CONCAT, *(each.unsqueeze(axis) for each in arrays), params=(axis,))
+
+
+# What NumPy's commonest functions of floats are, for a tensor that records. The parameters have NumPy's names.
+_RECORDED: dict[Callable[..., Any], Callable[..., Any]] = {
+    **{getattr(np, name): _reduction(name) for name in ("sum", "mean", "prod", "max", "min")},
+    **{getattr(np, name): _deviation(name) for name in ("var", "std")},
+    np.linalg.norm: lambda x, *, axis=None, keepdims=False: x.norm(axis=axis, keepdims=keepdims),
+    np.cumsum: lambda a, axis=None: a.flatten().cumsum(0) if axis is None else a.cumsum(axis),
+    np.clip: lambda a, a_min, a_max: a.clamp(a_min, a_max),
+    np.reshape: lambda a, shape: a.reshape(shape),
+    np.ravel: lambda a: a.flatten(),
+    np.stack: _stack,
+    np.concatenate: lambda arrays, axis=0: apply(CONCAT, *arrays, params=(axis,)),
+}
+
+
 def array_function(
     tensor: Any, function: Callable[..., Any], types: object, arguments: Sequence[Any], named: Mapping[str, Any]
 ) -> Any:
     """Run `np.sum` or its like on the values. Left to itself, it would call our method with its own arguments."""
     squeezes_one_axis = function is np.squeeze and any(isinstance(each, int) for each in (*arguments, *named.values()))
-    if not (function in _DESCRIBING or function in _SUBSCRIPTING or squeezes_one_axis):
-        arguments = [_values(argument) for argument in arguments]
-        named = {name: _values(argument) for name, argument in named.items()}
+    if function in _DESCRIBING or function in _SUBSCRIPTING or squeezes_one_axis:
+        return _run(function, arguments, named)
+    records = is_recording() and function not in _CONSTANT and _records([arguments, [*named.values()]])
+    if records and function in _RECORDED and _takes(_RECORDED[function], arguments, named):
+        return _RECORDED[function](*arguments, **named)
+    result = _run(function, _values(arguments), {name: _values(argument) for name, argument in named.items()})
+    if records and _has_floats(result):
+        raise TypeError(
+            f"np.{function.__name__}: the tensor records, and NumPy's result would drop its gradient; "
+            "use the tensor's own ops, or detach() it first"
+        )
+    return result
+
+
+def _run(function: Callable[..., Any], arguments: Sequence[Any], named: Mapping[str, Any]) -> Any:
     # An array's own protocol runs the function without asking the arguments again.
     return np.empty(0).__array_function__(function, (), tuple(arguments), dict(named))
+
+
+def _takes(function: Callable[..., Any], arguments: Sequence[Any], named: Mapping[str, Any]) -> bool:
+    try:
+        signature(function).bind(*arguments, **named)
+    except TypeError:
+        return False
+    return isinstance(first := next(iter(arguments), None), TensorBase) or type(first) in (list, tuple)
+
+
+def _records(argument: Any) -> bool:
+    if type(argument) in (list, tuple):
+        return any(map(_records, argument))
+    return isinstance(argument, TensorBase) and argument._node is not None
+
+
+def _has_floats(result: Any) -> bool:
+    if isinstance(result, list | tuple):
+        return any(map(_has_floats, result))
+    return isinstance(result, float) or (isinstance(result, np.ndarray | np.generic) and result.dtype.kind in "fcV")
 
 
 def _values(argument: Any) -> Any:

@@ -7,18 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 from typedtensor.core.autograd import writes
 from typedtensor.core.autograd.backward import constant
-from typedtensor.core.base import TensorBase, wrap
-from typedtensor.core.dispatch import apply, is_tracing, no_grad, run_rule
-from typedtensor.core.interop.host import host_array
+from typedtensor.core.base import TensorBase
+from typedtensor.core.dispatch import apply, run_rule
+from typedtensor.core.interop.host import values_for
 from typedtensor.core.type_variables import E, S
 from typedtensor.primitives.elementwise import CLONE
 from typedtensor.primitives.views import SUBSCRIPT
-from typedtensor.runtime.devices import CPU, placed
-from typedtensor.runtime.dtypes import marker
+from typedtensor.runtime.devices import placed
 from typedtensor.runtime.interrupts import uninterrupted
 from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.checks import axis_of
-from typedtensor.shapes.rules.host import require_fit
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
@@ -53,19 +51,14 @@ class BufferMethods(TensorBase[S, E]):
     def write(self, data: object) -> None:
         """Overwrite every element from host data or a tensor of the same shape. Nothing broadcasts.
 
+        The gradient flows back to `data`, unless this is a parameter, which just takes the values.
+
         >>> x = tt.zeros((2,))
         >>> x.write([1, 2])
         >>> x.tolist()
         [1.0, 2.0]
         """
-        if not isinstance(data, TensorBase):
-            dtype = self._spec.dtype
-            natural = host_array("write", data, None)
-            is_array = hasattr(data, "dtype")
-            require_fit("write", dtype, not is_array and natural.size > 0 and natural.dtype.kind == "f")
-            host = natural if is_array else host_array("write", data, dtype)
-            data = wrap(host.copy() if is_tracing() else host, placed(host.shape, marker(host.dtype), CPU))
-        writes.write(self, data)
+        writes.write(self, data if isinstance(data, TensorBase) else values_for("write", self, data))
 
     def write_at(self, axis: AxisLike, start: int | Tensor[Any, Any], values: Tensor[Any, E]) -> None:
         """Overwrite a range of an axis with `values`, from `start`. If it does not fit, nothing is written.
@@ -114,7 +107,7 @@ class BufferMethods(TensorBase[S, E]):
         self._copy_ranges("copy_slice_all", dest, pairs)
 
     def _copy_ranges(self, op: str, dest: Tensor[Any, E], pairs: list[tuple[slice, slice]]) -> None:
-        writes.require_writable(op, dest)
-        with no_grad(), uninterrupted():
+        writes.require_lasting(op, dest)
+        with uninterrupted():
             for read, written in pairs:
                 writes.write(dest[written], apply(SUBSCRIPT, self, params=(read,)), op)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from typedtensor.core.autograd.tape import WRITES, Leaf
-from typedtensor.core.base import TensorBase
+from typedtensor.core.autograd.tape import WRITES, is_source
+from typedtensor.core.base import TensorBase, role_of
 from typedtensor.core.dispatch import STATE, apply, is_tracing, require_data
 from typedtensor.core.type_variables import DTypeLike, E, OtherDType, S
 from typedtensor.moved import moved_from
@@ -16,6 +16,7 @@ from typedtensor.pickling import restore
 from typedtensor.primitives.elementwise import cast
 from typedtensor.primitives.sources import TRANSFER
 from typedtensor.runtime import dlpack, index_errors
+from typedtensor.runtime.addresses import owner_of
 from typedtensor.runtime.devices import ABSENT, META, Array, DeviceError, device_named, is_writable
 from typedtensor.runtime.dtypes import marker
 from typedtensor.shapes.rules.host import only_element
@@ -63,14 +64,20 @@ class ConversionMethods(TensorBase[S, E]):
         return self._spec.device.download(self._array(op))
 
     def numpy(self) -> np.ndarray[Any, Any]:
-        """A read-only NumPy array: on the CPU a live view, and from a GPU a copy.
+        """A writable copy, as a NumPy array. `np.asarray(t)` shares the memory instead.
 
         >>> tt.arange(3).numpy()
         array([0, 1, 2])
         """
-        view: np.ndarray[Any, Any] = self._host("numpy").view()
+        return self._on_host("numpy", None, copy=True)
+
+    def _on_host(self, op: str, dtype: Any, copy: bool | None) -> np.ndarray[Any, Any]:
+        host = self._host(op)
+        if not self._spec.device.has_host_memory:  # It is a copy already.
+            return np.asarray(host, dtype)
+        view = host.view()
         view.flags.writeable = False
-        return view
+        return np.array(view, dtype, copy=copy, order="C" if copy else "K")
 
     def tolist(self) -> Any:
         """Nested lists of Python numbers.
@@ -105,11 +112,10 @@ class ConversionMethods(TensorBase[S, E]):
         return format(self._only("format"), specification) if specification else repr(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        return np.array(self.numpy(), dtype, copy=copy)
+        return self._on_host("asarray", dtype, copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         array = self._array("__dlpack__")
-        WRITES.expect_unseen_writes(array)
         # PyTorch aborts on a negative stride, and the first version of DLPack cannot say "read-only".
         unsayable = options.get("max_version") is None and not is_writable(array)
         device = self._spec.device
@@ -121,7 +127,10 @@ class ConversionMethods(TensorBase[S, E]):
                 if options.get("copy") is False:
                     raise BufferError("__dlpack__: a reversed or read-only view cannot be shared; clone it first")
                 array = array.copy()
-            return dlpack.exported(array, **options)
+            capsule, view = dlpack.exported(array, **options)
+            if array is self._data and not options.get("copy") and is_writable(array):
+                WRITES.export(view)
+            return capsule
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -130,6 +139,8 @@ class ConversionMethods(TensorBase[S, E]):
             raise AttributeError(f'a tensor on "{self.device}" has no __cuda_array_interface__')
         array = self._array("__cuda_array_interface__")
         with self._spec.device.current():
+            if is_writable(array) and id(owner_of(array)) not in WRITES.exposed:
+                WRITES.export(array)
             return dict(array.__cuda_array_interface__, data=(array.data.ptr, not is_writable(array)))
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -149,18 +160,10 @@ class ConversionMethods(TensorBase[S, E]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy has its own identity and no history, but a parameter stays a parameter.
-        identity: Leaf | None = getattr(self, "_identity", None)
         data = None if self._data is ABSENT else self._host("pickle")
-        role = None if identity is None else identity.role
-        return restore, (
-            "Tensor",
-            data,
-            self.shape,
-            self._spec.dtype,
-            self.device,
-            role,
-            role and self._node is not None,
-        )
+        role = role_of(self)
+        trains = role and is_source(self._node)
+        return restore, ("Tensor", data, self.shape, self._spec.dtype, self.device, role, trains)
 
 
 __getattr__ = moved_from(__name__)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal
 
 from typedtensor.core.base import TensorBase
-from typedtensor.core.dispatch import apply, no_grad, run_rule
+from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.closures import Closure, apply_closure
 from typedtensor.core.type_variables import E, S
 from typedtensor.expr.functions import ScalarMethods
@@ -137,13 +137,12 @@ class ElementwiseMethods(TensorBase[S, E], ScalarMethods):
         return apply(elementwise.MASKED_FILL, self, mask, value)
 
     def apply_fn(self, f: Closure) -> Tensor[S, E]:
-        """`f` of each element, as one kernel. It records no gradient.
+        """`f` of each element, as one kernel. Its gradient is derived from `f`.
 
         >>> tt.tensor([1, 2, 4]).apply_fn(lambda v: 3 * v).tolist()
         [3, 6, 12]
         """
-        with no_grad():
-            return apply_closure("apply_fn", self, f, None)
+        return apply_closure("apply_fn", self, f, None)
 
     def unary_ew(self, f: Closure, df: Closure | None = None) -> Tensor[S, E]:
         """`f` of each element, recorded. `df` gives the slope from the input; left out, it is derived.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from typedtensor.core.autograd.backward import Gradients, backward
-from typedtensor.core.autograd.tape import Leaf, Record
-from typedtensor.core.base import TensorBase, wrap
-from typedtensor.core.dispatch import STATE
+from typedtensor.core.autograd.tape import DeadEnd, Leaf, Record
+from typedtensor.core.autograd.views import current
+from typedtensor.core.base import TensorBase, link_view, wrap
 from typedtensor.core.type_variables import E, S
 from typedtensor.shapes.registry import RULES
 
@@ -17,12 +17,6 @@ if TYPE_CHECKING:
 
 class GradientMethods(TensorBase[S, E]):
     __slots__ = ()
-
-    def _handle(self, node: Record | Leaf | None) -> Tensor[S, E]:
-        if STATE.interpreter is None:
-            return wrap(self._data, self._spec, node)
-        (used,) = STATE.interpreter.operands((self,))
-        return wrap(used._data, used._spec, used._node if node is self._node else node)
 
     def trace(self) -> Tensor[S, E]:
         """A recording handle that shares this tensor's memory and identity.
@@ -34,11 +28,17 @@ class GradientMethods(TensorBase[S, E]):
         6.0
         """
         RULES["Tensor.trace"](self._spec)
-        if isinstance(self._node, Record):
-            self._node.retained = True
-        elif self._node is None and not hasattr(self, "_identity"):
-            self._identity = Leaf()
-        return self._handle(self._node or self._identity)
+        used = current(self)
+        node = used._node
+        if isinstance(node, Record):
+            node.retained = True
+        elif node is None or type(node) is DeadEnd:
+            if not hasattr(self, "_identity"):
+                self._identity = Leaf()
+            node = self._identity
+        handle = wrap(used._data, used._spec, node)
+        link_view(handle, self, None)
+        return handle
 
     def detach(self) -> Tensor[S, E]:
         """The same memory with a new identity, through which no gradient passes.
@@ -47,7 +47,8 @@ class GradientMethods(TensorBase[S, E]):
         >>> (x * x.detach()).backward()[x].item()
         3.0
         """
-        return self._handle(None)
+        used = current(self)
+        return wrap(used._data, used._spec)
 
     def backward(
         self, seed: Tensor[S, E] | None = None, *, keep_graph: bool = False, create_graph: bool = False

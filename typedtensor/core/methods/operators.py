@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
-from typedtensor.core.base import TensorBase
-from typedtensor.core.dispatch import apply, run_rule
+from typedtensor.core.autograd.writes import write
+from typedtensor.core.base import TensorBase, role_of
+from typedtensor.core.dispatch import apply, is_recording, recording, run_rule
 from typedtensor.core.interop.numpy_protocols import array_function, array_ufunc
 from typedtensor.core.type_variables import E, S
 from typedtensor.primitives import elementwise
@@ -152,6 +154,25 @@ class OperatorMethods(TensorBase[S, E]):
 
     def __rmatmul__(self, other: Tensor[Any, E]) -> Tensor[Any, E]:
         return apply(MATMUL, other, self)
+
+
+def _in_place(name: str) -> Callable[[Any, Any], Any]:
+    """An augmented assignment. It changes a parameter or a buffer, and leaves Python to bind any other name anew."""
+    operator = getattr(OperatorMethods, f"__{name}__")
+
+    def assign(self: Any, other: Any) -> Any:
+        if role_of(self) is None:
+            return operator(self, other)
+        with recording(is_recording() and role_of(self) != "parameter"):
+            write(self, operator(self, other), f"i{name}")
+        return self
+
+    return assign
+
+
+# Type checkers are not told of these: to them `x += y` is `x = x + y`, which has the same type.
+for _name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"]:
+    setattr(OperatorMethods, f"__i{_name}__", _in_place(_name))
 
 
 def _comparable(other: object) -> bool:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Literal, cast
 
-from typedtensor.core.autograd.writes import update
+from typedtensor.core.autograd.views import current
+from typedtensor.core.autograd.writes import update, write
 from typedtensor.core.base import require_tensor
-from typedtensor.core.dispatch import apply, run_rule
-from typedtensor.core.methods.closures import Closure, formula_of
+from typedtensor.core.dispatch import apply, is_recording, run_rule
+from typedtensor.core.methods.closures import Closure, apply_closure, formula_of
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import E, S
 from typedtensor.primitives.elementwise import ATAN2, MAXIMUM, MINIMUM, WHERE
@@ -98,6 +99,9 @@ def add_unary_grad(x: Tensor[S, E], x_grad: Tensor[S, E], out_grad: Tensor[S, E]
     """
     op = "add_unary_grad"
     run_rule(op, x, x_grad, out_grad)
+    if is_recording() and any(current(each)._node is not None for each in (x, x_grad, out_grad)):
+        write(x_grad, x_grad + out_grad * apply_closure("apply_fn", x, df, None), op)
+        return
     update(op, lambda total, value, g: total + g * formula_of(op, df, value), [x_grad], x, out_grad)
 
 

@@ -7,25 +7,34 @@ from typing import Any, overload
 import numpy as np
 
 from typedtensor.core.autograd.backward import constant
+from typedtensor.core.autograd.tape import WRITES
 from typedtensor.core.base import TensorBase, require_tensor, wrap
 from typedtensor.core.dispatch import apply, is_tracing, run_rule
-from typedtensor.core.interop.host import host_array
-from typedtensor.core.planning import out_of_memory
+from typedtensor.core.interop.host import holds_tensors, host_array, stacked, uploaded
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import DTypeLike, E, OtherDType, S
 from typedtensor.expr.nodes import fit_number
 from typedtensor.primitives.sources import ARANGE, FULL
 from typedtensor.runtime import dlpack
-from typedtensor.runtime.devices import CPU, Array, Device, DeviceError, device_named, placed
+from typedtensor.runtime.addresses import owner_of
+from typedtensor.runtime.devices import CPU, Array, Device, DeviceError, device_named, is_writable, placed
 from typedtensor.runtime.dtypes import marker, translated
 from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import Shape
 from typedtensor.shapes.dtypes import f32, f64, i64
-from typedtensor.shapes.errors import DTypeError
+from typedtensor.shapes.errors import DTypeError, kind_of
 
 
-def _over(op: str, array: Array, device: Device) -> Any:
+def over(op: str, array: Array, device: Device = CPU) -> Tensor[Any, Any]:
+    """A tensor over an array that nothing else will write to."""
     return wrap(array, placed(checks.within_limits(op, array.shape), marker(array.dtype, op), device))
+
+
+def _borrowing(op: str, array: Array, device: Device) -> Any:
+    result = over(op, array, device)
+    if is_writable(array) or is_writable(owner_of(array)):
+        WRITES.expose(array)
+    return result
 
 
 @overload
@@ -35,6 +44,8 @@ def tensor(data: object, dtype: DTypeLike[OtherDType], device: str | None = None
 def tensor(data: object, dtype: Any = None, device: str | None = None) -> Any:
     """A copy of `data`. Python floats give `f32` and ints `i64`; arrays and tensors keep their dtype.
 
+    Gradients pass to any tensors in it.
+
     >>> tt.tensor([[1, 2], [3, 4]])
     Tensor([[1, 2],
             [3, 4]], shape=(2, 2), dtype=i64, device='cpu')
@@ -43,13 +54,11 @@ def tensor(data: object, dtype: Any = None, device: str | None = None) -> Any:
         data = from_dlpack(data)
     if isinstance(data, Tensor):
         wanted = run_rule("tensor", data, translated(dtype)).dtype
-        return data.detach().astype(wanted).to(device or data.device).clone()
-    place = device_named("cpu" if device is None else device)
-    host = host_array("tensor", data, None if dtype is None else marker(dtype, "tensor"))
-    try:
-        result = wrap(place.upload(host), placed(host.shape, marker(host.dtype), place))
-    except MemoryError as error:
-        raise out_of_memory(f"tensor: data of shape {host.shape}", place) from error
+        return data.astype(wanted).to(device or data.device).clone()
+    asked = None if dtype is None else marker(dtype, "tensor")
+    if holds_tensors(data):
+        return stacked("tensor", data, asked, None if device is None else device_named(device))
+    result = uploaded("tensor", host_array("tensor", data, asked), device_named("cpu" if device is None else device))
     # A compiled function must start from the same values at every call, even if it writes to them.
     return result.clone() if is_tracing() else result
 
@@ -64,13 +73,13 @@ def from_numpy(array: np.ndarray[Any, Any]) -> Tensor[Any, Any]:
     [7.0, 0.0]
     """
     if not isinstance(array, np.ndarray) or isinstance(array, np.ma.MaskedArray):
-        raise DTypeError(f"from_numpy: needs a plain NumPy array, got {type(array).__name__}; tt.tensor copies others")
+        raise DTypeError(f"from_numpy: needs a plain NumPy array, got {kind_of(array)}; tt.tensor copies others")
     if not array.dtype.isnative:
         raise DTypeError(f"from_numpy: the byte order of {array.dtype} is not this machine's; tt.tensor converts it")
     if not array.flags.aligned:
         raise ValueError("from_numpy: the array's elements are not aligned in memory; tt.tensor copies it")
     # Our own view, which a later `array.shape = ...` cannot change.
-    result: Tensor[Any, Any] = _over("from_numpy", array.view(np.ndarray), CPU)
+    result: Tensor[Any, Any] = _borrowing("from_numpy", array.view(np.ndarray), CPU)
     return result
 
 
@@ -97,7 +106,7 @@ def from_dlpack(source: Any) -> Tensor[Any, Any]:
         raise DeviceError(f"from_dlpack: DLPack device type {int(kind)} is neither the CPU nor CUDA")
     device = device_named(f"cuda:{index}")
     with device.current():
-        result: Tensor[Any, Any] = _over("from_dlpack", dlpack.imported(device.xp, source), device)
+        result: Tensor[Any, Any] = _borrowing("from_dlpack", dlpack.imported(device.xp, source), device)
     return result
 
 

@@ -18,7 +18,7 @@ from typedtensor.runtime.interrupts import uninterrupted
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import ElementType, Floating, f32
-from typedtensor.shapes.errors import DTypeError, ShapeError
+from typedtensor.shapes.errors import DTypeError, ShapeError, kind_of
 
 State: TypeAlias = Mapping[str, AnyTensor]
 
@@ -31,7 +31,7 @@ def require_state(op: str, state: object) -> None:
         raise DTypeError(f"{op}: needs a mapping of names to tensors, got {type(state).__name__}")
     for name, value in state.items():
         if not isinstance(name, str) or not isinstance(value, Tensor):
-            raise DTypeError(f"{op}: needs a mapping of names to tensors, but {name!r} holds {type(value).__name__}")
+            raise DTypeError(f"{op}: needs a mapping of names to tensors, but {name!r} holds {kind_of(value)}")
 
 
 def snapshot(state: State) -> dict[str, AnyTensor]:
@@ -53,7 +53,7 @@ def is_marked_plain(value: AnyTensor) -> bool:
 
 
 def on_host(value: AnyTensor) -> np.ndarray[Any, Any]:
-    return value.detach().to("cpu").numpy()
+    return np.asarray(value)
 
 
 def _fits_exactly(given: ElementType, wanted: ElementType) -> bool:

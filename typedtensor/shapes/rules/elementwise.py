@@ -18,7 +18,7 @@ from typedtensor.shapes.dims import (
     show,
 )
 from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bool_, f32, i64
-from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
+from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided, kind_of
 from typedtensor.shapes.registry import RULES, methods, methods_and_functions, rule
 from typedtensor.shapes.spec import Operand, Spec
 from typedtensor.shapes.traits import Trait
@@ -110,7 +110,7 @@ def operand_dtype(op: str, *operands: Operand) -> ElementType:
         if number is ANYTHING or isinstance(number, AnyRank | Repeated):
             raise Undecided
         if not isinstance(number, int | float | Symbolic):
-            raise DTypeError(f"{op}: needs a Tensor or a number, got {type(number).__name__}")
+            raise DTypeError(f"{op}: needs a Tensor or a number, got {kind_of(number)}")
     has_float = any(isinstance(number, float) for number in numbers)
     if not dtypes:
         return f32 if has_float else bool_ if all(isinstance(number, bool) for number in numbers) else i64

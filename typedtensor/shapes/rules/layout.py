@@ -20,7 +20,7 @@ from typedtensor.shapes.dims import (
     provably_less,
     show,
 )
-from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
+from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided, kind_of
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules.buffers import require_range
 from typedtensor.shapes.rules.elementwise import stretch
@@ -192,7 +192,7 @@ def _members(op: str, tensors: Any) -> tuple[Sequence[Spec], int]:
     if isinstance(tensors, Symbolic):
         raise Undecided
     if not isinstance(tensors, tuple | list):
-        raise DTypeError(f"{op}: needs a tuple or list of tensors, got {type(tensors).__name__}")
+        raise DTypeError(f"{op}: needs a tuple or list of tensors, got {kind_of(tensors)}")
     if not tensors:
         raise ShapeError(f"{op}: needs at least one tensor")
     checks.require_tensors(op, *tensors)

@@ -268,7 +268,7 @@ def scatter(
     count, base = prod(positions.shape[axis:]), builder.in_memory(base)
     positions = builder.reshaped(builder.in_memory(positions), (tables, count))
     values = builder.reshaped(builder.in_memory(values), (tables, count, width))
-    if any(base.strides) or not builder.target.is_cpu:
+    if base != output and (any(base.strides) or not builder.target.is_cpu):
         builder.copy(base, output)
     output = output.reshape((tables, length, width))
     if not builder.target.is_cpu:
