@@ -139,6 +139,37 @@ def test_resnet(output_of, hub):
     assert output_of("resnet", hub / "grey.png").startswith("100.0%  class 7\n")
 
 
+@pytest.mark.slow
+def test_resnet_fine_tunes_and_resumes_as_if_never_stopped(output_of, hub, monkeypatch):
+    from PIL import Image
+
+    resnet, read_image = example("resnet"), example("resnet").read_image
+    monkeypatch.setattr(resnet, "read_image", lambda path: read_image(path)[:, ::4, ::4])
+    with tt.use_kernels("numpy"):
+        tt.seed(0)
+        tt.save(resnet.ResNet18().state_dict(), hub / "model.safetensors")
+    for colour in ("blue", "red"):
+        (hub / "images" / colour).mkdir(parents=True)
+        (hub / "images" / colour / "._resource.png").write_text("no image")
+        for suffix in ("png", "JPG"):
+            Image.new("RGB", (30, 20), colour).save(hub / "images" / colour / f"picture.{suffix}")
+
+    def fine_tune(name):
+        flags = "--epochs", 2, "--groups", "--bf16", "--recompute"
+        return output_of("resnet", "--fine-tune", hub / "images", "--checkpoint", hub / name, *flags)
+
+    first, second = map(float, re.findall(r"loss (\S+)", fine_tune("whole")))
+    assert second < first / 2
+    save = tt.save
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(tt, "save", lambda *arguments: (save(*arguments), sys.exit()))
+        fine_tune("stopped")
+    assert fine_tune("stopped") == f"Resuming after epoch 1\nEpoch 2: loss {second:.4f}\n"
+    assert (hub / "stopped").read_bytes() == (hub / "whole").read_bytes()
+    listed = output_of("resnet", hub / "images/red/picture.png", "--checkpoint", hub / "whole")
+    assert sorted(line.split()[1] for line in listed.splitlines()) == ["blue", "red"]
+
+
 def test_nnue_beats_a_constant_on_the_sample(output_of, tmp_path):
     output = output_of("nnue", "--epochs", 3, "--batch", 256, "--blend", 0.1, "--save", tmp_path / "net")
     loss, constant = map(float, re.findall(r"0\.\d+", output))

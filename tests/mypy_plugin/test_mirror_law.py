@@ -21,7 +21,7 @@ pytest.importorskip("mypy")
 
 from typecheck import run
 
-LOSSES = "mse_loss l1_loss huber_loss bce_with_logits kl_div"
+LOSSES = "mse_loss l1_loss huber_loss kl_div"
 ACTIVATIONS = "ReLU CReLU SCReLU SqrReLU LeakyReLU ELU GELU SiLU Sigmoid Tanh Softplus"
 WINDOW = "{window}, stride={window}, padding={padding}"
 
@@ -59,7 +59,9 @@ CALLS = {
         for rank in (1, 2, 3)
     },
     "nn.Dropout.__call__": "nn.Dropout(0.5)(x)",
-    "nn.cross_entropy": "nn.cross_entropy(x, {labels}{reduction})",
+    "nn.cross_entropy": "nn.cross_entropy(x, {labels}{reduction}) ;; nn.cross_entropy(x, {like}{reduction})"
+    " ;; nn.cross_entropy(x, x, weight=tt.ones(({last_or_so},), {own_dtype}))",
+    "nn.bce_with_logits": "nn.bce_with_logits(x, {like}{reduction}) ;; nn.bce_with_logits(x, x, pos_weight={like})",
     "nn.attention": "nn.attention(x, {like}, {like}, grouped={flag}) ;; nn.attention(x, x, x, {mask})"
     " ;; nn.attention(x, x, x, causal=True, offset={axis})",
 }

@@ -61,6 +61,10 @@ from typedtensor import zeros as z
         (lambda: nn.LSTM(3, 4)(z((2, 0, 3))), ShapeError, "at least one step"),
         (lambda: nn.cross_entropy(z((2, 5, 3)), z((2, 3), i64)), ShapeError, "the labels must be (2, 5), got (2, 3)"),
         (lambda: nn.cross_entropy(z((2, 3)), z((2,))), DTypeError, "the labels must have an integer dtype"),
+        (lambda: nn.cross_entropy(z((2, 3)), z((2, 1))), ShapeError, "(2, 3) and (2, 1) must be the same"),
+        (lambda: nn.cross_entropy(z((2, 3)), z((2, 3)), weight=z((2,))), ShapeError, "weight must be (3), one for"),
+        (lambda: nn.cross_entropy(z((2, 3)), z((2, 3)), ignore_index=0), ValueError, "needs integer labels"),
+        (lambda: nn.bce_with_logits(z((2, 3)), z((2, 3)), pos_weight=z((2,))), ShapeError, "bce_with_logits"),
         (lambda: nn.cross_entropy(z((2, 3)), tt.tensor([0, -1])), IndexError, "cross_entropy"),
         (lambda: nn.huber_loss(z((2,)), z((2,)), 0), ValueError, "delta must be a positive number"),
     ],
@@ -149,3 +153,20 @@ def test_a_subclass_keeps_its_layers_rule():
     assert repr(Doubled(3, 2, dtype=f64)) == "Doubled(3, 2, dtype=f64)"
     with pytest.raises(ShapeError, match="Linear: the last dimension"):
         Doubled(3, 2)(z((2,)))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tt.jit], ids=["eager", "jit"])
+def test_weighted_losses_by_hand_with_classes_and_rows_that_are_ruled_out(wrap):
+    @wrap
+    def losses(logits, weight):
+        logits, labels = logits.trace(), tt.tensor([0, 1, -100])
+        soft = nn.cross_entropy(logits[:2], tt.tensor([[0.25, 0.75, 0.0]] * 2), weight=weight)
+        hard = nn.cross_entropy(logits, labels, weight=weight, ignore_index=-100)
+        binary = nn.bce_with_logits(logits[0, :2], tt.tensor([1.0, 0.0]), pos_weight=weight[:2])
+        return tt.stack([soft, hard, binary]), (soft + hard).backward()[logits]
+
+    logits = tt.tensor([[0.0, 0.0, -np.inf], [0.0, 0.0, -np.inf], [np.nan, 0.0, 0.0]])
+    with tt.use_kernels("numpy"):
+        values, gradient = losses(logits, tt.tensor([2.0, 4.0, 8.0]))
+    assert values.tolist() == pytest.approx(np.log(2) * np.array([3.5, 1, 1.5]))
+    assert gradient[:, 0].tolist() == pytest.approx([0.625 - 1 / 6, 0.625 + 1 / 3, 0])

@@ -274,6 +274,29 @@ def test_every_loss_under_each_reduction(reduction):
         both(nn.cross_entropy, functional.cross_entropy, normal(5, 4), torch.tensor([0, 2, 3, 2, 1]), **options)
 
 
+@pytest.mark.parametrize("smoothing", [0.0, 0.2])
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_cross_entropy_with_weights_and_probabilities(reduction, smoothing):
+    weight, labels = normal(4).exp(), torch.tensor([0, 2, 3, 2, 1])
+    for target, options in [(labels, {}), (labels, {"ignore_index": 2}), (normal(5, 4).softmax(1), {})]:
+        options |= {"reduction": reduction, "label_smoothing": smoothing}
+        for theirs, ours in [(None, None), (weight, tt.tensor(weight.numpy()))]:
+            compare(
+                partial(nn.cross_entropy, weight=ours, **options),
+                partial(functional.cross_entropy, weight=theirs, **options),
+                normal(5, 4),
+                target,
+            )
+
+
+@pytest.mark.parametrize("shape", [(), (5,), (4, 1), (4, 5)])
+def test_bce_with_a_weight_for_positives(shape):
+    weight = normal(4, 5).exp().flatten()[: int(np.prod(shape))].reshape(shape)
+    ours = partial(nn.bce_with_logits, pos_weight=tt.tensor(weight.numpy()) if shape else weight.item())
+    theirs = partial(functional.binary_cross_entropy_with_logits, pos_weight=weight)
+    compare(ours, theirs, 30 * normal(4, 5), normal(4, 5).sigmoid())
+
+
 def test_huber_delta():
     compare(lambda *x: nn.huber_loss(*x, 0.4), lambda *x: functional.huber_loss(*x, delta=0.4), normal(9), normal(9))
 

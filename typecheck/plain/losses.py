@@ -11,6 +11,7 @@ def reductions(x: Tensor[Rank2[L[4], L[3]], bf16], labels: Tensor[Rank1[L[4]], i
     assert_type(nn.kl_div(x, x, reduction="sum"), Tensor[Rank0, bf16])
     assert_type(nn.huber_loss(x, x, 2.0, reduction="none"), Tensor[Rank2[L[4], L[3]], bf16])
     assert_type(nn.cross_entropy(x, labels, reduction="none"), Tensor[Rank1[L[4]], bf16])
+    assert_type(nn.cross_entropy(x, x, weight=x[0]) + nn.bce_with_logits(x, x, pos_weight=2.0), Tensor[Rank0, bf16])
 
 
 def chosen_by_name(name: str, x: Tensor[Rank1[L[4]], bf16]) -> Tensor[Rank0, bf16]:

@@ -9,10 +9,12 @@ import torch
 from typedtensor.core.autograd.backward import propagate
 from typedtensor.core.dispatch import recording
 from typedtensor.core.ops.makers import from_dlpack
-from typedtensor.core.state.parameters import is_frozen, is_parameter, set_frozen
+from typedtensor.core.state.parameters import is_frozen, is_parameter, role_of, set_frozen
 from typedtensor.core.state.tree import Structure, flatten, never
 from typedtensor.core.tensor import AnyTensor
+from typedtensor.nn.members import members_of
 from typedtensor.nn.module import Module
+from typedtensor.nn.saving import saved_members
 
 
 class _Call:
@@ -77,7 +79,9 @@ class TorchModule(torch.nn.Module):  # type: ignore[misc]
         self._ours, self.training = module, module.training
         self._shared: dict[str, tuple[AnyTensor, Any, int]] = {}
         twins: dict[AnyTensor, Any] = {}
-        for name, x in module._state().items():
+        for name, x, _ in saved_members(members_of(module)):
+            if role_of(x) is None:
+                continue
             if x not in twins:
                 twin = torch.from_dlpack(x.detach())
                 twins[x] = torch.nn.Parameter(twin, not is_frozen(x)) if is_parameter(x) else twin

@@ -3,8 +3,11 @@
 On narrow floats the elements stay wide until they are reduced, since one may overflow where the mean does not.
 """
 
+from math import inf
 from typing import Any, Literal, TypeAlias, overload
 
+from typedtensor.core.arguments import nonnegative
+from typedtensor.core.base import require_tensor
 from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.ops import layers
@@ -37,6 +40,11 @@ def _kl_term(log_probability: Expr, target: Expr) -> Expr:
 _ABSOLUTE_ERROR = Formula("l1_loss", lambda x, t: matching("l1_loss", x, t), lambda x, t: (x - t).abs())
 _HUBER = Formula("huber", lambda prediction, target, delta: matching("huber_loss", prediction, target), _huber)
 _BCE = Formula("bce_with_logits", lambda x, t: matching("bce_with_logits", x, t), lambda x, t: x.softplus() - x * t)
+_WEIGHTED_BCE = Formula(
+    "bce_with_logits",
+    lambda x, t, weight: matching("bce_with_logits", x, t),
+    lambda x, t, weight: weight * t * (-x).softplus() + (1 - t) * x.softplus(),
+)
 _KL = Formula("kl_div", lambda x, t: matching("kl_div", x, t), _kl_term)
 
 
@@ -106,17 +114,44 @@ def huber_loss(
 @overload
 def bce_with_logits(logits: Tensor[S, F], target: Tensor[S, F], /) -> Tensor[Rank0, F]: ...
 @overload
-def bce_with_logits(logits: Tensor[S, F], target: Tensor[S, F], *, reduction: _Total = "mean") -> Tensor[Rank0, F]: ...
+def bce_with_logits(
+    logits: Tensor[S, F],
+    target: Tensor[S, F],
+    *,
+    pos_weight: Tensor[Any, F] | float | None = None,
+    reduction: _Total = "mean",
+) -> Tensor[Rank0, F]: ...
 @overload
-def bce_with_logits(logits: Tensor[S, F], target: Tensor[S, F], *, reduction: Literal["none"]) -> Tensor[S, F]: ...
-def bce_with_logits(logits: Tensor[S, F], target: Tensor[S, F], *, reduction: Reduction = "mean") -> Tensor[Any, F]:
+def bce_with_logits(
+    logits: Tensor[S, F],
+    target: Tensor[S, F],
+    *,
+    pos_weight: Tensor[Any, F] | float | None = None,
+    reduction: Literal["none"],
+) -> Tensor[S, F]: ...
+def bce_with_logits(
+    logits: Tensor[S, F],
+    target: Tensor[S, F],
+    *,
+    pos_weight: Tensor[Any, F] | float | None = None,
+    reduction: Reduction = "mean",
+) -> Tensor[Any, F]:
     """The mean binary cross-entropy of σ(logits) against probabilities. It is stable for any finite logit.
+
+    `pos_weight` multiplies the loss on positive targets. It is a number, or a tensor such as one value for each class.
 
     >>> tt.nn.bce_with_logits(tt.tensor([500.0, 500.0]), tt.tensor([1.0, 0.0])).item()
     250.0
     """
-    run_rule("nn.bce_with_logits", logits, target, reduction)
-    return _reduced(apply(_BCE, widen(logits), widen(target)), reduction).astype(logits.dtype)
+    run_rule("nn.bce_with_logits", logits, target, pos_weight, reduction)
+    if pos_weight is None:
+        losses = apply(_BCE, widen(logits), widen(target))
+    elif isinstance(pos_weight, Tensor):
+        losses = apply(_WEIGHTED_BCE, widen(logits), widen(target), widen(pos_weight).broadcast_to(logits.shape))
+    else:
+        weight = nonnegative("bce_with_logits", "pos_weight", pos_weight)
+        losses = apply(_WEIGHTED_BCE, widen(logits), widen(target), weight)
+    return _reduced(losses, reduction).astype(logits.dtype)
 
 
 @overload
@@ -147,15 +182,26 @@ def cross_entropy(
     logits: Tensor[Any, F],
     labels: Tensor[Any, Any],
     *,
+    weight: Tensor[Any, F] | None = None,
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
     reduction: _Total = "mean",
 ) -> Tensor[Rank0, F]: ...
 @overload
 def cross_entropy(
+    logits: Tensor[S, F],
+    labels: Tensor[S, F],
+    *,
+    weight: Tensor[Any, F] | None = None,
+    label_smoothing: float = 0.0,
+    reduction: Literal["none"],
+) -> Tensor[Any, F]: ...
+@overload
+def cross_entropy(
     logits: Tensor[Any, F],
     labels: Tensor[S, Any],
     *,
+    weight: Tensor[Any, F] | None = None,
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
     reduction: Literal["none"],
@@ -164,25 +210,64 @@ def cross_entropy(
     logits: Tensor[Any, F],
     labels: Tensor[Any, Any],
     *,
+    weight: Tensor[Any, F] | None = None,
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
     reduction: Reduction = "mean",
 ) -> Tensor[Any, F]:
     """The mean of −log softmax(logits)[label]. Classes are on the **last** axis; labels have the other dims.
 
-    Labels equal to `ignore_index` count for nothing, and if all are ignored the loss is 0.
-    `label_smoothing` moves that share of each label's weight onto all classes evenly.
+    Floating labels have the logits' shape, and give each class's probability. `weight` has a factor for each class;
+    with integer labels the mean is then weighted. Labels equal to `ignore_index` count for nothing, and if nothing
+    counts the loss is 0. `label_smoothing` moves that share of each label's weight onto all classes evenly.
 
     >>> round(tt.nn.cross_entropy(tt.zeros((2, 4)), tt.tensor([0, 3])).exp().item(), 4)
     4.0
+    >>> round(tt.nn.cross_entropy(tt.zeros((2,)), tt.tensor([0.5, 0.5]), weight=tt.tensor([1.0, 3.0])).exp().item(), 4)
+    4.0
     """
-    run_rule("nn.cross_entropy", logits, labels, ignore_index, label_smoothing, reduction)
+    run_rule("nn.cross_entropy", logits, labels, ignore_index, label_smoothing, reduction, weight)
     smoothing = probability("cross_entropy", "label_smoothing", label_smoothing)
-    if ignore_index is None:
-        return _reduced(layers.label_losses(widen(logits), labels, smoothing, None), reduction).astype(logits.dtype)
-    indices = labels.astype(i64)
-    ignored = indices == checks.whole_number("cross_entropy", "ignore_index", ignore_index)
-    losses = layers.label_losses(widen(logits), indices, smoothing, ignored)
-    if reduction == "mean":
-        return (losses.sum() / (~ignored).sum().clamp(1, None).astype(losses.dtype)).astype(logits.dtype)
-    return _reduced(losses, reduction).astype(logits.dtype)
+    if weight is not None:
+        require_tensor("cross_entropy", weight)
+    wide, factors = widen(logits), None if weight is None else widen(weight)
+    counts: AnyTensor | None = None  # How much each row counts in the mean, if they differ.
+    if labels.ndim == logits.ndim:
+        target = widen(labels) * (1 - smoothing) + smoothing / logits.shape[-1] if smoothing else widen(labels)
+        losses = _expected_losses(wide, target if factors is None else target * factors)
+    else:
+        ignored = None
+        if ignore_index is not None:
+            labels = labels.astype(i64)
+            ignored = labels == checks.whole_number("cross_entropy", "ignore_index", ignore_index)
+            counts = ~ignored
+        if factors is None:
+            losses = layers.label_losses(wide, labels, smoothing, ignored)
+        else:
+            losses, counts = _weighted_losses(wide, labels, factors, smoothing, ignored)
+    if counts is None or reduction != "mean":
+        return _reduced(losses, reduction).astype(logits.dtype)
+    total = counts.sum().astype(losses.dtype)
+    return (losses.sum() / total.masked_fill(total == 0, 1)).astype(logits.dtype)
+
+
+def _expected_losses(logits: AnyTensor, target: AnyTensor) -> AnyTensor:
+    """−Σ target · log softmax(logits) for each row. A class that is ruled out on both sides costs nothing."""
+    surprises = -logits.log_softmax(-1)
+    return (target * surprises.masked_fill((target == 0) & (surprises == inf), 0)).sum(-1)
+
+
+def _weighted_losses(
+    logits: AnyTensor, labels: AnyTensor, weight: AnyTensor, smoothing: float, ignored: AnyTensor | None
+) -> tuple[AnyTensor, AnyTensor]:
+    """Each row's loss, and how much the row counts."""
+    losses = layers.label_losses(logits, labels, 0.0, ignored)
+    if ignored is None:
+        counts = weight.gather(labels)
+    else:
+        counts = weight.gather(labels.masked_fill(ignored, 0)).masked_fill(ignored, 0)
+    if not smoothing:
+        return losses * counts, counts
+    kept = logits if ignored is None else logits.masked_fill(ignored.unsqueeze(-1), 0)
+    spread = _expected_losses(kept, (weight * (smoothing / logits.shape[-1])).broadcast_to(logits.shape))
+    return (1 - smoothing) * losses * counts + (spread if ignored is None else spread.masked_fill(ignored, 0)), counts

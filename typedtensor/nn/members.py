@@ -119,13 +119,17 @@ def _captured(function: Any, with_globals: bool) -> dict[str, object]:
         return {"": function.__self__}
     if isinstance(function, partial):
         return {"": function.func, "args": function.args, **function.keywords}
-    found = {"": vars(function).get("__wrapped__")}
-    home, code = function.__module__ or "", function.__code__
-    if is_standard(home) or function.__globals__.get("__name__", "").partition(".")[0] == "typedtensor":
-        return found
+    code, cells = function.__code__, {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # It has no value yet.
-            found[name] = cell.cell_contents
+            cells[name] = cell.cell_contents
+    found = {"": vars(function).get("__wrapped__")}
+    home = function.__globals__.get("__name__", "")
+    if home.partition(".")[0] == "typedtensor":  # A transform of a layer leaves the layer's names as they are.
+        return found if found[""] is not None else {"": next(filter(callable, cells.values()), None)}
+    if is_standard(home):
+        return found
+    found |= cells
     found |= zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False)
     found |= function.__kwdefaults__ or {}
     return found | {name: function.__globals__.get(name) for name in _global_names(code) if with_globals}

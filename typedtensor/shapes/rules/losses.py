@@ -1,10 +1,11 @@
 """Losses. None broadcasts."""
 
 from typedtensor.shapes import checks
-from typedtensor.shapes.dims import Dims, Symbolic, better_known, is_literal, show
-from typedtensor.shapes.errors import ShapeError, Undecided
+from typedtensor.shapes.dims import Dims, Symbolic, better_known, has_rank, is_literal, show
+from typedtensor.shapes.dtypes import Floating, Integer, bool_
+from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import rule
-from typedtensor.shapes.rules.elementwise import matching
+from typedtensor.shapes.rules.elementwise import matching, stretch
 from typedtensor.shapes.spec import Spec
 
 
@@ -16,7 +17,7 @@ def _reduced(op: str, shape: Dims, reduction: str) -> Dims:
     return shape if reduction == "none" else ()
 
 
-@rule("nn.mse_loss", "nn.l1_loss", "nn.bce_with_logits", "nn.kl_div")
+@rule("nn.mse_loss", "nn.l1_loss", "nn.kl_div")
 def pointwise(op: str, prediction: Spec, target: Spec, reduction: str = "mean") -> Spec:
     losses = matching(op, prediction, target)
     checks.require_floating(op, losses.dtype)
@@ -28,6 +29,18 @@ def huber(op: str, prediction: Spec, target: Spec, delta: float = 1.0, reduction
     return pointwise(op, prediction, target, reduction)
 
 
+@rule("nn.bce_with_logits")
+def binary_cross_entropy(
+    op: str, logits: Spec, target: Spec, pos_weight: Spec | float | None = None, reduction: str = "mean"
+) -> Spec:
+    result = pointwise(op, logits, target, reduction)
+    if isinstance(pos_weight, Spec):
+        checks.common_dtype(op, logits.dtype, pos_weight.dtype)
+        if has_rank(pos_weight.shape) and has_rank(logits.shape):
+            stretch(op, pos_weight.shape, logits.shape)
+    return result
+
+
 @rule("nn.cross_entropy")
 def cross_entropy(
     op: str,
@@ -36,12 +49,28 @@ def cross_entropy(
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
     reduction: str = "mean",
+    weight: Spec | None = None,
 ) -> Spec:
     checks.require_tensors(op, logits, labels)
     checks.require_floating(op, logits.dtype)
-    checks.require_integer(op, labels.dtype, role="labels")
     if len(logits.shape) == 0 or is_literal(logits.shape[-1], 0):
         raise ShapeError(f"{op}: logits {show(logits.shape)} need a last axis with at least one class")
+    if isinstance(weight, Spec):
+        checks.common_dtype(op, logits.dtype, weight.dtype)
+        if has_rank(weight.shape) and tuple(weight.shape) != logits.shape[-1:]:
+            raise ShapeError(
+                f"{op}: weight must be {show(logits.shape[-1:])}, one for each class, got {show(weight.shape)}"
+            )
+    if not checks.is_kind(labels.dtype, Integer, bool_) and len(labels.shape) == len(logits.shape):
+        if isinstance(ignore_index, int) and not isinstance(ignore_index, Symbolic):
+            raise ValueError(f"{op}: ignore_index needs integer labels; give such a row probabilities of 0")
+        losses = matching(op, logits, labels)
+        return Spec(_reduced(op, losses.shape[:-1], reduction), losses.dtype)
+    if checks.is_kind(labels.dtype, Floating, bool_):
+        raise DTypeError(
+            f"{op}: the labels must have an integer dtype, or be probabilities of shape {show(logits.shape)}, "
+            f"got {labels.dtype}{show(labels.shape)}"
+        )
     if tuple(labels.shape) != logits.shape[:-1]:
         raise ShapeError(
             f"{op}: logits {show(logits.shape)} have their classes on the last axis, "
