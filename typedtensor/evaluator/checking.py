@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
+from typing import Any
 
 from typedtensor.evaluator.annotations.making import Maker
 from typedtensor.evaluator.intent import Intent
@@ -37,11 +38,34 @@ class Evaluator(Machine):
         scope = self.modules[self.source.name] = self.scope
         scope.cells["__name__"] = "__main__"
         with _deep_recursion():
-            self._guarded(lambda: modules.run_top_level(self, self.source))
+            self._guarded(self._top_level)
             self._check_inside(scope, self.source.tree)
         for node, report in self.waiting:
             if not is_known(self.called.get(node)):  # A caller's values may show what the function alone does not.
                 report()
+
+    def _top_level(self) -> None:
+        """A script's closing `main()` would do just what checking `main` alone does, so one stands for both."""
+        body = self.source.tree.body
+        last: Any = body[-1] if body else None
+        last = last.body[-1] if isinstance(last, ast.If) and "__main__" in ast.unparse(last.test) else last
+        is_bare_call = (
+            isinstance(last, ast.Expr)
+            and isinstance(last.value, ast.Call)
+            and ast.unparse(last.value)[:-2].isidentifier()
+        )
+        defined = (
+            each
+            for each in body
+            if is_bare_call and isinstance(each, ast.FunctionDef) and each.name == last.value.func.id
+        )
+        main = next((each for each in defined if not (each.decorator_list or parameters_of(each))), None)
+        self.skipped = last if main else None
+        modules.run_top_level(self, self.source)
+        if main in self.functions:
+            function, others, self.functions = self.functions.pop(main), self.functions, {}
+            self.trial(partial(self._guarded, partial(self._check_function, function)))
+            self.functions = others
 
     def _guarded(self, run: Callable[[], object]) -> None:
         """A fault of ours costs the user the check of one function."""

@@ -1,18 +1,17 @@
 """Calls."""
 
 import ast
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 from typedtensor.evaluator import limits
 from typedtensor.evaluator.annotations.forms import annotations_of
 from typedtensor.evaluator.annotations.making import Maker, new_type_size
 from typedtensor.evaluator.annotations.matching import Matcher
 from typedtensor.evaluator.language import attributes, classes, modules, numbers, sequences
+from typedtensor.evaluator.language.memo import memoised
 from typedtensor.evaluator.language.natives import NATIVES, OURS
 from typedtensor.evaluator.state.effects import forget
-from typedtensor.evaluator.state.knowledge import Knowledge
-from typedtensor.evaluator.state.machine import Activation, Changes, Machine, present
+from typedtensor.evaluator.state.machine import Activation, Machine, present
 from typedtensor.evaluator.syntax import changed_by, is_stub, parameters_of
 from typedtensor.evaluator.values.objects import (
     FAILED,
@@ -25,20 +24,17 @@ from typedtensor.evaluator.values.objects import (
     Dict,
     External,
     Function,
-    Holder,
     Instance,
     Many,
     Method,
     Opaque,
     Scope,
     Signature,
-    Tensor,
     TypeVariable,
     Value,
     holds_tensor,
     key_of,
 )
-from typedtensor.evaluator.values.symbols import OpenShape, symbols_in
 from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import RULES
 
@@ -51,7 +47,7 @@ def call(ev: Machine, callee: Value, arguments: Value = (), keywords: Keywords |
     if kind is Method:
         return call(ev, callee.function, sequences.concatenated(ev, (callee.receiver,), arguments), keywords)
     if kind is Function:
-        return _call_function(ev, callee, arguments, keywords)
+        return memoised(ev, callee, (arguments, *keywords.items()), lambda: follow(ev, callee, arguments, keywords))
     if kind is External:
         return _call_external(ev, callee.path, arguments, keywords)
     if kind is Instance and (method := attributes.special(ev, callee, "__call__")) is not MISSING:
@@ -173,55 +169,6 @@ def bind(ev: Machine, function: Function, arguments: Value, keywords: Keywords) 
     if declared.kwarg:
         bound[declared.kwarg.arg] = Dict(ev.birth(), extra)
     return bound
-
-
-class _Memo(NamedTuple):
-    reads: Changes
-    before: Knowledge
-    after: Knowledge
-    result: Value
-
-
-def _call_function(ev: Machine, function: Function, arguments: Value, keywords: Keywords) -> Value:
-    """A call that changes nothing, and makes nothing that can be changed, is run once for each set of arguments."""
-    key: Hashable = function, key_of(arguments), key_of(tuple(keywords.items())), ev.silence > 0, ev.guesses > 0
-    memo = ev.memo.get(key)
-    if (
-        memo
-        and memo.before is ev.knowledge
-        and all(holder.cells.get(at, MISSING) is value for (holder, at), value in memo.reads.items())
-    ):
-        ev.note_reads(memo.reads)
-        ev.knowledge = memo.after
-        return memo.result
-    start, before, failures, oldest = ev.time, ev.knowledge, ev.failures, ev.oldest_write
-    ev.oldest_write = start + 1
-    try:
-        with ev.reading() as reads:
-            result = follow(ev, function, arguments, keywords)
-        if ev.oldest_write > start and ev.failures == failures and not ev.is_importing and _is_older(result, start):
-            ev.memo[key] = _Memo(reads, before, ev.knowledge, result)
-        return result
-    finally:
-        ev.oldest_write = min(oldest, ev.oldest_write)
-
-
-def _is_older(value: Value, time: int) -> bool:
-    """Whether a value has nothing in it that a second call would make anew."""
-    kind = type(value)
-    if kind is Tensor:
-        return _is_older(value.shape, time)
-    if isinstance(value, tuple):
-        return all(type(each) is int or _is_older(each, time) for each in value)
-    if kind is OpenShape:
-        return bool(value.lead.birth.time <= time or not value.lead.label) and _is_older(
-            (value.first, value.last), time
-        )
-    if kind is Choice:
-        return value.condition.birth.time <= time and _is_older((value.yes, value.no), time)
-    if kind is Opaque or isinstance(value, Holder):
-        return bool(value.birth.time <= time or (kind is Opaque and value.kind is float))
-    return kind is not Many and all(each.birth.time <= time for each in symbols_in(value))
 
 
 def follow(ev: Machine, function: Function, arguments: Value, keywords: Keywords, only_declared: bool = False) -> Value:

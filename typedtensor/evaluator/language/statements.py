@@ -454,7 +454,8 @@ def _delete(ev: Machine, node: ast.Delete) -> None:
 
 
 def _expression(ev: Machine, node: ast.Expr) -> None:
-    ev.evaluate(node.value)
+    if node is not ev.skipped:
+        ev.evaluate(node.value)
 
 
 _HANDLERS: dict[str, Callable[[Machine, Any], Value]] = {

@@ -75,6 +75,7 @@ class Machine:
     scope: Scope
     node: ast.AST  # The expression whose operation is being done.
     intent: Any
+    skipped: ast.AST | None = None  # A statement whose work is done in another way.
 
     def __init__(self, source: "Source", finder: "Finder", is_strict: bool) -> None:
         self.source, self.finder, self.is_strict = source, finder, is_strict
