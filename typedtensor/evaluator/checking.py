@@ -1,6 +1,7 @@
 """Checking a module: its top level, and then each of its functions alone."""
 
 import ast
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -37,7 +38,7 @@ class Evaluator(Machine):
     def check(self) -> None:
         scope = self.modules[self.source.name] = self.scope
         scope.cells["__name__"] = "__main__"
-        with _deep_recursion():
+        with _room_to_run():
             self._guarded(self._top_level)
             self._check_inside(scope, self.source.tree)
         for node, report in self.waiting:
@@ -69,7 +70,7 @@ class Evaluator(Machine):
 
     def _guarded(self, run: Callable[[], object]) -> None:
         """A fault of ours costs the user the check of one function."""
-        outer, self.intent, self.statements, self.memo = self.intent, Intent(), 0, {}
+        outer, self.intent, self.steps, self.memo = self.intent, Intent(), 0, {}
         try:
             run()
         except RecursionError:  # The source is nested past any use.
@@ -153,10 +154,14 @@ class Evaluator(Machine):
 
 
 @contextmanager
-def _deep_recursion() -> Iterator[None]:
-    limit = sys.getrecursionlimit()
+def _room_to_run() -> Iterator[None]:
+    """The collector of cycles would take a third of the time, and find nothing until the end."""
+    limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
+    gc.disable()
     sys.setrecursionlimit(max(limit, _FRAMES))
     try:
         yield
     finally:
         sys.setrecursionlimit(limit)
+        if was_collecting:
+            gc.enable()

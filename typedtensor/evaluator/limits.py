@@ -2,9 +2,9 @@
 
 CALL_DEPTH = 48
 RECURSION = 12  # Activations of one function, while the tests that end it are decided. Otherwise it gets two.
-STATEMENTS = 100_000  # For each function that is checked, with all that it calls.
+STEPS = 100_000  # Statements and ops, for each function that is checked, with all that it calls.
 UNROLLED_TURNS = 64  # Of a `range` or a `while`. A longer loop goes to a fixed point.
-UNROLLED_STATEMENTS = 1_500  # As does the rest of such a loop, once it has run this many.
+UNROLLED_STEPS = 400  # As does the rest of such a loop after this many steps, unless it is building a model.
 TURNS_IN_A_NEST = 1_000  # Past these, each loop that is left in a nest gets one turn.
 WIDENINGS = 4
 ALTERNATIVES = 16  # The values that one variable keeps apart, by the branches that led to them.

@@ -106,7 +106,8 @@ def _each_once(reports: list[Report]) -> Iterator[Finding]:
         place, trail = places[0], places[1:]
         keys = {place, (place.function, places[-1], message)}
         if seen.isdisjoint(keys):
-            yield Finding(code, message + _where(trail), place, trail, None if trail else annotation)
+            annotation = None if trail else annotation
+            yield Finding(annotation or code, message + _where(trail), place, trail, annotation)
         seen |= keys
 
 

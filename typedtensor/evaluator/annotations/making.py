@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
+from numbers import Real
 from typing import Any
 
 from typedtensor.evaluator import limits
@@ -20,6 +21,7 @@ from typedtensor.evaluator.annotations.forms import (
     path_of,
 )
 from typedtensor.evaluator.ops.meetings import Meetings
+from typedtensor.evaluator.ops.ranks import at_every_rank
 from typedtensor.evaluator.state.machine import Machine
 from typedtensor.evaluator.values.objects import (
     OTHERS,
@@ -55,6 +57,7 @@ from typedtensor.shapes.dtypes import DTYPES, DType, Floating, Integer
 from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.polynomials import PLAIN_INT, Size, refereed
 from typedtensor.shapes.registry import TYPE_FUNCTIONS
+from typedtensor.shapes.spec import Spec
 
 SEQUENCES = {"builtins.list", "collections.deque"} | {
     f"typing.{name}" for name in ("Sequence", "MutableSequence", "Iterable", "Iterator", "Generator", "Collection")
@@ -101,7 +104,7 @@ class Maker:
             return self.dim(form, label)
         if path in ("builtins.float", "builtins.str"):
             # Python's types let an int pass for a float.
-            source.kind = source.kind or (str if path == "builtins.str" else object)
+            source.kind = str if path == "builtins.str" else float if source.kind is float else Real
             return source
         if path == "builtins.bool":
             return source.truth() if source.truth else source.test(bool)
@@ -197,9 +200,9 @@ class Maker:
             found = self.applied(function, form, label)
             return found if is_size(found) else UNKNOWN
         if self.is_alone and type(form) is Class and form.axis:
-            return form.axis.dim
+            return self.variables.setdefault(form, form.axis.dim)
         if self.is_alone and type(form) is TypeVariable and form.kind == "NewType":
-            return new_type_size(form, None, Birth(0))
+            return self.variables.setdefault(form, new_type_size(form, None, Birth(0)))
         if type(form) is str or (type(form) is TypeVariable and form.kind == "TypeVar"):
             if not is_size(self.variables.get(form)):
                 bound = getattr(form, "bound", None)
@@ -216,22 +219,33 @@ class Maker:
 
     def applied(self, function: Callable[..., Any], form: Applied, label: str) -> Any:
         """What a type function gives. It raises `ShapeError` to refuse."""
-        values = [self.shape(each, label) if is_shape(each) else self.dim(each, label) for each in form.arguments]
+        values = [self._argument(each, label) for each in form.arguments]
         known = self.ev.knowledge
         values = [known.shape(each) if type(each) is OpenShape else each for each in values]
         if function.__code__.co_argcount - len(function.__defaults__ or ()) > len(values):
             name = path_of(form).rpartition(".")[2]
             raise ShapeError(f"{name}: needs {function.__code__.co_argcount} arguments, got {len(values)}")
-        meetings = Meetings(self.ev, path_of(form))
-        try:
+
+        def run(arguments: list[Any]) -> tuple[Any, Meetings]:
+            meetings = Meetings(self.ev, path_of(form))
             with refereed(meetings):
-                found = function(*values)
+                found = function(*arguments)
+            return Spec(found, UNKNOWN) if type(found) is tuple else found, meetings
+
+        try:
+            is_open = any(type(each) is OpenShape for each in values)
+            found, meetings = at_every_rank(self.ev, run, values, may_learn=False) if is_open else run(values)
         except ShapeError:
             raise
         except Exception:  # It lacked a value.
             return UNKNOWN
         meetings.commit()
-        return found
+        return found.shape if isinstance(found, Spec) else found
+
+    def _argument(self, form: Value, label: str) -> Any:
+        if not self.is_alone and (type(form) is Class or getattr(form, "kind", None) == "NewType"):
+            return self.variables.get(form, UNKNOWN)
+        return self.shape(form, label) if is_shape(form) else self.dim(form, label)
 
     def shape(self, form: Value, label: str) -> Any:
         ev, dims = self.ev, arguments_of(form)

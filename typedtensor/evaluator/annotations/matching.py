@@ -57,6 +57,7 @@ class Matcher:
         self.ev, self.variables, self.op, self.annotation = ev, variables, op, annotation
         self.maker = Maker(ev, variables)
         self.has_failed = False
+        self._is_typed = True  # Whether mypy's own types show the fault, which they do not of an inferred dim.
         self._later: list[tuple[Callable[[], object], tuple[str, Value, Value]]] = []
         self._subject: tuple[str, Value, Value] = ("", None, None)
         self._is_checked = True  # Whether all that the annotation says of shapes was compared with something.
@@ -85,7 +86,11 @@ class Matcher:
             message = f"{self.op}: {role} is {spelled(value)}, where {wanted} is needed: {error}".replace(
                 "is Any, where", "does not fit where"
             )
-            self.ev.report("dtype" if isinstance(error, DTypeError) else "shape", message, self.annotation)
+            self.ev.report(
+                "dtype" if isinstance(error, DTypeError) else "shape",
+                message,
+                self.annotation if self._is_typed else None,
+            )
         self.has_failed = True
         return None
 
@@ -220,7 +225,6 @@ class Matcher:
                 self._is_checked = False
                 return self.maker.shape(form, label)
             self._later.append((lambda: self._shapes(self.maker.shape(form, label), shape), self._subject))
-            self._is_checked = self._is_checked and type(shape) is tuple
             return shape
         dims = arguments_of(form)
         if type(form) is not Applied or path_of(form) != TUPLE.path or any(dim is Ellipsis for dim in dims):
@@ -280,15 +284,9 @@ class Matcher:
             leads = [each.lead if type(each) is OpenShape else None for each in (wanted, shape)]
             ends = [each.last if type(each) is OpenShape else each for each in (wanted, shape)]
             is_aligned = leads[0] is leads[1] and len(wanted.first) == len(shape.first) and len(ends[0]) == len(ends[1])
-            if (
-                not is_aligned
-                and leads[0]
-                and leads[0].is_declared
-                and leads[0].label != "..."
-                and leads[1] in (None, leads[0])
-            ):
-                raise _Misfit(f"{show(shape)} is not {show(wanted)}")
-            self._is_checked = self._is_checked and is_aligned
+            if not is_aligned and _differ_in_rank(wanted, shape):
+                raise _Misfit(f"the ranks of {show(shape)} and {show(wanted)} differ")
+            self._is_checked = self._is_checked and all(each is None or each.is_declared for each in leads)
             pairs = list(zip(*map(reversed, ends), strict=False))
             pairs += zip(wanted.first, shape.first, strict=True) if is_aligned else ()
         for a, b in pairs:
@@ -324,6 +322,7 @@ class Matcher:
     def _named(self, form: Class | TypeVariable, dim: Size) -> None:
         """An `Axis` or a `NewType` says what a size is of, and not that two such sizes are equal."""
         symbol = lone_symbol(dim)
+        self.variables.setdefault(form, dim)
         own, wanted = (name_of(dim), form.axis) if isinstance(form, Class) else (symbol and symbol.new_type, form)
         if wanted is not None and own != wanted:
             self._is_checked = False
@@ -336,8 +335,21 @@ class Matcher:
             is_chosen = is_chosen or (bool(self.ev.chosen) and len(symbols_in(wanted - dim)) > 1)
             meetings = Meetings(self.ev, self.op, has_chosen_numbers=is_chosen)
             if not meetings(wanted, dim):
+                self._is_typed = not getattr(dim, "vagueness", 0)
                 raise _Misfit(f"{dim} is not {wanted}{meetings.reason}")
             meetings.commit()
+
+
+def _differ_in_rank(wanted: Any, shape: Any) -> bool:
+    """Whether a declared shape has another rank than a second, whatever ranks the function is called with."""
+    if type(wanted) is not OpenShape or not wanted.lead.is_declared:
+        return False
+    if type(shape) is not OpenShape:
+        return wanted.lead.label != "..."
+    extra = len(wanted.first) + len(wanted.last) - len(shape.first) - len(shape.last)
+    ranks = [each.lead.ranks for each in (wanted, shape)]
+    gaps = [ranks[1][given] - ranks[0][given] for given in ranks[0].keys() & ranks[1].keys()]
+    return wanted.lead is shape.lead or (bool(gaps) and extra not in gaps)
 
 
 def _says_something(form: Value) -> bool:

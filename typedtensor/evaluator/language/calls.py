@@ -89,7 +89,7 @@ def unfollowed(
 
 def _new_type(ev: Machine, new_type: TypeVariable, value: Value) -> Value:
     if type(value) is int:
-        ev.chosen.add(value)
+        new_type.numbers.add(value)
     if new_type.kind != "NewType" or isinstance(value, int):
         return value
     return new_type_size(new_type, key_of(value), numbers.birth_of(value))
@@ -237,7 +237,7 @@ def keep_variables(ev: Machine, function: Function, receiver: Value, scope: Scop
 
 
 def _may_enter(ev: Machine, function: Function, receiver: Value) -> bool:
-    if len(ev.stack) >= limits.CALL_DEPTH or ev.statements > limits.STATEMENTS:
+    if len(ev.stack) >= limits.CALL_DEPTH or ev.steps > limits.STEPS:
         return False
     same = [each for each in ev.stack if each.function is function and each.receiver is receiver]
     is_decided = all(each.knowledge.truths is ev.knowledge.truths for each in same)

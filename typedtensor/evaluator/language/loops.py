@@ -76,10 +76,10 @@ def _bound(item: Value) -> Size:
 
 
 def _unrolled(ev: Machine, items: tuple[Value, ...], body: Callable[[Value], Value], label: str) -> Value:
-    start = ev.statements
+    start = ev.steps
     for at, item in enumerate(items):
-        is_long = type(item) is int and ev.statements - start > limits.UNROLLED_STATEMENTS
-        if at + 1 < len(items) and (is_long or ev.turns > limits.TURNS_IN_A_NEST or ev.statements > limits.STATEMENTS):
+        is_long = type(item) is int and ev.steps - start > limits.UNROLLED_STEPS and not _is_constructing(ev)
+        if at + 1 < len(items) and (is_long or ev.turns > limits.TURNS_IN_A_NEST or ev.steps > limits.STEPS):
             return over(ev, Many(sequences.any_of(ev, items[at:]), len(items) - at), body, label)
         ev.turns += 1
         if (ending := _renamed(body(item), CONTINUE)) is not NORMAL:
@@ -87,10 +87,14 @@ def _unrolled(ev: Machine, items: tuple[Value, ...], body: Callable[[Value], Val
     return NORMAL
 
 
+def _is_constructing(ev: Machine) -> bool:
+    return ev.scope.name.endswith(".__init__") or any(each.function.name.endswith(".__init__") for each in ev.stack)
+
+
 def while_true(ev: Machine, test: Callable[[], Value], body: Callable[[], Value]) -> Value:
-    start = ev.statements
+    start = ev.steps
     for _ in range(limits.UNROLLED_TURNS):
-        if ev.statements - start > limits.UNROLLED_STATEMENTS or ev.turns > limits.TURNS_IN_A_NEST:
+        if ev.steps - start > limits.UNROLLED_STEPS or ev.turns > limits.TURNS_IN_A_NEST:
             break
         if type(holds := ev.resolved(test())) is Choice:
             break
@@ -118,7 +122,7 @@ def fixed_point(ev: Machine, turn: Callable[[Size], Value], count: Size, label: 
         if first is None:
             return NORMAL
         changes = {cell: _settled(ev, value, loop, cell[1]) for cell, value in first.changes.items()}
-        is_last = ev.turns > limits.TURNS_IN_A_NEST or ev.statements > limits.STATEMENTS
+        is_last = ev.turns > limits.TURNS_IN_A_NEST or ev.steps > limits.STEPS
         if is_last:
             join = ev.summary()
             changes = {

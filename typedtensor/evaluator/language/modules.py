@@ -51,6 +51,9 @@ def run(ev: Machine, source: Source, key: str) -> None:
 
 def run_top_level(ev: Machine, source: Source) -> None:
     for statement in source.tree.body:
+        called = getattr(getattr(statement, "value", None), "func", None)
+        if source.is_declaration and called and getattr(called, "id", "") != "TypeVar":
+            continue
         try:
             ev.execute([statement])
         except Raised:  # What comes after it is still worth checking.

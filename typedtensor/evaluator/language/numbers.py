@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 from math import prod
+from numbers import Real
 from typing import Any
 
 from typedtensor.evaluator import limits
@@ -89,7 +90,9 @@ def derived_size(ev: Machine, name: str, *operands: Value) -> Size:
         return next(each for each in operands if isinstance(each, Unknown))
     made = derived(ev, name, operands, object)
     if int not in made.parts:
-        made.parts[int] = new_size(str(made), Symbol(Kind.NAMED if made.is_input else Kind.JOINED, made.birth, least=0))
+        symbol = Symbol(Kind.NAMED if made.is_input else Kind.JOINED, made.birth, least=0)
+        symbol.is_nameless = True
+        made.parts[int] = new_size(str(made), symbol)
     return made.as_size()
 
 
@@ -108,7 +111,18 @@ def arithmetic(ev: Machine, name: str, a: Value, b: Value) -> Value:
     if Opaque not in (type(a), type(b)) and float not in kinds and name in _OF_SIZES:
         return _of_sizes(ev, name, size_of(a), size_of(b))
     is_float = is_plain and (name == "truediv" or float in kinds)
-    made = derived(ev, name, (a, b), str if str in kinds else float if is_float else object if is_plain else None)
+    made = derived(
+        ev,
+        name,
+        (a, b),
+        str
+        if str in kinds
+        else float
+        if is_float
+        else (object if name in ("add", "mul") and object in kinds else Real)
+        if is_plain
+        else None,
+    )
     if name == "truediv" and float not in kinds:
         made.quotient = a, b
     elif name in _OF_SIZES and not is_float:

@@ -16,6 +16,7 @@ from typedtensor.evaluator.language import (
     sequences,
 )
 from typedtensor.evaluator.language.loops import BREAK, CONTINUE, NORMAL, RETURN, proceed
+from typedtensor.evaluator.language.natives import OURS
 from typedtensor.evaluator.state.effects import forget, unknown_items
 from typedtensor.evaluator.state.machine import Machine, Raised, mapped
 from typedtensor.evaluator.values.objects import (
@@ -36,6 +37,8 @@ from typedtensor.evaluator.values.objects import (
     Value,
     spelled,
 )
+from typedtensor.evaluator.values.symbols import lone_symbol
+from typedtensor.shapes.polynomials import Polynomial
 from typedtensor.shapes.registry import RULES, TYPE_FUNCTIONS
 
 # Code that catches one of these by name means the error to happen.
@@ -46,7 +49,7 @@ def execute(ev: Machine, block: list[ast.stmt], start: int = 0) -> Value:
     """Run a block, and give how it ends."""
     for at in range(start, len(block)):
         statement = ev.node = block[at]
-        ev.statements += 1
+        ev.steps += 1
         handler = _HANDLERS.get(type(statement).__name__)
         ending = (handler and handler(ev, statement)) or NORMAL
         if ending is not NORMAL:
@@ -62,6 +65,8 @@ def finish_call(ev: Machine, ending: Value) -> Value:
 def set_variable(ev: Machine, name: str, value: Value) -> None:
     if type(value) is Opaque and not isinstance(value.label, str):
         value.label = name
+    elif type(value) is Polynomial and (symbol := lone_symbol(value)) and symbol.is_nameless and value.lone_atom:
+        value.lone_atom.label, symbol.is_nameless = name, False
     ev.write(ev.scope.outer.get(name, ev.scope), name, value)
 
 
@@ -96,7 +101,9 @@ def _assign(ev: Machine, node: ast.Assign) -> None:
         elif isinstance(target, ast.Tuple) and _mentions(node.value, "shape"):
             _require_rank(ev, node, target, value)
         elif isinstance(target, ast.Attribute) and type(value) is Instance and not (ev.stack or ev.silence):
-            # A layer of another class may take a layer's place. It is checked where it is called.
+            old = ev.evaluate(target.value)
+            ev.node = node.value
+            OURS["require_stand_in"](ev, old.cells.get(target.attr) if type(old) is Instance else None, value)
             ev.fitting.setdefault(node.value, attributes.lookup(value.cls, "__call__") is not MISSING)
         assign(ev, target, value)
 
@@ -375,6 +382,8 @@ def new_function(ev: Machine, node: Any, name: str) -> Function:
 
 def _decorated(ev: Machine, node: Any, value: Value) -> Value:
     for decorator in reversed(node.decorator_list):
+        if ev.scope.source.is_declaration and getattr(decorator, "id", "") not in ("property", "staticmethod"):
+            continue
         function = ev.evaluate(decorator)
         ev.node = decorator
         value = ev.call(function, (value,))

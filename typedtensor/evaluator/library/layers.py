@@ -7,6 +7,7 @@ from typedtensor.evaluator.annotations.making import Maker
 from typedtensor.evaluator.language import attributes, classes, operators, sequences
 from typedtensor.evaluator.language.natives import native, ours
 from typedtensor.evaluator.library.package import bound_to_rule, call_by_name, declared
+from typedtensor.evaluator.ops.meetings import Meetings
 from typedtensor.evaluator.ops.running import apply, run_rule
 from typedtensor.evaluator.state.effects import holders_in
 from typedtensor.evaluator.state.machine import Machine, mapped
@@ -15,6 +16,7 @@ from typedtensor.evaluator.values.symbols import ALWAYS, Kind, Symbol, any_shape
 from typedtensor.shapes.checks import is_kind
 from typedtensor.shapes.dims import UNKNOWN
 from typedtensor.shapes.dtypes import Floating, f32
+from typedtensor.shapes.polynomials import Polynomial, same
 from typedtensor.shapes.registry import RULES, type_arguments_of
 from typedtensor.shapes.rules.elementwise import matching
 from typedtensor.shapes.rules.nets import BATCH_NAME
@@ -163,8 +165,8 @@ def _failed(ev: Machine) -> Value:
     return FAILED
 
 
-@native("evaluator.unknown")
-def _unknown(ev: Machine) -> Value:
+@native("evaluator.unknown", *(f"typedtensor.{name}" for name in ("seed", "save", "load", "nn.skip_init")), apart=0)
+def _unknown(ev: Machine, /, *arguments: Value, **keywords: Value) -> Value:
     made = ev.unknown()
     made.is_harmless = True
     return made
@@ -187,3 +189,32 @@ def _residual_rule(x: Spec, change: Spec) -> Spec:
 @native("evaluator.residual", apart=0)
 def _residual(ev: Machine, x: Value, change: Value) -> Value:
     return run_rule(ev, "Residual", {"x": x, "change": change}, _residual_rule)
+
+
+@ours
+def require_stand_in(ev: Machine, old: Value, new: Instance) -> None:
+    """A wrapper that is put in a layer's place, as an adapter is, must take and give the same shapes."""
+    if type(old) is not Instance or not old.cls.rule or new.cls.scope.source.is_library:
+        return
+    held = [each for each in new.cells.values() if type(each) is Instance and each.cls is old.cls]
+    if not any(each.birth.time < new.birth.time for each in held):
+        return
+
+    def compare() -> None:
+        x = Tensor(any_shape(ev.birth()), UNKNOWN)
+        with ev.silenced():
+            wanted = ev.joined(ev.call(old, (x,)))
+            given = ev.joined(ev.call(new, (x,)))
+        if type(wanted) is Tensor and type(given) is Tensor:
+            shapes = [ev.knowledge.shape(each.shape) for each in (wanted, given)]
+            ends = [each if type(each) is tuple else each.last for each in shapes]
+            if not all(
+                same(a, b) or Meetings(ev, "")(a, b)
+                for a, b in zip(*map(reversed, ends), strict=False)
+                if Polynomial in (type(a), type(b)) or type(a) is type(b) is int
+            ):
+                ev.report(
+                    "shape", f"{new.cls}: it gives {given}, where {wanted} is needed to stand in for the {old.cls}"
+                )
+
+    ev.trial(compare)

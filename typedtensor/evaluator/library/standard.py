@@ -4,6 +4,7 @@ import ast
 import copy
 import math
 from functools import reduce
+from numbers import Real
 from typing import Any
 
 from typedtensor.evaluator.language import attributes, calls, classes, modules, numbers, operators, sequences
@@ -84,7 +85,7 @@ def _some_float(ev: Machine, /, *arguments: Value) -> Value:
 
 @native("random.randint", "random.randrange")
 def _some_int(ev: Machine, /, *arguments: Value) -> Value:
-    return ev.unknown(object)
+    return ev.unknown(Real)
 
 
 @native("random.choice")

@@ -1,6 +1,7 @@
 """A tensor's attributes, and the few of its methods and makers that are more than a rule."""
 
 from math import prod
+from numbers import Real
 from typing import Any
 
 from typedtensor.evaluator.language import modules, sequences
@@ -23,7 +24,7 @@ from typedtensor.evaluator.values.objects import (
     Value,
     what_is_lost,
 )
-from typedtensor.evaluator.values.symbols import any_shape
+from typedtensor.evaluator.values.symbols import OpenShape, any_shape
 from typedtensor.shapes.checks import is_kind
 from typedtensor.shapes.dims import UNKNOWN, Symbolic
 from typedtensor.shapes.dtypes import Floating, Integer
@@ -74,7 +75,7 @@ for _name in ("clone", "detach", "to", "clear"):
 def number_in(ev: Machine, x: Tensor, op: str = "item") -> Value:
     if run_rule(ev, op, {"x": x}, _ONLY_ELEMENT[op]) is FAILED:
         return FAILED
-    number = ev.unknown(float if op == "float" or (op == "item" and is_kind(x.dtype, Floating)) else object)
+    number = ev.unknown(float if op == "float" or (op == "item" and is_kind(x.dtype, Floating)) else Real)
     number.lineage = judged(ev, "Tensor.item", {"x": x}, [x], None)
     return number
 
@@ -92,7 +93,7 @@ _ONLY_ELEMENT = {op: _rule_of(op) for op in ("item", "float", "int")}
 @native("tensor.tolist")
 def _to_list(ev: Machine, x: Tensor) -> Value:
     shape = ev.knowledge.shape(x.shape)
-    item: Value = any_item(ev, float if is_kind(x.dtype, Floating) else object)
+    item: Value = any_item(ev, float if is_kind(x.dtype, Floating) else Real)
     if type(shape) is not tuple or not shape:
         return ev.unknown(object)
     for dim in reversed(shape):
@@ -121,6 +122,8 @@ def _sparse(ev: Machine, /, *arguments: Value, **keywords: Value) -> Value:
 def _tensor(ev: Machine, data: Value, dtype: Value = None, device: Value = None) -> Value:
     if type(data) is not Array:
         made = apply(ev, "tensor", data, dtype)
+        if type(made) is Tensor and type(made.shape) is OpenShape and type(data) in (tuple, Many, List):  # type: ignore[comparison-overlap]
+            made.shape = OpenShape((ev.joined(sequences.length(ev, data)),), any_shape(ev.birth()).lead)  # type: ignore[assignment]
         # Only the run knows whether some numbers are all whole.
         is_doubtful = dtype is None and type(made) is Tensor and is_kind(made.dtype, Integer) and _has_unknown(ev, data)
         return made.like(made.shape, UNKNOWN) if is_doubtful else made

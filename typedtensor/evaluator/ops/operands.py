@@ -3,6 +3,7 @@
 import inspect
 from enum import Enum, auto
 from functools import cache
+from numbers import Real
 from typing import Any, NamedTuple
 
 from typedtensor.evaluator.state.machine import Machine, present
@@ -201,7 +202,7 @@ class Reader:
             return value.as_size()
         if value.kind is float and role in (Role.OPERAND, Role.OTHER):
             return 1.0
-        if role is Role.OPERAND and value.is_number and not value.is_tensor:
+        if value.kind is Real or (role is Role.OPERAND and value.is_number and not value.is_tensor):
             return UNKNOWN
         self.unknowns.append(value)
         if role is Role.SHAPE:

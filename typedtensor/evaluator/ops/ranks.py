@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 from typedtensor.evaluator.ops.meetings import Meetings
 from typedtensor.evaluator.state.machine import Machine
 from typedtensor.evaluator.values.objects import Tensor, equal
-from typedtensor.evaluator.values.symbols import Lead, OpenShape, any_shape, symbols_in
+from typedtensor.evaluator.values.symbols import Lead, OpenShape, symbols_in
 from typedtensor.shapes.dims import UNKNOWN, VARYING, Dims, Repeated, Unknown
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.polynomials import Size
 from typedtensor.shapes.spec import Spec
 
-_RANKS = range(7)
+_RANKS = tuple(range(7))
 _MOST_LEADS = 3  # Each more multiplies the ranks to try before a call can be called wrong.
 
 Run = Callable[[Any], tuple[Any, Meetings]]
@@ -33,7 +33,7 @@ class Learnt(Exception):
     """The rule has shown something of a rank, and is to be run again."""
 
 
-def at_every_rank(ev: Machine, run: Run, arguments: Any) -> tuple[Any, Meetings]:
+def at_every_rank(ev: Machine, run: Run, arguments: Any, may_learn: bool = True) -> tuple[Any, Meetings]:
     """What `run` gives for `arguments`, as far as that holds whatever their ranks."""
     leads = list(dict.fromkeys(_leads_in(arguments)))
     if len(leads) > _MOST_LEADS:
@@ -53,16 +53,16 @@ def at_every_rank(ev: Machine, run: Run, arguments: Any) -> tuple[Any, Meetings]
         return found
 
     # A few ranks that pass are enough to show how the result goes with them.
-    found = trials(((rank,) * len(leads) for rank in _RANKS), most=4)
+    found = trials(((rank,) * len(leads) for rank in _RANKS[:-1]), most=3) + trials([_RANKS[-1:] * len(leads)], most=1)
     if len(leads) > 1:
-        uneven = [each for each in product((0, 1, 3), repeat=len(leads)) if len(set(each)) > 1]
+        uneven = [each for each in product((0, 2, 3), repeat=len(leads)) if len(set(each)) > 1]
         found = trials(uneven, most=len(uneven)) + found
         if not found and trials(product(_RANKS, repeat=len(leads)), most=1):
             raise Undecided
     if not found:
         run(_expanded(arguments, {lead: (_Spelling(repr(lead)),) for lead in leads}))
         raise errors[0]
-    if len(leads) == 1 and not leads[0].is_declared:
+    if may_learn and len(leads) == 1 and not leads[0].is_declared:
         _learn(ev, leads[0], [len(each.leads[leads[0]]) for each in found])
     found[0].meetings.keep_shared(each.meetings for each in found[1:])
     return _common(ev, [each.result for each in found], found), found[0].meetings
@@ -130,7 +130,11 @@ def _common_shape(ev: Machine, shapes: list[Dims], trials: list[_Trial]) -> Any:
             return OpenShape(ends[0], lead, ends[1])
     first, last = _known(zip(*shapes, strict=False)), _known(zip(*map(reversed, shapes), strict=False))[::-1]
     first = first[: min(map(len, shapes)) - len(last)]
-    return OpenShape(first, any_shape(ev.birth()).lead, last)
+    lead = Lead("...", ev.birth(), True) if all(each.is_declared for each in trials[0].leads) else Lead("", ev.birth())
+    for trial, shape in zip(trials, shapes, strict=True):
+        given = frozenset((each, len(dims)) for each, dims in trial.leads.items())
+        lead.ranks[given] = len(shape) - len(first) - len(last)
+    return OpenShape(first, lead, last)
 
 
 def _known(columns: Iterable[Sequence[Size]]) -> tuple[Size, ...]:

@@ -65,7 +65,7 @@ def apply(ev: Machine, name: str, *arguments: Value, **keywords: Value) -> Value
 
 def run_rule(ev: Machine, name: str, bound: dict[str, Value], rule: Rule | None = None) -> Value:
     """The op's result, or `FAILED` once it is reported. A layer's constructor gives its record."""
-    rule = rule or RULES[name]
+    rule, ev.steps = rule or RULES[name], ev.steps + 1
     wanted, reader = parameters_of(rule), Reader(ev)
 
     def again() -> Value:
@@ -138,11 +138,10 @@ class _Attempt:
     def _open(self, values: list[Any]) -> tuple[Any, Meetings]:
         with suppress(Undecided):
             result, meetings = self._once(values)
-            is_vague = isinstance(result, Spec) and (
-                result.shape is UNKNOWN or (type(result.shape) is tuple and any(dim is UNKNOWN for dim in result.shape))
-            )
-            has_ends = any(type(x.shape) is OpenShape and (x.shape.first or x.shape.last) for x in self.reader.tensors)  # type: ignore[comparison-overlap]
-            if self.name == "Tensor.as_shape" or not (is_vague or (has_ends and Trait.DIVIDES_EXACTLY in self.traits)):
+            shapes: list[Any] = [each.shape for each in self.reader.tensors]
+            has_ends = any(type(shape) is OpenShape and (shape.first or shape.last) for shape in shapes)
+            is_vague = isinstance(result, Spec) and result.shape is UNKNOWN
+            if not (is_vague or (has_ends and Trait.DIVIDES_EXACTLY in self.traits)):
                 return result, meetings
         return at_every_rank(self.ev, self._once, values)
 

@@ -178,6 +178,9 @@ def _may_be_one(left: Size, right: Size, has_chosen_numbers: bool) -> bool:
     first, second = lone_symbol(a), lone_symbol(b)
     if first and second:
         return first.new_type is not None and first.new_type is second.new_type
+    for symbol, number in ((first, b), (second, a)):
+        if symbol and symbol.new_type and isinstance(number, int) and number in symbol.new_type.numbers:
+            return True
     if any(isinstance(each, int) and name_of(each) for each in (a, b)):
         return True
     gap = a - b

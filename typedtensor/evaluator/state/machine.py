@@ -83,7 +83,7 @@ class Machine:
         self.stack: list[Activation] = []
         self.time, self.is_importing = 0, False
         self.loop: Loop | None = None
-        self.turns = self.loop_depth = self.statements = self.guesses = self.silence = self.nesting = 0
+        self.turns = self.loop_depth = self.steps = self.guesses = self.silence = self.nesting = 0
         # A method's annotations may hold for only some settings of its object, as with `batch_first`. These are the
         # time at which `self` was made up, and the settings that are being tried both ways.
         self.constructed = self.settings = 0
@@ -221,6 +221,8 @@ class Machine:
             return yes
         if type(yes) is type(no) is tuple and len(yes) == len(no):
             return tuple([self.choose(test, a, b, label) for a, b in zip(yes, no, strict=True)])
+        if type(yes) is type(no) is Tensor and yes.dtype is no.dtype and equal(yes.shape, no.shape):
+            return Tensor(yes.shape, yes.dtype, self.intent.join(yes.lineage, no.lineage), yes.is_sparse)
         condition = test.condition
         a = self.choose(test.yes, _given(yes, condition, True), _given(no, condition, True), label)
         b = self.choose(test.no, _given(yes, condition, False), _given(no, condition, False), label)
@@ -301,9 +303,7 @@ class Machine:
     @contextmanager
     def importing_module(self) -> Iterator[None]:
         """Set aside all that is known of the present path, and keep the writes that are made meanwhile."""
-        fresh: dict[str, Any] = dict.fromkeys(
-            ("loop_depth", "turns", "guesses", "settings", "statements", "nesting"), 0
-        ) | {
+        fresh: dict[str, Any] = dict.fromkeys(("loop_depth", "turns", "guesses", "settings", "steps", "nesting"), 0) | {
             "is_importing": True,
             "knowledge": nothing_known(),
             "loop": None,

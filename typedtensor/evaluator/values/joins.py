@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import reduce
+from numbers import Real
 from typing import Any
 
 from typedtensor.evaluator import limits
@@ -58,7 +59,11 @@ class Join:
 
     def opaque(self, a: Value, b: Value) -> Value:
         kinds = set(map(_kind_of, (a, b)))
-        return Opaque(self.birth, self.label, None if None in kinds else kinds.pop() if len(kinds) == 1 else object)
+        return Opaque(
+            self.birth,
+            self.label,
+            None if None in kinds else kinds.pop() if len(kinds) == 1 else Real if kinds == {Real, float} else object,
+        )
 
     def all(self, values: Iterable[Value]) -> Value:
         return reduce(self, values)
@@ -243,11 +248,16 @@ def _kind_of(value: Value) -> type | None:
         return value.kind
     if type(value) is Choice:
         return None if None in map(_kind_of, alternatives(value)) else object
-    return type(value) if type(value) in (float, str) else object if is_size(value) or value is None else None
+    return type(value) if type(value) in (float, str) else Real if is_size(value) else object if value is None else None
 
 
 def _covers(a: Opaque, b: Value) -> bool:
-    return a.kind is None or a.kind is _kind_of(b) or (a.kind is object and _kind_of(b) is not None)
+    return (
+        a.kind is None
+        or a.kind is _kind_of(b)
+        or (a.kind is object and _kind_of(b) is not None)
+        or (a.kind, _kind_of(b)) == (Real, float)
+    )
 
 
 def _family(value: Value) -> object:

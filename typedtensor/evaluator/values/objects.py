@@ -83,7 +83,7 @@ def alternatives(value: Value) -> Iterator[Value]:
 class Opaque:
     """A value that is not known. It keeps its identity, so that it is one size, or one flag, wherever it is used.
 
-    `kind` is `float` or `str`; `object` for plain data, which is at least no tensor; or `None` for anything.
+    `kind` is `float`, `Real` or `str`; `object` for plain data, which is at least no tensor; or `None` for anything.
     """
 
     lineage: Hashable = None
@@ -284,6 +284,7 @@ class TypeVariable:
 
     def __init__(self, name: str, kind: str = "TypeVar", bound: Value = None) -> None:
         self.name, self.kind, self.bound = name, kind, bound
+        self.numbers: set[int] = set()  # For a `NewType`, the known numbers that it was made of.
         self.sizes: dict[Hashable, Size] = {}  # For a `NewType`, the size that it made of each value.
 
     def __repr__(self) -> str:

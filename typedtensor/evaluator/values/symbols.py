@@ -47,6 +47,7 @@ class Symbol:
 
     bound: Any = None  # For a counter, the stop of its `range(stop)`.
     new_type: Any = None  # The `NewType` that it is a size of.
+    is_nameless = False  # Whether it is known by a formula, until a variable gives it a name.
     is_stand_in = False  # Whether it is a dim of a shape whose rank is only being tried.
 
     def __init__(self, kind: Kind, birth: Birth, least: int | None = None) -> None:
@@ -75,6 +76,7 @@ class Lead:
         self.label, self.birth, self.is_declared = label, birth, is_declared
         self.split: OpenShape | None = None  # Its last dim and the rest, once it is seen to have one.
         self.length: Size = None
+        self.ranks: dict[frozenset[tuple[Lead, int]], int] = {}  # If an op made it, its length for theirs that it got.
         self._dims: dict[int, Polynomial] = {}
         self._skipped = 0
 
@@ -115,7 +117,7 @@ class Lead:
             self.split = OpenShape((), rest, (self.dim(-1),))
 
     def __repr__(self) -> str:
-        return f"*{self.label}" if self.is_declared else "..."
+        return f"*{self.label}" if self.is_declared and self.label != "..." else "..."
 
 
 _APART = 1000  # Keeps the stand-ins' keys from those of real axes.

@@ -77,7 +77,8 @@ def reshape(op: str, x: Spec, shape: Any) -> Spec:
         others = checks.replaced(target, free[0])
         size = divide_exactly(count, prod(others), complaint)
         name = first_name(target[free[0]], _left_over(x.shape, others))
-        target = checks.replaced(target, free[0], named_as(size, name))
+        size = size.under(name) if name is not None and isinstance(size, Symbolic) else named_as(size, name)
+        target = checks.replaced(target, free[0], size)
     else:
         _require_no_renaming(op, x.shape, target)
         if merged(target) != count:

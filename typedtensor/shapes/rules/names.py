@@ -3,7 +3,7 @@
 from typing import Any
 
 from typedtensor.shapes import checks
-from typedtensor.shapes.axes import SymbolicName, is_name, name_of, named_as
+from typedtensor.shapes.axes import is_name, name_of, named_as
 from typedtensor.shapes.dims import Dims, Symbolic, show
 from typedtensor.shapes.errors import ShapeError, Undecided
 from typedtensor.shapes.registry import rule
@@ -19,7 +19,13 @@ def rename(op: str, x: Spec, old: Any, new: Any) -> Spec:
         if not is_name(name):
             raise ShapeError(f"{op}: needs two subclasses of tt.Axis, got {name!r}; as_shape names a bare axis")
     axis = checks.axis_of(op, x.shape, old)
-    dim = new.dim if isinstance(new, SymbolicName) else named_as(x.shape[axis], new)
+    dim = x.shape[axis]
+    if not isinstance(dim, Symbolic):
+        dim = named_as(dim, new)
+    elif dim.vagueness:
+        dim = dim.under(new)
+    else:  # A declared size is known only by its name, so it becomes the new name's.
+        dim = new.dim
     return Spec(checks.replaced(x.shape, axis, dim), x.dtype)
 
 
