@@ -31,11 +31,9 @@ class Time(tt.Axis): ...
 
 
 def traces_over(function, inputs):
-    """How often Python ran `function` for these arguments, each of which must give what it gives eagerly."""
-    runs = []
+    """How often `function` is traced for these arguments, each of which must give what it gives eagerly."""
 
     def counted(x: Tensor[Rank2[B, T], f64]):
-        runs.append(1)
         return function(x)
 
     compiled = tt.jit(counted, dynamic=True)
@@ -48,7 +46,7 @@ def traces_over(function, inputs):
             assert_close(result, expected)
         else:
             assert repr(result) == repr(expected)
-    return len(runs)
+    return compiled.traces
 
 
 def gradient(function):
@@ -149,30 +147,24 @@ class Batch(Generic[B]):
     ],
 )
 def test_the_annotations_say_what_varies(annotation, make, traces):
-    runs = []
-
     def total(given: annotation):
-        runs.append(1)
         while not isinstance(given, Tensor):
             given = given.x if isinstance(given, Batch) else given["x"] if isinstance(given, dict) else given[-1]
         return given.sum()
 
     compiled = tt.jit(dynamic=True)(total)
     assert [compiled(make(tt.ones((rows, 3)))).item() for rows in (2, 4, 6)] == [6, 12, 18]
-    assert len(runs) == traces
+    assert compiled.traces == traces
 
 
 def test_names_stay_on_varying_axes():
-    runs = []
-
     def mix(x: Tensor[Rank2[Rows, Time], f32]):
-        runs.append(1)
         return x.softmax(Time)[:, 1:].transpose(Rows, Time) + tt.zeros((Time(x.shape[1] - 1), 1)), x.shape
 
     compiled = tt.jit(mix, dynamic=True)
     inputs = [tt.randn((Rows(rows), Time(length))) for rows, length in [(3, 5), (4, 4), (2, 9)]]
     results = [compiled(x) for x in inputs]
-    assert len(runs) == 1
+    assert compiled.traces == 1
     for x, (result, shape) in zip(inputs, results, strict=True):
         assert_close(result, mix(x)[0])
         assert (repr(result.shape), repr(shape)) == (repr(mix(x)[0].shape), repr(x.shape))
@@ -192,20 +184,19 @@ class Encoder(nn.Module):
 def test_a_model_trains_on_batches_of_any_size(device, whole_step):
     def run(wrap):
         tt.seed(0)
-        model, runs = Encoder().to(device), []
+        model = Encoder().to(device)
         optimizer, forward = optim.SGD(model.parameters(), 0.1), model if whole_step else wrap(model)
 
         def step(tokens: Tensor[Rank2[B, T], i64]):
-            runs.append(1)
             optimizer.step(nn.cross_entropy(forward(tokens).flatten(0, 1), tokens.flatten()).backward())
 
         step = wrap(step) if whole_step else step
         for shape in [*SIZES[:4], SIZES[0]]:
             step(tt.arange(math.prod(shape), device=device).reshape(shape) % 11)
-        return model.state_dict(), len(runs)
+        return model.state_dict(), getattr(step, "traces", None)
 
-    (expected, _), (result, runs) = run(lambda f: f), run(tt.jit(dynamic=True))
-    assert runs == 1 or not whole_step
+    (expected, _), (result, traces) = run(lambda f: f), run(tt.jit(dynamic=True))
+    assert traces == 1 or not whole_step
     for name, value in expected.items():
         assert_close(result[name], value, rtol=1e-3, atol=1e-4)
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import typedtensor as tt
 from typedtensor import nn
-from typedtensor.core.state.tree import copied
+from typedtensor.core.state.tree import flatten, never
 
 SIDE = 4
 
@@ -112,8 +112,8 @@ calls = st.lists(st.tuples(st.none() | st.integers(3, len(PLACES) - 1), st.integ
 
 def taken_apart(value):
     """A copy with no tensors, and the values that those had."""
-    arrays = []
-    return copied(value, lambda x: arrays.append(np.array(x.tolist())) if isinstance(x, tt.Tensor) else x), arrays
+    tensors, structure = flatten(value, ties=never)
+    return structure.unflatten([None] * len(tensors)), [np.array(x.tolist()) for x in tensors]
 
 
 def story(wrap, program, arguments, device):

@@ -90,11 +90,11 @@ class Progress:
 
 @pytest.mark.parametrize("kind", [Progress, argparse.Namespace, types.SimpleNamespace])
 def test_fields_that_the_code_never_names_change_freely(kind):
-    runs, held = [], kind(gain=2.0, epoch=0)
-    step = tt.jit(lambda x, held: runs.append(1) or x * getattr(held, "gain", 1.0))
+    held = kind(gain=2.0, epoch=0)
+    step = tt.jit(lambda x, held: x * getattr(held, "gain", 1.0))
     for held.epoch in range(3):
         assert step(tt.tensor(1.0), held).item() == 2.0
-    assert len(runs) == 1
+    assert step.traces == 1
 
 
 FIRST = Progress()
@@ -108,10 +108,9 @@ def test_code_that_copies_or_compares_a_dataclass_sees_every_field(look):
 
 
 def test_an_equal_numpy_scalar_needs_no_new_trace():
-    runs = []
-    model = Scaled(None, lambda held: runs.append(1) or float(held))
+    model = Scaled(None, lambda held: float(held))
     compiled = tt.jit(model)
     for value in (2, 2, 3):
         model.held = np.float64(value)
         assert compiled(tt.tensor(1.0)).item() == value
-    assert len(runs) == 2
+    assert compiled.traces == 2

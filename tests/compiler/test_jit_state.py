@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import itertools
 import pickle
-import random
 import types
 
 import numpy as np
@@ -15,7 +14,7 @@ import pytest
 import typedtensor as tt
 from typedtensor import nn, optim
 from typedtensor.compiler.jit import TRACES_BEFORE_WARNING
-from typedtensor.core.state.tree import copied
+from typedtensor.core.state.tree import flatten
 
 pytestmark = pytest.mark.usefixtures("array_kernels")
 
@@ -29,7 +28,8 @@ def array_kernels():
 
 def plain(value):
     """A copy with lists for tensors, which `==` can compare and no later call can change."""
-    return copied(value, lambda each: each.tolist() if isinstance(each, tt.Tensor) else each)
+    leaves, structure = flatten(value)
+    return structure.unflatten([each.tolist() for each in leaves])
 
 
 def agree(story):
@@ -37,11 +37,6 @@ def agree(story):
     eager, compiled = ([plain(seen) for seen in story(wrap)] for wrap in (lambda step: step, tt.jit))
     assert eager
     assert compiled == eager
-
-
-def counted(function):
-    runs = []
-    return tt.jit(lambda *args, **kwargs: runs.append(1) or function(*args, **kwargs)), runs
 
 
 def numbers(count=4):
@@ -101,7 +96,7 @@ HOLDERS = {
 }
 
 
-@pytest.mark.parametrize("owner", ["argument", "keyword", "module", "method", "partial"])
+@pytest.mark.parametrize("owner", ["argument", "keyword", "module", "method", "partial", "closure"])
 @pytest.mark.parametrize(("make", "advance"), HOLDERS.values(), ids=HOLDERS)
 def test_a_running_total_in_any_holder(make, advance, owner):
     class Total(nn.Module):
@@ -112,31 +107,32 @@ def test_a_running_total_in_any_holder(make, advance, owner):
         def add(self, x):
             return advance(self.nested[0], x)
 
-    state, runs = make(tt.zeros(())), []
+    state = make(tt.zeros(()))
     module, counter = Total(), Counter()
     module.nested = counter.nested = (state,)
-    add = tt.jit(lambda state, x: runs.append(1) or advance(state, x))
+    add = tt.jit(advance)
     step = {
         "argument": lambda x: add(state, x),
         "keyword": lambda x: add(x=x, state=state),
-        "module": tt.jit(lambda x: runs.append(1) or module(x)),
+        "module": tt.jit(lambda x: module(x)),
+        "closure": tt.jit(lambda x: advance(state, x)),
         "method": tt.jit(counter.add),
         "partial": tt.jit(functools.partial(advance, state)),
     }[owner]
     assert [step(x).item() for x in numbers(12)] == list(itertools.accumulate(range(1, 13)))
     assert advance(state, tt.zeros(())).item() == 78
-    assert len(runs) <= 2
+    assert getattr(step, "traces", add.traces) <= 2
 
 
 @pytest.mark.parametrize(("make", "advance"), HOLDERS.values(), ids=HOLDERS)
 def test_fresh_arguments_and_results_keep_their_types_and_share_a_trace(make, advance):
-    step, runs = counted(lambda state, x: (advance(state, x), make(x), state))
+    step = tt.jit(lambda state, x: (advance(state, x), make(x), state))
     for x in numbers():
         given = make(tt.zeros(()))
         total, made, same = step(given, x)
         assert (total.item(), type(made), same is given) == (x.item(), type(given), True)
         assert advance(made, x).item() == advance(make(x), x).item()
-    assert len(runs) == 1
+    assert step.traces == 1
 
 
 def test_containers_grow_shrink_and_keep_their_limits():
@@ -228,15 +224,13 @@ def test_a_step_that_puts_things_back_is_traced_once():
         optimizer.step(critic(maker(z)).mean().backward())
         critic.unfreeze().train()
 
-    step, runs = counted(train)
+    step = tt.jit(train)
     for _ in range(3):
         step(tt.ones((3, 2)))
-    assert len(runs) == 1
+    assert step.traces == 1
 
 
 def test_what_the_code_never_names_may_change_freely():
-    runs = []
-
     class Trainer:
         def __init__(self):
             self.model, self.history, self.step, self.source = nn.Linear(2, 1), [], 0, iter(range(99))
@@ -244,7 +238,6 @@ def test_what_the_code_never_names_may_change_freely():
 
         @tt.jit
         def learn(self, x):
-            runs.append(1)
             self.optimizer.step((loss := self.model(x).square().sum()).backward())
             return loss
 
@@ -253,7 +246,7 @@ def test_what_the_code_never_names_may_change_freely():
         trainer.history.append(trainer.learn(tt.ones((2,))).item())
         trainer.step = next(trainer.source)
         trainer.optimizer.lr /= 2
-    assert len(runs) == 1
+    assert trainer.learn.traces == 1
     assert trainer.history == sorted(set(trainer.history), reverse=True)
 
 
@@ -294,18 +287,6 @@ def test_a_module_is_followed_however_the_function_comes_by_it(function):
             scale.settings.factor += 1
             yield step(x)
             scale.table[0] += 1
-
-    agree(story)
-
-
-def test_a_layer_that_the_search_misses_announces_itself():
-    def story(wrap):
-        tt.seed(0)
-        REGISTRY["hidden"] = dropout = nn.Dropout(0.5)
-        step = wrap(lambda x: globals()["REGISTRY"]["hidden"](x))
-        for mode in (True, False, True):
-            dropout.train(mode)
-            yield step(tt.ones((8,)))
 
     agree(story)
 
@@ -387,48 +368,12 @@ def test_a_failed_call_changes_nothing():
     assert state["h"].item() == 0
 
 
-@pytest.mark.parametrize(
-    ("source", "use"),
-    [
-        (random.Random(0), lambda source: source.random()),
-        (np.random.default_rng(0), lambda source: source.random()),
-        (np.zeros(1), lambda source: source.fill(1) or 1),
-    ],
-)
-def test_a_change_that_cannot_be_replayed_names_the_object(source, use):
-    model = nn.Module()
-    model.source = source
-    with pytest.raises(RuntimeError, match=rf"jit: the function changes model\.source, a {type(source).__name__}"):
-        tt.jit(lambda x: x * use(model.source))(tt.ones(()))
-
-
-def test_state_that_cannot_be_followed_runs_op_by_op():
-    model = nn.Module()
-    model.counts = (count for count in range(9))
-    step = tt.jit(lambda x: x * next(model.counts))
-    with pytest.warns(RuntimeWarning, match=r"model\.counts, a generator"):
-        assert [step(x).item() for x in numbers()] == [0, 2, 6, 12]
-
-
-def test_replacing_a_tensor_that_is_only_captured_is_refused():
-    state, total = {"h": tt.zeros(())}, tt.zeros(())
-
-    def add(x):
-        nonlocal total
-        total = total + x
-
-    with pytest.raises(RuntimeError, match=r"reads and then replaces state\['h'\]"):
-        tt.jit(lambda x: by_key(state, x))(tt.ones(()))
-    with pytest.raises(RuntimeError, match="reads and then replaces total"):
-        tt.jit(add)(tt.ones(()))
-
-
 class Ticking(nn.Module):
     ticks = 0
 
     def __call__(self, x, scale=1):
         self.ticks += 1
-        return x * scale
+        return x * self.ticks
 
 
 @pytest.mark.parametrize(

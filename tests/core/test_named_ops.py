@@ -93,10 +93,8 @@ Shape = TypeVar("Shape", bound=tuple)
 
 def traces_with_varying_sizes(function, calls):
     """How often `function` is traced for some calls, each of which must give the eager values and names."""
-    traces = []
 
     def counted(*inputs: tt.Tensor[Shape, Any]):
-        traces.append(1)
         return function(*inputs)
 
     jitted = tt.jit(counted, dynamic=True)
@@ -107,7 +105,7 @@ def traces_with_varying_sizes(function, calls):
         found = jitted(*inputs)
         assert_alike(found, eager, inputs)
         assert list(map(names, found[0])) == list(map(names, eager[0]))
-    return len(traces)
+    return jitted.traces
 
 
 @pytest.mark.parametrize("op", [op for op in OPS if not op.reads_values], ids=lambda op: op.name)

@@ -94,19 +94,18 @@ def test_a_narrow_cell_state_does_not_stall():
 @pytest.mark.slow
 @LAYERS
 def test_one_trace_serves_every_length(kind):
-    layer, traced = kind(3, 5, dtype=tt.f64), []
+    layer = kind(3, 5, dtype=tt.f64)
 
     def gradient(x):
         return layer(x)[0].square().sum().backward()[layer.weight_hh_l0]
 
     @tt.jit(dynamic=True)
     def compiled(x: tt.Tensor[Shape, tt.f64]):
-        traced.append(None)
         return gradient(x)
 
     counts = []
     for steps in (6, 7, 9, 2, 40):
         x = tt.randn((4, steps, 3), tt.f64)
         agree([compiled(x)], [gradient(x)], 1e-10)
-        counts.append(len(traced))
+        counts.append(compiled.traces)
     assert counts[1] == counts[-1]

@@ -13,8 +13,8 @@ from typedtensor.compiler import profiling
 from typedtensor.compiler.backend.fusion import Group, group_ops
 from typedtensor.compiler.backend.lowering import fixed_view, lower
 from typedtensor.compiler.backend.workspace import Workspace
-from typedtensor.compiler.capture.effects import Frame
-from typedtensor.compiler.capture.outlines import Outliner
+from typedtensor.compiler.capture.cache_keys import Values
+from typedtensor.compiler.capture.recipes import Frame
 from typedtensor.compiler.capture.trace import Trace
 from typedtensor.compiler.differentiation import CompiledResults, end_history, histories_ended
 from typedtensor.compiler.dynamic.sizing import Sizing
@@ -56,11 +56,11 @@ class Template:
 
     def __init__(self, name: str, trace: Trace, graph: Graph, jit: Any) -> None:
         tracer = trace.tracer
-        self.name, self.changes, self.result, self.results = name, trace.changes, trace.result, trace.specs
+        self.name, self.changes, self.result, self.results = name, trace.makes, trace.result, trace.specs
         self.arguments, self.captured, self.keys = tracer.arguments, tracer.captured, tracer.keys
         self._position_of, self._origins = trace.position_of, tracer.origins
         self.ended = histories_ended(graph, tracer)
-        self.recorded = CompiledResults.of(graph, trace.records, tracer, jit)
+        self.recorded = CompiledResults.of(graph, trace, jit)
         self.graph = graph._replace(outputs=graph.outputs + (self.recorded.kept if self.recorded else []))
         self.written = [at for at, node in enumerate(self.arguments) if node in graph.writes]
         self.entries = [tape.WRITES.entry(array) for node, array in self.captured.items() if node in graph.writes]
@@ -184,7 +184,7 @@ class Compiled:
         for at, result in zip(recorded.positions, results, strict=True):
             frame.outputs[at]._node = result._node
 
-    def run(self, values: Outliner, workspace: Workspace) -> Any:
+    def run(self, values: Values, workspace: Workspace) -> Any:
         template, tensors = self._template, values.tensors
         for at in template.written:
             require_lasting(self.name, tensors[at])
@@ -192,12 +192,15 @@ class Compiled:
         with uninterrupted() if self._holds_interrupts else _AT_ONCE:
             outputs = self._execute(tensors, keys, workspace)
             frame = Frame(
-                tensors, values.holders, list(map(wrap, outputs, self._results)), template.identity, self._sizing, {}
+                tensors, values.objects, list(map(wrap, outputs, self._results)), template.identity, self._sizing, {}
             )
             if self._recorded:
                 self._record(self._recorded, outputs, template.inputs(tensors, keys), frame)
             for where, is_cleared in template.ended:
                 end_history(tensors[where] if type(where) is int else where, is_cleared)
-            for change in template.changes:
-                change(frame).make()
-        return template.result(frame)
+            if not template.changes:
+                return template.result(frame)
+            result, *arguments = template.result(frame)
+            for make, each in zip(template.changes, arguments, strict=True):
+                make(*each)
+        return result

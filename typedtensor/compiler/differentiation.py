@@ -5,12 +5,14 @@ graph again, with the same random numbers, inside a second compiled function: on
 """
 
 import copy
+import weakref
 from collections.abc import Callable, Collection, Container, Sequence
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from typedtensor.compiler.capture.trace import Trace
 from typedtensor.compiler.capture.tracer import Tracer, Uncompilable
 from typedtensor.compiler.dynamic.sizing import Sizing
 from typedtensor.compiler.ir.graph import Graph, Node, ordered
@@ -20,10 +22,11 @@ from typedtensor.core.autograd import tape
 from typedtensor.core.autograd.backward import propagate
 from typedtensor.core.autograd.views import Lineage
 from typedtensor.core.base import TensorBase, wrap
-from typedtensor.core.dispatch import apply, copy_changeable, is_recording, recording
+from typedtensor.core.dispatch import apply, copy_changeable, is_recording, recording, untraced
 from typedtensor.primitives.base import OUTPUT, Bundle, Call, NoParams, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.overwrites import OVERWRITE_AT
 from typedtensor.primitives.results import results_of
+from typedtensor.runtime.devices import BY_VALUE
 
 _ENDED = (
     "a tensor holds recorded values from an earlier call of a compiled function, where their history ends; "
@@ -109,7 +112,9 @@ def end_history(tensor: TensorBase[Any, Any], is_cleared: bool) -> None:
 class CompiledResults(Primitive[NoParams]):
     """The results of a compiled function that record, as one op of the values that they depend on."""
 
-    def __init__(self, graph: Graph, behind: dict[int, list[tape.Leaf]], tracer: Tracer, jit: Any) -> None:
+    def __init__(
+        self, graph: Graph, behind: dict[int, list[tape.Leaf]], tracer: Tracer, retained: Sequence[int], jit: Any
+    ) -> None:
         """`behind` has, by its position, the identities that each such result's gradient goes to."""
         self.positions = list(behind)
         outputs = [graph.outputs[at] for at in behind]
@@ -133,6 +138,10 @@ class CompiledResults(Primitive[NoParams]):
         at_leaf = {leaf: at for at, leaf in enumerate(self.sources)}
         self._behind = [[at_leaf[leaf] for leaf in each if leaf in at_leaf] for each in behind.values()]
         self._call = Call(self, tuple(node.spec for node in self._graph.inputs), (), bundle)
+        self._retained = [at for at, position in enumerate(behind) if position in retained]
+        # Each output is a copy of a value. Some of those values may be on the way to others.
+        used = {x for node in {*nodes} - {*outputs} for at, x in enumerate(node.inputs) if node.recording >> at & 1}
+        self._inner = [at for at, node in enumerate(outputs) if node not in gone and node.inputs[0] in used]
         self._jit = jit
         self._compiled: Callable[..., Any] | None = jit(lambda *arguments: self._pull_back(*arguments))
 
@@ -144,10 +153,13 @@ class CompiledResults(Primitive[NoParams]):
         return other
 
     @staticmethod
-    def of(graph: Graph, records: Sequence[Any], tracer: Tracer, jit: Any) -> "CompiledResults | None":
+    def of(graph: Graph, trace: Trace, jit: Any) -> "CompiledResults | None":
         """A result records if it depends on something from outside that does, unless the call sets that."""
+        tracer = trace.tracer
         outside, behind = tracer.outside_arrays(), {}
-        for at, leaves in enumerate(_leaves_behind(records, list(tracer.leaves))):
+        for at, leaves in enumerate(_leaves_behind(trace.records, list(tracer.leaves))):
+            if not trace.new_leaves.isdisjoint(leaves):
+                raise Uncompilable  # The caller may ask for the gradient at a tensor that each call makes anew.
             nodes = [tracer.leaves[leaf] for leaf in leaves]
             pairs = list(zip(leaves, nodes, strict=True))
             if any(type(leaf) is tape.DeadEnd and node not in outside for leaf, node in pairs):
@@ -157,7 +169,7 @@ class CompiledResults(Primitive[NoParams]):
                 behind[at] = leaves
         if behind and tracer.is_inexact:
             raise Uncompilable
-        return CompiledResults(graph, behind, tracer, jit) if behind else None
+        return CompiledResults(graph, behind, tracer, trace.retained, jit) if behind else None
 
     def _pull_back(self, gradients: Sequence[Any], *inputs: Any) -> list[Any]:
         higher_order, graph = is_recording(), self._graph
@@ -206,4 +218,62 @@ class CompiledResults(Primitive[NoParams]):
             tape.WRITES.clock,
         )
         with recording(True):
-            return results_of(apply, wrap(tuple(results), self._call.output, record))
+            tensors = results_of(apply, wrap(tuple(results), self._call.output, record))
+        if self._inner:
+            family: list[weakref.ref[_Result]] = []
+            for at, tensor in enumerate(tensors):
+                tensor._node = result = _Result(tensor._node, family if at in self._inner else None)
+                family.append(weakref.ref(result))
+        for at in self._retained:
+            tensors[at]._node.retained = True
+        return tensors
+
+    def unfold(self, whole: Any, results: Sequence["_Result | None"]) -> None:
+        """Put the records of the separate ops in place of those of a call's results, by running the ops again."""
+        graph = self._graph
+        values = [node if node in self.kept else node.inputs[0] for node in graph.outputs]
+        given = zip(whole.arrays, self._call.inputs, whole.parents, strict=False)
+        inputs = [array if spec.device is BY_VALUE else wrap(array, spec, parent) for array, spec, parent in given]
+        with untraced(), recording(True):
+            made = interpret(graph._replace(nodes=ordered(values, set(graph.inputs)), outputs=values), inputs)
+        seen, pending = {None, *whole.parents}, [each._node for each in made]
+        own = {
+            each._node: result
+            for each, result in zip(made, results, strict=True)
+            if result is not None and result.arrays is not None and each._node not in seen
+        }
+        while pending:
+            if (record := pending.pop()) not in seen:
+                seen.add(record)
+                pending += record.parents
+                record.parents, record.clock = [own.get(each, each) for each in record.parents], whole.clock
+        for record, result in own.items():
+            result.become(record, None)
+
+
+class _Result(tape.Record):
+    """The record of a result, where some results are computed from others.
+
+    As parts of one op, none of them gets the gradient that flows through another. That shows only if its own gradient
+    is asked for, with `trace`. Then the op is unfolded.
+    """
+
+    __slots__ = ("__weakref__", "_family", "_is_retained")
+
+    def __init__(self, record: Any, family: "list[weakref.ref[_Result]] | None") -> None:
+        self.become(record, family)
+
+    def become(self, record: tape.Record, family: "list[weakref.ref[_Result]] | None") -> None:
+        self.call, self.parents, self.arrays, self.clock = record.call, record.parents, record.arrays, record.clock
+        self.backup, self._family = record.backup, family
+
+    @property
+    def retained(self) -> bool:
+        return self._is_retained
+
+    @retained.setter
+    def retained(self, value: bool) -> None:
+        self._is_retained = value
+        if self._family is not None and self.arrays is not None:
+            whole: Any = self.parents[0]
+            whole.call.primitive.unfold(whole, [each() for each in self._family])

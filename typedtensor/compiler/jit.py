@@ -6,11 +6,10 @@ import inspect
 import warnings
 from collections.abc import Callable
 from types import MethodType
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
 
 from typedtensor.compiler.backend.workspace import Workspace
-from typedtensor.compiler.capture.outlines import Outline, Outliner, difference
-from typedtensor.compiler.capture.reach import Mentions, Reach
+from typedtensor.compiler.capture.cache_keys import CacheKey, Values, cache_key, difference
 from typedtensor.compiler.capture.trace import Trace
 from typedtensor.compiler.capture.tracer import Uncompilable
 from typedtensor.compiler.compiled import Compiled, Template
@@ -30,8 +29,12 @@ MOST_TRACES = 32
 TRACES_BEFORE_WARNING = 10
 
 
+# The cache key of a call's arguments, the names of its keywords, and the settings that it runs under.
+_Key: TypeAlias = tuple[CacheKey, *tuple[Any, ...]]
+
+
 class _Entry(NamedTuple):
-    key: Outline
+    key: _Key
     trace: Trace
     compiled: Compiled | None  # Without it, the function itself is called.
 
@@ -39,55 +42,44 @@ class _Entry(NamedTuple):
 class _General(NamedTuple):
     """A trace over varying sizes, from which an entry for other sizes can be made."""
 
-    key: Outline
+    key: _Key
     trace: Trace
     template: Template
     sizes: Sizes
 
 
 class _Traces:
-    """A function with its newest traces, which are filed by the outline of their arguments."""
+    """A function with its newest traces, which are filed by their cache keys."""
 
-    def __init__(self, function: Callable[..., Any], dynamic: bool) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], dynamic: bool, on_trace: Callable[[int], None] = id) -> None:  # type: ignore[assignment]
+        self._function, self._is_dynamic, self._on_trace = function, dynamic, on_trace
         self._name = getattr(function, "__name__", type(function).__name__)
-        self._mentions, self._workspace, self._lock = Mentions(), Workspace(), forking.Lock()
+        self._workspace, self._lock = Workspace(), forking.Lock()
         self._annotations = Annotations(function) if dynamic else None
-        self._by_key: dict[Outline, tuple[_Entry, ...]] = {}
+        self._by_key: dict[_Key, tuple[_Entry, ...]] = {}
         self._newest_first: list[_Entry] = []
         self._general: list[_General] = []
-        self._count, self._has_warned = 0, False
-
-    def _outline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Outline, Outliner]:
-        given = Outliner(self._mentions)
-        values = (*args, *kwargs.values()) if kwargs else args
-        modes = STATE.recording, STATE.differentiating, settings.current, CHOSEN.precision
-        return (given.outline(values), tuple(kwargs), modes), given
+        self._rebound: set[str] = set()  # The paths at which a trace has found another value than an earlier one.
+        self.count, self._costly, self._has_warned = 0, 0, False
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if STATE.interpreter is not None:  # Inside another trace, which takes this function in.
             return self._function(*args, **kwargs)
-        key, given = self._outline(args, kwargs)
-        try:
-            entries = self._by_key.get(key, ())
-        except TypeError as error:
-            raise TypeError(
-                f"jit: arguments that are not tensors key the cache, so they must be hashable ({error}); "
-                "pass an array as a tensor"
-            ) from None
-        for _, trace, compiled in entries:  # noqa: B007
+        arguments, given = cache_key((*args, *kwargs.values()) if kwargs else args, self._is_dynamic)
+        key = arguments, tuple(kwargs), STATE.recording, STATE.differentiating, settings.current, CHOSEN.precision
+        for _, trace, compiled in self._by_key.get(key, ()):  # noqa: B007
             if (values := trace.admit(given)) is not None:
                 break
         else:
-            compiled, values = self._resize(args, kwargs, key, given) or self._add(args, kwargs)
+            compiled, values = self._resize(args, kwargs, key, given) or self._add(args, kwargs, key, given)
         return self._function(*args, **kwargs) if compiled is None else compiled.run(values, self._workspace)
 
-    def _resize(self, args: Any, kwargs: Any, key: Outline, given: Outliner) -> tuple[Compiled, Outliner] | None:
+    def _resize(self, args: Any, kwargs: Any, key: _Key, given: Values) -> tuple[Compiled, Values] | None:
         """Compile an earlier trace for this call's sizes, if one holds for them."""
         if self._annotations is None:
             return None
         varying = VaryingDims(self._annotations.varying(args, kwargs), given.tensors)
-        general_key = varying.generalised(key)
+        general_key = varying.generalised(key[0]), *key[1:]
         for general in self._general:
             values = general.trace.admit(given) if general.key == general_key else None
             if values is not None and (sizing := Sizing.of(general.sizes, varying.values)) is not None:
@@ -96,55 +88,55 @@ class _Traces:
                 return compiled, values
         return None
 
-    def _add(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Compiled | None, Outliner]:
-        names = [*self._parameter_names(len(args)), *kwargs]
-        named = list(zip(names, (*args, *kwargs.values()), strict=True))
-        reach = Reach(self._function, named, self._mentions)
-        key, given = self._outline(args, kwargs)  # Again, since the search may have brought attributes into view.
-        cause = self._cause(key, given, names) if self._count == TRACES_BEFORE_WARNING - 1 else ""
+    def _add(self, args: Any, kwargs: dict[str, Any], key: _Key, given: Values) -> tuple[Compiled | None, Values]:
+        named = dict(zip(self._parameter_names(len(args)), args, strict=True))
+        named |= {f"**{name}" if name in named else name: value for name, value in kwargs.items()}
+        cause = self._cause(key, given, list(named)) if self._newest_first else ""
         attempt = None
         if self._annotations is not None:
             varying = VaryingDims(self._annotations.varying(args, kwargs), given.tensors)
             # Whatever goes wrong with varying sizes either goes right with plain ones, or is said better with them.
             try:
-                attempt = self._trace(args, kwargs, key, reach, given, varying) if varying.values else None
+                attempt = self._trace(named, key, given, varying) if varying.values else None
             except Exception as error:
-                cause = cause and f"it cannot be traced over sizes that vary ({type(error).__name__}: {error})"
+                cause = f"it cannot be traced over sizes that vary ({type(error).__name__}: {error})"
         if attempt is None or attempt[0].compiled is None:
-            attempt = self._trace(args, kwargs, key, reach, given, VaryingDims({}, []))
+            attempt = self._trace(named, key, given, VaryingDims({}, []))
         entry, values = attempt
-        self._file(entry)
-        if any(x.device != "meta" for x in values.tensors) or not values.tensors:  # On "meta" a trace costs little.
-            self._count += 1
-            if cause:
-                self._warn(f"has been traced {self._count} times, which is slow; this time because {cause}")
+        if entry.trace.is_lasting:
+            self._file(entry)
+        self.count += 1
+        self._on_trace(self.count)
         if entry.trace.unfollowed:
-            self._warn(f"can reach {entry.trace.unfollowed}, whose state no trace can follow, so it runs op by op")
+            self._warn(f"uses {entry.trace.unfollowed}, which no trace can follow, so it runs op by op")
+        if any(x.device != "meta" for x in values.tensors) or not values.tensors:  # On "meta" a trace costs little.
+            self._costly += 1
+            if self._costly == TRACES_BEFORE_WARNING:
+                self._warn(f"has been traced {self._costly} times, which is slow; this time because {cause}")
         return entry.compiled, values
 
-    def _trace(
-        self, args: Any, kwargs: Any, key: Outline, reach: Reach, given: Outliner, varying: VaryingDims
-    ) -> tuple[_Entry, Outliner]:
+    def _trace(self, named: dict[str, Any], key: _Key, given: Values, varying: VaryingDims) -> tuple[_Entry, Values]:
         sizes = Sizes(varying.values)
-        trace = Trace(reach, given, varying.layouts(sizes))
-        values, template = trace.values, None
+        trace, template = Trace(given, varying.layouts(sizes), self._rebound), None
         try:
             with contextlib.suppress(Uncompilable):
-                template = Template(self._name, trace, trace.run(self._function, args, kwargs), jit)
+                template = Template(self._name, trace, trace.run(self._function, named, key[1], self._is_dynamic), jit)
         finally:
             sizes.is_open = False
+        values = given if template is None else trace.values
         trace.close()
         if template is None:
             return _Entry(key, trace, None), values
         compiled = Compiled(template, Sizing(sizes, [term.value for term in sizes.terms]), values.tensors)
         if varying.values:
-            self._general = [_General(varying.generalised(key), trace, template, sizes), *self._general][:MOST_TRACES]
+            general = _General((varying.generalised(key[0]), *key[1:]), trace, template, sizes)
+            self._general = [general, *self._general][:MOST_TRACES]
         return _Entry(key, trace, compiled), values
 
     def _file(self, entry: _Entry) -> None:
         with self._lock:
             self._newest_first = [entry, *self._newest_first[: MOST_TRACES - 1]]
-            by_key: dict[Outline, tuple[_Entry, ...]] = {}
+            by_key: dict[_Key, tuple[_Entry, ...]] = {}
             for each in self._newest_first:
                 by_key[each.key] = (*by_key.get(each.key, ()), each)
             self._by_key = by_key
@@ -157,17 +149,20 @@ class _Traces:
             names[: len(known)] = known
         return names
 
-    def _cause(self, key: Outline, given: Outliner, names: list[str]) -> str:
+    def _cause(self, key: _Key, given: Values, names: list[str]) -> str:
         """How a call differs from the newest trace that is most like it."""
         old = self._by_key.get(key, self._newest_first)[0]
-        if old.key == key:
-            return old.trace.guards.objection(given) or "its arguments share memory or identity in another way"
-        if self._annotations is not None and self._general and self._general[0].trace is old.trace:
-            return old.trace.guards.objection(given) or "its code needs the value of a size, or its arguments differ"
-        if old.key[1:] != key[1:] or len(old.key[0]) != len(key[0]):
+        if old.key[1:] != key[1:]:
             return "it was given other arguments, or called under other settings"
-        pairs = zip(names, old.key[0][1:], key[0][1:], strict=True)
-        return next(difference(name, before, now) for name, before, now in pairs if before != now)
+        is_general = bool(self._general) and self._general[0].trace is old.trace
+        if old.key != key and not (is_general and (len(old.key[0]), old.key[0][0]) == (len(key[0]), key[0][0])):
+            return difference(old.key[0], key[0], names)
+        if (objection := old.trace.guards.objection(given)) is not None:
+            self._rebound.add(objection[0])
+            return objection[1]
+        if old.key != key:
+            return "its code needs the value of a size, or its arguments differ"
+        return "its arguments share memory or identity in another way"
 
     def _warn(self, complaint: str) -> None:
         if not self._has_warned:
@@ -194,6 +189,8 @@ class Jitted(Wrapper):
         if name == "_traces":
             object.__setattr__(self, name, _Traces(self.__wrapped__, self._is_dynamic))
             return self._traces
+        if name == "traces" and not hasattr(self.__wrapped__, name):
+            return self._traces.count
         found, wrapped = super().__getattr__(name), self.__wrapped__
         if not isinstance(found, MethodType) or found.__self__ is not wrapped:
             return found
@@ -221,15 +218,15 @@ def jit(*, dynamic: bool) -> Callable[[_Function], _Function]: ...
 def jit(function: Any = ..., dynamic: bool = False) -> Any:
     """`function`, traced once for each kind of arguments and then replayed as fused kernels.
 
-    It may close over modules and optimisers, and call `backward` and `step`. For all that an argument or a module
-    leads to, a compiled call does what the plain call does. Captured tensors are read live and writes to them are
-    replayed. Other Python state, such as a global, is fixed when tracing. A compiled module keeps its methods.
+    It may close over modules and optimisers, and call `backward` and `step`. Whatever it reads of its arguments, its
+    globals and its closure is checked at each call, and whatever it changes is changed again. A compiled module keeps
+    its methods. The result's `traces` counts the traces so far.
 
     >>> total = tt.zeros((2,))
     >>> add = tt.jit(lambda x: total.write(total + x * x))
     >>> add(tt.tensor([1.0, 2.0])); add(tt.tensor([3.0, 4.0]))
-    >>> total.tolist()
-    [10.0, 20.0]
+    >>> total.tolist(), add.traces
+    ([10.0, 20.0], 1)
 
     With `dynamic`, one trace serves all sizes of the dims that are type variables or axes in its annotations.
 
@@ -248,10 +245,12 @@ def jit(function: Any = ..., dynamic: bool = False) -> Any:
         raise TypeError(f"jit: needs a function, got {type(function).__name__}")
     if isinstance(function, MethodType) or not (inspect.isroutine(function) or isinstance(function, type)):
         return Jitted(function, dynamic)
-    call = _Traces(function, dynamic).call
 
     @functools.wraps(function, updated=())
     def jitted(*args: Any, **kwargs: Any) -> Any:
         return call(args, kwargs)
 
+    count = functools.partial(vars(jitted).__setitem__, "traces")
+    count(0)
+    call = _Traces(function, dynamic, count).call
     return jitted

@@ -50,9 +50,6 @@ class Interpreter(Protocol):
     def observe(self, owner: object, name: str, value: object) -> None:
         """Note that what happens next depends on `owner.name` being `value`."""
 
-    def meet(self, owner: object) -> None:
-        """Note that what happens next depends on a layer's or an optimiser's attributes."""
-
     def forbid(self, op: str) -> None:
         """Raise: `op` needs real data, and there is none."""
 
@@ -241,12 +238,6 @@ def is_recording() -> bool:
 
 def is_tracing() -> bool:
     return STATE.interpreter is not None
-
-
-def announce(owner: object) -> None:
-    """Tell `tt.jit` that a layer or an optimiser is in use, in case its search of the function did not find it."""
-    if STATE.interpreter is not None:
-        STATE.interpreter.meet(owner)
 
 
 def observed(owner: object, name: str) -> Any:

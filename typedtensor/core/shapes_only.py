@@ -37,9 +37,6 @@ class _ShapesOnly:
     def observe(self, owner: object, name: str, value: object) -> None:
         pass
 
-    def meet(self, owner: object) -> None:
-        pass
-
     def forbid(self, op: str) -> None:
         raise DeviceError(f"{op}: there are no values to read while only shapes are being checked")
 

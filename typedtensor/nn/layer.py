@@ -6,7 +6,7 @@ from typing import Any
 
 from typing_extensions import TypeVar
 
-from typedtensor.core.dispatch import announce, run_rule
+from typedtensor.core.dispatch import run_rule
 from typedtensor.core.ops.makers import full, zeros
 from typedtensor.core.ops.random import rand, randn
 from typedtensor.core.state.unloaded import is_skipping_init, unloaded
@@ -79,7 +79,6 @@ class Layer(Module):
         return mapped(self._type_arguments, lambda size: for_users((size,))[0])
 
     def _check(self, *inputs: object) -> Any:
-        announce(self)
         return run_rule(self._call_rule, self._type_arguments, *inputs)
 
     def _members(self) -> Iterable[tuple[str, object]]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from typedtensor.core.arguments import nonnegative
 from typedtensor.core.autograd.writes import require_writable, update, write
-from typedtensor.core.dispatch import announce, is_tracing, no_grad, untraced
+from typedtensor.core.dispatch import is_tracing, no_grad, untraced
 from typedtensor.core.ops.functions import stack
 from typedtensor.core.ops.makers import full, tensor, zeros, zeros_like
 from typedtensor.core.state.parameters import become, convert, is_frozen, is_parameter, move
@@ -306,7 +306,6 @@ class Optimizer(Tunable):
 
         If any gradient is missing or misshapen, nothing moves. Ctrl-C waits until the step is whole.
         """
-        announce(self)
         gradients, kind = self._gradients(grads), type(self)
         # A user's formula may read anything, so it serves for one step.
         formulas = (kind, self._slot_names) if kind.update.__module__.startswith("typedtensor.") else object()

@@ -32,7 +32,6 @@ class Setting(Generic[T]):
 
     def __set_name__(self, owner: type[Tunable], name: str) -> None:
         self._name, self._stored = name, f"_{name}"
-        owner._self_reporting = (*owner._self_reporting, self._stored)
 
     @overload
     def __get__(self, instance: None, owner: type) -> Self: ...

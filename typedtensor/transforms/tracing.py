@@ -72,7 +72,7 @@ class _Closing(Tracer):
 
     def __init__(self, op: str) -> None:
         self._op, self._outer = op, STATE.interpreter
-        super().__init__(self._outer)  # type: ignore[arg-type]
+        super().__init__(self._outer)
         self.cells: dict[Node, Traced] = {}
         self.tensors: dict[Node, AnyTensor] = {}  # Those that were captured.
         self._known: dict[tuple[object, ...], Traced] = {}

@@ -42,6 +42,7 @@ class Aliasing:
         self._spans = list(map(span, captured)) if written_positions else []
         self._written_spans = list(map(span, written))
         self._owners = {id(owner_of(array)) for array in captured}
+        self._taken = {*self._owners, *identities}
         self._borrows = any(is_borrowed(owner_of(array)) for array in captured)
 
     def of(self, tensors: Sequence[TensorBase[Any, Any]]) -> list[tuple[object, ...]]:
@@ -63,14 +64,18 @@ class Aliasing:
         return shared
 
     def _are_strangers(self, tensors: Sequence[TensorBase[Any, Any]]) -> bool:
-        """The usual case, told quickly: each is off the tape, and has NumPy memory that is all its own."""
-        seen = set()
+        """The usual case, told quickly: each has NumPy memory and an identity that are all its own."""
+        seen: set[object] = set()
+        count = len(tensors)
         for tensor in tensors:
             data = tensor._data
-            if type(data) is not np.ndarray or data.base is not None or identity_of(tensor):
+            if type(data) is not np.ndarray or data.base is not None:
                 return False
             seen.add(id(data))
-        return len(seen) == len(tensors) and seen.isdisjoint(self._owners) and not self._borrows
+            if (identity := tensor._node or getattr(tensor, "_identity", None)) is not None:
+                seen.add(identity)
+                count += 1
+        return len(seen) == count and seen.isdisjoint(self._taken) and not self._borrows
 
     def _writes_overlap(self, arrays: list[Array]) -> bool:
         owners = list(map(owner_of, arrays))

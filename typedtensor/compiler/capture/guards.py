@@ -1,27 +1,16 @@
-"""What must still be true of modules and optimisers for a trace to be replayed."""
+"""What must still be true of Python state for a trace to be replayed."""
 
-from collections.abc import Callable
-from functools import partial
-from itertools import repeat
-from operator import is_
+from collections.abc import Sequence
+from operator import call, is_
 from typing import Any
 
-import numpy as np
+from typedtensor.compiler.capture.cache_keys import Values, leaf_difference, tensor_key
+from typedtensor.compiler.capture.sources import Place, Source
+from typedtensor.core.state.tree import ATOMS, MISSING, is_tensor, tree_node_of
+from typedtensor.expr.nodes import Expr
+from typedtensor.primitives.keys import params_key
 
-from typedtensor.compiler.capture.outlines import ARRAYS, Outliner, difference
-from typedtensor.compiler.capture.reach import Mentions, Reach, contents_of
-from typedtensor.core.state.tree import ATOMS, MISSING, Stateful, is_owned, tree_node_of
-from typedtensor.core.tensor import Tensor
-
-
-def _is_fixed(value: Any, keeps_tensors: bool) -> bool:
-    """Whether a value can change only by being replaced, and is not expected to be."""
-    kind = type(value)
-    if kind is Tensor:
-        return keeps_tensors or is_owned(value)
-    if issubclass(kind, tuple):
-        return all(_is_fixed(item, keeps_tensors) for item in value)
-    return issubclass(kind, Stateful) or not (tree_node_of(kind) or issubclass(kind, ARRAYS))
+_GONE = (LookupError, AttributeError, ValueError)  # The last is an empty cell's.
 
 
 def _same(now: Any, before: Any) -> bool:
@@ -30,112 +19,143 @@ def _same(now: Any, before: Any) -> bool:
         return now is before
     if issubclass(kind, tuple):
         return len(now) == len(before) and all(map(_same, now, before))
-    if issubclass(kind, np.number | np.bool_):
-        return bool(now.tobytes() == before.tobytes())
-    return kind in ATOMS and repr(now) == repr(before)
+    return not (tree_node_of(kind) or issubclass(kind, Expr)) and params_key([now]) == params_key([before])
 
 
-class _Stored:
-    """An owner's own attributes, with none of its class's properties in the way."""
+def _all_same(now: Sequence[Any], before: Sequence[Any]) -> bool:
+    return all(map(is_, now, before)) or all(map(_same, now, before))
 
-    __slots__ = ("__dict__", "__owner__")
 
-    def __init__(self, owner: object) -> None:
-        self.__dict__, self.__owner__ = vars(owner), owner
+def same_keys(before: tuple[Any, ...], container: Any) -> bool:
+    node: Any = tree_node_of(type(container))
+    now = tuple(node.base.__iter__(container))
+    return len(now) == len(before) and _all_same(now, before)
 
 
 class Guards:
-    """The attributes that a function can reach, as a trace found them.
+    """The sources of a trace, laid out so that a call checks them with few steps of Python.
 
-    Most are fixed: a number, a layer, a parameter. They are compared by identity, which is quick. The rest are live:
-    a list, a cache, a plain tensor. Those are outlined as arguments are, and their tensors join the call's.
+    Most are constants in constants, as a layer's weight is, and are all fetched and compared at once. The rest are
+    fetched a level at a time into a list of objects, which starts with the arguments.
     """
 
-    def __init__(self, reach: Reach) -> None:
-        self._paths = reach.paths
-        self._instances: list[Any] = []
-        self._attribute_names: list[list[str]] = []
-        self._seen: set[tuple[int, str]] = set()
-        self._owners: list[object] = []
-        self._names: list[str] = []
-        self._values: list[object] = []
-        self._live: list[tuple[str, Callable[[], object]]] = []
-        for owner in reach.owners.values():
-            self.follow(owner, reach.mentions, is_late=False)
-        for owner, names in reach.bindings.values():
-            for name in names:
-                if not _is_fixed(getattr(owner, name), keeps_tensors=False):
-                    self._live.append((reach.paths.get(id(owner), "self"), partial(getattr, owner, name)))
-        self._paths = {key: reach.paths[key] for key in reach.owners}
+    def __init__(self, sources: Sequence[Source], given: int) -> None:
+        """`given` is how many objects and tensors the arguments have."""
+        self._sources = [source for source in sources if source.is_guarded]
+        for source in self._sources:
+            source.is_constant |= source.same_as is not None and source.same_as.is_constant
+            if source.value is MISSING and isinstance(source, Place):
+                source.read, source.value, source.kind, source.is_constant = source.scope.has, False, bool, True
+        fixed = [x for x in self._sources if x.is_constant and x.parent is not None and x.parent.is_constant]
+        self._reads, self._keys = [x.read for x in fixed], [x.key for x in fixed]
+        self._parents, self._values = [x.parent.value for x in fixed if x.parent], [x.value for x in fixed]
+        self._fixed_tests = [(test, x.value) for x in self._sources if x.is_constant for test in x.tests]
 
-    def follow(self, owner: Any, mentions: Mentions, is_late: bool) -> None:
-        """Guard an owner's attributes. One that is met only while tracing can add no tensors to the call."""
-        path, attributes = self._path(owner), contents_of(owner, mentions).attributes
-        if isinstance(owner, type):
-            self._follow_inherited(owner, mentions)
-        else:
-            self._instances.append(owner)
-            self._attribute_names.append(list(vars(owner)))
-        for name, value in attributes.items():
-            # A property of the same name may make a new value at each reading, as a narrow layer's `weight` does.
-            is_hidden = isinstance(getattr(type(owner), name, None), property) and name in getattr(
-                owner, "__dict__", ()
-            )
-            holder = _Stored(owner) if is_hidden and not isinstance(owner, type) else owner
-            if is_late or _is_fixed(value, getattr(type(owner), "_keeps_tensors", False)):
-                self.observe(holder, name, value)
-            else:
-                self._live.append((f"{path}.{name}", partial(getattr, holder, name, MISSING)))
-        if isinstance(owner, list | dict) and not is_late:
-            self._live.append((path, lambda: tuple(contents_of(owner, mentions).items.items())))
+        self.slots = {x: x.position for x in self._sources if x.position is not None}
+        self._lay_out_levels(set(fixed), given)
+        live = [x for x in self.slots if not x.is_constant]
+        constants = [x for x in self.slots if x.is_constant]
+        self._constants = [self.slots[x] for x in constants], [x.value for x in constants]
+        self._twins = [(self.slots[x], self.slots[x.same_as]) for x in live if x.same_as is not None]
+        self._tests = [(test, self.slots[x]) for x in live for test in x.tests]
+        firsts = [x for x in live if x.same_as is None]
+        self.tensors = [x for x in firsts if is_tensor(x.value) and x.position is None]
+        self._tensor_slots = [self.slots[x] for x in self.tensors]
+        self._tensor_keys = [tensor_key(x.value) for x in self.tensors]
+        # Objects that were two must not now be one.
+        nodes = [x for x in firsts if getattr(tree_node_of(x.kind), "is_mutable", False)]
+        kinds = {x.kind for x in nodes}
+        self._node_slots = [self.slots[x] for x in nodes]
+        self._constant_ids = {id(x.value) for x in self._sources if x.is_constant and x.kind in kinds}
+        self._is_flat = not (self._levels or constants or self._twins or self._tests or self._constant_ids)
 
-    def _follow_inherited(self, kind: type, mentions: Mentions) -> None:
-        """A class may later be given its own value for what it now inherits."""
-        for base in kind.__mro__[1:-1]:
-            for name in contents_of(base, mentions).attributes:
-                if _is_fixed(value := getattr(kind, name), keeps_tensors=False) and name not in vars(kind):
-                    self.observe(kind, name, value)
+    def _lay_out_levels(self, fixed: set[Source], given: int) -> None:
+        depths: dict[Source, int] = {}
+        for source in self._sources:
+            if source.parent is not None and source not in fixed:
+                depths[source] = 0 if source.parent.is_constant else depths.get(source.parent, -1) + 1
+        roots = list(dict.fromkeys(x.parent for x in depths if x.parent and x.parent.is_constant))
+        self._roots, count = [x.value for x in roots], given + len(roots)
+        starts = {root: at for at, root in enumerate(roots, given)}
+        self._levels = []
+        for depth in range(max(depths.values(), default=-1) + 1):
+            level: list[Any] = [x for x in depths if depths[x] == depth]
+            parents = [starts[x.parent] if x.parent.is_constant else self.slots[x.parent] for x in level]
+            self._levels.append(([x.read for x in level], parents, [x.key for x in level], [x.kind for x in level]))
+            self.slots |= {source: at for at, source in enumerate(level, count)}
+            count += len(level)
 
-    def _path(self, owner: object) -> str:
-        owner = owner.__owner__ if isinstance(owner, _Stored) else owner
-        return self._paths.get(id(owner), "a parameter" if type(owner) is Tensor else type(owner).__name__)
+    def traced_objects(self, given: Values) -> list[Any]:
+        """What `admit` would give as the objects of the call that was traced."""
+        values = {slot: source.value for source, slot in self.slots.items()}
+        return [*given.objects, *map(values.get, range(len(given.objects), max(values, default=0) + 1))]
 
-    def observe(self, owner: object, name: str, value: object) -> None:
-        if (id(owner), name) not in self._seen:
-            self._seen.add((id(owner), name))
-            self._owners.append(owner)
-            self._names.append(name)
-            self._values.append(value)
+    def close(self) -> None:
+        """Let go of the values that belong to the traced call."""
+        self._keys_by_source = dict(zip(self.tensors, self._tensor_keys, strict=True))
+        for source in self._sources:
+            source.before, source.children = None, {}
+            source.value = source.value if source.is_constant else None
 
-    def _outline(self, outliner: Outliner) -> list[Any]:
-        return [outliner.outline(read(), True) for _, read in self._live]
-
-    def begin(self, outliner: Outliner) -> None:
-        """Note the live attributes as they are before the trace. `outliner` gains their tensors and holders."""
-        self._outlines, self._objects = self._outline(outliner), outliner.objects
-
-    def admit(self, given: Outliner) -> Outliner | None:
-        """A call's tensors and holders, with those of the live attributes added; or `None` if anything differs."""
-        now = list(map(getattr, self._owners, self._names, repeat(MISSING)))
-        if not all(map(is_, now, self._values)) and not all(map(_same, now, self._values)):
+    def admit(self, given: Values) -> Values | None:
+        """A call's tensors and objects, with those that its arguments do not show; or `None` if anything differs."""
+        try:
+            now = list(map(call, self._reads, self._parents, self._keys))
+            if not all(map(is_, now, self._values)) and not all(map(_same, now, self._values)):
+                return None
+            for test, value in self._fixed_tests:
+                if not test(value):
+                    return None
+            if self._is_flat:
+                return given
+            found = [*given.objects, *given.tensors, *self._roots]
+            at = found.__getitem__
+            for reads, parents, keys, kinds in self._levels:
+                now = list(map(call, reads, map(at, parents), keys))
+                if list(map(type, now)) != kinds:
+                    return None
+                found += now
+        except _GONE:
             return None
-        if list(map(list, map(vars, self._instances))) != self._attribute_names:
+        slots, values = self._constants
+        if slots and not _all_same(list(map(at, slots)), values):
             return None
-        if not self._live:
-            return given
-        extended = given.copy()
-        return extended if self._outline(extended) == self._outlines else None
+        for slot, other in self._twins:
+            if found[slot] is not found[other]:
+                return None
+        for test, slot in self._tests:
+            if not test(found[slot]):
+                return None
+        nodes = set(map(id, map(at, self._node_slots)))
+        if len(nodes) < len(self._node_slots) or not nodes.isdisjoint(self._constant_ids):
+            return None
+        tensors = list(map(at, self._tensor_slots))
+        return Values(given.tensors + tensors, found) if list(map(tensor_key, tensors)) == self._tensor_keys else None
 
-    def objection(self, given: Outliner) -> str | None:
-        """Why `admit` refuses."""
-        for owner, name, before in zip(self._owners, self._names, self._values, strict=True):
-            if not _same(now := getattr(owner, name, MISSING), before):
-                if type(owner) is Tensor:
-                    return "a parameter was frozen, unfrozen or moved"
-                change = f"was {before!r}, and is now {now!r}" if {type(before), type(now)} <= ATOMS else "was replaced"
-                return f"{self._path(owner)}.{name} {change}"
-        for owner, names in zip(self._instances, self._attribute_names, strict=True):
-            if changed := set(names).symmetric_difference(vars(owner)):
-                return f"{self._path(owner)}.{min(changed)} was added or deleted"
-        outlines = zip(self._live, self._outlines, self._outline(given.copy()), strict=True)
-        return next((difference(path, old, new) for (path, _), old, new in outlines if old != new), None)
+    def objection(self, given: Values) -> tuple[str, str] | None:
+        """The path of the first source that `admit` refuses, and why, unless that is only how objects are shared."""
+        arguments, found = [*given.objects, *given.tensors], dict[Source, Any]()
+        for source in self._sources:
+            now = source.value if source.position is None else arguments[source.position]
+            try:
+                if source.parent is not None:
+                    now = source.read(found.get(source.parent, source.parent.value), source.key)
+            except _GONE:
+                return source.path, f"{source.path} was deleted"
+            found[source] = now
+            if (change := self._change(source, now)) is not None:
+                return source.path, change
+        return None
+
+    def _change(self, source: Source, now: Any) -> str | None:
+        path = source.path
+        if type(now) is not source.kind or (source.is_constant and not _same(now, source.value)):
+            if is_tensor(getattr(source.parent, "value", None)):
+                return "a parameter was frozen, unfrozen or moved"
+            if isinstance(source, Place) and source.read is source.scope.has:
+                return f"{path} was added"
+            are_atoms = source.is_constant and {source.kind, type(now)} <= ATOMS
+            return f"{path} was {source.value!r}, and is now {now!r}" if are_atoms else f"{path} was replaced"
+        if source in self._keys_by_source and tensor_key(now) != self._keys_by_source[source]:
+            return leaf_difference(path, self._keys_by_source[source], tensor_key(now))
+        return None if all(test(now) for test in source.tests) else f"{path} has changed"

@@ -1,342 +1,308 @@
-"""What a function can reach, found before it is traced by reading its code.
+"""The Python state that a trace reaches, noted just before the code can use it.
 
-Python does not say which attributes a call reads. But code can read only those that it names, unless it uses
-`getattr` or the like. So the search starts at the function and its arguments, and follows the globals, attributes and
-methods that the code found so far names. What it never meets, such as a trainer's list of losses, may change freely.
+Only what the code is seen to read is guarded, so a trainer's counter or its list of losses may change freely.
 """
 
-import dataclasses
-import dis
 import gc
 import operator
-import sys
+import os
 import threading
 import weakref
-from argparse import Namespace
-from collections.abc import Sequence
-from contextlib import suppress
-from functools import lru_cache, partial
-from itertools import dropwhile
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any, NoReturn
 
-from typedtensor.core.base import TensorBase
-from typedtensor.core.state.tree import ATOMS, Contents, Stateful, TreeNode, inside, is_owned, is_standard, tree_node_of
+import numpy as np
 
-# A longer container that the function only captures is a data set, and is not searched for modules.
-LONGEST_SEARCHED = 10_000
+from typedtensor.compiler.capture.bytecode import WHOLE, Action, Use
+from typedtensor.compiler.capture.guards import same_keys
+from typedtensor.compiler.capture.origins import ARRAYS, LARGEST_ARRAY, is_immutable, reads_the_world
+from typedtensor.compiler.capture.sources import SLOT, Place, Scope, Source, items_scope, keeps
+from typedtensor.compiler.capture.tracer import Traced, Uncompilable
+from typedtensor.core.state.tree import (
+    ATOMS,
+    MISSING,
+    Attribute,
+    Stateful,
+    TreeNode,
+    Wrapper,
+    flatten,
+    is_table,
+    is_tensor,
+    never,
+    spelt,
+    tree_node_of,
+)
+from typedtensor.core.tensor import Tensor
 
-# Built-in functions, and modules of the standard library, through which code reads attributes that it does not name.
-_REFLECTING_FUNCTIONS = {"getattr", "setattr", "delattr", "vars", "eval", "exec"}
-_REFLECTING_MODULES = {"copy", "dataclasses", "inspect", "operator", "pickle"}
-_CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
-_NEVER_CALLED = {
-    *_CONSTRUCTORS,
-    *("__repr__", "__str__", "__del__", "__init_subclass__", "__annotate__", "__annotate_func__"),
-    *("__getstate__", "__setstate__", "__reduce__", "__copy__", "__deepcopy__", "__replace__"),
-}
+# A function that reads more values than this, such as every row of a data set, runs op by op.
+MOST_SOURCES = 100_000
 
-# Leaves that are a way to other state, and the attributes that lead there.
-_BOUND: dict[type, tuple[str, ...]] = {
-    MethodType: ("__self__",),
-    BuiltinMethodType: ("__self__",),
-    partial: ("func", "args", "keywords"),
-    threading.local: ("__dict__",),
-    **dict.fromkeys(map(type, ({}.keys(), {}.values(), {}.items())), ("mapping",)),
-}
-
-
-class _Weak(NamedTuple):
-    """Shows what a weak reference leads to as an attribute."""
-
-    reference: weakref.ref[Any]
-
-    @property
-    def referent(self) -> object:
-        return self.reference()
+WALK = Use((), Action.WALK)
+_VIEWS = (MappingProxyType, frozenset, *map(type, ({}.keys(), {}.values(), {}.items())))
 
 
-class _Code(NamedTuple):
-    """The names in a function's code, with that of the functions inside it."""
-
-    globals: frozenset[str]
-    imports: frozenset[str]
-    used: frozenset[str]  # Attributes that are read, set or deleted.
-    called: frozenset[str]  # Attributes that are only called.
-    reflects: bool
+class Unfollowable(Uncompilable):
+    """The function uses state that no guard can follow. The argument says which."""
 
 
-def _literal_name(steps: Sequence[dis.Instruction]) -> str | None:
-    """The name, if `steps` begin with the arguments of a call like `getattr(self.config, "name", None)`."""
-    rest = list(dropwhile(lambda step: step.opname == "LOAD_ATTR", steps[1:]))
-    ops = [step.opname for step in (*steps[:1], *rest[:3])]
-    is_load = [op.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_CONST", "LOAD_SMALL")) for op in ops]
-    if len(ops) < 4 or not is_load[0] or ops[1] != "LOAD_CONST" or not isinstance(rest[0].argval, str):
-        return None
-    return rest[0].argval if ops[3 if is_load[2] else 2] in ("PRECALL", "CALL") else None
+def _holds_tensors(value: object) -> bool:
+    found = flatten(value, lambda x: is_tensor(x) or isinstance(x, Stateful), enters=lambda x: not is_table(x))
+    return bool(found.leaves)
 
 
-def _may_compare_objects(before: dis.Instruction, step: dis.Instruction) -> bool:
-    is_equality = step.opname == "CONTAINS_OP" or (step.opname == "COMPARE_OP" and step.argval in ("==", "!="))
-    return is_equality and before.opname not in ("LOAD_CONST", "LOAD_SMALL_INT")
-
-
-@lru_cache(maxsize=4096)
-def _read(code: CodeType) -> _Code:
-    names, imports, used, called = set[str](), set[str](), set[str](), set[str]()
-    reflects, pending = False, [code]
-    while pending:
-        code = pending.pop()
-        pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-        steps = list(dis.get_instructions(code))
-        for at, step in enumerate(steps):
-            op = step.opname
-            if op == "LOAD_GLOBAL" and step.argval == "getattr" and (name := _literal_name(steps[at + 1 : at + 12])):
-                used.add(name)
-            elif _may_compare_objects(steps[at - 1], step):
-                called.add("__eq__")
-            elif op == "LOAD_METHOD" or (op == "LOAD_ATTR" and sys.version_info >= (3, 12) and (step.arg or 0) & 1):
-                called.add(step.argval)
-            elif op.endswith(("_ATTR", "_FROM")) and isinstance(step.argval, str):
-                used.add(step.argval)
-            elif op.endswith(("_GLOBAL", "_NAME")):
-                (imports if op == "IMPORT_NAME" else names).add(step.argval)
-            reflects |= op == "MATCH_CLASS"
-    reflects |= bool(names & _REFLECTING_FUNCTIONS or {"__dict__", "__getattribute__"} & (used | called))
-    called |= {"__eq__"} if called & {"index", "count", "remove"} else set()
-    return _Code(frozenset(names), frozenset(imports), frozenset(used), frozenset(called), reflects)
-
-
-def _defines_modules(package: str) -> bool:
-    pending: list[type] = [Stateful]
-    while pending:
-        kind = pending.pop()
-        if kind.__module__.partition(".")[0] == package:
-            return True
-        pending += kind.__subclasses__()
-    return False
-
-
-@lru_cache(maxsize=4096)
-def _is_read(module: str | None) -> bool:
-    """Whether a module's code is searched: the user's own is, and so is an installed package that is built on ours."""
-    package = (module or "").partition(".")[0]
-    if package == "typedtensor" or is_standard(package):
-        return False
-    path = getattr(sys.modules.get(package), "__file__", None) or ""
-    return not ("site-packages" in path or "dist-packages" in path) or _defines_modules(package)
-
-
-@lru_cache(maxsize=4096)
-def _shows_all(kind: type) -> bool:
-    """Whether code that is not searched may read any of an instance's attributes."""
-    bases = [base for base in kind.__mro__ if base not in (object, Namespace, SimpleNamespace)]
-    return any("__init__" in vars(base) and not _is_read(base.__module__) for base in bases)
-
-
-def _reflects(value: Any) -> bool:
-    """Whether it is a module like `copy`, or a function from one, under whatever name the code knows it."""
-    if type(value) is ModuleType:
-        return value.__name__ in _REFLECTING_MODULES
-    if type(value) is FunctionType:
-        return value.__globals__.get("__name__") in _REFLECTING_MODULES
-    return any(value is kind or type(value) is kind for kind in (operator.attrgetter, operator.methodcaller))
-
-
-class Mentions:
-    """The attributes that some code may touch. It only grows."""
-
-    def __init__(self) -> None:
-        self.used = {"training"}  # Set by `Module.train`, and read by the built-in layers.
-        self.called: set[str] = set()
-        self.reflects = False
-
-    def names(self, name: str, value: object) -> bool:
-        return name in self.used or (name in self.called and (callable(value) or hasattr(value, "__get__")))
-
-    def visible(self, kind: type, attributes: dict[str, Any]) -> dict[str, Any]:
-        """Those of an instance's attributes that the code may touch. `Module`'s own methods touch its members."""
-        is_stateful = issubclass(kind, Stateful)
-        if self.reflects or _shows_all(kind):
-            hidden = getattr(kind, "_self_reporting", ())
-            return {name: value for name, value in attributes.items() if name not in hidden} if hidden else attributes
-        is_record = dataclasses.is_dataclass(kind) and not is_stateful  # Code for trees of tensors looks into these.
-        return {
-            name: value
-            for name, value in attributes.items()
-            if self.names(name, value)
-            or (is_stateful and _holds_member(value))
-            or (is_record and isinstance(value, TensorBase))
-        }
-
-
-def _holds_member(value: object) -> bool:
-    return any(
-        issubclass(type(each), Stateful) or is_owned(each)
-        for each, _ in inside(value, lambda each: not issubclass(type(each), Stateful))
-    )
-
-
-def contents_of(target: Any, mentions: Mentions) -> Contents:
-    """As much of a holder, a class, a Python module or a parameter as the code may touch."""
-    if isinstance(target, TensorBase):
-        return Contents({}, {"_node": target._node})
-    if issubclass(type(target), type):
-        data = {name: value for name, value in vars(target).items() if _is_data(name, value)}
-        return Contents(
-            {}, {name: value for name, value in data.items() if mentions.reflects or mentions.names(name, value)}
-        )
-    if type(target) is ModuleType:
-        return Contents(
-            {}, {name: x for name, x in vars(target).items() if name in mentions.used and _is_data(name, x)}
-        )
-    holder = tree_node_of(type(target))
-    items, attributes = ({}, vars(target)) if holder is None else holder.contents(target)
-    return Contents(items, mentions.visible(type(target), attributes))
+def _bytes_of(value: Any) -> tuple[object, ...]:
+    contents = np.asarray(value)
+    return contents.shape, contents.dtype, contents.tobytes()
 
 
 class Reach:
-    """Everything that `function` can get at, given `arguments`.
+    """The sources of one trace. This half knows data: containers, tensors and arrays. `Scopes` knows what has names."""
 
-    State is what can be reached from an argument, from a module or from the object that a method is bound to.
-    The rest is only captured, as a global list is. `mentions` gains the names in all the code that is found.
-    """
+    def __init__(self, take: Callable[[Any], None], rebound: Collection[str]) -> None:
+        """`take` makes a tensor an argument of the graph. The modules at the `rebound` paths are known to change."""
+        self._take, self._rebound = take, rebound
+        self.sources: list[Source] = []  # Each after its parent.
+        self.first: dict[int, Source] = {}  # By an object's id, the first source that gave it.
+        self.arrays: list[tuple[Source, Any]] = []  # Each with a copy.
+        self.caches: list[tuple[Any, int]] = []  # Each `functools.cache`, with its count of misses.
+        self.unfollowed: str | None = None
+        self.copied_arguments: set[int] = set()  # The ids of containers for which the function got copies.
+        self._entered: set[int] = set()
 
-    def __init__(self, function: object, arguments: Sequence[tuple[str, object]], mentions: Mentions) -> None:
-        self.mentions, self._function, self._arguments = mentions, function, arguments
-        self.owners: dict[int, Any] = {}  # Modules, optimisers, classes and Python modules. All here is filed by id.
-        self.bindings: dict[int, tuple[Any, tuple[str, ...]]] = {}  # Methods and partials, and what they bind.
-        self.opaque: dict[int, Any] = {}  # Leaves of state that are not tensors.
-        self.captured: dict[int, Any] = {}  # Holders and tensors.
-        self.paths: dict[int, str] = {}  # What the user would call each.
-        self._seen: dict[tuple[int, bool], object] = {}
-        self._classes: set[tuple[int, bool, bool]] = set()
-        self._unnamed: list[tuple[str, object, str, bool, bool]] = []  # Attributes that no code has named yet.
-        self._pending: list[tuple[object, str, bool]] = [(function, "self", True)]
-        self._pending += [(value, name, True) for name, value in arguments]
-        self._pending.reverse()
-        # A function that is an object is state too, like the object that a method is bound to.
-        self.bindings[0] = SimpleNamespace(function=function), ("function",)
-        while self._pending:
-            while self._pending:
-                self._visit(*self._pending.pop())
-            unnamed, self._unnamed = self._unnamed, []
-            for attribute in unnamed:
-                self._offer(*attribute)
+    def refuse(self, what: str) -> NoReturn:
+        self.unfollowed = self.unfollowed or what
+        raise Unfollowable(what)
 
-    def again(self) -> "Reach":
-        return Reach(self._function, self._arguments, self.mentions)
+    def add(self, source: Any) -> Any:
+        if len(self.sources) >= MOST_SOURCES:
+            self.refuse(f"over {MOST_SOURCES:,} values, {source.path} among them")
+        self.sources.append(source)
+        return source
 
-    def _offer(self, name: str, value: object, path: str, is_state: bool, by_reflection: bool = True) -> None:
-        """Follow an attribute now, or when some code turns out to name it."""
-        if self.mentions.names(name, value) or (by_reflection and self.mentions.reflects):
-            self._pending.append((value, f"{path}.{name}", is_state))
-        elif type(value) not in ATOMS:
-            self._unnamed.append((name, value, path, is_state, by_reflection))
-
-    def _visit(self, value: Any, path: str, is_state: bool) -> None:
-        kind = type(value)
-        is_state = is_state or issubclass(kind, Stateful)
-        if kind in ATOMS or (id(value), is_state) in self._seen:
+    def root(self, value: Any, path: str, use: Use = WHOLE, owner: type[Stateful] | None = None) -> None:
+        """Use a value that every call finds the same, as it does the function itself."""
+        if type(value) in ATOMS:
             return
-        self._seen[id(value), is_state] = value
-        self.paths.setdefault(id(value), path)
-        self.mentions.reflects |= _reflects(value)
-        holder = tree_node_of(kind)
-        if not is_state and (holder is not None or issubclass(kind, TensorBase)):
-            self.captured[id(value)] = value
-        if holder is not None:
-            self._visit_holder(value, holder, path, is_state)
-        elif kind is FunctionType:
-            self._visit_function(value)
-        elif issubclass(kind, type):
-            self._visit_class(value, is_state, constructs=True)
-        elif issubclass(kind, ModuleType):
-            self._visit_python_module(value, is_state and kind is ModuleType)
-        elif not issubclass(kind, TensorBase):
-            self._visit_opaque(value, path, is_state)
+        source = self.first.get(id(value)) or self.add(Source(value, path))
+        source.is_constant, source.owner = True, source.owner or owner
+        self.use(source, use)
 
-    def _visit_python_module(self, module: ModuleType, is_state: bool) -> None:
-        """One that is passed or held, as a `config.py` may be, is state like any other object."""
-        if not _is_read(module.__name__):
+    def child(self, parent: Source, read: Any, key: Any, value: Any, path: str) -> Source:
+        if (read, key) not in parent.children:
+            parent.children[read, key] = self.add(Source(value, path, parent, read, key))
+        return parent.children[read, key]
+
+    def place(self, parent: Source, scope: Scope, key: Any, path: str) -> Place:
+        found: Any = parent.children.get((Place, key))
+        if found is None:
+            value = scope.fetch(parent.value, key) if parent.before is None else parent.before.get(key, MISSING)
+            found = parent.children[Place, key] = self.add(Place(parent, scope, key, path, value))
+        place: Place = found
+        return place
+
+    def item(self, parent: Source, key: Any, path: str | None = None) -> Place:
+        if path is None:
+            is_scope = parent.key == "__dict__" and isinstance(key, str)
+            step = key if type(key) in ATOMS else type(key)
+            path = parent.path + spelt((Attribute(key) if is_scope else step,))
+        return self.place(parent, items_scope(parent.kind), key, path)
+
+    def touch(self, place: Place, use: Use) -> None:
+        """The code is about to do `use` with what a place holds."""
+        action = Action.READ if use.steps else use.action
+        place.actions.add(action)
+        if action is Action.COUNT and place.kind is int:
+            place.is_guarded = True
+        elif action is not Action.STORE and place.now() is place.value:  # Otherwise the function put it there.
+            self.use(place, use)
+
+    def use(self, source: Source, use: Use) -> None:
+        """Guard as much of a source's value as `use` depends on."""
+        value, kind = source.value, source.kind
+        if kind is Tensor and isinstance(value._data, Traced):  # The place is the function's own, as `eval`'s can be.
             return
-        if is_state:
-            self.owners[id(module)] = module
-        for name, each in vars(module).items():
-            self._offer(name, each, module.__name__, is_state and _is_data(name, each), by_reflection=False)
+        is_walk = use.action is Action.WALK
+        is_new, source.is_guarded = not source.is_guarded, True
+        if kind in ATOMS or value is MISSING:
+            source.is_constant |= not is_walk
+            return
+        if id(value) in self.copied_arguments:
+            raise Uncompilable  # A change to the one would not show in the other.
+        first = source if issubclass(kind, tuple) else self.first.setdefault(id(value), source)
+        if first is not source:
+            source.same_as = first
+        node = tree_node_of(kind)
+        if is_tensor(value):
+            first.is_constant |= kind is not Tensor or keeps(source.owner, value)
+            if is_new and not first.is_constant:
+                self._take(value)
+        elif node is not None and kind is not MappingProxyType:
+            self._use_node(first, node, use)
+        elif not is_walk:
+            first.is_constant = True
+            self._use_opaque(first, use)
 
-    def _visit_holder(self, value: Any, holder: TreeNode, path: str, is_state: bool) -> None:
-        kind, (items, attributes) = holder.kind, holder.contents(value)
+    def use_keyed(self, source: Source) -> None:
+        """A container among the arguments, all of which the cache key has already."""
+        source.is_whole = True
+        self.use_instance(source, WHOLE)
+        for key in self.snapshot(source):
+            self.root(key, f"a key of {source.path}")
+
+    def _use_node(self, source: Source, node: TreeNode, use: Use) -> None:
+        kind = source.kind
         if issubclass(kind, Stateful):
-            self.owners[id(value)] = value
-        if is_state or len(items) <= LONGEST_SEARCHED:
-            self._pending += [(x, f"{path}[{key!r}]", is_state) for key, x in items.items() if type(x) not in ATOMS]
-            self._pending += [(key, f"a key of {path}", is_state) for key in items if type(key) not in ATOMS]
-        is_ours = kind.__module__.startswith("typedtensor.")
-        visible = self.mentions.visible(kind, attributes) if is_state or is_ours else {}
-        for name, each in attributes.items():
-            if name in visible:
-                self._pending.append((each, path if name == "__wrapped__" else f"{path}.{name}", is_state))
-            else:
-                self._offer(name, each, path, is_state, by_reflection=_is_read(kind.__module__))
-        self._visit_class(kind, is_state, constructs=False)
-
-    def _visit_class(self, kind: type, is_state: bool, constructs: bool) -> None:
-        key = id(kind), is_state, constructs
-        if key in self._classes:
+            varies = source.is_passed or source.path in self._rebound
+            source.is_constant |= kind._keeps_tensors or not varies
+            source.owner = kind if source.is_constant else None
+        if issubclass(kind, Wrapper):
+            self.touch(self.place(source, SLOT, "__wrapped__", source.path), use)
             return
-        self._classes.add(key)
-        searched = [base for base in kind.__mro__ if _is_read(base.__module__)]
-        # Code that is not searched calls special methods, and those that override its own.
-        overridden = {name for base in kind.__mro__[:-1] if base not in searched for name in vars(base)}
-        for base in searched:
-            if is_state:
-                self.owners[id(base)], self.paths[id(base)] = base, base.__name__
-            for name, each in vars(base).items():
-                if name in _NEVER_CALLED:
-                    self._pending += [(each, name, False)] if constructs and name in _CONSTRUCTORS else []
-                elif _is_data(name, each):
-                    self._offer(name, each, base.__name__, is_state)
-                elif name == "__eq__" and dataclasses.is_dataclass(base) and vars(base).get("__hash__", 0) is None:
-                    self._offer(name, each, base.__name__, False)  # It names every field, and is seldom called.
-                elif name in overridden or name.startswith("__"):
-                    self._pending += [(each, name, False)] if callable(each) else []
-                else:
-                    self._offer(name, each, base.__name__, False)
+        self.use_instance(source, use)
+        if issubclass(kind, dict):
+            self._use_dict(source, use)
+        elif issubclass(kind, tuple) and self._is_fixed(source.value, source.owner):
+            source.is_constant |= use.action is not Action.WALK or _holds_tensors(source.value)
+            for at, item in enumerate(() if is_table(source.value) else source.value):
+                self.root(item, f"{source.path}[{at}]", WALK if use.action is Action.WALK else WHOLE, source.owner)
+        elif node.base in (tuple, list, deque, set):
+            self._use_sequence(source, node, use)
 
-    def _visit_function(self, function: FunctionType) -> None:
-        found: dict[str, object] = {"self": vars(function).get("__wrapped__")}
-        module = function.__globals__.get("__name__") or ""
-        if not module.startswith("typedtensor."):
-            for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-                with suppress(ValueError):  # The variable is not yet assigned.
-                    found[name] = cell.cell_contents if name != "__class__" else None
-        if _is_read(module):
-            code, mentions = _read(function.__code__), self.mentions
-            mentions.used |= code.used
-            mentions.called |= code.called
-            mentions.reflects |= code.reflects
-            found |= {name: function.__globals__.get(name) for name in sorted(code.globals - found.keys())}
-            found |= {f"import {name}": sys.modules.get(name) for name in code.imports}
-            found |= {"a default": (function.__defaults__, function.__kwdefaults__)}
-        self._pending += [(value, name, False) for name, value in found.items()]
+    def _is_fixed(self, value: Any, owner: type[Stateful] | None) -> bool:
+        """Whether a tuple's item would be a constant, so that the tuple may as well be one."""
+        kind = type(value)
+        if issubclass(kind, tuple):
+            return all(self._is_fixed(item, owner) for item in value)
+        if is_tensor(value):
+            return keeps(owner, value)
+        return owner is not None if issubclass(kind, Stateful) else tree_node_of(kind) is None
 
-    def _visit_opaque(self, value: Any, path: str, is_state: bool) -> None:
-        bound = _BOUND.get(type(value), ())
-        if bound and is_state:
-            self.bindings[id(value)] = value, bound
-            self._pending += [(getattr(value, name), path, True) for name in bound]
-            self._pending.append((getattr(value, "__func__", None), path, False))
-        elif issubclass(type(value), weakref.ref):
-            if is_state:
-                self.bindings[id(value)] = _Weak(value), ("referent",)
-            self._pending.append((value(), path, is_state))
-        elif callable(value) or hasattr(type(value), "__get__"):  # A method, a property, a cache around a function.
-            self._pending += [(each, path, False) for each in gc.get_referents(value)]
-        elif is_state:
-            self.opaque[id(value)] = value
+    def snapshot(self, source: Source) -> dict[Any, Any]:
+        """A container's items as they were before the trace."""
+        if source.before is None:
+            node: Any = tree_node_of(source.kind)
+            places = [each for each in source.children.values() if isinstance(each, Place) and each.scope is not SLOT]
+            items = node.items(source.value) | {place.key: place.value for place in places}
+            source.before = {key: value for key, value in items.items() if value is not MISSING}
+        return source.before
+
+    def _measure(self, source: Source) -> None:
+        length = self.child(source, operator.length_hint, 0, len(self.snapshot(source)), f"len({source.path})")
+        self.use(length, WHOLE)
+
+    def _takes_all(self, source: Source, use: Use) -> Use | None:
+        """How to use each item of a container that is used as a whole, or `None` if there is no more to do."""
+        if source.is_whole:
+            return None
+        if use.action is not Action.WALK:
+            source.is_whole = True
+            before = self.snapshot(source)
+            if len(before) < 32 or not ATOMS.issuperset(map(type, (*before, *before.values()))):
+                return WHOLE
+            node: Any = tree_node_of(source.kind)
+            copy = node.base(before if issubclass(node.base, dict | set) else before.values())
+            source.tests.append(partial(node.base.__eq__, copy))  # A vocabulary, say, with no guard for each word.
+        elif not source.is_walked and (source.key == "__dict__" or _holds_tensors(source.value)):
+            source.is_walked = True
+            return WALK
+        return None
+
+    def guard_keys(self, source: Source) -> dict[Any, Any]:
+        before = self.snapshot(source)
+        if not any(getattr(test, "func", None) is same_keys for test in source.tests):
+            source.tests.append(partial(same_keys, tuple(before)))
+        for key in before:
+            self.root(key, f"a key of {source.path}")
+        return before
+
+    def _use_dict(self, source: Source, use: Use) -> None:
+        is_plain = source.kind in (dict, defaultdict)
+        if is_plain and use.steps and type(use.steps[0]) is str:
+            self.touch(self.item(source, use.steps[0]), use.rest)
+        elif is_plain and use == Use((), Action.MEASURE) and not source.children:
+            self._measure(source)
+        elif (each := self._takes_all(source, use)) is not None:
+            for key in self.guard_keys(source):
+                self.touch(self.item(source, key), each)
+
+    def _use_sequence(self, source: Source, node: TreeNode, use: Use) -> None:
+        is_plain = source.kind in (list, deque)
+        if node.base is deque:
+            self.use(self.child(source, getattr, "maxlen", source.value.maxlen, f"{source.path}.maxlen"), WHOLE)
+        if is_plain and use.steps[:1] in (("append",), ("extend",)):
+            self.snapshot(source)
+        elif is_plain and use == Use((), Action.MEASURE):
+            self._measure(source)
+        elif (each := self._takes_all(source, use)) is None:
+            return
+        elif node.base is set:
+            self.guard_keys(source)
+        else:
+            self._measure(source)
+            for at, item in self.snapshot(source).items():
+                self.use(self.child(source, node.base.__getitem__, at, item, f"{source.path}[{at}]"), each)
+
+    def _use_opaque(self, source: Source, use: Use) -> None:
+        value, kind, path = source.value, source.kind, source.path
+        if isinstance(value, type | ModuleType | FunctionType | threading.local):
+            self.use_scope(source, use)
+        elif isinstance(value, ARRAYS):
+            self._use_array(source, use)
+        elif kind is BuiltinFunctionType or kind is MethodType:
+            if reads_the_world(value):
+                self.refuse(path)
+            if not isinstance(value.__self__, ModuleType):
+                self.root(value.__self__, path, Use((Attribute(getattr(value, "__name__", "")),)))
+            self.root(getattr(value, "__func__", None), path)
+        elif id(value) not in self._entered:
+            self._entered.add(id(value))
+            self._enter(source)
+
+    def _enter(self, source: Source) -> None:
+        """Follow what is written in C to the state behind it, if all of that shows."""
+        value, kind, path = source.value, source.kind, source.path
+        if value is os.environ:
+            self.root(value._data, path)  # type: ignore[attr-defined]
+        elif issubclass(kind, weakref.ref):
+            self.use(self.child(source, lambda reference, _: reference(), None, value(), f"{path}()"), WHOLE)
+        elif issubclass(kind, partial):
+            self.root((value.func, value.args, value.keywords), path)
+        elif kind in _VIEWS:
+            for each in gc.get_referents(value):
+                self.root(each, path)
+        elif callable(value) or hasattr(kind, "__get__"):  # A property, or a cache around a function.
+            if reads_the_world(value):
+                self.refuse(path)
+            if hasattr(value, "cache_info"):
+                self.caches.append((value, value.cache_info().misses))
+            for each in held_by(value):
+                self.root(each, path)
+        elif not is_immutable(value):
+            self.refuse(f"{path}, a {kind.__name__}")
+
+    def _use_array(self, source: Source, use: Use) -> None:
+        value = source.value
+        is_measured = use.steps[:1] in (("shape",), ("ndim",), ("size",), ("dtype",)) or use == Use((), Action.MEASURE)
+        if is_measured and source.kind is np.ndarray:
+            self.use(self.child(source, getattr, "shape", value.shape, f"{source.path}.shape"), WHOLE)
+        elif not source.is_whole:
+            if np.asarray(value).nbytes > LARGEST_ARRAY:
+                self.refuse(f"{source.path}, an array of over {LARGEST_ARRAY >> 20} MiB")
+            source.is_whole, before = True, _bytes_of(value)
+            source.tests.append(lambda now: _bytes_of(now) == before)
+            self.arrays.append((source, value.copy() if isinstance(value, np.ndarray) else value[:]))
+
+    def use_instance(self, source: Source, use: Use) -> None:
+        raise NotImplementedError
+
+    def use_scope(self, source: Source, use: Use) -> None:
+        raise NotImplementedError
 
 
-def _is_data(name: str, value: object) -> bool:
-    """Whether a class's attribute is state, and not a method or Python's own bookkeeping."""
-    return not (name.startswith(("__", "_abc_")) or hasattr(type(value), "__get__"))
+def held_by(value: object) -> list[Any]:
+    """The functions, objects and tensors inside something written in C. Its own tables are looked through."""
+    inside = flatten(gc.get_referents(value), lambda x: type(x) not in (list, tuple, dict), ties=never).leaves
+    return [x for x in inside if is_tensor(x) or type(x) is FunctionType or tree_node_of(type(x))]

@@ -1,203 +1,216 @@
 """One run of a function under the tracer: the graph that it gave, what it assumed, and what it changed."""
 
-import dataclasses
 import pickle
-import queue
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from typedtensor.compiler.capture import effects
 from typedtensor.compiler.capture.aliasing import Aliasing, any_overlap
-from typedtensor.compiler.capture.effects import Recipe, Recipes, Snapshot
+from typedtensor.compiler.capture.bytecode import WHOLE
+from typedtensor.compiler.capture.cache_keys import Values, flat_arguments
 from typedtensor.compiler.capture.guards import Guards
-from typedtensor.compiler.capture.outlines import Outliner, is_too_large
-from typedtensor.compiler.capture.reach import Reach
-from typedtensor.compiler.capture.tracer import Observer, Traced, Tracer, Uncompilable
+from typedtensor.compiler.capture.origins import ARRAYS
+from typedtensor.compiler.capture.reach import held_by
+from typedtensor.compiler.capture.recipes import Recipes
+from typedtensor.compiler.capture.scopes import Scopes
+from typedtensor.compiler.capture.sources import Source
+from typedtensor.compiler.capture.tracer import Traced, Tracer, Uncompilable
+from typedtensor.compiler.capture.watching import unheard
 from typedtensor.compiler.ir.graph import Graph
 from typedtensor.compiler.passes.cleaning import dead_code
 from typedtensor.core.autograd import tape
 from typedtensor.core.base import identity_of
 from typedtensor.core.dispatch import interpreting
-from typedtensor.core.state.tree import Stateful, copied, leading_to, tree_node_of
+from typedtensor.core.state.tree import flatten, is_owned, is_tensor, never, spelt
 from typedtensor.core.tensor import Tensor
 from typedtensor.runtime.devices import Placed
 from typedtensor.shapes.dims import Dims
 
 
-class _Shared(Exception):
-    """The function changed an argument that it can also reach in another way, so a copy cannot stand for it."""
-
-
-class _Observer(Observer):
-    """Hears, while tracing, of state that the search did not find or that is not an attribute."""
-
-    def __init__(self, guards: Guards, snapshot: Snapshot, reach: Reach) -> None:
-        self._guards, self._snapshot, self._reach = guards, snapshot, reach
-
-    def observe(self, owner: object, name: str, value: object) -> None:
-        self._guards.observe(owner, name, value)
-        if name == "_node":
-            self._snapshot.add(owner)
-
-    def meet(self, owner: object) -> None:
-        if owner not in self._snapshot:
-            self._snapshot.add(owner)
-            self._guards.follow(owner, self._reach.mentions, is_late=True)
-
-
-def _is_value(value: object) -> bool:
-    """Whether a holder is known by what it holds, and not by which object it is. Then a copy is as good."""
-    kind = type(value)
-    holder = tree_node_of(kind)
-    if holder is None or issubclass(kind, Stateful) or hasattr(kind, "__del__") or callable(value):
-        return False
-    return holder.base is not object or dataclasses.is_dataclass(kind) or kind.__module__.startswith("typedtensor.")
-
-
-def _is_elusive(value: object) -> bool:
-    """Whether a change to it could not even be noticed."""
-    return isinstance(value, Iterator | queue.Queue | queue.SimpleQueue) or is_too_large(value)
-
-
-def _pickled(value: object) -> bytes | None:
-    try:
-        return pickle.dumps(value)
-    except Exception:  # Whatever its own `__reduce__` raises. Locks and the like hold nothing that a call computes.
-        return None
+def _numpy_state() -> bytes:
+    return pickle.dumps(np.random.get_state(legacy=False))
 
 
 class Trace:
     """It is made, `run` once, and `close`d. After that it only tells which calls it holds for."""
 
-    def __init__(self, reach: Reach, given: Outliner, layouts: Mapping[int, tuple[Placed, Dims]]) -> None:
-        """`given` has outlined the call's arguments. `layouts` has, by id, the spec and strides of those that vary."""
-        self._layouts = layouts
-        self._reach, self.guards, self.values = reach, Guards(reach), given.copy()
-        self.guards.begin(self.values)
-        # An argument that a module holds too must be traced as itself.
-        self._copies = all(position >= len(given.holders) for position in self.values.met_again)
-        # The holders for which it matters that an argument is that very object.
-        self._pinned = {key for key, value in reach.captured.items() if not _is_value(value)}
-        self.unfollowed = ", and ".join(
-            f"{reach.paths[key]}, a {type(value).__name__}" for key, value in reach.opaque.items() if _is_elusive(value)
-        )
+    def __init__(self, given: Values, layouts: Mapping[int, tuple[Placed, Dims]], rebound: Collection[str]) -> None:
+        """`layouts` has, by id, the spec and strides of the given tensors that vary."""
+        self._given, self._layouts = given, layouts
+        self._reach = Scopes(self._take, rebound)
+        self.tracer = Tracer(self._reach)
+        self._proxies: dict[int, Any] = {}  # By the id of each tensor that a later call may replace.
+        self.is_lasting = True  # Whether its verdict holds for later calls too.
+        self.changed: list[str] = []  # The paths of the Python state that the function changes.
+        self._aliasing: Aliasing | None = None
 
-    def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Graph:
+    def _proxy(self, tensor: Any) -> Any:
+        if id(tensor) not in self._proxies:
+            self._proxies[id(tensor)] = self.tracer.argument(tensor, *self._layouts.get(id(tensor), ()))
+        return self._proxies[id(tensor)]
+
+    def _take(self, tensor: Any) -> None:
+        if id(tensor) in self._layouts:
+            raise Uncompilable  # Its shape could be read with nothing to say that it varies.
+        self.tracer.proxies[id(tensor)] = self._proxy(tensor)
+
+    def run(
+        self, function: Callable[..., Any], arguments: Mapping[str, Any], keywords: Sequence[str], is_dynamic: bool
+    ) -> Graph:
         """Raises `Uncompilable` if no graph has the function's meaning for these values."""
-        try:
-            return self._attempt(function, args, kwargs)
-        except _Shared:
-            self._copies = False
-            self._pinned |= self.values.positions.keys()
-            return self._attempt(function, args, kwargs)
+        reach, count = self._reach, len(arguments) - len(keywords)
+        with unheard(), interpreting(self.tracer):
+            try:
+                try:
+                    stand_ins = self._begin(arguments, is_dynamic)
+                    reach.root(function, "self")
+                    draws = _numpy_state()
+                    result = reach.watch.run(
+                        function, stand_ins[:count], dict(zip(keywords, stand_ins[count:], strict=True))
+                    )
+                finally:
+                    reach.watch.close()
+                    unreplayable = self._undo_unreplayable()
+                if reach.ran_foreign_code and draws != _numpy_state():
+                    reach.refuse("a draw from `numpy.random`")
+                if unreplayable is not None:
+                    reach.refuse(unreplayable)
+                if reach.unfollowed or reach.watch.was_cut_short or not self.is_lasting:
+                    raise Uncompilable
+                changes = effects.changes(reach)
+                self.changed = [change.path for change in changes]
+                self._fix_tensors()
+            finally:
+                effects.undo(reach)
+                self.guards = Guards(reach.sources, len(self._given.objects) + len(self._given.tensors))
+            return self._finish(result, changes)
 
-    def _attempt(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Graph:
-        reach, values = self._reach, self.values
-        snapshot = Snapshot(reach.mentions, [*reach.owners.values(), *values.holders])
-        self.tracer = tracer = Tracer(_Observer(self.guards, snapshot, reach))
-        proxies = {id(tensor): tracer.argument(tensor, *self._layouts.get(id(tensor), ())) for tensor in values.tensors}
-        if self.unfollowed:
-            raise Uncompilable
-        stand_ins, copies = self._stand_ins((*args, *kwargs.values()), proxies)
-        for copy in copies.values():
-            snapshot.add(copy)
-        positions = {id(x): at for at, tensor in enumerate(values.tensors) for x in (tensor, proxies[id(tensor)])}
-        holders = values.positions | {id(copy): values.positions[key] for key, copy in copies.items()}
-        recipes = Recipes(tracer, positions, holders, reach.owners.keys() | reach.captured.keys())
-        pickles = {key: _pickled(value) for key, value in reach.opaque.items()}
-        try:
-            with interpreting(tracer):
-                result = function(*stand_ins[: len(args)], **dict(zip(kwargs, stand_ins[len(args) :], strict=True)))
-                changes = snapshot.changes()
-                changed = {id(change.target) for change in changes}
-                if not changed.isdisjoint(holders):
-                    self._pinned |= reach.captured.keys()
-                    if not (changed | reach.captured.keys()).isdisjoint(copies):
-                        raise _Shared
-                self.changes: list[Recipe] = list(map(recipes.change, changes))
-                self.result = recipes.value(result, is_stored=False)
-        finally:
-            snapshot.restore()
-        self._require_replayable(pickles)
-        self.records = [output._node for output in recipes.outputs]
-        self.specs = [output._spec for output in recipes.outputs]  # With the names that the graph does without.
+    def _begin(self, arguments: Mapping[str, Any], is_dynamic: bool) -> tuple[Any, ...]:
+        """Make sources of the arguments, and give what the function gets in their place.
+
+        A proxy tells a tensor that was passed from the same one found elsewhere. A tensor in a container that can
+        change gets its proxy only as it is used, unless sizes vary: then the function gets copies of the containers.
+        """
+        reach, given, values = self._reach, self._given, tuple(arguments.values())
+        flat, containers = flat_arguments(values, is_dynamic)
+        names = list(arguments)
+        paths = {id(x): names[path[0]] + spelt(path[1:]) for x, path in zip(flat.leaves, flat.paths, strict=True)}
+        paths |= {id(value): name for name, value in arguments.items()}
+        if arrays := [paths[id(x)] for x in flat.leaves if isinstance(x, ARRAYS)]:
+            raise TypeError(
+                f"jit: arguments that are not tensors key the cache, so they must be hashable ({arrays[0]} is an "
+                "array); pass an array as a tensor"
+            )
+        objects = list(given.objects)
+        containers = containers if objects else []
+        if not self._layouts:
+            flat = flatten(values, lambda x: type(x) is Tensor or not isinstance(x, tuple), ties=never)
+        stand_ins: tuple[Any, ...] = flat.structure.unflatten(
+            [self._proxy(x) if type(x) is Tensor else x for x in flat.leaves]
+        )
+        if self._layouts and objects:
+            objects[-len(containers) :] = flat_arguments(stand_ins, is_dynamic)[1]
+            reach.copied_arguments = {id(x) for x in containers if not isinstance(x, tuple)}
+        sources = []
+        for position, value in enumerate([*objects, *given.tensors]):
+            source = reach.add(Source(value, paths.get(id(value), "an argument")))
+            source.position, source.is_passed, source.is_guarded = position, True, True
+            sources.append(source)
+            if not isinstance(value, tuple):
+                reach.first.setdefault(id(value), source)
+        self._passed = sources[len(objects) :]
+        for source in self._passed:
+            reach.first[id(self._proxy(source.value))] = reach.first[id(source.value)]
+            if not self._layouts and not all(isinstance(each, tuple) for each in containers):
+                self._take(source.value)
+        opaque = len(objects) - len(containers)
+        for source in sources[opaque : len(objects)]:
+            reach.use_keyed(source)
+        for source in sources[:opaque]:
+            reach.use(source, WHOLE)
+        return stand_ins
+
+    def _undo_unreplayable(self) -> str | None:
+        """Put back the arrays that the function changed, and name the first. A cache that it filled is emptied."""
+        changed = []
+        for source, before in self._reach.arrays:
+            if not all(test(source.value) for test in source.tests):
+                source.value[... if isinstance(before, np.ndarray) else slice(None)] = before
+                changed.append(f"{source.path}, an array that it changes")
+        for cache, misses in self._reach.caches:
+            made = [x for x in held_by(cache) if id(x) not in self._reach.first]
+            if made and cache.cache_info().misses != misses:
+                self.is_lasting = False  # The next call will find them there.
+                if any(isinstance(x._data, Traced) for x in flatten(made).leaves):
+                    cache.cache_clear()
+        return changed[0] if changed else None
+
+    def _fix_tensors(self) -> None:
+        """Guard the tensors whose addresses the program keeps. Some looked, when first met, as if they might change."""
+        self._fixed: list[object] = []
+        for source in [each for each in self._reach.first.values() if each.is_constant and is_tensor(each.value)]:
+            tensor = source.value
+            self._fixed += filter(None, [identity_of(tensor)])
+            if id(tensor) in self._proxies and source.position is None:
+                self.tracer.cell(tensor._data, tensor._spec)
+                for name in ("_data", "_node"):
+                    self._reach.observe(tensor, name, None)
+            elif is_owned(tensor) and not source.children:  # No op took it, but its shape may have been read.
+                self._reach.observe(tensor, "_spec", None)
+
+    def _finish(self, result: object, changes: list[effects.Change]) -> Graph:
+        reach, tracer = self._reach, self.tracer
+        live = [*self._passed, *self.guards.tensors]
+        self.values = Values([source.value for source in live], self.guards.traced_objects(self._given))
+        met = [source.value for source in reach.first.values() if is_tensor(source.value)]
+        tracer.keep_arguments([self._proxies[id(source.value)] for source in live])
         # The identities of this call's tensors stand for those of each later call's.
         self.position_of: dict[object, int] = {}
-        for at, tensor in enumerate(values.tensors):
-            proxy = proxies[id(tensor)]
-            self.position_of |= dict.fromkeys([identity_of(tensor), identity_of(proxy)], at)
+        for at, tensor in enumerate(self.values.tensors):
+            proxy = self._proxies[id(tensor)]
+            own = identity_of(tensor), identity_of(proxy), getattr(tensor, "_identity", None)
+            self.position_of |= dict.fromkeys(own, at)
             if isinstance(proxy._node, tape.Record):
                 self.position_of[proxy._node.parents[0]] = at
-        outside = tracer.outside_arrays()
-        if any_overlap([outside[target] for target in tracer.writes()], outside.values()):
+        self._keys = [x.value for x in reach.sources if isinstance(x.value, tape.Leaf | tape.Record) and not x.parent]
+        identities = {*self.position_of, *self._keys, *map(identity_of, met)}
+        positions = {source: at for at, source in enumerate(live)}
+        recipes = Recipes(tracer, reach.first, self.guards.slots, positions, identities)
+        self.makes = [change.make for change in changes]
+        self.result = recipes.tree((result, *(change.arguments for change in changes)) if changes else result)
+        self.records = [output._node for output in recipes.outputs]
+        self.specs = [output._spec for output in recipes.outputs]  # With the names that the graph does without.
+        self.retained, self.new_leaves = recipes.retained, recipes.new_leaves
+        outside, arrays = tracer.outside_arrays(), {id(tensor._data) for tensor in met}
+        written = [outside[target] for target in tracer.writes()]
+        # Memory that no source leads to may be an array that the function makes anew at each call.
+        if any_overlap(written, outside.values()) or not arrays.issuperset(map(id, written)):
             raise Uncompilable
         return dead_code(tracer.finish(recipes.outputs))
 
-    def _stand_ins(self, arguments: tuple[Any, ...], proxies: dict[int, Any]) -> tuple[Any, dict[int, Any]]:
-        """The arguments with proxies for their tensors, and by id the copy that this took of each changeable holder.
-
-        A proxy tells a tensor that was passed from the same one that the function has captured. A tensor in an object
-        that cannot be copied gets its proxy only as it is used, and so only if the function has not captured it too.
-        """
-        unreplaced = Counter(map(id, self.values.tensors))
-
-        def is_open(value: object) -> bool:
-            return _is_value(value) and (self._copies or isinstance(value, tuple))
-
-        def replace(value: object) -> object:
-            unreplaced[id(value)] -= 1
-            return proxies.get(id(value), value)
-
-        leading, copies = leading_to(arguments, lambda value: id(value) in proxies, is_open), dict[int, Any]()
-        stand_ins = copied(arguments, replace, lambda value: id(value) in leading, copies)
-        if not self._layouts.keys().isdisjoint(+unreplaced):
-            raise Uncompilable  # Its shape could be read with nothing to say that it varies.
-        self.tracer.proxies = {key: proxies[key] for key in +unreplaced if key not in self._reach.captured}
-        return stand_ins, {key: copy for key, copy in copies.items() if key in self.values.positions}
-
-    def _require_replayable(self, pickles: dict[int, bytes | None]) -> None:
-        reach = self._reach
-        for key, value in reach.opaque.items():
-            if _pickled(value) != pickles[key]:
-                raise RuntimeError(
-                    f"jit: the function changes {reach.paths[key]}, a {type(value).__name__}, which a compiled call "
-                    "cannot do again; keep that state in tensors, or change it outside the function"
-                )
-        read = {id(array) for array in self.tracer.captured.values()}
-        tensors = [key for key, value in reach.captured.items() if type(value) is Tensor and id(value._data) in read]
-        if tensors:
-            after = reach.again()
-            traced = {
-                after.paths[key] for key, x in after.captured.items() if isinstance(getattr(x, "_data", 0), Traced)
-            }
-            for key in tensors:
-                if reach.paths[key] in traced:
-                    raise RuntimeError(
-                        f"jit: the function reads and then replaces {reach.paths[key]}, which it has only captured, so "
-                        "a later call would not see the new tensor; write into it, pass it in, or keep it in a module"
-                    )
-
     def close(self) -> None:
         """Note how the call's values are shared, and let go of them."""
-        tracer, values, written = self.tracer, self.values, self.tracer.writes()
-        own = set(map(identity_of, values.tensors))
-        self._aliasing = Aliasing(
-            list(tracer.captured.values()),
-            [leaf for leaf in tracer.leaves if leaf.role or leaf not in own],
-            [array for node, array in tracer.captured.items() if node in written],
-            [at for at, node in enumerate(tracer.arguments) if node in written],
-        )
-        self._shared = self._sharing(values)
-        del self._reach, self.values, self.tracer
+        self.unfollowed = self._reach.unfollowed
+        if hasattr(self, "values"):
+            tracer, tensors, written = self.tracer, self.values.tensors, self.tracer.writes()
+            own = {each for tensor in tensors for each in (identity_of(tensor), getattr(tensor, "_identity", None))}
+            self._aliasing = Aliasing(
+                list(tracer.captured.values()),
+                [*self._keys, *self._fixed, *(leaf for leaf in tracer.leaves if leaf not in own)],
+                [array for node, array in tracer.captured.items() if node in written],
+                [at for at, node in enumerate(tracer.arguments) if node in written],
+            )
+            self._shared = self._aliasing.of(tensors)
+            del self.values, self._passed
+        self.guards.close()
+        del self._reach, self.tracer, self._given, self._proxies
         self.records = []
 
-    def _sharing(self, values: Outliner) -> Sequence[object]:
-        shared = self._aliasing.of(values.tensors)
-        if values.holders:
-            shared += [(at, key) for key, at in values.positions.items() if key in self._pinned]
-        return shared
-
-    def admit(self, given: Outliner) -> Outliner | None:
-        """All of a call's tensors and holders, if this trace holds for it. `given` has those of its arguments."""
+    def admit(self, given: Values) -> Values | None:
+        """All of a call's tensors and objects, if this trace holds for it. `given` has those of its arguments."""
         values = self.guards.admit(given)
-        return values if values is not None and self._sharing(values) == self._shared else None
+        if values is None or (self._aliasing is not None and self._aliasing.of(values.tensors) != self._shared):
+            return None
+        return values

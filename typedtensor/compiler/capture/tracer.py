@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from typedtensor.codegen.ir.memory import Buffer, View
 from typedtensor.compiler.ir.graph import Graph, Node, make, ordered
@@ -76,14 +76,9 @@ class _Boundary(Primitive):
 _BOUNDARY = _Boundary("jit", lambda x: x)
 
 
-class Observer:
-    """Hears of the Python state that the traced code says it depends on. This one takes no notice."""
-
+class Observer(Protocol):
     def observe(self, owner: object, name: str, value: object) -> None:
-        pass
-
-    def meet(self, owner: object) -> None:
-        pass
+        """Note that what is traced next depends on a tensor's `_data` or `_node`."""
 
 
 class Tracer:
@@ -95,10 +90,8 @@ class Tracer:
     """
 
     def __init__(self, observer: Observer | None = None) -> None:
-        observer = observer or Observer()
-        self.observe, self.meet = observer.observe, observer.meet
+        self._observer = observer
         self.proxies: dict[int, Any] = {}  # By a tensor's id, the argument that it is wherever it is used.
-        self.position_of: dict[Traced, int] = {}  # Of each argument's cell.
         self.write_count = 0
         self.inputs: list[Node] = []
         self.arguments: list[Node] = []  # The input that each tensor argument became.
@@ -110,10 +103,15 @@ class Tracer:
         self.rebound: dict[int, tuple[TensorBase[Any, Any], tape.Record | tape.Leaf | None]] = {}
         self.is_inexact = False  # Whether the graph's gradient would differ from the tape's.
         self._given: dict[Any, int] = {}  # The position of each argument's proxy.
+        self._argument_cells: set[Traced] = set()
         self._memory: dict[int, tuple[Array, Node, Traced]] = {}  # By the id of an outside array.
         self._stand_ins: dict[tape.Record, tape.Record] = {}
         self._nodes: list[Node] = []
         self._listed: set[Node] = set()
+
+    def observe(self, owner: object, name: str, value: object) -> None:
+        if self._observer is not None:
+            self._observer.observe(owner, name, value)
 
     def _add(self, node: Node) -> Node:
         self._nodes += ordered([node], self._listed)
@@ -134,7 +132,8 @@ class Tracer:
             self._memory[id(array)] = array, node, cell
         return self._memory[id(array)][2]
 
-    def _cell(self, data: Array, spec: Placed) -> Traced:
+    def cell(self, data: Array, spec: Placed) -> Traced:
+        """The cell of a tensor's data. An array from outside is captured: the program keeps its address."""
         if isinstance(data, Traced):
             return data if data.tracer is self else data._escaped()
         cell = self._memory_of(data, spec)
@@ -155,19 +154,24 @@ class Tracer:
         spec = spec or tensor._spec
         node = self._boundary(tensor._node, spec) if isinstance(tensor._node, tape.Record) else tensor._node
         cell = self._memory_of(tensor._data, spec, strides)
-        self.position_of[cell] = len(self.arguments)
-        self.arguments.append(cell.node)
+        self.arguments.append(cell.node if tensor._data is ABSENT else self._memory[id(tensor._data)][1])
         proxy = wrap(cell, spec, node)
         self._given[proxy] = len(self.arguments) - 1
+        self._argument_cells.add(cell)
         if hasattr(tensor, "_identity"):
             proxy._identity = tensor._identity
         return proxy
+
+    def keep_arguments(self, proxies: Sequence[Any]) -> None:
+        """Make these the arguments, in this order. The arrays of any others must have been captured."""
+        self.arguments = [self.arguments[self._given[proxy]] for proxy in proxies]
+        self._given = {proxy: at for at, proxy in enumerate(proxies)}
 
     def value_of(self, data: Array, spec: Placed) -> Node:
         """The node that holds the data now. A view is taken again if anything has been written since."""
         if isinstance(data, int | float):
             return self._add(Node(spec, value=data))
-        stale, cell = [], self._cell(data, spec)
+        stale, cell = [], self.cell(data, spec)
         while cell.call is not None and cell.writes_seen != self.write_count:
             stale.append(cell)
             cell = cell.base
@@ -186,7 +190,7 @@ class Tracer:
             node = operand._node
             if id(operand) in self.rebound:
                 data, node = self.proxies.get(id(operand), operand)._data, self.rebound[id(operand)][1]
-                used[at] = operand = wrap(self._cell(data, operand._spec), operand._spec, node)
+                used[at] = operand = wrap(self.cell(data, operand._spec), operand._spec, node)
             elif (proxy := self.proxies.get(id(operand))) is not None:
                 node = proxy._node if isinstance(node, tape.Record) else node
                 used[at] = operand = wrap(proxy._data, operand._spec, node)
@@ -209,7 +213,7 @@ class Tracer:
                 fit_number(primitive.name, array, operand.dtype)
         node = self._add(Node(spec, call, map(self.value_of, arrays, call.inputs), recording=recording))
         if isinstance(primitive, Viewing):
-            source = self._cell(arrays[0], call.inputs[0])
+            source = self.cell(arrays[0], call.inputs[0])
             if (layout := primitive.view(call, source.layout)) is not None:
                 return Traced(self, node, layout, source, call)
         return Traced(self, node, dense_view(spec))
@@ -220,7 +224,7 @@ class Tracer:
         """Turn a write to a view into a new value for the memory that it views."""
         target, source, *start = self.operands((target, source, *(at or ())[1:]))
         value, *position = (self.value_of(x._data, x._spec) for x in (source, *start))
-        memory, *views = self._cell(target._data, target._spec).lineage()
+        memory, *views = self.cell(target._data, target._spec).lineage()
         if memory.base is None and not memory.past and target._node is None and _records(memory.node):
             self.is_inexact = True  # Behind the back of a tensor that records, through a detached handle.
         route: Any = tuple(view.call for view in views)
@@ -232,7 +236,7 @@ class Tracer:
 
     def rebind(self, tensor: TensorBase[Any, Any], node: tape.Record | tape.Leaf | None) -> None:
         cell = tensor._data
-        if not isinstance(cell, Traced) or cell.tracer is not self or cell in self.position_of:
+        if not isinstance(cell, Traced) or cell.tracer is not self or cell in self._argument_cells:
             if not isinstance(cell, Traced) and id(tensor) not in self.proxies:
                 self.observe(tensor, "_node", tensor._node)
             self.rebound[id(tensor)] = tensor, node
@@ -242,7 +246,7 @@ class Tracer:
             self.is_inexact = True  # A detached view, whose history is not that of the memory around it.
 
     def as_of(self, array: Array, spec: Placed, clock: int) -> Traced:
-        memory, *views = self._cell(array, spec).lineage()
+        memory, *views = self.cell(array, spec).lineage()
         node = next((old for when, old in memory.past if when > clock), memory.node)
         for view in views:
             node = view.node if view.node.inputs == (node,) else view.node.reading([node])

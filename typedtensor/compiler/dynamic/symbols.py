@@ -9,7 +9,7 @@ from types import UnionType
 from typing import Any, NewType, TypeVar, Union, get_args, get_origin
 
 from typedtensor.checking.annotations import enclosing_names, is_symbol, parts, plain, resolved, tensor_class, variadic
-from typedtensor.compiler.capture.outlines import Outline
+from typedtensor.compiler.capture.cache_keys import CacheKey
 from typedtensor.core.state.tree import Stateful
 from typedtensor.core.tensor import Tensor
 from typedtensor.runtime.devices import META, Placed, placed
@@ -143,22 +143,17 @@ class VaryingDims:
         ]
         return sizes, tuple(strides)
 
-    def generalised(self, key: Outline) -> Outline:
+    def generalised(self, key: CacheKey) -> CacheKey:
         """A call's key with the patterns of its varying tensors in place of their sizes and strides."""
         tensors = iter(self._tensors)
 
-        def general(outline: Any) -> Any:
-            if type(outline) is not tuple or not outline:
-                return outline
-            if outline[0] is not Tensor:
-                return tuple(map(general, outline)) if isinstance(outline[0], type) else outline
-            _, spec, _, recording = outline
+        def general(leaf: Any) -> Any:
+            if type(leaf) is not tuple or not isinstance(spec := leaf[0], Placed):
+                return leaf
             pattern = self._patterns.get(id(next(tensors)))
-            return (
-                outline if pattern is None else (pattern, *map(name_of, spec.shape), spec.dtype, spec.device, recording)
-            )
+            return leaf if pattern is None else (pattern, *map(name_of, spec.shape), spec.dtype, spec.device, *leaf[2:])
 
-        return general(key[0]), *key[1:]
+        return tuple(map(general, key))
 
     def layouts(self, sizes: Sizes) -> dict[int, tuple[Placed, Dims]]:
         """By each varying tensor's id, its spec and strides in the symbols of `sizes`."""

@@ -7,28 +7,29 @@ methods that its class overrides, so none of the user's code runs.
 import dataclasses
 import gc
 import sys
+import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from functools import lru_cache
 from types import BuiltinFunctionType, MappingProxyType, MemberDescriptorType, SimpleNamespace
-from typing import Any, ClassVar, Final, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Final, NamedTuple, Protocol, TypeAlias
 
 from typedtensor.core.autograd.tape import Leaf, Record
 from typedtensor.core.base import TensorBase
 from typedtensor.expr.nodes import Expr
 from typedtensor.primitives.base import Primitive
 from typedtensor.runtime.devices import Device
+from typedtensor.shapes.varying import Varying
 
 MISSING: Final = object()  # In place of an attribute that is not there.
+_attribute = object.__getattribute__
 ATOMS: Final = frozenset({int, float, bool, complex, str, bytes, type(None)})
 
 
 class Stateful:
-    """A module or an optimiser. A compiled function follows its attributes, however it comes by it."""
+    """A module or an optimiser. A compiled function keeps the addresses of its parameters."""
 
-    # Attributes that change all the time, and tell the interpreter themselves when they are read.
-    _self_reporting: ClassVar[tuple[str, ...]] = ()
     # Whether its tensors are only ever written in place, so that a trace may keep their addresses.
     _keeps_tensors: ClassVar[bool] = False
 
@@ -79,6 +80,23 @@ def is_owned(value: object) -> bool:
     return isinstance(value, TensorBase) and getattr(getattr(value, "_identity", None), "role", None) is not None
 
 
+class WalkObserver(Protocol):
+    """The walk passes beneath `__getattribute__`, so `tt.jit` hears of it in this way."""
+
+    def walked(self, value: object) -> None:
+        """An object's attributes are about to be listed."""
+
+    def copied(self, kind: type) -> None:
+        """An instance is about to be made, perhaps from the attributes of another."""
+
+
+class _Walks(threading.local):
+    observer: WalkObserver | None = None
+
+
+WALKS = _Walks()
+
+
 class Contents(NamedTuple):
     items: dict[Any, Any]  # By key or position. A set's members are its keys.
     attributes: dict[str, Any]
@@ -99,14 +117,15 @@ class TreeNode:
         # Whether an instance is known by what it holds, and not by which object it is.
         self.is_record = base is not object or dataclasses.is_dataclass(kind)
         self._has_dict = bool(kind.__dictoffset__)
-        self._slots = {
+        self.slots = {
             name: slot
             for owner in reversed(kind.__mro__)
             for name, slot in vars(owner).items()
             if isinstance(slot, MemberDescriptorType) and name not in ("__dict__", "__weakref__")
         }
         if issubclass(kind, Wrapper):
-            self._slots = {name: slot for name, slot in self._slots.items() if name not in kind._caches}
+            self.slots = {name: slot for name, slot in self.slots.items() if name not in kind._caches}
+        self.has_attributes = self._has_dict or bool(self.slots)
 
     def items(self, value: Any) -> dict[Any, Any]:
         base = self.base
@@ -117,9 +136,13 @@ class TreeNode:
         return {} if base in (object, SimpleNamespace) else dict(base.items(value))
 
     def attributes(self, value: Any) -> dict[str, Any]:
-        own = value.__dict__ if self._has_dict else {}
+        if not self.has_attributes:
+            return {"maxlen": value.maxlen} if self.base is deque else {}
+        if WALKS.observer is not None:
+            WALKS.observer.walked(value)
+        own = _attribute(value, "__dict__") if self._has_dict else {}
         found = {"__dict__": value} if own is value else dict(own)  # A dict may be its own attributes.
-        for name, slot in self._slots.items():
+        for name, slot in self.slots.items():
             try:
                 found[name] = slot.__get__(value)
             except AttributeError:
@@ -146,20 +169,22 @@ class TreeNode:
 
     def set_attribute(self, value: Any, name: str, attribute: object) -> None:
         """`MISSING` deletes it."""
-        if name in self._slots:
-            slot = self._slots[name]
+        if name in self.slots:
+            slot = self.slots[name]
             slot.__delete__(value) if attribute is MISSING else slot.__set__(value, attribute)
         elif name == "__dict__":
             object.__setattr__(value, name, attribute)
         elif name == "maxlen" and self.base is deque:
             deque.__init__(value, list(value), attribute)  # type: ignore[call-overload]
         elif attribute is MISSING:
-            del value.__dict__[name]
+            del _attribute(value, "__dict__")[name]
         else:
-            value.__dict__[name] = attribute
+            _attribute(value, "__dict__")[name] = attribute
 
     def made(self, contents: Callable[[], Contents], begun: Callable[[Any], object]) -> Any:
         """A new instance. `begun` is given it as early as can be, so that `contents` may lead back to it."""
+        if WALKS.observer is not None:
+            WALKS.observer.copied(self.kind)
         if self.is_mutable:
             begun(value := self.base.__new__(self.kind))
             items, attributes = contents()
@@ -174,7 +199,7 @@ class TreeNode:
 
 
 _BASES = (OrderedDict, dict, list, deque, set, tuple, MappingProxyType, SimpleNamespace, object)
-_LEAVES = (TensorBase, Leaf, Record, Device, Primitive, Expr, Enum)
+_LEAVES = (TensorBase, Leaf, Record, Device, Primitive, Expr, Enum, Varying)
 # The standard library's other classes, such as loggers and queues, keep state that attributes do not show.
 _PLAIN_MODULES = ("collections", "types", "argparse")
 
@@ -283,6 +308,9 @@ class Structure:
                 return (leaves if mark is SAME_LEAF else nodes)[key[1]]
             if mark is VALUE or mark is OBJECT:
                 return next(constants)
+            if mark is tuple:
+                next(constants)
+                return tuple([build(child) for child in key[3:]])
             node: Any = tree_node_of(mark)
             children, steps = map(build, key[3:]), (next(constants), key[2])
             return node.made(
@@ -290,7 +318,10 @@ class Structure:
                 nodes.append if node.is_mutable else id,
             )
 
-        return build(self.key)
+        try:
+            return build(self.key)
+        finally:
+            build = id  # type: ignore[assignment]  # Its cycle would keep the leaves alive.
 
     def paths(self) -> list[Path]:
         """The way to each leaf. A tied leaf has the first of its ways."""
@@ -401,59 +432,7 @@ def flatten(
             del known[id(value)]
         return key
 
-    return Flat(leaves, Structure(visit(value), constants, len(leaves)))
-
-
-def copied(
-    value: Any,
-    leaf: Callable[[Any], Any],
-    enters: Callable[[Any], bool] = lambda _: True,
-    copies: dict[int, Any] | None = None,
-) -> Any:
-    """`value` with each node in it copied, and `leaf` applied to the rest. What was shared stays shared.
-
-    `copies` gains each copy, by the id of its original.
-    """
-    copies = {} if copies is None else copies
-
-    def copy(value: Any) -> Any:
-        if id(value) in copies:
-            return copies[id(value)]
-        node = tree_node_of(type(value))
-        if node is None or not enters(value):
-            return leaf(value)
-        return node.made(lambda: node.contents(value).mapped(copy), lambda new: copies.setdefault(id(value), new))
-
-    return copy(value)
-
-
-def inside(value: object, enters: Callable[[Any], bool] = lambda _: True) -> Iterator[tuple[Any, Any]]:
-    """`value` and everything in it but numbers, text and tables, each with what holds it. A node is entered once."""
-    seen: set[int] = set()
-    pending: list[tuple[Any, Any]] = [(value, None)]
-    while pending:
-        value, parent = pending.pop()
-        yield value, parent
-        node = tree_node_of(type(value))
-        if node is not None and id(value) not in seen and enters(value) and not is_table(value):
-            seen.add(id(value))
-            pending += [(each, value) for each in reversed(node.contents(value).values()) if type(each) not in ATOMS]
-
-
-def leading_to(
-    value: object, wanted: Callable[[Any], bool], enters: Callable[[Any], bool] = lambda _: True
-) -> set[int]:
-    """The ids of the nodes in `value` from which something `wanted` can be reached."""
-    holding: dict[int, list[Any]] = {}
-    pending = []
-    for each, parent in inside(value, enters):
-        holding.setdefault(id(each), []).extend([] if parent is None else [parent])
-        if wanted(each):
-            pending.append(each)
-    found: set[int] = set()
-    while pending:
-        for parent in holding[id(pending.pop())]:
-            if id(parent) not in found:
-                found.add(id(parent))
-                pending.append(parent)
-    return found
+    try:
+        return Flat(leaves, Structure(visit(value), constants, len(leaves)))
+    finally:
+        visit = id  # type: ignore[assignment]  # Its cycle would keep the value alive.

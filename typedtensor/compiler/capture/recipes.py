@@ -1,0 +1,217 @@
+"""Recipes: how each compiled call builds, from its own values, what the trace returned or stored."""
+
+import copy
+import weakref
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from types import FunctionType, MethodType
+from typing import Any, NamedTuple, TypeAlias
+
+from typedtensor.compiler.capture.origins import ARRAYS, is_immutable
+from typedtensor.compiler.capture.sources import Source
+from typedtensor.compiler.capture.tracer import Traced, Tracer, Uncompilable
+from typedtensor.core.autograd.tape import Leaf, Record, is_source
+from typedtensor.core.autograd.views import Lineage
+from typedtensor.core.base import COPIED, link_view, wrap
+from typedtensor.core.dispatch import apply, recording
+from typedtensor.core.state.parameters import Owned
+from typedtensor.core.state.tree import ATOMS, LEAF, Contents, flatten, is_owned, tree_node_of
+from typedtensor.core.tensor import Tensor
+from typedtensor.shapes.varying import VARYING
+
+
+class Frame(NamedTuple):
+    """The values of one compiled call."""
+
+    tensors: list[Any]  # Those that it was given.
+    objects: Any
+    outputs: list[Any]
+    identity: Callable[[Any, list[Any]], object]  # What stands, in this call, for an identity on the traced tape.
+    sized: Callable[[Any], Any]  # Puts this call's sizes in a number, a spec or parameters.
+    made: dict[object, Any]  # The new identities and tensors so far, by those that the trace made.
+
+
+Recipe: TypeAlias = Callable[[Frame], Any]
+
+
+def _constant(value: object) -> Recipe:
+    return lambda _: value
+
+
+def _history_of(tensor: Recipe) -> Recipe:
+    return lambda frame: tensor(frame)._node
+
+
+class Recipes:
+    """Turns the values that a trace left into recipes. `outputs` gains the tensors that the graph must compute."""
+
+    def __init__(
+        self,
+        tracer: Tracer,
+        known: Mapping[int, Source],
+        slots: Mapping[Source, int],
+        positions: Mapping[Source, int],
+        identities: Collection[object],
+    ) -> None:
+        """What is `known`, by id, was there before the call, as `identities` were.
+
+        `slots` and `positions` say where a call's objects and tensors have it, unless it is a constant.
+        """
+        self.outputs: list[Any] = []
+        self.retained: list[int] = []  # The outputs on which the function called `trace`.
+        self.new_leaves: set[Leaf] = set()  # Those of the tensors that leave the function.
+        self._tracer, self._known, self._slots, self._positions = tracer, known, slots, positions
+        self._identities = identities
+        self._memory = {id(x.value._data): x for x in known.values() if x.kind is Tensor}
+        self._outputs: dict[tuple[object, ...], Recipe] = {}
+        self._first_output: dict[Traced, Recipe] = {}  # For each cell, the output that is its memory.
+        self._kept: list[Any] = []  # What is known by id.
+        self._views: Counter[Traced] = Counter()  # How many of the tensors lie in each piece of memory.
+
+    def _is_leaf(self, value: Any) -> bool:
+        node = tree_node_of(type(value))
+        if node is None or id(value) in self._known:
+            return True
+        return issubclass(node.base, dict | set) and not ATOMS.issuperset(map(type, node.base.__iter__(value)))
+
+    def tree(self, value: object) -> Recipe:
+        leaves, structure = flatten(value, self._is_leaf)
+        cells = [x._data for x in leaves if type(x) is Tensor and isinstance(x._data, Traced)]
+        self._views.update(cell.lineage()[0] for cell in cells)
+        parts = list(map(self._leaf, leaves))
+        if structure.key == (LEAF,):
+            return parts[0]
+        return lambda frame: structure.unflatten([part(frame) for part in parts])
+
+    def _leaf(self, value: Any) -> Recipe:
+        kind = type(value)
+        if isinstance(value, Leaf | Record):  # As a key of `Gradients`.
+            return self._identity(value)
+        if (source := self._known.get(id(value))) is not None:
+            return self._found(source)
+        if kind is Tensor:
+            return self._tensor(value, may_copy=True)
+        if kind in VARYING:
+            return lambda frame: frame.sized(value)
+        if (node := tree_node_of(kind)) is not None:  # Its keys need recipes too.
+            items, attributes = node.contents(value)
+            inside = self.tree((list(items.items()), attributes))
+            return lambda frame: node.made(lambda: Contents(*map(dict, inside(frame))), id)
+        if isinstance(value, ARRAYS) and id(getattr(value, "base", None)) not in self._known:
+            return lambda _: copy.copy(value)
+        is_closed = kind is FunctionType and not (value.__closure__ or value.__defaults__ or value.__kwdefaults__)
+        if kind in ATOMS or is_closed or (kind is not MethodType and is_immutable(value)):
+            return _constant(value)
+        raise Uncompilable  # Such as a generator, or a closure over tensors that have no data.
+
+    def _found(self, source: Source) -> Recipe:
+        if (position := self._positions.get(source)) is not None:
+            return lambda frame: frame.tensors[position]
+        if source.is_constant:
+            return _constant(source.value)
+        slot = self._slots[source]
+        return lambda frame: frame.objects[slot]
+
+    def _identity(self, traced: Leaf | Record) -> Recipe:
+        if traced in self._identities or isinstance(traced, Record):
+            return lambda frame: frame.identity(traced, frame.tensors)
+        return lambda frame: frame.made.setdefault(traced, copy.copy(traced))
+
+    def _output(self, tensor: Any) -> Recipe:
+        key = id(tensor._data), tensor._node, tensor._spec
+        if key not in self._outputs:
+            position = len(self.outputs)
+            self.retained += [position] if hasattr(tensor._node, "retained") else []
+            self.outputs.append(tensor.clone())
+            self._outputs[key] = lambda frame: frame.outputs[position]
+            if isinstance(tensor._data, Traced):
+                self._first_output.setdefault(tensor._data, self._outputs[key])
+        return self._outputs[key]
+
+    def _tensor(self, tensor: Any, may_copy: bool) -> Recipe:
+        """It shares memory with the call's other tensors as it does eagerly, and has the same layout and history."""
+        if (source := self._known.get(id(tensor))) is not None:
+            return self._found(source)
+        cell, node, identity = tensor._data, tensor._node, getattr(tensor, "_identity", None)
+        if not isinstance(cell, Traced):
+            if id(cell) in self._memory:
+                cell = self._tracer.cell(cell, tensor._spec)
+            elif is_owned(tensor) or id(getattr(cell, "base", None)) in self._known:
+                raise Uncompilable
+        lineage, is_recorded = Lineage(tensor), isinstance(node, Record)
+        is_alone = not isinstance(cell, Traced) or (may_copy and self._is_alone(cell))
+        is_linked = not is_alone and tensor is not lineage.root and id(lineage.root) not in self._tracer.rebound
+        is_copied = tensor._views is not None and lineage.root._origin is COPIED
+        history = self._identity(node) if isinstance(node, Leaf) else None
+        if is_linked:
+            data = self._linked(tensor)
+        elif is_alone:
+            data = self._output(tensor if is_recorded else wrap(tensor._data, tensor._spec))
+            if identity is None and history is None and not is_copied:
+                return data
+        else:
+            history = _history_of(self._output(tensor)) if is_recorded else history
+            data = self._view(cell)
+        self.new_leaves |= {x for x in (node, identity) if is_source(x) and x not in self._identities}
+        own, is_new = identity and self._identity(identity), identity in self.new_leaves
+        key, named = id(tensor), tensor._spec
+        self._kept.append(tensor)
+
+        def made(frame: Frame) -> Any:
+            if key not in frame.made:
+                result = data(frame)
+                if not is_linked:
+                    result = wrap(result._data, result._spec, result._node)
+                result._spec = frame.sized(named)
+                if history is not None:
+                    result._node = history(frame)
+                if is_copied and not is_linked:
+                    result._origin, result._views = COPIED, []
+                if own is not None:
+                    result._identity = own(frame)
+                    if is_new and isinstance(result._identity, Owned):
+                        result._identity.tensor = weakref.ref(result)
+                frame.made[key] = result
+            return frame.made[key]
+
+        return made
+
+    def _is_alone(self, cell: Traced) -> bool:
+        """Whether nothing could tell it from a dense copy, for which less may have to be computed."""
+        root = cell.lineage()[0]
+        return root.base is None and self._views[root] <= 1 and (cell is root or cell.layout.is_dense)
+
+    def _linked(self, view: Any) -> Recipe:
+        """A view is taken again from what it views, so that writes and gradients pass between the two."""
+        source, call = self._tensor(view._origin[0], may_copy=False), view._origin[1]
+        is_recorded = view._node is not None
+
+        def take(frame: Frame) -> Any:
+            whole = source(frame)
+            if call is not None:
+                with recording(is_recorded):
+                    return apply(call.primitive, whole, params=frame.sized(call.params))
+            link_view(handle := wrap(whole._data, whole._spec, whole._node), whole, None)
+            return handle
+
+        return take
+
+    def _view(self, cell: Traced) -> Recipe:
+        root, *views = cell.lineage()
+        route, spec = [view.call for view in views if view.call], root.node.spec
+        if root.base is None:
+            memory = self._first_output.get(root) or self._output(wrap(root, spec))
+        elif id(root.base) in self._memory:
+            memory = self._found(self._memory[id(root.base)])
+        elif id(root.base.base) in self._known:
+            raise Uncompilable
+        else:
+            memory = self._output(wrap(root, spec))  # It is over an array that the function made.
+
+        def view(frame: Frame) -> Any:
+            result = wrap(memory(frame)._data, frame.sized(spec))
+            for call in route:
+                result = apply(call.primitive, result, params=frame.sized(call.params))
+            return result
+
+        return view
