@@ -21,7 +21,8 @@ PAGES = ROOT / "docs" / "reference"
 
 PACKAGE = "typedtensor"
 MODULES = [PACKAGE] + [
-    f"{PACKAGE}.{name}" for name in ("nn", "nn.init", "optim", "distributed", "testing", "testing.strategies", "extend")
+    f"{PACKAGE}.{name}"
+    for name in ("linalg", "nn", "nn.init", "optim", "distributed", "testing", "testing.strategies", "extend")
 ]
 # Not for users: members that only the library needs, and ones that only raise a helpful error.
 INTERNAL = {

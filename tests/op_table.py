@@ -235,6 +235,50 @@ def convolution(rank, inputs, misfit):
     return Op(name, inputs, lambda *xs: ours(*xs, 2, 1), numpy, theirs, misfit=misfit, variant=True)
 
 
+def linear_algebra(name, inputs, compute, misfit, mirror="tt.linalg.NAME(x)", numpy=None, torch=None):
+    """`compute` takes a library, its function, and the inputs. The first has a heavy diagonal of unequal values."""
+    own = name.partition("-")[0]
+
+    def run(function, library, x, *others):
+        ones = library.ones_like(x)
+        diagonal = np.triu(np.tril(ones)) if library is np else ones.tril().triu()
+        heavy = x + 5 * diagonal * (ones + ones.cumsum(-1))
+        return compute(library, function or getattr(library.linalg, own), heavy, *others)
+
+    calls = partial(run, None, tt), partial(run, numpy, np), lambda t, *xs: run(torch and partial(torch, t), t, *xs)
+    return Op(name, inputs, *calls, misfit=misfit, mirror=mirror.replace("NAME", own), variant=True)
+
+
+def solve_triangular(side):
+    return linear_algebra(
+        f"solve_triangular-{side}",
+        "abb abc",
+        lambda _, function, a, b: function(a, b, lower=side == "lower"),
+        "abb cbc",
+        "tt.linalg.NAME(x, {factor}, lower={flag})",
+        numpy=lambda a, b, lower: np.linalg.solve(np.tril(a) if lower else np.triu(a), b),
+        torch=lambda t, a, b, lower: t.linalg.solve_triangular(a, b, upper=not lower),
+    )
+
+
+def _plainly(library, function, *inputs):
+    return function(*inputs)
+
+
+def _symmetric(library, function, x):
+    return function(x + (x.mT if library is np else x.transpose(-1, -2)))
+
+
+def _unsigned(compute):
+    """The signs of a decomposition's vectors are LAPACK's choice. Every result is in the first, for its gradient."""
+
+    def run(*arguments):
+        squares = [part * part for part in compute(*arguments)]
+        return squares[0] + sum(part.sum() for part in squares[1:]) * 0.001, *squares[1:]
+
+    return run
+
+
 def _gelu_tanh(x):
     return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
@@ -462,6 +506,20 @@ OPS = [
     method("nonzero", "abc", np.argwhere, dtypes=EVERY, mirror="x.nonzero().sum(0)", reads_values=True, variant=True),
     method("compress", "ab a?", lambda x, m: x[m], torch=lambda t, x, m: x[m], dtypes=EVERY, misfit="ab b?",
            mirror="x.compress({row_mask}).any(0)", reads_values=True, variant=True),
+
+    linear_algebra("solve", "abb abc", _plainly, "abb acb"),
+    linear_algebra("solve-shared", "bb abc", _plainly, "bc bc"),
+    linear_algebra("solve-vector", "abb b", _plainly, "abb c",
+                   "tt.linalg.NAME({like}, x) ;; tt.linalg.NAME(x, {factor})"),
+    *map(solve_triangular, ("lower", "upper")),
+    linear_algebra("inv", "abb", _plainly, "abc"),
+    linear_algebra("det", "acc", _plainly, "abc"),
+    linear_algebra("slogdet", "abb", lambda _, f, x: math.prod(f(-x)), "abc"),
+    linear_algebra("cholesky", "abb", _symmetric, "abc"),
+    linear_algebra("eigh", "abb", _unsigned(_symmetric), "abc"),
+    *[linear_algebra(f"qr-{shape}", shape, _unsigned(_plainly), "b") for shape in ("a53", "a35")],
+    *[linear_algebra(f"svd-{shape}", shape, _unsigned(lambda _, f, x: f(x, full_matrices=False)), "b")
+      for shape in ("a53", "a35")],
 
     Op("interpolate", "acbd", lambda x: nn.interpolate(x, (7, 3), "linear"), lambda x: _zoomed(x, (7, 3)),
        lambda t, x: t.nn.functional.interpolate(x, (7, 3), mode="bilinear"), misfit="acb0"),

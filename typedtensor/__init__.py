@@ -16,7 +16,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from typedtensor import distributed, nn, optim, testing
+    from typedtensor import distributed, linalg, nn, optim, testing
     from typedtensor.checking import checked
     from typedtensor.checkpoint import load, save
     from typedtensor.compiler.jit import jit
@@ -147,7 +147,7 @@ else:
         ),
         *("core.ops.elementwise", "core.ops.functions", "core.ops.makers", "core.ops.random", "core.ops.sparse"),
     )
-    _SUBMODULES = ("distributed", "nn", "optim", "testing")
+    _SUBMODULES = ("distributed", "linalg", "nn", "optim", "testing")
     _APART = {
         "batches": "data",
         "checked": "checking",
@@ -272,6 +272,7 @@ __all__ = [
     "jacobian",
     "jit",
     "jvp",
+    "linalg",
     "linspace",
     "load",
     "log",

@@ -18,6 +18,7 @@ from types import ModuleType, SimpleNamespace
 
 import ml_dtypes
 import numpy as np
+import scipy.linalg
 import scipy.special
 from fake_cublas import FakeCublas
 
@@ -195,6 +196,14 @@ class _Function:
         return _on_device(self.function(*_refuse_host(arguments), **options))
 
 
+class _Module:
+    def __init__(self, module):
+        self.module = module
+
+    def __getattr__(self, name):
+        return _Function(getattr(self.module, name))
+
+
 def pytest_configure(config):
     cupy = sys.modules["cupy"] = ModuleType("cupy")
     runtime = SimpleNamespace(getDeviceCount=lambda: 2, getDevice=lambda: 0)
@@ -204,4 +213,8 @@ def pytest_configure(config):
     cupy.RawKernel, cupy.ndarray, cupy.broadcast_to, cupy.__file__ = RawKernel, Array, _broadcast_to, __file__
     cublas._open = lambda: FakeCublas(lambda product: STREAM.submit(partial(_gemm, product)))
     sys.modules["cupyx.scipy.special"] = SimpleNamespace(erf=_Function(scipy.special.erf))
+    sys.modules["cupyx"] = SimpleNamespace(errstate=lambda linalg: nullcontext())
+    sys.modules["cupyx.scipy.linalg"] = _Module(scipy.linalg)
+    cupy.linalg, cupy.fft = _Module(np.linalg), _Module(np.fft)
+    cupy.lib = SimpleNamespace(stride_tricks=_Module(np.lib.stride_tricks))
     cupy.__getattr__ = lambda name: _Function(getattr(np, name))

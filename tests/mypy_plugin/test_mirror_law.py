@@ -244,6 +244,8 @@ def program(random, names):
         rank = row.arrays()[0].ndim
     draws = Draws(random, (), "tt.f32")
     shape = tuple(draws.mostly(random.randint(2, 4), 1, 1, 0) for _ in range(draws.mostly(rank, 0, 2, 4)))
+    if row and "linalg" in row.mirror and len(shape) > 1:
+        shape = (*shape[:-1], draws.mostly(shape[-2], shape[-1]))
     usual = "tt.i32" if row and set(row.dtypes) <= set(BITS) else "tt.f32"
     source, lines, x = f"tt.ones({shape}, {draws.mostly(usual, draws.dtype())})", [], None
     for name in [*names, None]:

@@ -139,5 +139,5 @@ def grid_sample(
     image = widen(x)._named((batch, channels, *sizes)).reshape((batch, channels, prod(sizes))).transpose(1, 2)
     if channels >= FEWEST_FOR_LANES:  # Both passes read it with its channels last.
         image = image.clone()
-    samples = apply(SAMPLINGS[SAMPLES], places, image, weights, params=((batch, count, channels),))
+    samples = apply(SAMPLINGS[SAMPLES], places, image, weights, params=(prod(sizes),))
     return samples.transpose(1, 2).astype(x.dtype).reshape(shape)

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from typedtensor.codegen.builder import Builder, target_of
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.kernels import ordering
-from typedtensor.primitives.base import ArrayFunction, Call, Primitive
+from typedtensor.primitives.base import ArrayFunction, Batch, Call, Primitive, TensorLike
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.dtypes import i64
@@ -53,6 +53,9 @@ class Search(Primitive[tuple[str]]):
     def kernel(self, call: Call[tuple[str]]) -> ArrayFunction:
         xp, working = call.xp, NUMPY_DTYPES[call.inputs[0].dtype.working]
         return lambda *arrays: xp.searchsorted(*[x.astype(working, copy=False) for x in arrays], *call.params)
+
+    def batched(self, batch: Batch) -> TensorLike | None:
+        return None if batch.is_mapped(0) else batch.apply(self, *batch.operands, params=batch.call.params)
 
 
 SEARCH = Search("searchsorted", RULES["searchsorted"])

@@ -34,6 +34,7 @@ class Windows(Viewing[Framing]):
     """Its size is a window's."""
 
     overlaps = True
+    stacks, axis_params = True, (2,)
 
     def placing(self, call: Call[Framing]) -> tuple[int, int]:
         """The step, and the axis counted from the front."""
@@ -60,6 +61,8 @@ class Windows(Viewing[Framing]):
 
 class OverlapAdd(Primitive[Framing]):
     """Its size is the length of the result's axis."""
+
+    stacks, axis_params = True, (2,)
 
     def parts(self, call: Call[Framing]) -> list[tuple[slice, ...]]:
         """As few parts of the windows as can be, within each of which nothing overlaps."""

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, TypeAlias
 from typedtensor.codegen.ir.memory import Buffer, View
 from typedtensor.codegen.kernels.indexing import resampling as kernels
 from typedtensor.codegen.kernels.indexing.resampling import IMAGE, SAMPLES, WEIGHTS
-from typedtensor.primitives.base import ArrayFunction, Call, Primitive, RecordedCall, TensorLike
+from typedtensor.primitives.base import ArrayFunction, Call, Primitive, RecordedCall, Rows, TensorLike
 from typedtensor.runtime.array_kernels.indexing import scatter_add
 from typedtensor.runtime.array_kernels.taps import Filter, taps
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import NUMPY_DTYPES, marker
 from typedtensor.shapes import checks
-from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:
@@ -26,17 +25,22 @@ Resizing: TypeAlias = tuple[int, int, Filter, bool]
 
 
 class Resample(Primitive[Resizing]):
+    stacks, axis_params = True, (0,)
+
     def tables(self, call: Call[Resizing]) -> tuple[Array, Array | None]:
-        """The places and weights of the taps, on the device. There are no weights if pixels are only picked."""
-        (axis, length, how, transposed), upload = call.params, call.output.device.upload
-        lengths = call.inputs[0].shape[axis], length
+        """The places and weights of the taps, on the host. There are no weights if pixels are only picked."""
+        axis, length, how, transposed = call.params
+        lengths = int(call.inputs[0].shape[axis]), int(length)
         places, weights = taps(how, *(lengths[::-1] if transposed else lengths), transposed)
         if how.mode == "nearest" and not transposed:
-            return upload(places), None
-        return upload(places), upload(weights.astype(NUMPY_DTYPES[call.output.dtype.working]))
+            return places, None
+        return places, weights.astype(NUMPY_DTYPES[call.output.dtype.working])
+
+    def _uploaded(self, call: Call[Resizing]) -> list[Array]:
+        return [None if table is None else call.output.device.upload(table) for table in self.tables(call)]
 
     def kernel(self, call: Call[Resizing]) -> ArrayFunction:
-        xp, axis, (places, weights) = call.xp, call.params[0], self.tables(call)
+        xp, axis, (places, weights) = call.xp, call.params[0], self._uploaded(call)
         if weights is None:
             return lambda x: x.take(places[0], axis)
         factors = weights.reshape(*weights.shape, *[1] * (len(call.output.shape) - axis - 1))
@@ -49,7 +53,7 @@ class Resample(Primitive[Resizing]):
         return 32 * super().work(call)  # The array kernel makes several passes for each tap.
 
     def lower(self, call: Call[Resizing], builder: Builder, inputs: Sequence[View], output: View) -> None:
-        places, weights = self.tables(call)
+        places, weights = self._uploaded(call)
         kernels.resample(
             builder, inputs[0], _fixed(places), None if weights is None else _fixed(weights), output, call.params[0]
         )
@@ -63,18 +67,25 @@ def _fixed(table: Array) -> View:
     return View.of(Buffer(value=table), marker(table.dtype), table.shape)
 
 
-class Sample(Primitive[tuple[Dims]]):
+class Sample(Primitive[tuple[int]]):
     """`samples[b, q, c] = Σ weights[b, k, q] · image[b, places[b, k, q], c]`, where a place of -1 reads 0.
 
     The op takes the places and two of the image, the weights and the samples, in that order, and computes the one that
-    `result` names. So the three ops are each other's gradients. Its parameter is the result's shape.
+    `result` names. So the three ops are each other's gradients. Its parameter is the number of pixels.
     """
 
+    rows = Rows((0, 0, 0), (0,))
+
     def __init__(self, name: str, result: int) -> None:
-        super().__init__(name, lambda places, a, b, shape: Spec(shape, a.dtype))
+        super().__init__(name, self._rule)
         self.result = result
 
-    def kernel(self, call: Call[tuple[Dims]]) -> ArrayFunction:
+    def _rule(self, places: Spec, a: Spec, b: Spec, pixels: int) -> Spec:
+        batch, _, points = places.shape
+        shapes = (batch, pixels, b.shape[2]), places.shape, (batch, points, a.shape[2])
+        return Spec(shapes[self.result], a.dtype)
+
+    def kernel(self, call: Call[tuple[int]]) -> ArrayFunction:
         xp, shape = call.xp, call.output.shape
         batch = xp.arange(shape[0]).reshape(-1, 1, 1)
 
@@ -94,26 +105,26 @@ class Sample(Primitive[tuple[Dims]]):
         functions: list[ArrayFunction] = [to_image, to_weights, to_samples]
         return functions[self.result]
 
-    def generates(self, call: Call[tuple[Dims]]) -> bool:
+    def generates(self, call: Call[tuple[int]]) -> bool:
         return all(prod(spec.shape) > 0 for spec in (*call.inputs, call.output))
 
-    def work(self, call: Call[tuple[Dims]]) -> int:
+    def work(self, call: Call[tuple[int]]) -> int:
         return 32 * super().work(call)
 
-    def lower(self, call: Call[tuple[Dims]], builder: Builder, inputs: Sequence[View], output: View) -> None:
+    def lower(self, call: Call[tuple[int]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         places, *trio = inputs
         trio.insert(self.result, output)
         kernels.sample(builder, places, trio, self.result)
 
-    def needs(self, call: Call[tuple[Dims]], position: int) -> Collection[int]:
+    def needs(self, call: Call[tuple[int]], position: int) -> Collection[int]:
         return (0, 3 - position)
 
-    def gradient(self, step: RecordedCall[tuple[Dims]], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[tuple[int]], position: int, g: TensorLike) -> TensorLike:
         places, *trio, _ = step.values
         trio.insert(self.result, g)
         wanted = position - (position <= self.result)
         del trio[wanted]
-        return step.apply(SAMPLINGS[wanted], places, *trio, params=(step.call.inputs[position].shape,))
+        return step.apply(SAMPLINGS[wanted], places, *trio, params=step.call.params)
 
 
 RESAMPLE = Resample("interpolate", lambda x, axis, length, *_: Spec(checks.replaced(x.shape, axis, length), x.dtype))
