@@ -238,7 +238,9 @@ class Optimizer(Tunable):
         if not is_zero(decay := coefficients.get("decoupled_decay", 0.0)):
             moved = moved - (lr * decay) * weight
         if isinstance(low, Expr) or (low, high) != (-inf, inf):
-            moved = moved.maximum(low).minimum(high)
+            # One instruction each, where maximum and minimum would test the bounds for NaN too.
+            moved = (moved < low).where(low, moved)
+            moved = (moved > high).where(high, moved)
         new = [moved, *(as_expr(slots[name], dtype) for name in self._slot_names), moved][: 1 + written]
         return new if gate is None else [gate.where(*pair) for pair in zip(new, (stored, *kept), strict=True)]
 
