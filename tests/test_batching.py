@@ -93,7 +93,7 @@ def test_a_datasets_items_are_stacked_field_by_field():
 
     def read(index):
         reused[:] = index
-        fields = {"image": reused, "label": index, "weight": index / 2, "name": f"{index}.png", "t": tt.ones((3,))}
+        fields = {"image": reused, "label": index, "weight": index / 2, "name": f"{index}.png", "t": [1, 2, 3]}
         return dict(reversed(fields.items())) if index % 2 else fields
 
     first, *_, last = tt.batches(Items(read), size=4, shuffle=False)

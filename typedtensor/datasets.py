@@ -59,17 +59,21 @@ def _items(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+def _is_vector(value: object) -> bool:
+    return type(value) is list and bool(value) and all(isinstance(each, int | float) for each in value)
+
+
 def _is_field(value: object) -> bool:
     """Whether it is stacked or listed whole, and not looked into."""
     node = tree_node_of(type(value))
-    return node is None or not node.is_record
+    return node is None or not node.is_record or _is_vector(value)
 
 
 def _field(value: Any) -> Any:
-    """A number or an array as a tensor of its own, since a dataset may fill one buffer again and again."""
+    """An array or a list of numbers as a tensor of its own, since a dataset may fill one buffer again and again."""
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OSUMm":
         return from_numpy(np.array(value, order="C"))
-    return value
+    return tensor(value) if _is_vector(value) else value
 
 
 def _described(value: Any) -> tuple[object, object]:

@@ -1,5 +1,6 @@
 """What a module owns, saves and keeps through assignment, and what `evaluate` leaves alone."""
 
+import copy
 import threading
 import types
 from functools import partial
@@ -151,6 +152,10 @@ def test_a_parameter_replaced_inside_a_list_is_noticed():
     model.gains[0] = model.gains[0].detach() * 2
     with pytest.raises(RuntimeError, match=r"gains\.0 was a parameter"):
         model.parameters()
+    model = holding(helper=types.SimpleNamespace(gain=nn.parameter(tt.ones(()))))
+    model.helper.gain = tt.ones(())
+    with pytest.raises(RuntimeError, match=r"helper\.gain was a parameter"):
+        model.state_dict()
 
 
 @each_way
@@ -178,7 +183,7 @@ def test_an_attribute_computed_from_an_unlisted_parameter():
     for value in (kept * 2, [nn.parameter(tt.ones(())) * 2], (nn.Linear(1, 1).weight.transpose(0, 1),)):
         with pytest.raises(RuntimeError, match="would never train"):
             holding(gain=value).parameters()
-    first, second = Net(), Net()
+    first, second = copy.deepcopy(Net()), Net()
     second.input = first.head(kept.broadcast_to((2,)))
     assert len(second.parameters()) == 1
 

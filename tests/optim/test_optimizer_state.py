@@ -192,6 +192,7 @@ def stepped(parameters, model):
         lambda model: model.parameters(),
         lambda model: model.named_parameters(),
         lambda model: [optim.Group([weight]) for weight in reversed(model.parameters())],
+        lambda model: [optim.Group(model.k.parameters()), optim.Group(model.q.parameters())],
         lambda model: nn.Sequential(model).parameters(),
     ],
 )

@@ -1,12 +1,13 @@
 """Assigning to a module's attributes, which never takes a parameter or a buffer out of the model unasked."""
 
+import weakref
+from types import MemberDescriptorType
 from typing import Any
 
 from typedtensor.core.autograd.tape import WRITES, Leaf, Record
 from typedtensor.core.dispatch import is_tracing
 from typedtensor.core.state.parameters import (
     Owned,
-    Role,
     is_frozen,
     is_parameter,
     new_parameter,
@@ -15,9 +16,9 @@ from typedtensor.core.state.parameters import (
     set_frozen,
 )
 from typedtensor.core.state.state_dicts import overwrite
-from typedtensor.core.state.tree import is_tensor
+from typedtensor.core.state.tree import MISSING, Stateful, is_tensor, tree_node_of
 from typedtensor.core.tensor import AnyTensor
-from typedtensor.nn.members import Member, Owner, is_container, parts_of
+from typedtensor.nn.members import Member, Owner, members_of, parts_of
 
 
 def _sources(tensor: AnyTensor) -> list[Leaf]:
@@ -37,30 +38,42 @@ def _is_gone(source: Leaf) -> bool:
 
 
 def _is_unheld(source: Leaf) -> bool:
-    return isinstance(source, Owned) and source.name is None
+    return isinstance(source, Owned) and (source.is_new or (source.holder is not None and source.holder() is None))
+
+
+def _is_lost(source: Leaf) -> bool:
+    """Whether it is a parameter that nothing ever held, and so that nothing can train."""
+    return isinstance(source, Owned) and source.is_new and _is_gone(source)
 
 
 def assigned(module: Owner, name: str, value: Any) -> Any:
     """What to store for `module.name = value`."""
-    old = vars(module).get(name)
+    is_slot = type(getattr(type(module), name, None)) is MemberDescriptorType
+    old: Any = getattr(module, name, MISSING) if is_slot else vars(module).get(name, MISSING)
     if is_parameter(old):
-        value = _in_place_of(f"{type(module).__name__}.{name}", old, value)  # type: ignore[arg-type]
-    elif is_tensor(value) and isinstance(value._node, Record) and role_of(value) is None and name not in vars(module):
+        value = _in_place_of(f"{type(module).__name__}.{name}", old, value)
+    elif old is MISSING and is_tensor(value) and isinstance(value._node, Record) and role_of(value) is None:
         sources = _sources(value)  # `nn.parameter(t) * 0.02` means a parameter that starts as `t * 0.02`.
-        if sources and all(_is_gone(each) and _is_unheld(each) for each in sources):
+        if sources and all(map(_is_lost, sources)):
             value = new_parameter(value)
-    roles: dict[str, Role] = {}
-    for held in (old, value):
-        if is_tensor(held) and (role := role_of(held)) and role != "parameter":
-            roles[name] = role
-    parts = [(f"{name}.{inner}", part) for inner, part in parts_of(value)] if is_container(value) else []
-    roles |= {place: role for place, part in parts if (role := role_of(part))}
+    is_holder = tree_node_of(type(value)) is not None and not issubclass(type(value), Stateful)
+    inside = [(f"{name}.{inner}".rstrip("."), part) for inner, part in parts_of(value)] if is_holder else []
+    buffers = [(name, each) for each in (old, value) if not is_parameter(each)]
+    roles = {place: role for place, part in (*buffers, *inside) if (role := role_of(part))}
     if not roles.items() <= dict(module._roles).items():
         vars(module)["_roles"] = tuple((dict(module._roles) | roles).items())
-    for place, part in [(name, value), *parts]:
-        if is_tensor(part) and (identity := owned_identity(part)) and identity.name is None:
-            identity.name = place
+    for place, part in [(name, value), *inside]:
+        _note_place(module, place, part)
     return value
+
+
+def _note_place(module: Owner, place: str, part: Any) -> None:
+    if is_tensor(part) and (identity := owned_identity(part)):
+        identity.path, identity.holder, identity.is_new = place, weakref.ref(module), False
+    elif issubclass(type(part), Owner):
+        for name, value, role in reversed(members_of(part)):
+            if role == "parameter" and (identity := owned_identity(value)):
+                identity.path = f"{place}.{name}"
 
 
 def forget(module: Owner, name: str) -> None:
@@ -112,8 +125,7 @@ def require_none_lost(root: Owner, members: list[Member]) -> None:
             )
         sources = _sources(value) if isinstance(value._node, Record) else []
         held = {getattr(each.value, "_identity", None) for each in members if sources and each.role == "parameter"}
-        is_orphan = [each not in held and (_is_gone(each) or _is_unheld(each)) for each in sources]
-        if (sources and all(is_orphan)) or any(_is_gone(each) and _is_unheld(each) for each in sources):
+        if (sources and all(each not in held and _is_unheld(each) for each in sources)) or any(map(_is_lost, sources)):
             raise RuntimeError(
                 f"{type(root).__name__}: {name} was computed from a parameter that the model does not hold, which "
                 "would never train; write nn.parameter(t * 0.02) for nn.parameter(t) * 0.02, or detach() it"

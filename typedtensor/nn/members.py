@@ -51,8 +51,8 @@ def buffer(t: Tensor[S, E], persistent: bool = True) -> Tensor[S, E]:
 class Owner(Stateful):
     """What the search for members needs of a module."""
 
-    # By its dotted name, the role of each place that held a buffer, or a parameter inside a container. A plain tensor
-    # that is put in a buffer's place is then that buffer.
+    # By its dotted name, the role of each place that held a buffer, or a parameter inside a container or a helper.
+    # A plain tensor that is put in a buffer's place is then that buffer.
     _roles: tuple[tuple[str, Role], ...] = ()
     # Whether its function is a part of the model, so that the layers among the function's globals are too.
     _wraps_function: ClassVar[bool] = False
@@ -73,7 +73,7 @@ def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix and name else prefix or name
 
 
-def is_container(value: object) -> bool:
+def _is_container(value: object) -> bool:
     """Whether its items are listed under each of their names, as a module's attributes are."""
     node = tree_node_of(type(value))
     return node is not None and issubclass(node.base, list | tuple | dict) and not issubclass(node.kind, Stateful)
@@ -89,7 +89,7 @@ def parts_of(value: object) -> list[tuple[str, Any]]:
     """What a container or a helper holds, however deep in containers: tensors, modules, functions and other objects."""
 
     def is_part(each: object) -> bool:
-        return type(each) not in ATOMS and each is not value and not is_container(each)
+        return type(each) not in ATOMS and each is not value and not _is_container(each)
 
     flat = flatten(value, is_part, enters=lambda each: not is_table(each), ties=never)
     if not flat.leaves:
@@ -102,7 +102,7 @@ def _attributes(module: Owner) -> Iterator[tuple[str, Any]]:
         kind = type(value)
         if kind in ATOMS or name == "_roles" or (kind is tuple and ATOMS.issuperset(map(type, value))):
             continue
-        if kind is not Tensor and is_container(value):
+        if kind is not Tensor and _is_container(value):
             yield from ((_joined(name, inner), part) for inner, part in parts_of(value))
         else:
             yield name, value
@@ -156,7 +156,8 @@ class _Search:
             self.members.append(Member(name, value, role_of(value) or self.roles.get(name, "plain")))
         else:
             self.members.append(Member(name, value, "module"))
-            self.roles.update((_joined(name, place), role) for place, role in value._roles)
+            for place, role in value._roles:
+                self.roles[_joined(name, place)] = role
 
     def visit(self, name: str, module: Owner, above: tuple[int, ...]) -> None:
         self.add(name, module)

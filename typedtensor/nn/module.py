@@ -102,7 +102,7 @@ class Module(Owner, Restorable):
         # An optimiser is given only the tensors, and keeps its state under these names. A tied one has its least.
         for name in sorted(named, reverse=True):
             if identity := owned_identity(named[name]):
-                identity.name, identity.listed_by = name, weakref.ref(self)
+                identity.name, identity.listed_by, identity.is_new = name, weakref.ref(self), False
         return named
 
     def parameters(self) -> list[AnyTensor]:

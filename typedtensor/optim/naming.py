@@ -2,22 +2,26 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from typedtensor.core.state.state_dicts import State
+
+Names: TypeAlias = tuple[str | None, str | None]  # As `names_of` gives them.
 
 
 def positions(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count)))
 
 
-def distinct_names(names: Sequence[str | None]) -> tuple[str, ...]:
-    """Parameters of several models may share a name. The second is then `weight#2`."""
-    if all(name is None or name.isdecimal() for name in names):
+def distinct_names(names: Sequence[Names]) -> tuple[str, ...]:
+    """Parameters of several modules may share a name. They get their longer ones, or the second is `weight#2`."""
+    if all(name is None or name.isdecimal() for name, _ in names):
         return positions(len(names))
+    uses = Counter(name for name, _ in names)
     seen: Counter[str] = Counter()
     distinct = []
-    for position, name in enumerate(names):
-        name = name or str(position)
+    for position, (short, long) in enumerate(names):
+        name = (long if uses[short] > 1 else None) or short or str(position)
         seen[name] += 1
         distinct.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
     return tuple(distinct)

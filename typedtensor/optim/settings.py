@@ -6,10 +6,11 @@ from weakref import WeakValueDictionary
 
 from typedtensor.core.arguments import nonnegative
 from typedtensor.core.dispatch import is_tracing, observed
-from typedtensor.core.state.parameters import listed_name
+from typedtensor.core.state.parameters import names_of
 from typedtensor.core.state.tree import Stateful
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.optim.arguments import distinct_tensors
+from typedtensor.optim.naming import Names
 from typedtensor.pickling import Restorable
 from typedtensor.runtime.interrupts import uninterrupted
 
@@ -96,14 +97,14 @@ class Group(Tunable):
         vars(self).update(state, _followers=WeakValueDictionary())
 
 
-def named_tensors(op: str, parameters: Tensors) -> tuple[tuple[AnyTensor, ...], tuple[str | None, ...]]:
+def named_tensors(op: str, parameters: Tensors) -> tuple[tuple[AnyTensor, ...], tuple[Names, ...]]:
     """The distinct tensors, and the name of each: its key, or what the module that last listed it called it."""
     if not isinstance(parameters, Mapping):
         tensors = tuple(distinct_tensors(op, parameters))
-        return tensors, tuple(map(listed_name, tensors))
+        return tensors, tuple(map(names_of, tensors))
     tensors = tuple(distinct_tensors(op, parameters.values()))
     names = {parameters[name]: str(name) for name in sorted(parameters, key=str, reverse=True)}
-    return tensors, tuple(names[each] for each in tensors)
+    return tensors, tuple((names[each], None) for each in tensors)
 
 
 Parameters: TypeAlias = Iterable[AnyTensor | Group] | Mapping[str, AnyTensor]
@@ -122,7 +123,7 @@ def as_groups(op: str, parameters: Parameters) -> tuple[Group, ...]:
         groups.append(Group(given))
     first: dict[AnyTensor, int] = {}
     for number, group in enumerate(groups):
-        for weight, name in zip(group._parameters, group._names, strict=True):
+        for weight, (name, _) in zip(group._parameters, group._names, strict=True):
             if first.setdefault(weight, number) != number:
                 raise ValueError(f"{op}: {name or 'a parameter'} is in groups {first[weight]} and {number}; choose one")
     return tuple(groups)

@@ -1,7 +1,7 @@
 """Tensors that a module owns. They keep their identity through everything that changes them."""
 
 import weakref
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 from typedtensor.core.autograd.tape import Leaf
 from typedtensor.core.base import require_tensor, wrap
@@ -21,13 +21,16 @@ Role: TypeAlias = Literal["parameter", "buffer", "transient"]
 class Owned(Leaf):
     """The identity of a parameter or a buffer."""
 
-    __slots__ = ("assigned_at", "listed_by", "name", "tensor")
+    __slots__ = ("assigned_at", "holder", "is_new", "listed_by", "name", "path", "tensor")
 
     def __init__(self, role: Any, tensor: AnyTensor) -> None:
         super().__init__(role)
         self.tensor = weakref.ref(tensor)
-        self.name: str | None = None  # What the module that last listed it, or else holds it, calls it.
+        self.is_new = False  # Whether `nn.parameter` made it, and no module has been seen to hold it.
+        self.holder: weakref.ref[Any] | None = None  # The module that it was last assigned to.
+        self.path: str | None = None  # Its name in the outermost module that assignments have put it in.
         self.listed_by: weakref.ref[Any] | None = None
+        self.name: str | None = None  # Its name in that module's `parameters()`.
         self.assigned_at: int | None = None  # When, by the log of writes, an assignment last overwrote it.
 
 
@@ -43,7 +46,9 @@ def new_parameter(tensor: Tensor[S, E]) -> Tensor[S, E]:
     """A copy that always records. Under `skip_init` it has no values."""
     require_tensor("parameter", tensor)
     checks.require_floating("parameter", tensor._spec.dtype)
-    return give_role(unloaded(tensor._spec) if is_skipping_init() else tensor.detach().clone(), "parameter", True)
+    copy = give_role(unloaded(tensor._spec) if is_skipping_init() else tensor.detach().clone(), "parameter", True)
+    cast(Owned, copy._identity).is_new = True
+    return copy
 
 
 def new_buffer(tensor: Tensor[S, E], persistent: bool = True) -> Tensor[S, E]:
@@ -73,9 +78,10 @@ def owned_identity(tensor: AnyTensor) -> Owned | None:
     return identity if isinstance(identity, Owned) else None
 
 
-def listed_name(tensor: AnyTensor) -> str | None:
+def names_of(tensor: AnyTensor) -> tuple[str | None, str | None]:
+    """What the module that last listed it calls it; and a longer name, to tell it from another of that name."""
     identity = owned_identity(tensor)
-    return None if identity is None else identity.name
+    return (None, None) if identity is None else (identity.name or identity.path, identity.path)
 
 
 def is_parameter(value: object) -> bool:
