@@ -2,18 +2,15 @@
 
 import argparse
 import os
-import sys
 from collections.abc import Callable
 
 import torch
 
 from benchmarks import convolutions, costs, encoding, language, limits, ops, recurrent, report, steps, structured
-from benchmarks.harness import OURS, Case, measure
+from benchmarks.harness import OURS, Case, keep_freed_memory, measure
 
 CASES = {case.__name__: case for case in ops.CASES} | structured.CASES | steps.CASES | language.CASES
 ON_THE_CPU = convolutions.CASES | recurrent.CASES | encoding.CASES | language.ON_THE_CPU
-# With these glibc keeps freed memory, which spares the peers a page fault for every 4 KiB of a large result.
-KEEPING_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 COLUMNS = [OURS, "PyTorch", "torch.compile", "jax.jit", "ONNX Runtime", "llama.cpp"]
 
 
@@ -52,6 +49,8 @@ def table(cases: list[Callable[[str], Case]], device: str, rounds: int, say: Cal
     if reached:
         worst, best = (limits.Limits(*map(pick, zip(*reached, strict=True))) for pick in (min, max))
         say(f"\nAt best this machine reached {best}; at worst, {worst}.")
+        rates = ", ".join(f"{who} {rate / 1e9:.0f}" for who, rate in limits.product_rates().items())
+        say(f"Each one's own large float32 product, in GFLOPS: {rates}.")
     return ratios
 
 
@@ -77,8 +76,8 @@ def main() -> None:
     if options.report and options.device != "cuda":
         parser.error("--report needs --device cuda")
 
-    if options.device == "cpu" and not options.default_allocator and not KEEPING_MEMORY.items() <= os.environ.items():
-        os.execve(sys.executable, sys.orig_argv, os.environ | KEEPING_MEMORY)
+    if options.device == "cpu" and not options.default_allocator:
+        keep_freed_memory()
 
     cases = {name: known[name] for name in options.cases or known}
     with open(options.report or os.devnull, "w", encoding="utf-8") as file:

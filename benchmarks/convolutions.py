@@ -109,7 +109,7 @@ def resnet(batch: int, size: int, device: str) -> Case:
     tt.seed(0)
     work = Workload(ResNet18(), (normal(batch, 3, size, size), RANDOM.integers(0, 1000, batch)), False)
     peers = {name: _torch_step(work, device, layout, _torch_loss) for name, layout in LAYOUTS.items()}
-    peers["torch.compile"] = _torch_step(work, device, torch.channels_last, torch.compile(_torch_loss))
+    peers["torch.compile"] = _torch_step(work, device, torch.channels_last, torch.compile(_torch_loss, dynamic=False))
     title = f"ResNet-18, batch {batch} at {size} × {size}"
     return Case(title, {OURS: work.our_step(device), **peers}, steps_compared=2, tolerance=1e-2)
 

@@ -1,6 +1,8 @@
 """Timing contenders against each other, in turns, once their results are known to agree."""
 
+import os
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,12 +11,22 @@ from typing import Any
 
 import numpy as np
 
+import typedtensor as tt
+
 OURS = "typedtensor"
 HAS_JAX = find_spec("jax") is not None
 
 # Long enough for the last contender's threads to stop spinning.
 PAUSE = 0.05
 TURN = 0.25
+# With these glibc keeps freed memory, which spares the peers a page fault for every 4 KiB of a large result.
+KEEPING_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+
+
+def keep_freed_memory() -> None:
+    """Start this process again with those settings, unless it has them."""
+    if not KEEPING_MEMORY.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | KEEPING_MEMORY)
 
 
 @dataclass
@@ -36,8 +48,9 @@ class Case:
 
 def to_numpy(value: Any) -> np.ndarray[Any, Any]:
     if hasattr(value, "cpu"):
-        value = value.detach().cpu()
-    return np.array(value)
+        value = tt.from_dlpack(value.detach().cpu().resolve_conj())  # PyTorch gives NumPy no bf16.
+    array = np.array(value.detach() if isinstance(value, tt.Tensor) else value)
+    return array.astype("float32") if array.dtype in (tt.bf16, tt.f16, tt.bool_) else array
 
 
 def check_agreement(case: Case) -> None:
@@ -47,7 +60,7 @@ def check_agreement(case: Case) -> None:
     }
     for name, values in results.items():
         for value, ours in zip(values, results[OURS], strict=True):
-            atol = case.tolerance * np.abs(ours).max()
+            atol = case.tolerance * np.nan_to_num(np.abs(ours), posinf=0).max(initial=0)
             np.testing.assert_allclose(value, ours, rtol=case.tolerance, atol=atol, err_msg=f"{case.name}: {name}")
 
 
@@ -59,16 +72,22 @@ def _turn(run: Callable[[], Any], calls: int, wait: Callable[[], None]) -> float
     return (time.perf_counter() - started) / calls
 
 
-def in_turns(contenders: dict[str, Callable[[], Any]], rounds: int, wait: Callable[[], None]) -> dict[str, float]:
+def in_turns(
+    contenders: dict[str, Callable[[], Any]],
+    rounds: int,
+    wait: Callable[[], None],
+    turn: float = TURN,
+    pause: float = PAUSE,
+) -> dict[str, float]:
     """Each contender's median, over the rounds, of its mean seconds a call."""
     calls = {}
     for name, run in contenders.items():
         _turn(run, 2, wait)
-        calls[name] = max(2, int(TURN / _turn(run, 3, wait)))
+        calls[name] = max(2, int(turn / _turn(run, 3, wait)))
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, run in contenders.items():
-            time.sleep(PAUSE)
+            time.sleep(pause)
             run()
             wait()
             times[name].append(_turn(run, calls[name], wait))

@@ -49,9 +49,16 @@ def both_ways(
 
         return run
 
-    contenders = {OURS: run_ours, "PyTorch": with_torch(theirs), "torch.compile": with_torch(torch.compile(theirs))}
+    contenders = {
+        OURS: run_ours,
+        "PyTorch": with_torch(theirs),
+        "torch.compile": with_torch(torch.compile(theirs, dynamic=False)),
+    }
     for way, op in ways.items():
-        contenders |= {f"PyTorch: {way}": with_torch(op), f"torch.compile: {way}": with_torch(torch.compile(op))}
+        contenders |= {
+            f"PyTorch: {way}": with_torch(op),
+            f"torch.compile: {way}": with_torch(torch.compile(op, dynamic=False)),
+        }
     if device == "cpu" and HAS_JAX:
 
         @jax.jit
