@@ -17,7 +17,7 @@ import typedtensor as tt
 from typedtensor.codegen.cpu import compiling, machine_code
 
 FUNCTIONS = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "sigmoid": special.expit, "erf": special.erf}
-FUNCTIONS |= {"expm1": np.expm1, "log1p": np.log1p}
+FUNCTIONS |= {"expm1": np.expm1, "log1p": np.log1p, "sin": np.sin, "cos": np.cos}
 EDGES = [0, -0.0, math.inf, -math.inf, math.nan, 88.72, 88.73, -87.4, -103.9, -104.1, 1e-45, -1, 3.4e38, -3.4e38]
 
 
@@ -36,6 +36,34 @@ def check_accuracy(name, stride=4099):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_vector_functions_are_within_4_ulp_of_the_exact_value(name):
     check_accuracy(name)
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "tanh"])
+def test_wide_vector_functions_are_within_4_ulp_of_numpys(name):
+    random, edges = np.random.default_rng(0), [*EDGES, 709.78, 709.79, -745.1, -745.2, 5e-324, 1.7e308]
+    anywhere = random.integers(0, 2**64, 10**5, np.uint64).view(np.float64)
+    x = np.concatenate([anywhere, random.normal(size=10**5), random.uniform(-750, 750, 10**5), edges])
+    with tt.use_kernels("compiled"), np.errstate(all="ignore"):
+        ours, wanted = getattr(tt.tensor(x), name)().numpy(), FUNCTIONS[name](x)
+    finite = np.isfinite(wanted)
+    np.testing.assert_array_equal(ours[~finite], wanted[~finite])
+    np.testing.assert_array_max_ulp(ours[finite], wanted[finite], 4)
+
+
+@pytest.mark.parametrize("shape", [(1024, 3), (1089, 31), (4161, 2), (40, 33, 5), (300, 129)])
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_short_rows_and_transposed_operands(shape, is_transposed):
+    random = np.random.default_rng(0)
+    x, y, row = random.normal(size=shape[::-1]).T, random.normal(size=shape), random.normal(size=shape[-1])
+    leading = tuple(range(len(shape) - 1))
+    ours = tt.tensor(x.T.copy()).permute(*range(len(shape))[::-1]) if is_transposed else tt.tensor(x.copy())
+
+    def work(x, y, row):
+        z = x * row + y
+        return z, z.sum(leading), x.max(leading), x * 2
+
+    for found, wanted in zip(tt.jit(work)(ours, tt.tensor(y), tt.tensor(row)), work(x, y, row), strict=True):
+        np.testing.assert_allclose(found.numpy(), wanted, rtol=1e-10, atol=1e-10)
 
 
 @pytest.mark.parametrize("width", [128, 600])

@@ -6,7 +6,7 @@ import math
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self
 
-from typedtensor.expr import vector_math
+from typedtensor.expr import vector_math, wide_vector_math
 from typedtensor.expr.scalars import NO_GRADIENT, ScalarFunction
 
 if TYPE_CHECKING:
@@ -101,7 +101,14 @@ class ScalarMethods:
         """
         return self._function("round")
 
-    @ScalarFunction(numpy="exp", slopes=(lambda t, y, x: t * y,), float32=vector_math.exp, cuda="exp", onnx="Exp")
+    @ScalarFunction(
+        numpy="exp",
+        slopes=(lambda t, y, x: t * y,),
+        vector=wide_vector_math.exp,
+        float32=vector_math.exp,
+        cuda="exp",
+        onnx="Exp",
+    )
     def exp(self) -> Self:
         """eˣ.
 
@@ -121,7 +128,14 @@ class ScalarMethods:
         """
         return self._function("expm1")
 
-    @ScalarFunction(numpy="log", slopes=(lambda t, y, x: t / x,), float32=vector_math.log, cuda="log", onnx="Log")
+    @ScalarFunction(
+        numpy="log",
+        slopes=(lambda t, y, x: t / x,),
+        vector=wide_vector_math.log,
+        float32=vector_math.log,
+        cuda="log",
+        onnx="Log",
+    )
     def log(self) -> Self:
         """The natural logarithm.
 
@@ -189,7 +203,7 @@ class ScalarMethods:
         """
         return self._function("rsqrt")
 
-    @ScalarFunction(numpy="sin", slopes=(lambda t, y, x: t * x.cos(),), cuda="sin", onnx="Sin")
+    @ScalarFunction(numpy="sin", slopes=(lambda t, y, x: t * x.cos(),), float32=vector_math.sin, cuda="sin", onnx="Sin")
     def sin(self) -> Self:
         """The sine, of radians.
 
@@ -198,7 +212,9 @@ class ScalarMethods:
         """
         return self._function("sin")
 
-    @ScalarFunction(numpy="cos", slopes=(lambda t, y, x: -t * x.sin(),), cuda="cos", onnx="Cos")
+    @ScalarFunction(
+        numpy="cos", slopes=(lambda t, y, x: -t * x.sin(),), float32=vector_math.cos, cuda="cos", onnx="Cos"
+    )
     def cos(self) -> Self:
         """The cosine, of radians.
 
@@ -262,7 +278,12 @@ class ScalarMethods:
         return self._function("cosh")
 
     @ScalarFunction(
-        numpy="tanh", slopes=(lambda t, y, x: t * (1 - y * y),), float32=vector_math.tanh, cuda="tanh", onnx="Tanh"
+        numpy="tanh",
+        slopes=(lambda t, y, x: t * (1 - y * y),),
+        vector=wide_vector_math.tanh,
+        float32=vector_math.tanh,
+        cuda="tanh",
+        onnx="Tanh",
     )
     def tanh(self) -> Self:
         """The hyperbolic tangent.
@@ -335,6 +356,7 @@ class ScalarMethods:
         slopes=(lambda t, y, x: t * (2 / math.sqrt(math.pi) * (-(x * x)).exp()),),
         float32=vector_math.erf,
         cuda="erf",
+        cost=32,
         onnx="Erf",
     )
     def erf(self) -> Self:

@@ -165,7 +165,7 @@ OPERATORS = {
     "shift_right": ScalarFunction(numpy=_shift_right, slopes=NO_GRADIENT),
     "detach": ScalarFunction(numpy=lambda xp, x: x, slopes=NO_GRADIENT, onnx=lambda x: x),
     "cast": ScalarFunction(slopes=(lambda t, y, x: t.astype(y.dtype),)),
-    "where": ScalarFunction(numpy="where", onnx="Where"),  # Its two tangents are chosen between, and not added.
+    "where": ScalarFunction(numpy="where", cost=6, onnx="Where"),  # Its two tangents are chosen between, and not added.
     "truncated_remainder": ScalarFunction(cuda="fmod", onnx="Mod"),
     "truncated_divide": ScalarFunction(onnx="Div"),
     "multiply_add": ScalarFunction(vector="fmuladd", cuda="fma"),

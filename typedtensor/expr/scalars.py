@@ -30,6 +30,7 @@ class ScalarFunction:
     - `float32`: a spelling for the CPU that takes the place of that for `f32`.
     - `cuda`: its name in CUDA's C library, or a spelling.
     - `onnx`: the name of ONNX's operator, or a spelling. If it is left out, a spelling for CUDA or the CPU serves.
+    - `cost`: roughly how many additions' time NumPy takes for it.
     - `on_integers`: whether it refuses them, computes on them, or keeps them as they are.
     """
 
@@ -39,6 +40,7 @@ class ScalarFunction:
     float32: Spelling | None = None
     cuda: str | Spelling | None = None
     onnx: str | Spelling | None = None
+    cost: int = 1
     on_integers: Literal["refuse", "compute", "keep"] = "refuse"
 
     def __call__(self, method: _Method) -> _Method:

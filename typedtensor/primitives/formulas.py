@@ -6,12 +6,13 @@ import copy
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from itertools import zip_longest
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 from typedtensor.expr.differentiate import gradient
 from typedtensor.expr.evaluate import array_function, evaluator
 from typedtensor.expr.integers import may_divide_by_zero
-from typedtensor.expr.nodes import ELEMENT, ROW, UNIFORM, Expr, ExprLike, as_expr, fit_number, variable
+from typedtensor.expr.nodes import ELEMENT, ROW, ROW_OPS, UNIFORM, Expr, ExprLike, as_expr, fit_number, variable
 from typedtensor.expr.rewrite import substitute, variables, walk, widened
 from typedtensor.expr.scalars import FUNCTIONS
 from typedtensor.primitives.base import (
@@ -25,7 +26,7 @@ from typedtensor.primitives.base import (
     TensorLike,
     once_per_call,
 )
-from typedtensor.primitives.reductions import unbroadcast
+from typedtensor.primitives.reductions import MOST_PASSES, by_rows, unbroadcast
 from typedtensor.runtime.devices import BY_VALUE, Array, Placed
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.dims import Dims, better_known, show
@@ -72,9 +73,15 @@ def can_fail(call: Call) -> bool:
     return primitive.checks_indices
 
 
+def _cost(node: Expr) -> int:
+    if node.op == "cast" and (node.dtype.is_narrow or node.operands[0].dtype.is_narrow):
+        return 8  # NumPy converts these one at a time.
+    return FUNCTIONS[node.op].cost if node.op in FUNCTIONS else bool(node.operands)
+
+
 def passes(roots: Sequence[Expr]) -> int:
-    """Roughly how many times NumPy would go over the elements. It is capped, so that small tensors stay small."""
-    return max(1, min(sum(bool(node.operands) for node in walk(roots)), 4))
+    """Roughly how many additions' time NumPy takes for each element. It is capped, so small tensors stay small."""
+    return max(1, min(sum(map(_cost, walk(roots))), MOST_PASSES))
 
 
 def with_numbers(call: Call, kernel: ArrayFunction) -> ArrayFunction:
@@ -156,11 +163,13 @@ class Formula(Primitive[NoParams]):
         self.kernel(call)(*arrays)
 
     def work(self, call: Call) -> int:
-        inputs, root = self.expression(call)
-        is_one_call = root.op in FUNCTIONS and len(walk([root])) == len(inputs) + 1
-        if is_one_call and FUNCTIONS[root.op].goes_lane_by_lane(root.dtype):
+        root, domain = self.expression(call)[1], domain_of(call.inputs)
+        nodes = walk([root])
+        records = [FUNCTIONS[x.op] for x in nodes if x.op in FUNCTIONS and FUNCTIONS[x.op].goes_lane_by_lane(x.dtype)]
+        if records and all(record.cost == 1 for record in records):
             return 0  # NumPy has vector code for it, and we have not.
-        return super().work(call) * passes([root])
+        is_flat = all(spec.shape in ((), domain) for spec in call.inputs) and not any(x.op in ROW_OPS for x in nodes)
+        return prod(domain) * min(passes([root]) * (1 if is_flat else by_rows(domain)), MOST_PASSES)
 
     def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
         builder.fuse(domain_of(call.inputs), inputs, [(self.expression(call)[1], output, None)])

@@ -31,6 +31,12 @@ if TYPE_CHECKING:
 
 _Tensor = TypeVar("_Tensor", bound=TensorLike)
 Reduction: TypeAlias = tuple[int | Dims | None, bool]  # `axis` and `keepdims`.
+MOST_PASSES = 32
+
+
+def by_rows(shape: Dims) -> int:
+    """How many times slower NumPy is for starting its loop again at each row."""
+    return 1 + MOST_PASSES // max(shape[-1], 1) if shape else 1
 
 
 class Reduce(Primitive[Reduction]):
@@ -63,6 +69,11 @@ class Reduce(Primitive[Reduction]):
 
     def generates(self, call: Call[Reduction]) -> bool:
         return True
+
+    def work(self, call: Call[Reduction]) -> int:
+        (source,), is_whole = call.inputs, prod(call.output.shape) == 1
+        passes = (8 if source.dtype.is_narrow else 1) * (1 if is_whole else 3 * by_rows(source.shape))
+        return prod(source.shape) * min(passes, MOST_PASSES)
 
     def lower(self, call: Call[Reduction], builder: Builder, inputs: Sequence[View], output: View) -> None:
         term = self.term(call, variable(0, call.inputs[0].dtype))

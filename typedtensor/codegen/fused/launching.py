@@ -8,7 +8,7 @@ from typing import TypeAlias
 from typedtensor.codegen.fused.description import describe
 from typedtensor.codegen.fused.folds import fold_copies
 from typedtensor.codegen.fused.trees import Fold, launch_folds
-from typedtensor.codegen.ir.memory import Buffer, View
+from typedtensor.codegen.ir.memory import Buffer, View, merge_axes
 from typedtensor.codegen.ir.sweep import Sweep
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.program.steps import MOST_CHUNKS, Launch, StepList, chunks_for
@@ -24,6 +24,7 @@ Output: TypeAlias = tuple[Expr, View, str | None]
 
 LONGEST_ROW = 1 << 14  # A longer sum is cut into pieces, for accuracy and for threads.
 _MOST_PARTIAL_SUMS = 16
+_GROUP, _FEWEST_TO_GROUP = 64, 1024  # Short rows that make one long one, and how many rows repay the extra launches.
 _SIDE_BY_SIDE = 4  # Registers to a vector, in a kernel whose steps mostly wait for each other.
 _CHAINS = {"sigmoid", *(name for name, record in FUNCTIONS.items() if record.float32)}
 
@@ -45,6 +46,8 @@ def launch_fused(
     nodes, has_rows, has_chains = _survey(roots)
     leader = _leader(steps, domain, inputs) if follow else None
     whole_rows = leader is not None or has_rows
+    if steps.target.is_cpu and not whole_rows and _in_groups_of_rows(steps, domain, inputs, outputs):
+        return
     chunks, leader = _chunks(domain, outputs, nodes, whole_rows, leader)
 
     if leader is not None:
@@ -54,7 +57,7 @@ def launch_fused(
         steps.steps.append(leader)
 
     views = [*inputs, *(_first(copies[at]) if at in copies else view for at, (_, view, _) in enumerate(outputs))]
-    sweep = Sweep(steps.target, domain, views, whole_rows, stored=len(outputs))
+    sweep = Sweep(steps.target, domain, views, whole_rows, stored=len(outputs), in_any_order=True)
     target = _widened(steps.target, nodes, has_chains, sweep)
     terms_a_lane = sweep.arguments["width"] // target.lanes if whole_rows else 0
     kernel = describe(target, sweep.form, roots, combines, f32.accumulator(terms_a_lane))
@@ -82,6 +85,56 @@ def _as_row_formula(output: Output, domain: Dims) -> Output:
     if combine and view.shape[:-1] == domain[:-1] and 0 < domain[-1] <= LONGEST_ROW:
         return build(ROW_OP_OF[combine], root), view, None
     return output
+
+
+def _in_groups_of_rows(steps: StepList, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output]) -> bool:
+    """Rows much shorter than a vector are taken many at a time, as one long row, if every view allows it.
+
+    What is the same for all rows is repeated along the long row, and what is folded over them has a copy for each.
+    """
+    views = [*inputs, *(view for _, view, _ in outputs)]
+    axes = merge_axes(domain, [view.broadcast(domain).strides for view in views])
+    if len(axes) != 2 or axes[1][0] >= 2 * steps.target.lanes or axes[0][0] < _FEWEST_TO_GROUP:
+        return False
+    (count, down), (width, along) = axes
+    if any(step not in (0, width * other) for step, other in zip(down, along, strict=True)):
+        return False
+    rows = [view.laid((count, width), strides) for view, *strides in zip(views, down, along, strict=True)]
+    if any(
+        combine and view.strides != (0, 1) for (_, _, combine), view in zip(outputs, rows[len(inputs) :], strict=True)
+    ):
+        return False
+    groups, left = divmod(count, _GROUP)
+
+    def grouped(view: View) -> View:
+        if view.strides[0] or not view.strides[1]:
+            return view.laid((groups, _GROUP * width), (_GROUP * view.strides[0], view.strides[1]))
+        repeated = steps.temporary((_GROUP, width), view.dtype)
+        launch_fused(
+            steps, repeated.shape, [view.sliced([0, slice(None)])], [(variable(0, view.dtype), repeated, None)]
+        )
+        return repeated.reshape((_GROUP * width,))
+
+    def rest(view: View) -> View:
+        return view.sliced([slice(count - left, count), slice(None)])
+
+    many: list[Output] = []
+    few: list[Output] = []
+    totals: list[tuple[View, Output]] = []
+    for (root, _, combine), view in zip(outputs, rows[len(inputs) :], strict=True):
+        if combine:
+            parts = steps.temporary((_GROUP + bool(left), width), root.dtype)
+            many.append((root, parts.laid((1, _GROUP * width), (0, 1)), combine))
+            few.append((root, parts.sliced([slice(_GROUP, None), slice(None)]), combine))
+            totals.append((parts, (variable(0, root.dtype), view.laid((1, width), (width, 1)), combine)))
+        else:
+            many.append((root, grouped(view), None))
+            few.append((root, rest(view), None))
+    launch_fused(steps, (groups, _GROUP * width), list(map(grouped, rows[: len(inputs)])), many)
+    launch_fused(steps, (left, width), list(map(rest, rows[: len(inputs)])), few)
+    for parts, total in totals:
+        launch_fused(steps, parts.shape, [parts], [total])
+    return True
 
 
 def _fold_apart(steps: StepList, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output]) -> None:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from math import prod
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from typedtensor.codegen.ir.loops import Loops, index, unsigned_divide
+from typedtensor.codegen.ir.loops import Loops, divided, index, unsigned_divide
 from typedtensor.codegen.ir.memory import View, merge_axes
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.expr.nodes import Expr
@@ -16,6 +16,7 @@ from typedtensor.shapes.dtypes import ElementType
 # contiguous, strided, or by a stride for each axis of a flat sweep.
 Motion: TypeAlias = Literal["number", "fixed", "still", "unit", "strided", "flat"]
 
+_TILE = 128  # Elements of a row at a time, where each lies in a cache line that the next rows need too.
 _HELD = 4  # Lanes to a thread of a GPU, in a kernel that waits for memory.
 
 
@@ -27,6 +28,7 @@ class Form(NamedTuple):
     operands: tuple[tuple[ElementType, Motion], ...]
     streamed: tuple[int, ...]  # The operands that are stored past the cache.
     flat_rank: int = 0  # If not 0, the one row is this many axes end to end, and each lane finds its own place.
+    is_tiled: bool = False  # Whether items go down the last outer axis before they go along the row.
 
 
 def _is_worth_streaming(target: Target, view: View, others: Sequence[View]) -> bool:
@@ -36,23 +38,53 @@ def _is_worth_streaming(target: Target, view: View, others: Sequence[View]) -> b
     return is_large and is_result and sum(other.buffer is view.buffer for other in others) == 1
 
 
+Axis: TypeAlias = tuple[int, Dims]  # Its size, and each view's stride.
+
+
+def _by_locality(shape: Dims, strides: Sequence[Dims], stored: int) -> list[Axis]:
+    """The axes, with those last along which most views are contiguous. A store counts more, as scattering is slower."""
+    weights = [2] * (len(strides) - stored) + [3] * stored
+
+    def closeness(axis: int) -> tuple[int, int]:
+        steps = [abs(each[axis]) for each in strides]
+        units = sum(weight for weight, step in zip(weights, steps, strict=True) if step == 1)
+        return units, -max(steps)
+
+    order = sorted(range(len(shape)), key=closeness)
+    return merge_axes(tuple(shape[at] for at in order), [tuple(each[at] for at in order) for each in strides])
+
+
+def _is_transposed(row: Axis) -> bool:
+    return any(abs(step) > 1 for step in row[1])
+
+
 class Sweep:
     def __init__(
-        self, target: Target, shape: Dims, views: Sequence[View], whole_rows: bool = False, stored: int = 0
+        self,
+        target: Target,
+        shape: Dims,
+        views: Sequence[View],
+        whole_rows: bool = False,
+        stored: int = 0,
+        in_any_order: bool = False,
     ) -> None:
         """The last `stored` views are only written."""
         strides = [view.broadcast(shape).strides for view in views]
-        still = (0,) * len(views)
+        still, is_tiled = (0,) * len(views), False
         if whole_rows and shape:
             outer = merge_axes(shape[:-1], [steps[:-1] for steps in strides])
             width, along = shape[-1], tuple(steps[-1] for steps in strides)
         else:
-            *outer, (width, along) = merge_axes(shape, strides) or [(1, still)]
+            axes = merge_axes(shape, strides) or [(1, still)]
+            if in_any_order and target.is_cpu and len(axes) > 1 and _is_transposed(axes[-1]):
+                axes = _by_locality(shape, strides, stored)
+                is_tiled = len(axes) > 1 and _is_transposed(axes[-1]) and 1 in axes[-2][1]
+            *outer, (width, along) = axes
         flat: list[tuple[int, Dims]] = []
         if outer and not whole_rows and not target.is_cpu and width % target.lanes and width < 4 * target.lanes:
             flat, outer, width = [*outer, (width, along)], [], prod(shape)  # Short rows would leave most lanes idle.
         outer = outer or [(1, still)]
-        piece = target.piece
+        piece = _TILE if is_tiled else target.piece
         pieces = 1 if whole_rows else -(-width // piece)
         self.items = prod(size for size, _ in outer) * pieces
         self.arguments: dict[str, Any] = {"width": width, "piece": piece, "pieces": pieces}
@@ -71,7 +103,7 @@ class Sweep:
         rows_start_on_lines = width % target.lanes == 0 or outer == [(1, still)]
         written = range(len(views) - stored, len(views)) if target.has_cache_hints and rows_start_on_lines else ()
         streamed = tuple(at for at in written if _is_worth_streaming(target, views[at], views))
-        self.form = Form(len(outer), whole_rows, tuple(motions), streamed, len(flat))
+        self.form = Form(len(outer), whole_rows, tuple(motions), streamed, len(flat), is_tiled)
 
     def fitted(self, target: Target, is_light: bool = True) -> Target:
         """A GPU's target for this sweep, so that enough loads are on their way to keep memory busy.
@@ -112,8 +144,14 @@ class Cursor:
         self.form = form
         self.start, self.stop = index(0), loops.size("width")
         if not form.whole_rows:
-            row = unsigned_divide(item, loops.size("pieces"))
-            self.start = loops.value((item - row * loops.size("pieces")) * loops.size("piece"))
+            if form.is_tiled:
+                height = loops.size(f"size{form.outer_rank - 1}")
+                strip, down = divided(item, height)
+                plane, piece = divided(strip, loops.size("pieces"))
+                row = plane * height + down
+            else:
+                row, piece = divided(item, loops.size("pieces"))
+            self.start = loops.value(piece * loops.size("piece"))
             self.stop, item = loops.value(self.stop.minimum(self.start + loops.size("piece"))), row
         place = coordinates(loops, item, "size", form.outer_rank)
         self.bases = [

@@ -18,7 +18,7 @@ from typedtensor.primitives.extremes import MAX, MIN
 from typedtensor.primitives.formulas import Formula, typed_formula
 from typedtensor.primitives.reductions import ARGMAX, ARGMIN, SUM
 from typedtensor.primitives.scans import CUMPROD, CUMSUM, Scan
-from typedtensor.primitives.views import PERMUTE, TRANSPOSE
+from typedtensor.primitives.views import PERMUTE
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.dtypes import bool_, i64
@@ -211,7 +211,9 @@ class ReductionMethods(TensorBase[S, E]):
         axis = checks.axis_of(formula.name, self._spec.shape, axis)
         if axis == self.ndim - 1:
             return apply(formula, self)
-        return apply(formula, apply(TRANSPOSE, self, params=(axis, -1))).transpose(axis, -1)
+        # The other axes keep their order, so that neighbouring rows share cache lines.
+        order = (*range(axis), *range(axis + 1, self.ndim), axis)
+        return apply(formula, apply(PERMUTE, self, params=order)).permute(*map(order.index, range(self.ndim)))
 
     def softmax(self, axis: AxisLike = -1) -> Tensor[S, E]:
         """exp(x) / sum(exp(x)) along an axis, without overflow. A row of nothing but -inf gives zeros.
