@@ -1,5 +1,6 @@
 """Layers, open sizes, names and refusals of `tt.export_onnx`, with ONNX Runtime as the judge."""
 
+import random
 from dataclasses import dataclass
 from math import inf
 from typing import Literal, TypeVar
@@ -164,6 +165,7 @@ def test_large_weights_go_beside_the_model(tmp_path, monkeypatch):
         (nn.Dropout(), "call eval"),
         (nn.BatchNorm1d(3), "writes to running_mean"),
         (lambda x: x.write(x * 2) or x, "writes to x"),
+        (lambda x: x * random.random(), "no graph can hold"),
         (lambda x: 1, "returns no tensor"),
         (lambda x, y: x, "do not fit"),
         (lambda x: x * x.sum().item(), "no values"),
@@ -175,3 +177,34 @@ def test_a_refusal_changes_nothing(function, message, tmp_path):
     with pytest.raises((ValueError, TypeError, RuntimeError), match=message):
         tt.export_onnx(function, (x,), path)
     assert (list(tmp_path.iterdir()), path.read_text(), x.sum().item()) == ([path], "the old one", 6)
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        self.last = None
+
+    def __call__(self, x):
+        self.last = x * 2
+        return x
+
+
+def test_a_module_that_keeps_what_it_computes_is_refused_and_left_alone(tmp_path):
+    module = Counting()
+    with pytest.raises(ValueError, match=r"changes .*last"):
+        tt.export_onnx(module, (tt.ones((2,)),), tmp_path / "model.onnx")
+    assert module.last is None
+
+
+def test_transforms_are_exported(tmp_path):
+    cell = nn.Linear(3, 3)
+
+    def step(state, x):
+        return tt.recompute(cell)(state).tanh() + x, state.sum()
+
+    def f(xs):
+        return *tt.scan(step, xs[0], xs), tt.vmap(tt.grad(lambda x: cell(x).sin().sum()))(xs)
+
+    xs = tt.randn((5, 3))
+    exported = Exported(tmp_path, f, xs * 0)
+    assert "Scan" in exported.operators
+    assert_same(exported(xs), f(xs))

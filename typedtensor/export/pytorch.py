@@ -15,6 +15,7 @@ from typedtensor.core.tensor import AnyTensor
 from typedtensor.nn.members import members_of
 from typedtensor.nn.module import Module
 from typedtensor.nn.saving import saved_members
+from typedtensor.pickling import restore
 
 
 class _Call:
@@ -126,4 +127,4 @@ class TorchModule(torch.nn.Module):  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy shares memory with a copy of our module."""
-        return TorchModule, (self._ours,)
+        return restore, ("to_torch", self._ours)

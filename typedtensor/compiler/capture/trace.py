@@ -44,6 +44,7 @@ class Trace:
         self._proxies: dict[int, Any] = {}  # By the id of each tensor that a later call may replace.
         self.is_lasting = True  # Whether its verdict holds for later calls too.
         self.changed: list[str] = []  # The paths of the Python state that the function changes.
+        self.changed: list[str] = []  # The paths of the Python state that the function changed.
         self._aliasing: Aliasing | None = None
 
     def _proxy(self, tensor: Any) -> Any:
@@ -80,6 +81,7 @@ class Trace:
                 if reach.unfollowed or reach.watch.was_cut_short or not self.is_lasting:
                     raise Uncompilable
                 changes = effects.changes(reach)
+                self.changed = [change.path for change in changes]
                 self.changed = [change.path for change in changes]
                 self._fix_tensors()
             finally:

@@ -2,11 +2,15 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 from warnings import warn
 
 from onnx import ModelProto, helper
 
+from typedtensor.compiler.capture.cache_keys import cache_key
+from typedtensor.compiler.capture.trace import Trace
+from typedtensor.compiler.capture.tracer import Uncompilable
 from typedtensor.compiler.dynamic.symbols import Annotations
 from typedtensor.compiler.passes.cleaning import dead_code, simplify_views
 from typedtensor.core.state.tree import Flat, dotted, flatten, never
@@ -49,10 +53,26 @@ def _dim_name(dim: tuple[Any, int] | None, owner: str) -> str | None:
     return f"{stem}_{place}" if place or name.startswith("_") else stem
 
 
+def _require_no_effects(function: Callable[..., Any], examples: tuple[Any, ...]) -> None:
+    """`tt.jit`'s trace finds what a function does to Python's own state, and undoes it."""
+    run = Trace(cache_key(examples, True)[1], {}, ())
+    with suppress(Uncompilable):
+        run.run(function, {f"examples[{at}]": each for at, each in enumerate(examples)}, (), False)
+    run.close()
+    if run.unfollowed:
+        raise ValueError(f"export_onnx: the function uses {run.unfollowed}, which no graph can hold")
+    if run.changed:
+        raise ValueError(
+            f"export_onnx: the function changes {', '.join(run.changed)}, and ONNX holds no state; "
+            "if that fills a cache, call the function once first"
+        )
+
+
 class Exporter:
     def __init__(self, function: Callable[..., Any], examples: tuple[Any, ...], dynamic: bool) -> None:
         self._function, self._given = function, flatten(examples, ties=never)
         self._names = _input_names(function, examples, self._given)
+        _require_no_effects(function, examples)
         dims = Annotations(function).varying(examples, {}) if dynamic else {}
         self._dims = [
             [_dim_name(dim, name) for dim in dims.get(id(x), [None] * x.ndim)]

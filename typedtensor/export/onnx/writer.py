@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -53,15 +53,18 @@ def declared(value: Value, shape: Sequence[int | str] | None = None) -> ValueInf
     return helper.make_tensor_value_info(value.name, element_type(value.dtype), shape)
 
 
+def _read_by(node: NodeProto) -> Iterator[str]:
+    yield from node.input
+    yield from (name for attribute in node.attribute for inner in attribute.g.node for name in _read_by(inner))
+
+
 def _needed(nodes: Sequence[NodeProto], names: set[str]) -> list[NodeProto]:
     """The nodes that `names` depend on. `names` gains all that they read."""
     kept = []
     for node in reversed(nodes):
         if not names.isdisjoint(node.output):
             kept.append(node)
-            names.update(node.input)
-            for attribute in node.attribute:
-                names.update(name for inner in attribute.g.node for name in inner.input)
+            names.update(_read_by(node))
     return kept[::-1]
 
 
