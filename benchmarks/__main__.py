@@ -6,11 +6,23 @@ from collections.abc import Callable
 
 import torch
 
-from benchmarks import convolutions, costs, encoding, language, limits, ops, recurrent, report, steps, structured
+from benchmarks import (
+    convolutions,
+    costs,
+    encoding,
+    language,
+    limits,
+    ops,
+    recurrent,
+    report,
+    steps,
+    structured,
+    transforms,
+)
 from benchmarks.harness import OURS, Case, keep_freed_memory, measure
 
 CASES = {case.__name__: case for case in ops.CASES} | structured.CASES | steps.CASES | language.CASES
-ON_THE_CPU = convolutions.CASES | recurrent.CASES | encoding.CASES | language.ON_THE_CPU
+ON_THE_CPU = transforms.CASES | convolutions.CASES | recurrent.CASES | encoding.CASES | language.ON_THE_CPU
 COLUMNS = [OURS, "PyTorch", "torch.compile", "jax.jit", "ONNX Runtime", "llama.cpp"]
 
 

@@ -123,7 +123,11 @@ def _oscillator(library: Any, scan: Any, sin: Any, forces: Any, start: Any, *con
 
 
 def _recurrent_arrays(steps: int, batch: int, width: int) -> list[Any]:
-    return [normal(steps, batch, 16), normal(batch, width), *(x / 2 for x in _weights((width, width), (16, width), (width,)))]
+    return [
+        normal(steps, batch, 16),
+        normal(batch, width),
+        *(x / 2 for x in _weights((width, width), (16, width), (width,))),
+    ]
 
 
 def recurrent_scan(steps: int, batch: int, width: int, device: str) -> Case:

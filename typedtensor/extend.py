@@ -1,5 +1,6 @@
 """Everything that another package needs to define an op or a type function which mypy then checks."""
 
+import inspect
 from collections.abc import Callable, Collection, Sequence
 from itertools import takewhile
 from typing import Any, Generic, cast
@@ -9,7 +10,7 @@ from typing_extensions import TypeVar
 from typedtensor.core.autograd.backward import constant
 from typedtensor.core.dispatch import apply
 from typedtensor.core.tensor import Tensor
-from typedtensor.primitives.base import ArrayFunction, Bundle, Call, Primitive, RecordedCall, TensorLike
+from typedtensor.primitives.base import OUTPUT, ArrayFunction, Bundle, Call, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.results import results_of
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import marker
@@ -48,6 +49,7 @@ class Op(Generic[_Results]):
     `name` is the one that its rule is registered under. `kernel(xp, *arrays, *settings)` computes the result with
     `xp`, which is NumPy or CuPy, and must not write to the arrays. `gradient(g, *tensors, *settings)` gives a tuple
     with each tensor's gradient, or `None` for zero. It is written with ops, so it has gradients of its own.
+    If it has a keyword-only parameter `result`, that is given what the op returned.
 
     For several results, the rule gives a tuple of specs and the kernel a tuple of arrays. The op then returns a
     tuple, and `g` is one too, with `None` for each result that is not floating.
@@ -87,7 +89,16 @@ class Op(Generic[_Results]):
             given = ", ".join(type(argument).__name__ for argument in arguments)
             raise DTypeError(f"{self._primitive}: needs tensors, then numbers, strings, None or tuples; got ({given})")
         result = apply(self._primitive, *tensors, params=settings)
-        return cast(_Results, results_of(apply, result) if isinstance(result._spec, Bundle) else result)
+        return cast(_Results, _unbundled(result))
+
+
+def _unbundled(result: Tensor[Any, Any]) -> object:
+    return results_of(apply, result) if isinstance(result._spec, Bundle) else result
+
+
+def _takes_result(gradient: Callable[..., Any]) -> bool:
+    parameter = inspect.signature(gradient).parameters.get("result")
+    return parameter is not None and parameter.kind is parameter.KEYWORD_ONLY
 
 
 def _is_plain(setting: object) -> bool:
@@ -104,6 +115,7 @@ class _Custom(Primitive):
         super().__init__(op, lambda *arguments: own_rule(*with_positions(op, arguments, arguments)))
         self._kernel = kernel
         self._gradient = gradient
+        self._with_result = gradient is not None and _takes_result(gradient)
 
     def kernel(self, call: Call) -> ArrayFunction:
         def checked(given: object, spec: Spec) -> Array:
@@ -127,7 +139,7 @@ class _Custom(Primitive):
         return run
 
     def needs(self, call: Call, position: int) -> Collection[int]:
-        return range(len(call.inputs))
+        return *range(len(call.inputs)), *[OUTPUT] * self._with_result
 
     def shared_gradient(self, step: RecordedCall, g: Any) -> Any:
         if self._gradient is None:
@@ -138,7 +150,8 @@ class _Custom(Primitive):
                 for spec, each in zip(step.call.results, g, strict=True)
             )
         count = len(step.call.inputs)
-        gradients = self._gradient(g, *step.values[:count], *step.call.params)
+        named = {"result": _unbundled(step.values[OUTPUT])} if self._with_result else {}
+        gradients = self._gradient(g, *step.values[:count], *step.call.params, **named)
         if not isinstance(gradients, tuple | list) or len(gradients) != count:
             raise TypeError(f"{self.name}: the gradient must give a tuple with one item for each of {count} tensors")
         for spec, gradient in zip(step.call.inputs, gradients, strict=True):

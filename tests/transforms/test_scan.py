@@ -221,14 +221,12 @@ def test_one_trace_serves_every_length():
     T = TypeVar("T", bound=tt.Dim)
 
     def total(xs: tt.Tensor[tuple[T], tt.f64]):
-        runs.append(1)
         return tt.grad(lambda xs: tt.scan(lambda c, x: ((c * x).sin() + x, None), xs[0], xs)[0])(xs)
 
-    runs = []
     compiled = tt.jit(total, dynamic=True)
     inputs = [normal(length) for length in (5, 9, 4)]
     found = list(map(compiled, inputs))
-    assert len(runs) == 1
+    assert compiled.traces == 1
     same(found, list(map(total, inputs)))
 
 

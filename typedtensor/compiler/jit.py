@@ -191,18 +191,7 @@ class Jitted(Wrapper):
             return self._traces
         if name == "traces" and not hasattr(self.__wrapped__, name):
             return self._traces.count
-        found, wrapped = super().__getattr__(name), self.__wrapped__
-        if not isinstance(found, MethodType) or found.__self__ is not wrapped:
-            return found
-        if name == "evaluate" and found.__module__.startswith("typedtensor."):
-            return MethodType(found.__func__, self)
-
-        @functools.wraps(found)
-        def chained(*args: Any, **kwargs: Any) -> Any:  # So that `tt.jit(model).eval()` is still compiled.
-            result = found(*args, **kwargs)
-            return self if result is wrapped else result
-
-        return chained
+        return super().__getattr__(name)
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return restore, ("jit", self.__wrapped__, self._is_dynamic)

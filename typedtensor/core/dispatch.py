@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 class Interpreter(Protocol):
     """Takes the place of the kernels on one thread: `tt.jit` builds its graph this way."""
 
+    has_values: bool  # Whether `values_of` can give any.
+
     def operands(self, operands: Sequence[Any]) -> Sequence[Any]:
         """What to use in place of an op's operands."""
 
@@ -49,6 +51,12 @@ class Interpreter(Protocol):
 
     def observe(self, owner: object, name: str, value: object) -> None:
         """Note that what happens next depends on `owner.name` being `value`."""
+
+    def assigning(self, owner: object, name: str) -> None:
+        """Note that a module's attribute is about to be set."""
+
+    def values_of(self, op: str, tensor: TensorBase[Any, Any]) -> Array:
+        """The tensor's real data, for `op` to read. It may `forbid` that."""
 
     def forbid(self, op: str) -> None:
         """Raise: `op` needs real data, and there is none."""
@@ -238,6 +246,11 @@ def is_recording() -> bool:
 
 def is_tracing() -> bool:
     return STATE.interpreter is not None
+
+
+def assigning(owner: object, name: str) -> None:
+    if STATE.interpreter is not None:
+        STATE.interpreter.assigning(owner, name)
 
 
 def observed(owner: object, name: str) -> Any:

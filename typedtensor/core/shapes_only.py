@@ -16,6 +16,8 @@ def _on_meta(tensor: TensorBase[Any, Any]) -> TensorBase[Any, Any]:
 
 
 class _ShapesOnly:
+    has_values = False
+
     def operands(self, operands: Sequence[Any]) -> Sequence[Any]:
         return [_on_meta(x) if isinstance(x, TensorBase) else x for x in operands]
 
@@ -36,6 +38,12 @@ class _ShapesOnly:
 
     def observe(self, owner: object, name: str, value: object) -> None:
         pass
+
+    def assigning(self, owner: object, name: str) -> None:
+        pass
+
+    def values_of(self, op: str, tensor: TensorBase[Any, Any]) -> Array:
+        self.forbid(op)
 
     def forbid(self, op: str) -> None:
         raise DeviceError(f"{op}: there are no values to read while only shapes are being checked")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, overload
 from warnings import warn
 
 from typedtensor.core.autograd.backward import Gradients
-from typedtensor.core.dispatch import no_grad, require_data
+from typedtensor.core.dispatch import assigning, no_grad, require_data
 from typedtensor.core.state.parameters import convert, is_frozen, move, owned_identity, set_frozen
 from typedtensor.core.state.state_dicts import State, Unmatched, accumulate, overwrite
 from typedtensor.core.tensor import AnyTensor
@@ -65,6 +65,7 @@ class Module(Owner, Restorable):
     if not TYPE_CHECKING:  # A checker would let any attribute be assigned.
 
         def __setattr__(self, name, value):
+            assigning(self, name)
             super().__setattr__(name, value if name == "training" else assigned(self, name, value))
 
         def __delattr__(self, name):

@@ -163,6 +163,9 @@ class Batch(Protocol):
     def aligned(self, position: int, rank: int) -> Any:
         """An operand that broadcasts against mapped ones whose examples have `rank`."""
 
+    def lifted(self, views: Sequence[Call]) -> tuple[Call, ...]:
+        """A chain of views of one example, as the chain that takes them of all."""
+
 
 class Rows(NamedTuple):
     """For each operand and result, the axis along which it holds independent rows; `None` for what all rows share."""

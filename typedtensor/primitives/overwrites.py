@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typedtensor.codegen.ir.memory import Buffer, View
 from typedtensor.codegen.kernels.indexing.ranges import copy_range
-from typedtensor.primitives.base import Apply, ArrayFunction, Call, Params, Primitive, RecordedCall, TensorLike
+from typedtensor.primitives.base import Apply, ArrayFunction, Batch, Call, Params, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.reductions import BROADCAST
 from typedtensor.primitives.sources import FULL
 from typedtensor.primitives.views import Permute, Reshape, Viewing, narrow_key
@@ -102,6 +102,13 @@ class Overwrite(Primitive[Params]):
         place: TensorLike = viewed(step.apply, g, call.params[0])
         return place
 
+    def batched(self, batch: Batch) -> TensorLike | None:
+        (route, *axis), start = batch.call.params, batch.operands[2:]
+        if start and batch.is_mapped(2):
+            return None
+        params: Any = batch.lifted(route), *(x + 1 for x in axis)
+        return batch.apply(self, batch.spread(0), batch.spread(1), *start, params=params)
+
 
 def _range_at(op: str, whole: Array, axis: int, start: Array, length: int) -> Array:
     require_inside(op, whole.shape, axis, int(start), length)
@@ -168,6 +175,10 @@ class NarrowAt(Primitive[tuple[int, int]]):
         whole = step.call.inputs[0]
         zeros = step.apply(FULL, params=(whole.shape, 0, whole.dtype, whole.device))
         return step.apply(OVERWRITE_AT, zeros, g, step.values[1], params=((), step.call.params[0]))
+
+    def batched(self, batch: Batch) -> TensorLike | None:
+        axis, length = batch.call.params
+        return None if batch.is_mapped(1) else batch.apply(self, *batch.operands, params=(axis + (axis >= 0), length))
 
 
 OVERWRITE = Overwrite[tuple[Route]]("write", lambda whole, *_: whole)

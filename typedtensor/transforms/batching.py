@@ -6,14 +6,14 @@ A value that differs between examples is *mapped*: it has one more axis than the
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from typedtensor.compiler.ir.graph import Graph
+from typedtensor.compiler.ir.graph import Graph, Node, make
 from typedtensor.compiler.ir.interpreter import applied, interpret
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply
 from typedtensor.primitives.base import Apply, Bundle, Call, Rows
 from typedtensor.primitives.reductions import BROADCAST, moved, reshaped
 from typedtensor.primitives.results import RESULT, results_of
-from typedtensor.runtime.devices import BY_VALUE
+from typedtensor.runtime.devices import BY_VALUE, placed
 from typedtensor.shapes.spec import Spec
 
 
@@ -29,9 +29,8 @@ def spread(value: Any, example: Spec, size: int) -> Any:
 class MappedCall:
     """What a batching rule is given; see `primitives.base.Batch`."""
 
-    def __init__(self, call: Call, operands: Sequence[Any], size: int) -> None:
-        self.call, self.operands, self.size = call, operands, size
-        self.apply: Apply = apply
+    def __init__(self, call: Call, operands: Sequence[Any], size: int, apply: Apply = apply) -> None:
+        self.call, self.operands, self.size, self.apply = call, operands, size, apply
 
     def is_mapped(self, position: int) -> bool:
         return is_mapped(self.operands[position], self.call.inputs[position])
@@ -44,6 +43,15 @@ class MappedCall:
         operand, shape = self.operands[position], self.call.inputs[position].shape
         padded = self.size, *[1] * (rank - len(shape)), *shape
         return reshaped(apply, operand, padded) if self.is_mapped(position) else operand
+
+    def lifted(self, views: Sequence[Call]) -> tuple[Call, ...]:
+        calls = []
+        for call in views:
+            spec = call.inputs[0]
+            view = MappedCall(call, [Node(placed((self.size, *spec.shape), spec.dtype, spec.device))], self.size, make)
+            node: Any = call.primitive.batched(view)
+            calls.append(node.call)
+        return tuple(calls)
 
 
 Fallback: TypeAlias = Callable[[MappedCall], Sequence[Any]]

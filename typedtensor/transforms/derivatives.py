@@ -6,12 +6,11 @@ from functools import partial
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, TypeVarTuple, overload
 
 from typedtensor.core.autograd.backward import constant, propagate
-from typedtensor.core.autograd.tape import WRITES, Record
-from typedtensor.core.base import not_a_tensor
+from typedtensor.core.autograd.views import current
+from typedtensor.core.base import not_a_tensor, wrap
 from typedtensor.core.dispatch import apply, differentiating, is_recording, recording
 from typedtensor.core.ops.makers import eye, zeros
-from typedtensor.core.planning import plan
-from typedtensor.core.state.tree import is_owned, is_tensor
+from typedtensor.core.state.tree import MISSING, is_owned, is_tensor
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.primitives.names import AS_SHAPE
 from typedtensor.primitives.reductions import moved
@@ -19,17 +18,10 @@ from typedtensor.shapes import checks
 from typedtensor.shapes.dtypes import Floating
 from typedtensor.shapes.errors import DTypeError
 from typedtensor.shapes.rules import transforms as rules
-from typedtensor.transforms.tracing import bare
-from typedtensor.transforms.trees import (
-    as_member,
-    flat_tree,
-    leaves_like,
-    require_function,
-    shaped_like,
-    trains,
-    transformed,
-)
+from typedtensor.transforms.tracing import bare, starting_record
+from typedtensor.transforms.trees import as_member, flat_tree, leaves_like, shaped_like, trains
 from typedtensor.transforms.vmap import mapped_call
+from typedtensor.transforms.wrapping import require_function, transformed
 
 _Tree = TypeVar("_Tree")
 _Result = TypeVar("_Result")
@@ -42,12 +34,7 @@ _Primals = TypeVarTuple("_Primals")
 def _variable(x: AnyTensor) -> AnyTensor:
     """`x` behind a record of its own, at which one backward pass stops and through which any outer one goes on."""
     alias = apply(AS_SHAPE, x, params=(x._spec.shape,))
-    if not isinstance(record := alias._node, Record):
-        alias._node = record = Record()
-        record.call, record.clock = plan(AS_SHAPE, [x._spec.bare], (x._spec.bare.shape,)), WRITES.clock
-        record.parents, record.arrays = [None], [None, None]
-    record.retained = True
-    return shaped_like(alias, x)
+    return wrap(alias._data, x._spec, alias._node or starting_record(x._spec))
 
 
 def _zeros(x: AnyTensor) -> AnyTensor:
@@ -62,7 +49,7 @@ class _Paths:
         self._within: set[Any] = {x._node for x in variables}
         # Whether the outputs depend on anything else that records.
         self.has_others = any(record.parents[0] is not None for record in self._within)
-        done, pending = {None, *self._within}, [x._node for x in outputs]
+        done, pending = {None, *self._within}, [current(x)._node for x in outputs]
         while pending:
             record = pending[-1]
             parents = () if record in done else getattr(record, "parents", ())
@@ -77,8 +64,13 @@ class _Paths:
 
     def pull_back(self, seeded: Sequence[tuple[AnyTensor, AnyTensor]], keeps: bool, records: bool) -> list[Any]:
         """Each variable's gradient, or `None`, from some outputs and their seeds."""
-        seeded = [(output, bare(seed)) for output, seed in seeded if output._node in self._within]
+        seeded = [(output, bare(seed)) for output, seed in seeded if current(output)._node in self._within]
+        ends: list[Any] = [x._node for x in self._variables]
+        for record in ends:
+            record.retained = True
         grads = propagate(seeded, keeps, records, self._within)
+        for record in ends:
+            del record.retained  # A later pass that comes this way is not to list them.
         return [bare(grads[x]) if x in grads else None for x in self._variables]
 
 
@@ -89,20 +81,33 @@ class _Linearised:
     """
 
     def __init__(self, op: str, f: Callable[[Any], Any], tree: object) -> None:
-        self.inputs = flat_tree(tree)
+        modules, copies = list[Any](), list[Any]()
+        self.inputs = flat_tree(tree, modules)
         leaves = list(self.inputs.leaves)
         if not leaves:
             raise not_a_tensor(op, tree)
         if not any(issubclass(x._spec.dtype, Floating) for x in leaves):
             checks.require_floating(op, leaves[0]._spec.dtype)
+        buffers = {id(vars(module).get(name)) for module in modules for name, _ in getattr(module, "_roles", ())}
         self.positions = [
-            at for at, x in enumerate(leaves) if issubclass(x._spec.dtype, Floating) and (trains(x) or not is_owned(x))
+            at
+            for at, x in enumerate(leaves)
+            if issubclass(x._spec.dtype, Floating) and (trains(x) or not (is_owned(x) or id(x) in buffers))
         ]
-        for at in self.positions:
-            leaves[at] = _variable(leaves[at])
-        self.variables = [leaves[at] for at in self.positions]
+        self.variables = [_variable(leaves[at]) for at in self.positions]
+        for at, x in zip(self.positions, self.variables, strict=True):
+            leaves[at] = shaped_like(x, leaves[at])  # A handle of its own, whose history a write may change.
+        argument = self.inputs.structure.unflatten(leaves)
+        if modules:
+            flat_tree(argument, copies)
+        attributes = [dict(vars(copy)) for copy in copies]
         with recording(True), differentiating():
-            self.result = f(self.inputs.structure.unflatten(leaves))
+            self.result = f(argument)
+        # It ran on copies of the modules. What it assigned to those, such as a running mean, goes to the caller's.
+        for module, copy, before in zip(modules, copies, attributes, strict=True):
+            for name, value in vars(copy).items():
+                if value is not before.get(name, MISSING):
+                    setattr(module, name, value)
         self.outputs = flat_tree(self.result)
         self.paths = _Paths(self.outputs.leaves, self.variables)
         self.records = is_recording() and self.paths.has_others  # Whether a derivative around this one may follow.
@@ -148,7 +153,9 @@ def _unrecorded(x: AnyTensor) -> AnyTensor:
     return x if x._node is None else as_member(x.detach(), x)
 
 
-def _value_and_grad(op: str, f: Callable[..., Any], has_aux: bool, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _value_and_grad(
+    f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], has_aux: bool, op: str = "value_and_grad"
+) -> Any:
     if not args:
         raise TypeError(f"{op}: the gradient is by the first positional argument, and there is none")
     run = _Linearised(op, lambda tree: f(tree, *args[1:], **kwargs), args[0])
@@ -164,6 +171,10 @@ def _value_and_grad(op: str, f: Callable[..., Any], has_aux: bool, args: Sequenc
     return run.value(), run.by_input(gradients)
 
 
+def _grad(f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return _value_and_grad(f, args, kwargs, False, "grad")[1]
+
+
 def grad(f: Callable[Concatenate[_Tree, _Rest], Tensor[tuple[()], Any]]) -> Callable[Concatenate[_Tree, _Rest], _Tree]:
     """The gradient of a function with a scalar result by its first argument, as a tree of that argument's type.
 
@@ -176,7 +187,7 @@ def grad(f: Callable[Concatenate[_Tree, _Rest], Tensor[tuple[()], Any]]) -> Call
     >>> tt.grad(lambda model, x: model(x).sum())(nn.Linear(2, 1), tt.ones((3, 2))).weight.tolist()
     [[3.0, 3.0]]
     """
-    return transformed("grad", f, lambda *args, **kwargs: _value_and_grad("grad", f, False, args, kwargs)[1])
+    return transformed("grad", _grad, f)
 
 
 @overload
@@ -194,9 +205,7 @@ def value_and_grad(f: Any, has_aux: bool = False) -> Any:
     >>> value.item(), slope.item()
     (9.0, 6.0)
     """
-    op = "value_and_grad"
-    has_aux = checks.flag(op, "has_aux", has_aux)
-    return transformed(op, f, lambda *args, **kwargs: _value_and_grad(op, f, has_aux, args, kwargs))
+    return transformed("value_and_grad", _value_and_grad, f, checks.flag("value_and_grad", "has_aux", has_aux))
 
 
 def jvp(
@@ -281,4 +290,4 @@ def jacobian(f: Callable[..., Any]) -> Callable[..., Any]:
     >>> tt.jacobian(lambda x: x * x)(tt.tensor([1.0, 2.0])).tolist()
     [[2.0, 0.0], [0.0, 4.0]]
     """
-    return transformed("jacobian", f, lambda *args, **kwargs: _jacobian(f, args, kwargs))
+    return transformed("jacobian", _jacobian, f)

@@ -19,7 +19,7 @@ from typedtensor.primitives.elementwise import ADD, CLONE, cast
 from typedtensor.primitives.formulas import Formula
 from typedtensor.primitives.launching import allocate
 from typedtensor.primitives.products import GEMM
-from typedtensor.primitives.reductions import moved, reshaped
+from typedtensor.primitives.reductions import SUM, moved, reshaped
 from typedtensor.primitives.results import RESULT, results_of
 from typedtensor.primitives.views import CONCAT, UNSLICE, Permute, Reshape, Viewing
 from typedtensor.runtime.devices import Array, placed
@@ -29,7 +29,7 @@ from typedtensor.transforms.batching import MappedCall, is_mapped, results, run_
 from typedtensor.transforms.hoisting import fits, hoisted
 from typedtensor.transforms.stepping import Stepping, run_steps
 from typedtensor.transforms.tracing import Argument, keys_for, trace
-from typedtensor.transforms.transposing import transposed
+from typedtensor.transforms.transposing import transposed, with_saved
 
 
 class Loop(Nested[Stepping]):
@@ -138,7 +138,7 @@ def _in_sequence(loop: Stepping, operands: Sequence[Any]) -> list[Any]:
     count, stacked = len(body.outputs), body.outputs[carries:]
     if is_recording() and any(x._node is not None for x in operands):
         saved = dict.fromkeys([*body.outputs[:carries], *filter(_is_worth_saving, body.nodes)])
-        body = body._replace(outputs=[*body.outputs, *(node for node in saved if node not in stacked)])
+        body = with_saved(body, [node for node in saved if node not in stacked])
     values = apply_several(Loop.holding("scan", body), *operands, params=loop._replace(body=body))[:count]
     return [
         x if node.recording or node.call is None else x.detach() for x, node in zip(values, body.outputs, strict=False)
@@ -157,7 +157,7 @@ def one_by_one(batch: MappedCall) -> Sequence[Any]:
     if batch.size and not is_tracing():
         rows = [one(*(operands[at][row] for at in mapped)) for row in range(batch.size)]
         return list(map(stack, zip(*rows, strict=True)))
-    closure = trace("vmap", one, [Argument.like(operands[at], call.inputs[at]) for at in mapped])
+    closure = trace("vmap", one, [Argument.like(operands[at], call.inputs[at].shape) for at in mapped])
     return _in_sequence(
         Stepping(closure.graph, 0, batch.size, False), [*(operands[at] for at in mapped), *closure.captured]
     )
@@ -173,13 +173,15 @@ def looped(loop: Stepping, operands: Sequence[Any]) -> list[Any]:
         return run_batched(body.part(list(values), nodes, checks), list(values.values()), length, one_by_one)
 
     values |= zip(plan.early, at_once(plan.early, plan.checks[0]), strict=True)
-    outputs, found = [*body.outputs[:carries], *plan.stacked], []
+    # A carry's old values are its new ones a step later, and those cost no copy.
+    successors = dict(zip(body.inputs[:carries], body.outputs, strict=False)) if length else {}
+    outputs, found = [*body.outputs[:carries], *(successors.get(node, node) for node in plan.stacked)], []
     if outputs:
         inner = body.part([*body.inputs[:carries], *plan.read], outputs, plan.checks[1])
-        found = _in_sequence(
-            Stepping(inner, carries, length, reverse), [*operands[:carries], *map(values.get, plan.read)]
-        )
-        values |= zip(plan.stacked, found[carries:], strict=True)
+        given = [*operands[:carries], *map(values.get, plan.read)]
+        found = _in_sequence(Stepping(inner, carries, length, reverse), given)
+        for node, x in zip(plan.stacked, found[carries:], strict=True):
+            values[node] = _before_each_step(operands[body.inputs.index(node)], x, reverse) if node in successors else x
     ys = body.outputs[carries:]
     return [*found[:carries], *(spread(y, node.spec, length) for y, node in zip(at_once(ys), ys, strict=True))]
 
@@ -191,7 +193,8 @@ _DEEP = 128
 class _Totals:
     """Sums of some of a body's values over all steps, as a constant's gradient is.
 
-    A sum of products is one deep product of their stacked factors. Any other term is added up in a carry.
+    A sum of products is one deep product of their stacked factors, and a sum of small sums is one sum. Any other term
+    is added up in a carry.
     """
 
     def __init__(self, length: int) -> None:
@@ -207,7 +210,7 @@ class _Totals:
             if term.primitive is ADD and all(x.spec is term.spec for x in term.inputs):
                 pending += term.inputs
             else:
-                terms.append(self._as_product(term) or self._as_carry(term))
+                terms.append(self._as_stack(term) or self._as_carry(term))
         return lambda *found: reduce(lambda a, b: apply(ADD, a, b), [term(*found) for term in terms])
 
     def _as_carry(self, node: Node) -> Callable[[Sequence[Any], Sequence[Any]], Any]:
@@ -221,16 +224,19 @@ class _Totals:
         self.sums.append((before, after))
         return lambda sums, _: sums[at].astype(dtype)
 
-    def _as_product(self, node: Node) -> Callable[[Sequence[Any], Sequence[Any]], Any] | None:
-        views: list[Any] = []
+    def _as_stack(self, node: Node) -> Callable[[Sequence[Any], Sequence[Any]], Any] | None:
+        term, first, views = node, len(self.factors), list[Any]()
         while isinstance(node.primitive, Reshape | Permute) or node.primitive is CLONE:
             views.append(node.call)
             node = node.inputs[0]
+        if node.primitive is SUM and fits(node.inputs[0], self._length):
+            self.factors.append(term)
+            return lambda _, factors: factors[first].sum(0)
         if node.call is None or node.primitive is not GEMM or any(len(x.shape) != 2 for x in node.inputs):
             return None
         if GEMM.depth(node.call) >= _DEEP and not all(fits(x, self._length) for x in node.inputs):
             return None
-        (transpose_a, transpose_b), first = GEMM.flags(node.call), len(self.factors)
+        transpose_a, transpose_b = GEMM.flags(node.call)
         self.factors += node.inputs
 
         def total(_: Sequence[Any], factors: Sequence[Any]) -> Any:

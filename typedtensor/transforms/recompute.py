@@ -1,6 +1,6 @@
 """`recompute`: a function that keeps only its inputs for the backward pass, and runs again there."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 from typedtensor.codegen.ir.memory import View
@@ -9,17 +9,19 @@ from typedtensor.compiler.ir.interpreter import interpret
 from typedtensor.compiler.ir.nested import Nested
 from typedtensor.core.autograd.writes import write
 from typedtensor.core.base import wrap
-from typedtensor.core.dispatch import apply_several, is_recording, recording, untraced
+from typedtensor.core.dispatch import apply, apply_several, is_recording, recording, untraced
 from typedtensor.core.state.tree import Flat
-from typedtensor.primitives.base import ArrayFunction, Batch, Call, NoParams, RecordedCall
+from typedtensor.primitives.base import OUTPUT, ArrayFunction, Batch, Call, NoParams, RecordedCall
+from typedtensor.primitives.results import results_of
 from typedtensor.primitives.views import Viewing
 from typedtensor.runtime.devices import Array
 from typedtensor.shapes.spec import Spec
 from typedtensor.transforms.batching import run_batched
 from typedtensor.transforms.loops import one_by_one
-from typedtensor.transforms.tracing import Argument, bare, keys_for, trace
-from typedtensor.transforms.transposing import transposed
-from typedtensor.transforms.trees import as_member, flat_tree, transformed
+from typedtensor.transforms.tracing import Argument, bare, is_traced_here, keys_for, revive, trace
+from typedtensor.transforms.transposing import transposed, with_saved
+from typedtensor.transforms.trees import as_member, flat_tree
+from typedtensor.transforms.wrapping import transformed
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Hidden: TypeAlias = tuple[Graph, bool]  # The graph, and whether it does again what an earlier one has done.
@@ -69,43 +71,54 @@ class Recomputed(Nested[Hidden]):
         closure = trace(self.name, lambda *inputs: run_batched(graph, inputs, batch.size, one_by_one), arguments)
         return tuple(_as_one_op(closure.graph, batch.operands, is_again))
 
+    def needs(self, call: Call[Hidden], position: int) -> Collection[int]:
+        return *range(len(call.inputs)), *([] if self.is_pure else [OUTPUT])
+
     def shared_gradient(self, step: RecordedCall[Hidden], g: Any) -> dict[int, Any]:
-        operands = step.values[:-1]
+        (*operands, bundle), graph = step.values, step.call.params[0]
         wanted = [at for at, x in enumerate(operands) if x._node is not None]
         seeded = [at for at, seed in enumerate(g) if seed is not None]
-        closure, reached = transposed(self.name, step.call.params[0], wanted, seeded)
+        saved = () if self.is_pure else results_of(apply, bundle)
+        closure, reached = transposed(self.name, graph, wanted, seeded, range(len(saved)))
         back = closure.graph
         outputs = {at: node for at, node, is_reached in zip(wanted, back.outputs, reached, strict=True) if is_reached}
-        inputs = [*operands, *(g[at] for at in seeded), *closure.captured, *keys_for(closure)]
+        inputs = [*operands, *(g[at] for at in seeded), *saved, *closure.captured, *keys_for(closure)]
         return dict(zip(outputs, _as_one_op(back._replace(outputs=[*outputs.values()]), inputs, True), strict=True))
 
 
 def _as_one_op(graph: Graph, operands: Sequence[Any], is_again: bool = False) -> list[Any]:
     if not graph.outputs:
         return interpret(graph, operands)[:0]
-    values = apply_several(Recomputed.holding("recompute", graph), *operands, params=(graph, is_again))
+    values = apply_several(Recomputed.holding("recompute", graph), *operands, params=(with_saved(graph), is_again))
     given = dict(zip(graph.inputs, operands, strict=True))
     return [
         given[node] if node in given else value if node.recording else value.detach()
-        for node, value in zip(graph.outputs, values, strict=True)
+        for node, value in zip(graph.outputs, values, strict=False)
     ]
 
 
 def _recomputed(f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if not is_recording():
+        return f(*args, **kwargs)
     found: list[Flat] = []
 
     def run() -> list[Any]:
         found.append(flat_tree(f(*args, **kwargs)))
-        return found[0].leaves
+        # What it has left in its arguments, such as a cache, is a result too.
+        return [*found[0].leaves, *filter(is_traced_here, flat_tree((f, args, kwargs)).leaves)]
 
-    closure = trace("recompute", run, [])
-    (result,), targets = found, [closure.captured[at] for at in closure.written]
+    closure = trace("recompute", run, [], draws=True)
+    (result,), captured = found, closure.captured
     # The backward pass needs what a buffer held before it was updated.
-    inputs = [bare(x).clone() if at in closure.written else bare(x) for at, x in enumerate(closure.captured)]
-    values = _as_one_op(closure.graph, [*inputs, *keys_for(closure)])
-    for target, value in zip(targets, values[len(result.leaves) :], strict=True):
-        write(target, value, "recompute")
-    return result.structure.unflatten(list(map(as_member, values, result.leaves)))
+    inputs = [bare(x).clone() if at in closure.written else bare(x) for at, x in enumerate(captured)]
+    values, assigned, written = closure.parted(_as_one_op(closure.graph, inputs))
+    leaves = list(map(as_member, values, result.leaves))
+    revive(closure.results[len(leaves) :], values[len(leaves) :])
+    for assignment, each in zip(closure.assignments, assigned, strict=True):
+        revive(assignment.tensors, each)
+    for at, value in written.items():
+        write(bare(captured[at]), value, "recompute")
+    return result.structure.unflatten(leaves)
 
 
 def recompute(f: _Function) -> _Function:
@@ -117,7 +130,4 @@ def recompute(f: _Function) -> _Function:
     >>> tt.grad(block)(tt.zeros((2,))).tolist()
     [1.0, 1.0]
     """
-    wrapped = transformed(
-        "recompute", f, lambda *args, **kwargs: _recomputed(f, args, kwargs) if is_recording() else f(*args, **kwargs)
-    )
-    return cast(_Function, wrapped)
+    return cast(_Function, transformed("recompute", _recomputed, f))

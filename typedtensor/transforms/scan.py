@@ -12,14 +12,15 @@ from typedtensor.core.ops.random import keys_from
 from typedtensor.core.state.tree import Flat, flatten, is_owned, spelt
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.primitives.random import bits_at
-from typedtensor.runtime.devices import DeviceError, placed
+from typedtensor.runtime.devices import DeviceError
 from typedtensor.shapes.dtypes import Floating
 from typedtensor.shapes.rules import transforms as rules
 from typedtensor.shapes.varying import bare as bare_size
 from typedtensor.transforms.loops import looped
 from typedtensor.transforms.stepping import Stepping
 from typedtensor.transforms.tracing import Argument, bare, keys_for, trace
-from typedtensor.transforms.trees import as_member, flat_tree, leaves_like, require_function
+from typedtensor.transforms.trees import as_member, flat_tree, leaves_like
+from typedtensor.transforms.wrapping import require_function
 
 _Carry = TypeVar("_Carry")
 
@@ -95,18 +96,26 @@ def _traced(f: Callable[..., Any], carry: Flat, xs: Flat, length: int) -> tuple[
 
     # A carry may come to record at a later step.
     arguments = [
-        Argument.like(x)._replace(records=True) if is_recording() and _may_record(x) else Argument.like(x)
-        for x in carry.leaves
+        Argument(x._spec, records=True) if is_recording() and _may_record(x) else Argument.like(x) for x in carry.leaves
     ]
     for x in xs.leaves:
-        arguments.append(Argument.like(x, placed(x._spec.shape[1:], x._spec.dtype, x._spec.device)))
+        arguments.append(Argument.like(x, x._spec.shape[1:]))
     closure = trace("scan", body, arguments)
     graph, (y,) = closure.graph, found
     tensors = [*carry.leaves, *xs.leaves, *closure.captured]
-    operands = [*map(bare, tensors), *keys_for(closure, (length,))]
+    for assignment in closure.assignments:
+        assignment.undo()
+    if carried_on := [each for each in closure.assignments if each.was_read]:
+        owner, name, *_ = carried_on[0]
+        raise ValueError(
+            f"scan: a step replaces {type(owner).__name__}.{name}, which a traced step cannot pass on to the next; "
+            "write to that tensor, or put it in the carry"
+        )
+    operands = [bare(x).clone() if at in closure.written else bare(x) for at, x in enumerate(tensors)]
+    operands += keys_for(closure, (length,))
 
     # What a step writes is carried to the next, or if it is a slice, stacked. It is written when the loop is over.
-    written = dict(zip(closure.written, graph.outputs[len(closure.results) :], strict=True))
+    results, _, written = closure.parted(graph.outputs)
     for at, value in written.items():
         if at < carries and value is not graph.outputs[at]:
             raise ValueError(
@@ -117,13 +126,11 @@ def _traced(f: Callable[..., Any], carry: Flat, xs: Flat, length: int) -> tuple[
     sliced = [at for at in written if at not in carried]
     order = [*carried, *(at for at in range(len(operands)) if at not in carried)]
     outputs = [*graph.outputs[:carries], *(written[at] for at in (*carried[carries:], *sliced))]
-    graph = graph._replace(
-        inputs=[graph.inputs[at] for at in order], outputs=[*outputs, *graph.outputs[carries : len(closure.results)]]
-    )
+    graph = graph._replace(inputs=[graph.inputs[at] for at in order], outputs=[*outputs, *results[carries:]])
     values = looped(Stepping(graph, len(carried), bare_size(length), False), [operands[at] for at in order])
     for at, value in zip([*carried, *sliced], values, strict=False):
         if at in written:
-            write(tensors[at], value, "scan")
+            write(bare(tensors[at]), value, "scan")
     last = [
         x if at in written else as_member(value, like)
         for at, (x, value, like) in enumerate(zip(carry.leaves, values, closure.results, strict=False))

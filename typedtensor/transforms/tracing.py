@@ -1,23 +1,31 @@
 """The closed graph of a function: all that it reads is an input, and all that it writes is an output."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from itertools import islice
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from typedtensor.codegen.ir.memory import Buffer, View
 from typedtensor.compiler.capture.tracer import Traced, Tracer
 from typedtensor.compiler.ir.graph import Graph, Node, ordered
-from typedtensor.core.autograd.tape import Leaf
+from typedtensor.compiler.ir.interpreter import interpret
+from typedtensor.core.autograd.tape import WRITES, Leaf, Record, is_source
+from typedtensor.core.autograd.views import current
 from typedtensor.core.base import TensorBase, wrap
-from typedtensor.core.dispatch import STATE, apply, interpreting, recording
+from typedtensor.core.dispatch import STATE, apply, interpreting, is_recording, recording
 from typedtensor.core.ops.makers import zeros
 from typedtensor.core.ops.random import draw, fresh_key
+from typedtensor.core.planning import plan
+from typedtensor.core.state.parameters import Role, give_role, role_of
+from typedtensor.core.state.tree import MISSING, flatten, is_tensor, tree_node_of
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.primitives.names import AS_SHAPE
+from typedtensor.primitives.overwrites import dense_view
 from typedtensor.primitives.random import random_bits
 from typedtensor.runtime.addresses import overlap, owner_of
-from typedtensor.runtime.devices import Device, Placed, device_named, placed
+from typedtensor.runtime.devices import Array, Device, Placed, device_named, placed
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import i64
+
+_Item = TypeVar("_Item")
 
 
 class Argument(NamedTuple):
@@ -25,18 +33,35 @@ class Argument(NamedTuple):
 
     spec: Placed
     records: bool = False
-    role: Any = None
+    is_leaf: bool = False  # Whether gradients are filed under it.
+    role: Role | None = None
 
     @staticmethod
-    def like(tensor: AnyTensor, spec: Placed | None = None) -> "Argument":
-        role = getattr(getattr(tensor, "_identity", None), "role", None)
-        return Argument(spec or tensor._spec, tensor._node is not None, role)
+    def like(tensor: AnyTensor, shape: Dims | None = None) -> "Argument":
+        spec, node = tensor._spec, current(tensor)._node
+        spec = spec if shape is None else placed(shape, spec.dtype, spec.device)
+        return Argument(spec, node is not None, is_source(node), role_of(tensor))
+
+
+class Assignment(NamedTuple):
+    """Tensors that the function left in a module's attribute."""
+
+    owner: object
+    name: str
+    old: Any
+    was_read: bool  # Whether the old value was an input of the graph.
+    tensors: list[AnyTensor]
+
+    def undo(self) -> None:
+        node: Any = tree_node_of(type(self.owner))
+        node.set_attribute(self.owner, self.name, self.old)
 
 
 class Closure(NamedTuple):
     """A graph, and what its inputs after the arguments stand for: `captured`, and then a random key for each of `keys`.
 
-    Its outputs are the results, and then the last value of each input whose position is in `written`.
+    Its outputs are the results, then the tensors of the `assignments`, and then the last value of each input whose
+    position is in `written`.
     """
 
     graph: Graph
@@ -44,18 +69,52 @@ class Closure(NamedTuple):
     keys: list[Device]  # Where each lies. It is an `i64` of rank 0.
     written: list[int]
     results: list[AnyTensor]  # As the function gave them: with names and roles, but no data.
+    assignments: list[Assignment]
+
+    def parted(self, outputs: Sequence[_Item]) -> tuple[list[_Item], list[list[_Item]], dict[int, _Item]]:
+        """What belongs to the results, to each assignment, and by position to each written input."""
+        rest = iter(outputs)
+        results = list(islice(rest, len(self.results)))
+        assigned = [list(islice(rest, len(each.tensors))) for each in self.assignments]
+        return results, assigned, dict(zip(self.written, rest, strict=True))
+
+
+def is_traced_here(value: Any) -> bool:
+    """Whether it is a tensor of the innermost trace."""
+    return is_tensor(value) and isinstance(value._data, Traced) and value._data.tracer is STATE.interpreter
+
+
+def revive(tensors: Sequence[AnyTensor], values: Sequence[AnyTensor]) -> None:
+    """Give data and a history to tensors that outlived their trace."""
+    for tensor, value in zip(tensors, values, strict=True):
+        tensor._data, tensor._views = value._data, None
+        if not is_source(tensor._node):
+            tensor._node = value._node
+
+
+def starting_record(spec: Placed) -> Record:
+    """A node with nothing behind it. Unlike a leaf, it is a value that writes can change."""
+    record = Record()
+    record.call, record.clock = plan(AS_SHAPE, [spec.bare], (spec.bare.shape,)), WRITES.clock
+    record.parents, record.arrays, record.backup = [None], [None, None], None
+    return record
 
 
 def bare(tensor: AnyTensor) -> AnyTensor:
     """The tensor as a graph takes it, with no names on its axes."""
     spec = tensor._spec
-    return tensor if spec.bare is spec else wrap(tensor._data, spec.bare, tensor._node)
+    return tensor if spec.bare is spec else apply(AS_SHAPE, tensor, params=(spec.bare.shape,))
+
+
+def _key_on(device: str) -> AnyTensor:
+    key: AnyTensor = zeros((), i64, device) + fresh_key(device)
+    return key
 
 
 def keys_for(closure: Closure, shape: Dims = ()) -> list[AnyTensor]:
     """Fresh keys for a closure's draws: those that the function would have drawn, or some for each place in `shape`."""
     if not shape or not closure.keys:
-        return [zeros((), i64, device.name) + fresh_key(device.name) for device in closure.keys]
+        return [_key_on(device.name) for device in closure.keys]
     keys = draw("key", random_bits, (len(closure.keys), *shape), closure.keys[0].name)
     return [keys[at].to(device.name) for at, device in enumerate(closure.keys)]
 
@@ -70,32 +129,57 @@ def _cut(tensor: TensorBase[Any, Any], node: Leaf | None) -> AnyTensor:
 class _Closing(Tracer):
     """Makes an input of each tensor from outside, which may belong to a trace around this one."""
 
-    def __init__(self, op: str) -> None:
-        self._op, self._outer = op, STATE.interpreter
+    def __init__(self, op: str, draws: bool) -> None:
+        self._op, self._draws, self._outer = op, draws, STATE.interpreter
         super().__init__(self._outer)
+        self.has_values = self._outer is None or self._outer.has_values
         self.cells: dict[Node, Traced] = {}
         self.tensors: dict[Node, AnyTensor] = {}  # Those that were captured.
+        self._assigned: dict[tuple[int, str], tuple[object, Any]] = {}  # Each attribute's module and first value.
         self._known: dict[tuple[object, ...], Traced] = {}
+        self._read: dict[int, AnyTensor] = {}  # By id, each tensor from outside.
         self._identities: set[object] = set()  # Of the inputs.
+        self._values: dict[Node, Any] = {}  # What has been worked out because the function read it.
+
+    def assigning(self, owner: object, name: str) -> None:
+        self._assigned.setdefault((id(owner), name), (owner, vars(owner).get(name, MISSING)))
+        if self._outer is not None:
+            self._outer.assigning(owner, name)
+
+    @property
+    def records(self) -> bool:
+        return any(self._identities)
+
+    def assignments(self) -> list[Assignment]:
+        found = []
+        for (_, name), (owner, old) in self._assigned.items():
+            value = vars(owner).get(name)
+            if value is not old and (tensors := flatten(value, is_traced_here).leaves):
+                found.append(Assignment(owner, name, old, is_traced_here(old) or id(old) in self._read, tensors))
+        return found
 
     def placeholder(self, spec: Placed, identity: Any = None) -> AnyTensor:
         node = self._input(spec.bare)
-        self.cells[node] = Traced(self, node, View.of(Buffer(), spec.dtype, spec.bare.shape))
+        self.cells[node] = Traced(self, node, dense_view(spec.bare))
         self._identities.add(identity)
         return wrap(self.cells[node], spec, identity)
 
     def given(self, argument: Argument) -> AnyTensor:
-        identity = Leaf(argument.role)
-        tensor = self.placeholder(argument.spec, identity if argument.records else None)
-        if argument.records or argument.role:
-            tensor._identity = identity
+        spec, records, is_leaf, role = argument
+        tensor = self.placeholder(spec, starting_record(spec) if records and not is_leaf else None)
+        if role is not None:
+            give_role(tensor, role, records)
+        elif is_leaf:
+            tensor._node = tensor._identity = Leaf()
+        self._identities.add(tensor._node)
         return tensor
 
     def _own(self, tensor: Any) -> Any:
         if isinstance(tensor._data, Traced) and tensor._data.tracer is self:
             # A recording that the function began itself, with `trace`, is none of its caller's.
-            is_local = isinstance(tensor._node, Leaf) and tensor._node not in self._identities
+            is_local = is_source(tensor._node) and tensor._node not in self._identities
             return _cut(tensor, tensor._node) if is_local else tensor
+        self._read[id(tensor)] = tensor
         outside = tensor if self._outer is None else self._outer.operands((tensor,))[0]
         key = id(outside._data), tensor._node, outside._spec.bare
         if key not in self._known:
@@ -112,9 +196,24 @@ class _Closing(Tracer):
         return _cut(own, None) if own._node is None and (node.recording or node.call is None) else own
 
     def random_key(self, device: str) -> AnyTensor:
+        if self._draws:
+            with interpreting(self._outer):
+                return _key_on(device)
         key = self.placeholder(placed((), i64, device_named(device)))
         self.keys.append(self.inputs[-1])
         return key
+
+    def values_of(self, op: str, tensor: TensorBase[Any, Any]) -> Array:
+        """What does not depend on the arguments can be worked out here and now."""
+        own, values = self._own(tensor), self._values
+        values |= self.tensors
+        node = self.value_of(own._data, own._spec)
+        nodes = ordered([node], set(values))
+        if not self.cells.keys().isdisjoint(nodes):
+            self.forbid(op)
+        with interpreting(self._outer), recording(False):
+            values |= zip(nodes, interpret(Graph(list(values), nodes, nodes, {}, []), [*values.values()]), strict=True)
+            return values[node]._array(op)
 
     def forbid(self, op: str) -> NoReturn:
         raise RuntimeError(
@@ -132,8 +231,12 @@ def _share_memory(first: AnyTensor, second: AnyTensor) -> bool:
     return hasattr(first._data, "strides") and hasattr(second._data, "strides") and overlap(first._data, second._data)
 
 
-def trace(op: str, function: Callable[..., Sequence[AnyTensor]], arguments: Sequence[Argument]) -> Closure:
+def trace(
+    op: str, function: Callable[..., Sequence[AnyTensor]], arguments: Sequence[Argument], draws: bool = False
+) -> Closure:
     """Run `function` once, on tensors with no data, and give its graph. Errors name `op`.
+
+    If it `draws`, the random keys are drawn now and captured like any other tensor.
 
     >>> from typedtensor.transforms.tracing import Argument, trace
     >>> w = tt.ones((3,))
@@ -147,11 +250,22 @@ def trace(op: str, function: Callable[..., Sequence[AnyTensor]], arguments: Sequ
     >>> first.graph == second.graph, first.captured[0] is w
     (True, True)
     """
-    tracer = _Closing(op)
+    tracer = _Closing(op, draws)
     tensors = list(map(tracer.given, arguments))
     with interpreting(tracer):
-        results = list(function(*tensors))
-        graph = tracer.finish(list(map(tracer.result, results)))
+        try:
+            results, assignments = list(function(*tensors)), tracer.assignments()
+            kept = [tensor for each in assignments for tensor in each.tensors]
+            graph = tracer.finish([tracer.result(tensor) for tensor in (*results, *kept)])
+        except BaseException:
+            for each in tracer.assignments():
+                each.undo()
+            raise
+    if tracer.is_inexact and is_recording() and tracer.records:
+        raise RuntimeError(
+            f"{op}: the function writes to a tensor through a handle with another history, such as a detach() or the "
+            "argument of a derivative, so gradients through it would be wrong; write to a clone"
+        )
     for target in graph.writes.keys() & tracer.tensors.keys():
         written = tracer.tensors[target]
         if any(node is not target and _share_memory(written, other) for node, other in tracer.tensors.items()):
@@ -165,4 +279,6 @@ def trace(op: str, function: Callable[..., Sequence[AnyTensor]], arguments: Sequ
     inputs = [*graph.inputs[: len(arguments)], *captured, *tracer.keys]
     closed = graph.part(inputs, [*graph.outputs, *graph.writes.values()], graph.checks)
     devices = [key.spec.device for key in tracer.keys]
-    return Closure(closed, list(captured.values()), devices, list(map(inputs.index, graph.writes)), results)
+    return Closure(
+        closed, list(captured.values()), devices, list(map(inputs.index, graph.writes)), results, assignments
+    )

@@ -1,17 +1,18 @@
 """Trees of tensors as the transforms take them apart and put them together, and `tree_map`."""
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from typedtensor.core.base import wrap
+from typedtensor.core.autograd.views import current
+from typedtensor.core.base import link_view, wrap
 from typedtensor.core.dispatch import STATE
-from typedtensor.core.state.parameters import is_parameter
+from typedtensor.core.state.parameters import give_role, is_parameter, listed_name, role_of
 from typedtensor.core.state.tree import MISSING, Flat, Stateful, flatten, is_owned, is_table, is_tensor, lookup, spelt
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.runtime.addresses import owner_of
 from typedtensor.runtime.devices import is_writable, placed
 from typedtensor.shapes.dims import Dims
+from typedtensor.transforms.wrapping import require_function
 
 _Tree = TypeVar("_Tree")
 
@@ -21,8 +22,15 @@ def _is_tied(value: object) -> bool:
     return is_owned(value) or not (is_tensor(value) or isinstance(value, list | dict))
 
 
-def flat_tree(tree: object) -> Flat:
-    return flatten(tree, enters=lambda value: not is_table(value), ties=_is_tied)
+def flat_tree(tree: object, modules: list[Any] | None = None) -> Flat:
+    """`modules` gains the modules in the tree."""
+
+    def enters(value: object) -> bool:
+        if modules is not None and issubclass(type(value), Stateful):
+            modules.append(value)
+        return not is_table(value)
+
+    return flatten(tree, enters=enters, ties=_is_tied)
 
 
 def leaves_like(op: str, flat: Flat, other: object, names: tuple[str, str]) -> list[AnyTensor]:
@@ -46,23 +54,23 @@ def trains(tensor: AnyTensor) -> bool:
     return is_parameter(tensor) and tensor._node is not None
 
 
-def shaped_like(value: AnyTensor, like: AnyTensor, shape: Dims | None = None) -> AnyTensor:
+def shaped_like(value: AnyTensor, like: AnyTensor, shape: Dims | None = None, trains: bool = False) -> AnyTensor:
     """`value` with the role that `like` has in a module, and the names of its axes or else those in `shape`."""
-    spec = value._spec
-    result = wrap(
-        value._data, placed(like._spec.shape if shape is None else shape, spec.dtype, spec.device), value._node
-    )
-    if is_owned(like):
-        result._identity = copy.copy(like._identity)
+    used = current(value)
+    spec = placed(like._spec.shape if shape is None else shape, used._spec.dtype, used._spec.device)
+    result = wrap(used._data, spec, used._node)
+    if (role := role_of(like)) is None:
+        if value._views is not None:
+            link_view(result, value, None)
+        return result
+    identity: Any = give_role(result, role, trains)._identity
+    identity.name = listed_name(like)
     return result
 
 
 def as_member(value: AnyTensor, like: AnyTensor, shape: Dims | None = None) -> AnyTensor:
     """As `shaped_like`; and in place of a parameter that trains, it trains."""
-    result = shaped_like(value, like, shape)
-    if result._node is None and trains(like):
-        result._node = result._identity
-    return result
+    return shaped_like(value, like, shape, trains(like))
 
 
 def _is_module(value: object) -> bool:
@@ -104,15 +112,3 @@ def tree_map(f: Callable[..., Any], tree: _Tree, *others: Any) -> _Tree:
         leaves.append(_member(value, sources) if id(sources[0]) in members and is_tensor(value) else value)
     mapped: _Tree = flat.structure.unflatten(leaves)
     return mapped
-
-
-def require_function(op: str, f: object) -> None:
-    if not callable(f):
-        raise TypeError(f"{op}: needs a function, got {type(f).__name__}")
-
-
-def transformed(op: str, f: Callable[..., Any], function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, under a name that says what it was made from."""
-    require_function(op, f)
-    function.__name__ = function.__qualname__ = f"{op}({getattr(f, '__name__', type(f).__name__)})"
-    return function

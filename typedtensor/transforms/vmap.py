@@ -10,14 +10,14 @@ from typedtensor.core.dispatch import apply
 from typedtensor.core.state.tree import Flat, Path, spelt, tree_node_of
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.primitives.reductions import moved
-from typedtensor.runtime.devices import placed
 from typedtensor.shapes import checks, varying
 from typedtensor.shapes.axes import is_name
 from typedtensor.shapes.rules import transforms as rules
 from typedtensor.transforms.batching import is_mapped, run_batched, spread
 from typedtensor.transforms.loops import one_by_one
-from typedtensor.transforms.tracing import Argument, bare, keys_for, trace
-from typedtensor.transforms.trees import as_member, flat_tree, transformed
+from typedtensor.transforms.tracing import Argument, bare, keys_for, revive, trace
+from typedtensor.transforms.trees import as_member, flat_tree
+from typedtensor.transforms.wrapping import transformed
 
 
 def _is_axis(axes: object) -> bool:
@@ -77,16 +77,29 @@ def mapped_call(op: str, f: Callable[..., Any], args: Sequence[Any], in_axes: An
         return found[0].leaves
 
     arguments = [
-        Argument.like(x, placed(rules.one_example(op, x._spec, axis).shape, x._spec.dtype, x._spec.device))
-        for x, axis in zip(tensors, axes, strict=True)
+        Argument.like(x, rules.one_example(op, x._spec, axis).shape) for x, axis in zip(tensors, axes, strict=True)
     ]
     closure, count = trace(op, one, arguments), varying.bare(size)
     graph, (result,) = closure.graph, found
     inputs = [*(moved(apply, bare(x), axis, 0) for x, axis in zip(tensors, axes, strict=True)), *closure.captured]
     values = run_batched(graph, [*map(bare, inputs), *keys_for(closure, (count,))], count, one_by_one)
 
+    results, assigned, written = closure.parted(list(zip(values, graph.outputs, strict=True)))
+    clashes = [node.spec for at, (x, node) in written.items() if at >= len(tensors) and is_mapped(x, node.spec)]
+    for assignment, pairs in zip(closure.assignments, assigned, strict=True):
+        if any(is_mapped(x, node.spec) for x, node in pairs):
+            assignment.undo()  # No one value is the attribute's. That only matters if the next call would read it.
+            clashes += [assignment.old._spec] if assignment.was_read else []
+        else:
+            revive(assignment.tensors, [x for x, _ in pairs])
+    if clashes:
+        raise ValueError(
+            f"{op}: every example gives its own values to one {clashes[0]} tensor, as batch normalisation does in "
+            "training; call eval() on the model, return the values, or write them to a tensor that is mapped too"
+        )
+
     leaves = []
-    for value, like, node, path in zip(values, result.leaves, graph.outputs, result.paths, strict=False):
+    for (value, node), like, path in zip(results, result.leaves, result.paths, strict=True):
         if (axis := _axis_at("out_axes", out_axes, path)) is None:
             if is_mapped(value, node.spec):
                 raise ValueError(f"{op}: out_axes is None for the result{spelt(path)}, which differs between examples")
@@ -95,19 +108,16 @@ def mapped_call(op: str, f: Callable[..., Any], args: Sequence[Any], in_axes: An
             shape = rules.all_examples(op, like._spec, size, axis).shape
             axis = checks.axis_of(op, like._spec.shape, axis, extra=1)
             leaves.append(as_member(moved(apply, spread(value, node.spec, count), 0, axis), like, shape))
-    writes = [(at, graph.inputs[at].spec, x) for at, x in zip(closure.written, values[len(leaves) :], strict=True)]
-    for at, spec, value in writes:
-        if at >= len(tensors) and is_mapped(value, spec):
-            raise ValueError(
-                f"{op}: every example writes its own values to one {spec} tensor, as batch normalisation does in "
-                "training; map that tensor too, return the values, or call eval() on the model"
-            )
-    for at, spec, value in writes:
-        write(inputs[at], spread(value, spec, count) if at < len(tensors) else value, op)
+    for at, (value, node) in written.items():
+        write(inputs[at], spread(value, node.spec, count) if at < len(tensors) else value, op)
     return result.structure.unflatten(leaves)
 
 
-def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+def _vmapped(f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], in_axes: Any, out_axes: Any) -> Any:
+    return mapped_call("vmap", partial(f, **kwargs), args, in_axes, out_axes)
+
+
+def vmap(f: Any, in_axes: Any = 0, out_axes: Any = 0) -> Any:
     """`f` over a new batch dim, as one pass of larger ops. Each example draws its own random numbers.
 
     `in_axes` says which axis of each positional argument holds the examples: one for all, or a tuple with one for each.
@@ -117,4 +127,4 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     >>> dot(tt.tensor([[1, 2], [3, 4]]), tt.tensor([1, 10])).tolist()
     [21, 43]
     """
-    return transformed("vmap", f, lambda *args, **kw: mapped_call("vmap", partial(f, **kw), args, in_axes, out_axes))
+    return transformed("vmap", _vmapped, f, in_axes, out_axes)

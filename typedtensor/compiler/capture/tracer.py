@@ -89,6 +89,8 @@ class Tracer:
     memory are worked out again when they are next read. So order and sharing end up as plain dependencies.
     """
 
+    has_values = False
+
     def __init__(self, observer: Observer | None = None) -> None:
         self._observer = observer
         self.proxies: dict[int, Any] = {}  # By a tensor's id, the argument that it is wherever it is used.
@@ -256,6 +258,12 @@ class Tracer:
         spec = placed((), i64, BY_VALUE)
         self.keys.append(self._input(spec))
         return wrap(Traced(self, self.keys[-1], View.of(Buffer(), i64, ())), spec)
+
+    def assigning(self, owner: object, name: str) -> None:
+        """`tt.jit` hears of that for itself."""
+
+    def values_of(self, op: str, tensor: TensorBase[Any, Any]) -> Array:
+        self.forbid(op)
 
     def forbid(self, op: str) -> NoReturn:
         raise RuntimeError(

@@ -22,6 +22,7 @@ from typedtensor.compiler.passes.products import (
     fold_transposes,
     fuse_sparse_layers,
     keep_matrices_narrow,
+    reshape_before_products,
     spell_out_thin_products,
     split_concat_products,
 )
@@ -33,6 +34,7 @@ PASSES: list[Callable[[Graph], Graph]] = [
     fold_constants,
     share_subexpressions,
     fold_transposes,
+    reshape_before_products,
     keep_matrices_narrow,
     join_unslices,
     push_into_concats,

@@ -10,7 +10,7 @@ from typedtensor.primitives.products import GEMM, Product
 from typedtensor.primitives.reductions import SUM
 from typedtensor.primitives.sparse import SPARSE_AFFINE
 from typedtensor.primitives.stored_products import STORED_PRODUCT
-from typedtensor.primitives.views import CONCAT, NARROW, Permute
+from typedtensor.primitives.views import CONCAT, NARROW, Permute, Reshape
 from typedtensor.shapes.dtypes import f32, f64
 
 
@@ -28,6 +28,24 @@ def fold_transposes(graph: Graph) -> Graph:
         return make(GEMM, *operands, params=(flags[0], flags[1]))
 
     return graph.rewritten(fold)
+
+
+def reshape_before_products(graph: Graph) -> Graph:
+    """(a @ w).squeeze() -> a.squeeze() @ w, so that the next formula can take each tile while it is in cache."""
+    users = graph.users()
+
+    def reshape_first(node: Node, original: Node) -> Node | None:
+        if not isinstance(node.primitive, Reshape) or (product := node.inputs[0]).primitive is not GEMM:
+            return None
+        a, b = product.inputs
+        if product.params[0] or len(b.shape) > 2 or len(node.shape) < 2 or len(users[original.inputs[0]]) > 1:
+            return None
+        before, after = ([size for size in x.shape[:-1] if size != 1] for x in (product, node))
+        if before != after or node.shape[-1] != product.shape[-1]:
+            return None
+        return make(GEMM, reshape(a, (*node.shape[:-1], a.shape[-1])), b, params=product.params)
+
+    return graph.rewritten(reshape_first)
 
 
 def keep_matrices_narrow(graph: Graph) -> Graph:

@@ -14,7 +14,7 @@ from typedtensor.core.autograd.writes import ASSIGN, Scratch, write
 from typedtensor.core.base import TensorBase, identity_of, require_tensor, wrap
 from typedtensor.core.dispatch import STATE, apply, is_tracing, recording, run_rule
 from typedtensor.core.type_variables import E, S
-from typedtensor.primitives.base import ArrayFunction, Bundle, Call, Part, Primitive, RecordedCall
+from typedtensor.primitives.base import ArrayFunction, Batch, Bundle, Call, Part, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.elementwise import ADD, CLONE, cast
 from typedtensor.primitives.names import AS_SHAPE
 from typedtensor.primitives.results import RESULT
@@ -106,7 +106,14 @@ class Gradients:
     def __repr__(self) -> str:
         return f"Gradients({', '.join(str(gradient._spec) for gradient in self._by_identity.values())})"
 
-    __iter__ = None  # Python would otherwise iterate through __getitem__.
+    def __iter__(self) -> Iterator[Tensor[Any, Any]]:
+        """The gradients themselves, each once.
+
+        >>> x, y = tt.tensor(3.0).trace(), tt.tensor(4.0).trace()
+        >>> sum(g.square().sum() for g in (x * y).backward()).sqrt().item()
+        5.0
+        """
+        return iter(self._by_identity.values())
 
 
 def constant(spec: Placed, value: float) -> Any:
@@ -223,6 +230,9 @@ class _RequireZero(Primitive[tuple[str]]):
             return call.xp.empty(0, bool)
 
         return check
+
+    def batched(self, batch: Batch) -> TensorLike:
+        return batch.apply(self, *batch.operands, params=batch.call.params)
 
 
 REQUIRE_ZERO = _RequireZero("require_zero", lambda g, complaint: Spec((0,), bool_))

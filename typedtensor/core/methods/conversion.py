@@ -9,7 +9,7 @@ import numpy as np
 
 from typedtensor.core.autograd.tape import WRITES, is_source
 from typedtensor.core.base import TensorBase, role_of
-from typedtensor.core.dispatch import STATE, apply, is_tracing, require_data
+from typedtensor.core.dispatch import STATE, apply, is_tracing
 from typedtensor.core.type_variables import DTypeLike, E, OtherDType, S
 from typedtensor.moved import moved_from
 from typedtensor.pickling import restore
@@ -54,7 +54,8 @@ class ConversionMethods(TensorBase[S, E]):
         return apply(TRANSFER, self, params=(place,))
 
     def _array(self, op: str) -> Array:
-        require_data(op)
+        if STATE.interpreter is not None:
+            return STATE.interpreter.values_of(op, self)
         if self._data is ABSENT:
             raise DeviceError(f'{op}: a tensor on "meta" has a shape but no values')
         index_errors.raise_any(self._spec.device)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from typedtensor.core.base import TensorBase, wrap
-from typedtensor.core.dispatch import is_tracing, run_rule
+from typedtensor.core.dispatch import STATE, is_tracing, run_rule
 from typedtensor.core.methods.composing import as_tensor
 from typedtensor.core.type_variables import E, S
 from typedtensor.runtime.devices import DeviceError, placed
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def where_true(op: str, x: Tensor[Any, Any]) -> Tensor[Any, i64]:
-    if is_tracing():
+    if STATE.interpreter is not None and not STATE.interpreter.has_values:
         raise RuntimeError(
             f"{op}: the size of its result depends on values, which tt.jit and a check of shapes do not have; "
             "keep the size and use masked_fill, tt.where or topk, or call it outside"

@@ -11,8 +11,8 @@ import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
-from functools import lru_cache
-from types import BuiltinFunctionType, MappingProxyType, MemberDescriptorType, SimpleNamespace
+from functools import lru_cache, wraps
+from types import BuiltinFunctionType, MappingProxyType, MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any, ClassVar, Final, NamedTuple, Protocol, TypeAlias
 
 from typedtensor.core.autograd.tape import Leaf, Record
@@ -47,7 +47,18 @@ class Wrapper:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and name not in ("__name__", "__qualname__", "__dict__"):
             raise AttributeError(name)  # Such as `__deepcopy__`, which would drop the wrapper.
-        return getattr(self.__wrapped__, name)
+        found, wrapped = getattr(self.__wrapped__, name), self.__wrapped__
+        if not isinstance(found, MethodType) or found.__self__ is not wrapped:
+            return found
+        if name == "evaluate" and found.__module__.startswith("typedtensor."):
+            return MethodType(found.__func__, self)
+
+        @wraps(found)
+        def chained(*args: Any, **kwargs: Any) -> Any:  # So that `tt.jit(model).eval()` is still compiled.
+            result = found(*args, **kwargs)
+            return self if result is wrapped else result
+
+        return chained
 
     def __setattr__(self, name: str, value: object) -> None:
         setattr(self.__wrapped__, name, value)
