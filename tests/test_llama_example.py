@@ -59,15 +59,11 @@ def test_the_reply_is_what_the_model_gives_with_no_cache_up_to_its_end_token(out
 
 
 @pytest.mark.parametrize("kernels", ["numpy", pytest.param("compiled", marks=pytest.mark.slow)], indirect=True)
-def test_500_tokens_make_one_trace_for_the_prompt_and_one_for_the_step(folder, kernels):
-    model, lengths = llama.load(folder, narrow=True), []
-
-    def sample(logits):
-        lengths.append(logits.shape)  # Python runs only while tracing.
-        return GREEDY(logits)
-
-    tokens = list(llama.generate(model, [3, 4, 5], 500, sample))
-    assert len(lengths) == 2
+def test_500_tokens_make_one_trace_for_the_prompt_and_one_for_the_step(folder, kernels, monkeypatch):
+    model, compiled, jit = llama.load(folder, narrow=True), [], tt.jit
+    monkeypatch.setattr(tt, "jit", lambda function: compiled.append(jit(function)) or compiled[-1])
+    tokens = list(llama.generate(model, [3, 4, 5], 500, GREEDY))
+    assert sum(each.traces for each in compiled) == 2
     assert tokens[-3:] == without_a_cache(model, [3, 4, 5, *tokens[:-3]], 3)
 
 
