@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from typedtensor.core.autograd.views import current
 from typedtensor.core.base import link_view, wrap
 from typedtensor.core.dispatch import STATE
-from typedtensor.core.state.parameters import give_role, is_parameter, listed_name, role_of
+from typedtensor.core.state.parameters import give_role, is_parameter, names_of, role_of
 from typedtensor.core.state.tree import MISSING, Flat, Stateful, flatten, is_owned, is_table, is_tensor, lookup, spelt
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.runtime.addresses import owner_of
@@ -64,7 +64,7 @@ def shaped_like(value: AnyTensor, like: AnyTensor, shape: Dims | None = None, tr
             link_view(result, value, None)
         return result
     identity: Any = give_role(result, role, trains)._identity
-    identity.name = listed_name(like)
+    identity.name, identity.path = names_of(like)
     return result
 
 
