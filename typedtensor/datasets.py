@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from typedtensor.core.ops.functions import stack
-from typedtensor.core.ops.makers import from_numpy, tensor
+from typedtensor.core.ops.makers import over, tensor
 from typedtensor.core.ops.random import own_stream
 from typedtensor.core.state.tree import MISSING, Flat, flatten, is_tensor, lookup, never, spelt, tree_node_of
 from typedtensor.shapes.dims import show
@@ -72,7 +72,7 @@ def _is_field(value: object) -> bool:
 def _field(value: Any) -> Any:
     """An array or a list of numbers as a tensor of its own, since a dataset may fill one buffer again and again."""
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OSUMm":
-        return from_numpy(np.array(value, order="C"))
+        return over("batches", np.array(value, order="C"))
     return tensor(value) if _is_vector(value) else value
 
 
