@@ -144,6 +144,27 @@ def _picked(x, index):
     return x[np.arange(len(x)).reshape(-1, *[1] * (index.ndim - 1)), index]
 
 
+def _assigned(key):
+    """It serves NumPy and PyTorch too. `key` is a function of the inputs between the first and the last."""
+
+    def assigned(x, *others):
+        result = x.clone() if hasattr(x, "clone") else x.copy()
+        result[key(*others[:-1])] = others[-1]
+        return result
+
+    return assigned
+
+
+def assignment(name, inputs, key, **options):
+    return Op(name, inputs, _assigned(key), dtypes=EVERY, **options)
+
+
+def _masked_scatter(x, mask, source):
+    result, mask = x.copy(), np.broadcast_to(mask, x.shape)
+    result[mask] = source.ravel()[: mask.sum()]
+    return result
+
+
 def _masked(x, mask):
     return np.where(mask, x.dtype.type(1), x)
 
@@ -409,7 +430,8 @@ OPS = [
        lambda t, x, y: x.mT @ y.mT, NUMBERS, variant=True),
 
     Op("reshape", "aB", lambda x: x.reshape((2, -1)), dtypes=EVERY, misfit="33", takes_empty=False,
-       mirror="x.reshape({shape}) ;; x.reshape((-1, {size}))"),
+       mirror="x.reshape({shape}) ;; x.reshape((-1, {size}))"
+       " ;; x.reshape({size}, -1)"),
     Op("as_shape", "23", lambda x: x.as_shape((2, 3)), lambda x: x, lambda t, x: x, EVERY, "32", "x.as_shape({shape})"),
     Op("rename", "ab", lambda x: _named(x).rename(Across, Other), lambda x: x, lambda t, x: x, EVERY,
        mirror="x.rename({axis}, {axis})", variant=True),
@@ -428,7 +450,8 @@ OPS = [
     method("narrow", "a5", lambda x: x[:, 1:4], 1, 1, 3, dtypes=EVERY, misfit="a3",
            mirror="x.narrow({axis}, {size}, {size})"),
     method("split", "aB", lambda x: tuple(np.split(x, 2, 1)), 2, 1, torch=lambda t, x: x.chunk(2, 1),
-           dtypes=EVERY, misfit="a3", mirror="x.split({size}, {axis})"),
+           dtypes=EVERY, misfit="a3", mirror="x.split({size}, {axis})"
+           " ;; x.split(sizes=(1, {last_or_so} - 1), axis=-1)"),
     method("tile", "ab", lambda x: np.tile(x, (1, 3)), 3, 1, torch=lambda t, x: x.tile((1, 3)),
            dtypes=EVERY, misfit="a", mirror="x.tile({size}, {axis})"),
     method("flip", "abc", lambda x: x[:, ::-1], 1, dtypes=EVERY, misfit="a", variant=True,
@@ -457,8 +480,29 @@ OPS = [
        lambda t, *xs: t.cat(xs, 1), EVERY, "ab bb", "tt.concat([x, {like}], {axis}) ;; tt.concat((x, x, x))"),
     Op("stack", "ab ab", lambda *xs: tt.stack(xs, -1), lambda *xs: np.stack(xs, -1),
        lambda t, *xs: t.stack(xs, -1), EVERY, "ab ac", "tt.stack([x, {like}], {axis}) ;; tt.stack((x, x, x))"),
-    Op("getitem", "3bC", lambda x: x[-1, None, ..., 1::2], dtypes=EVERY, misfit="3", mirror="x[{subscript}]"),
+    Op("getitem", "3bC", lambda x: x[-1, None, ..., 1::2], dtypes=EVERY, misfit="3",
+       mirror="x[{subscript}] ;; x[{key}]"),
     Op("getitem-reversed", "ab", lambda x: x[::-1], torch=lambda t, x: x.flip(0), dtypes=EVERY),
+    Op("getitem-index", "abc cd<b", lambda x, i: x[:, i], dtypes=EVERY, misfit="a cd<b"),
+    Op("getitem-pairs", "abc d1<a b<c", lambda x, i, j: x[i, 1:, j], dtypes=EVERY, misfit="abc d<a b<c",
+       takes_empty=False, variant=True),
+    Op("getitem-list", "a3", lambda x: x[..., [2, -3]], dtypes=EVERY, variant=True),
+    Op("getitem-mask", "abc ab?", lambda x, m: x[m], dtypes=EVERY, misfit="abc ac?", reads_values=True, variant=True),
+    assignment("setitem", "aBc c", lambda: (slice(None), 1), misfit="aBc b",
+               mirror="tt.zeros_like(x).__setitem__({key_value}, {value})"),
+    assignment("setitem-index", "aB b!B ab", lambda i: (slice(None), i), misfit="aB b!B ac"),
+    assignment("setitem-mask", "abc ab? c", lambda m: m, misfit="abc ac? c", variant=True),
+    Op("set", "aBc b!B c", lambda x, i, v: x.at[:, i].set(v), _assigned(lambda i: (slice(None), i)),
+       lambda t, *xs: _assigned(lambda i: (slice(None), i))(*xs), EVERY, "aBc b!B b", variant=True,
+       mirror="x.at[{key}].set({value}) ;; x.at[{key}].add({value})"),
+    Op("add-at", "bc a<b ac", lambda x, i, v: x.at[i].add(v), partial(_scattered, np.add),
+       lambda t, x, i, v: x.index_add(0, i, v), NUMBERS, "bc a<b ab", variant=True),
+    method("masked_scatter", "ab b? aB", _masked_scatter, dtypes=EVERY, misfit="ab a? ab", variant=True,
+           mirror="x.masked_scatter({mask}, tt.ones((999,), {own_dtype}))"),
+    Op("T", "ab", lambda x: x.T, dtypes=EVERY, misfit="abc", mirror="x.T", variant=True),
+    Op("mT", "abc", lambda x: x.mT, dtypes=EVERY, misfit="a", mirror="x.mT", variant=True),
+    Op("split-sizes", "a5", lambda x: x.split(sizes=(2, 3), axis=1), lambda x: tuple(np.split(x, [2], 1)),
+       lambda t, x: x.split((2, 3), 1), EVERY, "a4", variant=True),
     Op("astype", "ab+", lambda x: x.astype(tt.f64), torch=lambda t, x: x.double(), dtypes=EVERY,
        mirror="x.astype({dtype})"),
 

@@ -14,7 +14,9 @@ MANUAL = (Path(__file__).parents[2] / "docs" / "export.md").read_text(encoding="
 NOT_HELD = set(re.findall(r"`(?:\w+\.)*(\w+)`", MANUAL.partition("## What does not export")[2].partition("\n## ")[0]))
 SHAPES = [TypeVar(f"S{at}", bound=tt.Shape) for at in range(4)]
 OTHER_SIZES = {"a": 7, "b": 6, "c": 3, "d": 9}
-rows = pytest.mark.parametrize("op", [op for op in OPS if op.op_name not in NOT_HELD], ids=lambda op: op.name)
+rows = pytest.mark.parametrize(
+    "op", [op for op in OPS if op.op_name not in NOT_HELD and not op.reads_values], ids=lambda op: op.name
+)
 
 
 @pytest.fixture(autouse=True)

@@ -38,7 +38,7 @@ CALLS = {
     "add_unary_grad": "tt.add_unary_grad(x, {like}, {like}, lambda v: v)",
     "tensor": "tt.tensor({nested}) ;; tt.tensor({nested}, {dtype}) ;; tt.tensor(x)",
     "full": "tt.full({shape}, {number}, {dtype})",
-    "arange": "tt.arange({size} - 1, {dtype})",
+    "arange": "tt.arange({size} - 1, {dtype}) ;; tt.arange({axis}, {size}, {axis}, dtype={dtype})",
     "full_like": "tt.full_like(x, {number})",
     **{name: f"tt.{name}(x)" for name in ("rand_like", "randn_like")},
     "eye": "tt.eye({size} - 1, {dtype})",
@@ -213,6 +213,17 @@ class Draws:
         choices = ["0", "-1", ":", "1:", ":-1", "::2", "::-1", "5:1:-2", "1:9", "None", "..."]
         return ", ".join(self.random.choices(choices, k=self.random.randint(1, 3)))
 
+    def key(self):
+        """A subscript with lists and indices in it."""
+        choices = ["0", ":", "None", "...", "[0, 0]", "[[-1], [0]]", self.integers((2,)), self.integers((3, 1))]
+        return ", ".join(self.random.choices(choices, k=self.random.randint(1, 3)))
+
+    def key_value(self):
+        return f"({self.key().replace(':', 'slice(None)')},)"
+
+    def value(self):
+        return self.random.choice([self.number(), f"tt.ones({self.shape()[1:]}, {self.own_dtype()})"])
+
     def nested(self, shape=None):
         shape = self.shape()[:2] if shape is None else shape
         if not shape:
@@ -297,7 +308,7 @@ def test_run_time_runs_every_rule():
 
 def test_every_op_has_a_rule():
     # These keep the shape and dtype, which their signatures say, or do not give a tensor.
-    plain = "clear clone detach device dtype ndim numpy shape size to tolist"
+    plain = "at clear clone detach device dtype ndim numpy shape size to tolist"
     public = {name for name in dir(tt.Tensor) if not name.startswith("_") and hasattr(tt.Tensor, name)}
     assert {name for name in public if f"Tensor.{name}" not in RULES} == set(plain.split())
     layers = {name for name in nn.__all__ if isinstance(vars(nn)[name], type) and issubclass(vars(nn)[name], nn.Module)}

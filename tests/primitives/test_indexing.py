@@ -99,9 +99,6 @@ def test_shape_and_dtype_errors():
     for dtype in (tt.f32, tt.bool_):
         with pytest.raises(tt.DTypeError, match="integer dtype"):
             tt.zeros((2,)).gather(tt.zeros((1,), dtype))
-    for key in (tt.arange(1), tt.tensor(0), (0, tt.arange(1)), [0], np.arange(1)):
-        with pytest.raises(tt.DTypeError, match="select or gather"):
-            tt.zeros((2, 2))[key]
 
 
 def test_a_broadcast_source_is_not_copied(device):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from math import prod
 from typing import TYPE_CHECKING
 
@@ -192,3 +192,15 @@ GATHER_BATCHED = Take("gather_batched", RULES["Tensor.gather_batched"], lambda r
 EMBEDDING = Take("Embedding", partial(lookup, "Embedding"), lambda rank: 0)
 _SCATTERS = {take: ScatterAdd(take) for take in (SELECT, GATHER, GATHER_BATCHED, EMBEDDING)}
 CHECK_RANGE = CheckRange("check_range", lambda index, op, low, high: Spec((0,), bool_))
+
+
+@cache
+def picking(axis: int) -> Take:
+    """What a subscript reads with. The index has the dims before `axis`, and then any others."""
+
+    def rule(source: Spec, index: Spec) -> Spec:
+        return Spec((*index.shape, *source.shape[axis + 1 :]), source.dtype)
+
+    take = Take("getitem", rule, lambda rank: axis)
+    _SCATTERS[take] = ScatterAdd(take)
+    return take

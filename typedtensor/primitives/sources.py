@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typedtensor.expr.nodes import fit_number
@@ -12,6 +13,7 @@ from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType
 from typedtensor.shapes.registry import RULES
+from typedtensor.shapes.rules.makers import counted
 
 if TYPE_CHECKING:
     from typedtensor.codegen.builder import Builder
@@ -75,5 +77,5 @@ class Transfer(_Source[tuple[Device]]):
 
 
 FULL = Full("full", RULES["full"])
-ARANGE = Arange("arange", RULES["arange"])
+ARANGE = Arange("arange", partial(counted, "arange"))
 TRANSFER = Transfer("to", lambda x, device: x)

@@ -27,7 +27,7 @@ from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.registry import RULES
-from typedtensor.shapes.rules import indexing, layout
+from typedtensor.shapes.rules import layout, subscripts
 from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:
@@ -215,6 +215,6 @@ UNSQUEEZE = Reshape[tuple[int]]("unsqueeze")
 PERMUTE = Permute[Dims]("permute", layout.permutation)
 TRANSPOSE = Permute[tuple[int, int]]("transpose", layout.transposition)
 NARROW = Slice[tuple[int, int, int]]("narrow", narrow_key)
-SUBSCRIPT = Slice[tuple[object]]("__getitem__", indexing.expand_subscript)
+SUBSCRIPT = Slice[tuple[object]]("__getitem__", subscripts.expand_subscript)
 UNSLICE = Unslice("unslice", lambda first, *rest: Spec(rest[-2], first.dtype))
 CONCAT = Concat("concat", lambda *arguments: RULES["concat"](arguments[:-1], arguments[-1]))

@@ -20,7 +20,7 @@ class ShapeError(Restorable, ValueError):
 
 
 class RangeError(ShapeError, IndexError):
-    """A range that was given in plain numbers does not lie inside its axis."""
+    """A range in plain numbers does not lie inside its axis, or a subscript does not fit the shape."""
 
 
 class DTypeError(Restorable, TypeError):

@@ -8,23 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from typedtensor.core.dispatch import apply
-from typedtensor.primitives.indexing import GATHER
+from typedtensor.primitives.indexing import picking
 from typedtensor.primitives.reductions import BROADCAST, reshaped
 from typedtensor.primitives.scattering import PUT, Scatter
-from typedtensor.primitives.views import RESHAPE
 from typedtensor.runtime.devices import Array
 from typedtensor.shapes.dims import Dims
 
 
 class Index(NamedTuple):
-    """A vector of positions, known to be in range, along the axes from `start` to `stop` taken as one."""
+    """Positions along the axes from `start` to `stop`, taken as one. For a write they are a vector, and in range."""
 
     start: int
     stop: int
     positions: Any
-
-    def picked_shape(self, shape: Dims) -> Dims:
-        return (*shape[: self.start], *self.positions.shape, *shape[self.stop :])
 
     def key(self, shape: Dims) -> tuple[Any, ...]:
         """The same places, for NumPy."""
@@ -38,11 +34,11 @@ class Index(NamedTuple):
         return merged, apply(BROADCAST, self.positions, params=(shape,)) if before else self.positions
 
     def picked(self, x: Any) -> Any:
-        return apply(GATHER, *self._operands(x))
+        return apply(picking(self.start), *self._operands(x))
 
     def scattered(self, primitive: Scatter, x: Any, values: Any) -> Any:
         """A copy of `x` with `values` combined into these places."""
-        return apply(RESHAPE, apply(primitive, *self._operands(x), values), params=(x.shape,))
+        return reshaped(apply, apply(primitive, *self._operands(x), values), x.shape)
 
     def read(self, x: Any) -> Array:
         """What `picked` gives, on the host, at a cost that is not `x`'s size whatever its strides."""

@@ -6,7 +6,7 @@ it is the pure op that stands for the write anyway, and the compiler finds what 
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from typedtensor.core.autograd.places import Index
 from typedtensor.core.autograd.tape import WRITES, DeadEnd, Journal, Leaf, Record, Undo
@@ -31,6 +31,10 @@ from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import bool_
 from typedtensor.shapes.rules import host
 from typedtensor.shapes.rules.buffers import require_inside
+
+# What a write to all of a tensor makes of its old history. It is dropped; or kept, so that a key which happens to cover
+# everything gives a gradient of zero as any other does; or it goes on through the new values.
+_Mode: TypeAlias = Literal["replace", "assign", "change"]
 
 _UNRECORDED = (
     "part of a recorded tensor was overwritten under no_grad, so its history is out of date; "
@@ -108,6 +112,11 @@ def write_at(target: TensorBase[Any, Any], axis: int, start: Any, source: Any) -
     write(apply(NARROW, target, params=(axis, start, source.shape[axis])), source, "write_at")
 
 
+def write_view(op: str, view: TensorBase[Any, Any], values: Any) -> None:
+    """Overwrite a view that has passed `require_lasting`, with values that fit it."""
+    _assign(op, view, values, mode="assign")
+
+
 def write_picked(op: str, target: TensorBase[Any, Any], index: Index, values: Any) -> None:
     """Overwrite what `index` picks from `target`, which has no names and has passed `require_lasting`."""
     if STATE.interpreter is None and target._spec.device is CPU and _can_assign(Lineage(target)):
@@ -121,7 +130,7 @@ def write_picked(op: str, target: TensorBase[Any, Any], index: Index, values: An
 def overwrite_with(op: str, target: TensorBase[Any, Any], change: Callable[[Any], Any]) -> None:
     """Write `change(target)`, which keeps some of the old values, over a target that has passed `require_lasting`."""
     is_leaf = Lineage(target).is_leaf()
-    _assign(op, target, change(_plain(current(target)) if is_leaf else target), keeps_some=True)
+    _assign(op, target, change(_plain(current(target)) if is_leaf else target), mode="change")
 
 
 def _can_assign(lineage: Lineage) -> bool:
@@ -131,7 +140,7 @@ def _can_assign(lineage: Lineage) -> bool:
 
 
 def _assign(
-    op: str, target: Any, source: Any, index: Index | None = None, at: Any = None, keeps_some: bool = False
+    op: str, target: Any, source: Any, index: Index | None = None, at: Any = None, mode: _Mode = "replace"
 ) -> None:
     lineage = Lineage(target)
     old, new = current(lineage.root)._node, current(source)._node if STATE.recording else None
@@ -144,14 +153,18 @@ def _assign(
         _store(target, source, index, at)
         return
     is_whole = index is None and at is None and target.size == lineage.root.size
+    is_live = isinstance(old, Record) and old.arrays is not None
     node: Record | Leaf | None
-    if STATE.recording and (new is not None or not is_whole):
-        old = None if is_whole else DeadEnd(_FREED) if isinstance(old, Record) and old.arrays is None else old
-        node = _store_recorded(lineage, old, source, index, at)
-    else:
+    if not STATE.recording:
         _store(target, source, index, at)
-        is_forgotten = is_whole and (STATE.recording or not keeps_some)
-        node = None if is_forgotten else old if type(old) is DeadEnd else DeadEnd(_UNRECORDED)
+        node = None if is_whole and mode != "change" else old if type(old) is DeadEnd else DeadEnd(_UNRECORDED)
+    elif is_whole and not (mode == "assign" and is_live):
+        node = new and _store_recorded(lineage, None, source, index, at)
+        if new is None:
+            _store(target, source, index, at)
+    else:
+        old = DeadEnd(_FREED) if isinstance(old, Record) and not is_live else old
+        node = _store_recorded(lineage, old, source, index, at)
     lineage.rebase(node)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from typedtensor.core.base import TensorBase
@@ -19,7 +21,10 @@ from typedtensor.shapes.aliases import Shape
 from typedtensor.shapes.axes import Axis, AxisLike
 from typedtensor.shapes.checks import axis_of
 from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.registry import RULES
+from typedtensor.shapes.rules.layout import written_shape
 from typedtensor.shapes.rules.names import alignment
+from typedtensor.shapes.varying import bare
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
@@ -68,13 +73,14 @@ class LayoutMethods(TensorBase[S, E]):
         places = alignment("align_to", self._spec.shape, other._spec.shape)
         return self.permute(*sorted(range(len(places)), key=places.__getitem__)).reshape(shape)
 
-    def reshape(self, shape: Shape) -> Tensor[Any, E]:
-        """The same elements in the same order. One size may be -1.
+    def reshape(self, shape: Shape | int, *sizes: int) -> Tensor[Any, E]:
+        """The same elements in the same order. The sizes come as a tuple or one by one, and one may be -1.
 
-        >>> tt.arange(6).reshape((2, -1)).tolist()
+        >>> tt.arange(6).reshape(2, -1).tolist()
         [[0, 1, 2], [3, 4, 5]]
         """
-        return apply(views.RESHAPE, self, params=(shape,))
+        written: Any = shape if type(shape) is tuple and not sizes else written_shape(shape, sizes)
+        return apply(views.RESHAPE, self, params=(written,))
 
     def flatten(self, start: AxisLike = 0, end: AxisLike = -1) -> Tensor[Any, E]:
         """The axes from `start` to `end`, inclusive, merged into one.
@@ -99,6 +105,28 @@ class LayoutMethods(TensorBase[S, E]):
         (4, 3, 2)
         """
         return apply_along(views.TRANSPOSE, self, params=(i, j))
+
+    @property
+    def T(self) -> Tensor[Any, E]:
+        """A matrix's transpose. Any other rank is an error.
+
+        >>> tt.zeros((2, 3)).T.shape
+        (3, 2)
+        """
+        if len(self._spec.shape) != 2:
+            run_rule("Tensor.T", self)
+        return apply(views.TRANSPOSE, self, params=(0, 1))
+
+    @property
+    def mT(self) -> Tensor[Any, E]:
+        """The last two axes swapped.
+
+        >>> tt.zeros((5, 2, 3)).mT.shape
+        (5, 3, 2)
+        """
+        if len(self._spec.shape) < 2:
+            run_rule("Tensor.mT", self)
+        return apply(views.TRANSPOSE, self, params=(-2, -1))
 
     def squeeze(self, axis: AxisLike) -> Tensor[Any, E]:
         """Without an axis of size 1.
@@ -138,16 +166,22 @@ class LayoutMethods(TensorBase[S, E]):
             return apply(NARROW_AT, self, start.to(self.device), params=(axis, shape[axis]))
         return apply_along(views.NARROW, self, params=(axis, start, length))
 
-    def split(self, parts: int, axis: AxisLike = 0) -> tuple[Tensor[Any, E], ...]:
-        """An axis cut into `parts` equal parts.
+    def split(
+        self, parts: int | None = None, axis: AxisLike = 0, *, sizes: Sequence[int] | None = None
+    ) -> tuple[Tensor[Any, E], ...]:
+        """An axis cut into `parts` equal parts, or into parts of `sizes`, which must add up to it.
 
         >>> [part.tolist() for part in tt.arange(4).split(2, 0)]
         [[0, 1], [2, 3]]
+        >>> [part.tolist() for part in tt.arange(4).split(sizes=(1, 3))]
+        [[0], [1, 2, 3]]
         """
-        shape = run_rule("Tensor.split", self, parts, axis)[0].shape
+        specs = RULES["Tensor.split"](self._spec, parts, axis, sizes=sizes)
         axis = axis_of("split", self._spec.shape, axis)
-        pieces = [self.narrow(axis, part * shape[axis], shape[axis]) for part in range(parts)]
-        return tuple(pieces if type(parts) is int else [piece._named(shape) for piece in pieces])
+        lengths = [bare(spec.shape[axis]) for spec in specs]
+        starts = accumulate(lengths, initial=0)
+        pieces = [self.narrow(axis, start, length) for start, length in zip(starts, lengths, strict=False)]
+        return tuple([piece._named(spec.shape) for piece, spec in zip(pieces, specs, strict=True)])
 
     @spelt_as("needs a count and an axis; write x.tile(n, axis=0), or axis=-1 for what NumPy's tile(x, n) does")
     def tile(self, n: int, axis: AxisLike) -> Tensor[Any, E]:

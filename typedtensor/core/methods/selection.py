@@ -8,22 +8,27 @@ from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import STATE, is_tracing, run_rule
 from typedtensor.core.methods.composing import as_tensor
 from typedtensor.core.type_variables import E, S
-from typedtensor.runtime.devices import DeviceError, placed
+from typedtensor.runtime.devices import Array, DeviceError, placed
 from typedtensor.shapes.dtypes import bool_, i64
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
 
 
-def where_true(op: str, x: Tensor[Any, Any]) -> Tensor[Any, i64]:
+def values_of_mask(op: str, mask: Tensor[Any, Any]) -> Array:
     if STATE.interpreter is not None and not STATE.interpreter.has_values:
         raise RuntimeError(
             f"{op}: the size of its result depends on values, which tt.jit and a check of shapes do not have; "
             "keep the size and use masked_fill, tt.where or topk, or call it outside"
         )
-    device, truths = x._spec.device, x.astype(bool_)._array(op)
+    return mask.astype(bool_)._array(op)
+
+
+def where_true(op: str, x: Tensor[Any, Any]) -> Tensor[Any, i64]:
+    device, truths = x._spec.device, values_of_mask(op, x)
     with device.current():
         found = device.xp.argwhere(truths) if x.ndim else device.xp.empty((int(truths), 0), "int64")
+        found = found if found.flags.c_contiguous else found.copy()
     return wrap(found, placed(found.shape, i64, device))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import ceil, isfinite
 from typing import Any, overload
 
 import numpy as np
@@ -21,8 +22,10 @@ from typedtensor.runtime.devices import CPU, Array, Device, DeviceError, device_
 from typedtensor.runtime.dtypes import marker, translated
 from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import Shape
-from typedtensor.shapes.dtypes import f32, f64, i64
+from typedtensor.shapes.dims import Fresh
+from typedtensor.shapes.dtypes import Floating, f32, f64, i64
 from typedtensor.shapes.errors import DTypeError, kind_of
+from typedtensor.shapes.rules.makers import range_arguments
 
 
 def over(op: str, array: Array, device: Device = CPU) -> Tensor[Any, Any]:
@@ -158,16 +161,47 @@ def full(shape: Any, value: float, dtype: Any = f32, device: str = "cpu") -> Any
 
 
 @overload
-def arange(n: int, *, device: str = "cpu") -> Tensor[tuple[Any], i64]: ...
+def arange(start: int, stop: int | None = None, step: int = 1, *, device: str = "cpu") -> Tensor[tuple[Any], i64]: ...  # type: ignore[overload-overlap, unused-ignore]
 @overload
-def arange(n: int, dtype: DTypeLike[OtherDType], device: str = "cpu") -> Tensor[tuple[Any], OtherDType]: ...
-def arange(n: int, dtype: Any = i64, device: str = "cpu") -> Any:
-    """0, 1, ..., n - 1.
+def arange(
+    start: float, stop: float | None = None, step: float = 1, *, device: str = "cpu"
+) -> Tensor[tuple[Any], f32]: ...
+@overload
+def arange(start: float, dtype: DTypeLike[OtherDType], /, device: str = "cpu") -> Tensor[tuple[Any], OtherDType]: ...
+@overload
+def arange(
+    start: float, stop: float, dtype: DTypeLike[OtherDType], /, device: str = "cpu"
+) -> Tensor[tuple[Any], OtherDType]: ...
+@overload
+def arange(
+    start: float, stop: float, step: float, dtype: DTypeLike[OtherDType], device: str = "cpu"
+) -> Tensor[tuple[Any], OtherDType]: ...
+@overload
+def arange(
+    start: float, stop: float | None = None, step: float = 1, *, dtype: DTypeLike[OtherDType], device: str = "cpu"
+) -> Tensor[tuple[Any], OtherDType]: ...
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None, device: Any = "cpu") -> Any:  # type: ignore[misc]
+    """0 to n - 1, or from `start` up to `stop` by `step`, as in NumPy. Ints give `i64`, and floats `f32`.
 
-    >>> tt.arange(3).tolist()
-    [0, 1, 2]
+    >>> tt.arange(3).tolist(), tt.arange(1, 0, -0.5).tolist()
+    ([0, 1, 2], [1.0, 0.5])
     """
-    return apply(ARANGE, params=(n, marker(dtype, "arange"), device_named(device)))
+    (start, stop, step), dtype, device = range_arguments(start, stop, step, dtype, device)
+    dtype, place = None if dtype is None else marker(dtype, "arange"), device_named(device)
+    if stop is step is None and isinstance(start, int):
+        return apply(ARANGE, params=(start, dtype or i64, place))
+    spec = run_rule("arange", start, stop, step, dtype)
+    start, stop = (0, start) if stop is None else (start, stop)
+    step = 1 if step is None else step
+    (count,), wide = spec.shape, f64 if issubclass(spec.dtype, Floating) else i64
+    if isinstance(count, Fresh):
+        if not (step and isfinite(steps := (stop - start) / step)):
+            raise ValueError(f"arange: needs finite numbers and a step that is not 0, got {start}, {stop} and {step}")
+        count = max(ceil(steps), 0)
+    elif spec.dtype is not wide and count:
+        for end in (start, start + (count - 1) * step):
+            fit_number("arange", end, spec.dtype)
+    return (apply(ARANGE, params=(count, wide, place)) * step + start).astype(spec.dtype)
 
 
 @overload

@@ -80,6 +80,10 @@ class Unloaded(Tensor[Any, Any]):
         if not is_skipping_init():  # A constructor's own initialisation is skipped with the rest.
             super().write(data)
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not is_skipping_init():
+            super().__setitem__(key, value)
+
     def clear(self) -> None:
         if not is_skipping_init():
             super().clear()

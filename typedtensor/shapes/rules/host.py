@@ -3,6 +3,7 @@
 from typing import Any
 
 from typedtensor.shapes import checks
+from typedtensor.shapes.axes import named_as
 from typedtensor.shapes.dims import ANYTHING, VARYING, Dims, Repeated, Symbolic, better_known, show
 from typedtensor.shapes.dtypes import Integer, bool_, f32, i64
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
@@ -16,18 +17,21 @@ def ragged(op: str) -> ShapeError:
     return ShapeError(f"{op}: the rows are ragged; every list at one depth must have the same length")
 
 
-def _nested(op: str, data: Any, kinds: set[object]) -> Dims:
-    """The shape of nested lists, whose numbers' dtypes are added to `kinds`. At run time NumPy reads them."""
+def nested_shape(op: str, data: Any, kinds: set[object]) -> Dims:
+    """The shape of nested lists, whose members' dtypes are added to `kinds`. At run time NumPy reads them."""
     if isinstance(data, Repeated):
         # Annotations have never had to agree with the length of a list, so only an inferred one is kept.
-        return (data.count if getattr(data.count, "vagueness", 0) else VARYING, *_nested(op, data.member, kinds))
+        return (data.count if getattr(data.count, "vagueness", 0) else VARYING, *nested_shape(op, data.member, kinds))
     if isinstance(data, list | tuple):
-        first, *others = [_nested(op, row, kinds) for row in data] or [()]
+        first, *others = [nested_shape(op, row, kinds) for row in data] or [()]
         for shape in others:
             if shape != first:
                 raise ragged(op)
             first = tuple(map(better_known, first, shape))
         return (len(data), *first)
+    if isinstance(data, Spec):
+        kinds.add(data.dtype)
+        return tuple([named_as(dim, None) for dim in data.shape])
     if data is ANYTHING or not isinstance(data, int | float | Symbolic) or hasattr(data, "__len__"):
         raise Undecided
     kinds.add(bool_ if isinstance(data, bool) else f32 if isinstance(data, float) else i64)
@@ -38,7 +42,11 @@ def _nested(op: str, data: Any, kinds: set[object]) -> Dims:
 def tensor(op: str, data: Any, dtype: Any = None, device: object = None) -> Spec:
     if not isinstance(data, Spec):
         kinds: set[object] = set()
-        shape = checks.within_limits(op, _nested(op, data, kinds))
+        shape = checks.within_limits(op, nested_shape(op, data, kinds))
+        if dtype is None and not kinds <= {f32, i64, bool_}:  # A tensor in it has another, which numbers give way to.
+            if len(kinds) > 1:
+                raise Undecided
+            dtype = kinds.pop()
         data = Spec(shape, next((kind for kind in (f32, i64, bool_) if kind in kinds), f32))
     return Spec(data.shape, data.dtype if dtype is None else checks.element_type(op, dtype))
 
@@ -52,7 +60,7 @@ def require_fit(op: str, dtype: Any, has_floats: bool) -> None:
 def write(op: str, x: Spec, data: Any) -> None:
     if not isinstance(data, Spec):
         kinds: set[object] = set()
-        data = Spec(_nested(op, data, kinds), x.dtype)
+        data = Spec(nested_shape(op, data, kinds), x.dtype)
         require_fit(op, x.dtype, f32 in kinds)
     matching(op, x, data)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from numbers import Integral
 from typing import Any, cast
 
 from typedtensor.shapes import checks
@@ -21,6 +22,7 @@ from typedtensor.shapes.dims import (
     show,
 )
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided, kind_of
+from typedtensor.shapes.polynomials import Polynomial
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules.buffers import require_range
 from typedtensor.shapes.rules.elementwise import stretch
@@ -63,9 +65,15 @@ def unshared(source: Dims, target: Dims) -> tuple[Dims, Dims]:
     return tuple(left), tuple(right)
 
 
+def written_shape(shape: Any, sizes: Sequence[int]) -> Any:
+    """The shape in `x.reshape((a, b))` or `x.reshape(a, b)`."""
+    is_size = isinstance(shape, Integral | Polynomial)
+    return (shape, *sizes) if sizes or is_size else shape
+
+
 @rule("Tensor.reshape", traits=Trait.RESHAPES | Trait.VIEWS | Trait.DIVIDES_EXACTLY)
-def reshape(op: str, x: Spec, shape: Any) -> Spec:
-    target = checks.sizes(op, shape, least=-1)
+def reshape(op: str, x: Spec, shape: Any, *sizes: int) -> Spec:
+    target = checks.sizes(op, written_shape(shape, sizes), least=-1)
     if not has_rank(target):
         return Spec(target, x.dtype)
     free = [axis for axis, dim in enumerate(target) if is_literal(dim, -1)]
@@ -152,6 +160,23 @@ def transpose(op: str, x: Spec, i: int, j: int) -> Spec:
     return permute(op, x, *transposition(op, x.shape, i, j))
 
 
+@rule("Tensor.T", traits=Trait.MOVING_VIEW)
+def transposed_matrix(op: str, x: Spec) -> Spec:
+    if len(x.shape) != 2:
+        raise ShapeError(
+            f"{op}: the tensor must have rank 2, got shape {show(x.shape)}; "
+            "write x.mT for the last two axes, or x.permute(...) for any order"
+        )
+    return transpose(op, x, 0, 1)
+
+
+@rule("Tensor.mT", traits=Trait.MOVING_VIEW)
+def transposed_matrices(op: str, x: Spec) -> Spec:
+    if len(x.shape) < 2:
+        raise ShapeError(f"{op}: the tensor must have rank 2 or more, got shape {show(x.shape)}")
+    return transpose(op, x, -2, -1)
+
+
 @rule("Tensor.broadcast_to", traits=Trait.STRETCHES)
 def broadcast_to(op: str, x: Spec, shape: Any) -> Spec:
     target = checks.within_limits(op, checks.sizes(op, shape))
@@ -167,8 +192,19 @@ def narrow(op: str, x: Spec, axis: int, start: int | Spec, length: int) -> Spec:
 
 
 @rule("Tensor.split", traits=Trait.DIVIDES_EXACTLY)
-def split(op: str, x: Spec, parts: int, axis: int = 0) -> tuple[Spec, ...]:
+def split(op: str, x: Spec, parts: int | None = None, axis: int = 0, *, sizes: Any = None) -> tuple[Spec, ...]:
     axis = checks.axis_of(op, x.shape, axis)
+    if (parts is None) == (sizes is None) or isinstance(parts, tuple | list):
+        raise ShapeError(
+            f"{op}: needs a count of equal parts, as in x.split(2, axis), or else x.split(sizes=(a, b), axis=axis)"
+        )
+    if sizes is not None:
+        lengths = checks.sizes(op, sizes)
+        if (total := sum(named_as(length, None) for length in lengths)) != x.shape[axis]:
+            raise ShapeError(
+                f"{op}: sizes {show(lengths)} add up to {total}, but axis {axis} of {show(x.shape)} has {x.shape[axis]}"
+            )
+        return tuple(Spec(checks.resized(x.shape, axis, length), x.dtype) for length in lengths)
     parts = checks.size(op, "parts", parts, least=1)
     complaint = f"{op}: axis {axis} of {show(x.shape)} does not divide into {parts} equal parts"
     part = Spec(checks.replaced(x.shape, axis, divide_exactly(x.shape[axis], parts, complaint)), x.dtype)
