@@ -62,7 +62,7 @@ def called(layer, x):
         (lambda layer: layer.__call__, "0.weight"),
         (lambda layer: partial(called, layer), "0.args.0.weight"),
         (lambda layer: lambda x: GLOBAL_LAYER(x), "0.GLOBAL_LAYER.weight"),
-        (tt.recompute, "0.weight"),
+        (lambda layer: tt.recompute(layer.__call__), "0.weight"),
         (lambda layer: tt.jit(lambda x: layer(x)), "0.layer.weight"),
     ],
 )
