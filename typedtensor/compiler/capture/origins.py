@@ -84,5 +84,5 @@ def is_immutable(value: Any) -> bool:
         return value is sys.stdout or value is sys.stderr
     if kind is object or isinstance(value, (*_HARMLESS, type, ModuleType, Enum, slice, type(...))):
         return True
-    hashes_by_value = kind.__hash__ is not None and kind.__hash__ is not object.__hash__
+    hashes_by_value = getattr(kind, "__hash__", None) not in (None, object.__hash__)
     return hashes_by_value or _package(kind) in ("typedtensor", "contextlib", "typing")

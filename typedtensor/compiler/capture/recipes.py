@@ -152,7 +152,7 @@ class Recipes:
         else:
             history = _history_of(self._output(tensor)) if is_recorded else history
             data = self._view(cell)
-        self.new_leaves |= {x for x in (node, identity) if is_source(x) and x not in self._identities}
+        self.new_leaves |= {x for x in (node, identity) if x and is_source(x) and x not in self._identities}
         own, is_new = identity and self._identity(identity), identity in self.new_leaves
         key, named = id(tensor), tensor._spec
         self._kept.append(tensor)
