@@ -1,5 +1,6 @@
 """Reading annotations at run time: strings, aliases, and which names stand for dims."""
 
+import inspect
 import sys
 import typing
 from collections.abc import Callable, Iterator
@@ -10,6 +11,20 @@ from typedtensor.core.ops.sparse import Sparse
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes.axes import Axis, BatchAxis, is_name
 from typedtensor.shapes.registry import TYPE_FUNCTIONS, Rule
+
+# From Python 3.14 annotations are evaluated when they are read. A name that only a type checker imports must then
+# become a forward reference, as it is in a string, and not a `NameError`.
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+    def annotations_of(owner: Any) -> dict[str, Any]:
+        return inspect.get_annotations(owner, format=Format.FORWARDREF)
+
+else:
+    signature_of, annotations_of = inspect.signature, inspect.get_annotations
 
 
 def is_symbol(annotation: Any) -> bool:

@@ -12,13 +12,15 @@ from typing import Any, Literal, TypeAlias, TypeVar, cast, get_args, get_origin
 
 import numpy as np
 
-from typedtensor.checking.annotations import enclosing_names, resolved, symbols_in_tensors
+from typedtensor.checking.annotations import annotations_of, enclosing_names, resolved, signature_of, symbols_in_tensors
 from typedtensor.checking.matching import FIELDS, Binding, Matcher
 from typedtensor.core.ops.sparse import Sparse
+from typedtensor.core.state.tree import flatten, never
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import Tagged, name_of, tags_in
 from typedtensor.shapes.dtypes import DType
+from typedtensor.shapes.varying import VARYING
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -27,6 +29,8 @@ _ClassDims: TypeAlias = frozenset[tuple[str, int, Any]]
 _CLASS_DIMS = "_checked_dims"
 
 MOST_REMEMBERED = 1024
+_CONTAINERS = (tuple, list, dict)
+_PLAIN = frozenset({Tensor, int, type(None)})  # A tuple of these, as most results are, needs no walk.
 
 
 def _summary(value: Any) -> Any:
@@ -34,14 +38,19 @@ def _summary(value: Any) -> Any:
     kind = type(value)
     if kind is Tensor:
         return value._spec
+    if kind in VARYING:
+        return value.term, type(value.value)
     if kind is int or isinstance(value, type | Tagged | np.integer | np.dtype):
         return kind, value
-    if isinstance(value, tuple | list):
+    if kind is tuple and _PLAIN.issuperset(map(type, value)):
         return kind, *map(_summary, value)
+    if isinstance(value, _CONTAINERS):
+        leaves, structure = flatten(value, lambda each: not isinstance(each, _CONTAINERS), ties=never)
+        return structure.key, *map(_summary, leaves)
     if kind is Sparse:
         return kind, _summary(value.shape), value.values is not None and value.values._spec
     if isinstance(value, Mapping):
-        return kind, *map(_summary, value.values())
+        return kind, _summary(list(value.values()))
     if hasattr(kind, FIELDS):
         return kind, getattr(kind, FIELDS).class_dims(value)
     return kind
@@ -112,7 +121,7 @@ class _Fields:
             scope = SimpleNamespace(__globals__=vars(sys.modules[base.__module__]), __qualname__=base.__qualname__)
             names = {**self.names, base.__name__: base}
             names |= {parameter.__name__: parameter for parameter in getattr(base, "__type_params__", ())}
-            own = inspect.get_annotations(base)
+            own = annotations_of(base)
             declared[base] = {name: resolved(scope, hint, names) for name, hint in own.items() if name in left}
             left -= own.keys()
         concerns = Matcher("", self._symbols(declared), {}).concerns
@@ -173,14 +182,14 @@ class _Contract:
     def __init__(self, function: Any, names: dict[str, Any], first: object) -> None:
         source = inspect.unwrap(function)
         self.name = function.__qualname__.rpartition("<locals>.")[2]
-        self.signature = inspect.signature(function)
+        self.signature = signature_of(function)
         scope = function.__qualname__.rpartition(".")[0]
         self.owner = next((base for base in type(first).__mro__ if base.__qualname__ == scope), None)
         for holder in (self.owner, source):
             names.update({parameter.__name__: parameter for parameter in getattr(holder, "__type_params__", ())})
         if self.owner is not None:
             names.setdefault(self.owner.__name__, self.owner)
-        hints = {name: resolved(source, hint, names) for name, hint in inspect.get_annotations(source).items()}
+        hints = {name: resolved(source, hint, names) for name, hint in annotations_of(source).items()}
         self.symbols = set(_parameters(self.owner)).union(*map(symbols_in_tensors, hints.values()))
         self.hints = {name: hint for name, hint in hints.items() if self.matcher({}).concerns(hint)}
         self.result = self.hints.pop("return", None)

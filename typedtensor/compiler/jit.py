@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
 
+from typedtensor.checking.annotations import signature_of
 from typedtensor.compiler.backend.workspace import Workspace
 from typedtensor.compiler.capture.cache_keys import CacheKey, Values, cache_key, difference
 from typedtensor.compiler.capture.trace import Trace
@@ -144,7 +145,7 @@ class _Traces:
     def _parameter_names(self, count: int) -> list[str]:
         names = [f"args[{at}]" for at in range(count)]
         with contextlib.suppress(ValueError, TypeError):  # It has no signature that Python can read.
-            parameters = inspect.signature(self._function).parameters.values()
+            parameters = signature_of(self._function).parameters.values()
             known = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD][:count]
             names[: len(known)] = known
         return names

@@ -34,7 +34,7 @@ from typedtensor.shapes.dtypes import ElementType, Floating, bool_, f32, i64
 from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import Rule
 from typedtensor.shapes.spec import Operand, Spec
-from typedtensor.shapes.varying import bare
+from typedtensor.shapes.varying import bare, shape_key
 
 if TYPE_CHECKING:
     from typedtensor.codegen.builder import Builder
@@ -43,13 +43,13 @@ if TYPE_CHECKING:
 
 def domain_of(operands: Sequence[Operand]) -> Dims:
     """The shape that a formula ranges over: all its operands', broadcast."""
-    shapes = {operand.shape for operand in operands if isinstance(operand, Spec)}
+    shapes = {shape_key(each.shape): each.shape for each in reversed(operands) if isinstance(each, Spec)}
     if len(shapes) == 1:
-        return shapes.pop()
+        return shapes.popitem()[1]
     axes = zip_longest(*(operand.shape[::-1] for operand in operands if isinstance(operand, Spec)), fillvalue=1)
     stretched = [[size for size in sizes if size != 1] or [1] for sizes in axes][::-1]
     if any(bare(size) != bare(first) for first, *others in stretched for size in others):
-        raise ShapeError(f"shapes {' and '.join(map(show, shapes))} do not broadcast")
+        raise ShapeError(f"shapes {' and '.join(map(show, reversed(shapes.values())))} do not broadcast")
     return tuple([sizes[0] for sizes in stretched])
 
 

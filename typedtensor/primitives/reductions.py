@@ -24,6 +24,7 @@ from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.registry import RULES
 from typedtensor.shapes.rules.reductions import reduced_shape
+from typedtensor.shapes.varying import alike
 
 if TYPE_CHECKING:
     from typedtensor.codegen.builder import Builder
@@ -120,7 +121,7 @@ class PlaceOfExtreme(Primitive[tuple[int, bool]]):
 
 
 def reshaped(apply: Apply, x: TensorLike, shape: Dims) -> TensorLike:
-    return x if x.shape == shape else apply(RESHAPE, x, params=(shape,))
+    return x if alike(x.shape, shape) else apply(RESHAPE, x, params=(shape,))
 
 
 def moved(apply: Apply, x: _Tensor, source: int, destination: int) -> _Tensor:
@@ -135,7 +136,7 @@ def moved(apply: Apply, x: _Tensor, source: int, destination: int) -> _Tensor:
 
 def unbroadcast(apply: Apply, g: TensorLike, shape: Dims) -> TensorLike:
     """Sum `g` over the axes along which a tensor of `shape` was stretched."""
-    if g.shape == shape:
+    if alike(g.shape, shape):
         return g
     padded = (1,) * (len(g.shape) - len(shape)) + shape
     axes = tuple(axis for axis, size in enumerate(g.shape) if size != padded[axis])

@@ -195,14 +195,15 @@ _are_plain = frozenset([int]).issuperset
 
 def placed(shape: Dims, dtype: ElementType, device: Device) -> Placed:
     if _are_plain(map(type, shape)):
-        return _without_names(shape, dtype, device)
-    return _with_names(shape, _without_names(tuple(map(varying.bare, shape)), dtype, device))
+        return _without_names(shape, shape, dtype, device)
+    sizes = tuple(map(varying.bare, shape))
+    return _with_names(shape, _without_names(varying.shape_key(sizes), sizes, dtype, device))
 
 
-def _without_names(shape: Dims, dtype: ElementType, device: Device) -> Placed:
-    spec = _interned.get((shape, dtype, device))
+def _without_names(key: tuple[object, ...], shape: Dims, dtype: ElementType, device: Device) -> Placed:
+    spec = _interned.get((key, dtype, device))
     if spec is None:
-        spec = _interned[shape, dtype, device] = Placed(shape, dtype)
+        spec = _interned[key, dtype, device] = Placed(shape, dtype)
         spec.device = device
     return spec
 

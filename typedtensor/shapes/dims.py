@@ -8,6 +8,7 @@ and arithmetic gives a plain `int` whenever the symbols cancel.
 from typing import Any, TypeAlias, cast
 
 from typedtensor.shapes.errors import ShapeError, Undecided
+from typedtensor.shapes.varying import at_present
 
 Dims: TypeAlias = tuple[int, ...]
 
@@ -150,7 +151,7 @@ def divide_exactly(dividend: Any, divisor: Any, complaint: str) -> int:
 
 def _spelled(dim: object) -> str:
     # To a user's own messages a named size is just its number, and only its repr has the name.
-    return repr(dim) if isinstance(dim, int) else str(dim)
+    return repr(at_present(dim)) if isinstance(dim, int) else str(dim)
 
 
 def show(shape: object) -> str:
@@ -162,4 +163,4 @@ def show(shape: object) -> str:
     """
     if isinstance(shape, tuple):
         return f"({', '.join(map(_spelled, shape))})"
-    return str(shape)
+    return str(at_present(shape))

@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 import operator
 import random
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
@@ -81,16 +80,6 @@ class Sizes:
         return found if holds else None
 
 
-def _is_users_code() -> bool:
-    """Whether the code that is asking a `Varying` is outside this library. The standard library is looked through."""
-    frame: Any = sys._getframe(2)
-    while (
-        package := frame.f_globals.get("__name__", "").partition(".")[0]
-    ) in sys.stdlib_module_names and frame.f_back:
-        frame = frame.f_back
-    return bool(package != "typedtensor")
-
-
 def _term(number: Any) -> Any:
     return number.term if type(number) in VARYING else float(number) if isinstance(number, float) else int(number)
 
@@ -132,8 +121,8 @@ def _pinning(function: Callable[..., Any]) -> Callable[..., Any]:
 class Varying:
     """`value` is the number in this call, with the name of its axis if it has one.
 
-    The library's own code is right for any sizes, and compares and hashes them only to save work. So it is not held
-    to having found two sizes to differ, and it hashes and prints a size by its term. Other code pins the value.
+    Comparing it guards the answer, and hashing or printing it pins its value. Code that looks at sizes only to save
+    work uses `shape_key` and `alike`, which do neither.
     """
 
     __slots__ = ("term", "value")
@@ -155,30 +144,23 @@ class Varying:
         found = getattr(self.value, name)
         return found if name == "name" else getattr(self.pinned(), name)
 
-    def _is_just_unlike(self, other: Any) -> bool:
-        """Whether it differs from `other`, which is none of the sizes that ops treat in a way of their own."""
-        is_special = type(other) is not Varying and isinstance(other, int) and other in (-1, 0, 1)
-        return (
-            type(self) is Varying and not is_special and not hasattr(other, "_spec") and self.value != at_present(other)
-        )
-
     def __eq__(self, other: object) -> Any:
-        return False if not _is_users_code() and self._is_just_unlike(other) else _combined(operator.eq, self, other)
+        return _combined(operator.eq, self, other)
 
     def __ne__(self, other: object) -> Any:
-        return True if not _is_users_code() and self._is_just_unlike(other) else _combined(operator.ne, self, other)
+        return _combined(operator.ne, self, other)
 
     def __hash__(self) -> int:
-        return hash(self.pinned()) if _is_users_code() else self.term.serial
+        return hash(self.pinned())
 
     def __repr__(self) -> str:
-        return repr(self.pinned()) if _is_users_code() else f"{self.value!r}#{self.term.serial}"
+        return repr(self.pinned())
 
     def __format__(self, spec: str) -> str:
-        return format(self.pinned() if _is_users_code() else self.value, spec)
+        return format(self.pinned(), spec)
 
     def __str__(self) -> str:
-        return str(self.pinned() if _is_users_code() else self.value)
+        return str(self.pinned())
 
     def __bool__(self) -> bool:
         return bool(_combined(operator.ne, self, 0))
@@ -209,6 +191,16 @@ class VaryingFloat(Varying):
 
 
 VARYING: tuple[type, ...] = (Varying, VaryingFloat)
+
+
+def shape_key(shape: Sequence[Any]) -> tuple[Any, ...]:
+    """What a cache files sizes under. A varying one is known by its arithmetic, so that its value stays free."""
+    return tuple([size.term if type(size) in VARYING else size for size in shape])
+
+
+def alike(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """`first == second`, for a shortcut. If they differ now, a call in which they are equal takes the long way."""
+    return list(map(at_present, first)) == list(map(at_present, second)) and first == second
 
 
 def changed(size: Any, change: Callable[[Any], Any]) -> Any:

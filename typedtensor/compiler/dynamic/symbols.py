@@ -8,7 +8,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import UnionType
 from typing import Any, NewType, TypeVar, Union, get_args, get_origin
 
-from typedtensor.checking.annotations import enclosing_names, is_symbol, parts, plain, resolved, tensor_class, variadic
+from typedtensor.checking.annotations import (
+    annotations_of,
+    enclosing_names,
+    is_symbol,
+    parts,
+    plain,
+    resolved,
+    signature_of,
+    tensor_class,
+    variadic,
+)
 from typedtensor.compiler.capture.cache_keys import CacheKey
 from typedtensor.core.state.tree import Stateful
 from typedtensor.core.tensor import Tensor
@@ -55,7 +65,7 @@ def _tensors(annotation: Any, value: Any) -> Iterator[tuple[Any, list[Any]]]:
     elif dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
         for owner in type(value).__mro__:
             names = vars(sys.modules[owner.__module__]) if owner.__module__ in sys.modules else {}
-            for name, field in inspect.get_annotations(owner).items():
+            for name, field in annotations_of(owner).items():
                 yield from _tensors(resolved(_tensors, field, names), getattr(value, name, None))
     elif arguments and isinstance(value, Mapping | tuple | list):
         members = list(value.values() if isinstance(value, Mapping) else value)
@@ -72,7 +82,7 @@ class Annotations:
         owner: Any = getattr(function, "__self__", None)
         if isinstance(owner, Stateful) and function.__name__ == "evaluate" and _is_built_in(function):
             function = owner  # type: ignore[assignment]
-        self._signature = inspect.signature(function)
+        self._signature = signature_of(function)
         while isinstance(function, functools.partial):
             function = function.func
         self._source = inspect.unwrap(function if inspect.isroutine(function) else type(function).__call__)

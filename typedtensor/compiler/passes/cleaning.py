@@ -14,6 +14,7 @@ from typedtensor.primitives.sources import ARANGE, FULL
 from typedtensor.primitives.views import RESHAPE, Reshape, Viewing
 from typedtensor.runtime.devices import BY_VALUE
 from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.varying import alike
 
 # A larger constant is cheaper to compute inside the kernel that uses it than to keep and read.
 _LARGEST_CONSTANT = 1 << 16
@@ -22,11 +23,11 @@ _LARGEST_CONSTANT = 1 << 16
 def reshape(node: Node, shape: Dims) -> Node:
     while isinstance(node.primitive, Reshape):
         node = node.inputs[0]
-    return node if node.shape == shape else make(RESHAPE, node, params=(shape,))
+    return node if alike(node.shape, shape) else make(RESHAPE, node, params=(shape,))
 
 
 def broadcast(node: Node, shape: Dims) -> Node:
-    return node if node.shape == shape else make(BROADCAST, node, params=(shape,))
+    return node if alike(node.shape, shape) else make(BROADCAST, node, params=(shape,))
 
 
 def dead_code(graph: Graph) -> Graph:

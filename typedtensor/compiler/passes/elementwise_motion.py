@@ -13,7 +13,7 @@ from typedtensor.primitives.reductions import BROADCAST
 from typedtensor.primitives.views import CONCAT, NARROW, UNSLICE, Key, Reshape
 from typedtensor.runtime.devices import BY_VALUE
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.varying import SliceRange, slice_range
+from typedtensor.shapes.varying import SliceRange, shape_key, slice_range
 
 # Ops are moved along a chain recursively, so only this far.
 _FARTHEST = 16
@@ -31,7 +31,7 @@ def _reapplied(node: Node, inputs: Sequence[Node]) -> Node:
     if call is None or not isinstance(primitive, Formula):
         raise TypeError(f"{primitive} is not a formula")
     variables, root = primitive.expression(call)
-    own_rule_holds = len({x.shape for x in inputs if x.spec.device is not BY_VALUE}) == 1
+    own_rule_holds = len({shape_key(x.shape) for x in inputs if x.spec.device is not BY_VALUE}) == 1
     return make(
         primitive
         if own_rule_holds

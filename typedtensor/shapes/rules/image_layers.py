@@ -83,7 +83,7 @@ def _channels(op: str, in_channels: int, out_channels: int, groups: int) -> Dims
     groups = checks.size(op, "groups", groups, least=1)
     counts = checks.size(op, "in_channels", in_channels, 1), checks.size(op, "out_channels", out_channels, 1)
     for count in counts:
-        divide_exactly(count, groups, f"{op}: {count} channels do not divide into {groups} groups")
+        divide_exactly(count, groups, f"{op}: {show(count)} channels do not divide into {groups} groups")
     return counts
 
 

@@ -76,5 +76,5 @@ def select_bucket(op: str, x: Spec, buckets: Spec, count: int) -> Spec:
     checks.require_rank(op, x, 2)
     checks.require_rank(op, buckets, 1, role="index")
     count = checks.size(op, "count", count, least=1)
-    width = divide_exactly(x.shape[1], count, f"{op}: width {x.shape[1]} does not divide into {count} buckets")
+    width = divide_exactly(x.shape[1], count, f"{op}: width {show(x.shape[1])} does not divide into {count} buckets")
     return Spec(remove_dim((x.shape[0], count, width), buckets.shape, op), x.dtype)

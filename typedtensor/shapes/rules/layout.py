@@ -80,7 +80,7 @@ def reshape(op: str, x: Spec, shape: Any, *sizes: int) -> Spec:
     if len(free) > 1:
         raise ShapeError(f"{op}: only one size may be -1, got {show(target)}")
     count = merged(x.shape) if has_rank(x.shape) else UNKNOWN
-    complaint = f"{op}: {show(x.shape)} has {count} elements, which do not fill {show(target)}"
+    complaint = f"{op}: {show(x.shape)} has {show(count)} elements, which do not fill {show(target)}"
     if free:
         others = checks.replaced(target, free[0])
         size = divide_exactly(count, prod(others), complaint)
