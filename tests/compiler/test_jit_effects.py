@@ -28,6 +28,27 @@ class World(nn.Module):
         self.buffer, self.weight, self.plain = nn.buffer(make()), nn.parameter(make()), make()
         self.carry, self.window = Carry(make()), collections.deque([make()], 2)
         self.named = {"h": make()}
+        type(self).shared = make()
+        type(self).read, type(self).rebind = map(staticmethod, variables(make()))
+
+
+# A global tensor, a global number and a global list, which each story starts afresh.
+held, gain, log = None, 1, []
+
+
+def variables(first):
+    """The ways to read and to rebind a closure's variable."""
+
+    def rebind(value):
+        nonlocal first
+        first = value
+
+    return (lambda: first), rebind
+
+
+def rebind_global(value):
+    global held
+    held = value
 
 
 # Each gives a tensor. `state` is an argument, `world` a module, and `values` what the program has made so far.
@@ -42,6 +63,9 @@ PLACES = [
     lambda world, state, values: world.carry.h,
     lambda world, state, values: world.window[0],
     lambda world, state, values: world.named["h"],
+    lambda world, state, values: held,
+    lambda world, state, values: world.read(),
+    lambda world, state, values: World.shared,
 ]
 
 # Each gives a view, which may be written to.
@@ -52,6 +76,7 @@ VIEWS = [
     lambda x: x[:, ::-1].transpose(0, 1)[None][0],
     lambda x: x.reshape((2, 2, SIDE)).transpose(0, 1).transpose(0, 1).reshape((SIDE, SIDE)),
     lambda x: x.detach(),
+    lambda x: x.flatten().reshape((SIDE, SIDE)),
 ]
 PARTS = [
     lambda x: x,
@@ -62,6 +87,8 @@ PARTS = [
     lambda x: x[1:].transpose(0, 1)[0],
     lambda x: x.reshape((2, 2, SIDE))[1, 0],
     lambda x: x[3, 3],
+    lambda x: x.flatten()[3:9],
+    lambda x: x[1:3].reshape((SIDE, 2)),
 ]
 
 
@@ -98,6 +125,11 @@ STEPS = [
     lambda world, state, x, y, part, at: setattr(world, "carry", Carry(x, world.carry.count)),
     lambda world, state, x, y, part, at: world.window.append(x),
     lambda world, state, x, y, part, at: count(world, x),
+    lambda world, state, x, y, part, at: rebind_global(x),
+    lambda world, state, x, y, part, at: world.rebind(x),
+    lambda world, state, x, y, part, at: setattr(World, "shared", x),
+    lambda world, state, x, y, part, at: log.append(part(x)),
+    lambda world, state, x, y, part, at: x * gain,
 ]
 
 
@@ -106,8 +138,9 @@ def choices(options):
 
 
 steps = st.tuples(choices(STEPS), choices(PLACES), choices(VIEWS), choices(PLACES), choices(VIEWS), choices(PARTS))
-# What each call is given: a new tensor or one of the places, and a position.
-calls = st.lists(st.tuples(st.none() | st.integers(3, len(PLACES) - 1), st.integers(0, 2)), min_size=3, max_size=4)
+# What each call is given: a new tensor or one of the places, and a position. Then what is rebound after it.
+call = st.tuples(st.none() | st.integers(3, len(PLACES) - 1), st.integers(0, 2), st.integers(0, 4))
+calls = st.lists(call, min_size=3, max_size=4)
 
 
 def taken_apart(value):
@@ -118,12 +151,14 @@ def taken_apart(value):
 
 def story(wrap, program, arguments, device):
     """All that can be seen after each call."""
+    global held, gain, log
     numbers = np.random.default_rng(0)
 
     def make():
         return tt.tensor(numbers.normal(size=(SIDE, SIDE)), device=device)
 
     world, state = World(make), {"h": make(), "list": [make()]}
+    held, gain, log = make(), 1, []
 
     @wrap
     def function(state, x, at):
@@ -133,14 +168,25 @@ def story(wrap, program, arguments, device):
                 VIEWS[view](PLACES[place](world, state, values))
                 for place, view in ((first, first_view), (second, second_view))
             )
-            made = STEPS[step](world, state, a, b, PARTS[part], at)
+            try:
+                made = STEPS[step](world, state, a, b, PARTS[part], at)
+            except ValueError as error:  # Both refuse a write through a reshape that copied, or neither does.
+                assert "had to copy" in str(error)
+                made = a - 1
             values += [] if made is None else [made]
         return values[-2:], (values[-1].clone() * world.weight).sum()
 
-    for place, at in arguments:
+    for place, at, rebound in arguments:
         x = make() if place is None else PLACES[place](world, state, [])
         values, loss = function(state, x, tt.tensor(at, device=device))
         yield taken_apart((values, loss.backward()[world.weight], x, state, vars(world)))
+        yield taken_apart((held, world.read(), World.shared, log))
+        if rebound == 1:
+            held, gain = make(), gain + 1
+        elif rebound == 2:
+            world.rebind(values[-1])
+        elif rebound == 3:
+            World.shared, log = held, []
 
 
 @settings(max_examples=int(os.environ.get("JIT_EXAMPLES", "40")))

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from typedtensor.core.state.tree import Stateful, is_standard
+from typedtensor.core.state.tree import ATOMS, Stateful, is_standard
 
 ARRAYS = (np.ndarray, bytearray, array.array)
 # An array that a function reads is compared with a copy at every call, up to this many bytes.
@@ -82,7 +82,11 @@ def is_immutable(value: Any) -> bool:
     kind = type(value)
     if isinstance(value, Iterator | contextvars.ContextVar):
         return value is sys.stdout or value is sys.stderr
-    if kind is object or isinstance(value, (*_HARMLESS, type, ModuleType, Enum, slice, type(...))):
+    if kind is object or isinstance(value, (*_HARMLESS, *ATOMS, type, ModuleType, Enum, slice, type(...), np.generic)):
         return True
-    hashes_by_value = getattr(kind, "__hash__", None) not in (None, object.__hash__)
-    return hashes_by_value or _package(kind) in ("typedtensor", "contextlib", "typing")
+    if _package(kind) in ("typedtensor", "contextlib", "typing"):
+        return True
+    try:  # The standard library hashes by value only what cannot change, such as a path or a pattern.
+        return origin_of(kind.__module__) is Origin.STANDARD and hash(value) != object.__hash__(value)
+    except TypeError:
+        return False

@@ -99,14 +99,15 @@ class Scopes(Reach):
                 for source in self._unwatched[:]:
                     self._named(source, name, use, is_certain=False)
 
-    def _globals(self, variables: dict[str, Any]) -> Source:
-        if id(variables) not in self.first:
-            self.first[id(variables)] = source = self.add(Source(variables, "globals()"))
+    def _scope(self, scope: Any, path: str = "globals()") -> Source:
+        """The source of a module's globals, a cell or a class's attributes. Only its places are guarded."""
+        if id(scope) not in self.first:
+            self.first[id(scope)] = source = self.add(Source(scope, path))
             source.is_constant = source.is_guarded = True
-        return self.first[id(variables)]
+        return self.first[id(scope)]
 
     def _global(self, variables: dict[str, Any], name: str, use: Use) -> None:
-        place = self.item(self._globals(variables), name, name)
+        place = self.item(self._scope(variables), name, name)
         self.touch(place, use)
         if place.value is MISSING and name in vars(builtins):
             self.root(vars(builtins)[name], name, use)
@@ -115,10 +116,7 @@ class Scopes(Reach):
         names = function.__code__.co_freevars
         if access.name in names and access.name != "__class__":
             cell = (function.__closure__ or ())[names.index(access.name)]
-            if id(cell) not in self.first:
-                self.first[id(cell)] = source = self.add(Source(cell, access.name))
-                source.is_constant = source.is_guarded = True
-            self.touch(self.place(self.first[id(cell)], CELL, "cell_contents", access.name), access.use)
+            self.touch(self.place(self._scope(cell), CELL, "cell_contents", access.name), access.use)
 
     def _function(self, function: FunctionType, path: str) -> None:
         if origin_of(function.__globals__.get("__name__"), function.__code__.co_filename) is not Origin.USER:
@@ -197,15 +195,14 @@ class Scopes(Reach):
         elif not isinstance(value, ModuleType):
             self.touch(self.item(self.dict_of(source), name), use)
         elif origin_of(value.__name__) is Origin.USER:
-            self.touch(self.item(self._globals(vars(value)), name, path), use)
+            self.touch(self.item(self._scope(vars(value)), name, path), use)
         else:
             self.root(getattr(value, name, None), path, use)
 
     def _class(self, kind: type) -> None:
         for base in kind.__mro__:
             if base not in self._classes and is_users(base):
-                self._classes[base] = scope = self.add(Source(vars(base), base.__name__))
-                scope.is_constant = scope.is_guarded = True
+                self._classes[base] = self._scope(vars(base), base.__name__)
                 for name, each in list(vars(base).items()):  # Python calls these without asking the instance.
                     if name.startswith("__") and name not in HOOKED and type(each) is FunctionType:
                         self._class_attribute(base, name, WHOLE, is_store=False)
