@@ -361,6 +361,15 @@ def test_what_cannot_be_followed_runs_op_by_op(name):
     assert (found, len(caught)) == (run(script, lambda step: step)[0], 1)
 
 
+def test_a_number_that_never_settles_stops_costing_traces():
+    step = tt.jit(lambda x: x * beta)
+    with pytest.warns(RuntimeWarning, match="beta was 8, and is now 9"):
+        for beta in range(50):
+            assert step(tt.ones(())).item() == beta
+    assert step.traces == 10
+    assert ([step(tt.ones(())).item() for _ in range(3)], step.traces) == ([49] * 3, 11)
+
+
 def test_a_tool_that_traces_lines_goes_on_hearing_them():
     lines = []
 

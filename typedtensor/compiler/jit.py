@@ -61,6 +61,7 @@ class _Traces:
         self._newest_first: list[_Entry] = []
         self._general: list[_General] = []
         self._rebound: set[str] = set()  # The paths at which a trace has found another value than an earlier one.
+        self._passed_over: set[tuple[_Key, str]] = set()
         self.count, self._costly, self._has_warned = 0, 0, False
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -93,6 +94,10 @@ class _Traces:
         named = dict(zip(self._parameter_names(len(args)), args, strict=True))
         named |= {f"**{name}" if name in named else name: value for name, value in kwargs.items()}
         cause = self._cause(key, given, list(named)) if self._newest_first else ""
+        if self._costly >= TRACES_BEFORE_WARNING and key in self._by_key and (key, cause) not in self._passed_over:
+            # State keeps changing, as an annealed number does. A value is worth a trace once it comes a second time.
+            self._passed_over = {(key, cause), *list(self._passed_over)[:MOST_TRACES]}
+            return None, given
         attempt = None
         if self._annotations is not None:
             varying = VaryingDims(self._annotations.varying(args, kwargs), given.tensors)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -32,38 +33,46 @@ def _leaf_key(value: Any) -> Any:
     return (kind, value if kind in EXACT else repr(value)) if kind in ATOMS else kind
 
 
-def flat_arguments(arguments: tuple[Any, ...], opens_records: bool) -> tuple[Flat, list[Any]]:
-    """The arguments down to their objects, whose attributes are left to the guards; and the containers on the way.
+@lru_cache(maxsize=4096)
+def _is_container(kind: type, opens_records: bool) -> bool:
+    """Sizes can vary only in tensors that the key has, so for that `opens_records` counts dataclasses too."""
+    node = tree_node_of(kind)
+    if node is None or issubclass(kind, Stateful):
+        return False
+    return node.base not in (object, SimpleNamespace) or (opens_records and dataclasses.is_dataclass(kind))
 
-    Sizes can vary only in tensors that are found here, so for that `opens_records` counts dataclasses as containers.
-    """
+
+def flat_arguments(arguments: tuple[Any, ...], opens_records: bool) -> tuple[Flat, list[Any]]:
+    """The arguments down to their objects, whose attributes are left to the guards; and the containers on the way."""
     containers: list[Any] = []
 
-    def is_leaf(value: object) -> bool:
-        kind = type(value)
-        node = tree_node_of(kind)
-        if node is None or issubclass(kind, Stateful):
-            return True
-        return node.base in (object, SimpleNamespace) and not (opens_records and dataclasses.is_dataclass(kind))
+    def enters(value: object) -> bool:
+        containers.append(value)
+        return True
 
-    return flatten(arguments, is_leaf, enters=lambda value: containers.append(value) is None), containers  # type: ignore[func-returns-value]
+    flat = flatten(arguments, lambda value: not _is_container(type(value), opens_records), enters=enters)
+    return flat, containers[1:]
 
 
 def cache_key(arguments: tuple[Any, ...], opens_records: bool) -> tuple[CacheKey, Values]:
     key: list[Any] = [None]
-    tensors = []
+    tensors, objects = [], []
     for value in arguments:
-        if type(value) is Tensor:
+        kind = type(value)
+        if kind is Tensor:
             tensors.append(value)
             key.append(tensor_key(value))
-        elif type(value) in ATOMS:
+        elif kind in ATOMS:
             key.append(_leaf_key(value))
+        elif not _is_container(kind, opens_records):
+            objects.append(value)
+            key.append(kind)
         else:
             (leaves, structure), containers = flat_arguments(arguments, opens_records)
             tensors = [leaf for leaf in leaves if type(leaf) is Tensor]
             objects = [leaf for leaf in leaves if type(leaf) is not Tensor and type(leaf) not in ATOMS]
             return (structure, *map(_leaf_key, leaves)), Values(tensors, objects + containers)
-    return tuple(key), Values(tensors, ())
+    return tuple(key), Values(tensors, objects)
 
 
 def leaf_paths(key: CacheKey, names: Sequence[str]) -> list[str]:

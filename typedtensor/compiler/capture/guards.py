@@ -68,6 +68,7 @@ class Guards:
         self._node_slots = [self.slots[x] for x in nodes]
         self._constant_ids = {id(x.value) for x in self._sources if x.is_constant and x.kind in kinds}
         self._is_flat = not (self._levels or constants or self._twins or self._tests or self._constant_ids)
+        self._is_flat &= len(nodes) < 2
 
     def _lay_out_levels(self, fixed: set[Source], given: int) -> None:
         depths: dict[Source, int] = {}

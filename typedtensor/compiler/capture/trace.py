@@ -106,13 +106,12 @@ class Trace:
                 "array); pass an array as a tensor"
             )
         objects = list(given.objects)
-        containers = containers if objects else []
         if not self._layouts:
             flat = flatten(values, lambda x: type(x) is Tensor or not isinstance(x, tuple), ties=never)
         stand_ins: tuple[Any, ...] = flat.structure.unflatten(
             [self._proxy(x) if type(x) is Tensor else x for x in flat.leaves]
         )
-        if self._layouts and objects:
+        if self._layouts and containers:
             objects[-len(containers) :] = flat_arguments(stand_ins, is_dynamic)[1]
             reach.copied_arguments = {id(x) for x in containers if not isinstance(x, tuple)}
         sources = []
@@ -161,6 +160,8 @@ class Trace:
                     self._reach.observe(tensor, name, None)
             elif is_owned(tensor) and not source.children:  # No op took it, but its shape may have been read.
                 self._reach.observe(tensor, "_spec", None)
+            elif source.owner is None:  # A write may later make it record.
+                self._reach.observe(tensor, "_node", None)
 
     def _finish(self, result: object, changes: list[effects.Change]) -> Graph:
         reach, tracer = self._reach, self.tracer

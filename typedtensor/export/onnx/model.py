@@ -8,6 +8,7 @@ from warnings import warn
 
 from onnx import ModelProto, helper
 
+from typedtensor.checking.annotations import signature_of
 from typedtensor.compiler.capture.cache_keys import cache_key
 from typedtensor.compiler.capture.trace import Trace
 from typedtensor.compiler.capture.tracer import Uncompilable
@@ -31,7 +32,7 @@ class Exported(NamedTuple):
 
 
 def _input_names(function: Callable[..., Any], examples: tuple[Any, ...], given: Flat) -> list[str]:
-    signature = inspect.signature(function)
+    signature = signature_of(function)
     try:
         bound = signature.bind(*examples).arguments
     except TypeError as error:
