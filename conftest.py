@@ -13,7 +13,7 @@ import typedtensor as tt
 collect_ignore = ["typedtensor/codegen/cuda", "tests/cuda/device_calls.py", "tests/cuda/mocked_driver.py"]
 collect_ignore_glob = ["*/conftest.py"]  # They share a name, so they cannot all be imported for their examples.
 if not find_spec("mypy"):
-    collect_ignore += ["typedtensor/cli", "typedtensor/mypy_plugin"]
+    collect_ignore += ["typedtensor/cli/check", "typedtensor/mypy_plugin"]
 if not find_spec("torch"):
     collect_ignore += ["typedtensor/export/pytorch.py"]
 if not find_spec("pygls"):

@@ -11,6 +11,7 @@ nox.options.default_venv_backend = "uv|virtualenv"
 TEST_TOOLS = ["pytest", "pytest-xdist", "hypothesis", "jaxtyping", "beartype", "einops", "pydantic"]
 TEST_TOOLS += ["onnx", "onnxruntime"]
 OLDEST_MYPY, MYPY_LIMIT = "2.0.0", "2.6"  # The range that pyproject.toml states.
+READ_BY_CHECKERS = ["pydantic", "einops", "jaxtyping"]
 KERNEL_TESTS = ["tests/codegen/test_products.py", "tests/codegen/test_convolution_kernels.py", "tests/expr"]
 KERNEL_TESTS += ["tests/nn/test_attention.py", "tests/nn/test_recurrence.py", "-k", "not numpy", "-m", "not slow"]
 PEERS = ["torch==2.13.0", "jax"]
@@ -76,10 +77,10 @@ def arm(session: nox.Session) -> None:
 def checkers(session: nox.Session) -> None:
     """The plugin at both ends of its mypy range and in each way of running mypy, and the checkers without it."""
     examples = sorted(map(str, Path("examples").glob("*.py")))
-    session.install("-e", ".", f"mypy=={OLDEST_MYPY}", "pyright[nodejs]", "pyrefly", "pytest", "pydantic", "einops")
+    session.install("-e", ".", f"mypy=={OLDEST_MYPY}", "pyright[nodejs]", "pyrefly", "pytest", *READ_BY_CHECKERS)
     session.run("python", "typecheck/run.py")
     session.install("--upgrade", f"mypy<{MYPY_LIMIT}")
-    session.run("pytest", "typecheck/test_setups.py")
+    session.run("pytest", "typecheck/test_setups.py", "typecheck/test_ways.py")
     for checker in ("mypy", "pyright", "pyrefly"):
         session.run("python", "typecheck/run.py", "--checker", checker, *examples)
 

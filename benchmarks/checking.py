@@ -1,4 +1,4 @@
-"""What it costs to check a 500-line model, beside a file that only imports NumPy.
+"""What it costs mypy to check a 500-line model, beside a file that only imports NumPy.
 
 python benchmarks/checking.py [--rounds N]
 """
@@ -63,8 +63,8 @@ INFERRED_BLOCK = (
 LINES = 500
 
 
-def model(header: str, block: str) -> str:
-    blocks = -(-(LINES - header.count("\n")) // block.count("\n"))
+def model(header: str, block: str, lines: int = LINES) -> str:
+    blocks = -(-(lines - header.count("\n")) // block.count("\n"))
     return header + "".join(block.format(n=n + 2) for n in range(blocks))
 
 

@@ -10,8 +10,7 @@ from rich.console import Console
 from rich.syntax import Syntax
 from rich.text import Text
 
-from typedtensor.cli.editor.findings import Checked, Findings, Request
-from typedtensor.cli.editor.worker import Worker
+from typedtensor.cli.inspection import Checked, Findings, Inspector
 
 PICTURE = Path(__file__).resolve().parent.parent / "docs" / "shapes.svg"
 WIDTH = 100
@@ -34,13 +33,11 @@ def attend(x: Tensor[Rank3[B, T, L[64]], f32]) -> Tensor[Rank3[B, T, L[64]], f32
 
 
 def findings() -> Findings:
-    worker = Worker()
     with tempfile.TemporaryDirectory() as folder:
-        path = str(Path(folder, "attention.py").resolve())
-        answer = worker.check(Request(path, {path: UNSHOWN + SHOWN}, folder))
-    worker.close()
+        path = Path(folder, "attention.py")
+        answer = Inspector().inspect(path, path.parent, {path: UNSHOWN + SHOWN})
     assert isinstance(answer, Checked), answer
-    return answer.findings.moved(lambda line: line - UNSHOWN.count("\n"))
+    return answer.findings().moved(lambda line: line - UNSHOWN.count("\n"))
 
 
 def picture() -> str:

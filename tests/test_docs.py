@@ -55,7 +55,7 @@ def reference_lines(page):
 def write_program(page, kinds, folder):
     # The prefix keeps a page from hiding a module of its name.
     path = folder / f"page_{re.sub('[-.]', '_', page.stem)}.py"
-    lines = reference_lines(page) if page in REFERENCE else lines_of(page, kinds)
+    lines = reference_lines(page) if page in REFERENCE else [*lines_of(page, kinds), ASSUMED[0]]
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
     return path
 

@@ -1,25 +1,20 @@
 """Plant size bugs in the programs under models/, and count those that the checker reports.
 
 A bug is one size that is doubled, off by one, or swapped for another of the program's. It counts only if the program
-then raises `ShapeError`, and is caught only by a report that is not about a lost shape. A swap needs strict mode.
+then raises `ShapeError`. Each is tried as it is written, and with every shape annotation stripped.
 
-    python typecheck/plant.py [--bugs N] [--misses]
+    python typecheck/plant.py [--misses]
 """
 
 import argparse
 import ast
-import json
-import os
 import random
-import re
-import subprocess
-import sys
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import typedtensor as tt
+from typedtensor.evaluator import Analysis, Project
 
 MODELS = sorted(Path(__file__).with_name("models").glob("*.py"))
 
@@ -30,13 +25,46 @@ class Bug(NamedTuple):
     description: str
 
 
-class Score(NamedTuple):
-    bugs: list[Bug]
-    caught: list[Bug]
-    caught_in_strict_mode: list[Bug]
-    false_alarms: list[str]
-    known: int
-    expressions: int
+class _Stripping(ast.NodeTransformer):
+    """Cuts each annotation that holds a shape or a dim down to `Tensor`, the layer's class or `int`."""
+
+    def __init__(self, tree: ast.Module) -> None:
+        assignments = [each for each in tree.body if isinstance(each, ast.Assign | ast.AnnAssign) and each.value]
+        values = {ast.unparse(getattr(each, "targets", [0])[0] or each.target): each.value for each in assignments}
+        texts = {name: ast.unparse(value) for name, value in values.items()}
+        self._tensors = {"Tensor", "tt.Tensor", *(name for name, text in texts.items() if "Tensor[" in text[:10])}
+        self._dims = {name for name, text in texts.items() if text.startswith("TypeVar(") and "Dim" in text}
+        self._generic = {
+            each.name for each in tree.body if isinstance(each, ast.ClassDef) and "Generic[" in _bases(each)
+        }
+
+    def _plain(self, annotation: ast.expr) -> ast.expr:
+        head = ast.unparse(annotation.value if isinstance(annotation, ast.Subscript) else annotation)
+        if head in self._tensors or head in self._dims:
+            return ast.parse("int" if head in self._dims else "tt.Tensor", mode="eval").body
+        if isinstance(annotation, ast.Subscript) and (head.startswith("nn.") or head in self._generic):
+            return annotation.value
+        for field, value in ast.iter_fields(annotation):
+            if isinstance(value, ast.expr | list):
+                setattr(
+                    annotation, field, [*map(self._plain, value)] if isinstance(value, list) else self._plain(value)
+                )
+        return annotation
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        for field in ("annotation", "returns"):
+            if getattr(node, field, None):
+                setattr(node, field, self._plain(getattr(node, field)))
+        return super().generic_visit(node)
+
+
+def _bases(definition: ast.ClassDef) -> str:
+    return " ".join(map(ast.unparse, definition.bases))
+
+
+def stripped(text: str) -> str:
+    tree = ast.parse(text)
+    return ast.unparse(_Stripping(tree).visit(tree)) + "\n"
 
 
 def _sizes(tree: ast.Module) -> Iterator[ast.expr]:
@@ -58,12 +86,12 @@ def _raises_shape_error(text: str) -> bool:
             exec(compile(text, "planted", "exec"), {"__name__": "__main__"})
     except tt.ShapeError:
         return True
-    except (NameError, IndexError):  # The other size is not in scope, or the bug is about values.
+    except (NameError, IndexError, AssertionError):  # The other size is not in scope, or something else stops it.
         pass
     return False
 
 
-def planted(path: Path, count: int) -> list[Bug]:
+def planted(path: Path) -> list[Bug]:
     text, chooser = path.read_text(encoding="utf-8"), random.Random(path.name)
     assert not _raises_shape_error(text)
     sizes = list(_sizes(ast.parse(text)))
@@ -76,50 +104,30 @@ def planted(path: Path, count: int) -> list[Bug]:
         kind, new = chooser.choice(list(changes.items()))
         line = lines[size.lineno - 1]
         lines[size.lineno - 1] = line[: size.col_offset] + new + line[size.end_col_offset :]
-        if len(bugs) < count and _raises_shape_error(changed := "\n".join(lines)):
+        if _raises_shape_error(changed := "\n".join(lines)):
             bugs.append(Bug(kind, changed, f"{path.name}:{size.lineno}: {lines[size.lineno - 1].strip()}"))
     return bugs
 
 
-def _check(folder: Path, *arguments: object) -> str:
-    command = [sys.executable, "-m", "typedtensor", "check", *map(str, arguments)]
-    environment = {**os.environ, "TYPEDTENSOR_PLUGIN_DEBUG": "1"}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    if done.returncode > 1:
-        raise RuntimeError(done.stdout + done.stderr)
-    return done.stdout
+def analysis_of(text: str, is_strict: bool = False) -> Analysis:
+    path = MODELS[0].with_name("planted.py")
+    return Project(strict=is_strict, unsaved={path: text}).analyse(path)
 
 
-def _reported(folder: Path, names: Sequence[str], *flags: str) -> set[str]:
-    reports = map(json.loads, _check(folder, "--output", "json", *flags, *names).splitlines())
-    return {Path(each["file"]).name for each in reports if each["severity"] == "error" and each["code"] != "lost-shape"}
-
-
-def score(folder: Path, bugs_in_each: int) -> Score:
-    bugs = {f"bug_{path.stem}_{at}.py": bug for path in MODELS for at, bug in enumerate(planted(path, bugs_in_each))}
-    for name, bug in bugs.items():
-        (folder / name).write_text(bug.text, encoding="utf-8")
-    correct = _check(folder, "--strict-shapes", *MODELS)
-    known, expressions = map(int, re.findall(r"Shapes known for (\d+) of (\d+)", correct)[0])
-    reported = (_reported(folder, list(bugs), *flags) for flags in ((), ("--strict-shapes",)))
-    caught, strictly = ([bugs[name] for name in sorted(names)] for names in reported)
-    alarms = [line for line in correct.splitlines() if ": error:" in line]
-    return Score(list(bugs.values()), caught, strictly, alarms, known, expressions)
+def is_caught(text: str) -> bool:
+    return any(finding.code != "checker-fault" for finding in analysis_of(text).findings)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--bugs", type=int, default=100, help="the most to plant in each program")
-    parser.add_argument("--misses", action="store_true", help="list the bugs that strict mode misses")
-    given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        found = score(Path(scratch), given.bugs)
-    missed = [bug.description for bug in found.bugs if given.misses and bug not in found.caught_in_strict_mode]
-    print(*found.false_alarms, *missed, f"{'':12}{'planted':>8}{'caught':>8}{'strict':>8}", sep="\n")
-    for kind in (*sorted({bug.kind for bug in found.bugs}), "all"):
-        counts = (sum(kind in (bug.kind, "all") for bug in bugs) for bugs in found[:3])
-        print(f"{kind:12}" + "".join(f"{count:8}" for count in counts))
-    print(f"Shapes known for {found.known} of {found.expressions} tensor expressions in the correct programs")
+    parser.add_argument("--misses", action="store_true", help="list the bugs that are missed")
+    lists_misses = parser.parse_args().misses
+    bugs = {bug: (is_caught(bug.text), is_caught(stripped(bug.text))) for path in MODELS for bug in planted(path)}
+    missed = [bug.description for bug, caught in bugs.items() if lists_misses and not all(caught)]
+    print(*missed, f"{'':12}{'planted':>9}{'caught':>9}{'stripped':>9}", sep="\n")
+    for kind in (*sorted({bug.kind for bug in bugs}), "all"):
+        rows = [(1, *caught) for bug, caught in bugs.items() if kind in (bug.kind, "all")]
+        print(f"{kind:12}" + "".join(f"{sum(column):9}" for column in zip(*rows, strict=True)))
 
 
 if __name__ == "__main__":

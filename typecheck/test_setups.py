@@ -101,7 +101,7 @@ def test_inferred_dims_and_their_count_come_through_the_cache(folder):
     clean = "Success: no issues found in 1 source file\nShapes known for 8 of 8 tensor expressions\n"
     assert check() == check() == clean
     (folder / "user.py").write_text(USER.replace("((c,))", "((c + 1,))"))
-    assert "its body needs x.shape[0] to equal n, but here they are c+1 and c" in check()
+    assert "the input (c+1) must be c (at model.py:12, in Model.__call__)" in check()
     (folder / "user.py").write_text(USER)
     assert check() == clean
     assert "assert d == c  [assumed-equal]" in check("--strict-shapes")

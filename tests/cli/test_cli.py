@@ -22,7 +22,7 @@ def unannotated():
     return x + tt.ones((3,))
 
 def lost(n: int, known: tt.Tensor[tt.Rank1[tt.Dim], tt.i64]) -> None:
-    data = tt.from_numpy(np.zeros([3]))
+    data = tt.from_numpy(np.load("data.npy")).astype(tt.f64)
     later = data.relu()
     left, right = tt.ones((n, 4)).split(2, 1)
     for row in tt.ones((2, 7)):
@@ -61,8 +61,7 @@ def test_shapes_are_printed_beside_the_source(project):
     assert [note for _, _, note in lines if note] == [
         "x: f32(5, 3)",
         "x: f32(5, 4)",
-        "return: Any[Any] <- shape lost to Any",
-        "known: i64(int)",
+        "known: i64(known.shape[0])",
         "data: f64[Any] <- shape lost to Any",
         "later: f64[Any]",
         "left: f32(n, 2); right: f32(n, 2)",
@@ -72,7 +71,7 @@ def test_shapes_are_printed_beside_the_source(project):
 
 
 def test_the_settings_of_a_project_come_before_the_recommended_ones(tmp_path, monkeypatch):
-    from typedtensor.cli.checking import settings
+    from typedtensor.cli.check.running import settings
 
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a.py").touch()
@@ -138,3 +137,49 @@ def test_a_mypy_outside_the_range_is_refused(monkeypatch, capsys, version):
     monkeypatch.setattr("mypy.version.__version__", version)
     assert main(["check", "any.py"]) == 2
     assert f"needs mypy 2.0 to 2.5, got {version}" in capsys.readouterr().err
+
+
+def test_shapes_needs_neither_mypy_nor_numpy(project):
+    blocked = "import sys; sys.modules.update(mypy=None, numpy=None); from typedtensor.cli import main; exit(main())"
+    done = subprocess.run(
+        [sys.executable, "-c", blocked, "shapes", "model.py"], cwd=project, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr.startswith(COMPLAINT)) == (1, True)
+
+
+def test_check_prints_a_shape_error_before_mypy_starts(project, monkeypatch, capsys):
+    def interrupted(*arguments, **named):
+        raise KeyboardInterrupt
+
+    monkeypatch.chdir(project)
+    monkeypatch.setattr("mypy.build.build", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        main(["check", "model.py"])
+    assert capsys.readouterr().out.startswith(COMPLAINT)
+
+
+HELPER = "import typedtensor as tt\ndef f(x):\n    return x.sum(1){}\nf(tt.ones((2,))){}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "status"),
+    [
+        (HELPER.format("", ""), "", 1),
+        (HELPER.format("", "  # type: ignore[shape]"), "", 0),
+        (HELPER.format("  # type: ignore", ""), "", 0),
+        (HELPER.format("", "  # type: ignore[dtype]"), "", 1),
+        (HELPER.format("", "; '# type: ignore'"), "", 1),
+        ("# type: ignore\n" + HELPER.format("", ""), "", 0),
+        ('# mypy: disable-error-code="dtype, shape"\n' + HELPER.format("", ""), "", 0),
+        (HELPER.format("", ""), "[mypy-ignored]\nignore_errors = True", 0),
+        (HELPER.format("", ""), "disable_error_code = shape\n[mypy-ignored.*]\nenable_error_code = shape", 1),
+    ],
+    ids=range(9),
+)
+@pytest.mark.parametrize("command", ["shapes", pytest.param("check", marks=pytest.mark.slow)])
+def test_both_commands_ignore_what_mypy_is_told_to(project, command, text, settings, status):
+    (project / "ignored.py").write_text(text)
+    (project / "mypy.ini").write_text(f"[mypy]\n{settings}\n")
+    done = typedtensor(project, command, "ignored.py")
+    (project / "mypy.ini").unlink()
+    assert (done.returncode, (done.stdout + done.stderr).count(": error: ")) == (status, status)

@@ -4,7 +4,6 @@ import os
 
 import pytest
 
-pytest.importorskip("mypy")
 pytest.importorskip("ipykernel")
 
 from jupyter_client import KernelManager
@@ -13,10 +12,10 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def run(tmp_path, editor_cache):
+def run(tmp_path):
     """Runs a cell, and gives its status, what it wrote to each stream in order, and the forms of its value."""
     manager = KernelManager(transport="ipc", ip=str(tmp_path / "k"))
-    folders = {"MYPY_CACHE_DIR": str(editor_cache), "IPYTHONDIR": str(tmp_path / "ipython")}
+    folders = {"IPYTHONDIR": str(tmp_path / "ipython")}
     manager.start_kernel(cwd=tmp_path, env=os.environ | folders)
     client = manager.blocking_client()
     client.start_channels()
@@ -35,7 +34,6 @@ def run(tmp_path, editor_cache):
 
 def test_a_bug_is_told_before_the_cell_runs_and_the_cell_still_runs(run):
     run("import typedtensor as tt\nfrom typedtensor import nn\nhead = nn.Linear(3, 4)")
-    run("import typedtensor.cli.editor.kernel as kernel\nkernel.PATIENCE_SECONDS = 200")
     assert run("%load_ext typedtensor")[:2] == ("ok", [])
     assert run("%pwd\nx = tt.ones((5, 3))\ncount: int = 'not ours to report'")[:2] == ("ok", [])
 
@@ -54,5 +52,9 @@ def test_a_bug_is_told_before_the_cell_runs_and_the_cell_still_runs(run):
     assert run("1 / 0\nx = tt.ones((9,))")[0] == "error"
     assert warnings(training) == warnings("def (") == ""
     assert "inner dimensions" in warnings("tt.ones((2, 3)) @ tt.ones((2, 3))")
+    run("layers = [nn.Linear(3, 4)]")
+    run("layers.append(nn.Linear(4, 2))")  # It binds no name, and changes what one holds.
+    assert warnings("layers[-1](tt.ones((4,)))") == ""
+    assert "must be 4" in warnings("layers[-1](tt.ones((3,)))")
     run("%unload_ext typedtensor")
     assert warnings("tt.ones((2, 3)) @ tt.ones((2, 3))") == ""

@@ -8,10 +8,8 @@ from functools import wraps
 
 import pytest
 
-pytest.importorskip("mypy")
 pytest.importorskip("pytest_lsp")
 
-import psutil
 import pytest_lsp
 from lsprotocol import types
 
@@ -67,6 +65,12 @@ class Editor:
 
     async def codes(self, name):
         return [(each.range.start.line, each.code) for each in await self.diagnostics(name)]
+
+    async def until(self, name, is_wanted):
+        """mypy's errors come a moment after ours."""
+        while not is_wanted(found := await self.diagnostics(name)):
+            await asyncio.sleep(0.05)
+        return [(each.range.start.line, each.code) for each in found]
 
     async def hover(self, name, line, character):
         params = types.HoverParams(self.named(name), types.Position(line, character))
@@ -151,7 +155,7 @@ async def test_other_files_and_a_renamed_one(editing, tmp_path):
         editor.type("weights.py", weights.replace("3", "4"))
         assert await editor.hints("user.py") == [(2, 5, "(4) f32")]
         editor.type("weights.py", weights + "(")
-        assert "weights.py" in (await editor.diagnostics("user.py"))[0].message
+        assert (await editor.hints("user.py"), await editor.codes("user.py")) == ([], [])
         editor.close("weights.py")  # Without saving.
         assert (await editor.hints("user.py"), await editor.codes("user.py")) == ([(2, 5, "(3) f32")], [])
 
@@ -165,43 +169,35 @@ async def test_other_files_and_a_renamed_one(editing, tmp_path):
         assert (list(editor.client.diagnostics[editor.uri("weights.py")]), await editor.hints("user.py")) == ([], [])
 
 
-@pytest.mark.slow
 @in_a_loop
 async def test_the_settings_of_the_nearest_project_hold(editing, tmp_path):
     (tmp_path / "inner").mkdir()
-    settings = tmp_path / "inner" / "pyproject.toml"
+    settings, rules = tmp_path / "inner" / "pyproject.toml", tmp_path / "inner" / "own_rules.py"
     settings.write_text('[[tool.mypy.overrides]]\nmodule = "model"\ndisable_error_code = ["shape"]\n[tool.mypy]\n')
-    async with editing("--all-errors") as editor:
+    async with editing() as editor:
         editor.type("inner/model.py", MODEL + BUG)
-        assert await editor.codes("inner/model.py") == [(6, "assignment")]
-        settings.write_text('[tool.typedtensor]\nrules = ["absent"]\n')
+        assert await editor.codes("inner/model.py") == []
+        settings.write_text('[tool.typedtensor]\nrules = ["own_rules"]\n')
         editor.save("inner/model.py")
-        assert "cannot load the rules in absent" in (await editor.diagnostics("inner/model.py"))[-1].message
-        settings.write_text("")
-        editor.save("inner/model.py")
-        assert await editor.codes("inner/model.py") == [(6, "assignment"), (7, "shape")]
+        assert "cannot load the rules in own_rules" in (await editor.diagnostics("inner/model.py"))[-1].message
+        for result, codes in (("x", [(7, "shape")]), ("type(x)((5, 3), x.dtype)", [])):
+            rule = "from typedtensor.shapes.registry import rule\n@rule('Tensor.relu')\ndef relu(op, x): return"
+            rules.write_text(f"{rule} {result}\n")
+            editor.save("inner/model.py")
+            assert await editor.codes("inner/model.py") == codes
 
 
 @pytest.mark.slow
 @in_a_loop
-async def test_a_crash_of_the_checker_costs_one_check(editing, tmp_path):
+async def test_all_errors_adds_those_of_mypy_and_outlives_its_crash(editing, tmp_path):
     (tmp_path / "fatal.py").write_text("import os\nos._exit(70)\n")
-    async with editing() as editor:
-        editor.type("model.py", MODEL)
-        assert await editor.hints("model.py") == HINTS
-        (tmp_path / "mypy.ini").write_text("[mypy]\nplugins = fatal.py\n")
-        editor.type("model.py", MODEL + "\n")
-        assert "crashed" in (await editor.diagnostics("model.py"))[0].message
-        assert await editor.hints("model.py") == HINTS
-        (tmp_path / "mypy.ini").unlink()
-        (worker,) = psutil.Process(editor.client._server.pid).children()
-        worker.kill()
-        while worker.status() != psutil.STATUS_ZOMBIE:
-            await asyncio.sleep(0.01)
+    async with editing("--all-errors") as editor:
         editor.type("model.py", MODEL + BUG)
-        assert await editor.codes("model.py") == [(7, "shape")]
-        (worker,) = psutil.Process(editor.client._server.pid).children()
-    assert not worker.is_running()
+        assert await editor.until("model.py", lambda found: len(found) > 1) == [(6, "assignment"), (7, "shape")]
+        (tmp_path / "mypy.ini").write_text("[mypy]\nplugins = fatal.py\n")
+        editor.type("model.py", MODEL + BUG + "\n")
+        assert await editor.until("model.py", lambda found: len(found) > 1) == [(7, "shape"), (0, None)]
+        assert await editor.hints("model.py") == HINTS
 
 
 def test_an_exit_with_no_shutdown_is_a_failure():

@@ -10,7 +10,7 @@ import pytest
 
 pytest.importorskip("mypy")
 
-from typedtensor.cli.large_packages import LARGE_PACKAGE_MODULES
+from typedtensor.cli.check.large_packages import LARGE_PACKAGE_MODULES
 from typedtensor.runtime import progress
 
 
@@ -43,7 +43,7 @@ def site(tmp_path_factory):
 def test_a_large_package_is_skipped_unless_the_project_names_it(site, tmp_path, monkeypatch, files, flags, is_skipped):
     from mypy import modulefinder
 
-    from typedtensor.cli.checking import settings
+    from typedtensor.cli.check.running import settings
 
     for name, text in ({"model.py": "import hub"} | files).items():
         (tmp_path / name).parent.mkdir(exist_ok=True)

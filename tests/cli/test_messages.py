@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from typedtensor.cli.messages import readable
+from typedtensor.cli.check.messages import readable
 
 FULL = "typedtensor.core.tensor.Tensor[tuple[{}], typedtensor.shapes.dtypes.f32]"
 CARRIERS = "typedtensor.shapes.carriers"

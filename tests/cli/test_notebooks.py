@@ -8,7 +8,7 @@ import pytest
 
 pytest.importorskip("mypy")
 
-from typedtensor.cli.notebooks.joining import Notebook
+from typedtensor.cli.notebooks.joining import Notebook, UnreadableError
 from typedtensor.cli.notebooks.magics import as_python
 
 CELLS = [
@@ -110,7 +110,7 @@ def test_the_joined_program_computes_what_the_cells_do():
 def test_the_language_of_a_notebook_is_that_of_its_last_run(tmp_path):
     path = tmp_path / "a.ipynb"
     path.write_text(json.dumps({"cells": [], "metadata": {"language_info": {"name": "julia"}, "kernelspec": {}}}))
-    with pytest.raises(ValueError, match="its language is julia"):
+    with pytest.raises(UnreadableError, match="its language is julia"):
         Notebook.read(path)
     metadata = {"language_info": {"name": "python"}, "kernelspec": {"language": "python3"}}
     path.write_text(json.dumps({"cells": [], "metadata": metadata}))

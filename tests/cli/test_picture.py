@@ -4,7 +4,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-pytest.importorskip("mypy")
 pytest.importorskip("rich")
 
 from scripts import draw_shapes

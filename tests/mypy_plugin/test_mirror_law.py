@@ -23,6 +23,8 @@ from typecheck import run
 
 LOSSES = "mse_loss l1_loss huber_loss kl_div"
 ACTIVATIONS = "ReLU CReLU SCReLU SqrReLU LeakyReLU ELU GELU SiLU Sigmoid Tanh Softplus"
+# An IndexError is about values, but for a subscript or a range that is written out.
+BY_CONSTANTS = ("getitem: Index out of bounds", "copy_slice")
 WINDOW = "{window}, stride={window}, padding={padding}"
 
 # For each rule that has no row in the op table, the source of calls on `x`. A line may guard several rules.
@@ -265,7 +267,10 @@ def program(random, names):
         except (tt.ShapeError, tt.DTypeError) as error:
             code = "shape" if isinstance(error, tt.ShapeError) else "dtype"
             lines.append(f"{source}  # error: {error} [{code}]")
-        except (IndexError, ValueError, TypeError, ArithmeticError, RuntimeError, StopIteration):
+        except (IndexError, ValueError, TypeError, ArithmeticError, RuntimeError, StopIteration) as error:
+            if isinstance(error, IndexError) and str(error).startswith(BY_CONSTANTS):
+                lines.append(f"{source}  # error: {error} [shape]")
+                break
             # An error about values: mypy must have nothing to say, unless it stopped the run before a later call.
             lines.append("pass" if "tt.Sparse(" in source else source)
         else:
@@ -328,7 +333,7 @@ def test_mypy_and_run_time_agree(tmp_path, mypy_folder):
         write_one_for_each_op()
     path = tmp_path / "mirror.py"
     path.write_text(
-        '# mypy: disable-error-code="reshape-order, func-returns-value"\n'
+        '# mypy: disable-error-code="reshape-order, useless-axis, func-returns-value"\n'
         "from typing import Literal as L, assert_type\nimport typedtensor as tt\nfrom typedtensor import Tensor, nn\n"
         + "".join(f"def f{at}() -> None:\n    " + "\n    ".join(lines) + "\n" for at, lines in enumerate(programs))
     )

@@ -85,7 +85,7 @@ def program(random, row):
     try:
         result = eval(source, scope | {"x": eval(made, scope)})
     except (tt.ShapeError, tt.DTypeError) as error:
-        words = str(error).replace(f"={SIZE}", "")
+        words = str(error)
         # A size that is worked out is a number to one side and a formula to the other.
         has_arithmetic = re.search(r"=\d|\d\d", words)
         return [f"x = {made}", f"{source}  # error{'' if has_arithmetic else f': {words}'}"]
@@ -102,7 +102,7 @@ def test_mypy_and_run_time_agree_on_names(seeds, tmp_path, mypy_folder):
         programs = [program(Random(f"{seed} {row}"), row) for seed in seeds for row in SOURCES if row not in BY_SIZE]
     path = tmp_path / "named_mirror.py"
     path.write_text(
-        '# mypy: disable-error-code="reshape-order, lost-write, func-returns-value"\n'
+        '# mypy: disable-error-code="reshape-order, lost-write, useless-axis, func-returns-value"\n'
         "from typing import Literal as L, assert_type\nimport typedtensor as tt\nfrom typedtensor import Tensor, nn\n"
         + "".join(f"class {name}(tt.Axis): ...\n" for name in (*NAMES, "Found"))
         + "".join(f"def f{at}() -> None:\n    " + "\n    ".join(lines) + "\n" for at, lines in enumerate(programs))

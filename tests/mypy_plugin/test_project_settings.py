@@ -2,11 +2,7 @@
 
 import pytest
 
-pytest.importorskip("mypy")
-
-from mypy.errors import CompileError
-
-from typedtensor.mypy_plugin.settings import project_settings
+from typedtensor.evaluator.settings import SettingsError, project_settings
 
 TABLE = '[tool.typedtensor]\nrules = ["signals.rules"]\nstrict-shapes = true\n'
 SECTION = "[typedtensor]\nrules = signals.rules\nstrict-shapes = True\n"
@@ -50,7 +46,7 @@ def test_a_table_outside_the_repository_does_not_count(root):
 )
 def test_a_faulty_table_is_named(root, line, words):
     (root / "pyproject.toml").write_text(f"[tool.typedtensor]\n{line}")
-    with pytest.raises(CompileError) as caught:
+    with pytest.raises(SettingsError) as caught:
         project_settings(None)
-    assert "pyproject.toml: error: " in caught.value.messages[0]
-    assert words in caught.value.messages[0]
+    assert "pyproject.toml: error: " in str(caught.value)
+    assert words in str(caught.value)

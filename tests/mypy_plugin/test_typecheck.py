@@ -1,11 +1,14 @@
 """The programs under typecheck/, their runner, and the generated overloads."""
 
+import re
+
 import pytest
 
 pytest.importorskip("mypy")
 
 from scripts import generate_overloads
 from typecheck import plant, run
+from typedtensor.evaluator import Project
 
 
 def test_the_plugin_reports_what_the_programs_expect(mypy_folder):
@@ -19,13 +22,23 @@ def test_strict_mode_reports_what_the_programs_expect(mypy_folder):
 
 
 @pytest.mark.slow
-def test_most_bugs_planted_in_programs_with_plain_int_configs_are_caught(tmp_path):
-    score = plant.score(tmp_path, bugs_in_each=100)
-    assert score.false_alarms == []
-    assert len(score.bugs) >= 30
-    assert len(score.caught) >= 0.6 * len(score.bugs)
-    assert len(score.caught_in_strict_mode) >= 0.85 * len(score.bugs)
-    assert score.known >= 0.9 * score.expressions
+@pytest.mark.parametrize("form", [str, plant.stripped])
+def test_every_bug_that_is_planted_in_the_models_is_caught(form):
+    bugs = [bug for path in plant.MODELS for bug in plant.planted(path)]
+    assert len(bugs) >= 80
+    assert [bug.description for bug in bugs if not plant.is_caught(form(bug.text))] == []
+
+
+@pytest.mark.slow
+def test_programs_with_no_shape_annotations_draw_no_report_and_keep_their_shapes():
+    paths = [*plant.MODELS, *sorted(run.HERE.parent.glob("examples/*.py"))]
+    texts = {path: plant.stripped(path.read_text(encoding="utf-8")) for path in paths}
+    assert not any(re.search(r"(: |-> )(tt\.)?Tensor\[", text.replace("TypeAlias = ", "")) for text in texts.values())
+    project = Project(unsaved=texts)
+    analyses = list(map(project.analyse, paths))
+    assert [finding for each in analyses for finding in each.findings] == []
+    known, every = map(sum, zip(*(each.coverage for each in analyses), strict=True))
+    assert known >= 0.85 * every
 
 
 @pytest.mark.parametrize(

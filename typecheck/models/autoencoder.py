@@ -79,6 +79,7 @@ class Autoencoder(nn.Module):
         self.prior = nn.parameter(tt.zeros((cfg.latent,)))
 
     def loss(self, images: Images[B], classes: Tensor[Rank1[B], i64]) -> Tensor[Rank0, f32]:
+        assert images.shape[2] == images.shape[3]
         label = self.labels(classes)
         mean, log_variance = self.encoder(images, label)
         code = mean + tt.randn(mean.shape) * (0.5 * log_variance).exp()

@@ -91,7 +91,7 @@ def growing_in_a_loop() -> None:
         ids = tt.concat((ids, ids[:, -1:]), 1)
         cache = extended(cache)
     _ = ids + tt.zeros((1, 11), i64)
-    ids.sum(2)  # error: axis 2 is out of range for shape (1, ids.shape[1])
+    ids.sum(2)  # error: axis 2 is out of range for shape (1, 11)
 
 
 def displays(x: Matrix[B, L[3]], bias: Vector[H]) -> None:

@@ -55,11 +55,11 @@ def made() -> None:
     assert_type(nn.Softmax(Time)(x), Stream)
     assert_type(nn.Flatten(Time)(x), Tensor[Rank2[Rows, Mul[Time, Width]], f32])
     assert_type(tt.zeros((4, 3)).as_shape((Rows(4), Width(3))), Pooled)
-    x + x.rename(Time, Keys)  # error: Time meets Keys at axis -2, and two names never match
-    x.mean(Keys)  # error: mean: (Rows, Time, Width) has no axis named Keys [shape]
+    x + x.rename(Time, Keys)  # error: Time=7 meets Keys=7 at axis -2, and two names never match
+    x.mean(Keys)  # error: mean: (Rows=4, Time=7, Width=16) has no axis named Keys [shape]
     x.rename(Width, Time).sum(Time)  # error: has 2 axes named Time
     x.flatten(0, 1).sum(Time)  # error: has no axis named Time
-    x.sum(x.shape[1])  # error: Time is a size, not an axis
+    x.sum(x.shape[1])  # error: Time=7 is a size, not an axis
     x.align_to(x[0])  # error: has no axis named Rows
     nn.Softmax(Keys)(x)  # error: has no axis named Keys
     nn.Linear(Keys(16), Width(3))(x)  # error: must be Keys

@@ -98,9 +98,9 @@ def combinators(x: Matrix[B, L[4]], square: Matrix[L[3], L[3]]) -> None:
     ten = nn.Parallel(narrow, narrow, narrow, narrow, narrow, narrow, narrow, narrow, narrow, nn.Constant(square))
     assert_type(ten((x, x, x, x, x, x, x, x, x, ()))[8], Matrix[B, L[2]])
     assert_type(nn.Each([narrow, narrow])([x, x]), list[Matrix[B, L[2]]])
-    solve((square, x))  # error: Input: the net takes shape (3, 3), got (B, 4)
+    solve((square, x))  # error: squared_error: shapes (3, 3) and (B, 4) must be the same
     solve.apply_gradient_step(-0.01, [square])  # error: [list-item]
-    narrow.add_square_loss().apply_gradient_step(-0.01, [(x, x)])  # error: (BATCH, 2), got (B, 4)
+    narrow.add_square_loss().apply_gradient_step(-0.01, [(x, x)])  # error: shapes (B, 2) and (B, 4)
     narrow.apply_gradient_step(-0.01, [x])  # error: [misc]
     narrow.using(narrow)  # error: [arg-type]
     nn.Input((3, 2)).using(nn.Weight(square)).map(lambda p: p[0] @ p[1])  # error: matmul: (3, 2) @ (3, 3)

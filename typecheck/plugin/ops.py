@@ -175,7 +175,7 @@ def layout(x: Tensor[Rank3[B, M, L[6]], f32], many: list[Matrix[M, N]], n: int) 
     tt.stack([x, x[1:]])  # error: stack: shapes (B, M, 6) and (B-1, M, 6) must be the same
     _ = x[0, 0, 0, 0]  # error: 4 indices are too many
     _ = x[tt.ones((2,))]  # error: an index must have an integer dtype
-    _ = x[0, 0, 6]  # This is an IndexError, which is left to run time.
+    _ = x[0, 0, 6]  # error: Index out of bounds: index 6 for axis 2
 
 
 def indexing(

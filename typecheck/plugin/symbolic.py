@@ -75,7 +75,7 @@ def sizes(d: D, h: H, n: int, rows: Rows, x: Tensor[Rank3[B, T, D], f32]) -> Non
     _ = tt.zeros((n,)) + tt.zeros((3,))
     _ = tt.zeros((n,)) + tt.zeros((n + 1,))  # error: shapes (n) and (n+1)
     _ = tt.zeros((2 * (d // 2),)) + tt.zeros((d,))  # error: shapes (2*(D//2)) and (D)
-    _ = tt.zeros((rows,)) + tt.zeros((Columns(3),))  # error: shapes (Rows) and (Columns)
+    _ = tt.zeros((rows,)) + tt.zeros((Columns(3),))  # error: shapes (Rows) and (3)
 
 
 def plain_int(a: Vector[int], b: Vector[int], three: Vector[L[3]], anything: Vector[Any]) -> None:

@@ -30,7 +30,7 @@ class Config:
 
 def meetings(cfg: Config, other: Config, x: Tensor[Rank2[B, D], f32]) -> None:
     width, n = cfg.width, 32
-    _ = tt.ones((width,)) + tt.ones((cfg.width,)) + tt.ones((7,))
+    _ = tt.ones((width,)) + tt.ones((cfg.width,))
     _ = tt.ones((width,)) + tt.ones((2 * cfg.width,))  # error: (cfg.width) and (2*cfg.width) do not broadcast
     _ = tt.ones((n,)) + tt.ones((n // 2,))  # error: [shape]
     _ = tt.ones((width,)) + tt.ones((other.width,))  # error: assert cfg.width == other.width [assumed-equal]
@@ -38,6 +38,11 @@ def meetings(cfg: Config, other: Config, x: Tensor[Rank2[B, D], f32]) -> None:
     nn.Linear(width, 3)(x)
     nn.Linear(other.width, 3)(x)
     nn.Linear(width + 1, 3)(x)  # error: [shape]
+
+
+def requirements(cfg: Config) -> None:
+    _ = tt.ones((cfg.width,)) + tt.ones((7,))  # error: assert cfg.width == 7 [assumed-equal]
+    _ = tt.ones((cfg.width,)) + tt.ones((8,))  # error: [shape]
 
 
 def facts(cfg: Config, a: int, b: int, x: Tensor[Rank1[C], f32], y: Tensor[Rank1[D], f32]) -> Tensor[Rank1[D], f32]:
@@ -75,7 +80,7 @@ def instances(c: int, cfg: Config) -> None:
     narrow, wide, x = Block(c, cfg), Block(4 * c, cfg), tt.ones((5, c))
     wide(narrow(x))
     wide.up(narrow.up(x))
-    wide(x)  # error: Block: its body needs x.shape[1] to equal width, but here they are c and 4*c
+    wide(x)  # error: Linear: the last dimension of the input (5, c) must be 4*c (at
     _ = narrow(x) + x  # error: (5, 4*c) and (5, c)
     Wider(2 * c, cfg)(narrow(x))
     Wider(c, cfg).up(x)  # error: must be 2*c
@@ -89,19 +94,20 @@ def labels_are_never_swapped(d: int, flag: bool, layers: list[Block]) -> None:
     _ = x + small  # error: [shape]
     if flag:
         x = small
-    _ = x + large  # error: nothing shows that x.shape[0] equals 2*d
+    _ = x + large  # error: shapes (d) and (2*d) do not broadcast
     chosen = small if flag else large
-    _ = chosen + large  # error: [assumed-equal]
+    _ = chosen + large  # error: [shape]
     both, named = [small, large], {"small": small, "large": large}
     _ = both[1] + large, named["large"] + large, max(small, large, key=len) + large
     for each, same in zip((small, large), (small, large), strict=True):
-        _ = each + same + large
+        _ = each + same
+        _ = each + large  # error: [shape]
     grown = [small]
     grown.append(large)
     _ = grown[-1] + large
     for _turn in range(3):
         small = tt.concat((small, small))
-    _ = small + large  # error: [assumed-equal]
+    _ = small + large  # error: shapes (8*d) and (2*d)
     small.sum(1)  # error: axis 1 is out of range
 
 
@@ -213,11 +219,11 @@ def wrappers(x: Tensor[Rank2[B, L[4]], f32], d: int) -> None:
     assert_type(Pair(nn.Linear(4, 5), nn.Linear(5, 6))(x), Tensor[Rank2[B, L[6]], f32])
     Pair(nn.Linear(4, 5), nn.Linear(6, 6))(x)  # error: (B, 5) must be 6
     Skip(nn.Linear(4, 4))(x)
-    Skip(nn.Linear(4, 5))(x)  # error: the layer's result is (B, 5), where (B, 4) is needed
+    Skip(nn.Linear(4, 5))(x)  # error: the result is f32(B, 5), where f32(B, 4) is needed
     assert_type(Chain(nn.Linear(4, 5), nn.Linear(5, 6))(x), Tensor[Rank2[B, L[6]], f32])
     Chain(nn.Linear(3, 5), nn.ReLU())(x)  # error: (B, 4) must be 3
     twice(nn.Linear(4, 4), x)
-    twice(nn.Linear(4, 5), x)  # error: the layer's result is (B, 5)
+    twice(nn.Linear(4, 5), x)  # error: (B, 5)
     unbiased = functools.partial(nn.Linear, bias=False)
     unbiased(5, 6)(x)  # error: (B, 4) must be 5
     functools.partial(nn.Linear(5, 6))(x)  # error: (B, 4) must be 5

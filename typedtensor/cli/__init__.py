@@ -1,6 +1,7 @@
 """The `typedtensor` command."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -12,34 +13,46 @@ __all__ = ["main"]
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 if all is well, 1 if the program has errors, and 2 if it could not be checked."""
     parsed, for_mypy = _parser().parse_known_args(arguments)
-    for package in ("mypy", "pygls") if parsed.command == "lsp" else ("mypy",):
+    needs_mypy = parsed.command == "check" or getattr(parsed, "all_errors", False)
+    for package in ["mypy"] * needs_mypy + ["pygls"] * (parsed.command == "lsp"):
         if find_spec(package) is None:
             print(f"typedtensor: this command needs {package}: pip install {package}", file=sys.stderr)
             return 2
-    if complaint := _wrong_mypy():
+    if complaint := needs_mypy and _wrong_mypy():
         print(complaint, file=sys.stderr)
         return 2
-    if parsed.strict_shapes:
-        for_mypy.insert(0, "--strict-shapes")
+    for_mypy = ["--strict-shapes"] * parsed.strict_shapes + for_mypy
     if parsed.command == "lsp":
         from typedtensor.cli.editor.server import serve
 
-        return serve(for_mypy, parsed.all_errors)
+        return serve(parsed.strict_shapes, for_mypy if needs_mypy else None)
 
-    from typedtensor.cli import checking, listing
+    from typedtensor.cli.notebooks.joining import UnreadableError
 
-    if parsed.output == "json":
-        for_mypy.insert(0, "--output=json")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot take every character of a source file.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = checking.check(for_mypy) if parsed.command == "check" else listing.print_shapes(parsed.file, for_mypy)
+        status = _check(parsed, for_mypy) if parsed.command == "check" else _shapes(parsed)
         sys.stdout.flush()
     except BrokenPipeError:  # As under `| head`. Python would meet it again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 2
-    except checking.UnreadableError as error:
+    except UnreadableError as error:
         print(f"typedtensor {parsed.command}: {error}", file=sys.stderr)
         return 2
     return status
+
+
+def _check(parsed: argparse.Namespace, for_mypy: list[str]) -> int:
+    from typedtensor.cli.check.printing import check
+
+    return check(["--output=json"] * (parsed.output == "json") + for_mypy)
+
+
+def _shapes(parsed: argparse.Namespace) -> int:
+    from typedtensor.cli.listing import print_shapes
+
+    return print_shapes(parsed.file, parsed.strict_shapes, as_json=parsed.output == "json")
 
 
 def _wrong_mypy() -> str | None:
@@ -60,8 +73,8 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, summary: str, usage: str) -> argparse.ArgumentParser:
-        order = "The project's own settings, and any mypy option given here, come first."
-        description = f"{summary.capitalize()}. {order}"
+        order = " The project's own settings, and any mypy option given here, come first." * (name == "check")
+        description = f"{summary.capitalize()}.{order}"
         return commands.add_parser(
             name, help=summary, description=description, usage=f"%(prog)s [-h] {usage}", allow_abbrev=False
         )
@@ -72,7 +85,9 @@ def _parser() -> argparse.ArgumentParser:
     for each in (check, shapes):
         each.add_argument("--output", choices=["text", "json"], help="json gives one object a line")
     server = command("lsp", "serve shapes and errors to an editor, on standard input and output", "[OPTIONS]")
-    server.add_argument("--all-errors", action="store_true", help="also report what does not concern tensors")
+    server.add_argument(
+        "--all-errors", action="store_true", help="also report mypy's own errors; it takes mypy's options"
+    )
     server.add_argument("--stdio", action="store_true", help="changes nothing; some editors pass it")
     for each in (check, shapes, server):
         summary = "also report sizes that are only assumed to be equal, lost shapes and inexact positions"

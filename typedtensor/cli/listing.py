@@ -1,6 +1,8 @@
-"""A file's source, with the inferred shape of each tensor variable beside it."""
+"""`typedtensor shapes`: a file's source, with the shape of each tensor variable beside it."""
 
+import ast
 import json
+import os
 import sys
 import tokenize
 from collections import defaultdict
@@ -8,12 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mypy import nodes
-from mypy.types import AnyType, get_proper_type
-
-from typedtensor.cli.bindings import Types, bindings_in, dtype_first, is_lost_at, shown, spec_of, tensors_read
-from typedtensor.cli.checking import UnreadableError, analyze, settings, status_of
-from typedtensor.cli.notebooks.joining import Notebook, is_notebook
+from typedtensor.cli.inspection import Checked, Inspector, Report, dtype_first, spelled
+from typedtensor.cli.notebooks.joining import Notebook, UnreadableError, is_notebook
+from typedtensor.cli.syntax import parsed
+from typedtensor.evaluator.findings import Binding, span_of
+from typedtensor.evaluator.values.objects import Tensor, holds_tensor
 
 # Notes line up at this column at most, so that one long line does not push them all out of sight.
 LAST_COLUMN = 88
@@ -34,17 +35,13 @@ class Note(NamedTuple):
         return f"{self.name}: {self.type}{' <- shape lost to Any' if self.lost else ''}"
 
 
-def print_shapes(file: str, arguments: Sequence[str]) -> int:
-    text = None if is_notebook(file) else _text_of(file)
-    job = settings([*arguments, str(Path(file).absolute()) if file.startswith("-") else file])
-    source = job.sources[-1]
-    source.text = source.text or text  # Given its text, mypy checks a file afresh.
-    notebook = [*job.notebooks.values()][-1] if text is None else None
-    job.options.preserve_asts = job.options.export_types = True
-    result, messages = analyze(job)
-    if result:
-        notes = list(_notes(result.files[source.module], result.types, notebook))
-        if job.options.output:
+def print_shapes(file: str, is_strict: bool, as_json: bool) -> int:
+    notebook = Notebook.read(file) if is_notebook(file) else None
+    path, text = Path(os.path.abspath(file)), notebook.program if notebook else _text_of(file)
+    answer = Inspector(is_strict).inspect(path, Path.cwd(), {path: text})
+    if isinstance(answer, Checked):
+        notes = list(_notes(answer, notebook))
+        if as_json:
             for note in notes:
                 print(json.dumps({"file": file} | note._asdict()))
         elif notebook:
@@ -52,10 +49,11 @@ def print_shapes(file: str, arguments: Sequence[str]) -> int:
                 print(f"# %% cell {number}")
                 _print_beside(lines, [note for note in notes if note.cell == number])
         else:
-            _print_beside((text or "").removesuffix("\n").split("\n"), notes)
-    for message in messages:
-        print(message, file=sys.stderr)
-    return status_of(result, messages)
+            _print_beside(text.removesuffix("\n").split("\n"), notes)
+    for report in answer.reports if isinstance(answer, Checked) else [answer.report]:
+        for message in _messages(report, file, as_json):
+            print(notebook.relocated(message, file) if notebook else message, file=sys.stderr)
+    return int(bool(answer.reports)) if isinstance(answer, Checked) else 2
 
 
 def _text_of(file: str) -> str:
@@ -66,20 +64,45 @@ def _text_of(file: str) -> str:
         raise UnreadableError(f"cannot read {file}: {error}") from error
 
 
-def _notes(module: nodes.MypyFile, types: Types, notebook: Notebook | None) -> Iterator[Note]:
-    spelt = notebook.restored if notebook else str
-    for binding in sorted(bindings_in(module, types), key=lambda each: (each.place.line, each.place.column)):
-        text = shown(binding.type, dtype_first)
-        if text is None and isinstance(get_proper_type(binding.type), AnyType) and tensors_read(binding, types):
-            text = "Any"
-        if text is None:
-            continue
-        cell, line = notebook.locate(binding.place.line) if notebook else (None, binding.place.line)
-        spec = spec_of(binding.type)
-        shape = [spelt(str(dim)) for dim in spec.shape] if spec and isinstance(spec.shape, tuple) else None
-        dtype = spelt(str(spec.dtype)) if spec else None
-        lost = is_lost_at(binding, types)
-        yield Note(cell, line, spelt(binding.name), spelt(text), shape, dtype, lost)
+def _messages(report: Report, file: str, as_json: bool) -> Iterator[str]:
+    """A report as mypy would print it."""
+    span, severity, message, code, hint = report
+    if as_json:
+        yield json.dumps(
+            {"file": file} | span._asdict() | {"message": message, "hint": hint, "code": code, "severity": severity}
+        )
+        return
+    yield f"{file}:{span.line}: {severity}: {message}{f'  [{code}]' if code else ''}"
+    if hint:
+        yield f"{file}:{span.line}: note: {hint}"
+
+
+def _notes(checked: Checked, notebook: Notebook | None) -> Iterator[Note]:
+    spelt, seen = notebook.restored if notebook else str, checked.analysis.expressions
+    bindings, sources = list(checked.analysis.bindings), {}
+    for node in ast.walk(parsed(checked.lines)):  # type: ignore[arg-type]
+        if isinstance(node, ast.Return) and node.value and span_of(node.value) in seen:
+            bindings.append(Binding("return", span_of(node), seen[span_of(node.value)]))
+            sources[span_of(node)] = node.value
+        elif isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and node.value:
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            inside = (each for target in targets for each in ast.walk(target) if isinstance(each, ast.expr))
+            sources |= dict.fromkeys(map(span_of, inside), node.value)
+
+    def is_lost_at(binding: Binding) -> bool:
+        if binding.seen.is_known or binding.span not in sources:
+            return False
+        names = (each for each in ast.walk(sources[binding.span]) if isinstance(each, ast.Name | ast.Attribute))
+        read = filter(None, map(seen.get, map(span_of, names)))
+        return all(each.is_known for each in read if holds_tensor(each.best))
+
+    for binding in sorted(bindings, key=lambda each: each.span):
+        if text := spelled(value := binding.seen.best, dtype_first):
+            cell, line = notebook.locate(binding.span.line) if notebook else (None, binding.span.line)
+            is_tensor = isinstance(value, Tensor)
+            shape = [spelt(str(dim)) for dim in value.shape] if is_tensor and isinstance(value.shape, tuple) else None
+            dtype = spelt(str(value.dtype)) if is_tensor else None
+            yield Note(cell, line, spelt(binding.name), spelt(text), shape, dtype, is_lost_at(binding))
 
 
 def _print_beside(lines: Sequence[str], notes: Sequence[Note]) -> None:

@@ -3,16 +3,11 @@
 import ast
 import re
 import warnings
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 WORD = re.compile(r"\w+")
-
-
-def lines_of(text: str) -> list[str]:
-    """The lines as Python and editors count them. `str.splitlines` would also break at a form feed."""
-    return re.split(r"\r\n?|\n", text)
 
 
 def parsed(lines: list[str]) -> ast.Module | SyntaxError:
@@ -27,6 +22,8 @@ def parsed(lines: list[str]) -> ast.Module | SyntaxError:
 
 def characters(line: str, offset: int) -> int:
     """How many characters lie before a parser's column, which counts UTF-8 bytes."""
+    if line.isascii():
+        return offset
     return len(line.encode(errors="replace")[:offset].decode(errors="ignore"))
 
 
@@ -52,7 +49,13 @@ def bound_by(statement: ast.AST) -> set[str]:
     return names
 
 
-def mentioned_in(node: ast.AST, left_out: Container[ast.AST] = ()) -> set[str]:
+def changed_by(statement: ast.AST) -> set[str]:
+    """The names whose attributes or items a statement assigns."""
+    parts = (node for node in in_scope(statement) if isinstance(node, ast.Attribute | ast.Subscript))
+    return {name for node in parts if not isinstance(node.ctx, ast.Load) for name in mentioned_in(node.value)}
+
+
+def mentioned_in(node: ast.AST) -> set[str]:
     """The names that `node` may read. Words in strings count, since a string may be an annotation."""
     names, waiting = set(), [node]
     while waiting:
@@ -62,5 +65,5 @@ def mentioned_in(node: ast.AST, left_out: Container[ast.AST] = ()) -> set[str]:
             case ast.Constant(str(text)):
                 names.update(WORD.findall(text))
         is_docstring = isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant)
-        waiting += () if is_docstring else (child for child in ast.iter_child_nodes(each) if child not in left_out)
+        waiting += () if is_docstring else ast.iter_child_nodes(each)
     return names

@@ -71,3 +71,4 @@ class Analysis(NamedTuple):
     fitting: set[Span]  # The values that were held to an annotation, and shown to fit it.
     coverage: tuple[int, int]  # The tensor expressions whose shapes are known, and all of them.
     syntax_error: SyntaxError | None = None
+    passed: frozenset[Span] = frozenset()  # The ops that passed their rules.

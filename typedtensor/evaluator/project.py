@@ -93,7 +93,9 @@ def analysed(source: Source, finder: Finder, is_strict: bool) -> tuple[Analysis,
     }
     findings = sorted(_each_once(ev.reports), key=lambda each: each.place.span)
     bindings.sort(key=lambda each: each.span)
-    return Analysis(findings, finder.digests, expressions, bindings, fitting, coverage, source.error), ev.reports
+    passed = frozenset(span_of(node) for node in ev.passed if isinstance(node, ast.expr | ast.stmt))
+    analysis = Analysis(findings, finder.digests, expressions, bindings, fitting, coverage, source.error, passed)
+    return analysis, ev.reports
 
 
 def _each_once(reports: list[Report]) -> Iterator[Finding]:

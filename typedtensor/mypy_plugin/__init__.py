@@ -1,4 +1,4 @@
-"""The mypy plugin. It runs the rules that guard each op at run time, over symbolic dims.
+"""The mypy plugin. It reports the evaluator's findings, and gives mypy the types of ops by running their rules.
 
 Enable it with `plugins = typedtensor.mypy_plugin`.
 """

@@ -3,29 +3,62 @@
 A new release of mypy may break this file. It should break no other.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import cast
 
 from mypy import nodes
-from mypy.checker import DeferredNode, TypeChecker
+from mypy.checker import TypeChecker
 from mypy.checker_state import checker_state
 from mypy.errorcodes import ErrorCode
-from mypy.errors import Errors, ErrorWatcher
+from mypy.errors import ErrorInfo, Errors, ErrorWatcher
 from mypy.literals import literal_hash
 from mypy.messages import format_type
 from mypy.nodes import Expression
 from mypy.options import Options
 from mypy.plugin import AnalyzeTypeContext, CheckerPluginInterface, Plugin
-from mypy.semanal import SemanticAnalyzer, is_trivial_body
+from mypy.semanal import SemanticAnalyzer
 from mypy.semanal_shared import has_placeholder
 from mypy.server.subexpr import get_subexpressions
 from mypy.typeanal import TypeAnalyser
-from mypy.types import CallableType, Instance, PartialType, Type
+from mypy.types import CallableType, LiteralType, PartialType, Type
 
-__all__ = ["Analyzer", "Checker", "get_subexpressions", "has_placeholder", "is_trivial_body", "plain_method"]
+__all__ = ["Analyzer", "Checker", "Log", "get_subexpressions", "has_placeholder", "replace_overloads"]
 
 _BINARY = (nodes.OpExpr, nodes.ComparisonExpr, nodes.OperatorAssignmentStmt)
+_DIGEST = "<digest of the source>"
+
+
+class Log:
+    """mypy's errors so far. Those of a file are printed once the whole of it has been checked."""
+
+    def __init__(self, errors: Errors) -> None:
+        self._errors = errors
+
+    def report(self, message: str, span: Sequence[int], code: ErrorCode, lines: Sequence[int]) -> ErrorInfo:
+        """Report an error in the current file, even from within a trial. Any of `lines` may have it ignored."""
+        line, column, end_line, end_column = span
+        watchers, self._errors._watchers = self._errors._watchers, []
+        try:
+            ends = {"end_line": end_line, "end_column": end_column}
+            return self._errors.report(line, column, message, code, origin_span=lines, **ends)  # type: ignore[arg-type]
+        finally:
+            self._errors._watchers = watchers
+
+    def note(self, message: str, error: ErrorInfo) -> None:
+        self._errors.report(
+            error.line, error.column, message, severity="note", origin_span=error.origin_span, parent_error=error
+        )
+
+    def in_file(self, path: str) -> list[ErrorInfo]:
+        """The list itself, so that an error can be taken back."""
+        return self._errors.error_info_map.get(path, [])
+
+    def drop(self, is_unwanted: Callable[[str, ErrorInfo], bool]) -> None:
+        """Filter the errors that no trial catches. The daemon forgets the filter at each update."""
+        watchers = self._errors._watchers
+        if not watchers or watchers[0]._filter != is_unwanted:
+            watchers.insert(0, ErrorWatcher(self._errors, filter_errors=is_unwanted))
 
 
 class Analyzer:
@@ -33,11 +66,41 @@ class Analyzer:
 
     def __init__(self, hook: AnalyzeTypeContext) -> None:
         types = cast(TypeAnalyser, hook.api)
-        statements = cast(SemanticAnalyzer, types.api)
+        self._mypy = cast(SemanticAnalyzer, types.api)
         self.is_whole_alias = types.defining_alias and types.nesting_level == 0
-        self.tree = statements.cur_mod_node
-        self.statement = statements.statement
-        self.is_in_function = statements.is_func_scope()
+        self.log = Log(self._mypy.errors)
+
+    @property
+    def tree(self) -> nodes.MypyFile:
+        return self._mypy.cur_mod_node
+
+    @property
+    def modules(self) -> Mapping[str, nodes.MypyFile]:
+        return self._mypy.modules
+
+    @property
+    def is_starting_module(self) -> bool:
+        """mypy has no hook for this, but the first type that it looks up in a module is that of `__name__`."""
+        return "__name__" not in self.tree.names
+
+    @property
+    def is_in_signature(self) -> bool:
+        return isinstance(self._mypy.statement, nodes.FuncDef)
+
+    @property
+    def is_in_function(self) -> bool:
+        return self._mypy.is_func_scope()
+
+    def publish(self, digest: str) -> None:
+        """The daemon follows only changes to symbols, so give the module one that changes with any edit."""
+        variable = nodes.Var(_DIGEST, LiteralType(digest, self._mypy.named_type("builtins.str")))
+        variable._fullname = f"{self.tree.fullname}.{_DIGEST}"
+        self.tree.names[_DIGEST] = nodes.SymbolTableNode(nodes.GDEF, variable, module_public=False)
+
+    def subscribe(self, module: str, targets: Sequence[str]) -> None:
+        """Have the daemon check `targets` again after any edit to a module that has published."""
+        for target in targets:
+            self._mypy.add_plugin_dependency(f"<{module}.{_DIGEST}>", target)
 
 
 class Checker:
@@ -64,67 +127,21 @@ class Checker:
     def plugins(self) -> Plugin:
         return self._mypy.plugin
 
-    def module_named(self, fullname: str) -> nodes.MypyFile | None:
-        return self._mypy.modules.get(fullname)
-
-    def builtin(self, name: str) -> Instance:
-        return self._mypy.named_type(f"builtins.{name}")
-
-    def add_hidden_variable(self, name: str, typ: Type) -> None:
-        """Add to the module a variable that is cached with it, and that no import sees."""
-        variable = nodes.Var(name, typ)
-        variable._fullname = f"{self.tree.fullname}.{name}"
-        self.tree.names[name] = nodes.SymbolTableNode(nodes.GDEF, variable, module_public=False, plugin_generated=True)
-
-    # The order of its work.
-
-    def is_checked_early(self, function: nodes.FuncDef) -> bool:
-        return bool(getattr(function, "def_or_infer_vars", False))
-
-    def check_early(self, function: nodes.FuncDef) -> None:
-        """Have a function's body checked before its module is cached. Older releases do so with every function."""
-        if hasattr(function, "def_or_infer_vars"):
-            function.def_or_infer_vars = True
-
-    def check_aside(self, function: nodes.FuncDef, owner: nodes.TypeInfo | None) -> None:
-        """Check a function of this module now, out of its turn. Its errors are left for its turn."""
-        own = self._mypy
-        aside = TypeChecker(Errors(own.options), own.modules, own.options, own.tree, own.path, own.plugin, {})
-        aside.check_second_pass([DeferredNode(function, owner)])
-
-    def repeat_loop(self) -> None:
-        """Have the body of the loop checked once more, if this is its first time."""
-        self._mypy.widened_vars.append("")
-
     @property
-    def is_deferred(self) -> bool:
-        """Whether it has given up on this function for now."""
-        return self._mypy.current_node_deferred
-
-    @property
-    def version(self) -> int:
-        """A number that changes whenever a variable is narrowed or assigned."""
-        return self._mypy.binder.version
-
-    @property
-    def is_unreachable(self) -> bool:
-        return self._mypy.binder.is_unreachable()
+    def log(self) -> Log:
+        return Log(self._mypy.errors)
 
     # Where it is.
 
     @property
     def function(self) -> nodes.FuncItem | None:
-        return self._mypy.scope.current_function()
-
-    @property
-    def outermost_function(self) -> nodes.FuncItem | None:
+        """The outermost function."""
         return self._mypy.scope.top_level_function()
 
     @property
     def owner(self) -> nodes.TypeInfo | None:
-        """The class of which the outermost function is a method."""
-        function = self.outermost_function
-        return self._mypy.scope.enclosing_class(function) if function else None
+        """The class of which that is a method."""
+        return self._mypy.scope.enclosing_class(self.function) if self.function else None
 
     @property
     def expected(self) -> Type | None:
@@ -139,20 +156,12 @@ class Checker:
     def return_type(self, typ: Type) -> None:
         self._mypy.return_types[-1] = typ
 
-    # The types of expressions.
+    # The types of expressions and variables.
 
-    def infer(self, expression: Expression, expected: Type | None = None) -> Type:
+    def infer(self, expression: Expression) -> Type:
         """An expression's type here and now. Its errors are left for mypy to report when it gets there."""
         with self.silenced():
-            return self._mypy.expr_checker.accept(expression, expected, allow_none_return=True, always_allow_any=True)
-
-    def accept_as(self, expression: Expression, expected: Type, typ: Type) -> None:
-        """Check an expression now, and have mypy take it for a `typ` until `forget_accepted`."""
-        self._mypy.expr_checker.accept(expression, expected)
-        self._mypy.expr_checker.type_overrides[expression] = typ
-
-    def forget_accepted(self) -> None:
-        self._mypy.expr_checker.type_overrides.clear()
+            return self._mypy.expr_checker.accept(expression, allow_none_return=True, always_allow_any=True)
 
     def recorded(self, expression: Expression) -> Type | None:
         """The type that an expression had when mypy last checked it."""
@@ -161,13 +170,30 @@ class Checker:
     def unnarrowed(self, expression: Expression) -> Type | None:
         """The type of a variable, an attribute or an item, whatever tests it has been through."""
         if isinstance(expression, nodes.NameExpr):
-            return expression.node.type if isinstance(expression.node, nodes.Var) else None
+            return self.declared(expression.node) if isinstance(expression.node, nodes.Var) else None
         with self.silenced():
             if isinstance(expression, nodes.MemberExpr):
                 return self._mypy.expr_checker.analyze_ordinary_member_access(expression, False)
             if isinstance(expression, nodes.IndexExpr):
                 return self._mypy.expr_checker.visit_index_expr_helper(expression)
         return None
+
+    def declared(self, variable: nodes.Var) -> Type | None:
+        """A variable's type, unless mypy is still waiting to learn it."""
+        return None if isinstance(variable.type, PartialType) else variable.type
+
+    def redeclare(self, variable: nodes.Var, typ: Type, reference: Expression) -> None:
+        """Give a variable another type, and forget what `reference` had been narrowed to."""
+        variable.type = typ
+        if key := literal_hash(reference):
+            self._mypy.binder.cleanse(reference)
+            if self._mypy.binder.declarations.get(key):
+                self._mypy.binder.declarations[key] = typ
+
+    def narrow(self, variable: nodes.Var, declared: Type, typ: Type, reference: Expression) -> None:
+        """Give a variable another type, and narrow it to `typ` from here on."""
+        self.redeclare(variable, declared, reference)
+        self._mypy.binder.put(reference, typ)
 
     def call(
         self,
@@ -193,32 +219,6 @@ class Checker:
         finally:
             expressions.type_context.pop()
 
-    # Variables.
-
-    def redeclare(self, variable: nodes.Var, typ: Type, reference: Expression | None = None) -> None:
-        """Give a variable another type, and forget what it had been narrowed to. An attribute needs a `reference`."""
-        variable.type = typ
-        reference = reference or _reference(variable)
-        if key := literal_hash(reference):
-            self._mypy.binder.cleanse(reference)
-            if self._mypy.binder.declarations.get(key):
-                self._mypy.binder.declarations[key] = typ
-
-    def narrow(self, variable: nodes.Var, declared: Type, typ: Type) -> None:
-        """Give a variable another type, and narrow it to `typ` from here on."""
-        variable.type = declared
-        self._mypy.binder.put(reference := _reference(variable), typ)
-        if key := literal_hash(reference):
-            self._mypy.binder.declarations[key] = declared
-
-    def narrowed(self, variable: nodes.Var) -> Type | None:
-        """What a variable was last given or narrowed to, on the way here."""
-        return self._mypy.binder.get(_reference(variable))
-
-    def declared(self, variable: nodes.Var) -> Type | None:
-        """A variable's type, unless mypy is still waiting to learn it."""
-        return None if isinstance(variable.type, PartialType) else variable.type
-
     # Messages.
 
     @contextmanager
@@ -226,7 +226,7 @@ class Checker:
         with self._mypy.msg.filter_errors() as errors:
             yield errors
 
-    def fail(self, message: str, place: nodes.Context, code: ErrorCode, during: nodes.Context | None = None) -> None:
+    def fail(self, message: str, place: nodes.Context, code: ErrorCode, during: nodes.Context) -> None:
         """Report an error that was found while checking `during`."""
         # mypy tries a binary operator under two error filters. Were they to see this error, it would go on to the
         # reflected operator and then type the whole as Any, which brings further errors in its wake.
@@ -238,34 +238,15 @@ class Checker:
         finally:
             watchers.extend(lifted)
 
-    def insist(self, message: str, place: nodes.Context, code: ErrorCode) -> None:
-        """Report an error, even from within a trial whose errors mypy would throw away."""
-        errors = self._mypy.errors
-        watchers, errors._watchers = errors._watchers, []
-        try:
-            self._mypy.fail(message, place, code=code)
-        finally:
-            errors._watchers = watchers
-
     def spelled(self, typ: Type) -> str:
         return format_type(typ, self.options)
 
 
-def plain_method(overloads: nodes.OverloadedFuncDef, signature: CallableType) -> nodes.FuncDef:
-    """A method with one signature, to stand in for overloads."""
-    variables = [
-        nodes.Var(name or "_", typ) for name, typ in zip(signature.arg_names, signature.arg_types, strict=True)
-    ]
-    arguments = [
-        nodes.Argument(each, each.type, None, kind) for each, kind in zip(variables, signature.arg_kinds, strict=True)
-    ]
+def replace_overloads(overloads: nodes.OverloadedFuncDef, signature: CallableType) -> None:
+    """Give a class of ours a method with one signature in their place."""
+    parameters = zip(signature.arg_names, signature.arg_types, signature.arg_kinds, strict=True)
+    arguments = [nodes.Argument(nodes.Var(name or "_", typ), typ, None, kind) for name, typ, kind in parameters]
     method = nodes.FuncDef(overloads.name, arguments, nodes.Block([]), signature)
     method.info, method._fullname = overloads.info, overloads.fullname
     method.type = signature.copy_modified(definition=method)
-    return method
-
-
-def _reference(variable: nodes.Var) -> nodes.NameExpr:
-    reference = nodes.NameExpr(variable.name)
-    reference.node = variable
-    return reference
+    method.info.names[method.name] = nodes.SymbolTableNode(nodes.MDEF, method, plugin_generated=True)

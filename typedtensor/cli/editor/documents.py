@@ -6,32 +6,31 @@ from collections.abc import Callable, Iterable, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from typedtensor.cli.editor.findings import Checked, Findings, Memory, Report, Request, Stopped
-from typedtensor.cli.editor.worker import Worker
-from typedtensor.cli.syntax import lines_of
+from typedtensor.cli.editor.all_errors import all_errors
+from typedtensor.cli.inspection import Checked, Findings, Inspector, Report, Stopped
+from typedtensor.evaluator.reports import lines_in
+from typedtensor.evaluator.settings import SETTINGS_FILES
 
-SETTINGS_FILES = ("mypy.ini", ".mypy.ini", "pyproject.toml", "setup.cfg")
 # Files that import the edited one wait for this long a pause in the typing, so as not to hold up the next key.
 PAUSE_SECONDS = 0.5
 
 
 class Document:
-    def __init__(self, uri: str, path: str, folder: str) -> None:
+    def __init__(self, uri: str, path: Path, folder: Path) -> None:
         self.uri, self.path, self.folder = uri, path, folder
         self.text, self.version = "", 0
         self.lines = [""]
         self.findings = Findings()
         self.obstacle: Report | None = None  # What stopped the last check.
-        self.memory: Memory | None = None
-        self.files_read: frozenset[str] = frozenset()
+        self.files_read: frozenset[Path] = frozenset()
         self.is_current = asyncio.Event()
         self._last_checked: tuple[list[str], Findings] = [], Findings()
 
     def accept(self, answer: Checked | Stopped, text: str) -> None:
         """Take the answer for `text`. While that cannot be checked, unchanged lines keep their findings."""
-        self.lines = lines_of(text)
+        self.lines = lines_in(text)
         if isinstance(answer, Checked):
-            self.findings, self.memory, self.files_read = answer
+            self.findings, self.files_read = answer.findings(), frozenset(answer.analysis.sources)
             self.obstacle, self._last_checked = None, (self.lines, self.findings)
             return
         lines, findings = self._last_checked
@@ -41,12 +40,17 @@ class Document:
 
 
 class Documents:
-    """Checks one document at a time, the last edited first, and calls `publish` when one is up to date."""
+    """Checks one document at a time, the last edited first, and calls `publish` when one is up to date.
 
-    def __init__(self, arguments: Sequence[str], wants_all_errors: bool, publish: Callable[[Document], None]) -> None:
+    With `for_mypy`, the options of `typedtensor check`, that command's errors follow once it has finished.
+    """
+
+    def __init__(self, is_strict: bool, for_mypy: Sequence[str] | None, publish: Callable[[Document], None]) -> None:
         self.open: dict[str, Document] = {}
-        self._arguments, self._wants_all_errors, self._publish = tuple(arguments), wants_all_errors, publish
-        self._worker = Worker()
+        self._for_mypy, self._publish = for_mypy, publish
+        self._inspector = Inspector(is_strict, shows_inherited=False)
+        self._waiting_for_mypy: dict[Document, None] = {}
+        self._mypy_task: asyncio.Task[None] | None = None
         self._waiting: dict[Document, bool] = {}  # For each, whether someone is waiting to see it.
         self._news = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -60,13 +64,13 @@ class Documents:
     def close(self, uri: str) -> None:
         if document := self.open.pop(uri, None):
             self._waiting.pop(document, None)
+            self._waiting_for_mypy.pop(document, None)
             document.is_current.set()
             self._schedule(self._readers_of(document), is_urgent=False)
 
-    def files_changed(self, saved: Document | None = None) -> None:
+    def files_changed(self) -> None:
         """Something on disk is different, which may be a setting, a rule, or a module that was missing."""
-        if saved:
-            saved.memory = None
+        self._inspector.forget()
         self._schedule(self.open.values(), is_urgent=False)
 
     async def current(self, uri: str) -> Document | None:
@@ -78,9 +82,8 @@ class Documents:
         return self.open.get(uri)
 
     def stop(self) -> None:
-        if self._task:
-            self._task.cancel()
-        self._worker.close()
+        for task in filter(None, (self._task, self._mypy_task)):
+            task.cancel()
 
     def _readers_of(self, document: Document) -> list[Document]:
         return [each for each in self.open.values() if each.obstacle or document.path in each.files_read]
@@ -100,14 +103,36 @@ class Documents:
             if not self._waiting[document] and await self._is_interrupted():
                 continue
             del self._waiting[document]
-            texts = {each.path: each.text for each in (*self.open.values(), document)}
-            request = Request(
-                document.path, texts, document.folder, self._arguments, document.memory, self._wants_all_errors
-            )
-            document.accept(await asyncio.to_thread(self._worker.check, request), texts[document.path])
-            if document not in self._waiting and self.open.get(document.uri) is document:
+            texts = self._texts(document)
+            answer = await asyncio.to_thread(self._inspector.inspect, document.path, document.folder, texts)
+            document.accept(answer, texts[document.path])
+            if self._is_latest(document):
                 document.is_current.set()
                 self._publish(document)
+                self._waiting_for_mypy[document] = None
+                if self._for_mypy is not None and (self._mypy_task is None or self._mypy_task.done()):
+                    self._mypy_task = asyncio.create_task(self._run_mypy(self._for_mypy))
+
+    async def _run_mypy(self, arguments: Sequence[str]) -> None:
+        while self._waiting_for_mypy:
+            document, _ = self._waiting_for_mypy.popitem()
+            findings, texts = document.findings, self._texts(document)
+            reports = await asyncio.to_thread(all_errors, document.path, document.folder, texts, arguments)
+            if self._is_latest(document) and document.findings is findings and document.obstacle is None:
+                # If mypy was stopped, it has none of ours.
+                kept = (
+                    findings.reports
+                    if any(each.code is None and each.severity == "warning" for each in reports)
+                    else ()
+                )
+                document.findings = findings._replace(reports=(*kept, *reports))
+                self._publish(document)
+
+    def _texts(self, document: Document) -> dict[Path, str]:
+        return {each.path: each.text for each in (*self.open.values(), document)}
+
+    def _is_latest(self, document: Document) -> bool:
+        return document not in self._waiting and self.open.get(document.uri) is document
 
     async def _is_interrupted(self) -> bool:
         try:

@@ -9,8 +9,9 @@ from pygls.lsp.server import LanguageServer
 from pygls.uris import to_fs_path
 from pygls.workspace import ServerTextPosition
 
-from typedtensor.cli.editor.documents import SETTINGS_FILES, Document, Documents, project_folder
-from typedtensor.cli.editor.findings import Report, Span
+from typedtensor.cli.editor.documents import Document, Documents, project_folder
+from typedtensor.cli.inspection import Report, Span
+from typedtensor.evaluator.settings import SETTINGS_FILES
 
 NAME = "typedtensor"
 _SEVERITIES = {
@@ -21,12 +22,12 @@ _SEVERITIES = {
 
 
 class Server(LanguageServer):
-    def __init__(self, arguments: Sequence[str], wants_all_errors: bool) -> None:
+    def __init__(self, is_strict: bool, for_mypy: Sequence[str] | None) -> None:
         # pygls applies partial edits by lines that also break at a form feed or U+2028, as no editor's do.
         super().__init__(NAME, "1", text_document_sync_kind=types.TextDocumentSyncKind.Full)
-        self.documents = Documents(arguments, wants_all_errors, self._publish)
+        self.documents = Documents(is_strict, for_mypy, self._publish)
         self.was_shut_down = False
-        self._wants_all_errors = wants_all_errors
+        self._wants_all_errors = for_mypy is not None
 
     def new_document(self, uri: str) -> Document:
         folders = (self.workspace.root_uri, *self.workspace.folders)
@@ -35,7 +36,7 @@ class Server(LanguageServer):
             path = Path(file).parent.resolve() / Path(file).name
         else:  # A buffer that was never saved.
             path = [*workspaces, Path.cwd()][0] / f"unsaved_{zlib.crc32(uri.encode()):x}.py"
-        return Document(uri, str(path), str(project_folder(path, workspaces)))
+        return Document(uri, path, project_folder(path, workspaces))
 
     def range_of(self, span: Span, document: Document) -> types.Range:
         codec = self.workspace.position_codec
@@ -47,8 +48,9 @@ class Server(LanguageServer):
 
     def _publish(self, document: Document) -> None:
         reports = [*document.findings.reports, *filter(None, [document.obstacle])]
+        # Syntax errors are for the editor's usual server.
         shown = [
-            self._diagnostic(each, document) for each in reports if each.concerns_tensors or self._wants_all_errors
+            self._diagnostic(each, document) for each in reports if each.code != "syntax" or self._wants_all_errors
         ]
         self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(document.uri, shown, document.version))
         workspace = self.client_capabilities.workspace
@@ -58,7 +60,8 @@ class Server(LanguageServer):
 
     def _diagnostic(self, report: Report, document: Document) -> types.Diagnostic:
         place, severity = self.range_of(report.span, document), _SEVERITIES[report.severity]
-        return types.Diagnostic(range=place, message=report.message, severity=severity, code=report.code, source=NAME)
+        message = "\n".join(filter(None, (report.message, report.hint)))
+        return types.Diagnostic(range=place, message=message, severity=severity, code=report.code, source=NAME)
 
 
 def _initialized(server: Server, _: types.InitializedParams) -> None:
@@ -82,16 +85,12 @@ def _changed(server: Server, params: types.DidChangeTextDocumentParams) -> None:
         server.documents.edit(document, server.workspace.get_text_document(uri).source, version)
 
 
-def _saved(server: Server, params: types.DidSaveTextDocumentParams) -> None:
-    server.documents.files_changed(saved=server.documents.open.get(params.text_document.uri))
-
-
 def _closed(server: Server, params: types.DidCloseTextDocumentParams) -> None:
     server.documents.close(params.text_document.uri)
     server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(params.text_document.uri, []))
 
 
-def _files_changed(server: Server, _: types.DidChangeWatchedFilesParams) -> None:
+def _files_changed(server: Server, _: object) -> None:
     server.documents.files_changed()
 
 
@@ -128,13 +127,13 @@ def _shut_down(server: Server, _: None) -> None:
     server.documents.stop()
 
 
-def serve(arguments: Sequence[str], wants_all_errors: bool) -> int:
-    """Talk to an editor until it leaves. `arguments` are options of `typedtensor check`."""
-    server = Server(arguments, wants_all_errors)
+def serve(is_strict: bool, for_mypy: Sequence[str] | None) -> int:
+    """Talk to an editor until it leaves. With `for_mypy`, its options, `typedtensor check` runs too."""
+    server = Server(is_strict, for_mypy)
     server.feature(types.INITIALIZED)(_initialized)
     server.feature(types.TEXT_DOCUMENT_DID_OPEN)(_opened)
     server.feature(types.TEXT_DOCUMENT_DID_CHANGE)(_changed)
-    server.feature(types.TEXT_DOCUMENT_DID_SAVE)(_saved)
+    server.feature(types.TEXT_DOCUMENT_DID_SAVE)(_files_changed)
     server.feature(types.TEXT_DOCUMENT_DID_CLOSE)(_closed)
     server.feature(types.WORKSPACE_DID_CHANGE_WATCHED_FILES)(_files_changed)
     server.feature(types.TEXT_DOCUMENT_INLAY_HINT)(_hints)

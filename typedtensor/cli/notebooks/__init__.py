@@ -1,1 +1,1 @@
-"""Notebooks, as programs that mypy can check."""
+"""Notebooks, as programs that can be checked."""

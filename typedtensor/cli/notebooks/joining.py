@@ -9,10 +9,16 @@ from pathlib import Path
 
 from typedtensor.cli.notebooks.magics import UNKNOWN_VALUE, as_python
 from typedtensor.cli.notebooks.versions import Versions
-from typedtensor.cli.syntax import lines_of, parsed
+from typedtensor.cli.syntax import parsed
+from typedtensor.evaluator.reports import lines_in
 
 _BUILT_INS = ("display", "get_ipython", "In", "Out")
+_PLACE = re.compile(r"(\.ipynb:)(\d+)", re.IGNORECASE)
 _LINES = re.compile(r"(\d+)(:\d+)?(?::(\d+)(:\d+))?(?=: )")
+
+
+class UnreadableError(Exception):
+    """A file that was named, or one of the project's settings, cannot be read."""
 
 
 def is_notebook(path: str) -> bool:
@@ -20,24 +26,25 @@ def is_notebook(path: str) -> bool:
 
 
 class Notebook:
-    def __init__(self, cells: Mapping[int, str]) -> None:
-        """`cells` has the source of each code cell, by its number."""
-        self.cells = {number: lines_of(source) for number, source in cells.items()}
+    def __init__(self, cells: Mapping[int, str], is_for_mypy: bool = True) -> None:
+        """`cells` has the source of each code cell, by its number. Only mypy needs a name for each new definition."""
+        self.cells = {number: lines_in(source) for number, source in cells.items()}
         self._versions = Versions("".join(cells.values()))
         self._starts = []
         lines = ['# mypy: disable-error-code="top-level-await"', ""]
         for number, source in cells.items():
             self._starts.append((len(lines) + 1, number))
             own = as_python(source)
-            lines += self._versions.rename(tree, own) if isinstance(tree := parsed(own), ast.Module) else own
+            tree = parsed(own) if is_for_mypy else None
+            lines += self._versions.rename(tree, own) if isinstance(tree, ast.Module) else own
         lines[1] = " = ".join([*(name for name in _BUILT_INS if name not in self._versions.bound), UNKNOWN_VALUE])
         self.program = "\n".join(lines) + "\n"
 
     @staticmethod
     def read(path: str) -> "Notebook":
         """The notebook in a file. Its cells are numbered from 1, with the Markdown ones counted."""
-        content = json.loads(Path(path).read_bytes())
         try:
+            content = json.loads(Path(path).read_bytes())
             metadata = content.get("metadata", {})
             # Only a notebook that has been run has the first.
             language = metadata.get("language_info", {}).get("name") or metadata.get("kernelspec", {}).get("language")
@@ -46,7 +53,9 @@ class Notebook:
             cells = enumerate(content["cells"], 1)
             sources = {number: "".join(cell["source"]) for number, cell in cells if cell["cell_type"] == "code"}
         except (AttributeError, KeyError, TypeError) as error:
-            raise ValueError("it is not a notebook in format 4") from error
+            raise UnreadableError(f"cannot read {path}: it is not a notebook in format 4") from error
+        except (OSError, ValueError) as error:
+            raise UnreadableError(f"cannot read {path}: {error}") from error
         return Notebook(sources)
 
     def locate(self, line: int) -> tuple[int, int]:
@@ -58,6 +67,7 @@ class Notebook:
     def restored(self, text: str) -> str:
         """Text about the program, with the notebook's own names and places."""
         text = re.sub(r"\bon line (\d+)", lambda at: "in cell {}, line {}".format(*self.locate(int(at[1]))), text)
+        text = re.sub(_PLACE, lambda at: "{}cell {}:{}".format(at[1], *self.locate(int(at[2]))), text)
         return text.translate(self._versions.spelling)
 
     def relocated(self, message: str, path: str) -> str:

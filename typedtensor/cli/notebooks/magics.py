@@ -6,7 +6,8 @@ IPython's own transformer turns the code under `%time` into a string, and that i
 import re
 import textwrap
 
-from typedtensor.cli.syntax import lines_of, parsed
+from typedtensor.cli.syntax import parsed
+from typedtensor.evaluator.reports import lines_in
 
 UNKNOWN_VALUE = 'eval("")'
 
@@ -21,7 +22,7 @@ _COMMAND = re.compile(rf"(\s*)(?:[%!?].*|[\w.*\[\]]+\?\??\s*|(?:{_BARE})\s.*)")
 
 def as_python(cell: str) -> list[str]:
     """The cell's lines with its magics passed over. A line that is neither Python nor a magic stays, for mypy."""
-    text = "\n".join(lines_of(cell))
+    text = "\n".join(lines_in(cell))
     lines = textwrap.dedent(text).split("\n")
     if magic := _CELL_MAGIC.match(text):
         if magic[1] not in _RUNS_PYTHON:

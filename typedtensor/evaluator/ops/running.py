@@ -96,7 +96,7 @@ def run_rule(ev: Machine, name: str, bound: dict[str, Value], rule: Rule | None 
     if not ev.chosen.isdisjoint(reader.numbers) and isinstance(result, Spec) and type(result.shape) is tuple:
         ev.chosen.update(dim for dim in result.shape if type(dim) is int and dim > 1 and dim not in reader.numbers)
     if not (ev.stack or ev.silence):
-        ev.fitting.setdefault(ev.node, True)
+        ev.passed.add(ev.node)
     lineage = judged(ev, name, given, reader.operands, result)
     counted = reader.operands[-1] if Trait.COUNTS_MASK in TRAITS.get(name, Trait.NONE) else None
     value = _Writer(ev, lineage, counted).value(result)

@@ -107,6 +107,7 @@ class Machine:
         self.called: dict[ast.AST, Value] = {}
         self.losses: dict[Tensor, tuple[ast.AST, Callable[[], None]]] = {}  # Reported unless a shape is given back.
         self.fitting: dict[ast.AST, bool] = {}
+        self.passed: set[ast.AST] = set()
 
     def birth(self) -> Birth:
         if self.is_importing:  # A module is imported once, whichever branch first asks for it.

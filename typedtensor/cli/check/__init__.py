@@ -1,0 +1,1 @@
+"""`typedtensor check`: mypy with the plugin. No other command needs mypy."""

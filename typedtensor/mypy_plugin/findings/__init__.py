@@ -1,0 +1,1 @@
+"""The evaluator's findings, as mypy reports and caches them."""
