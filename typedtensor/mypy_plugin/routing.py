@@ -189,6 +189,6 @@ class TypedTensorPlugin(Plugin):
     def _attribute(self, name: str, hook: AttributeContext) -> Type:
         site = self._site(hook)
         typ = annotations.evaluated(site, hook.default_attr_type)
-        return (
-            variables.assignable(site, hook.type, name, typ) if hook.is_lvalue else numbers.shape(site, hook, name, typ)
-        )
+        if hook.is_lvalue:
+            return variables.assignable(site, hook.type, name, typ)
+        return ops.check_property(site, hook.type, name) or numbers.shape(hook, site.names, name, typ)

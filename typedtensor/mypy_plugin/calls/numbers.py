@@ -7,9 +7,9 @@ from mypy.plugin import AttributeContext, FunctionContext, MethodContext
 from mypy.subtypes import is_subtype
 from mypy.types import AnyType, CallableType, ProperType, TupleType, Type, get_proper_type, is_named_instance
 
-from typedtensor.mypy_plugin.calls.sites import Call, Site
+from typedtensor.mypy_plugin.calls.sites import Call
 from typedtensor.mypy_plugin.internals import Checker
-from typedtensor.mypy_plugin.types.names import INFERRED, uses_us
+from typedtensor.mypy_plugin.types.names import INFERRED, Names, uses_us
 from typedtensor.mypy_plugin.types.reading import is_a
 from typedtensor.mypy_plugin.types.trees import (
     is_carrier,
@@ -69,12 +69,12 @@ def _is_dim(typ: ProperType) -> bool:
     return is_carrier(typ) or is_inferred_size(typ) or is_a(typ, "builtins.int")
 
 
-def shape(site: Site, hook: AttributeContext, name: str, typ: Type) -> Type:
+def shape(hook: AttributeContext, names: Names, name: str, typ: Type) -> Type:
     """Arithmetic on an `Any` of `x.shape` would give `Any`, and a tensor times that would be `Any` too."""
     dims = get_proper_type(typ)
     if not (name == "shape" and is_tensor(get_proper_type(hook.type)) and isinstance(dims, TupleType)):
         return typ
-    size = site.names.instance(INFERRED)
+    size = names.instance(INFERRED)
     return dims.copy_modified(items=[size if isinstance(get_proper_type(dim), AnyType) else dim for dim in dims.items])
 
 

@@ -30,7 +30,7 @@ from typedtensor import shapes
 from typedtensor.evaluator.ops.reshapes import taken_as_exact, true_floors
 from typedtensor.mypy_plugin.calls import numbers
 from typedtensor.mypy_plugin.calls.evaluated import evaluated_value
-from typedtensor.mypy_plugin.calls.sites import Call
+from typedtensor.mypy_plugin.calls.sites import Call, Site
 from typedtensor.mypy_plugin.types.trees import (
     ANY,
     blanked,
@@ -98,6 +98,24 @@ def check(call: Call, name: str, owner: nodes.TypeInfo | None = None, reflected:
     # mypy is left to check the arguments that are not tensors.
     parameters = [ANY if reflected or _is_operand(each) else _blank(call, each) for each in call.signature.arg_types]
     return call.signature.copy_modified(arg_types=parameters, ret_type=returned, variables=[])
+
+
+def check_property(site: Site, holder: Type, name: str) -> Type | None:
+    """The type of an attribute such as `x.T`, which has a rule."""
+    tensor = get_proper_type(holder)
+    found = site.names.method_rule(tensor.type, name) if isinstance(tensor, Instance) and is_tensor(tensor) else None
+    if not (found and isinstance(tensor, Instance)):
+        return None
+    symbol = tensor.type.get(name)
+    if not (symbol and getattr(getattr(symbol.node, "var", None), "is_property", False)):
+        return None
+    try:
+        return site.writer.type_of(RULES[found[0]](site.reader.spec(tensor)))
+    except (ShapeError, DTypeError) as error:
+        site.report(error)
+        return blanked(tensor)
+    except Undecided:
+        return None
 
 
 def _run(name: str, given: inspect.BoundArguments, reflected: bool) -> Any:
