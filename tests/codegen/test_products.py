@@ -8,16 +8,18 @@ from hypothesis import strategies as st
 import typedtensor as tt
 from typedtensor.codegen import builder
 from typedtensor.codegen.ir.targets import AVX2, AVX512, NEON
-from typedtensor.codegen.kernels.matmul import tiles
+from typedtensor.codegen.kernels.matmul import panels
+from typedtensor.codegen.kernels.tiles import Tile
 from typedtensor.core.dispatch import apply
-from typedtensor.primitives.stored_products import STORED_PRODUCT
+from typedtensor.primitives.products import STORED_PRODUCT
 
 RANDOM = np.random.default_rng(0)
 
 
-@pytest.fixture(params=[tiles.WIDE, tiles.NARROW, tiles.SLIM, None], ids=["wide", "narrow", "slim", "blas"])
+@pytest.fixture(params=[Tile(6, 64), Tile(8, 32), Tile(6, 16), None], ids=["wide", "narrow", "slim", "blas"])
 def each_way(request, monkeypatch):
-    monkeypatch.setattr(tiles, "best", lambda *_: request.param)
+    monkeypatch.setattr(panels, "tile_for", lambda *_: request.param)
+    monkeypatch.setattr(panels, "beats_blas", lambda *_: request.param is not None)
     with tt.use_kernels("compiled"):
         yield
 
@@ -56,7 +58,15 @@ def test_a_few_rows_times_a_matrix(monkeypatch, target, dtype, rows, columns, de
     with tt.use_kernels("compiled"):
         weights = tt.from_numpy(b.T if transposed else b).astype(dtype)
         weights = weights.transpose(0, 1) if transposed else weights
-        np.testing.assert_array_equal(apply(STORED_PRODUCT, tt.from_numpy(a), weights, params=(False,)), a @ b)
+        np.testing.assert_array_equal(apply(STORED_PRODUCT, tt.from_numpy(a), weights, params=(False, False)), a @ b)
+
+
+@pytest.mark.parametrize(("rows", "columns", "transposed"), [(1, 64, False), (2, 3, True), (5, 5, False)])
+def test_a_very_long_sum_keeps_its_small_terms(rows, columns, transposed):
+    depth, tenth = 10_000_001 // columns, tt.tensor(0.1)
+    b = tt.ones((columns, depth)).transpose(0, 1) if transposed else tt.ones((depth, columns))
+    with tt.use_kernels("compiled"):
+        np.testing.assert_allclose(tenth.broadcast_to((rows, depth)) @ b, depth * tenth.item(), rtol=5e-5)
 
 
 @pytest.mark.parametrize(("length", "width"), [(700, 300), (9000, 20), (40, 130)])

@@ -30,6 +30,7 @@ inline __nv_bfloat16 __float2bfloat16(float x) {
     return {(unsigned short)(x != x ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)};
 }
 inline __nv_bfloat16 __double2bfloat16(double x) { return __float2bfloat16(x); }
+inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 template <class T> void atomicAdd(T* cell, T term) { *cell += term; }
 

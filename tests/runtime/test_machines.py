@@ -10,20 +10,21 @@ from importlib.metadata import packages_distributions
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import typedtensor as tt
 from typedtensor import nn
 from typedtensor.codegen.cpu import blas, threads
 from typedtensor.codegen.program.program import Program
+from typedtensor.primitives.products import Product
 from typedtensor.runtime import settings
 from typedtensor.testing import assert_close
 
 
 @pytest.fixture
 def asked_afresh():
-    answers = [settings._warn_once, blas.is_usable, threads.thread_count]
+    answers = [settings._warn_once, threads.thread_count]
     for answer in answers:
         answer.cache_clear()
     with tt.use_kernels("compiled"):
@@ -85,17 +86,21 @@ def test_the_manual_lists_the_environment_variables_that_we_read():
     assert read == set(re.findall(r"`(\w+)`", first_cells))
 
 
-@pytest.mark.parametrize(
-    ("name", "value", "fault"),
-    [("_controls", (), "is not OpenBLAS"), ("_name_of", b"void (char *, char *, int64_t *,", "takes 64-bit integers")],
-)
-def test_an_unsupported_blas_gets_a_sentence_and_the_array_kernels(asked_afresh, monkeypatch, name, value, fault):
-    monkeypatch.setattr(blas, name, lambda *_: value)
-    monkeypatch.delattr(blas, "gemm")
-    layer, x = nn.Conv2d(1, 1, 1, bias=False), tt.randn((1, 1, 4, 4))
-    with pytest.warns(RuntimeWarning, match=fault):
-        result = tt.jit(lambda x: layer(x) @ x)(x)
-    assert_close(result, layer.weight.item() * np.matmul(x.numpy(), x.numpy()))
+def test_a_blas_whose_threads_cannot_be_set_keeps_the_generated_kernels(asked_afresh, monkeypatch):
+    monkeypatch.setattr(blas, "_libraries", list)
+    monkeypatch.delattr(Product, "kernel")
+    x, layer = tt.randn((3, 2, 4), tt.f64), nn.LSTM(4, 4, dtype=tt.f64)
+    assert_close(tt.jit(lambda x: x @ x[0].transpose(0, 1))(x), x.numpy() @ x.numpy()[0].T)
+    assert layer(x)[0].shape == x.shape
+
+
+def test_blas_has_one_thread_while_a_program_runs():
+    libraries = blas._libraries()
+    with threadpool_limits(2, "blas"):
+        with blas.single_threaded:
+            assert [library.num_threads for library in libraries] == [1] * len(libraries)
+        assert [library.num_threads for library in libraries] == [2] * len(libraries)
+    assert libraries or sys.platform == "darwin"
 
 
 @pytest.mark.parametrize(

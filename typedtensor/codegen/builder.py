@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 
 from typedtensor.codegen.cpu.features import processor
 from typedtensor.codegen.cuda.batches import side_by_side
@@ -28,6 +29,7 @@ def load_program(program: Program) -> Executable:
         return OnCpu(program)
 
 
+@cache
 def target_of(device: Device) -> Target:
     return CUDA if device.is_cuda else processor().target
 
@@ -68,6 +70,16 @@ class Builder(StepList):
         copy = self.temporary(view.shape, view.dtype)
         self.copy(view, copy)
         return copy
+
+    def widened(self, view: View) -> View:
+        """`view` in its working dtype. A transposed matrix is copied as it lies."""
+        if not view.dtype.is_narrow:
+            return view
+        if len(view.shape) > 1 and view.strides[-2] == 1 != view.strides[-1]:
+            return self.widened(view.transposed()).transposed()
+        wide = self.temporary(view.shape, view.dtype.working)
+        self.copy(view, wide)
+        return wide
 
     def in_memory(self, view: View) -> View:
         """`view`, with an address even if it is a number that is passed by value."""

@@ -7,33 +7,35 @@ from math import prod
 from typing import TYPE_CHECKING, TypeAlias
 
 from typedtensor.codegen.builder import target_of
-from typedtensor.codegen.cpu import blas
-from typedtensor.codegen.kernels.matmul.narrow import narrow_product
+from typedtensor.codegen.kernels.factors import QuantizedView, column_blocks
 from typedtensor.codegen.kernels.matmul.products import matrix_product
 from typedtensor.primitives.base import ArrayFunction, Batch, Call, NoParams, Primitive, RecordedCall, TensorLike
-from typedtensor.primitives.elementwise import MULTIPLY
+from typedtensor.primitives.elementwise import MULTIPLY, cast
 from typedtensor.primitives.reductions import BROADCAST, SUM, moved, reshaped, unbroadcast
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import computed_wide
+from typedtensor.runtime.quantized import Quantized
 from typedtensor.shapes.dtypes import Integer, f32, f64
 from typedtensor.shapes.registry import RULES
+from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:
     from typedtensor.codegen.builder import Builder
     from typedtensor.codegen.ir.memory import View
 
-Transposes: TypeAlias = tuple[bool, bool] | NoParams
+# Whether each factor is transposed, and then the second's layout if it is quantised.
+Transposes: TypeAlias = tuple[bool, bool] | tuple[bool, bool, Quantized] | NoParams
 
-# BLAS takes sizes as 32-bit integers.
-_BLAS_LIMIT = 2**31
+_BLAS_LIMIT = 2**31  # It takes sizes as 32-bit integers.
+_WIDE_AT_ONCE = 1 << 20  # Elements of a matrix that is stored narrow.
 
 
-def goes_to_blas(call: Call) -> bool:
+def has_generated_products(call: Call) -> bool:
     """Whether generated code can take this call's products. On a GPU it always can."""
     if not target_of(call.output.device).is_cpu:
         return True
     sizes = [prod(spec.shape) for spec in (*call.inputs, call.output)]
-    return call.output.dtype.working in (f32, f64) and 0 < min(sizes) <= max(sizes) < _BLAS_LIMIT and blas.is_usable()
+    return call.output.dtype.working in (f32, f64) and 0 < min(sizes) <= max(sizes) < _BLAS_LIMIT
 
 
 def _integer_product(a: Array, b: Array) -> Array:
@@ -45,17 +47,45 @@ def _integer_product(a: Array, b: Array) -> Array:
 
 
 class Product(Primitive[Transposes]):
-    """Matrices or stacks of them, each operand transposed or not."""
+    """Matrices or stacks of them, each operand transposed or not.
+
+    Where the rule allows it, the second is a matrix that is only stored narrow, and is decoded a piece at a time.
+    """
+
+    def layout(self, call: Call[Transposes]) -> Quantized | None:
+        return next((x for x in call.params if isinstance(x, Quantized)), None)
+
+    def is_stored(self, call: Call[Transposes]) -> bool:
+        return call.inputs[0].dtype is not call.inputs[1].dtype
 
     def flags(self, call: Call[Transposes]) -> tuple[bool, bool]:
-        transpose_a, transpose_b = call.params or (False, False)
+        transpose_a, transpose_b = call.params[:2] or (False, False)
         return bool(transpose_a), bool(transpose_b)
 
     def depth(self, call: Call[Transposes]) -> int:
         """The length of the axis that is summed over."""
         return call.inputs[0].shape[-2 if self.flags(call)[0] else -1]
 
+    def _decoding_kernel(self, call: Call[Transposes]) -> ArrayFunction:
+        xp, layout, is_transposed, shape = call.xp, self.layout(call), self.flags(call)[1], call.output.shape
+        rows, columns = call.inputs[1].shape if layout is None else layout[1:]
+
+        def product(x: Array, w: Array) -> Array:
+            x, result = x.reshape(prod(shape[:-1]), x.shape[-1]), xp.zeros((prod(shape[:-1]), shape[-1]), x.dtype)
+            for some in column_blocks(columns, rows, _WIDE_AT_ONCE):
+                span = xp.arange(some.start, some.stop)
+                wide = w[some].astype(x.dtype) if layout is None else layout.decoded(xp, w, span)
+                if is_transposed:
+                    result[:, some] = xp.matmul(x, wide.T)
+                else:
+                    result += xp.matmul(x[:, some], wide)
+            return result.reshape(shape)
+
+        return product
+
     def kernel(self, call: Call[Transposes]) -> ArrayFunction:
+        if self.is_stored(call):
+            return self._decoding_kernel(call)
         transpose_a, transpose_b = self.flags(call)
         a_shape, b_shape = (spec.shape for spec in call.inputs)
         matmul: ArrayFunction = call.xp.matmul
@@ -74,10 +104,11 @@ class Product(Primitive[Transposes]):
         return product
 
     def generates(self, call: Call[Transposes]) -> bool:
-        return goes_to_blas(call)
+        return has_generated_products(call)
 
     def work(self, call: Call[Transposes]) -> int:
-        return prod(call.output.shape) * self.depth(call) // 32 + prod(call.inputs[1].shape)
+        decoding = 8 if self.layout(call) else 1
+        return prod(call.output.shape) * self.depth(call) // 32 + decoding * prod(call.inputs[1].shape)
 
     def can_fill(self, call: Call[Transposes], output: View) -> bool:
         return (
@@ -89,7 +120,10 @@ class Product(Primitive[Transposes]):
 
     def lower(self, call: Call[Transposes], builder: Builder, inputs: Sequence[View], output: View) -> None:
         a, b = (view.transposed() if flag else view for view, flag in zip(inputs, self.flags(call), strict=True))
-        (narrow_product if output.dtype.is_narrow else matrix_product)(builder, a, b, output)
+        if (layout := self.layout(call)) is not None:
+            matrix_product(builder, a, QuantizedView(builder.dense(inputs[1]), layout, self.flags(call)[1]), output)
+        else:
+            matrix_product(builder, a, b, output)
 
     def needs(self, call: Call[Transposes], position: int) -> Collection[int]:
         return (1 - position,)
@@ -98,6 +132,8 @@ class Product(Primitive[Transposes]):
         call, (a, b, _), apply = step
         transpose_a, transpose_b = self.flags(call)
         shape = call.inputs[position].shape
+        if position == 0 and self.is_stored(call):
+            return apply(self, g, b, params=(False, not transpose_b, *call.params[2:]))
         if position == 0:
             pair, flags = ((b, g), (transpose_b, True)) if transpose_a else ((g, b), (False, not transpose_b))
         else:
@@ -105,10 +141,13 @@ class Product(Primitive[Transposes]):
                 # One tall product sums over the stack as it goes.
                 a, g = (reshaped(apply, x, (prod(x.shape[:-1]), x.shape[-1])) for x in (a, g))
             pair, flags = ((g, a), (True, transpose_a)) if transpose_b else ((a, g), (not transpose_a, False))
-        return unbroadcast(apply, apply(GEMM, *pair, params=flags), shape)
+        slope = unbroadcast(apply, apply(GEMM, *pair, params=flags), shape)
+        return apply(cast(call.inputs[1].dtype), slope) if self.is_stored(call) else slope
 
-    def batched(self, batch: Batch) -> TensorLike:
+    def batched(self, batch: Batch) -> TensorLike | None:
         """Against a matrix that all examples share, they become the rows of one tall product."""
+        if self.is_stored(batch.call):
+            return None if batch.is_mapped(1) else batch.apply(self, *batch.operands, params=batch.call.params)
         apply, call, shape = batch.apply, batch.call, (batch.size, *batch.call.output.shape)
         (a, b), (transpose_a, transpose_b), (rows, columns) = batch.operands, self.flags(call), shape[-2:]
         rank, depth = len(shape), self.depth(call)
@@ -135,3 +174,11 @@ class Product(Primitive[Transposes]):
 
 MATMUL = Product("matmul", RULES["Tensor.__matmul__"])
 GEMM = Product("gemm", RULES["gemm"])
+
+
+def _stored_rule(x: Spec, w: Spec, transpose_a: bool, transpose_b: bool, layout: Quantized | None = None) -> Spec:
+    result: Spec = GEMM.rule(x, Spec(w.shape if layout is None else layout[1:], f32), transpose_a, transpose_b)
+    return result
+
+
+STORED_PRODUCT = Product("stored_product", _stored_rule)

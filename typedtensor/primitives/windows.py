@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, TypeAlias
 from typedtensor.codegen.builder import target_of
 from typedtensor.codegen.kernels.convolution import direct as convolution
 from typedtensor.codegen.kernels.convolution import pooling, unfolding
-from typedtensor.codegen.kernels.matmul.narrow import wide_view
 from typedtensor.expr.evaluate import identity_of
 from typedtensor.primitives.base import ArrayFunction, Batch, Call, Primitive, RecordedCall, Rows, TensorLike
-from typedtensor.primitives.products import goes_to_blas
+from typedtensor.primitives.products import has_generated_products
 from typedtensor.primitives.reductions import moved, reshaped
 from typedtensor.runtime.array_kernels.windows import fold, unfold
 from typedtensor.runtime.devices import Array
@@ -83,7 +82,7 @@ class Convolution(Primitive[Convolving]):
         return computed_wide(kernels[self.result], call.output.dtype)
 
     def generates(self, call: Call[Convolving]) -> bool:
-        return goes_to_blas(call) and all(map(math.prod, self.shapes(call)))
+        return has_generated_products(call) and all(map(math.prod, self.shapes(call)))
 
     def work(self, call: Call[Convolving]) -> int:
         _, filters, features = self.shapes(call)
@@ -95,9 +94,8 @@ class Convolution(Primitive[Convolving]):
         if kernels is unfolding:  # It keeps narrow floats narrow.
             lower(builder, inputs[0], inputs[1], output, *call.params[:2])
             return
-        first, second = (wide_view(builder, view) for view in inputs)
         with builder.accumulating(output) as sums:
-            lower(builder, first, second, sums, *call.params[:2])
+            lower(builder, inputs[0], inputs[1], sums, *call.params[:2])
 
     def needs(self, call: Call[Convolving], position: int) -> Collection[int]:
         return (1 - position,)

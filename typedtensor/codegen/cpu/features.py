@@ -4,10 +4,15 @@ import os
 from functools import cache
 from typing import NamedTuple
 
-from typedtensor.codegen.ir.targets import AVX2, AVX512, NEON, Target
+from typedtensor.codegen.ir import targets
+from typedtensor.codegen.ir.targets import AVX2, AVX512, NEON, Dot, Target
 from typedtensor.runtime.forking import NO_FORK
 
 _X86_LADDER = ("sse3", "ssse3", "sse4.1", "sse4.2", "avx", "f16c", "fma", "avx2", "avx512f")
+# The features that each needs, with the quickest first.
+_PAIR_DOTS = {targets.AVX512_BF16: "avx512f avx512bw avx512bf16", targets.BFDOT: "neon bf16"}
+_BYTE_DOTS = {targets.AVX512_VNNI: "avx512f avx512vnni", targets.AVX_VNNI: "avx2 avxvnni"}
+_BYTE_DOTS |= {targets.AVX2_BYTES: "avx2", targets.SDOT: "neon dotprod"}
 
 
 class Processor(NamedTuple):
@@ -22,13 +27,18 @@ class Processor(NamedTuple):
         return self.triple.startswith("x86_64")
 
     def has(self, feature: str) -> bool:
-        """Whether LLVM may use an x86 feature. A virtual machine can show one and hide another that it needs."""
-        return all(f"+{name}" in self.features for name in _X86_LADDER[: _X86_LADDER.index(feature) + 1])
+        """Whether LLVM may use a feature. A virtual machine can show one and hide another that it needs."""
+        needs = _X86_LADDER[: _X86_LADDER.index(feature) + 1] if feature in _X86_LADDER else [feature]
+        return all(f"+{name}" in self.features for name in needs)
 
     @property
     def target(self) -> Target:
         """LLVM splits vectors to fit any processor, so one that has none of the three gets the nearest."""
-        return AVX512 if self.has("avx512f") else AVX2 if self.is_x86 else NEON
+        family = AVX512 if self.has("avx512f") else AVX2 if self.is_x86 else NEON
+        return family._replace(pair_dot=self._first_of(_PAIR_DOTS), byte_dot=self._first_of(_BYTE_DOTS))
+
+    def _first_of(self, dots: dict[Dot, str]) -> Dot | None:
+        return next((dot for dot, needs in dots.items() if all(map(self.has, needs.split()))), None)
 
 
 def _is_capped() -> bool:

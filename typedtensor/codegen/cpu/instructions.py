@@ -1,11 +1,13 @@
 """The LLVM instructions behind each op of a loop description, for one value or a vector of them."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from typedtensor.codegen.ir.targets import AVX512, Target
+from typedtensor.codegen.cpu.dots import Dots, spelt_bytes, spelt_pair, spelt_pairs
+from typedtensor.codegen.ir.targets import AVX512, AVX512_BF16, Target
 from typedtensor.expr.integers import saturated
 from typedtensor.expr.nodes import COMPARISONS, Expr, variable
 from typedtensor.expr.rewrite import walk
@@ -63,6 +65,7 @@ class Instructions:
         self.builder = builder
         self.target = target
         self.lanes = target.lanes
+        self._dots = Dots(builder, self.call, self.shuffle)
 
     def call(self, name: str, result: Any, *arguments: Any) -> Any:
         module = self.builder.module
@@ -83,6 +86,10 @@ class Instructions:
         varying = any(operand.varies for operand in operands)
         if op in ("scale", "scale_in_range") and varying and self.target.name == AVX512.name:
             return Register(self._scale(*(self.spread(operand.code) for operand in operands)), dtype)
+        if op in ("dot_pairs", "dot_bytes"):
+            return self._dot(op, operands)
+        if op in ("pair", "adjacent_pairs"):
+            return self._pairs(operands, are_adjacent=op != "pair")
         if source is bf16 and op not in ("cast", "where", "reinterpret"):  # To LLVM it is only 16 bits to store.
             wide = [self.compute("cast", [operand], f32) for operand in operands]
             return self.compute("cast", [self.compute(op, wide, dtype.working)], dtype)
@@ -105,6 +112,25 @@ class Instructions:
         return Register(
             self._floating(op, codes) if issubclass(source, Floating) else self._integer(op, codes, source), dtype
         )
+
+    def _dot(self, op: str, operands: Sequence[Register]) -> Register:
+        dot = self.target.pair_dot if op == "dot_pairs" else self.target.byte_dot
+        if dot is None:
+            raise NotImplementedError(f"{self.target.name} has no instruction for {op}")
+        if dot.is_spelt_out:
+            return self._spelt(spelt_pairs if op == "dot_pairs" else partial(spelt_bytes, dot), operands)
+        return Register(self._dots.multiply_add(dot, *(self.spread(x.code) for x in operands)), operands[-1].dtype)
+
+    def _pairs(self, operands: Sequence[Register], are_adjacent: bool) -> Register:
+        """Words of two `bf16`: a lane of each operand, or else neighbouring lanes of the two, end to end."""
+        lanes, codes = self.lanes, [operand.code for operand in operands]
+        if self.target.pair_dot == AVX512_BF16 and lanes == AVX512.lanes and any(x.varies for x in operands):
+            zipped = [lane + side for lane in range(lanes) for side in (0, lanes)]
+            order = range(2 * lanes) if are_adjacent else zipped
+            return Register(self._dots.rounded(self.spread(codes[0]), self.spread(codes[1]), order), f32)
+        if are_adjacent:
+            operands = [Register(self.shuffle(codes[0], codes[1], range(side, 2 * lanes, 2)), f32) for side in (0, 1)]
+        return self._spelt(spelt_pair, operands)
 
     def _spelt(self, spelling: Spelling, operands: Sequence[Register]) -> Register:
         inputs = [variable(at, operand.dtype) for at, operand in enumerate(operands)]

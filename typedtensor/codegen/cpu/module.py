@@ -145,7 +145,7 @@ class _Printer:
         a, b, c, add = rest[0:4], rest[4:8], rest[8:12], rest[12]
 
         def whole(value: Any) -> Any:
-            return self._cell(builder.trunc(value, INT32))
+            return self._cell(value)  # The low half comes first, so it serves a BLAS of 32-bit integers as well.
 
         def letter(matrix: Sequence[Any]) -> Any:
             return self._cell(builder.select(builder.trunc(matrix[3], ir.IntType(1)), INT32(ord("T")), INT32(ord("N"))))

@@ -73,6 +73,8 @@ def expression(node: Expr, name_of: Callable[[Expr], str]) -> str:
             return text(saturated(node.operands[0], node.dtype))
         case "cast" | "truncate":
             return _cast(texts[0], source, node.dtype)
+        case "reinterpret" if (source, node.dtype) == (i32, f32):
+            return f"__int_as_float({texts[0]})"
         case "where":
             return "({} ? {} : {})".format(*texts)
         case "invert":

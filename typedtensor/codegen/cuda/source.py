@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from typedtensor.codegen.cuda.expressions import C_TYPES, expression, includes
 from typedtensor.codegen.ir.loops import Kernel, Statement, varies
-from typedtensor.expr.nodes import Expr, as_expr, build, variable
+from typedtensor.expr.nodes import Expr, as_expr, build, intern, variable
 
 WARP = 32
 _WARPS_TO_A_BLOCK = 8
@@ -59,7 +59,7 @@ class _Printer:
         if_live = f"if ({live}) " if live else ""
         match kind:
             case "compute":
-                formula = operands[0].astype(target.dtype) if detail == "cast" else build(detail, *operands)
+                formula = intern(detail, operands, None, target.dtype, target.level)
                 yield self.define(target, self.text(formula))
             case "load" | "store" | "atomic_add":
                 yield self.access(statement, names, live)

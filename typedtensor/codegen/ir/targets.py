@@ -5,6 +5,21 @@ from typing import NamedTuple
 KIB, MIB = 1 << 10, 1 << 20
 
 
+class Dot(NamedTuple):
+    """An instruction that multiplies the narrow numbers in each 32-bit lane of two vectors, and adds up the lane's."""
+
+    name: str
+    register_bytes: int
+    takes_unsigned: bool = False  # As its second factor.
+    is_spelt_out: bool = False  # In plain vector code, so that a processor which lacks it can test a description.
+
+
+# For pairs of `bf16`, and for fours of bytes.
+AVX512_BF16, BFDOT = Dot("vdpbf16ps", 64), Dot("bfdot", 16)
+AVX512_VNNI, AVX_VNNI = Dot("vpdpbusd", 64, takes_unsigned=True), Dot("vpdpbusd", 32, takes_unsigned=True)
+AVX2_BYTES, SDOT = Dot("vpmaddubsw", 32), Dot("sdot", 16)
+
+
 class Target(NamedTuple):
     """What a kernel may count on. Cache sizes are those of a modest member of the family."""
 
@@ -23,6 +38,8 @@ class Target(NamedTuple):
     is_cpu: bool = True
     has_cache_hints: bool = True  # Prefetching, and stores that pass the cache by.
     has_masks: bool = False  # A load or store of part of a vector is as quick as a whole one.
+    pair_dot: Dot | None = None
+    byte_dot: Dot | None = None
 
     def registers_for(self, itemsize: int) -> int:
         """How many registers one vector takes."""

@@ -2,56 +2,20 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-from typedtensor.codegen.ir.loops import Kernel, Loops, divided, index
+from typedtensor.codegen.ir.loops import Kernel, Loops, divided, index, unsigned_divide
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.targets import Target
+from typedtensor.codegen.kernels.factors import strided
+from typedtensor.codegen.kernels.packing import copy_words
 from typedtensor.codegen.kernels.shuffles import transposed
+from typedtensor.codegen.kernels.tiles import PAIRS, PLAIN, Arithmetic, Grid, Tile, multiply_add, tile_product
 from typedtensor.codegen.program.steps import StepList, chunks_for
-from typedtensor.expr.nodes import Expr, ExprLike, as_expr, build
-from typedtensor.shapes.dtypes import ElementType, bool_
+from typedtensor.expr.nodes import Expr, ExprLike, as_expr
+from typedtensor.shapes.dtypes import ElementType, bool_, f32
 
-_MOST_ROWS = 8  # Each takes an address register.
 _BAND = 256  # Rows or columns that make an item of a transposition.
-
-Step: TypeAlias = Callable[[Expr, Expr, Expr], Expr]  # A total, from a factor of each matrix and the total before.
-
-
-class Tile(NamedTuple):
-    """The part of a product that stays in registers."""
-
-    rows: int
-    columns: int
-
-
-class Grid(NamedTuple):
-    """A matrix in a kernel, with any strides."""
-
-    array: Expr
-    start: Expr
-    down: Expr
-    along: Expr
-
-    def at(self, row: ExprLike, column: ExprLike = 0) -> Expr:
-        return self.start + self.down * row + self.along * column
-
-    def starting_at(self, row: ExprLike, column: ExprLike = 0) -> "Grid":
-        return self._replace(start=self.at(row, column))
-
-    def transposed(self) -> "Grid":
-        return self._replace(down=self.along, along=self.down)
-
-
-def tile_for(target: Target, dtype: ElementType, columns: int) -> Tile:
-    """The widest tile of at most `columns` whose sums fill no more than three quarters of the registers."""
-    room = target.registers // target.registers_for(dtype.itemsize)
-    vectors = max(1, min(room // 8, columns // target.lanes))
-    return Tile(min(3 * room // 4 // vectors, _MOST_ROWS), vectors * target.lanes)
-
-
-def multiply_add(a: Expr, b: Expr, total: Expr) -> Expr:
-    return build("multiply_add", a, b, total)
 
 
 class Product(NamedTuple):
@@ -62,35 +26,38 @@ class Product(NamedTuple):
     rows: Expr
     depth: Expr
     columns: ExprLike
-    step: Step = multiply_add
+    arithmetic: Arithmetic = PLAIN
 
 
-def tile_product(
-    loops: Loops, rows: list[Grid], b: Grid, depth: Expr, vectors: int, step: Step = multiply_add
-) -> list[list[Expr]]:
-    """For the first row of each of `rows`, the first few vectors of its product with `b`, summed in registers."""
-    dtype, lanes = b.array.dtype, loops.target.lanes
-    rows, b = [row._replace(start=loops.value(row.start)) for row in rows], b._replace(start=loops.value(b.start))
-    totals = [[loops.declare(as_expr(0, dtype)) for _ in range(vectors)] for _ in rows]
-    with loops.range(0, depth) as term:
-        lines = [loops.load_run(b.array, b.at(term) + at * lanes) for at in range(vectors)]
-        for row, row_totals in zip(rows, totals, strict=True):
-            factor = loops.load(row.array, row.at(0, term)).astype(dtype)
-            for line, total in zip(lines, row_totals, strict=True):
-                loops.assign(total, step(factor, line, total))
-    return totals
+def room_for_pairs(steps: StepList, chunks: int, *products: tuple[int, int, int]) -> dict[str, Any]:
+    """The arguments of a kernel that multiplies in `PAIRS`, for products of these rows, depths and padded columns."""
+    lanes = steps.target.lanes
+    vectors = max((depth // 2 + lanes) * (rows + columns + 2 * lanes) // lanes for rows, depth, columns in products)
+    return {"pairs": steps.temporary((chunks, vectors, lanes), f32), "pairs_size": vectors * lanes}
+
+
+def _in_pairs(loops: Loops, tile: Tile, product: Product) -> Product:
+    """The product of copies that are rounded. One stride of `a` must be the constant 1."""
+    a, b, rows, depth, columns, _ = product
+    room, words = scratch(loops, "pairs", f32, 0), loops.value(PAIRS.words(depth))
+    padded = unsigned_divide(index(columns) + tile.columns - 1, tile.columns) * tile.columns
+    b = copy_words(loops, PAIRS, strided(loops, b), depth, loops.value(padded), room)
+    a = copy_words(loops, PAIRS, strided(loops, a.transposed()), depth, rows, b.starting_at(words)).transposed()
+    return Product(a, b, rows, words, columns, PAIRS)
 
 
 def multiply(
     loops: Loops, tile: Tile, product: Product, c: Grid, keep: Callable[[Expr, Expr], Expr] | None, is_padded: bool
 ) -> None:
     """c = a @ b, plus `keep` of each old vector of c and its column. Unless c `is_padded`, its rows end exactly."""
-    a, b, rows, depth, columns, step = product
+    a, b, rows, words, columns, arithmetic = _in_pairs(loops, tile, product) if product.arithmetic is PAIRS else product
     with loops.range(0, columns, tile.columns) as left, loops.range(0, rows, tile.rows) as top:
         # A short tile repeats its last row, and stores it once.
         covered = [a.starting_at((top + at).minimum(rows - 1)) for at in range(tile.rows)]
         vectors = [left + at for at in range(0, tile.columns, loops.target.lanes)]
-        for at, totals in enumerate(tile_product(loops, covered, b.starting_at(0, left), depth, len(vectors), step)):
+        for at, totals in enumerate(
+            tile_product(loops, covered, b.starting_at(0, left), words, len(vectors), arithmetic)
+        ):
             with loops.when(top + at < rows):
                 for column, total in zip(vectors, totals, strict=True):
                     cell, count = c.at(top + at) + column, None if is_padded else columns - column

@@ -13,8 +13,9 @@ from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.codegen.ir.loops import Kernel, Loops, index
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.targets import Target
-from typedtensor.codegen.kernels.blocks import Grid, tile_product
 from typedtensor.codegen.kernels.matmul.products import matrix_product
+from typedtensor.codegen.kernels.packing import packed
+from typedtensor.codegen.kernels.tiles import PLAIN, Grid, choose_tile, tile_product
 from typedtensor.codegen.program.steps import MOST_CHUNKS, chunks_for
 from typedtensor.expr.nodes import Expr, variable
 from typedtensor.expr.rewrite import substitute
@@ -22,7 +23,6 @@ from typedtensor.shapes.dtypes import ElementType
 
 _FEWEST_STEPS = 4  # That pay for packing the matrix.
 _FEWEST_ROWS = 4  # For each thread, that pay for its reading all of a matrix that its cache does not hold.
-_TILE_ROWS = 8
 _MOST_TILES = 4  # Of unequal heights. Each is code of its own.
 _CHUNK_ROWS = 32  # More would push the matrix out of the cache.
 
@@ -79,7 +79,7 @@ def _describe(target: Target, formulas: Formulas, reads: int, heights: tuple[int
         # A short tile repeats its last row.
         rows = [loops.value((first + at).minimum(bottom - 1)) for at in range(height)]
         a = Grid(factors, index(0), size("factors_line"), index(1))
-        b = Grid(panels, panel * depth * tile_columns, index(tile_columns), index(1))
+        b = Grid(panels, panel * size("height") * tile_columns, index(tile_columns), index(1))
         found = tile_product(loops, list(map(a.starting_at, rows)), b, depth, len(vectors))
         for row, totals in zip(rows, found, strict=True):
             for at, total in zip(vectors, totals, strict=True):
@@ -115,26 +115,10 @@ def _describe(target: Target, formulas: Formulas, reads: int, heights: tuple[int
 
 def _tiles(target: Target, dtype: ElementType, rows: int) -> tuple[tuple[int, ...], int]:
     """The heights of the tiles that cover a chunk's rows of the batch, and their width."""
-    vectors = target.registers * 3 // 4 // target.registers_for(dtype.itemsize)
-    count = -(-rows // min(_TILE_ROWS, vectors))
+    count = -(-rows // choose_tile(target, dtype, widths=(1,)).rows)
     heights = tuple((rows + at) // count for at in range(count))
-    across = min(vectors // heights[-1], 8 if heights[-1] == 1 else 4)
-    return heights if count <= _MOST_TILES and rows % count else heights[-1:], target.lanes << across.bit_length() - 1
-
-
-def _packed(builder: Builder, matrix: View, width: int) -> View:
-    """The matrix as panels of `width` columns, the last of them padded with zeros."""
-    (depth, columns), (down, along) = matrix.shape, matrix.strides
-    whole, rest = divmod(columns, width)
-    panels = builder.temporary((whole + bool(rest), depth, width), matrix.dtype)
-    if whole:
-        source = matrix.laid((whole, depth, width), (width * along, down, along))
-        builder.copy(source, panels.laid(source.shape, panels.strides))
-    if rest:
-        last = members(panels)[-1]
-        builder.fill(last, 0)
-        builder.copy(parts(matrix, width)[-1], parts(last, rest)[0])
-    return panels
+    tile = choose_tile(target, dtype, height=heights[-1], widths=(8, 4, 2) if heights[-1] == 1 else (4, 2))
+    return heights if count <= _MOST_TILES and rows % count else heights[-1:], tile.columns
 
 
 def _in_one_launch(builder: Builder, recurrence: Recurrence) -> None:
@@ -143,14 +127,22 @@ def _in_one_launch(builder: Builder, recurrence: Recurrence) -> None:
     threads = chunks_for(batch * steps * matrix.size // 32, batch, thread_count())
     chunks = min(threads * -(-batch // (threads * _CHUNK_ROWS)), MOST_CHUNKS)
     heights, tile_columns = _tiles(target, formulas.dtype, -(-batch // chunks))
-    panels = _packed(builder, matrix, tile_columns)
+    panels = packed(builder, PLAIN, matrix, tile_columns, depth + -depth % target.lanes)
+    _, count, height, _ = panels.shape
     # A vector between rows keeps them out of one another's sets of the cache.
-    factors_line, product_line = depth + -depth % target.lanes + target.lanes, panels.size // depth + target.lanes
+    factors_line, product_line = height + target.lanes, count * tile_columns + target.lanes
     factors, product = (builder.temporary((batch, line), formulas.dtype) for line in (factors_line, product_line))
     builder.copy(first_factors, parts(factors, depth)[0])
     builder.copy(initial, final)
     arguments = {"factors": factors, "panels": panels, "product": product, "carry": final, "reverse": reverse}
-    arguments |= {"batch": batch, "steps": steps, "units": units, "depth": depth, "panel_count": panels.shape[0]}
+    arguments |= {
+        "batch": batch,
+        "steps": steps,
+        "units": units,
+        "depth": depth,
+        "panel_count": count,
+        "height": height,
+    }
     arguments |= {"factors_line": factors_line, "product_line": product_line}
     for kind, views in (("read", reads), ("write", writes)):
         for at, view in enumerate(views):

@@ -6,10 +6,10 @@ from math import prod
 from typedtensor.compiler.ir.graph import Graph, Node, make
 from typedtensor.compiler.passes.cleaning import reshape
 from typedtensor.primitives.elementwise import ACTIVATIONS, ADD, MULTIPLY, cast
-from typedtensor.primitives.products import GEMM, Product
+from typedtensor.primitives.products import GEMM, STORED_PRODUCT, Product
+from typedtensor.primitives.quantized import DECODE
 from typedtensor.primitives.reductions import SUM
 from typedtensor.primitives.sparse import SPARSE_AFFINE
-from typedtensor.primitives.stored_products import STORED_PRODUCT
 from typedtensor.primitives.views import CONCAT, NARROW, Permute, Reshape
 from typedtensor.shapes.dtypes import f32, f64
 
@@ -18,7 +18,7 @@ def fold_transposes(graph: Graph) -> Graph:
     """a @ b.T -> gemm(a, b, transpose_b=True). Afterwards every product is a `gemm` with both flags."""
 
     def fold(node: Node, _: Node) -> Node | None:
-        if node.call is None or not isinstance(node.primitive, Product):
+        if node.call is None or not isinstance(node.primitive, Product) or node.primitive is STORED_PRODUCT:
             return None
         operands, flags = list(node.inputs), list(node.primitive.flags(node.call))
         for at, x in enumerate(node.inputs):
@@ -49,14 +49,16 @@ def reshape_before_products(graph: Graph) -> Graph:
 
 
 def keep_matrices_narrow(graph: Graph) -> Graph:
-    """x @ w.astype(f32) -> a product that reads the narrow `w` where it lies."""
+    """x @ w.astype(f32) -> a product that reads the narrow or quantised `w` where it lies."""
 
     def keep(node: Node, _: Node) -> Node | None:
         if node.primitive is not GEMM or node.params[0]:
             return None
         x, wide = node.inputs
         if wide.primitive is cast(f32) and len(wide.shape) == 2 and wide.inputs[0].spec.dtype.is_narrow:
-            return make(STORED_PRODUCT, x, wide.inputs[0], params=(node.params[1],))
+            return make(STORED_PRODUCT, x, wide.inputs[0], params=node.params)
+        if wide.primitive is DECODE:
+            return make(STORED_PRODUCT, x, wide.inputs[0], params=(*node.params, *wide.params))
         return None
 
     return graph.rewritten(keep)

@@ -12,7 +12,7 @@ from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import E, S
 from typedtensor.primitives import random, rows
 from typedtensor.primitives.indexing import CHECK_RANGE, EMBEDDING
-from typedtensor.primitives.stored_products import STORED_PRODUCT
+from typedtensor.primitives.products import STORED_PRODUCT
 from typedtensor.primitives.windows import CONVOLUTIONS, FEATURES, IMAGE, MAX_POOL
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import bool_, i64
@@ -27,7 +27,7 @@ def linear(x: Tensor[Any, E], weight: Tensor[Any, E], bias: Tensor[Any, E] | Non
 
 def stored_linear(x: Tensor[Any, E], weight: Tensor[Any, Any], bias: Tensor[Any, E] | None) -> Tensor[Any, E]:
     """`linear`, for a weight that is stored in a narrow dtype."""
-    y: Tensor[Any, E] = apply(STORED_PRODUCT, x.unsqueeze(0) if x.ndim == 1 else x, weight, params=(True,))
+    y: Tensor[Any, E] = apply(STORED_PRODUCT, x.unsqueeze(0) if x.ndim == 1 else x, weight, params=(False, True))
     y = y.squeeze(0) if x.ndim == 1 else y
     return y if bias is None else y + bias
 

@@ -12,7 +12,7 @@ from typedtensor.codegen.builder import Builder
 from typedtensor.codegen.ir.loops import Loops, divided, index
 from typedtensor.codegen.ir.memory import View, merge_axes
 from typedtensor.codegen.ir.targets import Target
-from typedtensor.codegen.kernels.blocks import Grid
+from typedtensor.codegen.kernels.tiles import Grid
 from typedtensor.expr.nodes import Expr, ExprLike
 from typedtensor.shapes.dtypes import ElementType, bool_, f64, i64
 

@@ -17,8 +17,9 @@ from typedtensor.codegen.ir.loops import Kernel, Loops, divided
 from typedtensor.codegen.ir.memory import Buffer, View
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.kernels.attention.heads import Problem, inverse_of, masked, shift_for, weighted
-from typedtensor.codegen.kernels.blocks import Grid, Watch
+from typedtensor.codegen.kernels.blocks import Watch
 from typedtensor.codegen.kernels.matmul.products import matrix_product
+from typedtensor.codegen.kernels.tiles import Grid
 from typedtensor.expr.nodes import ELEMENT, UNIFORM, Expr, row_max, row_sum, variable
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType, i64

@@ -9,7 +9,7 @@ A hidden key has a weight of 0, but 0 times NaN is NaN. So an item whose result 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from typedtensor.codegen.builder import Builder
@@ -30,7 +30,8 @@ from typedtensor.codegen.kernels.attention.heads import (
     weighted,
     with_dense_rows,
 )
-from typedtensor.codegen.kernels.blocks import Grid, Product, Tile, Watch, multiply, scratch, tile_for, transpose
+from typedtensor.codegen.kernels.blocks import Product, Watch, multiply, room_for_pairs, scratch, transpose
+from typedtensor.codegen.kernels.tiles import PAIRS, PLAIN, Arithmetic, Grid, Tile, arithmetic_for, choose_tile
 from typedtensor.codegen.program.steps import MOST_CHUNKS, chunks_for
 from typedtensor.expr.nodes import Expr, ExprLike, variable
 from typedtensor.shapes.dims import Dims
@@ -45,6 +46,7 @@ MOST_SPLITS = 4  # Of a head's keys in the backward pass. Each has its own copy 
 # of their own, which a large score magnifies, and which are all that is left of a saturated softmax's gradient.
 SATURATING, SATURATING_IF_NARROW = 32, 8
 _CAREFUL_ROWS = 4
+_FEWEST_PAIRED = 32  # Keys, and elements of one, that pay for rounded copies.
 
 
 class _Attempt:
@@ -71,7 +73,14 @@ class _Attempt:
             multiply(loops, tile, product, c, keep, is_padded=weights == "b")
         with loops.when(self._is_careful):
             small = Tile(_CAREFUL_ROWS, loops.target.lanes)
-            multiply(loops, small, product._replace(step=careful_step), c, keep, is_padded=weights == "b")
+            multiply(
+                loops,
+                small,
+                product._replace(arithmetic=Arithmetic(1, careful_step)),
+                c,
+                keep,
+                is_padded=weights == "b",
+            )
 
 
 @contextmanager
@@ -84,13 +93,13 @@ def _attempts(loops: Loops) -> Iterator[_Attempt]:
 class _Block:
     """A block of one head's queries within a kernel, scaled and transposed."""
 
-    def __init__(self, head: Head, first: Expr, room: int) -> None:
+    def __init__(self, head: Head, first: Expr, room: int, arithmetic: Arithmetic) -> None:
         self.head, self.loops, self.first, self.room = head, head.loops, first, room
-        loops = head.loops
+        loops, self.product = head.loops, partial(Product, arithmetic=arithmetic)
         self.count = loops.value((loops.size("queries") - first).minimum(room))
         self.keys_seen = head.keys_seen_by(first + self.count - 1)
-        self.tile = tile_for(loops.target, head.real, room)
-        self.k, self.v = (head.matrix(name, any_strides=True) for name in "kv")
+        self.tile = choose_tile(loops.target, head.real, room)
+        self.k, self.v = (head.matrix(name, any_strides=arithmetic is PLAIN) for name in "kv")
         self.scores = self.scratch("scores")
         self._q = self.columns_of("q", loops.size("key_width"), head.scale)
 
@@ -132,7 +141,7 @@ class _Block:
         """Fill `scores` for a block of keys, with -inf where a query may not look. Gives the number of keys."""
         loops, head, scores = self.loops, self.head, self.scores
         keys = loops.value((self.keys_seen - first_key).minimum(KEYS))
-        product = Product(self.k.starting_at(first_key), self._q, keys, loops.size("key_width"), self.room)
+        product = self.product(self.k.starting_at(first_key), self._q, keys, loops.size("key_width"), self.room)
         multiply(loops, self.tile, product, scores, None, is_padded=True)
         if head.form.mask_dtype is not None:
             self._mask(first_key, keys)
@@ -187,14 +196,14 @@ def _weigh(block: _Block, first_key: Expr, keys: Expr, running: Grid) -> None:
 
 
 @cache
-def _describe_forward(form: Form, room: int) -> Kernel:
+def _describe_forward(form: Form, room: int, arithmetic: Arithmetic) -> Kernel:
     """An item is a block of one head's queries. A head's last comes first, since it may see the most keys."""
     loops = Loops("attention", form.target)
     size, width = loops.size, loops.size("value_width")
     with loops.items() as item, _attempts(loops) as attempt:
         number, from_the_end = divided(item, size("blocks"))
         head = Head(loops, form, *divided(number, size("group")))
-        block = _Block(head, loops.value((size("blocks") - 1 - from_the_end) * room), room)
+        block = _Block(head, loops.value((size("blocks") - 1 - from_the_end) * room), room, arithmetic)
         sums, running = block.scratch("sums"), block.scratch("running")
         block.clear(sums, width)
         block.clear(running, 1, -math.inf)
@@ -207,7 +216,7 @@ def _describe_forward(form: Form, room: int) -> Kernel:
             keys = block.score(first_key)
             _weigh(block, first_key, keys, running)
             values = block.v.starting_at(first_key).transposed()
-            attempt.mix(block.tile, Product(values, block.scores, width, keys, room), sums, shrunk, "b")
+            attempt.mix(block.tile, block.product(values, block.scores, width, keys, room), sums, shrunk, "b")
         attempt.check(sums, 1, width * room)
 
         statistics = head.matrix("statistics", head.real).starting_at(0, block.first)
@@ -297,7 +306,9 @@ class _Tiles(NamedTuple):
 
 
 @cache
-def _describe_backward(form: Form, room: int, tiles: _Tiles, q_gradient_is_wide: bool) -> Kernel:
+def _describe_backward(
+    form: Form, room: int, arithmetic: Arithmetic, tiles: _Tiles, q_gradient_is_wide: bool
+) -> Kernel:
     """An item is every `splits`th block of one head's keys, whose gradients it alone writes, against all queries."""
     loops = Loops("attention_backward", form.target)
     size, real = loops.size, form.dtype.working
@@ -320,7 +331,7 @@ def _describe_backward(form: Form, room: int, tiles: _Tiles, q_gradient_is_wide:
 
         with loops.range(0, size("group")) as member, loops.range(0, size("queries"), room) as first:
             head = Head(loops, form, shared, member)
-            block = _Block(head, first, room)
+            block = _Block(head, first, room, arithmetic)
             g_columns = block.columns_of("g", value_width)
             q_rows, g_rows = _rows_of(block, "q", key_width, head.scale), _rows_of(block, "g", value_width)
             running, slopes, sums = map(block.scratch, ("running", "slopes", "sums"))
@@ -332,14 +343,16 @@ def _describe_backward(form: Form, room: int, tiles: _Tiles, q_gradient_is_wide:
             ):
                 k, v, to_k, to_v = (x.starting_at(first_key) for x in (block.k, block.v, k_gradient, v_gradient))
                 keys = block.score(first_key)
-                multiply(loops, block.tile, Product(v, g_columns, keys, value_width, room), slopes, None, True)
+                multiply(loops, block.tile, block.product(v, g_columns, keys, value_width, room), slopes, None, True)
                 with loops.when(is_last == 0):
                     _measure(block, first_key, keys, slopes, running)
                 with loops.when(is_last):
                     _differentiate(block, first_key, keys, slopes, running)
-                    attempt.mix(block.tile, Product(k.transposed(), slopes, key_width, keys, room), sums, kept, "b")
-                    attempt.mix(tiles.key, Product(slopes, q_rows, keys, block.count, key_width), to_k, kept, "a")
-                    to_values = Product(block.scores, g_rows, keys, block.count, value_width)
+                    attempt.mix(
+                        block.tile, block.product(k.transposed(), slopes, key_width, keys, room), sums, kept, "b"
+                    )
+                    attempt.mix(tiles.key, block.product(slopes, q_rows, keys, block.count, key_width), to_k, kept, "a")
+                    to_values = block.product(block.scores, g_rows, keys, block.count, value_width)
                     attempt.mix(tiles.value, to_values, to_v, kept, "a")
             attempt.check(sums, key_width, block.count)
             to_q = head.matrix("q_gradient", real if q_gradient_is_wide else form.dtype)
@@ -355,6 +368,14 @@ def _room_for(problem: Problem) -> int:
     return MANY_QUERIES if queries > LONG else FEW_QUERIES if queries > FEWEST_QUERIES else FEWEST_QUERIES
 
 
+def _with_arithmetic(builder: Builder, problem: Problem) -> tuple[Problem, Arithmetic]:
+    """The weights are `f32`, so they are rounded only if the user lets us. Pairs are copied from dense rows."""
+    pays = min(problem.k.shape[-2:]) >= _FEWEST_PAIRED and problem.q.shape[-2] > FEWEST_QUERIES
+    if not pays or arithmetic_for(builder.target, problem.q.dtype.working) is PLAIN:
+        return problem, PLAIN
+    return problem._replace(k=with_dense_rows(builder, problem.k), v=with_dense_rows(builder, problem.v)), PAIRS
+
+
 def _launch(
     builder: Builder, problem: Problem, kernel: Kernel, items: int, arguments: dict[str, Any], extra: dict[str, Dims]
 ) -> None:
@@ -365,16 +386,21 @@ def _launch(
     for name, shape in (shapes | {"running": (3, room)} | extra).items():
         arguments[name] = builder.temporary((chunks, *shape), problem.q.dtype.working)
         arguments[f"{name}_size"] = math.prod(shape)
+    if any(parameter.name == "pairs" for parameter in kernel.parameters):
+        width = max(problem.k.shape[-1], problem.v.shape[-1]) + MANY_QUERIES  # With a tile's padding.
+        arguments |= room_for_pairs(builder, chunks, (KEYS, width, room), (width, KEYS, room), (KEYS, room, width))
     builder.launch(kernel, items, chunks, **arguments)
 
 
 def forward(builder: Builder, problem: Problem, output: View, statistics: View) -> None:
     """`output` may have any strides that leave its rows dense."""
+    problem, arithmetic = _with_arithmetic(builder, problem)
     form, arguments = lay_out(builder, problem, {"output": output, "statistics": statistics})
     room = _room_for(problem)
     arguments["blocks"] = blocks = -(-problem.q.shape[-2] // room)
     items = math.prod(problem.q.shape[:-2]) * blocks
-    _launch(builder, problem, _describe_forward(form, room), items, arguments, {"sums": (output.shape[-1], room)})
+    kernel = _describe_forward(form, room, arithmetic)
+    _launch(builder, problem, kernel, items, arguments, {"sums": (output.shape[-1], room)})
 
 
 def _splits_for(heads: int, keys: int) -> int:
@@ -387,10 +413,10 @@ def backward(builder: Builder, problem: Problem, results: tuple[View, View], g: 
     """The gradients of q, k and v, from the forward pass's `results` and its output's gradient."""
     (output, statistics), (to_q, to_k, to_v) = results, gradients
     real, room, heads = g.dtype.working, _room_for(problem), math.prod(to_k.shape[:-2])
-    splits = _splits_for(heads, to_k.shape[-2])
+    (problem, arithmetic), splits = _with_arithmetic(builder, problem), _splits_for(heads, to_k.shape[-2])
     copies = builder.temporary((splits, *to_q.shape), real)
     widths = to_k.shape[-1], to_v.shape[-1]
-    tiles = _Tiles(*(_tile_across(builder, g, width) for width in widths))
+    tiles = _Tiles(*(choose_tile(builder.target, real, width, widths=(4, 3, 2, 1)) for width in widths))
     lines = [width + -width % tile.columns for width, tile in zip(widths, tiles, strict=True)]
     shapes: dict[str, Dims] = {"q_rows": (room, lines[0]), "g_rows": (room, lines[1]), "g_columns": (widths[1], room)}
     shapes |= {"slopes": (KEYS, room), "sums": (widths[0], room)}
@@ -400,18 +426,9 @@ def backward(builder: Builder, problem: Problem, results: tuple[View, View], g: 
         views["q_gradient"] = to_q if splits == 1 else copies.laid(to_q.shape, copies.strides[1:])
         form, arguments = lay_out(builder, problem, views | {"k_gradient": k_sums, "v_gradient": v_sums})
         arguments |= {"splits": splits, "split_step": to_q.size, "q_line": lines[0], "g_line": lines[1]}
-        kernel = _describe_backward(form, room, tiles, g.dtype.is_narrow and splits > 1)
+        kernel = _describe_backward(form, room, arithmetic, tiles, g.dtype.is_narrow and splits > 1)
         _launch(builder, problem, kernel, heads * splits, arguments, shapes)
     if splits > 1:
         parts = [copies.laid(to_q.shape, copies.strides[1:], at * to_q.size) for at in range(splits)]
         total = sum((variable(at, real) for at in range(1, splits)), variable(0, real))
         builder.fuse(to_q.shape, parts, [(total.astype(to_q.dtype), to_q, None)])
-
-
-def _tile_across(builder: Builder, g: View, width: int) -> Tile:
-    """The widest tile that pads a row of `width` no more than a single vector would."""
-    lanes = builder.target.lanes
-    vectors = -(-width // lanes)
-    return tile_for(
-        builder.target, g.dtype.working, lanes * next(count for count in (4, 3, 2, 1) if not vectors % count)
-    )

@@ -13,12 +13,16 @@ from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.kernels.blocks import Watch
 from typedtensor.codegen.kernels.convolution import depthwise, winograd
 from typedtensor.codegen.kernels.convolution.implicit_products import implicit_product
+from typedtensor.codegen.kernels.packing import paired
+from typedtensor.codegen.kernels.tiles import PAIRS, PLAIN, Arithmetic, arithmetic_for
 from typedtensor.codegen.program.steps import chunks_for
+from typedtensor.expr.rewrite import widened
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType, f32
 from typedtensor.shapes.rules.windows import Window
 
 _FEWEST_OUTPUTS = 5  # Of a group, for a vector of outputs to beat a vector of pixels.
+_FEWEST_OUTPUTS_FOR_PAIRS = 16  # That pay for a rounded copy of the image.
 
 
 def with_border(builder: Builder, image: View, window: Window) -> tuple[View, View] | None:
@@ -81,7 +85,20 @@ def _cells(padded: View, groups: int, places: Dims, kernel: Dims, stride: Dims, 
     return padded.laid(shape, (channels * plane, image, *moves, plane, *gaps))
 
 
-def _convolve(builder: Builder, cells: View, filters: View, features: View, finds_filters: bool = False) -> None:
+def _factors(
+    builder: Builder, first: View, second: View, axes: Dims, groups: Dims, outputs: int
+) -> tuple[View, View, Arithmetic]:
+    """Two operands as words. `axes` are those that are summed over, in so many `groups`, for a group's `outputs`."""
+    terms = first.shape[axes[0]] // groups[0]
+    pays = outputs >= _FEWEST_OUTPUTS_FOR_PAIRS and terms > 1
+    if pays and arithmetic_for(builder.target, first.dtype) is PAIRS:
+        return paired(builder, first, axes[0], groups[0]), paired(builder, second, axes[1], groups[1]), PAIRS
+    return builder.widened(first), builder.widened(second), PLAIN
+
+
+def _convolve(
+    builder: Builder, cells: View, filters: View, features: View, arithmetic: Arithmetic, finds_filters: bool = False
+) -> None:
     """Compute the features, or else the filters. Both are dense."""
     images, outputs = features.shape[:2]
     if outputs // cells.shape[0] < _FEWEST_OUTPUTS:
@@ -90,9 +107,9 @@ def _convolve(builder: Builder, cells: View, filters: View, features: View, find
     filters = filters.reshape((1, outputs, filters.size // outputs))
     features = features.reshape((images, outputs, prod(features.shape[2:])))
     if finds_filters:
-        implicit_product(builder, cells.permuted((0, 4, 5, 6, 1, 2, 3)), features, filters)
+        implicit_product(builder, cells.permuted((0, 4, 5, 6, 1, 2, 3)), features, filters, arithmetic)
     else:
-        implicit_product(builder, cells, filters, features)
+        implicit_product(builder, cells, filters, features, arithmetic)
 
 
 def _windows(builder: Builder, image: View, places: Dims, window: Window, groups: int) -> View:
@@ -100,18 +117,21 @@ def _windows(builder: Builder, image: View, places: Dims, window: Window, groups
 
 
 def convolve_features(builder: Builder, image: View, filters: View, output: View, window: Window, groups: int) -> None:
-    if winograd.suits(image, output, window, groups):
+    if winograd.suits(builder.target, image, output, window, groups):
         winograd.convolve_features(builder, image, builder.in_memory(filters), output, window.before)
         return
-    _convolve(builder, _windows(builder, image, output.shape[2:], window, groups), builder.dense(filters), output)
+    image, filters, arithmetic = _factors(builder, image, filters, (1, 1), (groups, 1), output.shape[1] // groups)
+    cells = _windows(builder, image, output.shape[2:], window, groups)
+    _convolve(builder, cells, builder.dense(filters), output, arithmetic)
 
 
 def convolve_filters(builder: Builder, image: View, features: View, output: View, window: Window, groups: int) -> None:
-    if winograd.suits(image, features, window, groups):
+    if winograd.suits(builder.target, image, features, window, groups):
         winograd.convolve_filters(builder, image, features, output, window.before)
         return
+    image, features, arithmetic = _factors(builder, image, features, (0, 0), (1, 1), features.shape[1] // groups)
     cells = _windows(builder, image, features.shape[2:], window, groups)
-    _convolve(builder, cells, output, builder.dense(features), finds_filters=True)
+    _convolve(builder, cells, output, builder.dense(features), arithmetic, finds_filters=True)
 
 
 class _Phase(NamedTuple):
@@ -142,13 +162,14 @@ def _phases(window: Window, axis: int, size: int, places: int) -> Iterator[_Phas
 def _describe_mending(target: Target, dtype: ElementType) -> Kernel:
     """An item is one channel. If a weight on it is not finite, each feature is spread over its pixels afresh."""
     loops = Loops("mend_image", target)
-    size, (image, filters, features) = loops.size, (loops.array(x, dtype) for x in ("image", "filters", "features"))
+    size, image = loops.size, loops.array("image", dtype.working)
+    filters, features = loops.array("filters", dtype), loops.array("features", dtype)
     outputs, taps, plane = size("group_outputs"), size("taps"), size("height") * size("width")
     with loops.items() as item:
         group, channel = divided(item, size("group_channels"))
-        first, watch = loops.value(group * outputs), Watch(loops, dtype)
+        first, watch = loops.value(group * outputs), Watch(loops, image.dtype)
         with loops.range(first, first + outputs) as output, loops.lanes(0, taps) as tap:
-            watch.see(loops.load(filters, (output * size("group_channels") + channel) * taps + tap))
+            watch.see(loops.load(filters, (output * size("group_channels") + channel) * taps + tap).astype(image.dtype))
         with loops.when(watch.saw_non_finite()), loops.range(0, size("images")) as member:
             corner = loops.value((member * size("channels") + item) * plane)
             with loops.lanes(0, plane) as pixel:
@@ -165,7 +186,7 @@ def _describe_mending(target: Target, dtype: ElementType) -> Kernel:
                     row = down * size("stride0") + y * size("dilation0") - size("before0")
                     line = member * size("step0") + output * size("step1") + down * size("step2")
                     with loops.when((row >= 0) & (row < size("height"))), loops.lanes(start, stop) as along:
-                        term = weight * loops.load(features, line + along * size("step3"))
+                        term = widened(weight) * widened(loops.load(features, line + along * size("step3")))
                         loops.add_to(image, corner + row * size("width") + left + along * stride, term)
     return loops.finish()
 
@@ -178,7 +199,7 @@ def convolve_image(builder: Builder, filters: View, features: View, output: View
     sizes |= {"group_outputs": filters.shape[0] // groups, "group_channels": filters.shape[1]}
     pairs = window._asdict() | {"places": features.shape[2:], "step": features.strides}
     sizes |= {f"{name}{axis}": value for name, values in pairs.items() for axis, value in enumerate(values)}
-    kernel, items = _describe_mending(builder.target, output.dtype), output.shape[1]
+    kernel, items = _describe_mending(builder.target, filters.dtype), output.shape[1]
     arrays = {"image": output, "filters": filters, "features": features}
     builder.launch(kernel, items, chunks_for(filters.size, items), taps=prod(window.kernel), **arrays, **sizes)
 
@@ -186,10 +207,11 @@ def convolve_image(builder: Builder, filters: View, features: View, output: View
 def _by_phases(builder: Builder, filters: View, features: View, output: View, window: Window, groups: int) -> None:
     """Each phase of the image is a convolution of the features, with some cells of the window taken backwards."""
     whole, backwards = slice(None), slice(None, None, -1)
-    if winograd.suits(output, features, window, groups):
+    if winograd.suits(builder.target, output, features, window, groups):
         turned = filters.permuted((1, 0, 2, 3)).sliced([whole, whole, backwards, backwards])
         winograd.convolve_features(builder, features, turned, output, tuple(2 - size for size in window.before))
         return
+    features, filters, arithmetic = _factors(builder, features, filters, (1, 0), (groups, groups), filters.shape[1])
     axes = [list(_phases(window, axis, output.shape[2 + axis], features.shape[2 + axis])) for axis in range(2)]
     if prod(map(len, axes)) < prod(window.stride):
         builder.fill(output, 0)
@@ -204,6 +226,6 @@ def _by_phases(builder: Builder, filters: View, features: View, output: View, wi
         source = padded.laid(padded.shape, padded.strides, corner)
         cells = _cells(source, groups, pixels.shape[2:], taps.shape[3:], (1, 1), (-down.gap, -along.gap))
         dense = pixels if pixels.is_dense else builder.temporary(pixels.shape, pixels.dtype)
-        _convolve(builder, cells, builder.dense(taps), dense)
+        _convolve(builder, cells, builder.dense(taps), dense, arithmetic)
         if dense is not pixels:
             builder.copy(dense, pixels)

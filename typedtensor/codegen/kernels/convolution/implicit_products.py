@@ -13,14 +13,16 @@ from math import prod
 from typedtensor.codegen.builder import Builder
 from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.codegen.fused.folds import fold_copies
-from typedtensor.codegen.ir.loops import Kernel, Loops, unsigned_divide
+from typedtensor.codegen.ir.loops import Kernel, Loops, index, unsigned_divide
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.sweep import coordinates
 from typedtensor.codegen.ir.targets import Target
-from typedtensor.codegen.kernels.blocks import Tile
+from typedtensor.codegen.kernels.factors import strided
+from typedtensor.codegen.kernels.packing import Panels, pack
 from typedtensor.codegen.kernels.shuffles import transposed
+from typedtensor.codegen.kernels.tiles import PLAIN, Arithmetic, Grid, Tile, choose_tile
 from typedtensor.codegen.program.steps import chunks_for
-from typedtensor.expr.nodes import Expr, build
+from typedtensor.expr.nodes import Expr
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType, i64
 
@@ -49,25 +51,17 @@ def offsets(builder: Builder, shape: Dims, strides: Dims) -> View:
     return table
 
 
-def _best_tile(target: Target, dtype: ElementType, columns: int) -> Tile:
-    """The sums take three quarters of the registers at most. A wider tile loads less for each product."""
-    room = target.registers * 3 // 4 // target.registers_for(dtype.itemsize)
-    widths = [vectors for vectors in (4, 2) if room // vectors >= 6] + [1]
-    vectors = min(widths, key=lambda vectors: (columns + -columns % (vectors * target.lanes)) * (4 + 1 / vectors))
-    return Tile(min(room // vectors, 8), vectors * target.lanes)
-
-
 @contextmanager
 def _runs(loops: Loops, start: Expr, stop: Expr, name: str) -> Iterator[tuple[Expr, Expr, Expr]]:
-    """Walk a range of a matrix's line, which is broken between images, in pieces of a vector at most.
+    """Walk a range of a matrix's line, which is broken between images.
 
-    Gives each piece's distance from `start`, its offset in memory, and how much of the unbroken part is left.
+    Gives each piece's distance from `start`, its offset in memory, and its length.
     """
     length = loops.size(f"{name}_run")
     with loops.range(unsigned_divide(start, length), unsigned_divide(stop + length - 1, length)) as run:
-        end = loops.value((stop - run * length).minimum(length))
-        with loops.range((start - run * length).maximum(0), end, loops.target.lanes) as at:
-            yield run * length + at - start, run * loops.size(f"{name}_jump") + at, end - at
+        at, end = (start - run * length).maximum(0), (stop - run * length).minimum(length)
+        place, offset = run * length + at - start, run * loops.size(f"{name}_jump") + at
+        yield loops.value(place), loops.value(offset), loops.value(end - at)
 
 
 def _share(total: Expr, part: Expr, parts: Expr) -> tuple[Expr, Expr]:
@@ -75,7 +69,7 @@ def _share(total: Expr, part: Expr, parts: Expr) -> tuple[Expr, Expr]:
 
 
 @cache
-def _describe(target: Target, dtype: ElementType, tile: Tile) -> Kernel:
+def _describe(target: Target, dtype: ElementType, tile: Tile, arithmetic: Arithmetic) -> Kernel:
     """An item is a band of rows by a tile's columns, over one part of the depth."""
     loops = Loops("implicit_product", target)
     size, lanes, width = loops.size, target.lanes, tile.columns
@@ -96,10 +90,10 @@ def _describe(target: Target, dtype: ElementType, tile: Tile) -> Kernel:
             loops.store(sums, own_sums + lane, 0)
         with loops.range(0, layers) as layer:
             top, bottom = (loops.value(start + edge) for edge in _share(stop - start, layer, layers))
-            with loops.range(0, width, lanes) as left, _runs(loops, top, bottom, "right") as (step, offset, count):
-                lines = [(first_column + (left + at).minimum(columns - 1)) * size("right_run") for at in range(lanes)]
-                for at, line in enumerate(transposed([loops.load_run(right, line + offset, count) for line in lines])):
-                    loops.store_run(panel, own_panel + step * width + left + at * width, line)
+            with _runs(loops, top, bottom, "right") as (step, offset, count):
+                terms = Grid(right, first_column * size("right_run") + offset, index(1), size("right_run"))
+                place = Panels(panel, own_panel + step * width, width, index(0))
+                pack(loops, PLAIN, strided(loops, terms, prefetches=False), count, columns, place)
             with loops.range(0, rows, tile.rows) as row:
                 # A short tile repeats its last row, into sums that nobody reads.
                 covered = [first_row + (row + at).minimum(rows - 1) for at in range(tile.rows)]
@@ -110,30 +104,32 @@ def _describe(target: Target, dtype: ElementType, tile: Tile) -> Kernel:
                     lines = [loops.load_run(panel, line + at) for at in range(0, width, lanes)]
                     pixels = [loops.load(image, corner + reach) for corner in corners]
                     for total, pair in zip(totals, product(pixels, lines), strict=True):
-                        loops.assign(total, build("multiply_add", *pair, total))
+                        loops.assign(total, arithmetic.step(*pair, total))
                 for at, total in enumerate(totals):
                     cell = own_sums + row * width + at * lanes
                     loops.store_run(sums, cell, loops.load_run(sums, cell) + total)
         with (
             loops.range(0, columns, lanes) as left,
             _runs(loops, first_row, first_row + rows, "result") as (row, offset, count),
+            loops.range(0, count, lanes) as first,
         ):
-            square = [loops.load_run(sums, own_sums + row * width + left + at * width) for at in range(lanes)]
-            corner = part * size("result_size") + offset + (first_column + left) * size("result_run")
+            square = [loops.load_run(sums, own_sums + (row + first) * width + left + at * width) for at in range(lanes)]
+            corner = part * size("result_size") + offset + first + (first_column + left) * size("result_run")
             for at, line in enumerate(transposed(square)):
-                loops.store_run(result, corner + at * size("result_run"), line, (left + at < columns).where(count, 0))
+                stored = (left + at < columns).where(count - first, 0)
+                loops.store_run(result, corner + at * size("result_run"), line, stored)
     return loops.finish()
 
 
-def implicit_product(builder: Builder, cells: View, right: View, result: View) -> None:
+def implicit_product(builder: Builder, cells: View, right: View, result: View, arithmetic: Arithmetic) -> None:
     """result[column, row] = the sum over the depth of right[column, depth] * cells[the column's group, row, depth].
 
     `cells` has three axes for its rows and three for its depth. The other two are dense (images, columns, run):
-    their depth and their rows go on from each image to the next.
+    their depth and their rows go on from each image to the next. Both factors hold the words of the `arithmetic`.
     """
     target, dtype, groups = builder.target, result.dtype, cells.shape[0]
     rows, depth, columns = prod(cells.shape[1:4]), prod(cells.shape[4:]), result.shape[1] // groups
-    tile = _best_tile(target, dtype, columns)
+    tile = choose_tile(target, dtype, columns)
     blocks, bands = -(-columns // tile.columns), -(-rows // _BAND)
     # The order of a sum follows from the parts, so only the bands may depend on the number of threads.
     parts = 1 << max(1, min(_FEWEST_ITEMS // (groups * blocks * bands), depth // _SHALLOWEST_PART)).bit_length() - 1
@@ -156,6 +152,6 @@ def implicit_product(builder: Builder, cells: View, right: View, result: View) -
     arrays = {"image": cells, "right": right, "result": copies, "panels": panels, "sums": sums}
     arrays["row_offsets"] = offsets(builder, cells.shape[1:4], cells.strides[1:4])
     arrays["depth_offsets"] = offsets(builder, cells.shape[4:], cells.strides[4:])
-    builder.launch(_describe(target, dtype, tile), items, chunks, **arrays, **sizes).has_long_chunks = True
+    builder.launch(_describe(target, dtype, tile, arithmetic), items, chunks, **arrays, **sizes).has_long_chunks = True
     if parts > 1:
         fold_copies(builder, copies, result)

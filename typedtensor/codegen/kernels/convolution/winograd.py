@@ -20,21 +20,12 @@ from typedtensor.codegen.ir.loops import Kernel, Loops, index
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.sweep import coordinates
 from typedtensor.codegen.ir.targets import AVX512, Target
-from typedtensor.codegen.kernels.blocks import (
-    Grid,
-    Product,
-    Tile,
-    Watch,
-    multiply,
-    multiply_add,
-    scratch,
-    tile_for,
-    transposed_copy,
-)
+from typedtensor.codegen.kernels.blocks import Product, Watch, multiply, room_for_pairs, scratch, transposed_copy
+from typedtensor.codegen.kernels.tiles import PAIRS, Arithmetic, Grid, Tile, arithmetic_for, choose_tile, multiply_add
 from typedtensor.codegen.program.steps import MOST_CHUNKS
 from typedtensor.expr.nodes import Expr, ExprLike, variable
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import f32
+from typedtensor.shapes.dtypes import bf16, f32
 from typedtensor.shapes.rules.windows import Window
 
 Transform: TypeAlias = Callable[..., Sequence[Expr]]
@@ -135,7 +126,7 @@ def _plain_taps(loops: Loops, patches: tuple[Expr, Expr], output: Expr, channel:
 
 
 @cache
-def _describe_features(target: Target, tile: Tile) -> Kernel:
+def _describe_features(target: Target, tile: Tile, arithmetic: Arithmetic) -> Kernel:
     """An item is a run of patches."""
     loops = Loops("winograd", target)
     size = loops.size
@@ -150,7 +141,7 @@ def _describe_features(target: Target, tile: Tile) -> Kernel:
                 start = term * size("filters_step") + (left + column) * size("channels")
                 panel = Grid(loops.array("filters", f32), start, index(tile.columns), index(1))
                 rows = inputs.starting_at(0, term * input_step)
-                factors = Product(rows, panel, count, size("channels"), tile.columns)
+                factors = Product(rows, panel, count, size("channels"), tile.columns, arithmetic)
                 multiply(loops, tile, factors, sums.starting_at(0, term * sum_step + column), None, is_padded=True)
             watch = Watch(loops, f32)
             with loops.range(0, count) as patch:
@@ -168,7 +159,7 @@ def _describe_features(target: Target, tile: Tile) -> Kernel:
 
 
 @cache
-def _describe_filters(target: Target, tile: Tile) -> Kernel:
+def _describe_filters(target: Target, tile: Tile, arithmetic: Arithmetic) -> Kernel:
     """An item is some outputs by some channels, summed over one part of the patches."""
     loops = Loops("winograd_filters", target)
     size = loops.size
@@ -189,7 +180,8 @@ def _describe_filters(target: Target, tile: Tile) -> Kernel:
             with loops.range(0, _TERMS) as term:
                 a, b = slopes.starting_at(0, term * slope_step).transposed(), inputs.starting_at(0, term * input_step)
                 own = sums.starting_at(0, term * sum_step)
-                multiply(loops, tile, Product(a, b, height, count, width), own, lambda old, _: old, is_padded=True)
+                factors = Product(a, b, height, count, width, arithmetic)
+                multiply(loops, tile, factors, own, lambda old, _: old, is_padded=True)
         with loops.range(0, height) as output, loops.range(0, width, _LANES) as run, loops.vector(run, None) as lane:
             terms = [loops.load(sums.array, sums.at(output) + at * sum_step + lane) for at in range(_TERMS)]
             filter_ = loops.value(((part * size("outputs") + top + output) * size("channels") + left + lane) * 9)
@@ -202,16 +194,19 @@ def _describe_filters(target: Target, tile: Tile) -> Kernel:
     return loops.finish()
 
 
-def suits(image: View, features: View, window: Window, groups: int) -> bool:
+def suits(target: Target, image: View, features: View, window: Window, groups: int) -> bool:
+    """Not for `bf16` that the direct sum multiplies exactly in pairs: its terms would have to be rounded."""
+    if image.dtype.working is not f32 or (image.dtype is bf16 and target.pair_dot):
+        return False
     (images, outputs, height, width), channels = features.shape, image.shape[1]
-    is_plain = (window.kernel, window.stride, window.dilation, groups, image.dtype) == ((3, 3), (1, 1), (1, 1), 1, f32)
+    is_plain = (window.kernel, window.stride, window.dilation, groups) == ((3, 3), (1, 1), (1, 1), 1)
     fills_vectors = all(count >= _FEWEST_CHANNELS and not count % _LANES for count in (channels, outputs))
     is_large = all(min(view.shape[2:]) >= 4 for view in (image, features)) and channels * outputs >= 2048
     return is_plain and fills_vectors and is_large and images * height * width >= 4 * _FEWEST_PATCHES
 
 
 def _tile_dividing(target: Target, columns: int) -> Tile:
-    return tile_for(target, f32, next(width for width in (4 * _LANES, 2 * _LANES, _LANES) if not columns % width))
+    return choose_tile(target, f32, widths=[vectors for vectors in (4, 2) if not columns % (vectors * _LANES)])
 
 
 def _channels_last(builder: Builder, name: str, shape: Dims, before: Dims) -> tuple[View, dict[str, View | int]]:
@@ -232,7 +227,7 @@ def _spaced(count: int) -> int:
 
 def _given(builder: Builder, name: str, image: View, before: Dims) -> dict[str, View | int]:
     copy, arguments = _channels_last(builder, name, image.shape, before)
-    transposed_copy(builder, builder.dense(image).reshape(copy.transposed().shape), copy)
+    transposed_copy(builder, builder.dense(builder.widened(image)).reshape(copy.transposed().shape), copy)
     return arguments
 
 
@@ -269,13 +264,17 @@ def convolve_features(builder: Builder, image: View, filters: View, features: Vi
     run = -(-patches["patches"] // (runs * tile.rows)) * tile.rows
     items = -(-patches["patches"] // run)
     chunks = min(items, 2 * threads, MOST_CHUNKS)
+    filters, arithmetic = builder.widened(filters), arithmetic_for(builder.target, f32)
     terms = _transformed_filters(builder, filters, tile.columns)
     result, arguments = _channels_last(builder, "features", features.shape, (0, 0))
     arguments |= _given(builder, "image", image, before) | {"filters": terms, "filters_step": terms.shape[1]}
     arguments |= _room(builder, "image_terms", chunks, run, channels) | _room(builder, "sums", chunks, run, _OUTPUTS)
     arguments |= {"taps": filters, **{f"taps{axis}": step for axis, step in enumerate(filters.strides)}}
     sizes = patches | {"run": run, "outputs": outputs, "channels": channels}
-    builder.launch(_describe_features(builder.target, tile), items, chunks, **arguments, **sizes).has_long_chunks = True
+    if arithmetic is PAIRS:
+        arguments |= room_for_pairs(builder, chunks, (run, channels, tile.columns))
+    kernel = _describe_features(builder.target, tile, arithmetic)
+    builder.launch(kernel, items, chunks, **arguments, **sizes).has_long_chunks = True
     transposed_copy(builder, result, features.reshape(result.transposed().shape))
 
 
@@ -293,7 +292,9 @@ def convolve_filters(builder: Builder, image: View, features: View, filters: Vie
     arguments |= _room(builder, "features_terms", chunks, run, height)
     copies = builder.temporary((parts, *filters.shape), f32) if parts > 1 else filters
     sizes = patches | {"run": run, "part": part, "outputs": outputs, "channels": channels, "block_outputs": height}
-    kernel = _describe_filters(builder.target, _tile_dividing(builder.target, channels))
+    if (arithmetic := arithmetic_for(builder.target, f32)) is PAIRS:
+        arguments |= room_for_pairs(builder, chunks, (height, run, _CHANNELS))
+    kernel = _describe_filters(builder.target, _tile_dividing(builder.target, channels), arithmetic)
     launch = builder.launch(kernel, items, chunks, filters=copies, axis1=down, axis2=along, **arguments, **sizes)
     launch.has_long_chunks = True
     if parts > 1:

@@ -5,6 +5,7 @@ from math import prod
 from typedtensor.codegen.builder import Builder
 from typedtensor.codegen.ir.matrices import as_one_matrix, lines_of, stack_axes
 from typedtensor.codegen.ir.memory import View
+from typedtensor.codegen.kernels.factors import QuantizedView, column_blocks, decode
 from typedtensor.codegen.program.steps import ProductStep
 from typedtensor.expr.nodes import variable
 from typedtensor.runtime.precision import CHOSEN
@@ -12,13 +13,31 @@ from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import Floating
 
 _LIMIT = 2**31  # cuBLAS takes sizes as 32-bit integers.
+_WIDE_AT_ONCE = 1 << 24  # Elements of a matrix that is stored narrow.
 
 
-def library_product(builder: Builder, a: View, b: View, output: View) -> None:
-    """output = a @ b. The factors have one dtype; if that is a narrow float, the output may be `f32`."""
+def library_product(builder: Builder, a: View, b: View | QuantizedView, output: View) -> None:
+    """output = a @ b. If the factors are narrow floats, the output may be `f32`."""
     if not a.size or not b.size:
         builder.fill(output, 0)
-        return
+    elif isinstance(b, View) and b.dtype is a.dtype:
+        _of_one_dtype(builder, a, b, output)
+    else:
+        for columns in column_blocks(*b.shape, _WIDE_AT_ONCE):
+            part = output.sliced([*[slice(None)] * (len(output.shape) - 1), columns])
+            _of_one_dtype(builder, a, _decoded(builder, b, columns.start, part.shape[-1]), part)
+
+
+def _decoded(builder: Builder, b: View | QuantizedView, left: int, width: int) -> View:
+    if isinstance(b, View):
+        return builder.widened(b.sliced([slice(None), slice(left, left + width)]))
+    order = -1 if b.is_transposed else 1
+    wide = builder.temporary((b.shape[0], width)[::order], b.dtype)
+    decode(builder, b.data, b.layout, wide, (left, 0) if b.is_transposed else (0, left))
+    return wide.transposed() if b.is_transposed else wide
+
+
+def _of_one_dtype(builder: Builder, a: View, b: View, output: View) -> None:
     stack = output.shape[:-2]
     if not issubclass(a.dtype, Floating) or max(prod(stack), *a.shape[-2:], *b.shape[-2:]) >= _LIMIT:
         _as_a_sum(builder, a, b, output)

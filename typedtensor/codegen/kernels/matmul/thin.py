@@ -13,8 +13,8 @@ from typedtensor.codegen.ir.loops import Kernel, Loops, index
 from typedtensor.codegen.ir.matrices import as_one_matrix
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.targets import Target
-from typedtensor.codegen.kernels.blocks import Tile
 from typedtensor.codegen.kernels.shuffles import lane_sums
+from typedtensor.codegen.kernels.tiles import Tile, choose_tile
 from typedtensor.codegen.program.steps import chunks_for
 from typedtensor.expr.nodes import Expr, as_expr, build
 from typedtensor.runtime.pool import CACHE_LINE
@@ -24,6 +24,7 @@ from typedtensor.shapes.dtypes import ElementType, f32
 _MOST_DOTTED_ROWS, _MOST_SCALED_ROWS = 48, 4
 _DEPTH_A_ROW = 8  # Every dot product ends by folding its lanes, which a shallow one does not pay for.
 _AHEAD = 4 * CACHE_LINE
+_TILE_ROWS = 4
 _LAYER = 8  # Rows of the matrix that are added to the result at once.
 _STRIP = 64  # Columns that make an item.
 
@@ -86,23 +87,18 @@ def _describe_scaled(target: Target, dtype: ElementType) -> Kernel:
             factors = [loops.load(a, row * loops.size("a_line") + top + at) for at in range(layer)]
             place, lines = row * loops.size("c_line"), [loops.value((top + at) * line) for at in range(layer)]
             with loops.lanes(left, right) as lane:
-                total = loops.load(c, place + lane)
-                for factor, offset in zip(factors, lines, strict=True):
-                    total = build("multiply_add", factor, loops.load(b, offset + lane).astype(f32), total)
-                loops.store(c, place + lane, total)
+                weights = [loops.load(b, offset + lane).astype(f32) for offset in lines]
+                total = factors[0] * weights[0]  # A layer is summed apart, so that a long sum keeps its small terms.
+                for factor, weight in zip(factors[1:], weights[1:], strict=True):
+                    total = build("multiply_add", factor, weight, total)
+                loops.add_to(c, place + lane, total)
     return loops.finish()
-
-
-def _dotted_tile(target: Target, rows: int) -> Tile:
-    """Each column is a stream from memory, and takes a register for its weights and one for each row's sum."""
-    tile_rows = -(-rows // -(-rows // 4))
-    return Tile(tile_rows, min(4, (target.registers - 1) // (tile_rows + 1)))
 
 
 def thin_product(builder: Builder, a: View, b: View, output: View) -> bool:
     """Launch `output` = a @ b if it is a product of this kind, and say whether it was."""
     a, b, c = as_one_matrix(a, b, output)
-    if len(c.shape) != 2 or (a.dtype, b.dtype.working, c.dtype) != (f32, f32, f32) or b.buffer.by_value:
+    if len(c.shape) != 2 or c.dtype is not f32 or b.buffer.by_value:
         return False
     target, (rows, columns), depth = builder.target, c.shape, a.shape[1]
     most_rows = _MOST_DOTTED_ROWS if b.dtype.is_narrow else min(_MOST_DOTTED_ROWS, max(4, depth // _DEPTH_A_ROW))
@@ -110,13 +106,15 @@ def thin_product(builder: Builder, a: View, b: View, output: View) -> bool:
     is_scaled = b.strides[1] == 1 and rows <= _MOST_SCALED_ROWS and columns >= _STRIP
     if not (target.is_cpu and (is_dotted or is_scaled) and c.strides[1] == 1):
         return False
-    a = a if a.strides[1] == 1 else builder.dense(a)
+    a = builder.widened(a if a.strides[1] == 1 else builder.dense(a))
     arguments = {"a": a, "b": b, "c": c, "rows": rows, "columns": columns, "depth": depth}
     arguments |= {"a_line": a.strides[0], "b_line": b.strides[is_dotted], "c_line": c.strides[0]}
     work = b.size * (1 + rows // 4)
     if is_dotted:
         target = target.narrowed(f32.itemsize)
-        tile = _dotted_tile(target, rows)
+        # Each column is a stream from memory. One register is kept for the row that it is multiplied by.
+        height = -(-rows // -(-rows // _TILE_ROWS))
+        tile = choose_tile(target, f32, height=height, widths=(4, 3, 2), spare=1)
         items, kernel = -(-columns // tile.columns), _describe_dotted(target, b.dtype, tile)
         chunks = chunks_for(work, items, 2 * thread_count())
         sums = builder.temporary((chunks, 4 * CACHE_LINE), f32)

@@ -1,13 +1,15 @@
 """Ops that work along axes: folds, orders, running totals and products."""
 
+from typing import NoReturn
+
 from typedtensor.export.onnx.forms.formulas import REDUCTIONS
 from typedtensor.export.onnx.printing import Site, form
 from typedtensor.export.onnx.writer import Value, Writer, computed_in
 from typedtensor.primitives.order import Order, Search
 from typedtensor.primitives.products import Product
+from typedtensor.primitives.quantized import Decode
 from typedtensor.primitives.reductions import ARGMAX, ARGMIN, Reduce
 from typedtensor.primitives.scans import CUMSUM, Scan
-from typedtensor.primitives.stored_products import StoredProduct
 from typedtensor.shapes.dtypes import bool_, i64
 
 
@@ -75,15 +77,16 @@ def _transposed(writer: Writer, x: Value, rank: int) -> Value:
     return writer.permuted(x, [*range(rank - 2), rank - 1, rank - 2])
 
 
-@form(StoredProduct)
-def _stored_product(site: Site, x: Value, weight: Value) -> Value:
-    writer, weight = site.writer, site.writer.cast(weight, x.dtype)
-    return writer.op("MatMul", x, _transposed(writer, weight, 2) if site.call.params[0] else weight)
+@form(Decode)
+def _quantized(*_: object) -> NoReturn:
+    raise NotImplementedError("export_onnx: ONNX cannot hold our quantised matrices; widen them with store_as(f32)")
 
 
 @form(Product)
 def _product(site: Site, *factors: Value) -> Value:
     writer, flags = site.writer, site.primitive.flags(site.call)
+    if site.primitive.layout(site.call) is not None:
+        _quantized()
     a, b = (
         _transposed(writer, writer.wide(x), len(spec.shape)) if flag else writer.wide(x)
         for x, spec, flag in zip(factors, site.call.inputs, flags, strict=True)
