@@ -13,6 +13,7 @@ TEST_TOOLS += ["onnx", "onnxruntime"]
 OLDEST_MYPY, MYPY_LIMIT = "2.0.0", "2.6"  # The range that pyproject.toml states.
 READ_BY_CHECKERS = ["pydantic", "einops", "jaxtyping"]
 KERNEL_TESTS = ["tests/codegen/test_products.py", "tests/codegen/test_convolution_kernels.py", "tests/expr"]
+KERNEL_TESTS += ["tests/codegen/test_narrow_arithmetic.py", "tests/nn/test_quantize.py"]
 KERNEL_TESTS += ["tests/nn/test_attention.py", "tests/nn/test_recurrence.py", "-k", "not numpy", "-m", "not slow"]
 PEERS = ["torch==2.13.0", "jax"]
 

@@ -40,6 +40,7 @@ class Draw:
         self.random, self.numbers = np.random.default_rng(seed), numbers
         self.dtype = self.one_of(*["float32"] * 6, "float64")
         self.is_spoilt = self.chance(0.2)
+        self.precision, self.tolerance = self.one_of("full", "bf16"), 1e-7  # Small whole numbers are exact in either.
 
     def one_of(self, *options):
         return options[self.random.integers(len(options))]
@@ -105,7 +106,7 @@ def formulas(draw):
 
 
 def rows(draw):
-    draw.is_spoilt = False
+    draw.is_spoilt, draw.tolerance = False, 2e-4
     count, width = draw.sizes(2)
     ops = lambda x, w: x.softmax(-1), lambda x, w: x.log_softmax(0), lambda x, w: layers.rms_norm(x, w, 1e-2)
     return draw.one_of(*ops), [draw.floats(count, width, whole=False), draw.floats(width)]
@@ -117,7 +118,18 @@ def products(draw):
         stack = () if draw.chance() else (stack,)
         if math.prod(stack) * max(rows * depth, depth * columns, rows * columns) <= MOST_ELEMENTS >= depth * columns:
             break
+    draw.dtype = draw.one_of(*[draw.dtype] * 4, tt.bf16.dtype, "float16") if depth * rows < 2**14 else draw.dtype
     return lambda a, b: a @ b, [draw.floats(*stack, rows, depth), draw.floats(*draw.one_of((), stack), depth, columns)]
+
+
+def stored_products(draw):
+    draw.dtype, draw.tolerance, (depth, columns) = "float32", 0.03, draw.sizes(2, least=1)
+    rows, layer = draw.size(MOST_ELEMENTS // max(depth, columns)), nn.Linear(depth, columns).freeze()
+    if bits := draw.one_of(4, 8, None):
+        layer.quantize(bits)
+    else:
+        layer.store_as(draw.one_of(tt.bf16, tt.f16))
+    return layer, [draw.floats(*draw.one_of((), (), (2,)), rows, depth, whole=False)]
 
 
 def window_and_image(draw, most):
@@ -150,6 +162,7 @@ def pooling(draw):
 def attention(draw):
     queries, keys = draw.size(MOST_ELEMENTS // 4096 + 40), draw.size(MOST_ELEMENTS // 4096 + 300)
     key_width, value_width = (draw.size(draw.one_of(64, 64, 600), 1) for _ in range(2))
+    draw.tolerance = 2e-4 if draw.precision == "full" else 0.03
     shared, group = draw.one_of(1, 2, 3), draw.one_of(1, 1, 2)
     shapes = (shared * group, queries, key_width), (shared, keys, key_width), (shared, keys, value_width)
     is_spoilt, draw.is_spoilt = draw.is_spoilt, False  # An infinite score makes a row NaN, in any of several ways.
@@ -186,7 +199,7 @@ def ordering(draw):
 
 
 def recurrences(draw):
-    draw.is_spoilt, draw.dtype = False, "float32"
+    draw.is_spoilt, draw.dtype, draw.precision, draw.tolerance = False, "float32", "full", 2e-4
     batch, steps, units = draw.size(100, 1), draw.size(8, 1), draw.size(MOST_ELEMENTS // 8192 + 20, 1)
     layer = draw.one_of(nn.LSTM, nn.GRU)(3, units)
     return lambda x: layer(x)[0], [draw.floats(batch, steps, 3, whole=False)]
@@ -196,7 +209,8 @@ def recurrences(draw):
 FAMILIES = {
     formulas: ["fused", "ir/sweep", "kernels/ordering"],
     rows: ["fused", "ir/sweep"],
-    products: ["kernels/matmul"],
+    products: ["kernels/matmul", "kernels/packing"],
+    stored_products: ["kernels/matmul", "kernels/packing"],
     convolutions: ["kernels/convolution", "kernels/blocks"],
     pooling: ["kernels/convolution"],
     attention: ["kernels/attention"],
@@ -210,7 +224,7 @@ def with_gradients(function):
     def step(g, *inputs):
         leaves = [x.detach().trace() for x in inputs]
         y = function(*leaves)
-        if y.dtype not in (tt.f32, tt.f64):
+        if y.dtype == tt.i64:
             return [y]
         grads = y.backward(g)
         return [y.detach(), *(grads[x] for x in leaves if x in grads)]
@@ -228,14 +242,13 @@ def test_generated_kernels_agree_with_the_array_kernels(family):
             step, g = with_gradients(function), draw.floats(*function(*inputs).shape)
             tt.seed(seed)
             wanted = step(g, *inputs)
-        with tt.use_kernels("compiled"):
+        with tt.use_kernels("compiled"), tt.matmul_precision(draw.precision):
             tt.seed(seed)
             found = (tt.jit(step) if draw.chance(0.3) else step)(g, *inputs)
         for at, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
-            ours, theirs = ours.numpy(), theirs.numpy()
+            ours, theirs = (x.numpy().astype(float) for x in (ours, theirs))
             if family is attention and at:  # An infinity that is seen spoils a gradient, as itself or as NaN.
                 ours, theirs = (np.where(np.isfinite(x), x, np.nan) for x in (ours, theirs))
-            is_exact = family not in (rows, attention, recurrences)
-            tolerance = (1e-7 if is_exact else 2e-4) * max(1, np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
+            tolerance = draw.tolerance * max(1, np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
             case = f"KERNEL_SEED={seed}: result {at} of {[x.shape for x in inputs]}"
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance, err_msg=case)

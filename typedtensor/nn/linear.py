@@ -13,8 +13,11 @@ from typedtensor.core.state.unloaded import Unloaded, is_skipping_init
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, A, B, C, E, In, Layer, Out, fan_in_uniform, normal
+from typedtensor.nn.quantizing import decoded, layout_of
+from typedtensor.runtime.quantized import Quantized
 from typedtensor.shapes.aliases import Rank0, Rank1, Rank2, Rank3, Rank4
-from typedtensor.shapes.dtypes import f32, i64
+from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import f32, i64, u8
 from typedtensor.shapes.errors import DTypeError
 from typedtensor.shapes.rules.sparse import Activation
 
@@ -23,14 +26,22 @@ if TYPE_CHECKING:
 
 
 class _MatrixLayer(Layer):
-    """A layer whose weight `store_as` may keep in a narrower dtype than the layer's own."""
+    """A layer whose weight `store_as` or `quantize` may keep narrower than the layer's own dtype."""
 
     def _matrix(self) -> AnyTensor:
         matrix: AnyTensor = vars(self)["weight"]
         return matrix
 
-    def _own_storable(self) -> list[AnyTensor]:
-        return [self._matrix()] if self._type_arguments[-1] is f32 else []
+    def _matrix_shape(self) -> Dims:
+        raise NotImplementedError
+
+    def _layout(self) -> Quantized | None:
+        matrix = self._matrix()
+        return layout_of(matrix, self._matrix_shape()) if matrix._spec.dtype is u8 else None
+
+    def _own_storable(self) -> dict[AnyTensor, Quantized | None]:
+        layout = self._layout()
+        return {self._matrix(): layout} if layout or self._type_arguments[-1] is f32 else {}
 
     def _is_stored_narrow(self) -> bool:
         dtype = self._matrix()._spec.dtype
@@ -43,9 +54,13 @@ class _MatrixLayer(Layer):
             """So that its type stays true, a narrow weight is read as a wide copy. A write to that would be lost."""
             if "weight" not in vars(self):
                 raise AttributeError(f"{type(self).__name__} has no weight yet")
-            if not self._is_stored_narrow():
-                return self._matrix()
-            wide = self._matrix().astype(f32)
+            matrix = self._matrix()
+            if (layout := self._layout()) is not None:
+                wide = decoded(matrix, layout)._named(self._matrix_shape())
+            elif self._is_stored_narrow():
+                wide = matrix.astype(f32)
+            else:
+                return matrix
             if not isinstance(wide, Unloaded) and isinstance(wide._data, np.ndarray):
                 wide._data.flags.writeable = False
             return wide
@@ -83,6 +98,9 @@ class Linear(_MatrixLayer, Generic[In, Out, E]):
         self.weight = fan_in_uniform((out_features, in_features), in_features, dtype, device)
         self.bias = fan_in_uniform((out_features,), in_features, dtype, device) if bias else NO_WEIGHT
 
+    def _matrix_shape(self) -> Dims:
+        return self.out_features, self.in_features
+
     @overload
     def __call__(self, x: "Unlisted[E]") -> Tensor[Any, E]: ...
     @overload
@@ -94,7 +112,9 @@ class Linear(_MatrixLayer, Generic[In, Out, E]):
     @overload
     def __call__(self, x: Tensor[Rank4[A, B, C, In], E]) -> Tensor[Rank4[A, B, C, Out], E]: ...
     def __call__(self, x: Any) -> Tensor[Any, E]:
-        self._check(x)
+        result = self._check(x)
+        if (layout := self._layout()) is not None:
+            return layers.stored_linear(x, self._matrix(), self.bias, layout)._named(result.shape)
         linear = layers.stored_linear if self._is_stored_narrow() else layers.linear
         return linear(x, self._matrix(), self.bias)
 
@@ -162,6 +182,9 @@ class Embedding(_MatrixLayer, Generic[In, Out, E]):
                 row = self.weight.detach()[self.padding_idx]
                 row.write(zeros_like(row))
 
+    def _matrix_shape(self) -> Dims:
+        return self.count, self.width
+
     @overload
     def __call__(self, index: "Unlisted[Any]") -> Tensor[Any, E]: ...
     @overload
@@ -175,7 +198,9 @@ class Embedding(_MatrixLayer, Generic[In, Out, E]):
     @overload
     def __call__(self, index: Tensor[Any, Any]) -> Tensor[Any, E]: ...
     def __call__(self, index: Any) -> Tensor[Any, E]:
-        self._check(index)
+        result = self._check(index)
+        if (layout := self._layout()) is not None:
+            return layers.quantized_embedding(self._matrix(), index, layout)._named(result.shape)
         rows = layers.embedding(self._matrix(), index)
         if self.padding_idx is not None and rows._node is not None:
             rows = where((index.astype(i64) == self.padding_idx).unsqueeze(-1), rows.detach(), rows)

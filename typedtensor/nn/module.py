@@ -2,13 +2,12 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 from warnings import warn
 
 from typedtensor.core.autograd.backward import Gradients
 from typedtensor.core.dispatch import assigning, no_grad, require_data
-from typedtensor.core.state.parameters import convert, is_frozen, move, owned_identity, set_frozen
+from typedtensor.core.state.parameters import become, convert, is_frozen, move, owned_identity, set_frozen
 from typedtensor.core.state.state_dicts import State, Unmatched, accumulate, overwrite
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.core.type_variables import DTypeLike
@@ -16,12 +15,14 @@ from typedtensor.nn.arguments import flag
 from typedtensor.nn.assignment import assigned, forget, require_none_lost
 from typedtensor.nn.members import Member, Owner, change_tensors, members_of
 from typedtensor.nn.modes import evaluating
+from typedtensor.nn.quantizing import as_stored, decoded, quantized_matrices
 from typedtensor.nn.saving import load_state, saved_state
 from typedtensor.nn.summary import dry_run, summarize
 from typedtensor.nn.weights import Weights
 from typedtensor.pickling import Restorable
 from typedtensor.runtime.dtypes import marker
 from typedtensor.runtime.interrupts import uninterrupted
+from typedtensor.runtime.quantized import Quantized
 from typedtensor.shapes.dtypes import ElementType, Floating, f32
 from typedtensor.shapes.errors import DTypeError, MissingGradientError
 from typedtensor.shapes.rules.layers import weight_dtype
@@ -136,7 +137,8 @@ class Module(Owner, Restorable):
         >>> layer.summary().splitlines()[-1]
         '8 parameters, 8 of them frozen'
         """
-        frozen = flag("freeze", "frozen", frozen)
+        if not (frozen := flag("freeze", "frozen", frozen)):
+            self._require_none_quantized("unfreeze")
         for weight in self.parameters():
             set_frozen(weight, frozen)
         return self
@@ -166,6 +168,8 @@ class Module(Owner, Restorable):
         True
         """
         wanted = _float_to_convert_to("astype", dtype)
+        if wanted is not f32:
+            self._require_none_quantized("astype")
 
         def follows(member: Member) -> bool:
             is_kept_wide = member.role == "plain" and wanted.is_narrow
@@ -190,23 +194,54 @@ class Module(Owner, Restorable):
         wanted = _float_to_convert_to("store_as", dtype)
         if wanted.working is not f32:
             raise DTypeError(f"store_as: needs bf16, f16 or f32, got {wanted}; use astype")
-        matrices = [each for each in self._storable() if is_frozen(each) or wanted is f32]
+        matrices = {each: layout for each, layout in self._storable().items() if is_frozen(each) or wanted is f32}
         if not matrices and wanted.is_narrow:
             warn("store_as: no f32 Linear or Embedding is frozen; call freeze() first", stacklevel=2)
         with uninterrupted():
-            for matrix in matrices:
+            for matrix, layout in matrices.items():
+                if layout is not None:
+                    become(matrix, decoded(matrix, layout))
                 convert(matrix, wanted)
         return self
 
-    def _storable(self) -> list[AnyTensor]:
-        """The matrices that may be narrow: those that are held only by layers that can read them so."""
+    def quantize(self, bits: int = 8) -> Self:
+        """Keep the frozen matrices of `f32` `Linear` and `Embedding` layers as 8-bit or 4-bit integers with scales.
+
+        Types, inputs and results stay `f32`, and gradients pass through to the inputs, which a product may round. The
+        state loads into a model that is quantised alike, and floats are quantised as they load.
+
+        >>> layer = tt.nn.Linear(64, 32).freeze().quantize(bits=4)
+        >>> layer(tt.ones((64,))).dtype == f32, layer.state_dict()["weight"].size
+        (True, 1216)
+        """
+        require_data("quantize")
+        ready = quantized_matrices(self._storable(), members_of(self), bits)
+        with uninterrupted():
+            for matrix, stored in ready.items():
+                become(matrix, stored)
+        return self
+
+    def _storable(self) -> dict[AnyTensor, Quantized | None]:
+        """The matrices that are held only by layers that can read them narrow, with the layout of a quantised one."""
         members = members_of(self)
         holders = Counter(value for _, value, role in members if role != "module")
-        able = Counter(each for _, value, role in members if role == "module" for each in value._own_storable())
-        return [matrix for matrix, count in able.items() if count == holders[matrix]]
+        able = [each for _, value, role in members if role == "module" for each in value._own_storable().items()]
+        counts = Counter(matrix for matrix, _ in able)
+        return {matrix: layout for matrix, layout in able if counts[matrix] == holders[matrix] or layout}
 
-    def _own_storable(self) -> Iterable[AnyTensor]:
-        return ()
+    def _own_storable(self) -> dict[AnyTensor, Quantized | None]:
+        return {}
+
+    def _stored_as_floats(self) -> set[AnyTensor]:
+        return {matrix for matrix, layout in self._storable().items() if layout is None}
+
+    def _layouts(self) -> dict[str, Quantized]:
+        storable = self._storable()
+        return {x.name: layout for x in members_of(self) if x.role != "module" and (layout := storable.get(x.value))}
+
+    def _require_none_quantized(self, op: str) -> None:
+        if name := next(iter(self._layouts()), None):
+            raise DTypeError(f"{op}: {name} is quantised; widen it first with store_as(f32)")
 
     def _retype(self, dtype: ElementType) -> None:
         """Follow `astype`, which has converted this module's tensors."""
@@ -233,7 +268,8 @@ class Module(Owner, Restorable):
         """
         strict = flag("load_state_dict", "strict", strict)
         assign = flag("load_state_dict", "assign", assign)
-        unmatched = load_state(self._checked_members(), state, strict, set(self._storable()), assign)
+        state, stored = as_stored("load_state_dict", state, self._layouts()), self._stored_as_floats()
+        unmatched = load_state(self._checked_members(), state, strict, stored, assign)
         return None if strict else unmatched
 
     def get_weights(self) -> Weights:
@@ -242,10 +278,12 @@ class Module(Owner, Restorable):
 
     def set_weights(self, weights: State) -> None:
         """Overwrite the parameters, all or nothing."""
-        overwrite("set_weights", self.named_parameters(), weights, stored=set(self._storable()))
+        weights = as_stored("set_weights", weights, self._layouts())
+        overwrite("set_weights", self.named_parameters(), weights, stored=self._stored_as_floats())
 
     def update_weights(self, delta: State) -> None:
         """Add `delta` to the parameters, all or nothing. A tied parameter is added to once."""
+        self._require_none_quantized("update_weights")
         accumulate("update_weights", self.named_parameters(), delta)
 
     def read_weight_gradients(self, grads: Gradients) -> Weights:

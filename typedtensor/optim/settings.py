@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 
 from typedtensor.core.arguments import nonnegative
 from typedtensor.core.dispatch import is_tracing, observed
-from typedtensor.core.state.parameters import names_of
+from typedtensor.core.state.parameters import is_quantized, names_of
 from typedtensor.core.state.tree import Stateful
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.optim.arguments import distinct_tensors
@@ -98,11 +98,14 @@ class Group(Tunable):
 
 
 def named_tensors(op: str, parameters: Tensors) -> tuple[tuple[AnyTensor, ...], tuple[Names, ...]]:
-    """The distinct tensors, and the name of each: its key, or what the module that last listed it called it."""
+    """The distinct tensors, and the name of each: its key, or what the module that last listed it called it.
+
+    A quantised matrix is left out, since it cannot train.
+    """
+    given = distinct_tensors(op, parameters.values() if isinstance(parameters, Mapping) else parameters)
+    tensors = tuple(each for each in given if not is_quantized(each))
     if not isinstance(parameters, Mapping):
-        tensors = tuple(distinct_tensors(op, parameters))
         return tensors, tuple(map(names_of, tensors))
-    tensors = tuple(distinct_tensors(op, parameters.values()))
     names = {parameters[name]: str(name) for name in sorted(parameters, key=str, reverse=True)}
     return tensors, tuple((names[each], None) for each in tensors)
 

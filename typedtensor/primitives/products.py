@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from math import prod
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typedtensor.codegen.builder import target_of
 from typedtensor.codegen.kernels.factors import QuantizedView, column_blocks
@@ -133,7 +133,8 @@ class Product(Primitive[Transposes]):
         transpose_a, transpose_b = self.flags(call)
         shape = call.inputs[position].shape
         if position == 0 and self.is_stored(call):
-            return apply(self, g, b, params=(False, not transpose_b, *call.params[2:]))
+            params: Any = (False, not transpose_b, *call.params[2:])
+            return apply(self, g, b, params=params)
         if position == 0:
             pair, flags = ((b, g), (transpose_b, True)) if transpose_a else ((g, b), (False, not transpose_b))
         else:

@@ -21,7 +21,8 @@ def matmul_precision(precision: Precision) -> Iterator[None]:
     """Let the `f32` products, convolutions and attention that this thread runs in a block round their factors.
 
     `"tf32"` keeps at least 10 bits of each mantissa and `"bf16"` at least 7, where the hardware is faster so: on
-    NVIDIA's cards from Ampere on. Sums, types and results stay `f32`. The default is `"full"`.
+    NVIDIA's cards from Ampere on, and for `"bf16"` on processors with AVX-512 BF16 or NEON's `bfdot`. Sums, types and
+    results stay `f32`. The default is `"full"`.
 
     >>> with tt.matmul_precision("tf32"):
     ...     (tt.ones((2, 3)) @ tt.ones((3, 1))).tolist()

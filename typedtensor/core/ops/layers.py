@@ -13,7 +13,9 @@ from typedtensor.core.type_variables import E, S
 from typedtensor.primitives import random, rows
 from typedtensor.primitives.indexing import CHECK_RANGE, EMBEDDING
 from typedtensor.primitives.products import STORED_PRODUCT
+from typedtensor.primitives.quantized import DECODE_ROWS
 from typedtensor.primitives.windows import CONVOLUTIONS, FEATURES, IMAGE, MAX_POOL
+from typedtensor.runtime.quantized import Quantized
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import bool_, i64
 from typedtensor.shapes.rules.windows import Window
@@ -25,9 +27,12 @@ def linear(x: Tensor[Any, E], weight: Tensor[Any, E], bias: Tensor[Any, E] | Non
     return y if bias is None else y + bias
 
 
-def stored_linear(x: Tensor[Any, E], weight: Tensor[Any, Any], bias: Tensor[Any, E] | None) -> Tensor[Any, E]:
-    """`linear`, for a weight that is stored in a narrow dtype."""
-    y: Tensor[Any, E] = apply(STORED_PRODUCT, x.unsqueeze(0) if x.ndim == 1 else x, weight, params=(False, True))
+def stored_linear(
+    x: Tensor[Any, E], weight: Tensor[Any, Any], bias: Tensor[Any, E] | None, *layout: Quantized
+) -> Tensor[Any, E]:
+    """`linear`, for a weight that is stored in a narrow dtype, or quantised with a `layout`."""
+    rows = x.unsqueeze(0) if x.ndim == 1 else x
+    y: Tensor[Any, E] = apply(STORED_PRODUCT, rows, weight, params=(False, True, *layout))
     y = y.squeeze(0) if x.ndim == 1 else y
     return y if bias is None else y + bias
 
@@ -35,6 +40,10 @@ def stored_linear(x: Tensor[Any, E], weight: Tensor[Any, Any], bias: Tensor[Any,
 def embedding(table: Tensor[Any, E], index: Tensor[Any, Any]) -> Tensor[Any, E]:
     """The table's row for each element of an index of any rank."""
     return apply(EMBEDDING, table, index)
+
+
+def quantized_embedding(table: Tensor[Any, Any], index: Tensor[Any, Any], layout: Quantized) -> Tensor[Any, Any]:
+    return apply(DECODE_ROWS, table, index, params=(layout,))
 
 
 def convolve(x: Tensor[Any, E], weight: Tensor[Any, E], window: Window, groups: int) -> Tensor[Any, E]:

@@ -12,7 +12,7 @@ from typedtensor.core.type_variables import E, S
 from typedtensor.runtime.devices import Array, device_named, placed
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import ElementType
+from typedtensor.shapes.dtypes import ElementType, u8
 
 # A transient tensor is a buffer that is not saved.
 Role: TypeAlias = Literal["parameter", "buffer", "transient"]
@@ -86,6 +86,11 @@ def names_of(tensor: AnyTensor) -> tuple[str | None, str | None]:
 
 def is_parameter(value: object) -> bool:
     return role_of(value) == "parameter"
+
+
+def is_quantized(tensor: AnyTensor) -> bool:
+    """Whether it is the bytes that `Module.quantize` made of a parameter."""
+    return tensor._spec.dtype is u8 and is_parameter(tensor)
 
 
 def is_frozen(parameter: Tensor[Any, Any]) -> bool:

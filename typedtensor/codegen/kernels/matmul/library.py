@@ -23,7 +23,7 @@ def library_product(builder: Builder, a: View, b: View | QuantizedView, output: 
     elif isinstance(b, View) and b.dtype is a.dtype:
         _of_one_dtype(builder, a, b, output)
     else:
-        for columns in column_blocks(*b.shape, _WIDE_AT_ONCE):
+        for columns in column_blocks(b.shape[0], b.shape[1], _WIDE_AT_ONCE):
             part = output.sliced([*[slice(None)] * (len(output.shape) - 1), columns])
             _of_one_dtype(builder, a, _decoded(builder, b, columns.start, part.shape[-1]), part)
 

@@ -1,0 +1,135 @@
+"""Rounding a matrix to codes and scales, and keeping a module's matrices so."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from typedtensor.core.base import wrap
+from typedtensor.core.dispatch import apply, no_grad, require_data
+from typedtensor.core.methods.reductions import apply_row_formula
+from typedtensor.core.state.parameters import is_frozen
+from typedtensor.core.state.state_dicts import State
+from typedtensor.core.state.unloaded import Unloaded, unloaded
+from typedtensor.core.tensor import AnyTensor, Tensor
+from typedtensor.expr.nodes import Expr, row_max, row_sum
+from typedtensor.nn.members import Member
+from typedtensor.primitives.quantized import DECODE
+from typedtensor.runtime.devices import CPU, META, placed
+from typedtensor.runtime.quantized import GROUP, PANEL, Quantized
+from typedtensor.shapes.dims import Dims, show
+from typedtensor.shapes.dtypes import Floating, bf16, f32, u8
+from typedtensor.shapes.errors import ShapeError
+
+BITS = (8, 4)
+_AT_ONCE = 1 << 20  # Elements of a matrix that are wide at a time.
+# At 4 bits, how many steps a block's largest element is tried at. Past 8 it is clipped.
+_STEPS = (8, 7, 7.5, 8.4, 8.8)
+
+
+def _scale_of_bytes(x: Expr) -> Expr:
+    return row_max(x.abs()) / 127
+
+
+def _scale_of_nibbles(x: Expr) -> Expr:
+    """Of a few roundings, each with its least-squares scale, the closest. An element counts by its size."""
+    high, low = row_max(x), row_max(-x)
+    extreme = (high > low).where(high, -low)
+    x = (extreme == 0).where(0, x / extreme)
+    best_fit, best = x._like(0), x._like(0)
+    for steps in _STEPS:
+        wholes = (x * -steps).round().maximum(-8).minimum(7)
+        overlap = row_sum(x.abs() * x * wholes)
+        scale = overlap / row_sum(x.abs() * wholes * wholes)
+        is_better = overlap * scale > best_fit
+        best_fit, best = is_better.where(overlap * scale, best_fit), is_better.where(scale, best)
+    return (best * extreme).astype(bf16).astype(f32)
+
+
+def _codes(x: Expr, scale: Expr, zero: Expr) -> Expr:
+    return ((scale == 0).where(0, x / scale).round().maximum(-zero).minimum(zero - 1) + zero).astype(u8)
+
+
+def _lines(layout: Quantized, rows: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    padded = np.pad(rows, [(0, -len(rows) % PANEL), (0, -layout.columns % GROUP)]).reshape(-1, layout.block)
+    blocks = wrap(padded, placed(padded.shape, f32, CPU))
+    scales = apply_row_formula("quantize", _scale_of_bytes if layout.bits == 8 else _scale_of_nibbles, blocks)
+    codes = apply_row_formula("quantize", _codes, blocks, scales, float(layout.zero))
+    return layout.laid_out(codes._data, scales._data)
+
+
+def quantized(op: str, name: str, matrix: AnyTensor, bits: int) -> AnyTensor:
+    """The stored form of a matrix of floats, on its device. One with no values yet gives one with none."""
+    layout, device = Quantized(bits, *map(int, matrix.shape)), matrix._spec.device
+    spec = placed(layout.shape, u8, device)
+    if isinstance(matrix, Unloaded) or device is META:
+        return unloaded(spec)
+    data, filled = np.empty(layout.shape, np.uint8), 1
+    data[0], height = layout.header(), max(_AT_ONCE // layout.columns // PANEL, 1) * PANEL
+    with no_grad():
+        for top in range(0, layout.rows, height):
+            rows = device.download(matrix._data[top : top + height]).astype(np.float32)
+            if not np.isfinite(rows).all():
+                raise ValueError(f"{op}: {name} holds NaN or infinity, which no integer can, so nothing was changed")
+            lines = _lines(layout, rows)
+            data[filled : filled + len(lines)], filled = lines, filled + len(lines)
+    return wrap(device.upload(data), spec)
+
+
+def quantized_matrices(
+    storable: Mapping[AnyTensor, Quantized | None], members: list[Member], bits: object
+) -> dict[AnyTensor, AnyTensor]:
+    """The stored form of each frozen matrix that has none yet, or else an error."""
+    if not isinstance(bits, Integral) or int(bits) not in BITS:
+        raise ValueError(f"quantize: bits must be 8 or 4, got {bits!r}")
+    name_of = {value: name for name, value, role in reversed(members) if role != "module"}
+    frozen = {matrix: layout for matrix, layout in storable.items() if is_frozen(matrix) and matrix.size}
+    if not frozen:
+        raise ValueError("quantize: no f32 Linear or Embedding is frozen; call freeze() first")
+    plain = [matrix for matrix, layout in frozen.items() if layout is None]
+    others = [matrix for matrix, layout in frozen.items() if layout and layout.bits != bits]
+    if others and not plain:
+        raise ValueError(f"quantize: {name_of[others[0]]} has other bits already; quantise the original weights")
+    return {matrix: quantized("quantize", name_of[matrix], matrix, int(bits)) for matrix in plain}
+
+
+def layout_of(matrix: AnyTensor, shape: Dims) -> Quantized | None:
+    """How a layer's matrix, which stands for one of `shape`, is quantised, if it is."""
+    if matrix._spec.dtype is not u8:
+        return None
+    layouts = (Quantized(bits, *map(int, shape)) for bits in BITS)
+    return next((layout for layout in layouts if layout.shape == matrix.shape), None)
+
+
+def decoded(matrix: AnyTensor, layout: Quantized) -> AnyTensor:
+    if isinstance(matrix, Unloaded):
+        return unloaded(placed(layout[1:], f32, matrix._spec.device))
+    return apply(DECODE, matrix, params=(layout,))
+
+
+def _described(header: np.ndarray[Any, Any]) -> str:
+    version, bits, *shape = header.view("<u4")[:4].tolist()
+    return f"{show(tuple(shape))} in {bits} bits (layout {version})"
+
+
+def _as_stored(op: str, name: str, value: AnyTensor, layout: Quantized) -> AnyTensor:
+    is_float, wanted = issubclass(value._spec.dtype, Floating), layout.header()
+    given = show(value.shape) if is_float and value.shape != layout[1:] else None
+    if value._spec.dtype is u8 and value.shape[1:] == wanted.shape and value.size and value.device != "meta":
+        header = np.ascontiguousarray(value._spec.device.download(value._data[0]))
+        given = None if np.array_equal(header, wanted) else _described(header)
+    if given is not None:
+        raise ShapeError(f"{op}: {name} is {given}, not {_described(wanted)}, so nothing was changed")
+    return quantized(op, name, value, layout.bits) if is_float else value
+
+
+def as_stored(op: str, state: State, layouts: Mapping[str, Quantized]) -> State:
+    """A state for a model with these quantised matrices. Floats are quantised one by one, as the mapping gives them."""
+    if not layouts or not isinstance(state, Mapping):
+        return state
+    require_data(op)
+    return {
+        name: _as_stored(op, name, value, layouts[name]) if name in layouts and isinstance(value, Tensor) else value
+        for name, value in state.items()
+    }
