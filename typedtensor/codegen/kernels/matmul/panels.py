@@ -39,15 +39,19 @@ def beats_blas(target: Target, arithmetic: Arithmetic, rows: int, columns: int, 
 
 
 def prepare(
-    builder: Builder, arithmetic: Arithmetic, tile: Tile, b: View | QuantizedView, chunks: int, packs: bool
+    builder: Builder, arithmetic: Arithmetic, tile: Tile, b: View | QuantizedView, cuts: tuple[int, int], packs: bool
 ) -> dict[str, Any]:
-    """The arguments of a kernel that calls `multiply`. If this `packs` all of `b`, no chunk has to."""
+    """The arguments of a kernel that calls `multiply`. If this `packs` all of `b`, no chunk has to.
+
+    `cuts` are the number of chunks, and the most columns that one has.
+    """
+    chunks, own = cuts[0], -(-cuts[1] // tile.columns)
     (depth, columns), width = b.shape[-2:], tile.columns
     words = -(-depth // arithmetic.terms)
     layers, across = -(-words // _DEPTH), -(-columns // width)
     height = -(-words // (layers * _LANES)) * _LANES
     most = max(1, builder.target.second_cache // 2 // (height * width * f32.itemsize))
-    block = -(-across // -(-across // most)) * width
+    block = -(-own // -(-own // most)) * width
     panels = packed(builder, arithmetic, b, width, height) if packs else builder.temporary((chunks, block, height), f32)
     arrays = {"panels": panels, "bands": builder.temporary((chunks, _BAND, height), f32)}
     return arrays | {"layers": -(-words // height), "height": height, "padded": across * width, "block": block}

@@ -165,7 +165,8 @@ def _launch(
     if tile is None:
         arguments["blas"] = blas.gemm(c.dtype)
     elif arithmetic is not None:
-        arguments |= panels.prepare(builder, arithmetic, tile, b, chunks, is_packed)
+        widest = columns if by_rows else -(-items // chunks) * grain
+        arguments |= panels.prepare(builder, arithmetic, tile, b, (chunks, widest), is_packed)
     elif isinstance(b, QuantizedView):
         arguments |= integers.prepare(builder, tile, b.layout, rows, chunks)
     form = _Form(a.dtype, (lines_of(a) or (0, False))[1], None if is_packed else storage, tile, arithmetic)
