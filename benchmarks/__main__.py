@@ -17,11 +17,12 @@ from benchmarks import (
     report,
     steps,
     structured,
+    subscripts,
     transforms,
 )
 from benchmarks.harness import OURS, Case, keep_freed_memory, measure
 
-CASES = {case.__name__: case for case in ops.CASES} | structured.CASES | steps.CASES | language.CASES
+CASES = {case.__name__: case for case in ops.CASES} | structured.CASES | subscripts.CASES | steps.CASES | language.CASES
 ON_THE_CPU = transforms.CASES | convolutions.CASES | recurrent.CASES | encoding.CASES | language.ON_THE_CPU
 COLUMNS = [OURS, "PyTorch", "torch.compile", "jax.jit", "ONNX Runtime", "llama.cpp"]
 

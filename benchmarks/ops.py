@@ -24,7 +24,7 @@ def normal(*shape: int) -> np.ndarray[Any, Any]:
 
 
 def both_ways(
-    name: str, device: str, floats: list[Any], index: Any, ours: Op, theirs: Op, jaxs: Op, **ways: Op
+    name: str, device: str, floats: list[Any], index: Any, ours: Op, theirs: Op, jaxs: Op | None, **ways: Op
 ) -> Case:
     """Each contender computes the op, and then its inputs' gradients from one given output gradient.
 
@@ -59,7 +59,7 @@ def both_ways(
             f"PyTorch: {way}": with_torch(op),
             f"torch.compile: {way}": with_torch(torch.compile(op, dynamic=False)),
         }
-    if device == "cpu" and HAS_JAX:
+    if device == "cpu" and HAS_JAX and jaxs is not None:
 
         @jax.jit
         def forward_and_backward(inputs: list[Any], index: Any, seed: Any) -> list[Any]:

@@ -25,9 +25,9 @@ def main() -> None:
     data, target = map(np.asarray, load_digits(return_X_y=True))
     count = Images(len(target))
     order = tt.randperm(count)
-    pixels = tt.tensor(data / 16, f32).as_shape((count, 64)).gather(order)
-    labels = tt.tensor(target, i64).as_shape((count,)).gather(order)
-    held_out, kept = tt.arange(360), tt.arange(count - 360) + 360
+    pixels = tt.tensor(data / 16, f32).as_shape((count, 64))[order]
+    labels = tt.tensor(target, i64).as_shape((count,))[order]
+    held_out, kept = tt.arange(360), tt.arange(360, count)
 
     model = nn.Input((nn.BATCH, 64)).then(nn.Linear(64, 128)).then(nn.ReLU()).then(nn.Linear(128, 10))
     optimizer = distributed.DataParallel(optim.AdamW(model.parameters(), lr=5e-3))
@@ -40,10 +40,10 @@ def main() -> None:
     for _ in range(EPOCHS):
         for (rows,) in tt.batches(kept, size=ranks * share):
             own = rows.narrow(0, rank * share, share)
-            step(pixels.gather(own), labels.gather(own))
+            step(pixels[own], labels[own])
 
     if rank == 0:
-        correct = model.evaluate(pixels.gather(held_out)).argmax(1) == labels.gather(held_out)
+        correct = model.evaluate(pixels[held_out]).argmax(1) == labels[held_out]
         print(f"Ranks: {ranks}. Accuracy on 360 held-out digits: {float(correct.astype(f32).mean()):.1%}")
 
 

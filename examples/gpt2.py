@@ -42,7 +42,7 @@ class Attention(nn.Module):
 
     def split_heads(self, x: Stream[B, T]) -> PerHead[B, T]:
         b, t, width = x.shape
-        return x.reshape((b, t, self.heads, width // self.heads)).transpose(1, 2)
+        return x.reshape(b, t, self.heads, width // self.heads).transpose(1, 2)
 
     def __call__(self, x: Stream[B, T], cache: Cache[B]) -> Stream[B, T]:
         queries, keys, values = self.c_attn(x).split(3, 2)
@@ -93,7 +93,7 @@ class GPT2(nn.Module):
         x = self.wte(tokens) + self.wpe(tt.arange(tokens.shape[1]) + caches[0].seen)
         for block, cache in zip(self.h, caches, strict=True):
             x = block(x, cache)
-        return self.ln_f(x) @ self.wte.weight.transpose(0, 1)
+        return self.ln_f(x) @ self.wte.weight.T
 
 
 def load(config_path: str | Path, weights_path: str | Path) -> GPT2:
@@ -108,7 +108,7 @@ def load(config_path: str | Path, weights_path: str | Path) -> GPT2:
     # GPT-2's files keep each block's matrices as (in, out), and hold a causal mask that is not a weight.
     model.load_state_dict(
         {
-            name.removeprefix("transformer."): value.transpose(0, 1) if ".c_" in name and value.ndim == 2 else value
+            name.removeprefix("transformer."): value.T if ".c_" in name and value.ndim == 2 else value
             for name, value in tt.load(weights_path).items()
             if not name.endswith((".attn.bias", ".attn.masked_bias"))
         }

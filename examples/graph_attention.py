@@ -38,12 +38,12 @@ class GraphAttention(nn.Module):
         self, x: Tensor[Rank2[N, D], f32], senders: Tensor[Rank1[E], i64], receivers: Tensor[Rank1[E], i64]
     ) -> Tensor[Rank2[N, D], f32]:
         nodes = x.shape[0]
-        messages = self.message(x).reshape((nodes, self.cfg.heads, self.cfg.width))
+        messages = self.message(x).reshape(nodes, self.cfg.heads, self.cfg.width)
         offers = tt.einsum("node head width, head width -> node head", messages, self.as_sender)
         wishes = tt.einsum("node head width, head width -> node head", messages, self.as_receiver)
-        scores = self.bend(offers.gather(senders) + wishes.gather(receivers))
+        scores = self.bend(offers[senders] + wishes[receivers])
         weights = scores.segment_softmax(receivers, nodes)
-        return (weights.unsqueeze(2) * messages.gather(senders)).segment_sum(receivers, nodes).mean(1)
+        return (weights.unsqueeze(2) * messages[senders]).segment_sum(receivers, nodes).mean(1)
 
 
 class GraphNet(nn.Module):
@@ -81,13 +81,13 @@ def main() -> None:
 
     @tt.jit
     def step() -> Tensor[Rank0, f32]:
-        loss = nn.cross_entropy(model(members, senders, receivers).gather(labelled), sides.gather(labelled))
+        loss = nn.cross_entropy(model(members, senders, receivers)[labelled], sides[labelled])
         optimizer.step(loss.backward())
         return loss
 
     losses = [float(step()) for _ in range(cfg.steps)]
     right = model.eval()(members, senders, receivers).argmax(1) == sides
-    others = right.compress(tt.ones_like(right).scatter(labelled, False))
+    others = right[tt.ones_like(right).at[labelled].set(False)]
     print(f"The loss fell from {losses[0]:.3f} to {losses[-1]:.3f}")
     print(f"Accuracy on the {len(others)} members without a label: {float(others.astype(f32).mean()):.1%}")
 

@@ -135,9 +135,9 @@ class Attention(nn.Module):
         queries, keys, values = self.q_proj(x), self.k_proj(x), self.v_proj(x)
         if (adapter := self.adapter) is not None:
             queries, values = queries + adapter.q_up(adapter.q_down(x)), values + adapter.v_up(adapter.v_down(x))
-        q = rotated(queries.reshape((b, t, config.num_attention_heads, config.head_dim)).transpose(1, 2), cos, sin)
-        k = rotated(keys.reshape((b, t, config.num_key_value_heads, config.head_dim)).transpose(1, 2), cos, sin)
-        v = values.reshape((b, t, config.num_key_value_heads, config.head_dim)).transpose(1, 2)
+        q = rotated(queries.reshape(b, t, config.num_attention_heads, config.head_dim).transpose(1, 2), cos, sin)
+        k = rotated(keys.reshape(b, t, config.num_key_value_heads, config.head_dim).transpose(1, 2), cos, sin)
+        v = values.reshape(b, t, config.num_key_value_heads, config.head_dim).transpose(1, 2)
         if cache is None:
             mixed = nn.attention(q, k, v, causal=True, grouped=True)
         else:
@@ -191,7 +191,7 @@ class Llama(nn.Module):
 
     def __call__(self, tokens: Tokens[B, T], position: Position, caches: list[Cache[B]] | None = None) -> Stream[B, T]:
         """The tokens start at `position`, and the caches hold what came before."""
-        angles = (tt.arange(tokens.shape[1]) + position).astype(f32).unsqueeze(1).unsqueeze(2) * self.rates
+        angles = (tt.arange(tokens.shape[1]) + position).astype(f32)[:, None, None] * self.rates
         cos, sin = angles.cos(), angles.sin()
         x: Stream[B, T] = self.embed_tokens(tokens)
         for at, block in enumerate(self.layers):

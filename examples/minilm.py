@@ -67,7 +67,7 @@ class Attention(nn.Module):
 
     def split_heads(self, x: Stream) -> Tensor[Rank4[Rows, Heads, Time, HeadWidth], f32]:
         rows, time, _ = x.shape
-        return x.reshape((rows, time, self.heads, self.head_width)).transpose(Time, Heads)
+        return x.reshape(rows, time, self.heads, self.head_width).transpose(Time, Heads)
 
     def __call__(self, x: Stream, real: Real) -> Stream:
         queries = self.split_heads(self.query(x))

@@ -52,13 +52,13 @@ class Mixture(nn.Module):
         is_seated = (turn < seats).astype(f32)
         seat = expert * seats + turn.clamp(hi=seats - 1)
         sent = x.repeat_interleave(cfg.chosen, 0) * is_seated.unsqueeze(1)
-        seated = sent.segment_sum(seat, cfg.experts * seats).reshape((cfg.experts, seats, cfg.width))
+        seated = sent.segment_sum(seat, cfg.experts * seats).reshape(cfg.experts, seats, cfg.width)
 
         hidden = tt.einsum("expert seat width, expert width hidden -> expert seat hidden", seated, self.up).gelu()
         answers = tt.einsum("expert seat hidden, expert hidden width -> expert seat width", hidden, self.down)
 
-        returned = answers.flatten(0, 1).gather(seat).reshape((rows, cfg.chosen, cfg.width))
-        weights = best.softmax(1) * is_seated.reshape((rows, cfg.chosen))
+        returned = answers.flatten(0, 1)[seat].reshape(rows, cfg.chosen, cfg.width)
+        weights = best.softmax(1) * is_seated.reshape(rows, cfg.chosen)
         imbalance = (requests.mean(0) * scores.softmax(1).mean(0)).sum() * cfg.experts
         return tt.einsum("row choice, row choice width -> row width", weights, returned), imbalance
 

@@ -36,8 +36,8 @@ def main() -> None:
     tt.seed(0)
     x, y = mnist_data()
     order = tt.randperm(5000)  # The file is sorted by label.
-    images = tt.tensor(x / 255, f32).as_shape((5000, 784)).gather(order).reshape((5000, 1, 28, 28))
-    labels = tt.tensor(y, i64).as_shape((5000,)).gather(order)
+    images = tt.tensor(x / 255, f32).as_shape((5000, 784))[order].reshape(5000, 1, 28, 28)
+    labels = tt.tensor(y, i64).as_shape((5000,))[order]
 
     # Change any size below, and mypy points at the first link that no longer fits.
     model = (

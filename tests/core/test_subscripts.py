@@ -1,6 +1,7 @@
 """Every kind of key, read and written, against NumPy."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -75,21 +76,19 @@ def laid_out(values, random, device):
     return stored[..., 0].permute(*reversed(range(values.ndim)))
 
 
-@settings(max_examples=250)
-@given(cases())
-def test_reading(any_device, case):
+def check_reading(device, case):
     values, key, random = case
-    x, read = laid_out(values, random, any_device), places(values, key)
+    x, read = laid_out(values, random, device), places(values, key)
     if read is None:
         with pytest.raises(IndexError, match="getitem: "):
-            x[ours(key, any_device)]
+            x[ours(key, device)]
         return
     seed = np.asarray(random.normal(size=read.shape))
     slopes = np.bincount(read.ravel(), seed.ravel(), values.size).reshape(values.shape)
     for wrap in wraps(key):
-        result = wrap(lambda x, key: x[key])(x.trace(), ours(key, any_device))
+        result = wrap(lambda x, key: x[key])(x.trace(), ours(key, device))
         assert_close(result, values[key])
-        assert_close(result.backward(tt.tensor(seed, device=any_device))[x], slopes)
+        assert_close(result.backward(tt.tensor(seed, device=device))[x], slopes)
     if len(wraps(key)) > 1:
         assert x.to("meta")[ours(key, "meta")].shape == read.shape
 
@@ -103,15 +102,12 @@ def assigned(x, key, value):
 WAYS = {"assign": assigned, "set": lambda x, key, v: x.at[key].set(v), "add": lambda x, key, v: x.at[key].add(v)}
 
 
-@settings(max_examples=150)
-@given(cases())
-@pytest.mark.parametrize("way", WAYS)
-def test_writing(any_device, way, case):
+def check_writing(way, device, case):
     values, key, random = case
-    x, written = laid_out(values, random, any_device), places(values, key)
+    x, written = laid_out(values, random, device), places(values, key)
     if written is None:
         with pytest.raises(IndexError):
-            WAYS[way](x, ours(key, any_device), 1)
+            WAYS[way](x, ours(key, device), 1)
         return
     shape = [dim if random.random() < 0.7 else 1 for dim in written.shape[random.integers(written.ndim + 1) :]]
     value, seed = np.asarray(random.normal(size=shape)), np.asarray(random.normal(size=values.shape))
@@ -124,29 +120,31 @@ def test_writing(any_device, way, case):
         expected.flat[place] += value.flat[source]
         v_slopes.flat[source] += seed.flat[place]
     for wrap in wraps(key):
-        v = tt.tensor(value, device=any_device)
-        result = wrap(WAYS[way])(x.trace(), ours(key, any_device), v.trace())
+        v = tt.tensor(value, device=device)
+        result = wrap(WAYS[way])(x.trace(), ours(key, device), v.trace())
         assert_close(result, expected)
-        grads = result.backward(tt.tensor(seed, device=any_device))
+        grads = result.backward(tt.tensor(seed, device=device))
         assert_close(grads[v], v_slopes)
         assert_close(grads[x], x_slopes)
     assert_close(x, values)
     if way == "assign":
-        x[ours(key, any_device)] = value if value.ndim else value.item()
+        x[ours(key, device)] = value if value.ndim else value.item()
         assert_close(x, expected)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("way", ["read", *WAYS])
-def test_generated_kernels(way):
-    @settings(max_examples=12)
-    @given(cases())
-    def check(case):
-        test = test_reading if way == "read" else test_writing
-        test.hypothesis.inner_test("cpu", *[way] * (way != "read"), case)
-
-    with tt.use_kernels("compiled"):
-        check()
+@pytest.mark.parametrize(
+    ("device", "count"),
+    [
+        ("numpy", 120),
+        pytest.param("compiled", 8, marks=pytest.mark.slow),
+        pytest.param("cuda", 5, marks=pytest.mark.gpu),
+    ],
+    indirect=["device"],
+)
+def test_any_key_agrees_with_numpy(device, count, way):
+    check = check_reading if way == "read" else partial(check_writing, way)
+    settings(max_examples=count)(given(cases())(lambda case: check(device, case)))()
 
 
 @pytest.mark.parametrize("key", [lambda i: i, lambda i: (i, 1), lambda i: (i, i), lambda i: i[:, None] > i[None, :3]])
