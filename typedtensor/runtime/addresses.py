@@ -52,6 +52,15 @@ def overlap(a: Array, b: Array) -> bool:
     return (first is second or is_borrowed(first) or is_borrowed(second)) and meet(span(a), span(b))
 
 
+def owner_copy(array: Array) -> Array:
+    """A copy of all the bytes of the array's owner, which has no gaps."""
+    owner = owner_of(array)
+    if hasattr(array, "get"):
+        start = array.data + (_address(owner) - _address(array))
+        return type(array)((owner.nbytes,), np.dtype(np.uint8), start, (1,)).copy()
+    return owner.ravel("K").view(np.uint8).copy()
+
+
 class Layout(NamedTuple):
     """Where an array lies in its owner's memory, in bytes."""
 
@@ -66,7 +75,7 @@ class Layout(NamedTuple):
         return Layout(array.shape, array.dtype, offset, array.strides)
 
     def within(self, copy: Array) -> Array:
-        """The same place in a copy of the owner."""
+        """The same place in an `owner_copy`."""
         if hasattr(copy, "get"):
             return type(copy)(self.shape, self.dtype, copy.data + self.offset, self.strides)
-        return np.ndarray(self.shape, self.dtype, copy.ravel("K").view(np.uint8), self.offset, self.strides)
+        return np.ndarray(self.shape, self.dtype, copy, self.offset, self.strides)

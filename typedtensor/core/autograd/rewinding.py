@@ -6,15 +6,15 @@ from typing import Any
 
 from typedtensor.core.autograd.tape import WRITES, Journal, Record, Snapshots
 from typedtensor.core.dispatch import STATE
-from typedtensor.runtime.addresses import Layout, owner_of
+from typedtensor.runtime.addresses import Layout, owner_copy, owner_of
 from typedtensor.runtime.devices import Array, Placed
 
 
 class _Replica:
     """A copy of some memory that is rolled back through its journal as a backward pass goes, or forward again."""
 
-    def __init__(self, owner: Array, journal: Journal) -> None:
-        self._memory, self._undos = owner.copy(order="K"), journal.undos[:]
+    def __init__(self, array: Array, journal: Journal) -> None:
+        self._memory, self._undos = owner_copy(array), journal.undos[:]
         self._done = len(self._undos)
 
     def as_of(self, part: Layout, clock: int) -> Array:
@@ -73,5 +73,5 @@ class Rewinder:
             if not isinstance(source, Journal):
                 return Layout.of(array).within(source)
             if source not in self._replicas:
-                self._replicas[source] = _Replica(owner_of(array), source)
+                self._replicas[source] = _Replica(array, source)
             return self._replicas[source].as_of(Layout.of(array), clock)

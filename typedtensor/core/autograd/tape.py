@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any, Literal, NamedTuple
 
 from typedtensor.primitives.base import Call
-from typedtensor.runtime.addresses import Layout, owner_of
+from typedtensor.runtime.addresses import Layout, owner_copy, owner_of
 from typedtensor.runtime.devices import Array
 
 
@@ -144,7 +144,7 @@ class WriteLog:
             self._earlier_snapshots.add(self.snapshots)
             self.snapshots, self.clock = Snapshots(), next(self._ticks)
             if lacking := [each for each in self._earlier_snapshots if id(owner) not in each.by_owner]:
-                snapshot = entry[0], owner.copy(order="K")
+                snapshot = entry[0], owner_copy(view)
                 for snapshots in lacking:
                     snapshots.by_owner[id(owner)] = snapshot
         self.expose(view)
