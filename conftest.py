@@ -1,6 +1,5 @@
 """The names that docstring examples may use."""
 
-import builtins
 from importlib.util import find_spec
 from typing import Literal
 
@@ -22,5 +21,4 @@ if not find_spec("pygls"):
 
 @pytest.fixture(autouse=True)
 def _docstring_names(doctest_namespace):
-    names = set(tt.__all__) - set(dir(builtins))
-    doctest_namespace.update({name: getattr(tt, name) for name in names}, tt=tt, np=np, L=Literal)
+    doctest_namespace.update({name: getattr(tt, name) for name in tt.__all__}, tt=tt, np=np, L=Literal)

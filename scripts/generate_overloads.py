@@ -173,7 +173,7 @@ def binary(name: str, parameter: str, candidates: Candidates) -> Iterator[str]:
 
 def operator() -> Iterator[str]:
     """The overloads of `Operator.__call__`. All element-wise operators broadcast by one rule, so they share these."""
-    yield "(self, other: float) -> Tensor[S, R]"
+    yield "(self, other: complex) -> Tensor[S, R]"
     yield "(self: Operator[Any, T, U], other: Unlisted[T]) -> Tensor[Any, U]"
     for rank in ("Unranked", "HighRank"):
         yield f"(self: {rank}[T], other: Tensor[Any, T]) -> Tensor[Any, R]"

@@ -22,11 +22,11 @@ PAGES = ROOT / "docs" / "reference"
 PACKAGE = "typedtensor"
 MODULES = [PACKAGE] + [
     f"{PACKAGE}.{name}"
-    for name in ("linalg", "nn", "nn.init", "optim", "distributed", "testing", "testing.strategies", "extend")
+    for name in ("fft", "linalg", "nn", "nn.init", "optim", "distributed", "testing", "testing.strategies", "extend")
 ]
 # Not for users: members that only the library needs, and ones that only raise a helpful error.
 INTERNAL = {
-    "DType": {"itemsize", "numpy_name", "working", "is_narrow", "accumulator"},
+    "DType": {"itemsize", "numpy_name", "working", "is_narrow", "real", "accumulator"},
     "Floating": {"significand_bits"},
     "Expr": {"__init__", "__bool__", "__float__", "op", "operands", "value", "level"},
     "Gradients": {"__init__"},
@@ -227,7 +227,8 @@ def _constant(module: str, statement: ast.stmt) -> Entry:
 @cache
 def entries(module: str) -> list[Entry]:
     found = []
-    for name in sorted(import_module(module).__all__, key=lambda name: (name.lower(), name)):
+    public = import_module(module)
+    for name in sorted([*public.__all__, *getattr(public, "_UNSTARRED", ())], key=lambda name: (name.lower(), name)):
         if f"{module}.{name}" in MODULES:
             continue
         home, statements = _definition(module, name)

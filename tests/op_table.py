@@ -77,7 +77,7 @@ def _array(random, text, dtype, sizes):
 def method(name, inputs, numpy, *arguments, torch=None, **options):
     """A row for `x.name(*other inputs, *arguments)`. With neither, it needs no `mirror`."""
     if not arguments and " " not in inputs:
-        options.setdefault("mirror", f"x.{name}()" + f" ;; tt.{name}(x)" * (name in tt.__all__))
+        options.setdefault("mirror", f"x.{name}()" + f" ;; tt.{name}(x)" * (name in dir(tt)))
     label = f"{name}{arguments}".replace(" ", "") if arguments else name
     return Op(label, inputs, lambda x, *rest: getattr(x, name)(*rest, *arguments), numpy, torch, **options)
 
@@ -280,6 +280,37 @@ def solve_triangular(side):
         numpy=lambda a, b, lower: np.linalg.solve(np.tril(a) if lower else np.triu(a), b),
         torch=lambda t, a, b, lower: t.linalg.solve_triangular(a, b, upper=not lower),
     )
+
+
+def on_complex(name, inputs, compute, mirror, misfit=None):
+    """`compute` takes a library and a tensor. If there are two inputs, they are that tensor's parts.
+
+    The row gives the parts of its result, so that all that the table drives is real.
+    """
+
+    def run(library, real, *imag):
+        joined = (real + 1j * imag[0] if library is np else library.complex(real, *imag)) if imag else real
+        result = compute(library, joined)
+        is_complex = "complex" in str(result.dtype)
+        return library.stack([library.real(result), library.imag(result)]) if is_complex else result
+
+    calls = partial(run, tt), partial(run, np), run
+    return Op(name, inputs, *calls, (tt.f32, tt.f64), misfit, mirror, variant=True)
+
+
+def fourier(name, inputs, mirror, *arguments, misfit="a"):
+    def compute(library, x):
+        return getattr(library.fft, name.partition("-")[0])(x, *arguments)
+
+    return on_complex(name, inputs, compute, mirror and f"tt.fft.{name}(x{mirror})", misfit)
+
+
+def _stft(library, x):
+    if library is tt:
+        return tt.fft.stft(x, 4, 3, x[:, :4].cos().sum(0).astype(x.dtype))
+    if library is np:
+        return np.fft.rfft(_windows(x, 4, 3, 1) * np.cos(x[:, :4]).sum(0))
+    return x.stft(4, 3, window=x[:, :4].cos().sum(0), center=False, return_complex=True).mT
 
 
 def _plainly(library, function, *inputs):
@@ -564,6 +595,24 @@ OPS = [
     *[linear_algebra(f"qr-{shape}", shape, _unsigned(_plainly), "b") for shape in ("a53", "a35")],
     *[linear_algebra(f"svd-{shape}", shape, _unsigned(lambda _, f, x: f(x, full_matrices=False)), "b")
       for shape in ("a53", "a35")],
+
+    on_complex("complex", "ab b", lambda _, z: z * z, "tt.complex(x, {operand}) ;; tt.complex(x, x) * 2j", "ab a"),
+    *[on_complex(name, "ab ab", lambda library, z, name=name: getattr(library, name)(z * z),
+                 f"tt.{name}(x) ;; tt.{name}(tt.complex(x, x)) ;; x.{name}{'()' * (name in ('conj', 'angle'))}")
+      for name in ("real", "imag", "conj", "angle")],
+    fourier("fft", "ab ab", ", {size}, {axis}", 6, 1, "ortho", misfit="a a"),
+    fourier("ifft", "ab", ", axis={axis}", 3, 1, "forward"),
+    fourier("rfft", "ab", ", axis={axis}", None, 1),
+    fourier("rfft-odd", "a7", None, None, 1),
+    fourier("irfft", "a3 a3", ", {size} + 2, {axis}", 4, 1, misfit="a4 a4"),
+    fourier("irfft-odd", "3a 3a", None, 5, 0, "ortho", misfit="2a 2a"),
+    fourier("fft2", "abd abd", ", axes=({axis}, {axis})", misfit="a a"),
+    fourier("ifft2", "abd abd", ", ({size}, {size})", (3, 6), misfit="a a"),
+    fourier("rfft2", "bad", ", axes=({axis}, {axis})", None, (2, 0)),
+    fourier("irfft2", "a34 a34", ", ({first_or_so}, {size} + 2)", (3, 6), misfit="a44 a44"),
+    *[function(name, "a5b", f"tt.fft.{name}(x, {{axes}})", (1, 2), home="fft.", dtypes=EVERY, misfit="ab")
+      for name in ("fftshift", "ifftshift")],
+    on_complex("stft", "a8", _stft, "tt.fft.stft(x, {size}, {size}, tt.ones(({size},), {own_dtype}))", "a3"),
 
     Op("interpolate", "acbd", lambda x: nn.interpolate(x, (7, 3), "linear"), lambda x: _zoomed(x, (7, 3)),
        lambda t, x: t.nn.functional.interpolate(x, (7, 3), mode="bilinear"), misfit="acb0"),

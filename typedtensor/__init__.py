@@ -16,7 +16,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from typedtensor import distributed, linalg, nn, optim, testing
+    from typedtensor import distributed, fft, linalg, nn, optim, testing
     from typedtensor.checking import checked
     from typedtensor.checkpoint import load, save
     from typedtensor.compiler.jit import jit
@@ -24,21 +24,24 @@ if TYPE_CHECKING:
     from typedtensor.core.autograd.backward import Gradients
     from typedtensor.core.dispatch import no_grad
     from typedtensor.core.ops.einsum import einsum
+    from typedtensor.core.ops.elementwise import abs as abs
     from typedtensor.core.ops.elementwise import (
-        abs,
         acos,
         acosh,
+        angle,
         asin,
         asinh,
         atan,
         atanh,
         ceil,
+        conj,
         cos,
         cosh,
         erf,
         exp,
         expm1,
         floor,
+        imag,
         isfinite,
         isinf,
         isnan,
@@ -47,8 +50,8 @@ if TYPE_CHECKING:
         log2,
         log10,
         logaddexp,
+        real,
         reciprocal,
-        round,
         rsqrt,
         sigmoid,
         sign,
@@ -60,6 +63,8 @@ if TYPE_CHECKING:
         tan,
         tanh,
     )
+    from typedtensor.core.ops.elementwise import complex as complex
+    from typedtensor.core.ops.elementwise import round as round
     from typedtensor.core.ops.functions import (
         add_unary_grad,
         atan2,
@@ -129,7 +134,25 @@ if TYPE_CHECKING:
         Sub,
     )
     from typedtensor.shapes.axes import Axis, BatchAxis, BatchDim
-    from typedtensor.shapes.dtypes import DType, Floating, Integer, bf16, bool_, f16, f32, f64, i8, i16, i32, i64, u8
+    from typedtensor.shapes.dtypes import (
+        Complex,
+        DType,
+        Floating,
+        Inexact,
+        Integer,
+        bf16,
+        bool_,
+        c64,
+        c128,
+        f16,
+        f32,
+        f64,
+        i8,
+        i16,
+        i32,
+        i64,
+        u8,
+    )
     from typedtensor.shapes.errors import DTypeError, MissingGradientError, ShapeError
     from typedtensor.transforms.derivatives import grad, jacobian, jvp, value_and_grad
     from typedtensor.transforms.recompute import recompute
@@ -147,7 +170,7 @@ else:
         ),
         *("core.ops.elementwise", "core.ops.functions", "core.ops.makers", "core.ops.random", "core.ops.sparse"),
     )
-    _SUBMODULES = ("distributed", "linalg", "nn", "optim", "testing")
+    _SUBMODULES = ("distributed", "fft", "linalg", "nn", "optim", "testing")
     _APART = {
         "batches": "data",
         "checked": "checking",
@@ -169,7 +192,7 @@ else:
     import_module("typedtensor.moved").install()
 
     def __getattr__(name):
-        if name not in __all__:
+        if name not in __all__ and name not in _UNSTARRED:
             advice = import_module("typedtensor.core.advice").FUNCTIONS.get(name)
             raise AttributeError(
                 f"module 'typedtensor' has no attribute {name!r}" + (f"; use {advice}" if advice else "")
@@ -187,14 +210,16 @@ else:
         import_module("typedtensor.cli.editor.kernel").unload(shell)
 
     def __dir__():
-        return [*__all__, *(name for name in globals() if name.startswith("__"))]
+        return [*__all__, *_UNSTARRED, *(name for name in globals() if name.startswith("__"))]
 
 
+_UNSTARRED = ("abs", "complex", "round")  # Public too, but `import *` would hide Python's own.
 __all__ = [
     "Add",
     "Axis",
     "BatchAxis",
     "BatchDim",
+    "Complex",
     "DType",
     "DTypeError",
     "DeviceError",
@@ -204,6 +229,7 @@ __all__ = [
     "Floating",
     "FloorDiv",
     "Gradients",
+    "Inexact",
     "Integer",
     "MissingGradientError",
     "Mul",
@@ -221,10 +247,10 @@ __all__ = [
     "Sparse",
     "Sub",
     "Tensor",
-    "abs",
     "acos",
     "acosh",
     "add_unary_grad",
+    "angle",
     "arange",
     "asin",
     "asinh",
@@ -235,10 +261,13 @@ __all__ = [
     "bf16",
     "bincount",
     "bool_",
+    "c64",
+    "c128",
     "categorical",
     "ceil",
     "checked",
     "concat",
+    "conj",
     "cos",
     "cosh",
     "diff",
@@ -252,6 +281,7 @@ __all__ = [
     "f16",
     "f32",
     "f64",
+    "fft",
     "finfo",
     "floor",
     "from_dlpack",
@@ -265,6 +295,7 @@ __all__ = [
     "i32",
     "i64",
     "iinfo",
+    "imag",
     "isfinite",
     "isin",
     "isinf",
@@ -298,10 +329,10 @@ __all__ = [
     "randn_like",
     "random_state",
     "randperm",
+    "real",
     "reciprocal",
     "recompute",
     "restore",
-    "round",
     "rsqrt",
     "save",
     "scan",

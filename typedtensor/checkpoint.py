@@ -25,7 +25,7 @@ from typedtensor.runtime.devices import META, device_named
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import DTYPES, ElementType, bf16, f32
+from typedtensor.shapes.dtypes import DTYPES, ElementType, bf16, c128, f32
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "typedtensor_format"
@@ -65,6 +65,8 @@ def save(state: State, path: str | os.PathLike[str]) -> None:
         raise ValueError(f'save: the format reserves the name "{_METADATA}"')
     if empty := [name for name, value in state.items() if value.device == "meta"]:
         raise ValueError(f'save: there are no values to save on the "meta" device: {", ".join(empty)}')
+    if wide := [name for name, value in state.items() if value._spec.dtype is c128]:
+        raise ValueError(f"save: the format has no c128, so use astype(c64), or save the two parts: {', '.join(wide)}")
     # With the widest elements first, every tensor is aligned.
     ordered = dict(sorted(state.items(), key=lambda item: (-item[1]._spec.dtype.itemsize, item[0])))
     header = _header(ordered)

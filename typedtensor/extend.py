@@ -17,7 +17,7 @@ from typedtensor.runtime.dtypes import marker
 from typedtensor.shapes.axes import with_positions
 from typedtensor.shapes.checks import axis_of, common_dtype, common_shape, flag, require_floating, require_rank, size
 from typedtensor.shapes.dims import divide_exactly, provably_less, show
-from typedtensor.shapes.dtypes import Floating
+from typedtensor.shapes.dtypes import Inexact
 from typedtensor.shapes.errors import DTypeError, ShapeError
 from typedtensor.shapes.registry import RULES, op_name, rule, type_function
 from typedtensor.shapes.rules.elementwise import matching
@@ -146,7 +146,7 @@ class _Custom(Primitive):
             raise NotImplementedError(f"{self.name}: it has no gradient; give Op one, or detach its inputs")
         if isinstance(step.call.output, Bundle):
             g = tuple(
-                constant(spec, 0) if each is None and issubclass(spec.dtype, Floating) else each
+                constant(spec, 0) if each is None and issubclass(spec.dtype, Inexact) else each
                 for spec, each in zip(step.call.results, g, strict=True)
             )
         count = len(step.call.inputs)

@@ -137,7 +137,8 @@ def test_inputs_of_every_dtype_are_changed_even_if_constant(dtype, make):
     x, real = make(SHAPE).astype(dtype), tt.tensor(REAL)
 
     def centred(axis):
-        return lambda x, *_: x.astype(tt.f32) - x.astype(tt.f32).mean(axis, keepdims=True)
+        wide = dtype if issubclass(dtype, tt.Complex) else tt.f32
+        return lambda x, *_: x.astype(wide) - x.astype(wide).mean(axis, keepdims=True)
 
     for check, leaky, fine, more in [
         (check_independent, 0, 1, ()),

@@ -15,6 +15,7 @@ from typedtensor.expr.nodes import variable
 from typedtensor.runtime.devices import Array, Device
 from typedtensor.runtime.forking import NO_FORK
 from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import Complex
 
 
 def load_program(program: Program) -> Executable:
@@ -58,7 +59,10 @@ class Builder(StepList):
         launch_fused(self, domain, inputs, outputs, follow)
 
     def copy(self, source: View, destination: View) -> None:
-        self.fuse(destination.shape, [source], [(variable(0, source.dtype), destination, None)])
+        if issubclass(source.dtype, Complex):
+            self.call(lambda array: array, [source], destination)
+        else:
+            self.fuse(destination.shape, [source], [(variable(0, source.dtype), destination, None)])
 
     def fill(self, destination: View, value: float) -> None:
         self.copy(self.number(value, destination.dtype), destination)

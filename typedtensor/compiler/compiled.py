@@ -165,7 +165,10 @@ class Compiled:
             parts = [allocate(node.inputs[1].spec) for node, _ in self._undoable]
             arrays += [starts, *parts]
         arena = workspace.borrow(self._device, self.program.arena_size)
-        finished = self._executable.run(arrays, arena, profiling.clock(self))
+        try:
+            finished = self._executable.run(arrays, arena, profiling.clock(self))
+        except np.linalg.LinAlgError:  # As with a bad index, writes are undone and the replay raises it again.
+            finished = False
         workspace.give_back(self._device, arena)
         if finished:
             return outputs

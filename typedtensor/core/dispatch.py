@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
@@ -16,10 +16,11 @@ from typedtensor.core.planning import MOST_CALLS, QUIET, out_of_memory, plan
 from typedtensor.primitives.base import NO_PARAMS, OUTPUT, Call, Params, Primitive
 from typedtensor.primitives.keys import params_key
 from typedtensor.primitives.results import results_of
+from typedtensor.primitives.sources import FULL
 from typedtensor.runtime.addresses import owner_of
 from typedtensor.runtime.devices import ABSENT, BY_VALUE, META, Array, Placed
 from typedtensor.shapes.axes import Tagged
-from typedtensor.shapes.dtypes import Floating, Integer
+from typedtensor.shapes.dtypes import Complex, Inexact, Integer
 from typedtensor.shapes.registry import RULES
 from typedtensor.shapes.varying import bare
 
@@ -103,6 +104,8 @@ def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARA
     if call is None:
         if any(isinstance(operand, np.generic | Tagged) for operand in operands):
             return apply(primitive, *[bare(x) if isinstance(x, Tagged) else _plain(x) for x in operands], params=params)
+        if any(type(operand) is complex for operand in operands) and (placed := _with_complex_constants(given)):
+            return apply(primitive, *placed, params=params)
         call = _planned(primitive, key, operands, params)
     if recording and not _is_recording():
         recording = 0
@@ -130,7 +133,7 @@ def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARA
         try:
             unneeded = call.unneeded[recording]
         except KeyError:
-            if not issubclass(call.output.dtype, Floating):
+            if not issubclass(call.output.dtype, Inexact):
                 return result
             unneeded = call.unneeded[recording] = _unneeded(call, recording)
         arrays.append(data)
@@ -162,6 +165,17 @@ def copy_changeable(call: Call, arrays: list[Any]) -> None:
 
 def _is_position(spec: Placed) -> bool:
     return not spec.shape and spec.device is not BY_VALUE and issubclass(spec.dtype, Integer)
+
+
+def _with_complex_constants(operands: Sequence[Any]) -> list[Any]:
+    """Only real numbers travel by value, so beside a complex tensor a complex one becomes a tensor too."""
+    for spec in (operand._spec for operand in operands if isinstance(operand, TensorBase)):
+        if issubclass(spec.dtype, Complex):
+            return [
+                apply(FULL, params=((), cast(float, x), spec.dtype, spec.device)) if type(x) is complex else x
+                for x in operands
+            ]
+    return []
 
 
 def _planned(primitive: Primitive[Params], key: tuple[object, ...], operands: Sequence[Any], params: Params) -> Call:

@@ -25,7 +25,7 @@ QUIET.run(np.seterr, all="ignore")
 def plan(primitive: Primitive[Params], operands: Sequence[Any], params: Params) -> Call[Params]:
     """The call of `primitive` on `operands`, which are specs and Python numbers."""
     for operand in operands:
-        if not isinstance(operand, Placed | int | float):
+        if not isinstance(operand, Placed | int | float | complex):
             raise not_a_tensor(primitive.name, operand)
     specs = [operand for operand in operands if isinstance(operand, Placed)]
     if all(spec.bare is spec for spec in specs) and next(axes.tags_in(params), None) is None:
@@ -100,7 +100,8 @@ def _dense(result: Array) -> Array:
 
 def _choose_kernel(call: Call) -> ArrayFunction:
     primitive, device = call.primitive, call.output.device
-    if device is not META and settings.wants_generated(device, primitive.work(call)) and primitive.generates(call):
+    may_generate = device is not META and not call.is_complex
+    if may_generate and settings.wants_generated(device, primitive.work(call)) and primitive.generates(call):
         kernel: ArrayFunction = import_module("typedtensor.primitives.launching").generated_kernel(call)
         return kernel
     # Every result is dense, whichever kernel makes it, so whether a later reshape is a view never depends on that.

@@ -8,6 +8,7 @@ infinite slopes included. Only the sums over a row need the reverse direction.
 from functools import reduce
 from operator import add
 
+from typedtensor.expr.complex_numbers import complex_gradient, is_complex
 from typedtensor.expr.nodes import ELEMENT, ROW, ROW_OPS, Expr, row_sum
 from typedtensor.expr.rewrite import walk
 from typedtensor.expr.scalars import FUNCTIONS, Spelling
@@ -43,6 +44,8 @@ def _push(root: Expr, target: Expr, seed: Expr) -> Expr | None:
 
 def gradient(root: Expr, target: Expr, seed: Expr) -> Expr | None:
     """The gradient that reaches `target` when `seed` arrives at `root`, or `None` if it is always zero."""
+    if any(map(is_complex, walk([root]))):
+        return complex_gradient(root, target, seed)
     # A stretch is a part of the formula between row sums: its top, the gradient there, and its level.
     stretches = [(root, seed, root.level)]
 

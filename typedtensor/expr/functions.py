@@ -58,7 +58,7 @@ class ScalarMethods:
         onnx="Abs",
     )
     def abs(self) -> Self:
-        """|x|.
+        """|x|, which for a complex tensor is real.
 
         >>> tt.tensor([-2, 3]).abs().tolist()
         [2, 3]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, NoReturn, Self, TypeAlias, cast
 from weakref import WeakValueDictionary
@@ -11,7 +12,7 @@ from typedtensor.expr.functions import ScalarMethods
 from typedtensor.expr.operators import OPERATORS
 from typedtensor.expr.scalars import FUNCTIONS
 from typedtensor.shapes import checks
-from typedtensor.shapes.dtypes import DTYPES, ElementType, Floating, bool_, u8
+from typedtensor.shapes.dtypes import DTYPES, Complex, ElementType, Floating, Inexact, bool_, complex_of, u8
 from typedtensor.shapes.errors import DTypeError
 
 # How often a value changes within a tensor: never, once a row of the last axis, or at every element.
@@ -20,6 +21,13 @@ UNIFORM, ROW, ELEMENT = range(3)
 ROW_OPS = {"row_sum": "add", "row_max": "maximum", "row_min": "minimum"}
 ROW_OP_OF = {combine: op for op, combine in ROW_OPS.items()}
 COMPARISONS = ("less", "less_equal", "equal", "not_equal")
+
+# For the ops whose result is not like their last operand: from that one's dtype to the result's.
+_RESULT_DTYPES: dict[str, Callable[[ElementType], ElementType]] = {
+    **dict.fromkeys(COMPARISONS, lambda dtype: bool_),
+    **dict.fromkeys(("real", "imag", "modulus"), lambda dtype: dtype.real),
+    "complex": complex_of,
+}
 
 # Powers that are spelt with products and roots, which are exact and vectorise.
 SIMPLE_EXPONENTS = (-2, -1, -0.5, 0, 0.5, 1, 2, 3, 4)
@@ -74,6 +82,7 @@ class Expr(ScalarMethods):
         return intern("reinterpret", (self,), None, dtype, self.level)
 
     def _function(self, name: str) -> Self:
+        name = "modulus" if name == "abs" and issubclass(self.dtype, Complex) else name
         on_integers = FUNCTIONS[name].on_integers
         if on_integers == "keep" and not issubclass(self.dtype, Floating):
             return self
@@ -83,7 +92,7 @@ class Expr(ScalarMethods):
         return self._call(op, other).astype(self.dtype)
 
     def _floating(self, op: str, *others: ExprLike) -> Expr:
-        checks.require_floating(op, self.dtype)
+        checks.require_inexact(op, self.dtype)
         return self._call(op, *others)
 
     def _is_condition(self) -> bool:
@@ -134,7 +143,7 @@ class Expr(ScalarMethods):
 
     def __pow__(self, exponent: ExprLike) -> Expr:
         general = self._call("power", exponent)
-        if not isinstance(exponent, Expr) and exponent < 0 and not issubclass(self.dtype, Floating):
+        if not isinstance(exponent, Expr) and exponent < 0 and not issubclass(self.dtype, Inexact):
             raise ValueError(f"pow: {self.dtype} has no negative powers, got {exponent}; use astype(f32)")
         if isinstance(exponent, Expr) or exponent not in SIMPLE_EXPONENTS:
             return general
@@ -202,10 +211,14 @@ class Expr(ScalarMethods):
 
     def isinf(self) -> Expr:
         """1 for the infinities, and otherwise 0."""
+        if issubclass(self.dtype, Complex):
+            return build("real", self).isinf() | build("imag", self).isinf()
         return self.abs() == math.inf if issubclass(self.dtype, Floating) else self != self
 
     def isfinite(self) -> Expr:
         """0 for NaN and the infinities, and otherwise 1."""
+        if issubclass(self.dtype, Complex):
+            return self - self == 0
         return self.abs() < math.inf if issubclass(self.dtype, Floating) else self == self
 
     def atan2(self, x: ExprLike) -> Expr:
@@ -259,7 +272,7 @@ def intern(op: str, operands: tuple[Expr, ...], value: Any, dtype: ElementType, 
 
 def build(op: str, *operands: Expr) -> Expr:
     """`op` of operands that already have the right dtypes."""
-    dtype = bool_ if op in COMPARISONS else operands[-1].dtype
+    dtype = _RESULT_DTYPES[op](operands[-1].dtype) if op in _RESULT_DTYPES else operands[-1].dtype
     level = ROW if op in ROW_OPS else max([operand.level for operand in operands])
     return intern(op, operands, None, dtype, level)
 
@@ -285,7 +298,9 @@ def integer_range(dtype: ElementType) -> tuple[int, int]:
 
 def fit_number(op: str, number: float, dtype: ElementType) -> float:
     """`number` as the Python type that matches `dtype`, if it can be held without wrapping."""
-    if issubclass(dtype, Floating):
+    if issubclass(dtype, Complex) and isinstance(number, complex):
+        return number
+    if issubclass(dtype, Inexact):
         try:
             return float(number)
         except OverflowError:

@@ -80,6 +80,13 @@ def _shift_right(xp: Any, x: Any, bits: Any) -> Any:
     return (x.astype("uint64") >> bits.astype("uint64")).astype(x.dtype)
 
 
+def _complex(xp: Any, real: Any, imag: Any) -> Any:
+    """Not `real + 1j * imag`, in which an infinity would spoil the other part."""
+    result = xp.empty(xp.broadcast_shapes(real.shape, imag.shape), f"complex{16 * real.dtype.itemsize}")
+    result.real[...], result.imag[...] = real, imag
+    return result
+
+
 def _gap(a: Expr, b: Expr) -> Expr:
     """a - b, which is 0 for two equal infinities."""
     return ((a == b) & ~a.isfinite()).where(0, a - b)
@@ -162,6 +169,12 @@ OPERATORS = {
     "left_shift": _spelt("left_shift", lambda a, count: _shifted(a, count, "shift_left"), NO_GRADIENT),
     "right_shift": _spelt("right_shift", _shifted_right, NO_GRADIENT),
     **{name: ScalarFunction(numpy=name, slopes=NO_GRADIENT, onnx=onnx) for name, onnx in _GIVE_INTEGERS.items()},
+    # The gradients of these five are in `complex_numbers.py`.
+    "complex": ScalarFunction(numpy=_complex),
+    "real": ScalarFunction(numpy=lambda xp, z: z.real.copy()),
+    "imag": ScalarFunction(numpy=lambda xp, z: z.imag.copy()),
+    "conj": ScalarFunction(numpy="conj"),
+    "modulus": ScalarFunction(numpy="absolute"),
     "shift_right": ScalarFunction(numpy=_shift_right, slopes=NO_GRADIENT),
     "detach": ScalarFunction(numpy=lambda xp, x: x, slopes=NO_GRADIENT, onnx=lambda x: x),
     "cast": ScalarFunction(slopes=(lambda t, y, x: t.astype(y.dtype),)),

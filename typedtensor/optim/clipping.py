@@ -20,6 +20,7 @@ def _reached(op: str, grads: GradientSource, parameters: Iterable[AnyTensor]) ->
 def _norm(gradients: list[AnyTensor]) -> AnyTensor:
     if not gradients:
         return zeros(())
+    gradients = [gradient.abs() if gradient.dtype.kind == "c" else gradient for gradient in gradients]
     # Squares overflow f16 long before a gradient does.
     dtype: Any = f64 if any(gradient.dtype == f64 for gradient in gradients) else f32
     first, *others = (gradient.astype(dtype).square().sum().to(gradients[0].device) for gradient in gradients)

@@ -16,6 +16,7 @@ from typedtensor.core.state.parameters import become, convert, is_frozen, is_par
 from typedtensor.core.state.state_dicts import State, overwrite, require_state, snapshot
 from typedtensor.core.state.unloaded import Unloaded
 from typedtensor.core.tensor import AnyTensor
+from typedtensor.expr.complex_numbers import by_parts
 from typedtensor.expr.nodes import Expr, as_expr
 from typedtensor.optim.arguments import Gated, GradientSource, bounds, gradient_of, require_gradients
 from typedtensor.optim.naming import distinct_names, names_in, positions
@@ -115,7 +116,7 @@ class Optimizer(Tunable):
         if not self._parameters:
             raise ValueError(f"{op}: there are no parameters to optimise")
         for weight in self._parameters:
-            checks.require_floating(op, weight._spec.dtype)
+            checks.require_inexact(op, weight._spec.dtype)
             if not isinstance(weight, Unloaded):
                 require_writable(op, weight)
         self.lr, self.clip, self.maximize = lr, clip, maximize
@@ -323,14 +324,14 @@ class Optimizer(Tunable):
                 fixed = tuple((name, None if name in live else value) for name, value in row.items())
                 start, stop = stop, stop + len(group._parameters)
                 for position in filter(gradients.__contains__, range(start, stop)):
-                    weight = self._parameters[position]
+                    weight, kept = self._parameters[position], self._kept(position)
                     layout = _Layout(weight._spec.dtype, gates is not None, fixed)
                     scalars = [each[position] for each in vectors]
                     scalars[layout.is_gated : layout.is_gated] = live.values()
                     update(
                         kind.__name__,
-                        partial(self._formula, group, layout),
-                        [weight, *self._kept(position).values()],
+                        partial(by_parts, partial(self._formula, group, layout), len(kept) + 2),
+                        [weight, *kept.values()],
                         gradients[position],
                         *(each if isinstance(each, float) else each.to(weight.device) for each in scalars),
                         key=None if is_tracing() else (formulas, number, layout),

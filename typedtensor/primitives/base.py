@@ -14,7 +14,7 @@ from typedtensor.primitives.keys import params_key
 from typedtensor.runtime import settings
 from typedtensor.runtime.devices import BY_VALUE, Array, Device, DeviceError, Placed
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import ElementType, Floating
+from typedtensor.shapes.dtypes import Complex, ElementType, Inexact
 from typedtensor.shapes.registry import Rule
 from typedtensor.shapes.spec import Operand, Spec
 
@@ -49,7 +49,7 @@ class Bundle(Placed):
     __slots__ = ("results",)
 
     def __init__(self, results: tuple[Placed, ...]) -> None:
-        recording = next((spec for spec in results if issubclass(spec.dtype, Floating)), results[0])
+        recording = next((spec for spec in results if issubclass(spec.dtype, Inexact)), results[0])
         bare = tuple([spec.bare for spec in results])
         size = sum(prod(spec.shape) for spec in bare)
         super().__init__((size,), recording.dtype, None if bare == results else Bundle.of(bare))
@@ -104,6 +104,11 @@ class Call(Generic[Params]):
     @property
     def results(self) -> tuple[Placed, ...]:
         return self.output.results if isinstance(self.output, Bundle) else (self.output,)
+
+    @property
+    def is_complex(self) -> bool:
+        """If so it runs on the array kernels, whatever its primitive says: generated ones have no complex numbers."""
+        return any(issubclass(spec.dtype, Complex) for spec in (*self.inputs, *self.results))
 
     @property
     def xp(self) -> Any:

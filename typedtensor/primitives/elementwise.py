@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from functools import cache, partial
 
+from typedtensor.expr import complex_numbers
 from typedtensor.expr.functions import ScalarMethods
 from typedtensor.expr.nodes import SIMPLE_EXPONENTS, Expr, ExprLike
 from typedtensor.expr.scalars import FUNCTIONS
@@ -60,6 +61,11 @@ SQUARE = _method("square", lambda x: x * x, lambda g, y, x: g * (x + x))
 RECIPROCAL = _method("reciprocal", lambda x: 1 / x, lambda g, y, x: -g * y * y)
 SILU = _method("silu", lambda x: x * x.sigmoid())
 SQUARED_ERROR = _method("squared_error", lambda x, t: (x - t) ** 2)
+COMPLEX = _op("complex", complex_numbers.joined)
+REAL = _method("real", complex_numbers.real)
+IMAG = _method("imag", complex_numbers.imag)
+CONJUGATE = _method("conj", complex_numbers.conjugate)
+ANGLE = _method("angle", lambda z: complex_numbers.imag(z).atan2(complex_numbers.real(z)))
 CLONE = Formula("clone", lambda x: x, lambda x: x)
 
 GELU = {

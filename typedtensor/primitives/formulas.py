@@ -9,6 +9,7 @@ from itertools import zip_longest
 from math import prod
 from typing import TYPE_CHECKING, Any
 
+from typedtensor.expr.complex_numbers import is_complex
 from typedtensor.expr.differentiate import gradient
 from typedtensor.expr.evaluate import array_function, evaluator
 from typedtensor.expr.integers import may_divide_by_zero
@@ -103,6 +104,8 @@ def with_numbers(call: Call, kernel: ArrayFunction) -> ArrayFunction:
 
 @lru_cache(maxsize=4096)
 def _built(function: Callable[..., ExprLike], dtype: ElementType, *inputs: Expr) -> Expr:
+    if complexes := list(filter(is_complex, inputs)):  # A Python number comes as a real one.
+        inputs = tuple(x.astype(complexes[0].dtype) if x.level == UNIFORM else x for x in inputs)
     result = function(*map(widened, inputs))
     return result.astype(dtype) if isinstance(result, Expr) else as_expr(result, dtype)
 
@@ -132,7 +135,7 @@ class Formula(Primitive[NoParams]):
         dtype = output.dtype
         if dtype is bool_:  # A comparison's number is like the tensor that it is compared with.
             dtype = [operand.dtype for operand in operands if isinstance(operand, Spec)][-1]
-        return dtype.working
+        return dtype.working.real
 
     @once_per_call
     def expression(self, call: Call) -> tuple[list[Expr], Expr]:
@@ -180,7 +183,7 @@ class Formula(Primitive[NoParams]):
         inputs, root = self.expression(call)
         target, level = inputs[position], ROW if root.level == ROW else ELEMENT
         g, output = variable("g", root.dtype, level), variable(OUTPUT, root.dtype, level)
-        if self.backward is not None:
+        if self.backward is not None and not is_complex(root):
             slope: Expr | None = self.backward(*map(widened, (g, output, *inputs)))
         else:
             wide_root = root.operands[0] if root.op == "cast" and root.dtype.is_narrow else root

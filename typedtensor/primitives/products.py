@@ -10,12 +10,12 @@ from typedtensor.codegen.builder import target_of
 from typedtensor.codegen.kernels.factors import QuantizedView, column_blocks
 from typedtensor.codegen.kernels.matmul.products import matrix_product
 from typedtensor.primitives.base import ArrayFunction, Batch, Call, NoParams, Primitive, RecordedCall, TensorLike
-from typedtensor.primitives.elementwise import MULTIPLY, cast
+from typedtensor.primitives.elementwise import CONJUGATE, MULTIPLY, cast
 from typedtensor.primitives.reductions import BROADCAST, SUM, moved, reshaped, unbroadcast
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import computed_wide
 from typedtensor.runtime.quantized import Quantized
-from typedtensor.shapes.dtypes import Integer, f32, f64
+from typedtensor.shapes.dtypes import Complex, Integer, f32, f64
 from typedtensor.shapes.registry import RULES
 from typedtensor.shapes.spec import Spec
 
@@ -130,6 +130,8 @@ class Product(Primitive[Transposes]):
 
     def gradient(self, step: RecordedCall[Transposes], position: int, g: TensorLike) -> TensorLike:
         call, (a, b, _), apply = step
+        if issubclass(call.output.dtype, Complex):
+            a, b = (a, apply(CONJUGATE, b)) if position == 0 else (apply(CONJUGATE, a), b)
         transpose_a, transpose_b = self.flags(call)
         shape = call.inputs[position].shape
         if position == 0 and self.is_stored(call):

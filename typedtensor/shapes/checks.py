@@ -17,7 +17,7 @@ from typedtensor.shapes.dims import (
     provably_less,
     show,
 )
-from typedtensor.shapes.dtypes import DType, ElementType, Floating, Integer, bool_
+from typedtensor.shapes.dtypes import Complex, DType, ElementType, Inexact, Integer, bool_
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided, kind_of
 from typedtensor.shapes.spec import Spec
 from typedtensor.shapes.varying import bare
@@ -28,31 +28,49 @@ def is_kind(dtype: object, *kinds: ElementType) -> bool:
     return isinstance(dtype, type) and issubclass(dtype, kinds)
 
 
+def require_real(op: str, dtype: ElementType) -> None:
+    if is_kind(dtype, Complex):
+        raise DTypeError(f"{op}: needs real numbers, got {dtype}; use .real, .imag or abs()")
+
+
 def require_floating(op: str, dtype: ElementType) -> None:
-    """Raise `DTypeError` if `dtype` is an integer type or `bool_`.
+    """Raise `DTypeError` if `dtype` is an integer type, `bool_` or complex.
 
     >>> from typedtensor.extend import require_floating
     >>> require_floating("fft", i64)
     Traceback (most recent call last):
     typedtensor.shapes.errors.DTypeError: fft: needs a floating-point tensor, got i64; use astype(f32)
     """
+    require_real(op, dtype)
+    require_inexact(op, dtype)
+
+
+def require_inexact(op: str, dtype: ElementType) -> None:
+    """Floats or complex numbers."""
     if is_kind(dtype, Integer, bool_):
         hint = "use // or astype(f32)" if op == "truediv" else "use astype(f32)"
         raise DTypeError(f"{op}: needs a floating-point tensor, got {dtype}; {hint}")
 
 
 def require_numeric(op: str, dtype: ElementType) -> None:
+    """Integers or floats."""
+    require_real(op, dtype)
+    require_arithmetic(op, dtype)
+
+
+def require_arithmetic(op: str, dtype: ElementType) -> None:
+    """Integers, floats or complex numbers."""
     if dtype is bool_:
         raise DTypeError(f"{op}: needs a tensor of numbers, got bool_; use astype")
 
 
 def require_integer(op: str, dtype: ElementType, role: str = "index") -> None:
-    if is_kind(dtype, Floating, bool_):
+    if is_kind(dtype, Inexact, bool_):
         raise DTypeError(f"{op}: the {role} must have an integer dtype, got {dtype}")
 
 
 def require_mask(op: str, dtype: ElementType) -> None:
-    if is_kind(dtype, Floating, Integer):
+    if is_kind(dtype, Inexact, Integer):
         raise DTypeError(f"{op}: the mask must be bool_, got {dtype}")
 
 
@@ -212,7 +230,9 @@ def axes_of(op: str, shape: Dims, axes: Any) -> Dims:
 def element_type(op: str, dtype: Any) -> ElementType:
     """A dtype that a user passed."""
     if not isinstance(dtype, Symbolic) and not (is_kind(dtype, DType) and hasattr(dtype, "itemsize")):
-        raise DTypeError(f"{op}: {dtype!r} is not one of f16, bf16, f32, f64, i8, i16, i32, i64, u8 and bool_")
+        raise DTypeError(
+            f"{op}: {dtype!r} is not one of f16, bf16, f32, f64, c64, c128, i8, i16, i32, i64, u8 and bool_"
+        )
     checked: ElementType = dtype
     return checked
 

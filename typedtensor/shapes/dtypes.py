@@ -34,17 +34,28 @@ class DType(metaclass=_Marker):
     itemsize: ClassVar[int]
     working: ClassVar["ElementType"]  # What formulas on it are computed in, and a float's sums accumulated in.
     is_narrow: ClassVar[bool]  # Whether it is only stored, and its working type is another.
+    real: ClassVar["ElementType"]  # The type of a complex number's parts. For any other, itself.
 
-    def __init_subclass__(cls, working: "ElementType | None" = None) -> None:
-        cls.working, cls.is_narrow = working or cls, working is not None
+    def __init_subclass__(cls, working: "ElementType | None" = None, real: "ElementType | None" = None) -> None:
+        cls.working, cls.is_narrow, cls.real = working or cls, working is not None, real or cls
 
     @classmethod
     def accumulator(cls, terms: int) -> "ElementType":
         """What to keep a running total of this many terms in."""
-        return f64 if cls.working is f32 and terms > MOST_TERMS_IN_TURN else cls.working
+        if cls.working.real is f32 and terms > MOST_TERMS_IN_TURN:
+            return c128 if cls is c64 else f64
+        return cls.working
 
 
-class Floating(DType):
+class Inexact(DType):
+    """The base of the dtypes that have gradients: the real floats, and the complex numbers.
+
+    >>> issubclass(f32, Inexact), issubclass(c64, Inexact), issubclass(i64, Inexact)
+    (True, True, False)
+    """
+
+
+class Floating(Inexact):
     """The base of `f16`, `bf16`, `f32` and `f64`.
 
     >>> issubclass(bf16, Floating), issubclass(i64, Floating)
@@ -52,6 +63,14 @@ class Floating(DType):
     """
 
     significand_bits: ClassVar[int]  # With the leading 1, so its machine epsilon is 2 ** (1 - significand_bits).
+
+
+class Complex(Inexact):
+    """The base of `c64` and `c128`.
+
+    >>> issubclass(c64, Complex), issubclass(c64, Floating)
+    (True, False)
+    """
 
 
 class Integer(DType):
@@ -104,6 +123,26 @@ class bf16(Floating, working=f32):
 
     numpy_name, itemsize = "bfloat16", 2
     significand_bits = 8
+
+
+class c64(Complex, real=f32):
+    """Complex numbers of two `f32`s, the default.
+
+    >>> tt.tensor(1 + 2j).dtype == c64
+    True
+    """
+
+    numpy_name, itemsize = "complex64", 8
+
+
+class c128(Complex, real=f64):
+    """Complex numbers of two `f64`s.
+
+    >>> tt.tensor(0.1j, c128).item()
+    0.1j
+    """
+
+    numpy_name, itemsize = "complex128", 16
 
 
 class i8(Integer):
@@ -168,7 +207,11 @@ class bool_(DType):
 
 ElementType: TypeAlias = type[DType]
 
-DTYPES: tuple[ElementType, ...] = (f16, f32, f64, i8, i16, i32, i64, u8, bool_, bf16)
+DTYPES: tuple[ElementType, ...] = (f16, f32, f64, i8, i16, i32, i64, u8, bool_, bf16, c64, c128)
+
+
+def complex_of(real: ElementType) -> ElementType:
+    return c128 if real is f64 else c64
 
 
 def dtype_named(name: str) -> ElementType:

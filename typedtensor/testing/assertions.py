@@ -10,7 +10,7 @@ from typedtensor.core.tensor import Tensor
 from typedtensor.runtime.dtypes import marker
 from typedtensor.shapes.axes import AxisLike, is_name, name_of
 from typedtensor.shapes.dims import show
-from typedtensor.shapes.dtypes import ElementType, bf16, f16, f32, f64
+from typedtensor.shapes.dtypes import ElementType, bf16, c128, f16, f32, f64
 
 # Relative and absolute. Integers and bools must be equal.
 TOLERANCES: dict[ElementType, tuple[float, float]] = {
@@ -60,16 +60,17 @@ def assert_close(
             raise AssertionError(f"assert_close: the tensor has dtype {dtype}, expected {expected._spec.dtype}")
         wanted = np.asarray(expected)
     else:
-        host_array("assert_close", expected, f64)  # Refuses what is not numbers.
+        host_array("assert_close", expected, c128)  # Refuses what is not numbers.
         wanted = np.asarray(expected)
     got = np.asarray(actual)
     if got.shape != wanted.shape:
         raise AssertionError(f"assert_close: the tensor has shape {show(got.shape)}, expected {show(wanted.shape)}")
-    usual = TOLERANCES.get(dtype, (0, 0))
+    usual = TOLERANCES.get(dtype.real, (0, 0))
     rtol, atol = usual[0] if rtol is None else rtol, usual[1] if atol is None else atol
-    if rtol or atol or dtype in TOLERANCES:
+    if rtol or atol or dtype.real in TOLERANCES:
+        wide = complex if "c" in (got.dtype.kind, wanted.dtype.kind) else float
         with np.errstate(all="ignore"):
-            wrong = ~np.isclose(got.astype(float), wanted.astype(float), rtol, atol, equal_nan=True)
+            wrong = ~np.isclose(got.astype(wide), wanted.astype(wide), rtol, atol, equal_nan=True)
     else:
         wrong = got != wanted
     if wrong.any():

@@ -125,6 +125,9 @@ class Probe:
 
         None is far beyond, since correct code may hide a position by adding a number such as -10,000 to its score.
         """
+        if values.dtype.kind == "c":
+            parts = zip(self.substitutes(values.real, axis), self.substitutes(values.imag, axis), strict=True)
+            return [real + 1j * imag for real, imag in parts]
         shape, finite = values.shape, values[np.isfinite(values)]
         low, high = (finite.min().item(), finite.max().item()) if finite.size else (0, 0)
         redrawn: Any
@@ -170,20 +173,20 @@ def _rounding(dtype: ElementType) -> float:
 
 
 def _share(output: AnyTensor, inputs: Sequence[AnyTensor], rtol: float | None) -> float:
-    if not issubclass(output._spec.dtype, Floating):
+    if not issubclass(output._spec.dtype.real, Floating):
         return 0.0
-    return max(_rounding(tensor._spec.dtype) for tensor in (output, *inputs)) if rtol is None else rtol
+    return max(_rounding(tensor._spec.dtype.real) for tensor in (output, *inputs)) if rtol is None else rtol
 
 
 def _scale(values: Values) -> Values:
     """Each element's size plus the median one. The mean would be swamped by a few masked logits of -1e9."""
-    sizes = np.where(np.isfinite(values), np.abs(values.astype(float)), 0)
+    sizes = np.where(np.isfinite(values), np.abs(values.astype(complex if values.dtype.kind == "c" else float)), 0)
     return np.asarray(sizes + (np.median(sizes[sizes > 0]) if sizes.any() else 0))
 
 
 def _distance(a: Values, b: Values) -> Values:
     """|a - b|, where NaN equals NaN and is infinitely far from all else. Integers that differ are 1 apart."""
-    if a.dtype.kind != "f":
+    if a.dtype.kind not in "fc":
         return np.asarray(a != b, float)
     with np.errstate(all="ignore"):
         return np.where(

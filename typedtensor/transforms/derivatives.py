@@ -15,7 +15,7 @@ from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.primitives.names import AS_SHAPE
 from typedtensor.primitives.reductions import moved
 from typedtensor.shapes import checks
-from typedtensor.shapes.dtypes import Floating
+from typedtensor.shapes.dtypes import Inexact
 from typedtensor.shapes.errors import DTypeError
 from typedtensor.shapes.rules import transforms as rules
 from typedtensor.transforms.tracing import bare, starting_record
@@ -86,13 +86,13 @@ class _Linearised:
         leaves = list(self.inputs.leaves)
         if not leaves:
             raise not_a_tensor(op, tree)
-        if not any(issubclass(x._spec.dtype, Floating) for x in leaves):
-            checks.require_floating(op, leaves[0]._spec.dtype)
+        if not any(issubclass(x._spec.dtype, Inexact) for x in leaves):
+            checks.require_inexact(op, leaves[0]._spec.dtype)
         buffers = {id(vars(module).get(name)) for module in modules for name, _ in getattr(module, "_roles", ())}
         self.positions = [
             at
             for at, x in enumerate(leaves)
-            if issubclass(x._spec.dtype, Floating) and (trains(x) or not (is_owned(x) or id(x) in buffers))
+            if issubclass(x._spec.dtype, Inexact) and (trains(x) or not (is_owned(x) or id(x) in buffers))
         ]
         self.variables = [_variable(leaves[at]) for at in self.positions]
         for at, x in zip(self.positions, self.variables, strict=True):

@@ -23,7 +23,7 @@ from typedtensor.primitives.reductions import SUM, moved, reshaped
 from typedtensor.primitives.results import RESULT, results_of
 from typedtensor.primitives.views import CONCAT, UNSLICE, Permute, Reshape, Viewing
 from typedtensor.runtime.devices import Array, placed
-from typedtensor.shapes.dtypes import Floating, i64
+from typedtensor.shapes.dtypes import Inexact, i64
 from typedtensor.shapes.spec import Spec
 from typedtensor.transforms.batching import MappedCall, is_mapped, results, run_batched, spread
 from typedtensor.transforms.hoisting import fits, hoisted
@@ -102,7 +102,7 @@ class Loop(Nested[Stepping]):
             operand = batch.spread(at) if at in mapped else batch.operands[at]
             operands.append(moved(apply, operand, 0, 1) if at in mapped and spec.shape != node.shape else operand)
             shape = (batch.size, *node.shape) if at in mapped else node.shape
-            records = operand._node is not None or (at < carries and issubclass(spec.dtype, Floating))
+            records = operand._node is not None or (at < carries and issubclass(spec.dtype, Inexact))
             arguments.append(Argument(placed(shape, spec.dtype, spec.device), records))
 
         def step(*inputs: Any) -> list[Any]:
@@ -259,7 +259,7 @@ def _backwards(loop: Stepping, operands: Sequence[Any], values: Sequence[Any], g
     body, carries, length, reverse = loop
     if not length:
         return dict(enumerate(g[:carries]))
-    floats = [at for at in range(carries) if issubclass(body.inputs[at].spec.dtype, Floating)]
+    floats = [at for at in range(carries) if issubclass(body.inputs[at].spec.dtype, Inexact)]
     others = [at for at in range(carries, len(operands)) if operands[at]._node is not None]
     saved = range(carries, len(body.outputs))
     seeded = [at for at in saved if g[at] is not None]

@@ -13,7 +13,7 @@ from typedtensor.core.state.tree import Flat, flatten, is_owned, spelt
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.primitives.random import bits_at
 from typedtensor.runtime.devices import DeviceError
-from typedtensor.shapes.dtypes import Floating
+from typedtensor.shapes.dtypes import Inexact
 from typedtensor.shapes.rules import transforms as rules
 from typedtensor.shapes.varying import bare as bare_size
 from typedtensor.transforms.loops import looped
@@ -140,7 +140,7 @@ def _traced(f: Callable[..., Any], carry: Flat, xs: Flat, length: int) -> tuple[
 
 
 def _may_record(x: AnyTensor) -> bool:
-    return issubclass(x._spec.dtype, Floating) and not is_owned(x)
+    return issubclass(x._spec.dtype, Inexact) and not is_owned(x)
 
 
 def scan(f: Callable[[_Carry, Any], tuple[_Carry, Any]], init: _Carry, xs: Any) -> tuple[_Carry, Any]:

@@ -36,6 +36,8 @@ def folds_rows(node: Node) -> bool:
 
 def _domain(node: Node) -> Dims | None:
     call, primitive = node.call, node.primitive
+    if call is not None and call.is_complex:
+        return None
     if call is not None and isinstance(primitive, Formula) and primitive.generates(call):
         return domain_of(call.inputs)
     if call is not None and isinstance(primitive, Reduce) and (primitive.generates(call) or folds_rows(node)):

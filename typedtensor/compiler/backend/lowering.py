@@ -76,7 +76,7 @@ class _Lowering:
         inputs, outputs = list(map(self.view, node.inputs)), self._define_results(node)
 
         def describe() -> None:
-            if not call.primitive.generates(call):
+            if call.is_complex or not call.primitive.generates(call):
                 self.builder.call(_array_step(call), [*inputs, *outputs[:-1]], outputs[-1])
                 return
             with matmul_precision(node.precision):
@@ -87,7 +87,7 @@ class _Lowering:
     def _write_in_place(self, node: Node) -> bool:
         call: Any = node.call
         builder, whole = self.builder, self.view(node.inputs[0])
-        late = self.in_place.set_aside(node, whole, self.done)
+        late = None if call.is_complex else self.in_place.set_aside(node, whole, self.done)
         if late is None:
             return False
         for x, view in zip(late, list(map(self.view, late)), strict=True):

@@ -17,7 +17,7 @@ from typedtensor.primitives.overwrites import dense_view, overwritten
 from typedtensor.primitives.views import Viewing
 from typedtensor.runtime.devices import ABSENT, BY_VALUE, Array, Placed, placed
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import Floating, i64
+from typedtensor.shapes.dtypes import Inexact, i64
 from typedtensor.shapes.varying import VARYING
 
 
@@ -26,7 +26,7 @@ class Uncompilable(BaseException):
 
 
 def _records(node: Node) -> bool:
-    return bool(node.recording) and issubclass(node.spec.dtype, Floating)
+    return bool(node.recording) and issubclass(node.spec.dtype, Inexact)
 
 
 class Traced:

@@ -252,7 +252,7 @@ def _formulas(
     """An update's results, its variables, and the numbers for the last of those variables."""
     working = widened(variable(0, targets[0]._spec.dtype)).dtype
     inputs = [
-        variable(at, x._spec.dtype) if isinstance(x, TensorBase) else variable(at, working, UNIFORM)
+        variable(at, x._spec.dtype) if isinstance(x, TensorBase) else variable(at, working.real, UNIFORM)
         for at, x in enumerate((*targets, *operands))
     ]
     results = function(*map(widened, inputs))

@@ -14,9 +14,11 @@ from typedtensor.runtime.devices import Array, Device, placed
 from typedtensor.runtime.dtypes import NUMPY_DTYPES, marker, marker_of
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import MAX_RANK
-from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bool_, f32
+from typedtensor.shapes.dtypes import ElementType, Floating, Inexact, Integer, bool_, c64, f32
 from typedtensor.shapes.errors import DTypeError
+from typedtensor.shapes.rules.elementwise import astype
 from typedtensor.shapes.rules.host import ragged, require_fit
+from typedtensor.shapes.spec import Spec
 
 _NUMBERS = frozenset([int, float, bool])
 
@@ -30,12 +32,15 @@ def host_array(op: str, data: Any, dtype: ElementType | None) -> Array:
     except ValueError as error:
         raise ragged(op) from error
     if array.dtype.kind not in "biuf" and marker_of(array.dtype) is None:
-        raise DTypeError(f"{op}: needs real numbers that fit in 64 bits, or bools; got data of type {array.dtype}")
+        raise DTypeError(f"{op}: needs numbers that fit in 64 bits, or bools; got data of type {array.dtype}")
     checks.within_limits(op, array.shape)
     from_python = not hasattr(data, "dtype")
     if dtype is None:
         native = array.dtype.newbyteorder("=")
-        dtype = f32 if from_python and array.dtype.kind not in "biu" and not _holds_arrays(data) else marker(native, op)
+        is_default = from_python and array.dtype.kind not in "biu" and not _holds_arrays(data)
+        dtype = (c64 if array.dtype.kind == "c" else f32) if is_default else marker(native, op)
+    elif array.dtype.kind == "c":
+        astype(op, Spec((), c64 if from_python else marker(array.dtype.newbyteorder("="), op)), dtype)
     elif issubclass(dtype, Integer) and array.size and marker_of(array.dtype) is not dtype:
         if not np.isfinite(array).all():
             raise ValueError(f"{op}: NaN and infinity have no value in {dtype}")
@@ -81,7 +86,7 @@ def stacked(op: str, data: Any, dtype: ElementType | None, device: Device | None
     place = device or next(leaf for leaf in leaves if isinstance(leaf, TensorBase))._spec.device
     if dtype is None:
         dtype = marker(np.result_type(*{leaf.dtype for leaf in leaves if hasattr(leaf, "dtype")}), op)
-        if not issubclass(dtype, Floating) and (numbers := [leaf for leaf in leaves if not hasattr(leaf, "dtype")]):
+        if not issubclass(dtype, Inexact) and (numbers := [leaf for leaf in leaves if not hasattr(leaf, "dtype")]):
             own = marker(host_array(op, numbers, None).dtype)
             dtype = own if own is f32 or dtype is bool_ else dtype
 

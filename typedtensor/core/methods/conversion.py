@@ -106,6 +106,9 @@ class ConversionMethods(TensorBase[S, E]):
     def __float__(self) -> float:
         return float(self._only("float"))
 
+    def __complex__(self) -> complex:
+        return complex(self._only("complex"))
+
     def __int__(self) -> int:
         return int(self._only("int"))
 

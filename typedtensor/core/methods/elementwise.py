@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.closures import Closure, apply_closure
 from typedtensor.core.type_variables import E, S
 from typedtensor.expr.functions import ScalarMethods
 from typedtensor.primitives import elementwise
+from typedtensor.primitives.formulas import Formula
 from typedtensor.primitives.rows import SOFTMAX_CROSSENTROPY
 from typedtensor.primitives.views import NARROW
 from typedtensor.shapes.dtypes import bool_
@@ -47,6 +50,46 @@ class ElementwiseMethods(TensorBase[S, E], ScalarMethods):
         [True, False, False]
         """
         return apply(elementwise.IS_FINITE, self)
+
+    def _part(self, formula: Formula) -> Tensor[S, Any]:
+        part = apply(formula, self)
+        if isinstance(part._data, np.ndarray):  # NumPy's is a view, so a write to this copy would be lost.
+            part._data.flags.writeable = False
+        return part
+
+    @property
+    def real(self) -> Tensor[S, Any]:
+        """The real parts, as a copy. To change them, make a new tensor with `tt.complex`.
+
+        >>> tt.tensor([1 + 2j]).real.tolist()
+        [1.0]
+        """
+        return self._part(elementwise.REAL)
+
+    @property
+    def imag(self) -> Tensor[S, Any]:
+        """The imaginary parts, as a copy.
+
+        >>> tt.tensor([1 + 2j]).imag.tolist()
+        [2.0]
+        """
+        return self._part(elementwise.IMAG)
+
+    def conj(self) -> Tensor[S, E]:
+        """The complex conjugate.
+
+        >>> tt.tensor([1 + 2j]).conj().tolist()
+        [(1-2j)]
+        """
+        return apply(elementwise.CONJUGATE, self)
+
+    def angle(self) -> Tensor[S, Any]:
+        """The angle of each complex number, in radians from -π to π.
+
+        >>> round(tt.tensor(1j).angle().item(), 4)
+        1.5708
+        """
+        return apply(elementwise.ANGLE, self)
 
     def square(self) -> Tensor[S, E]:
         """x².

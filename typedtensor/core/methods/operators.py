@@ -37,28 +37,28 @@ class OperatorMethods(TensorBase[S, E]):
     def __hash__(self) -> int:
         return id(self)
 
-    def __add__(self, other: Tensor[Any, E] | float) -> Tensor[Any, E]:
+    def __add__(self, other: Tensor[Any, E] | complex) -> Tensor[Any, E]:
         return apply(elementwise.ADD, self, other)
 
-    def __radd__(self, other: float) -> Tensor[S, E]:
+    def __radd__(self, other: complex) -> Tensor[S, E]:
         return apply(elementwise.ADD, other, self)
 
-    def __sub__(self, other: Tensor[Any, E] | float) -> Tensor[Any, E]:
+    def __sub__(self, other: Tensor[Any, E] | complex) -> Tensor[Any, E]:
         return apply(elementwise.SUBTRACT, self, other)
 
-    def __rsub__(self, other: float) -> Tensor[S, E]:
+    def __rsub__(self, other: complex) -> Tensor[S, E]:
         return apply(elementwise.SUBTRACT, other, self)
 
-    def __mul__(self, other: Tensor[Any, E] | float) -> Tensor[Any, E]:
+    def __mul__(self, other: Tensor[Any, E] | complex) -> Tensor[Any, E]:
         return apply(elementwise.MULTIPLY, self, other)
 
-    def __rmul__(self, other: float) -> Tensor[S, E]:
+    def __rmul__(self, other: complex) -> Tensor[S, E]:
         return apply(elementwise.MULTIPLY, other, self)
 
-    def __truediv__(self, other: Tensor[Any, E] | float) -> Tensor[Any, E]:
+    def __truediv__(self, other: Tensor[Any, E] | complex) -> Tensor[Any, E]:
         return apply(elementwise.DIVIDE, self, other)
 
-    def __rtruediv__(self, other: float) -> Tensor[S, E]:
+    def __rtruediv__(self, other: complex) -> Tensor[S, E]:
         return apply(elementwise.DIVIDE, other, self)
 
     def __floordiv__(self, other: Tensor[Any, E] | float) -> Tensor[Any, E]:
@@ -73,10 +73,10 @@ class OperatorMethods(TensorBase[S, E]):
     def __rmod__(self, other: float) -> Tensor[S, E]:
         return apply(elementwise.REMAINDER, other, self)
 
-    def __pow__(self, other: Tensor[Any, E] | float) -> Tensor[Any, E]:
+    def __pow__(self, other: Tensor[Any, E] | complex) -> Tensor[Any, E]:
         return apply(elementwise.power("__pow__", other), self, other)
 
-    def __rpow__(self, other: float) -> Tensor[S, E]:
+    def __rpow__(self, other: complex) -> Tensor[S, E]:
         return apply(elementwise.power("__pow__", self), other, self)
 
     def __and__(self, other: Tensor[Any, E] | int) -> Tensor[Any, E]:
@@ -121,10 +121,10 @@ class OperatorMethods(TensorBase[S, E]):
     def __ge__(self, other: Tensor[Any, E] | float) -> Tensor[Any, bool_]:  # type: ignore[misc, unused-ignore]
         return apply(elementwise.GREATER_EQUAL, self, other)
 
-    def __eq__(self, other: Tensor[Any, E] | float) -> Tensor[Any, bool_]:  # type: ignore[override]
+    def __eq__(self, other: Tensor[Any, E] | complex) -> Tensor[Any, bool_]:  # type: ignore[override]
         return apply(elementwise.EQUAL, self, other) if _comparable(other) else NotImplemented
 
-    def __ne__(self, other: Tensor[Any, E] | float) -> Tensor[Any, bool_]:  # type: ignore[override]
+    def __ne__(self, other: Tensor[Any, E] | complex) -> Tensor[Any, bool_]:  # type: ignore[override]
         return apply(elementwise.NOT_EQUAL, self, other) if _comparable(other) else NotImplemented
 
     def __neg__(self) -> Tensor[S, E]:
@@ -177,4 +177,4 @@ for _name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"
 
 def _comparable(other: object) -> bool:
     """`tensor == None` is just false, but `tensor == array` must not quietly be."""
-    return isinstance(other, TensorBase | int | float | list | tuple) or hasattr(other, "dtype")
+    return isinstance(other, TensorBase | int | float | complex | list | tuple) or hasattr(other, "dtype")

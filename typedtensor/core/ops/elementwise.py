@@ -5,9 +5,10 @@ from typing import Any
 
 from typedtensor.core.base import require_tensor
 from typedtensor.core.dispatch import apply
+from typedtensor.core.methods.elementwise import ElementwiseMethods
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import E, S
-from typedtensor.primitives.elementwise import LOGADDEXP
+from typedtensor.primitives.elementwise import COMPLEX, LOGADDEXP
 from typedtensor.shapes.dtypes import bool_
 
 
@@ -22,6 +23,10 @@ def _function(method: Callable[[Any], Any]) -> Callable[[Tensor[S, E]], Tensor[S
     function.__name__ = function.__qualname__ = name
     function.__doc__ = str(method.__doc__).partition("\n\n")[0]
     return function
+
+
+def _part(method: Callable[[Any], Any]) -> Callable[[Tensor[S, Any]], Tensor[S, Any]]:
+    return _function(method)
 
 
 def _predicate(method: Callable[[Any], Any]) -> Callable[[Tensor[S, Any]], Tensor[S, bool_]]:
@@ -63,6 +68,11 @@ sigmoid = _function(Tensor.sigmoid)
 softplus = _function(Tensor.softplus)
 erf = _function(Tensor.erf)
 
+conj = _function(Tensor.conj)
+angle = _part(Tensor.angle)
+real = _part(vars(ElementwiseMethods)["real"].fget)
+imag = _part(vars(ElementwiseMethods)["imag"].fget)
+
 isnan = _predicate(Tensor.isnan)
 isinf = _predicate(Tensor.isinf)
 isfinite = _predicate(Tensor.isfinite)
@@ -75,3 +85,12 @@ def logaddexp(a: Tensor[Any, E] | float, b: Tensor[Any, E] | float) -> Tensor[An
     [1000.0]
     """
     return apply(LOGADDEXP, a, b)
+
+
+def complex(real: Tensor[Any, E] | float, imag: Tensor[Any, E] | float) -> Tensor[Any, Any]:
+    """Complex numbers from their parts: `c64` from `f32`, and `c128` from `f64`.
+
+    >>> tt.complex(tt.tensor([1.0, 2.0]), -1).tolist()
+    [(1-1j), (2-1j)]
+    """
+    return apply(COMPLEX, real, imag)

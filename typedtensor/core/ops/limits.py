@@ -27,10 +27,12 @@ class IntegerLimits(NamedTuple):
 def finfo(dtype: DTypeLike[Any]) -> FloatLimits:
     """A float's `bits`, `max`, `min`, `eps` (the step above 1) and `smallest_normal`, which is also `tiny`.
 
+    A complex dtype has those of its parts.
+
     >>> tt.finfo(f16).max, tt.finfo(bf16).eps
     (65504.0, 0.0078125)
     """
-    kind = marker(dtype, "finfo")
+    kind = marker(dtype, "finfo").real
     if not issubclass(kind, Floating):
         raise DTypeError(f"finfo: needs a floating-point dtype, got {kind}; integers have iinfo")
     bits, eps = 8 * kind.itemsize, 2.0 ** (1 - kind.significand_bits)

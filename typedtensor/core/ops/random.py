@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from math import inf, prod
+from math import inf, prod, sqrt
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -18,13 +18,14 @@ from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import DTypeLike, E, OtherDType, S
 from typedtensor.expr.nodes import Expr, fit_number
 from typedtensor.primitives import random
+from typedtensor.primitives.elementwise import COMPLEX
 from typedtensor.primitives.formulas import typed_formula
 from typedtensor.runtime import forking
 from typedtensor.runtime.devices import META, device_named
 from typedtensor.runtime.dtypes import marker, translated
 from typedtensor.shapes.aliases import Shape
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import f32, i64
+from typedtensor.shapes.dtypes import Complex, f32, i64
 from typedtensor.shapes.rules.elementwise import matching
 from typedtensor.shapes.spec import Spec
 
@@ -191,12 +192,14 @@ def randn(shape: Shape, *, device: str = "cpu") -> Tensor[Any, f32]: ...
 @overload
 def randn(shape: Shape, dtype: DTypeLike[OtherDType], device: str = "cpu") -> Tensor[Any, OtherDType]: ...
 def randn(shape: Any, dtype: Any = f32, device: str = "cpu") -> Any:
-    """Numbers drawn from the standard normal distribution.
+    """Numbers drawn from the standard normal distribution. Each part of a complex one has half the variance.
 
     >>> tt.randn((2, 3)).shape
     (2, 3)
     """
     spec = run_rule("randn", shape, marker(dtype, "randn"))
+    if issubclass(spec.dtype, Complex):
+        return apply(COMPLEX, *(randn(shape, spec.dtype.real, device) * sqrt(0.5) for _ in range(2)))
     return draw("randn", random.normal(spec.dtype), spec.shape, device)
 
 

@@ -45,7 +45,7 @@ def give_role(tensor: Tensor[S, E], role: Role, trains: bool) -> Tensor[S, E]:
 def new_parameter(tensor: Tensor[S, E]) -> Tensor[S, E]:
     """A copy that always records. Under `skip_init` it has no values."""
     require_tensor("parameter", tensor)
-    checks.require_floating("parameter", tensor._spec.dtype)
+    checks.require_inexact("parameter", tensor._spec.dtype)
     copy = give_role(unloaded(tensor._spec) if is_skipping_init() else tensor.detach().clone(), "parameter", True)
     cast(Owned, copy._identity).is_new = True
     return copy

@@ -5,6 +5,7 @@ NumPy and CuPy take a whole stack in one call. On the CPU, large matrices go one
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -80,7 +81,7 @@ def solve(xp: Any, a: Array, b: Array, *factors: Array, transposed: bool) -> Arr
     if not factors:
         return xp.linalg.solve(a.swapaxes(-1, -2) if transposed else a, b)
     _require(_diagonal(factors[0]) != 0)
-    return _each(lambda *arrays: lapack.lu_solve(*arrays, transposed=transposed), *factors, b)
+    return _each(partial(lapack.lu_solve, transposed=transposed), *factors, b)
 
 
 def slogdet(xp: Any, a: Array, *factors: Array) -> Any:

@@ -44,6 +44,7 @@ def windows(op: str, x: Spec, size: int, step: int = 1, axis: int = -1) -> Spec:
     size, step = checks.size(op, "size", size, least=1), checks.size(op, "step", step, least=1)
     if provably_less(x.shape[axis], size):
         raise ShapeError(f"{op}: a window of {size} does not fit in axis {axis} of {show(x.shape)}")
+    checks.within_limits(op, (step,))
     count = (x.shape[axis] - named_as(size, None)) // named_as(step, None) + 1
     return Spec(checks.within_limits(op, (*checks.replaced(x.shape, axis, count), size)), x.dtype)
 

@@ -17,7 +17,7 @@ from typedtensor.shapes.dims import (
     is_literal,
     show,
 )
-from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bool_, f32, i64
+from typedtensor.shapes.dtypes import Complex, ElementType, Floating, Inexact, Integer, bool_, f32, i64
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided, kind_of
 from typedtensor.shapes.registry import RULES, methods, methods_and_functions, rule
 from typedtensor.shapes.spec import Operand, Spec
@@ -109,8 +109,12 @@ def operand_dtype(op: str, *operands: Operand) -> ElementType:
     for number in numbers:
         if number is ANYTHING or isinstance(number, AnyRank | Repeated):
             raise Undecided
-        if not isinstance(number, int | float | Symbolic):
+        if not isinstance(number, int | float | complex | Symbolic):
             raise DTypeError(f"{op}: needs a Tensor or a number, got {kind_of(number)}")
+    if any(isinstance(number, complex) for number in numbers) and (
+        not dtypes or checks.is_kind(dtypes[0], Floating, Integer, bool_)
+    ):
+        raise DTypeError(f"{op}: a complex number needs a complex tensor beside it; use astype(c64) or tt.complex")
     has_float = any(isinstance(number, float) for number in numbers)
     if not dtypes:
         return f32 if has_float else bool_ if all(isinstance(number, bool) for number in numbers) else i64
@@ -124,60 +128,92 @@ def _shapes(*operands: Operand) -> list[Dims]:
     return [operand.shape for operand in operands if isinstance(operand, Spec)]
 
 
-def _combine(op: str, *operands: Operand) -> Spec:
+def combine(op: str, *operands: Operand) -> Spec:
     dtype = operand_dtype(op, *operands)
     return Spec(broadcast(op, *_shapes(*operands)), dtype)
 
 
 @rule(*methods("__add__ __sub__ __mul__"), traits=Trait.POINTWISE | Trait.LINEAR)
-@rule(*methods("__floordiv__ __mod__ __pow__"), "maximum", "minimum", traits=Trait.POINTWISE)
+@rule("Tensor.__pow__", traits=Trait.POINTWISE)
 def arithmetic(op: str, a: Operand, b: Operand) -> Spec:
-    result = _combine(op, a, b)
-    checks.require_numeric(op, result.dtype)
+    result = combine(op, a, b)
+    checks.require_arithmetic(op, result.dtype)
+    return result
+
+
+@rule(*methods("__floordiv__ __mod__"), "maximum", "minimum", traits=Trait.POINTWISE)
+def real_arithmetic(op: str, a: Operand, b: Operand) -> Spec:
+    result = arithmetic(op, a, b)
+    checks.require_real(op, result.dtype)
     return result
 
 
 @rule("Tensor.__truediv__", traits=Trait.POINTWISE | Trait.LINEAR_IN_FIRST)
-@rule("atan2", "logaddexp", traits=Trait.POINTWISE)
 def division(op: str, a: Operand, b: Operand) -> Spec:
+    checks.require_inexact(op, operand_dtype(op, a, b))
+    return combine(op, a, b)
+
+
+@rule("atan2", "logaddexp", traits=Trait.POINTWISE)
+def floating_pair(op: str, a: Operand, b: Operand) -> Spec:
     checks.require_floating(op, operand_dtype(op, a, b))
-    return _combine(op, a, b)
+    return combine(op, a, b)
 
 
 @rule(*methods("__lt__ __le__ __gt__ __ge__ __eq__ __ne__"), traits=Trait.POINTWISE)
 def comparison(op: str, a: Operand, b: Operand) -> Spec:
     if op in ("eq", "ne") and isinstance(b, str | None):  # These never reach the op: they are just unequal.
         raise Undecided
-    return Spec(_combine(op, a, b).shape, bool_)
+    both = combine(op, a, b)
+    if op not in ("eq", "ne"):
+        checks.require_real(op, both.dtype)
+    return Spec(both.shape, bool_)
 
 
 @rule(*methods("__and__ __or__ __xor__ __invert__"), traits=Trait.POINTWISE)
 def bitwise(op: str, *operands: Operand) -> Spec:
-    result = _combine(op, *operands)
-    if checks.is_kind(result.dtype, Floating):
+    result = combine(op, *operands)
+    if checks.is_kind(result.dtype, Inexact):
         raise DTypeError(f"{op}: needs a bool_ or integer tensor, got {result.dtype}")
     return result
 
 
 @rule(*methods("__lshift__ __rshift__"), traits=Trait.POINTWISE)
 def shift(op: str, a: Operand, count: Operand) -> Spec:
-    result = _combine(op, a, count)
+    result = combine(op, a, count)
     checks.require_integer(op, result.dtype, "tensor")
     return result
 
 
-@rule("Tensor.__neg__", traits=Trait.POINTWISE | Trait.LINEAR)
-@rule(*methods("__abs__ relu crelu screlu sqrrelu"), traits=Trait.POINTWISE)
-@rule(*methods_and_functions("abs square sign floor ceil round"), traits=Trait.POINTWISE)
+@rule("Tensor.__neg__", *methods_and_functions("conj"), traits=Trait.POINTWISE | Trait.LINEAR)
+@rule(*methods_and_functions("square"), traits=Trait.POINTWISE)
+def signed(op: str, x: Spec) -> Spec:
+    checks.require_tensors(op, x)
+    checks.require_arithmetic(op, x.dtype)
+    return x
+
+
+@rule("Tensor.__abs__", *methods_and_functions("abs"), traits=Trait.POINTWISE)
+def absolute(op: str, x: Spec) -> Spec:
+    return Spec(x.shape, x.dtype.real) if checks.is_kind(signed(op, x).dtype, Complex) else x
+
+
+@rule(*methods("relu crelu screlu sqrrelu"), *methods_and_functions("sign floor ceil round"), traits=Trait.POINTWISE)
 def numeric(op: str, x: Spec) -> Spec:
     checks.require_tensors(op, x)
     checks.require_numeric(op, x.dtype)
     return x
 
 
-@rule("Tensor.silu", *methods_and_functions("sigmoid softplus erf"), traits=Trait.POINTWISE)
 @rule(*methods_and_functions("reciprocal sqrt rsqrt exp expm1 log log1p log2 log10"), traits=Trait.POINTWISE)
 @rule(*methods_and_functions("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"), traits=Trait.POINTWISE)
+def analytic(op: str, x: Spec) -> Spec:
+    checks.require_tensors(op, x)
+    checks.require_inexact(op, x.dtype)
+    return x
+
+
+@rule("Tensor.silu", *methods_and_functions("sigmoid softplus erf"), traits=Trait.POINTWISE)
 def floating(op: str, x: Spec) -> Spec:
     checks.require_tensors(op, x)
     checks.require_floating(op, x.dtype)
@@ -230,7 +266,9 @@ def masked_fill(op: str, x: Spec, mask: Spec, value: Operand) -> Spec:
 
 @rule("Tensor.astype", traits=Trait.ELEMENTWISE)
 def astype(op: str, x: Spec, dtype: Any) -> Spec:
-    return Spec(x.shape, checks.element_type(op, dtype))
+    if checks.is_kind(checks.element_type(op, dtype), Floating, Integer) and checks.is_kind(x.dtype, Complex):
+        raise DTypeError(f"{op}: from {x.dtype} to {dtype} would drop the imaginary part; use .real or abs()")
+    return Spec(x.shape, dtype)
 
 
 @rule(*methods("apply_fn unary_ew"), traits=Trait.POINTWISE)
@@ -248,14 +286,14 @@ def matching(op: str, a: Spec, b: Spec) -> Spec:
 @rule("Tensor.linear_comb", traits=Trait.POINTWISE | Trait.LINEAR)
 def linear_comb(op: str, a: Spec, alpha: float, b: Spec, beta: float) -> Spec:
     checks.require_tensors(op, b)
-    result = _combine(op, a, alpha, b, beta)
+    result = combine(op, a, alpha, b, beta)
     checks.require_numeric(op, result.dtype)
     return result
 
 
 @rule("Tensor.abs_pow", traits=Trait.POINTWISE)
 def abs_pow(op: str, x: Spec, p: float) -> Spec:
-    return floating(op, _combine(op, x, p))
+    return floating(op, combine(op, x, p))
 
 
 @rule("Tensor.power_error", traits=Trait.ELEMENTWISE | Trait.COPIES)

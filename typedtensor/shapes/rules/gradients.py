@@ -11,13 +11,13 @@ from typedtensor.shapes.traits import Trait
 
 @rule("Tensor.trace", traits=Trait.KEEPS_AXES)
 def trace(op: str, x: Spec) -> Spec:
-    checks.require_floating(op, x.dtype)
+    checks.require_inexact(op, x.dtype)
     return x
 
 
 @rule("Tensor.backward")
 def backward(op: str, output: Spec, seed: Spec | None = None) -> None:
-    checks.require_floating(op, output.dtype)
+    (checks.require_floating if seed is None else checks.require_inexact)(op, output.dtype)
     if seed is not None:
         matching(op, output, seed)
     elif output.shape:

@@ -5,12 +5,14 @@ from typing import Any
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import named_as
 from typedtensor.shapes.dims import ANYTHING, VARYING, Dims, Repeated, Symbolic, better_known, show
-from typedtensor.shapes.dtypes import Integer, bool_, f32, i64
+from typedtensor.shapes.dtypes import Integer, bool_, c64, f32, i64
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import rule
-from typedtensor.shapes.rules.elementwise import matching
+from typedtensor.shapes.rules.elementwise import astype, matching
 from typedtensor.shapes.spec import Spec
 from typedtensor.shapes.traits import Trait
+
+_NUMBERS = ((bool, bool_), (float, f32), (complex, c64))
 
 
 def ragged(op: str) -> ShapeError:
@@ -32,9 +34,9 @@ def nested_shape(op: str, data: Any, kinds: set[object]) -> Dims:
     if isinstance(data, Spec):
         kinds.add(data.dtype)
         return tuple([named_as(dim, None) for dim in data.shape])
-    if data is ANYTHING or not isinstance(data, int | float | Symbolic) or hasattr(data, "__len__"):
+    if data is ANYTHING or not isinstance(data, int | float | complex | Symbolic) or hasattr(data, "__len__"):
         raise Undecided
-    kinds.add(bool_ if isinstance(data, bool) else f32 if isinstance(data, float) else i64)
+    kinds.add(next((dtype for kind, dtype in _NUMBERS if isinstance(data, kind)), i64))
     return ()
 
 
@@ -43,12 +45,17 @@ def tensor(op: str, data: Any, dtype: Any = None, device: object = None) -> Spec
     if not isinstance(data, Spec):
         kinds: set[object] = set()
         shape = checks.within_limits(op, nested_shape(op, data, kinds))
-        if dtype is None and not kinds <= {f32, i64, bool_}:  # A tensor in it has another, which numbers give way to.
+        if dtype is None and not kinds <= {
+            c64,
+            f32,
+            i64,
+            bool_,
+        }:  # A tensor in it has another, which numbers give way to.
             if len(kinds) > 1:
                 raise Undecided
             dtype = kinds.pop()
-        data = Spec(shape, next((kind for kind in (f32, i64, bool_) if kind in kinds), f32))
-    return Spec(data.shape, data.dtype if dtype is None else checks.element_type(op, dtype))
+        data = Spec(shape, next((kind for kind in (c64, f32, i64, bool_) if kind in kinds), f32))
+    return Spec(data.shape, data.dtype) if dtype is None else astype(op, data, dtype)
 
 
 def require_fit(op: str, dtype: Any, has_floats: bool) -> None:
@@ -61,6 +68,8 @@ def write(op: str, x: Spec, data: Any) -> None:
     if not isinstance(data, Spec):
         kinds: set[object] = set()
         data = Spec(nested_shape(op, data, kinds), x.dtype)
+        if c64 in kinds:
+            astype(op, Spec((), c64), x.dtype)
         require_fit(op, x.dtype, f32 in kinds)
     matching(op, x, data)
 

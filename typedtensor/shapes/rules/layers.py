@@ -17,7 +17,7 @@ from typedtensor.shapes.dims import (
     provably_less,
     show,
 )
-from typedtensor.shapes.dtypes import ElementType, Floating, Integer, bool_, f32
+from typedtensor.shapes.dtypes import Complex, ElementType, Inexact, Integer, bool_, f32
 from typedtensor.shapes.errors import DTypeError, ShapeError
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules import elementwise, indexing, layout, reductions, sparse
@@ -31,7 +31,7 @@ TypeArguments: TypeAlias = tuple[Any, ...]
 
 def weight_dtype(op: str, dtype: Any) -> ElementType:
     checked = checks.element_type(op, dtype)
-    if checks.is_kind(checked, Integer, bool_):
+    if checks.is_kind(checked, Integer, bool_, Complex):
         raise DTypeError(f"{op}: weights must be f16, bf16, f32 or f64, got {checked}")
     return checked
 
@@ -174,7 +174,7 @@ def _require_attention_mask(op: str, mask: Spec | None, scores: Spec) -> None:
     checks.require_tensors(op, mask)
     if checks.is_kind(mask.dtype, Integer):
         raise DTypeError(f"{op}: the mask must be bool_, or {scores.dtype} to be added to the scores, got {mask.dtype}")
-    if checks.is_kind(mask.dtype, Floating):
+    if checks.is_kind(mask.dtype, Inexact):
         checks.common_dtype(op, scores.dtype, mask.dtype)
     elementwise.stretch(op, mask.shape, scores.shape)
 

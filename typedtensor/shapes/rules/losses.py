@@ -53,6 +53,7 @@ def cross_entropy(
 ) -> Spec:
     checks.require_tensors(op, logits, labels)
     checks.require_floating(op, logits.dtype)
+    checks.require_real(op, labels.dtype)
     if len(logits.shape) == 0 or is_literal(logits.shape[-1], 0):
         raise ShapeError(f"{op}: logits {show(logits.shape)} need a last axis with at least one class")
     if isinstance(weight, Spec):

@@ -29,7 +29,7 @@ def full(op: str, shape: Any, value: float, dtype: Any = f32, device: object = N
 @rule("rand", "randn")
 def random(op: str, shape: Any, dtype: Any = f32, device: object = None) -> Spec:
     result = filled(op, shape, dtype)
-    checks.require_floating(op, result.dtype)
+    (checks.require_inexact if op == "randn" else checks.require_floating)(op, result.dtype)
     return result
 
 
@@ -44,7 +44,7 @@ def full_like(op: str, model: Spec, value: float, device: object = None) -> Spec
 @rule("rand_like", "randn_like")
 def random_like(op: str, model: Spec) -> Spec:
     checks.require_tensors(op, model)
-    checks.require_floating(op, model.dtype)
+    (checks.require_inexact if op == "randn_like" else checks.require_floating)(op, model.dtype)
     return model
 
 

@@ -16,6 +16,7 @@ def _require_flag(op: str, role: str, value: bool) -> None:
 
 @rule("Tensor.sort", traits=Trait.MIXES_ALONG_AXIS | Trait.COPIES)
 def sort(op: str, x: Spec, axis: int = -1, descending: bool = False) -> Spec:
+    checks.require_real(op, x.dtype)
     checks.axis_of(op, x.shape, axis)
     _require_flag(op, "descending", descending)
     return x
@@ -29,6 +30,7 @@ def argsort(op: str, x: Spec, axis: int = -1, descending: bool = False) -> Spec:
 @rule("Tensor.topk", traits=Trait.MIXES_ALONG_AXIS)
 def topk(op: str, x: Spec, k: int, axis: int = -1, largest: bool = True) -> tuple[Spec, Spec]:
     axis, k = checks.axis_of(op, x.shape, axis), checks.size(op, "k", k)
+    checks.require_real(op, x.dtype)
     _require_flag(op, "largest", largest)
     if provably_less(x.shape[axis], k):
         raise ShapeError(f"{op}: k is {k}, but axis {axis} of {show(x.shape)} has only {x.shape[axis]} to choose from")

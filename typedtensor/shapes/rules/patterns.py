@@ -73,7 +73,7 @@ def einsum(op: str, pattern: str, *operands: Spec) -> Spec:
     checks.require_tensors(op, *operands)
     contraction, sizes, spare = indices(op, pattern, [operand.shape for operand in operands])
     dtype = checks.common_dtype(op, *(operand.dtype for operand in operands))
-    checks.require_numeric(op, dtype)
+    checks.require_arithmetic(op, dtype)
     shape = tuple(dim for name in contraction.result for dim in (spare if name == ELLIPSIS else (sizes[name],)))
     return Spec(checks.within_limits(op, shape), dtype)
 

@@ -15,7 +15,7 @@ def _flipped(shape: Dims, flip: bool) -> Dims:
 def _product(op: str, a: Spec, b: Spec, least_rank: int, transpose_a: bool, transpose_b: bool) -> Spec:
     checks.require_tensors(op, a, b)
     dtype = checks.common_dtype(op, a.dtype, b.dtype)
-    checks.require_numeric(op, dtype)
+    checks.require_arithmetic(op, dtype)
     if min(len(a.shape), len(b.shape)) < least_rank:
         raise ShapeError(f"{op}: shapes {show(a.shape)} and {show(b.shape)} must have rank {least_rank} or more")
     left, right = _flipped(a.shape, transpose_a), _flipped(b.shape, transpose_b)

@@ -27,24 +27,34 @@ def reduced_shape(op: str, shape: Dims, axis: Any, keepdims: bool) -> Dims:
 
 
 @rule("Tensor.sum", traits=Trait.REDUCTION | Trait.TOTALS)
-@rule("Tensor.prod", traits=Trait.REDUCTION)
 def total(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
     dtype = i64 if checks.is_kind(x.dtype, Integer, bool_) else x.dtype
     return Spec(reduced_shape(op, x.shape, axis, keepdims), dtype)
+
+
+@rule("Tensor.prod", traits=Trait.REDUCTION)
+def product(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
+    checks.require_real(op, x.dtype)
+    return total(op, x, axis, keepdims)
 
 
 @rule(*methods("cumsum cumprod"), traits=Trait.KEEPS_AXES | Trait.MIXES_ALONG_AXIS | Trait.COPIES)
 def running_total(op: str, x: Spec, axis: int) -> Spec:
     with suppress(Undecided):  # The result is the same along any axis.
         checks.axis_of(op, x.shape, axis)
-    return Spec(x.shape, total(op, x).dtype)
+    return Spec(x.shape, (total if op == "cumsum" else product)(op, x).dtype)
 
 
 @rule("Tensor.mean", traits=Trait.REDUCTION | Trait.TOTALS)
+def mean(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
+    checks.require_inexact(op, x.dtype)
+    return Spec(reduced_shape(op, x.shape, axis, keepdims), x.dtype)
+
+
 @rule("Tensor.logsumexp", traits=Trait.REDUCTION)
 def average(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
-    checks.require_floating(op, x.dtype)
-    return Spec(reduced_shape(op, x.shape, axis, keepdims), x.dtype)
+    checks.require_real(op, x.dtype)
+    return mean(op, x, axis, keepdims)
 
 
 @rule(*methods("var std"), traits=Trait.REDUCTION)
@@ -65,6 +75,7 @@ def truth(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
 
 @rule(*methods("max min"), traits=Trait.REDUCTION)
 def extreme(op: str, x: Spec, axis: Any = None, keepdims: bool = False) -> Spec:
+    checks.require_real(op, x.dtype)
     shape = reduced_shape(op, x.shape, axis, keepdims)
     if has_rank(x.shape):
         for position in checks.axes_of(op, x.shape, axis):

@@ -54,6 +54,7 @@ def interpolate(
     op: str, x: Spec, size: Any, mode: str = "nearest", align_corners: bool = False, antialias: bool = False
 ) -> Spec:
     checks.require_tensors(op, x)
+    checks.require_real(op, x.dtype)
     _require_mode(op, mode, align_corners=align_corners, antialias=antialias)
     if isinstance(mode, str) and mode != "nearest":
         checks.require_floating(op, x.dtype)

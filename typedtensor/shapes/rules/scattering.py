@@ -37,7 +37,7 @@ def scatter(op: str, x: Spec, index: Spec, values: Operand) -> Spec:
 
 @rule("Tensor.scatter_add", traits=Trait.COPIES)
 def scatter_add(op: str, x: Spec, index: Spec, values: Operand) -> Spec:
-    checks.require_numeric(op, x.dtype)
+    checks.require_arithmetic(op, x.dtype)
     return scatter(op, x, index, values)
 
 
@@ -51,17 +51,22 @@ def index_copy(op: str, x: Spec, axis: int, index: Spec, values: Operand) -> Spe
 
 @rule("Tensor.index_add", traits=Trait.COPIES)
 def index_add(op: str, x: Spec, axis: int, index: Spec, values: Operand) -> Spec:
-    checks.require_numeric(op, x.dtype)
+    checks.require_arithmetic(op, x.dtype)
     return index_copy(op, x, axis, index, values)
 
 
-@rule("Tensor.segment_max")
 def segments(op: str, x: Spec, ids: Spec, count: int) -> Spec:
     _require_index(op, ids, "ids", is_flat=True)
     rows = x.shape[checks.axis_of(op, x.shape, 0)]
     if has_rank(ids.shape) and ids.shape[0] != rows:
         raise ShapeError(f"{op}: the ids {show(ids.shape)} must have one element for each row of {show(x.shape)}")
     return Spec(checks.within_limits(op, checks.replaced(x.shape, 0, checks.size(op, "count", count))), x.dtype)
+
+
+@rule("Tensor.segment_max")
+def segment_max(op: str, x: Spec, ids: Spec, count: int) -> Spec:
+    checks.require_real(op, x.dtype)
+    return segments(op, x, ids, count)
 
 
 @rule("Tensor.segment_sum")

@@ -14,7 +14,7 @@ from typedtensor.shapes.traits import Trait
 def searchsorted(op: str, ordered: Spec, values: Operand, side: str = "left") -> Spec:
     checks.require_tensors(op, ordered)
     checks.require_rank(op, ordered, 1, role="sorted tensor")
-    operand_dtype(op, ordered, values)
+    checks.require_real(op, operand_dtype(op, ordered, values))
     checks.require_choice(op, "side", side, "left", "right")
     return Spec(values.shape if isinstance(values, Spec) else (), i64)
 
@@ -22,7 +22,7 @@ def searchsorted(op: str, ordered: Spec, values: Operand, side: str = "left") ->
 @rule("isin", traits=Trait.KEEPS_AXES | Trait.COPIES)
 def isin(op: str, x: Spec, members: Spec) -> Spec:
     checks.require_tensors(op, x, members)
-    checks.common_dtype(op, x.dtype, members.dtype)
+    checks.require_real(op, checks.common_dtype(op, x.dtype, members.dtype))
     return Spec(x.shape, bool_)
 
 
@@ -31,6 +31,7 @@ def unique(
     op: str, x: Spec, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
 ) -> Spec | tuple[Spec, ...]:
     checks.require_tensors(op, x)
+    checks.require_real(op, x.dtype)
     distinct = (fresh(),)
     extras = [
         ("return_index", return_index, distinct),
@@ -50,5 +51,6 @@ def bincount(op: str, x: Spec, weights: Spec | None = None, minlength: int = 0) 
     if weights is None:
         return Spec((fresh(),), i64)
     checks.require_tensors(op, weights)
+    checks.require_real(op, weights.dtype)
     checks.common_shape(op, x.shape, weights.shape)
     return Spec((fresh(),), total(op, weights).dtype)
