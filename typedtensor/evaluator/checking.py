@@ -70,7 +70,8 @@ class Evaluator(Machine):
 
     def _guarded(self, run: Callable[[], object]) -> None:
         """A fault of ours costs the user the check of one function."""
-        outer, self.intent, self.steps, self.memo = self.intent, Intent(), 0, {}
+        outer, self.intent, self.memo = self.intent, Intent(), {}
+        self.steps = self.last_op = 0
         try:
             run()
         except RecursionError:  # The source is nested past any use.

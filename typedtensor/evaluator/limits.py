@@ -3,6 +3,8 @@
 CALL_DEPTH = 48
 RECURSION = 12  # Activations of one function, while the tests that end it are decided. Otherwise it gets two.
 STEPS = 100_000  # Statements and ops, for each function that is checked, with all that it calls.
+IDLE_STEPS = 4_000  # With no op among them. Code in a module that does not import us gets a twentieth.
+MODULES = 48  # That do not import us, among those whose names one module leads to.
 UNROLLED_TURNS = 64  # Of a `range` or a `while`. A longer loop goes to a fixed point.
 UNROLLED_STEPS = 400  # As does the rest of such a loop after this many steps, unless it is building a model.
 TURNS_IN_A_NEST = 1_000  # Past these, each loop that is left in a nest gets one turn.

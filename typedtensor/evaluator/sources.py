@@ -94,11 +94,12 @@ class Finder:
 
     def __init__(self, roots: Sequence[Path], unsaved: Mapping[Path, str]) -> None:
         self.roots, self.unsaved = list(dict.fromkeys(roots)), unsaved
+        self.own = ""  # The top package of the module that is analysed.
         self.digests: dict[Path, str] = {}
         self._homes: dict[str, list[Path]] = {}
 
     def read(self, path: Path, name: str) -> Source | None:
-        data = contents(path, self.unsaved)
+        data, self.own = contents(path, self.unsaved), self.own or name.partition(".")[0]
         source = None if data is None else parsed(path, name, data)
         self.digests[path] = source.digest if source else ""
         return source
@@ -130,7 +131,7 @@ class Finder:
         for home in dict.fromkeys([*self.roots, *(Path(entry).absolute() for entry in sys.path if entry)]):
             candidates = home / top / "__init__.py", home / f"{top}.py"
             if any(path in self.unsaved or path.is_file() for path in candidates):
-                is_installed = home not in self.roots[:1] and home.name in ("site-packages", "dist-packages")
+                is_installed = top != self.own and home.name in ("site-packages", "dist-packages")
                 return [home] if not is_installed or _uses_us(home / top) else []
             if home in self.roots:
                 self.digests |= dict.fromkeys(candidates, "")

@@ -198,6 +198,8 @@ def follow(ev: Machine, function: Function, arguments: Value, keywords: Keywords
     is_declared = (
         only_declared or function.is_abstract or function.scope.source.is_declaration or is_stub(function.node)
     )
+    if passes_tensors := any(map(holds_tensor, bound.values())):
+        ev.last_op = ev.steps
     if is_declared or not _may_enter(ev, function, receiver):
         is_harmless = function.scope.source.is_library
         result = unfollowed(
@@ -207,7 +209,6 @@ def follow(ev: Machine, function: Function, arguments: Value, keywords: Keywords
             is_harmless,
         )
         return _declared_result(ev, forms["return"], scope.variables, result) if "return" in forms else result
-    passes_tensors = any(map(holds_tensor, bound.values()))
     ev.stack.append(Activation(function, ev.scope, node, ev.knowledge, receiver, passes_tensors))
     try:
         return run_body(ev, function, scope)
@@ -237,7 +238,7 @@ def keep_variables(ev: Machine, function: Function, receiver: Value, scope: Scop
 
 
 def _may_enter(ev: Machine, function: Function, receiver: Value) -> bool:
-    if len(ev.stack) >= limits.CALL_DEPTH or ev.steps > limits.STEPS:
+    if len(ev.stack) >= limits.CALL_DEPTH or ev.is_spent(function.scope.source):
         return False
     same = [each for each in ev.stack if each.function is function and each.receiver is receiver]
     is_decided = all(each.knowledge.truths is ev.knowledge.truths for each in same)

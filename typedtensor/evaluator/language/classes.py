@@ -262,7 +262,7 @@ def make_up(
     if cls.rule:
         return OURS["made_up_layer"](ev, maker, cls, cls, type_arguments, label)
     is_library = cls.scope.source.is_library
-    if ev.nesting >= limits.NESTING // 2 or is_library or cls.axis or ev.steps > limits.STEPS:
+    if ev.nesting >= limits.NESTING // 2 or is_library or cls.axis or ev.is_spent(cls.scope.source):
         return source
     inner = Maker(ev, maker.variables if label == "self" else {}, maker.is_alone)
     inner.declared = cls.parameters if label == "self" else []

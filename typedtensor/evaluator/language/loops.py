@@ -79,12 +79,16 @@ def _unrolled(ev: Machine, items: tuple[Value, ...], body: Callable[[Value], Val
     start = ev.steps
     for at, item in enumerate(items):
         is_long = type(item) is int and ev.steps - start > limits.UNROLLED_STEPS and not _is_constructing(ev)
-        if at + 1 < len(items) and (is_long or ev.turns > limits.TURNS_IN_A_NEST or ev.steps > limits.STEPS):
+        if at + 1 < len(items) and (is_long or _is_spent(ev)):
             return over(ev, Many(sequences.any_of(ev, items[at:]), len(items) - at), body, label)
         ev.turns += 1
         if (ending := _renamed(body(item), CONTINUE)) is not NORMAL:
             return proceed(ev, ending, lambda: _unrolled(ev, items[at + 1 :], body, label))  # noqa: B023
     return NORMAL
+
+
+def _is_spent(ev: Machine) -> bool:
+    return ev.turns > limits.TURNS_IN_A_NEST or ev.is_spent(ev.scope.source)
 
 
 def _is_constructing(ev: Machine) -> bool:
@@ -94,7 +98,7 @@ def _is_constructing(ev: Machine) -> bool:
 def while_true(ev: Machine, test: Callable[[], Value], body: Callable[[], Value]) -> Value:
     start = ev.steps
     for _ in range(limits.UNROLLED_TURNS):
-        if ev.steps - start > limits.UNROLLED_STEPS or ev.turns > limits.TURNS_IN_A_NEST:
+        if ev.steps - start > limits.UNROLLED_STEPS or _is_spent(ev):
             break
         if type(holds := ev.resolved(test())) is Choice:
             break
@@ -122,14 +126,14 @@ def fixed_point(ev: Machine, turn: Callable[[Size], Value], count: Size, label: 
         if first is None:
             return NORMAL
         changes = {cell: _settled(ev, value, loop, cell[1]) for cell, value in first.changes.items()}
-        is_last = ev.turns > limits.TURNS_IN_A_NEST or ev.steps > limits.STEPS
+        is_last = _is_spent(ev)
         if is_last:
             join = ev.summary()
             changes = {
                 (holder, key): join(holder.cells.get(key, MISSING), value) for (holder, key), value in changes.items()
             }
         ev.commit(changes)
-        ev.knowledge = first.knowledge._replace(truths=ev.knowledge.truths, excluded=ev.knowledge.excluded)
+        ev.knowledge = ev.knowledge.with_facts(first.knowledge.asserted, first.knowledge.implied)
         if is_last or same(count, 1) or all(each is not NORMAL for each in alternatives(first.value)):
             return first.value
         symbol = Symbol(Kind.INDEX, ev.birth(), least=1)
@@ -166,7 +170,7 @@ def _later_turns(ev: Machine, turn: Callable[[], Value], widening: Widening, cou
             ev.commit({cell: _folded(ev, _substituted(value, known), loop) for cell, value in changes.items()})
             return outcome.value
         ev.commit(widened)
-        if ev.turns > limits.TURNS_IN_A_NEST:
+        if _is_spent(ev):
             break
     ev.commit({cell: Opaque(ev.birth()) for cell in changes})
     return ending

@@ -6,7 +6,6 @@ model cost one call between them.
 """
 
 from collections.abc import Callable, Hashable
-from operator import is_
 from typing import NamedTuple
 
 from typedtensor.evaluator.state.knowledge import Knowledge
@@ -42,7 +41,7 @@ class _Entry(NamedTuple):
 def memoised(ev: Machine, function: Function, arguments: Value, run: Callable[[], Value]) -> Value:
     entries = ev.memo.setdefault((function, _form(arguments), ev.silence > 0, ev.guesses > 0), [])
     for entry in entries:
-        if all(map(is_, entry.before, ev.knowledge)) and (reads := _reads_again(entry, arguments)) is not None:
+        if entry.before.is_same(ev.knowledge) and (reads := _reads_again(entry, arguments)) is not None:
             ev.note_reads(reads)
             ev.knowledge = entry.after
             return entry.result

@@ -2,6 +2,7 @@
 
 import sys
 
+from typedtensor.evaluator import limits
 from typedtensor.evaluator.language.natives import NATIVES, OURS
 from typedtensor.evaluator.sources import PACKAGE, Source, library_source
 from typedtensor.evaluator.state.machine import Machine, Raised, mapped
@@ -23,9 +24,10 @@ def imported(ev: Machine, name: Import) -> Value:
 def module(ev: Machine, name: str) -> Value:
     """A module's scope, or an `External` if it is not followed."""
     if name not in ev.modules:
-        source = ev.finder.find(name) if name else None
+        source = ev.finder.find(name) if name and name not in _SYNONYMS and ev.imports < limits.MODULES else None
         ev.modules[name] = External(_SYNONYMS.get(name, name))
         if source and not source.error:
+            ev.imports += not source.names_us and bool(source.tree.body)
             run(ev, source, name)
     return ev.modules[name]
 

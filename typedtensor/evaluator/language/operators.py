@@ -26,6 +26,7 @@ from typedtensor.evaluator.values.objects import (
     Tensor,
     TypeVariable,
     Value,
+    alternatives,
     equal,
     is_size,
 )
@@ -161,8 +162,9 @@ def contains(ev: Machine, container: Value, value: Value) -> Value:
         return mapped(found, lambda each: each is not MISSING or (OTHERS in container.cells and ev.flag()))
     if kind is Opaque and sequences.is_key(value) and not container.is_failed:
         return container.test(("in", value))
-    items = sequences.items_of(ev, container) if kind in (tuple, List, Dict, Range) else None
-    if type(items) is tuple and type(value) is not Tensor:
+    items: Value = sequences.items_of(ev, container) if kind in (tuple, List, Dict, Range) else None
+    is_few = type(items) is tuple and (len(items) <= 4 or all(map(sequences.is_key, alternatives(value))))
+    if is_few and type(value) is not Tensor:
         return numbers.any_of(ev, [equal(each, value) or equality(ev, value, each) for each in items])
     return ev.flag()
 

@@ -123,7 +123,7 @@ def _tensor(ev: Machine, data: Value, dtype: Value = None, device: Value = None)
     if type(data) is not Array:
         made = apply(ev, "tensor", data, dtype)
         if type(made) is Tensor and type(made.shape) is OpenShape and type(data) in (tuple, Many, List):  # type: ignore[comparison-overlap]
-            made.shape = OpenShape((ev.joined(sequences.length(ev, data)),), any_shape(ev.birth()).lead)  # type: ignore[assignment]
+            made.shape = OpenShape((ev.joined(sequences.length(ev, data)),), any_shape(ev.birth()).lead)
         # Only the run knows whether some numbers are all whole.
         is_doubtful = dtype is None and type(made) is Tensor and is_kind(made.dtype, Integer) and _has_unknown(ev, data)
         return made.like(made.shape, UNKNOWN) if is_doubtful else made

@@ -65,7 +65,8 @@ def apply(ev: Machine, name: str, *arguments: Value, **keywords: Value) -> Value
 
 def run_rule(ev: Machine, name: str, bound: dict[str, Value], rule: Rule | None = None) -> Value:
     """The op's result, or `FAILED` once it is reported. A layer's constructor gives its record."""
-    rule, ev.steps = rule or RULES[name], ev.steps + 1
+    rule = rule or RULES[name]
+    ev.steps = ev.last_op = ev.steps + 1
     wanted, reader = parameters_of(rule), Reader(ev)
 
     def again() -> Value:

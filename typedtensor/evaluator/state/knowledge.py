@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from functools import reduce
 from math import gcd
-from typing import Any, NamedTuple
+from typing import Any
 
+from typedtensor.evaluator import limits
 from typedtensor.evaluator.values.objects import Choice, Condition, Value
 from typedtensor.evaluator.values.symbols import Kind, OpenShape, lone_symbol, symbols_in
 from typedtensor.shapes.axes import are_named_apart, name_of
@@ -23,17 +24,34 @@ from typedtensor.shapes.polynomials import (
 )
 
 Path = tuple[tuple[Condition, bool], ...]
+Exclusions = dict[Condition, tuple[Path, ...]]
 
 
-class Knowledge(NamedTuple):
-    truths: dict[Condition, bool]
-    excluded: tuple[Path, ...]  # Ways that the tests have not all gone.
-    asserted: Facts
-    implied: Facts  # Those, and the requirements: what must hold for the ops so far to have run.
+class Knowledge:
+    """It never changes: what adds to it gives another."""
+
+    def __init__(self, truths: dict[Condition, bool], excluded: Exclusions, asserted: Facts, implied: Facts) -> None:
+        self.truths = truths
+        self.excluded = excluded  # For each test, the ways that it and others have not all gone.
+        self.asserted = asserted
+        self.implied = implied  # Those, and the requirements: what must hold for the ops so far to have run.
+        self._decided: dict[Condition, bool | None] = {}
+
+    def is_same(self, other: "Knowledge") -> bool:
+        is_same_path = self.truths is other.truths and self.excluded is other.excluded
+        return is_same_path and self.asserted is other.asserted and self.implied is other.implied
+
+    def with_facts(self, asserted: Facts, implied: Facts) -> "Knowledge":
+        return Knowledge(self.truths, self.excluded, asserted, implied)
 
     def decides(self, condition: Condition) -> bool | None:
         if condition in self.truths:
             return self.truths[condition]
+        if condition not in self._decided:
+            self._decided[condition] = self._follows(condition)
+        return self._decided[condition]
+
+    def _follows(self, condition: Condition) -> bool | None:
         if condition.equation:
             left, right = map(self.implied.applied, condition.equation)
             if self.implied.show_equal(left, right):
@@ -51,7 +69,7 @@ class Knowledge(NamedTuple):
             holds and other.subject is condition.subject for other, holds in self.truths.items()
         ):
             return False
-        for path in self.excluded:
+        for path in self.excluded.get(condition, ()):
             left_open = [(each, way) for each, way in path if self.truths.get(each) is not way]
             if len(left_open) == 1 and left_open[0][0] is condition:
                 return not left_open[0][1]
@@ -60,25 +78,28 @@ class Knowledge(NamedTuple):
     def assuming(self, test: Value, outcome: bool) -> "Knowledge":
         """`test` is a tree of conditions with bools at its leaves."""
         ways = [path for path, leaf in _paths(test) if leaf is outcome]
-        known = self
-        for condition, way in (step for step in ways[0] if all(step in path for path in ways)):
-            known = known._replace(truths={**known.truths, condition: way})
+        shared = dict(step for step in ways[0] if all(step in path for path in ways))
+        excluded = self.excluded
+        if len(ways) > 1:
+            excluded = dict(excluded)
+            for path in (path for path, leaf in _paths(test) if leaf is not outcome):
+                for condition, _ in path:
+                    excluded[condition] = (*excluded.get(condition, ())[-limits.ALTERNATIVES :], path)
+        known = Knowledge(self.truths | shared, excluded, self.asserted, self.implied)
+        for condition, way in shared.items():
             if equation := _equation_of(condition, way):
                 known = known.asserting(*equation)
-        if len(ways) > 1:
-            others = tuple(path for path, leaf in _paths(test) if leaf is not outcome)
-            known = known._replace(excluded=known.excluded + others)
         return known
 
     def asserting(self, left: Size, right: Size) -> "Knowledge":
         if self.asserted.show_equal(left, right):
             return self
         left, right = reduced(left, right)
-        return self._replace(asserted=self.asserted.given(left, right), implied=self.implied.given(left, right))
+        return self.with_facts(self.asserted.given(left, right), self.implied.given(left, right))
 
     def requiring(self, left: Size, right: Size) -> "Knowledge":
-        return self._replace(
-            implied=self.implied.given(*reduced(self.implied.applied(left), self.implied.applied(right)))
+        return self.with_facts(
+            self.asserted, self.implied.given(*reduced(self.implied.applied(left), self.implied.applied(right)))
         )
 
     def shape(self, shape: Any) -> Any:
@@ -106,7 +127,7 @@ class Knowledge(NamedTuple):
 
 
 def nothing_known() -> Knowledge:
-    return Knowledge({}, (), Facts(), Facts())
+    return Knowledge({}, {}, Facts(), Facts())
 
 
 def _paths(test: Value, path: Path = ()) -> Iterator[tuple[Path, Value]]:

@@ -83,11 +83,14 @@ class Machine:
         self.stack: list[Activation] = []
         self.time, self.is_importing = 0, False
         self.loop: Loop | None = None
-        self.turns = self.loop_depth = self.steps = self.guesses = self.silence = self.nesting = 0
+        self.steps = self.last_op = 0  # Statements and ops so far, and at the latest op.
+        self.forks = 1  # The cases that the running operation has been split into.
+        self.turns = self.loop_depth = self.guesses = self.silence = self.nesting = 0
         # A method's annotations may hold for only some settings of its object, as with `batch_first`. These are the
         # time at which `self` was made up, and the settings that are being tried both ways.
         self.constructed = self.settings = 0
         self.modules: dict[str, Value] = {}
+        self.imports = 0
         self.externals: dict[str, Value] = {}
         self.importing: set[Value] = set()
         self.declarations: dict[str, Function] = {}  # Users' functions that have a rule.
@@ -108,6 +111,11 @@ class Machine:
         self.losses: dict[Tensor, tuple[ast.AST, Callable[[], None]]] = {}  # Reported unless a shape is given back.
         self.fitting: dict[ast.AST, bool] = {}
         self.passed: set[ast.AST] = set()
+
+    def is_spent(self, source: "Source") -> bool:
+        """Whether to stop following calls and turns. Code that has long done nothing with tensors gets less."""
+        most = limits.IDLE_STEPS if source.names_us or source.is_library else limits.IDLE_STEPS // 20
+        return self.steps > limits.STEPS or self.steps - self.last_op > most
 
     def birth(self) -> Birth:
         if self.is_importing:  # A module is imported once, whichever branch first asks for it.
@@ -192,7 +200,7 @@ class Machine:
         """`test` is a bool, or a `Choice` of them."""
         if type(test := self.resolved(test)) is not Choice:
             return if_true() if test else if_false()
-        is_guess = not _is_free(test)
+        is_guess, self.steps = not _is_free(test), self.steps + 1
         self.guesses += is_guess
         try:
             yes = self.trial(if_true, self.knowledge.assuming(test, True))
@@ -261,6 +269,10 @@ class Machine:
     def settled(self, value: Value) -> Value:
         """A value with only the alternatives that are worth following apart."""
         value = self.resolved(value)
+        if type(value) is Choice and (
+            self.forks * value.count > limits.ALTERNATIVES * 2 or self.is_spent(self.scope.source)
+        ):
+            return self.joined(value)
         if type(value) is Choice and not value.condition.is_free:
             options = [each for each in alternatives(value) if each is not None]
             if len(options) > 1 and all(type(each) is Tensor or is_size(each) for each in options):
@@ -271,7 +283,18 @@ class Machine:
         """Run some code on each alternative of a value."""
         if type(value) is not Choice or type(value := self.settled(value)) is not Choice:
             return run(value)
-        return self.both_ways(value.condition, lambda: self.each(value.yes, run), lambda: self.each(value.no, run))
+        forks, self.forks = self.forks, self.forks * value.count
+        try:
+            return self._spread(value, run)
+        finally:
+            self.forks = forks
+
+    def _spread(self, value: Value, run: Callable[[Value], Value]) -> Value:
+        if type(value := self.resolved(value)) is not Choice:
+            return run(value)
+        return self.both_ways(
+            value.condition, lambda: self._spread(value.yes, run), lambda: self._spread(value.no, run)
+        )
 
     def both_ways(self, condition: Condition, if_true: Callable[[], Value], if_false: Callable[[], Value]) -> Value:
         """A branch that the program does not spell out. Two guesses at once may be a case that never comes."""
@@ -304,7 +327,9 @@ class Machine:
     @contextmanager
     def importing_module(self) -> Iterator[None]:
         """Set aside all that is known of the present path, and keep the writes that are made meanwhile."""
-        fresh: dict[str, Any] = dict.fromkeys(("loop_depth", "turns", "guesses", "settings", "steps", "nesting"), 0) | {
+        fresh: dict[str, Any] = dict.fromkeys(
+            ("loop_depth", "turns", "guesses", "settings", "steps", "last_op", "nesting"), 0
+        ) | {
             "is_importing": True,
             "knowledge": nothing_known(),
             "loop": None,
