@@ -73,7 +73,13 @@ def call(ev: Machine, callee: Value, arguments: Value = (), keywords: Keywords |
     ):
         return callee.part(f"({arguments[0]!r})") if sequences.is_key(arguments[0]) else ev.unknown(object)
     is_harmless = kind is Opaque and (callee.is_harmless or callee.kind is not None)
-    return unfollowed(ev, arguments, keywords, is_harmless, callee.parts.get(Instance) if kind is Opaque else None)
+    return unfollowed(
+        ev,
+        arguments,
+        keywords,
+        is_harmless,
+        (callee.parts.get(Instance), callee.parts.get(Method)) if kind is Opaque else None,
+    )
 
 
 def unfollowed(
@@ -81,9 +87,12 @@ def unfollowed(
 ) -> Opaque:
     """A harmless function changes nothing itself, but may call the functions that it is given."""
     given = [*(arguments if type(arguments) is tuple else [arguments]), *keywords.values()]
-    forget(ev, receiver, *(each for each in given if not is_harmless or type(each) in (Function, Method)))
+    functions = [each for each in given if type(each) in (Function, Method)]
+    forget(ev, receiver, *(functions if is_harmless else given))
     result = ev.unknown()
-    result.is_harmless = is_harmless
+    result.is_harmless = is_harmless and not functions
+    if functions:  # It may be a wrapper, which calls one of them whenever it is called.
+        result.parts[Method] = tuple(functions)
     return result
 
 
@@ -96,6 +105,8 @@ def _new_type(ev: Machine, new_type: TypeVariable, value: Value) -> Value:
 
 
 def _call_external(ev: Machine, path: str, arguments: Value, keywords: Keywords) -> Value:
+    if type(arguments) is Many and f"{path}.*" in NATIVES:
+        path, arguments = f"{path}.*", (arguments,)
     found = NATIVES.get(path)
     if found and type(arguments) is tuple and (OTHERS not in keywords or path.startswith(("layer.", "object."))):
         for at, argument in enumerate(arguments[: found.apart]):
@@ -112,7 +123,9 @@ def _call_external(ev: Machine, path: str, arguments: Value, keywords: Keywords)
             return result
     elif path.startswith("typedtensor.") or path in RULES:
         return OURS["call_by_name"](ev, path.removeprefix("typedtensor."), arguments, keywords)
-    return unfollowed(ev, arguments, keywords, modules.is_harmless(path))
+    result = unfollowed(ev, arguments, keywords, modules.is_harmless(path))
+    result.is_harmless &= not path.startswith(("builtins.", "importlib.", "pickle.")) or path == "builtins.open"
+    return result
 
 
 def _call_signature(ev: Machine, signature: Signature, arguments: Value, keywords: Keywords) -> Value:
@@ -253,12 +266,14 @@ def run_body(ev: Machine, function: Function, scope: Scope) -> Value:
             return ev.evaluate(node.body)
         if not changed_by(node).yields:
             return ev.finish_call(ev.execute(node.body))
-        # A generator is run to its end at once.
+        # A generator is run to its end at once. That holds only for as long as what it read stays the same.
         items = scope.cells[YIELDED] = sequences.new_list(ev, (), "iterator")
-        outcome = ev.trial(lambda: ev.execute(node.body))
+        with ev.reading() as reads:
+            outcome = ev.trial(lambda: ev.execute(node.body))
         if outcome is None:
             return ev.unknown()
         ev.commit(outcome.changes)
+        items.inputs = {cell: value for cell, value in reads.items() if cell not in outcome.changes}
         return items
     finally:
         ev.scope, ev.node = saved

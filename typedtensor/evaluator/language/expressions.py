@@ -21,6 +21,7 @@ from typedtensor.evaluator.values.objects import (
     Dict,
     Import,
     List,
+    Many,
     Opaque,
     Scope,
     Super,
@@ -30,6 +31,7 @@ from typedtensor.evaluator.values.objects import (
     holds_tensor,
     is_known,
 )
+from typedtensor.shapes.dims import VARYING
 
 OPERATORS = {
     ast.Add: "add",
@@ -217,7 +219,10 @@ def _call(ev: Machine, node: ast.Call) -> Value:
 
 
 def append(ev: Machine, holder: List, items: Value) -> None:
-    ev.update(holder, ITEMS, sequences.concatenated(ev, sequences.items_of(ev, holder), items))
+    items = sequences.concatenated(ev, sequences.items_of(ev, holder), items)
+    if holder.kind == "window":  # It keeps only the latest few.
+        items = Many(sequences.any_of(ev, ev.joined(items)), VARYING)
+    ev.update(holder, ITEMS, items)
 
 
 def _comprehension(ev: Machine, node: Any) -> Value:

@@ -29,6 +29,7 @@ from typedtensor.evaluator.values.objects import (
     Tensor,
     TypeVariable,
     Value,
+    equal,
 )
 from typedtensor.evaluator.values.symbols import Kind, OpenShape, Symbol, new_size
 from typedtensor.shapes.dims import UNKNOWN, VARYING
@@ -43,6 +44,10 @@ def items_of(ev: Machine, value: Value) -> Value:
     if kind is Choice:
         return ev.each(present(value), lambda each: items_of(ev, each))
     if kind is List:
+        if value.inputs and not all(
+            equal(holder.cells.get(key, MISSING), old) for (holder, key), old in value.inputs.items()
+        ):
+            return unknown_items(ev)
         return mapped(ev.read(value, ITEMS), lambda items: items if type(items) in (tuple, Many) else unknown_items(ev))
     if kind is Range:
         count = length(ev, value)
@@ -146,6 +151,12 @@ def concatenated(ev: Machine, a: Value, b: Value) -> Value:
         return Many(a.item, a.count, a.before, a.after + b)
     middle = (at_turn(ev, a.item, VARYING), *a.after, *b.before, at_turn(ev, b.item, VARYING))
     return Many(any_of(ev, middle), a.count + b.count + len(middle) - 2, a.before, b.after)
+
+
+def consume(ev: Machine, value: Value) -> None:
+    """Take some of an iterator's items, and it is not known how many."""
+    if type(value) is List and value.kind == "iterator":
+        ev.write(value, ITEMS, Many(any_of(ev, ev.joined(items_of(ev, value))), unknown_items(ev).count))
 
 
 def spread(ev: Machine, value: Value) -> Value:

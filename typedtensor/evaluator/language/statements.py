@@ -216,6 +216,8 @@ def loop_over(
     iterable = ev.evaluate(node.iter)
     ev.node = node.iter
     items = sequences.items_of(ev, iterable)
+    if isinstance(node.iter, ast.Name | ast.Attribute):
+        sequences.consume(ev, iterable)
 
     def turn(item: Value) -> Value:
         assign(ev, node.target, item)

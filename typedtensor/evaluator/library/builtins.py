@@ -152,9 +152,32 @@ _extreme("min")
 _extreme("max")
 
 
-@native("builtins.list", "builtins.iter", "collections.deque")
-def _list(ev: Machine, values: Value = (), /, **options: Value) -> Value:
-    return new_list(ev, unknown_items(ev) if options else sequences.spread(ev, values))
+@native("builtins.list")
+def _list(ev: Machine, values: Value = (), /) -> Value:
+    return new_list(ev, sequences.spread(ev, values))
+
+
+@native("builtins.iter")
+def _iter(ev: Machine, values: Value, /) -> Value:
+    is_iterator = type(values) is List and values.kind == "iterator"
+    return values if is_iterator else new_list(ev, items_of(ev, values), "iterator")
+
+
+@native("collections.deque")
+def _deque(ev: Machine, values: Value = (), /, maxlen: Value = None) -> Value:
+    return new_list(ev, items_of(ev, values), "list" if maxlen is None else "window")
+
+
+@native("evaluator.consume")
+def _consume(ev: Machine, values: Value) -> None:
+    sequences.consume(ev, values)
+
+
+@native("builtins.zip.*")
+def _unzip(ev: Machine, rows: Many, /, strict: Value = False) -> Value:
+    row = sequences.any_of(ev, rows)
+    parts = items_of(ev, row) if type(row) in (tuple, Instance) else None
+    return tuple(Many(part, rows.length) for part in parts) if type(parts) is tuple else ev.unknown()
 
 
 @native("builtins.tuple")
@@ -209,6 +232,9 @@ def _zip(ev: Machine, /, *columns: Value, strict: Value = False) -> Value:
         items = tuple(sequences.any_of(ev, each) if each.before or each.after else each.item for each in done)
         return Many(items, counts[0] if is_even else unknown_items(ev).count) if done else ()
 
+    iterators = [each for each in columns if type(each) is List and each.kind == "iterator"]
+    if len(set(iterators)) < len(iterators):  # `zip(it, it)` takes turns.
+        sequences.consume(ev, iterators[0])
     return new_list(ev, zipped(()), "iterator")
 
 

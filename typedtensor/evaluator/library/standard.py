@@ -13,6 +13,7 @@ from typedtensor.evaluator.library.builtins import to_int
 from typedtensor.evaluator.state.effects import holders_in
 from typedtensor.evaluator.state.machine import Machine, mapped
 from typedtensor.evaluator.values.objects import (
+    ITEMS,
     MISSING,
     OTHERS,
     Class,
@@ -304,3 +305,16 @@ def _deep_copy(ev: Machine, value: Value) -> Value:
         made.birth = made.birth._replace(loop=old.birth.loop) if old.birth.is_many else made.birth
         made.cells = {key: mapped(each, copied) for key, each in made.cells.items()}
     return mapped(value, copied)
+
+
+@native("random.sample", "random.choices")
+def _sample(ev: Machine, values: Value, k: Value) -> Value:
+    return sequences.new_list(ev, Many(_choice(ev, values), numbers.size_of(ev.joined(k))))
+
+
+@native("random.shuffle")
+def _shuffle(ev: Machine, values: Value) -> Value:
+    if type(values) is not List:
+        return NotImplemented
+    ev.update(values, ITEMS, Many(_choice(ev, values), ev.joined(sequences.length(ev, values))))
+    return None

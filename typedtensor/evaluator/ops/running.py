@@ -137,7 +137,7 @@ class _Attempt:
         return result, self.given
 
     def _open(self, values: list[Any]) -> tuple[Any, Meetings]:
-        with suppress(Undecided):
+        with suppress(Undecided, ShapeError):  # To a rule, an open shape equals no other.
             result, meetings = self._once(values)
             shapes: list[Any] = [each.shape for each in self.reader.tensors]
             has_ends = any(type(shape) is OpenShape and (shape.first or shape.last) for shape in shapes)

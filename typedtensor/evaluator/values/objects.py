@@ -175,6 +175,8 @@ class Holder:
 class List(Holder):
     """A list, or another container that keeps items in order. The cell `ITEMS` holds a tuple or a `Many`."""
 
+    inputs: dict[tuple[Holder, Any], Value] | None = None  # For a generator, the cells that its items came from.
+
     def __init__(self, birth: Birth, items: Value, kind: str = "list") -> None:
         self.birth, self.cells, self.kind = birth, {ITEMS: items}, kind
 

@@ -1,4 +1,5 @@
 # mypy: ignore-errors
+from evaluator import consume, unknown
 
 def chain(*parts):
     for part in parts:
@@ -25,4 +26,15 @@ def product(*columns, repeat=1):
     return rows
 
 def islice(values, *bounds):
-    return list(values)[slice(*bounds)]
+    taken = list(values)[slice(*bounds)]
+    consume(values)
+    return taken
+
+def repeat(value, times=None):
+    return [value] * (unknown() if times is None else times)
+
+def cycle(values):
+    return list(values) * unknown()
+
+def count(start=0, step=1):
+    return range(start, unknown(), step)
