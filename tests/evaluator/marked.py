@@ -1,4 +1,4 @@
-"""Programs with `<<wrong||right>>` in them. The right one must run and be clean; the wrong one must raise and be reported."""
+"""Programs with `<<wrong||right>>` in them: the right one runs and is clean, and the wrong one is reported."""
 
 import re
 import sys
