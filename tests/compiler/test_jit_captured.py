@@ -223,6 +223,37 @@ FOLLOWED = {
         def seen(): return losses, list(recent), logs, Trainer.history
         """,
     ),
+    "lists that are picked from a dict, or named anew": (
+        2,
+        """
+        logs, others, kept, config = collections.defaultdict(list), {}, [], {"gain": 2, "epoch": 0}
+        def step(x):
+            for name, value in {"a": x, "b": x * config.get("gain", 1)}.items():
+                logs[name].append(value)
+            others.setdefault("x", []).append(x)
+            alias = kept
+            alias.append(x + 1)
+        def between(): config["epoch"] += 1
+        def seen(): return dict(logs), others, kept
+        """,
+    ),
+    "lists that are read under another name": (
+        CALLS,
+        """
+        first, second, third, ns = [], [], {"a": []}, types.SimpleNamespace()
+        def gain(held):
+            try:
+                return held.gain
+            except AttributeError:
+                return 1
+        def step(x, key="a"):
+            alias = first
+            alias.append(1)
+            third[key].append(1)
+            return x * len(alias) * gain(ns), len(other := second), other.append(1), len(third[key])
+        def between(): ns.gain = 3
+        """,
+    ),
     "a list that is read too": (
         CALLS,
         """
@@ -338,6 +369,7 @@ UNFOLLOWED = {
     "rng, a Generator": ("rng = np.random.default_rng(0)", "rng.random()"),
     "rates, a count": ("rates = itertools.count()", "next(rates)"),
     "rates, a generator": ("rates = (at / 2 for at in range(9))", "next(rates)"),
+    "a file": ("import pathlib; path = pathlib.Path(os.devnull)", "len(path.read_bytes())"),
     "time.time": ("", "(time.time() > 0)"),
     "gain, a ContextVar": (
         "gain = contextvars.ContextVar('gain', default=1); between = lambda: gain.set(gain.get() + 1)",

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType
 from typing import Literal, NamedTuple
 
@@ -24,7 +25,7 @@ class Action(Enum):
 
 
 class Use(NamedTuple):
-    """Attributes and literal keys that are taken one after another, and what is then done."""
+    """Attributes and keys that are taken one after another, and what is then done."""
 
     steps: Path = ()
     action: Action = Action.READ
@@ -33,8 +34,16 @@ class Use(NamedTuple):
     def rest(self) -> "Use":
         return Use(self.steps[1:], self.action)
 
+    def starts_with(self, *attributes: str) -> bool:
+        return bool(self.steps) and type(self.steps[0]) is Attribute and self.steps[0] in attributes
+
+    @property
+    def appends(self) -> bool:
+        return self.starts_with("append", "extend")
+
 
 WHOLE = Use()
+ANY_KEY = ...  # The step for a key or a position that is not a literal string.
 
 
 class Access(NamedTuple):
@@ -51,25 +60,51 @@ class Accesses(NamedTuple):
 _SCOPES = {"GLOBAL": "global", "NAME": "global", "DEREF": "cell", "ATTR": "attribute", "METHOD": "attribute"}
 _SHUFFLES = {"COPY", "SWAP", "EXTENDED_ARG", "NOP", "PUSH_NULL", "PRECALL"}
 _LITERALS = {"LOAD_CONST", "LOAD_SMALL_INT"}
+_VARIABLES = {"LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_FAST_CHECK", "LOAD_DEREF", "LOAD_GLOBAL"}
 _ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD"}
 _END = dis.Instruction._make([""] * len(dis.Instruction._fields))
 
 
-def _use(code: Sequence[dis.Instruction], at: int) -> tuple[Use, int]:
+def _item(code: Sequence[dis.Instruction], at: int) -> tuple[object, int] | None:
+    """The key and the number of instructions, if those from `at` are `[key]`, `.get(key)` or `.setdefault(key, [])`."""
+    method = code[at].argval if code[at].opname in _ATTRIBUTES else None
+    key, *rest = code[at + (method is not None) : at + 4]
+    if key.opname not in _LITERALS | _VARIABLES:
+        return None
+    step = key.argval if key.opname in _LITERALS and type(key.argval) is str else ANY_KEY
+    if method is None:
+        is_subscript = rest[0].opname == "BINARY_SUBSCR" or (rest[0].opname, rest[0].argrepr) == ("BINARY_OP", "[]")
+        return (step, 2) if is_subscript else None
+    count = 2 if rest[0].opname in _LITERALS or (rest[0].opname, rest[0].arg) == ("BUILD_LIST", 0) else 1
+    is_call = (rest[count - 1].opname, rest[count - 1].arg) == ("CALL", count)
+    return (step, count + 2) if is_call and method in ("get", "setdefault") else None
+
+
+def _through_local(code: Sequence[dis.Instruction], name: str) -> Use:
+    """How a value is used once it has been given to a local variable."""
+    loads = [at for at, step in enumerate(code) if step.opname != "STORE_FAST" and "FAST" in step.opname]
+    loads = [at for at in loads if name in (code[at].argval if type(code[at].argval) is tuple else [code[at].argval])]
+    only_appends = all(code[at].argval == name and _use(code, at, is_local=True)[0].appends for at in loads)
+    return Use((Attribute("append"),)) if loads and only_appends else WHOLE
+
+
+def _use(code: Sequence[dis.Instruction], at: int, is_local: bool = False) -> tuple[Use, int]:
     """How the value that `code[at]` loads is used, and the position of the last instruction that has a part in it."""
-    start, steps = at, list[str]()
+    start, steps = at, list[object]()
     while True:
         first, second = code[at + 1 : at + 3]
         is_literal = first.opname in _LITERALS
         is_key = is_literal and type(first.argval) is str
-        if first.opname in _ATTRIBUTES or first.opname == "DELETE_ATTR":
+        if (item := _item(code, at + 1)) is not None:
+            steps.append(item[0])
+            at += item[1]
+        elif first.opname == "STORE_FAST" and not is_local:
+            return Use((*steps, *_through_local(code, first.argval).steps)), at
+        elif first.opname in _ATTRIBUTES or first.opname == "DELETE_ATTR":
             steps.append(Attribute(first.argval))
             at += 1
             if first.opname == "DELETE_ATTR":
                 return Use(tuple(steps)), at
-        elif is_key and (second.opname == "BINARY_SUBSCR" or (second.opname, second.argrepr) == ("BINARY_OP", "[]")):
-            steps.append(first.argval)
-            at += 2
         elif first.opname == "STORE_ATTR":
             return Use((*steps, Attribute(first.argval)), Action.STORE), at + 1
         elif is_key and second.opname == "STORE_SUBSCR":
@@ -87,7 +122,7 @@ def _called_on(code: Sequence[dis.Instruction], at: int) -> str | None:
     while code[at].opname == "LOAD_ATTR":
         at -= 1
     callee = code[at - 1]
-    is_variable = code[at].opname in ("LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_DEREF", "LOAD_GLOBAL")
+    is_variable = code[at].opname in _VARIABLES
     return str(callee.argval) if is_variable and callee.opname == "LOAD_GLOBAL" and (callee.arg or 0) & 1 else None
 
 
@@ -101,10 +136,16 @@ def _literal_getattr(code: Sequence[dis.Instruction], at: int) -> bool:
 @lru_cache(maxsize=4096)
 def accesses(function: CodeType) -> Accesses:
     """Those of the function's own code. The functions inside it have theirs."""
-    code = [step for step in dis.get_instructions(function) if step.opname not in _SHUFFLES] + [_END] * 3
+    steps = list(dis.get_instructions(function))
+    # Shuffles only rearrange operands, except that before a store to a local they change which value it gets.
+    code = [
+        step
+        for step, following in pairwise([*steps, _END])
+        if step.opname not in _SHUFFLES or (step.opname != "EXTENDED_ARG" and following.opname == "STORE_FAST")
+    ] + [_END] * 5
     found: dict[int, Access] = {}
     counted = set()
-    for at, step in enumerate(code[:-3]):
+    for at, step in enumerate(code[:-5]):
         verb, noun = step.opname.partition("_")[0], step.opname.rpartition("_")[2]
         if step.opname == "IMPORT_NAME":
             found[at] = Access("import", "." * code[at - 2].argval + step.argval, WHOLE)

@@ -29,7 +29,7 @@ def _identical(first: Any, second: Any) -> bool:
 def _changed_containers(reach: Reach) -> Iterator[tuple[Source, Any, dict[Any, Any], dict[Any, Any]]]:
     """Each with its tree node, and its items before and now. Any other dict changes only in the places named."""
     for source in reach.sources[:]:
-        is_open = source.is_whole or source.key == "__dict__" or not issubclass(source.kind, dict)
+        is_open = source.is_open or source.key == "__dict__" or not issubclass(source.kind, dict)
         if (before := source.before) is not None and is_open:
             node: Any = tree_node_of(source.kind)
             now = node.items(source.value)

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from typedtensor.compiler.capture.bytecode import WHOLE, Action, Use
+from typedtensor.compiler.capture.bytecode import ANY_KEY, WHOLE, Action, Use
 from typedtensor.compiler.capture.guards import same_keys
 from typedtensor.compiler.capture.origins import ARRAYS, LARGEST_ARRAY, is_immutable, reads_the_world
 from typedtensor.compiler.capture.sources import SLOT, Place, Scope, Source, items_scope, keeps
@@ -147,7 +147,7 @@ class Reach:
 
     def use_keyed(self, source: Source) -> None:
         """A container among the arguments, all of which the cache key has already."""
-        source.is_whole = True
+        source.is_whole = source.is_open = True
         self.use_instance(source, WHOLE)
         for key in self.snapshot(source):
             self.root(key, f"a key of {source.path}")
@@ -197,8 +197,11 @@ class Reach:
         """How to use each item of a container that is used as a whole, or `None` if there is no more to do."""
         if source.is_whole:
             return None
+        if use.steps[:1] == (ANY_KEY,) and use.rest.appends:
+            source.is_open = True
+            return use.rest
         if use.action is not Action.WALK:
-            source.is_whole = True
+            source.is_whole = source.is_open = True
             before = self.snapshot(source)
             if len(before) < 32 or not ATOMS.issuperset(map(type, (*before, *before.values()))):
                 return WHOLE
@@ -232,7 +235,7 @@ class Reach:
         is_plain = source.kind in (list, deque)
         if node.base is deque:
             self.use(self.child(source, getattr, "maxlen", source.value.maxlen, f"{source.path}.maxlen"), WHOLE)
-        if is_plain and use.steps[:1] in (("append",), ("extend",)):
+        if is_plain and use.appends:
             self.snapshot(source)
         elif is_plain and use == Use((), Action.MEASURE):
             self._measure(source)
@@ -285,7 +288,7 @@ class Reach:
 
     def _use_array(self, source: Source, use: Use) -> None:
         value = source.value
-        is_measured = use.steps[:1] in (("shape",), ("ndim",), ("size",), ("dtype",)) or use == Use((), Action.MEASURE)
+        is_measured = use.starts_with("shape", "ndim", "size") or use == Use((), Action.MEASURE)
         if is_measured and source.kind is np.ndarray:
             self.use(self.child(source, getattr, "shape", value.shape, f"{source.path}.shape"), WHOLE)
         elif not source.is_whole:

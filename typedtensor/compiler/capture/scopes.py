@@ -133,7 +133,9 @@ class Scopes(Reach):
         self.root(function.__defaults__, f"the defaults of {path}")
         self.root(function.__kwdefaults__, f"the defaults of {path}")
 
-    def called(self, module: str, origin: Origin) -> None:
+    def called(self, code: CodeType, module: str, origin: Origin) -> None:
+        if "open" in code.co_names and module.partition(".")[0] in ("pathlib", "numpy"):
+            self.refuse("a file")
         if module in ("random", "uuid"):
             self.refuse(f"a draw from `{module}`")
         self.ran_foreign_code |= origin is Origin.FOREIGN
@@ -187,12 +189,13 @@ class Scopes(Reach):
         """`is_certain` says that the attribute is this scope's, and not only of the same name."""
         value, path = source.value, f"{source.path}.{name}"
         is_store = not use.steps and use.action is Action.STORE
+        is_module = isinstance(value, ModuleType)
         if isinstance(value, type):
             if is_certain or is_store or hasattr(value, name):
                 self._class_attribute(value, name, use, is_store)
-        elif name.startswith("__") or not (is_certain or is_store or name in vars(value)):
+        elif name.startswith("__") or not (is_certain or is_store or name in vars(value) or not is_module):
             return
-        elif not isinstance(value, ModuleType):
+        elif not is_module:
             self.touch(self.item(self.dict_of(source), name), use)
         elif origin_of(value.__name__) is Origin.USER:
             self.touch(self.item(self._scope(vars(value)), name, path), use)

@@ -31,6 +31,7 @@ class Source:
         self.children: dict[tuple[object, object], Source] = {}
         self.before: dict[Any, Any] | None = None  # A container's items, if the code may have changed any of them.
         self.is_whole = False  # Whether the code may have read every item.
+        self.is_open = False  # Whether it may have set a dict's items under keys that it does not name.
         self.is_walked = False
 
 

@@ -20,8 +20,8 @@ class Listener(WalkObserver, Protocol):
     def line(self, code: CodeType, variables: dict[str, Any], number: int | None) -> None:
         """A line of the user's is about to run, with these globals."""
 
-    def called(self, module: str, origin: Origin) -> None:
-        """A function from outside this library and the user's code is about to run."""
+    def called(self, code: CodeType, module: str, origin: Origin) -> None:
+        """The user's code is about to run another's, perhaps by way of others."""
 
     def attribute(self, instance: object, name: str, use: Use, is_set: bool) -> None:
         """An attribute is about to be used, or set."""
@@ -146,7 +146,11 @@ class Watch:
         if frame.f_code.co_name == "_find_and_load":  # A module runs once, and is not part of the function.
             self._importing = frame
         elif origin is not Origin.USER:
-            listener.called(frame.f_globals.get("__name__") or "", origin)
+            caller = frame
+            while caller.f_back is not None and _origin(caller) in (Origin.STANDARD, Origin.FOREIGN):
+                caller = caller.f_back
+            if _origin(caller) is Origin.USER:
+                listener.called(frame.f_code, frame.f_globals.get("__name__") or "", origin)
             return inner
         else:
             with unheard():
