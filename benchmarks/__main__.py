@@ -12,6 +12,7 @@ from benchmarks import (
     encoding,
     language,
     limits,
+    numerics,
     ops,
     recurrent,
     report,
@@ -22,7 +23,14 @@ from benchmarks import (
 )
 from benchmarks.harness import OURS, Case, keep_freed_memory, measure
 
-CASES = {case.__name__: case for case in ops.CASES} | structured.CASES | subscripts.CASES | steps.CASES | language.CASES
+CASES = (
+    {case.__name__: case for case in ops.CASES}
+    | structured.CASES
+    | numerics.CASES
+    | subscripts.CASES
+    | steps.CASES
+    | language.CASES
+)
 ON_THE_CPU = transforms.CASES | convolutions.CASES | recurrent.CASES | encoding.CASES | language.ON_THE_CPU
 COLUMNS = [OURS, "PyTorch", "torch.compile", "jax.jit", "ONNX Runtime", "llama.cpp"]
 

@@ -67,6 +67,17 @@ def test_digits(output_of):
     assert percentage(output_of("digits")) >= demo.LEAST_ACCURACY
 
 
+def test_gaussian_process(output_of):
+    output = output_of("gaussian_process")
+    assert float(re.search(r"Noise of ([\d.]+\d)", output)[1]) == pytest.approx(0.2, abs=0.03)
+    assert percentage(output) >= 85
+
+
+@pytest.mark.slow
+def test_fourier_operator(output_of):
+    assert percentage(output_of("fourier_operator")) <= 3
+
+
 def test_graph_attention(output_of):
     assert percentage(output_of("graph_attention")) >= 80
 

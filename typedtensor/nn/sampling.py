@@ -137,7 +137,7 @@ def grid_sample(
     weights = apply_row_formula(op, sampling.weight, taps, *coordinates, *sizes[::-1])
     places = apply_row_formula(op, sampling.place, taps, *coordinates, *sizes[::-1])
     image = widen(x)._named((batch, channels, *sizes)).reshape((batch, channels, prod(sizes))).transpose(1, 2)
-    if channels >= FEWEST_FOR_LANES:  # Both passes read it with its channels last.
+    if at_present(channels) >= FEWEST_FOR_LANES:  # Both passes read it with its channels last.
         image = image.clone()
     samples = apply(SAMPLINGS[SAMPLES], places, image, weights, params=(prod(sizes),))
     return samples.transpose(1, 2).astype(x.dtype).reshape(shape)

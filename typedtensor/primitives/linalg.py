@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from numpy.linalg import LinAlgError
 
+from typedtensor.codegen.cpu import blas
 from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, NoParams, Params, Primitive, RecordedCall
 from typedtensor.primitives.formulas import Formula
 from typedtensor.primitives.products import GEMM
@@ -24,6 +25,8 @@ from typedtensor.shapes.spec import Spec
 
 Matrices: TypeAlias = Any  # A tensor.
 
+# Below this many operations, SciPy's threads gain little, and on a busy machine they wait for each other for long.
+_WORTH_THREADS = 1 << 27
 _SINGULAR = "is singular"
 _NOT_FINITE = "holds NaN or infinity, or LAPACK did not converge on it"
 
@@ -90,9 +93,13 @@ class Routine(Primitive[Params]):
         xp, (op, keywords) = call.xp, self.describe(call)
         subject = "a matrix of the stack" if len(call.inputs[0].shape) > 2 else "the matrix"
 
+        *_, rows, columns = call.inputs[0].shape
+        work = rows * columns * max(spec.shape[-1] for spec in call.inputs)
+        is_middling = call.output.device.has_host_memory and linalg.LARGE**2 <= work < _WORTH_THREADS
+
         def run(*arrays: Array) -> Any:
             try:
-                with linalg.raising(xp):
+                with blas.single_threaded if is_middling else linalg.raising(xp):
                     return self.function(xp, *arrays, **keywords)
             except LinAlgError:
                 raise LinAlgError(f"{op}: {subject} {self.fault}") from None

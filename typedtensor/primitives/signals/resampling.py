@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from math import prod
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typedtensor.codegen.ir.memory import Buffer, View
 from typedtensor.codegen.kernels.indexing import resampling as kernels
-from typedtensor.codegen.kernels.indexing.resampling import IMAGE, SAMPLES, WEIGHTS
+from typedtensor.codegen.kernels.indexing.resampling import FEWEST_FOR_LANES, IMAGE, SAMPLES, WEIGHTS
 from typedtensor.primitives.base import ArrayFunction, Call, Primitive, RecordedCall, Rows, TensorLike
+from typedtensor.primitives.elementwise import CLONE
 from typedtensor.runtime.array_kernels.indexing import scatter_add
 from typedtensor.runtime.array_kernels.taps import Filter, taps
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import NUMPY_DTYPES, marker
 from typedtensor.shapes import checks
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.varying import at_present
 
 if TYPE_CHECKING:
     from typedtensor.codegen.builder import Builder
@@ -118,6 +120,11 @@ class Sample(Primitive[tuple[int]]):
 
     def needs(self, call: Call[tuple[int]], position: int) -> Collection[int]:
         return (0, 3 - position)
+
+    def shared_gradient(self, step: RecordedCall[tuple[int]], g: Any) -> Any:
+        """Both gradients read it with its channels last, so it is laid out so once."""
+        is_wide = self.result == SAMPLES and at_present(g.shape[2]) >= FEWEST_FOR_LANES
+        return step.apply(CLONE, g) if is_wide else g
 
     def gradient(self, step: RecordedCall[tuple[int]], position: int, g: TensorLike) -> TensorLike:
         places, *trio, _ = step.values
