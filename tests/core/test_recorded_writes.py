@@ -368,3 +368,11 @@ def test_another_library_s_tensor_is_called_by_its_full_name():
     for call in (x.gather, x.write_at, x.__add__, x.__matmul__, x.clamp, nn.Linear(2, 2), lambda y: tt.stack([x, y])):
         with pytest.raises(tt.DTypeError, match=r"got torch\.Tensor"):
             call(0, 0, foreign) if call == x.write_at else call(foreign)
+
+
+def test_a_compiled_function_sees_that_a_captured_tensor_has_begun_to_record():
+    x, v = tt.zeros((2,)), tt.ones(()).trace()
+    total = tt.jit(lambda: (x * 3).sum())
+    total()
+    x[0] = v
+    assert total().backward()[v].item() == 3

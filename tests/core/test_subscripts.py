@@ -284,6 +284,19 @@ def test_rows_assigned_one_at_a_time_cost_in_proportion_to_their_number(monkeypa
     assert elements_made(200) < 4.2 * elements_made(50)
 
 
+def test_compiled_rows_are_assigned_in_place_forward_and_backward():
+    def filled(v):
+        x = tt.zeros((12, 8))
+        for at in range(12):
+            x[at] = x[at - 1] * v + 1
+        return x.sum().backward()[v]
+
+    v = tt.ones((8,)).trace()
+    with tt.profile() as report:
+        assert tt.jit(filled)(v).tolist() == filled(v).tolist()
+    assert sum("f32(12, 8)" in line and "write" not in line for line in str(report).splitlines()) <= 3
+
+
 @pytest.mark.parametrize(
     "arguments", [(2, 9), (9, 2), (2, 9, 3), (9, 2, -3), (-3, 3, 6), (2.0,), (0, 1, 0.25), (1.5, -1, -0.7), (1.0, 0)]
 )

@@ -234,3 +234,12 @@ def refusing_changes(x, real):
 def test_a_check_that_could_show_nothing_is_refused(call, error, words):
     with pytest.raises(error, match=words):
         call(tt.randn(SHAPE))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tt.jit], ids=["eager", "jit"])
+def test_made_up_inputs_stay_out_of_running_statistics(wrap):
+    norm, x = nn.BatchNorm1d(3), tt.randn((4, 3))
+    before = {name: value.tolist() for name, value in norm.state_dict().items()}
+    with tt.use_kernels("numpy"), pytest.raises(AssertionError, match="reaches example"):
+        check_independent(wrap(norm), x)
+    assert {name: value.tolist() for name, value in norm.state_dict().items()} == before

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from typedtensor.codegen.ir.memory import Buffer, View
 from typedtensor.codegen.kernels.indexing.ranges import copy_range
@@ -21,6 +21,12 @@ if TYPE_CHECKING:
 
 # The views that lead from a tensor to a part of it.
 Route: TypeAlias = tuple[Call, ...]
+
+
+class Scratch(NamedTuple):
+    """A dense gradient that nothing else refers to, so that the backward pass can go on to change it in place."""
+
+    value: Any
 
 
 def followed(route: Route, whole: View) -> View | None:
@@ -95,12 +101,12 @@ class Overwrite(Primitive[Params]):
         builder.copy(inputs[0], output)
         self.transfer(call, builder, output, inputs[1:], reads=False)
 
-    def gradient(self, step: RecordedCall[Params], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[Params], position: int, g: TensorLike) -> Any:
         call = step.call
-        if position == 0:
-            return step.apply(self, g, zeros_view(step.apply, call.inputs[1]), *step.values[2:-1], params=call.params)
-        place: TensorLike = viewed(step.apply, g, call.params[0])
-        return place
+        if position == 1:
+            return viewed(step.apply, g, call.params[0])
+        zeros = zeros_view(step.apply, call.inputs[1])
+        return Scratch(step.apply(self, g, zeros, *step.values[2:-1], params=call.params))
 
     def batched(self, batch: Batch) -> TensorLike | None:
         (route, *axis), start = batch.call.params, batch.operands[2:]

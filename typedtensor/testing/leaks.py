@@ -12,6 +12,7 @@ from typedtensor.shapes.axes import AxisLike, position_of
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import bool_
 from typedtensor.shapes.errors import DTypeError, ShapeError
+from typedtensor.testing.buffers import buffers_restored
 from typedtensor.testing.probing import Difference, Probe, Values
 
 # `check_causal` cuts a sequence at every position up to this many, and tries every kind of change at a few.
@@ -34,6 +35,7 @@ class _Leak(NamedTuple):
         return name(self.sources[0]) + (f", with {len(self.sources) - 1} more," if self.sources[1:] else "")
 
 
+@buffers_restored()
 def check_independent(
     f: Callable[..., object], *inputs: Tensor[Any, Any], axis: AxisLike = 0, rtol: float | None = None
 ) -> None:
@@ -63,6 +65,7 @@ def check_independent(
             )
 
 
+@buffers_restored()
 def check_causal(
     f: Callable[[Any], object], x: Tensor[Any, Any], axis: AxisLike = 1, *, rtol: float | None = None
 ) -> None:
@@ -82,6 +85,7 @@ def check_causal(
         raise AssertionError(f"{probe.op}: {source} reaches position {reached}: when it changed, {leak.difference}")
 
 
+@buffers_restored()
 def check_ignores(
     f: Callable[[Any, Any], object], x: Tensor[Any, Any], real: Tensor[Any, Any], *, rtol: float | None = None
 ) -> None:

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal
 from typedtensor.core.autograd.rewinding import Rewinder
 from typedtensor.core.autograd.tape import WRITES, DeadEnd, Leaf, Record
 from typedtensor.core.autograd.views import current
-from typedtensor.core.autograd.writes import ASSIGN, Scratch, write
+from typedtensor.core.autograd.writes import ASSIGN, write
 from typedtensor.core.base import TensorBase, identity_of, require_tensor, wrap
 from typedtensor.core.dispatch import STATE, apply, is_tracing, recording, run_rule
 from typedtensor.core.type_variables import E, S
 from typedtensor.primitives.base import ArrayFunction, Batch, Bundle, Call, Part, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.elementwise import ADD, CLONE, cast
 from typedtensor.primitives.names import AS_SHAPE
+from typedtensor.primitives.overwrites import Scratch
 from typedtensor.primitives.results import RESULT
 from typedtensor.primitives.sources import FULL
 from typedtensor.primitives.views import SUBSCRIPT, unsliced

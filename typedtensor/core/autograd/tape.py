@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from itertools import count
 from typing import Any, Literal, NamedTuple
@@ -85,6 +86,7 @@ class WriteLog:
 
     def __init__(self) -> None:
         self.clock = 0
+        self.watchers: list[Callable[[Array], None]] = []  # Each is shown an owner that is about to be written.
         self.exposed = Counter[int]()  # By the owner's id.
         self.snapshots = Snapshots()
         self._earlier_snapshots = weakref.WeakSet[Snapshots]()
@@ -112,6 +114,9 @@ class WriteLog:
         self.clock = now = next(self._ticks)
         for entry in entries:
             entry[0] = now
+        for watcher in self.watchers:
+            for entry in entries:
+                watcher(entry[1]())
 
     def last_write(self, array: Array) -> int:
         entry = self._entries.get(id(owner_of(array)))

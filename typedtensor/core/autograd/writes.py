@@ -6,7 +6,7 @@ it is the pure op that stands for the write anyway, and the compiler finds what 
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from typedtensor.core.autograd.places import Index
 from typedtensor.core.autograd.tape import WRITES, DeadEnd, Journal, Leaf, Record, Undo
@@ -19,7 +19,7 @@ from typedtensor.expr.rewrite import lift_constants, widened
 from typedtensor.primitives.base import Call, Primitive, RecordedCall
 from typedtensor.primitives.elementwise import CLONE, WHERE
 from typedtensor.primitives.formulas import fixed_formula
-from typedtensor.primitives.overwrites import Route, overwritten, viewed, zeros_view
+from typedtensor.primitives.overwrites import Route, Scratch, overwritten, viewed, zeros_view
 from typedtensor.primitives.scattering import INDEX_COPY
 from typedtensor.primitives.updates import update_primitive
 from typedtensor.primitives.views import NARROW, Reshape
@@ -208,12 +208,6 @@ def _store_recorded(lineage: Lineage, old: Record | Leaf | None, source: Any, in
         _store(lineage.root, whole, None, None, journal)
     node.backup = journal
     return node
-
-
-class Scratch(NamedTuple):
-    """A dense gradient that nothing else refers to, and so can be changed in place."""
-
-    value: Any
 
 
 class _Assign(Primitive[tuple[Route, Index | None]]):

@@ -198,7 +198,7 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None, de
         if not (step and isfinite(steps := (stop - start) / step)):
             raise ValueError(f"arange: needs finite numbers and a step that is not 0, got {start}, {stop} and {step}")
         count = max(ceil(steps), 0)
-    elif spec.dtype is not wide and count:
+    elif wide is i64 and spec.dtype is not i64 and count:
         for end in (start, start + (count - 1) * step):
             fit_number("arange", end, spec.dtype)
     return (apply(ARANGE, params=(count, wide, place)) * step + start).astype(spec.dtype)
