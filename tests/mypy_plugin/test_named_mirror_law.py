@@ -77,7 +77,7 @@ def stated(source, result):
 
 def program(random, row):
     rank = next((needed for word, needed in RANKS.items() if word in row), random.randint(1, 3))
-    shape = tuple(map(Sized, random.sample(list(NAMES)[:4], rank)))
+    shape = tuple(map(Sized, random.sample(list(NAMES)[: max(rank, 4)], rank)))
     dtype = f"tt.{ROWS[row].dtypes[1] if row in ROWS else tt.f32}"
     made = f"tt.ones({shape}, {dtype})"
     source = random.choice((SOURCES | NAMED_CALLS)[row].split(" ;; ")).format_map(NamedDraws(random, shape, dtype))
@@ -87,7 +87,7 @@ def program(random, row):
     except (tt.ShapeError, tt.DTypeError) as error:
         words = str(error)
         # A size that is worked out is a number to one side and a formula to the other.
-        has_arithmetic = re.search(r"=\d|\d\d", words)
+        has_arithmetic = re.search(r"=\d|\d\d", words.replace(f"={SIZE}", ""))
         return [f"x = {made}", f"{source}  # error{'' if has_arithmetic else f': {words}'}"]
     except (IndexError, ValueError, TypeError, ArithmeticError, RuntimeError):
         return ["pass"]

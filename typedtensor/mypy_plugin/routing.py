@@ -176,7 +176,12 @@ class TypedTensorPlugin(Plugin):
             found = self._names.method_rule(call.receiver.type, normal_from_reverse_op[method])
         if found:
             return ops.check_method(call, *found, reflected) or generics.refine(call)
-        return nets.check(call, call.receiver, method) or layers.wrapper_call(call, method) or generics.refine(call)
+        return (
+            nets.check(call, call.receiver, method)
+            or layers.wrapper_call(call, method)
+            or ops.check_helper(call, call.receiver)
+            or generics.refine(call)
+        )
 
     def _result(self, fullname: str, hook: FunctionContext | MethodContext) -> Type:
         site, result = self._site(hook), hook.default_return_type

@@ -144,7 +144,7 @@ def _inherited(step: Step, shape: Dims, inputs: Sequence[Lineage]) -> dict[int, 
     source, strands = step.operands[0].shape, inputs[0].strands
     found: dict[int, list[Strand]] = {}
     if step.has(Trait.ELEMENTWISE) or step.has(Trait.KEEPS_AXES):
-        for operand, lineage in zip(step.operands, inputs, strict=True):
+        for operand, lineage in zip(step.operands, inputs if step.has(Trait.ELEMENTWISE) else inputs[:1], strict=False):
             for axis, strand in enumerate(lineage.strands, len(shape) - operand.rank):
                 if axis >= 0 and is_literal(operand.shape[axis - len(shape)], 1) == is_literal(shape[axis], 1):
                     found.setdefault(axis, []).append(strand)

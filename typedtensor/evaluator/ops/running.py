@@ -19,6 +19,7 @@ from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.facts import Facts
 from typedtensor.shapes.polynomials import refereed
 from typedtensor.shapes.registry import RULES, TRAITS, Rule, op_name
+from typedtensor.shapes.rules.layout import written_shape
 from typedtensor.shapes.spec import Spec
 from typedtensor.shapes.traits import Trait
 
@@ -164,7 +165,7 @@ class _Attempt:
 
     def _exactly(self, values: list[Any]) -> tuple[Any, Meetings]:
         """Each `//` is exact. A floor that the tensor came with stays one, if the sizes then agree."""
-        shown = reshapes.shown_by(values[0], values[-1]) if self.name == "Tensor.reshape" else None
+        shown = reshapes.shown_by(values[0], written_shape(*values[1:])) if Trait.RESHAPES in self.traits else None
         if shown and not self.reader.has_open_shape:
             self.ev.knowledge = self.ev.knowledge.asserting(*shown)
         if not reshapes.floors_in(values):
@@ -212,7 +213,11 @@ class _Writer:
         if type(result) is Repeated:
             return Many(self.value(result.member), result.count)
         if isinstance(result, tuple) and any(isinstance(each, Spec | tuple) for each in result):
-            return result if hasattr(result, "E") else tuple(map(self.value, result))
+            return (
+                result
+                if hasattr(result, "_fields") and not any(isinstance(each, Spec) for each in result)
+                else tuple(map(self.value, result))
+            )
         return result
 
     def _dim(self, dim: Any) -> Any:

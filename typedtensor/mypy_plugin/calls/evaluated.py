@@ -9,6 +9,7 @@ from typedtensor.evaluator.values.symbols import OpenShape
 from typedtensor.mypy_plugin.calls.sites import Call
 from typedtensor.mypy_plugin.types.reading import GenericShape
 from typedtensor.mypy_plugin.types.trees import is_tensor, parts
+from typedtensor.shapes.axes import SymbolicName, name_of
 from typedtensor.shapes.dims import UNKNOWN
 from typedtensor.shapes.dtypes import DTYPES
 from typedtensor.shapes.polynomials import Atom, Polynomial, Size, rebuilt
@@ -45,11 +46,13 @@ class _Translation:
                     self._dims[str(value)] = value
                 elif isinstance(value, type):
                     self._dtypes[str(value)] = value
-        # The evaluator has 32 where mypy has `Rows` or `Any`.
-        self._numbers: dict[int, Size] = {}
+        # The evaluator has 32 or `Rows=32` where mypy has `Any` or `Rows`.
+        self._numbers: dict[str, Size] = {}
+        self._new_names = {str(each): each.dim for each in map(reader.value, types) if isinstance(each, SymbolicName)}
         for expression, typ in zip(expressions, types, strict=True):
-            for number, dim in _numbers(call, call.verdicts.value_of(expression), typ):
-                self._numbers.setdefault(number, dim)
+            for own, dim in _paired_dims(call, call.verdicts.value_of(expression), typ):
+                self._numbers.setdefault(repr(own), dim)
+                self._new_names.pop(str(name_of(own)), None)
 
     def spec(self, tensor: Spec) -> Spec:
         return Spec(self._shape(tensor.shape), self._dtypes.get(str(tensor.dtype), UNKNOWN))
@@ -60,15 +63,18 @@ class _Translation:
         return tuple(map(self._dim, shape)) if isinstance(shape, tuple) else UNKNOWN
 
     def _dim(self, dim: Size) -> Size:
+        if str(name_of(dim)) in self._new_names:
+            return self._new_names[str(name_of(dim))]
         if isinstance(dim, int):
-            return self._numbers.get(int(dim), int(dim))
+            return self._numbers.get(repr(dim), int(dim))
         return rebuilt(dim, self._atom) if isinstance(dim, Polynomial) else UNKNOWN
 
     def _atom(self, atom: Atom) -> Size:
         return UNKNOWN if atom.source.vagueness else self._dims.get(atom.label, UNKNOWN)
 
 
-def _numbers(call: Call, value: Any, typ: Type) -> Iterator[tuple[int, Size]]:
+def _paired_dims(call: Call, value: Any, typ: Type) -> Iterator[tuple[Size, Size]]:
+    """Each dim of a tensor, as the evaluator has it and as its type does."""
     tensor = get_proper_type(typ)
     if (
         isinstance(value, Spec)
@@ -78,4 +84,4 @@ def _numbers(call: Call, value: Any, typ: Type) -> Iterator[tuple[int, Size]]:
     ):
         shape = get_proper_type(tensor.args[0])
         dims = map(call.reader.dim, shape.items) if isinstance(shape, TupleType) else [UNKNOWN] * len(value.shape)
-        yield from ((int(own), dim) for own, dim in zip(value.shape, dims, strict=False) if isinstance(own, int))
+        yield from zip(value.shape, dims, strict=False)

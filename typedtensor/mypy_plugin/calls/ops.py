@@ -31,9 +31,11 @@ from typedtensor.evaluator.ops.reshapes import taken_as_exact, true_floors
 from typedtensor.mypy_plugin.calls import numbers
 from typedtensor.mypy_plugin.calls.evaluated import evaluated_value
 from typedtensor.mypy_plugin.calls.sites import Call, Site
+from typedtensor.mypy_plugin.types.names import is_ours
 from typedtensor.mypy_plugin.types.trees import (
     ANY,
     blanked,
+    is_layer,
     is_tensor,
     is_vague,
     is_variadic,
@@ -46,6 +48,8 @@ from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.registry import RULES, TRAITS, Rule, op_name, type_arguments_of
 from typedtensor.shapes.spec import Spec
 from typedtensor.shapes.traits import Trait
+
+_NUMBERS = ("builtins.float", "builtins.complex")
 
 
 def check_method(call: Call, name: str, owner: nodes.TypeInfo, reflected: bool) -> CallableType | None:
@@ -98,6 +102,13 @@ def check(call: Call, name: str, owner: nodes.TypeInfo | None = None, reflected:
     # mypy is left to check the arguments that are not tensors.
     parameters = [ANY if reflected or _is_operand(each) else _blank(call, each) for each in call.signature.arg_types]
     return call.signature.copy_modified(arg_types=parameters, ret_type=returned, variables=[])
+
+
+def check_helper(call: Call, receiver: Instance) -> CallableType | None:
+    """A method of an object of ours that stands between a tensor and its op, as `x.at[key]` does."""
+    if is_ours(receiver.type.fullname) and not is_layer(receiver) and call.verdicts.has_failed(call.context):
+        return call.signature.copy_modified(arg_types=[rewritten(each, blanked) for each in call.signature.arg_types])
+    return None
 
 
 def check_property(site: Site, holder: Type, name: str) -> Type | None:
@@ -240,7 +251,7 @@ def _is_operand(declared: Type) -> bool:
     """Whether a parameter takes a tensor or a number. The rule has then seen what it got, NumPy's scalars included."""
     union = get_proper_type(declared)
     options = list(map(get_proper_type, union.items)) if isinstance(union, UnionType) else []
-    return any(map(is_tensor, options)) and any(is_named_instance(option, "builtins.float") for option in options)
+    return any(map(is_tensor, options)) and any(is_named_instance(option, _NUMBERS) for option in options)
 
 
 def _failed(call: Call) -> Type:

@@ -49,8 +49,10 @@ class Verdicts:
 
     def is_settled(self, call: nodes.Context) -> bool:
         """Whether the evaluator has a verdict on a call. It knows more than mypy's types do, so that one stands."""
-        span = _span(call)
-        return span in self._passed or not self._failed_lines.isdisjoint(range(span.line, span.end_line + 1))
+        return _span(call) in self._passed or self.has_failed(call)
+
+    def has_failed(self, call: nodes.Context) -> bool:
+        return not self._failed_lines.isdisjoint(range(call.line, (call.end_line or call.line) + 1))
 
     def report(self, log: Log, tree: nodes.MypyFile) -> None:
         if all(isinstance(each, nodes.Block) for each in tree.defs):  # It starts with `# type: ignore`.

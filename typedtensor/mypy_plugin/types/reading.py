@@ -269,6 +269,8 @@ class Reader:
             return SOME_ARRAY
         if typ.type.has_base("numpy.integer"):
             return UNKNOWN
+        if typ.type.has_base("builtins.complex") or typ.type.has_base("numpy.complexfloating"):
+            return SOME_FLOAT * 1j
         return SOME_FLOAT if typ.type.has_base("builtins.float") or typ.type.has_base("numpy.floating") else None
 
     def _one_of(self, options: list[Any]) -> Any:

@@ -20,6 +20,19 @@ class Gradients:
     def __getattr__(self, name):
         return unknown()
 
+class _At:
+    def __init__(self, x, key=None):
+        self.x, self.key = x, key
+
+    def __getitem__(self, key):
+        return _At(self.x, key)
+
+    def set(self, value):
+        return rule("Tensor.at.set", self.x, self.key, value)
+
+    def add(self, value):
+        return rule("Tensor.at.add", self.x, self.key, value)
+
 def zeros_like(model, dtype=None, device=None):
     return rule("zeros", model.shape, model.dtype if dtype is None else dtype)
 
