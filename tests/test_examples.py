@@ -78,6 +78,14 @@ def test_fourier_operator(output_of):
     assert percentage(output_of("fourier_operator")) <= 3
 
 
+def test_physics_informed(output_of):
+    assert percentage(output_of("physics_informed", "--steps", 150)) <= 10
+
+
+def test_clipped_training(output_of):
+    assert percentage(output_of("clipped_training", "--epochs", 3)) >= 70
+
+
 def test_graph_attention(output_of):
     assert percentage(output_of("graph_attention")) >= 80
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, TypeVarTuple, overload
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, TypeVarTuple, cast, overload
 
 from typedtensor.core.autograd.backward import constant, propagate
 from typedtensor.core.autograd.views import current
@@ -18,6 +18,7 @@ from typedtensor.shapes import checks
 from typedtensor.shapes.dtypes import Inexact
 from typedtensor.shapes.errors import DTypeError
 from typedtensor.shapes.rules import transforms as rules
+from typedtensor.transforms.signatures import Jacobian
 from typedtensor.transforms.tracing import bare, starting_record
 from typedtensor.transforms.trees import as_member, flat_tree, leaves_like, shaped_like, trains
 from typedtensor.transforms.vmap import mapped_call
@@ -27,6 +28,7 @@ _Tree = TypeVar("_Tree")
 _Result = TypeVar("_Result")
 _Aux = TypeVar("_Aux")
 _Scalar = TypeVar("_Scalar", bound=Tensor[tuple[()], Any])
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _Rest = ParamSpec("_Rest")
 _Primals = TypeVarTuple("_Primals")
 
@@ -175,7 +177,9 @@ def _grad(f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) ->
     return _value_and_grad(f, args, kwargs, False, "grad")[1]
 
 
-def grad(f: Callable[Concatenate[_Tree, _Rest], Tensor[tuple[()], Any]]) -> Callable[Concatenate[_Tree, _Rest], _Tree]:
+def grad(
+    f: Callable[Concatenate[_Tree, _Rest], Tensor[tuple[()], Any]],
+) -> Callable[Concatenate[_Tree, _Rest], _Tree]:
     """The gradient of a function with a scalar result by its first argument, as a tree of that argument's type.
 
     >>> cube = lambda x: x**3
@@ -282,7 +286,7 @@ def _jacobian(f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     return run.outputs.structure.unflatten(trees)
 
 
-def jacobian(f: Callable[..., Any]) -> Callable[..., Any]:
+def jacobian(f: _Function) -> Jacobian[_Function]:
     """All of a function's derivatives by its first argument: (*Out, *In) for a result of Out and an argument of In.
 
     For trees it is a tree like the result, of trees like the argument. `jacobian(grad(f))` is the Hessian.
@@ -290,4 +294,4 @@ def jacobian(f: Callable[..., Any]) -> Callable[..., Any]:
     >>> tt.jacobian(lambda x: x * x)(tt.tensor([1.0, 2.0])).tolist()
     [[2.0, 0.0], [0.0, 4.0]]
     """
-    return transformed("jacobian", _jacobian, f)
+    return cast(Jacobian[_Function], transformed("jacobian", _jacobian, f))

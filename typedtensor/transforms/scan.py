@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple, overload
 
 from typedtensor.core.autograd.writes import write
 from typedtensor.core.dispatch import is_recording, is_tracing
 from typedtensor.core.ops.functions import stack
 from typedtensor.core.ops.random import keys_from
 from typedtensor.core.state.tree import Flat, flatten, is_owned, spelt
-from typedtensor.core.tensor import AnyTensor
+from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.primitives.random import bits_at
 from typedtensor.runtime.devices import DeviceError
+from typedtensor.shapes.aliases import Dim
 from typedtensor.shapes.dtypes import Inexact
 from typedtensor.shapes.rules import transforms as rules
 from typedtensor.shapes.varying import bare as bare_size
@@ -23,6 +24,11 @@ from typedtensor.transforms.trees import as_member, flat_tree, leaves_like
 from typedtensor.transforms.wrapping import require_function
 
 _Carry = TypeVar("_Carry")
+_T = TypeVar("_T", bound=Dim)
+_X = TypeVarTuple("_X")
+_Y = TypeVarTuple("_Y")
+_E = TypeVar("_E")
+_F = TypeVar("_F")
 
 
 def _numbers(tree: object) -> dict[Any, object]:
@@ -143,7 +149,15 @@ def _may_record(x: AnyTensor) -> bool:
     return issubclass(x._spec.dtype, Inexact) and not is_owned(x)
 
 
-def scan(f: Callable[[_Carry, Any], tuple[_Carry, Any]], init: _Carry, xs: Any) -> tuple[_Carry, Any]:
+@overload
+def scan(
+    f: Callable[[_Carry, Tensor[tuple[*_X], _E]], tuple[_Carry, Tensor[tuple[*_Y], _F]]],
+    init: _Carry,
+    xs: Tensor[tuple[_T, *_X], _E],
+) -> tuple[_Carry, Tensor[tuple[_T, *_Y], _F]]: ...
+@overload
+def scan(f: Callable[[_Carry, Any], tuple[_Carry, Any]], init: _Carry, xs: object) -> tuple[_Carry, Any]: ...
+def scan(f: Any, init: Any, xs: Any) -> Any:
     """The last carry and the stacked `y`s of `carry, y = f(carry, x)`, for each `x` along the first axis of `xs`.
 
     Each of the three may be a tree, and `y` may be `None`. The carry must keep its shapes and dtypes.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal, TypeVar, overload
 
 from typedtensor.core.autograd.writes import write
 from typedtensor.core.base import require_tensor
@@ -15,9 +15,12 @@ from typedtensor.shapes.axes import is_name
 from typedtensor.shapes.rules import transforms as rules
 from typedtensor.transforms.batching import is_mapped, run_batched, spread
 from typedtensor.transforms.loops import one_by_one
+from typedtensor.transforms.signatures import Mapped
 from typedtensor.transforms.tracing import Argument, bare, keys_for, revive, trace
 from typedtensor.transforms.trees import as_member, flat_tree
 from typedtensor.transforms.wrapping import transformed
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _is_axis(axes: object) -> bool:
@@ -117,6 +120,10 @@ def _vmapped(f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any],
     return mapped_call("vmap", partial(f, **kwargs), args, in_axes, out_axes)
 
 
+@overload
+def vmap(f: _Function, in_axes: Literal[0] = 0, out_axes: Literal[0] = 0) -> Mapped[_Function]: ...
+@overload
+def vmap(f: Callable[..., Any], in_axes: object = 0, out_axes: object = 0) -> Callable[..., Any]: ...
 def vmap(f: Any, in_axes: Any = 0, out_axes: Any = 0) -> Any:
     """`f` over a new batch dim, as one pass of larger ops. Each example draws its own random numbers.
 
