@@ -32,12 +32,12 @@ def rise_during(work: Callable[[], object]) -> float:
     return mebibytes("VmHWM") - before
 
 
-def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
+def alone(function: Callable[..., Any], *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
-def _load_the_compiler() -> None:
+def load_the_compiler() -> None:
     tt.jit(lambda x: x @ x)(tt.ones((64, 64)))
 
 
@@ -45,7 +45,7 @@ def _rise_in(name: str, contender: str) -> float:
     from benchmarks.__main__ import CASES, ON_THE_CPU
 
     run = (CASES | ON_THE_CPU)[name]("cpu").contenders[contender]
-    _load_the_compiler()
+    load_the_compiler()
     POOL.reset()
     return rise_during(lambda: [len(run()) for _ in range(3)])
 
@@ -62,7 +62,7 @@ def _loading() -> str:
 
 def _long_attention() -> str:
     q, k, v, seed = (tt.randn((1, 2, 16_384, 64)).trace() for _ in range(4))
-    _load_the_compiler()
+    load_the_compiler()
     rise = rise_during(lambda: nn.attention(q, k, v, causal=True).backward(seed.detach()))
     given = 4 * 4 * q.size / 2**20
     return f"causal attention at 16,384 tokens, both ways: {(given + rise) / (2 * given):.2f}× its inputs and outputs"
@@ -87,9 +87,9 @@ def _many_lengths() -> str:
 
 if __name__ == "__main__":
     for measure in () if sys.argv[1:] else (_loading, _long_attention, _many_lengths):
-        print(_alone(measure), flush=True)
+        print(alone(measure), flush=True)
     print("\n| Rise in MiB | typedtensor | PyTorch |\n|---|---|---|")
     for case in sys.argv[1:] or USUAL:
         # The first run leaves our kernels in the cache.
-        _, ours, theirs = (_alone(_rise_in, case, name) for name in ("typedtensor", "typedtensor", "PyTorch"))
+        _, ours, theirs = (alone(_rise_in, case, name) for name in ("typedtensor", "typedtensor", "PyTorch"))
         print(f"| {case} | {ours:.0f} | {theirs:.0f} |", flush=True)

@@ -1,6 +1,6 @@
 """Nested transforms under `tt.jit`, beside `jax.jit` and `torch.func`.
 
-`python -m benchmarks.transforms` measures what the table does not: a scan's first call, and what `recompute` saves.
+`python -m benchmarks.costs_of_transforms` measures a scan's first call, and what `recompute` saves.
 """
 
 from collections.abc import Callable

@@ -4,8 +4,9 @@ It shows the mechanism only: it samples no batches at random and keeps no accoun
 """
 
 import argparse
+from functools import partial
 from typing import Literal as L
-from typing import NewType, TypeAlias, TypeVar
+from typing import NewType, TypeAlias, TypeVar, TypeVarTuple
 
 import numpy as np
 from sklearn.datasets import load_digits
@@ -15,6 +16,7 @@ import typedtensor as tt
 from typedtensor import BatchDim, Rank0, Rank1, Rank2, Tensor, f32, i64, nn
 
 B = TypeVar("B", bound=BatchDim)
+Dims = TypeVarTuple("Dims")
 Train = NewType("Train", int)
 Test = NewType("Test", int)
 Pixels: TypeAlias = Tensor[Rank1[L[64]], f32]
@@ -35,24 +37,28 @@ def loss(model: Classifier, pixels: Pixels, label: Label) -> Tensor[Rank0, f32]:
     return -model(pixels).log_softmax().select(label)
 
 
+def squared_length(x: Tensor[tuple[*Dims], f32]) -> Tensor[Rank0, f32]:
+    return x.square().sum()
+
+
+def scaled(x: Tensor[tuple[*Dims], f32], by: Tensor[Rank0, f32]) -> Tensor[tuple[*Dims], f32]:
+    return x * by
+
+
 def clipped_gradient(model: Classifier, pixels: Pixels, label: Label) -> Classifier:
     """One example's gradient, no longer than `LONGEST`."""
     gradient = tt.grad(loss)(model, pixels, label)
-    squares = tt.zeros(())
-    for part in gradient.parameters():
-        squares = squares + part.square().sum()
-    scale = LONGEST / squares.sqrt().clamp(LONGEST)
-    return tt.tree_map(lambda part: part * scale, gradient)
+    squares = sum(map(squared_length, gradient.parameters()), tt.zeros(()))
+    return tt.tree_map(partial(scaled, by=LONGEST / squares.sqrt().clamp(LONGEST)), gradient)
+
+
+def updated(weight: Tensor[tuple[*Dims], f32], gradients: Tensor[tuple[B, *Dims], f32]) -> Tensor[tuple[*Dims], f32]:
+    return weight - RATE / BATCH * (gradients.sum(0) + NOISE * LONGEST * tt.randn_like(weight))
 
 
 @tt.jit
 def step(model: Classifier, pixels: Tensor[Rank2[B, L[64]], f32], labels: Tensor[Rank1[B], i64]) -> Classifier:
-    each = tt.vmap(clipped_gradient, in_axes=(None, 0, 0))(model, pixels, labels)
-    return tt.tree_map(
-        lambda weight, parts: weight - RATE / BATCH * (parts.sum(0) + NOISE * LONGEST * tt.randn_like(weight)),
-        model,
-        each,
-    )
+    return tt.tree_map(updated, model, tt.vmap(clipped_gradient, in_axes=(None, 0, 0))(model, pixels, labels))
 
 
 def main() -> None:
@@ -71,7 +77,7 @@ def main() -> None:
 
     model = Classifier()
     for _ in range(epochs):
-        for pixels, labels in tt.batches((train_pixels, train_labels), size=128):
+        for pixels, labels in tt.batches(train_pixels, train_labels, size=BATCH):
             model = step(model, pixels, labels)
 
     with tt.no_grad():
