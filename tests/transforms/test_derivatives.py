@@ -12,6 +12,7 @@ import typedtensor as tt
 from typedtensor import nn, optim
 from typedtensor.extend import Op, Spec, rule
 from typedtensor.testing import assert_close
+from typedtensor.transforms.tracing import trace
 
 both_ways = pytest.mark.parametrize("wrap", [lambda f: f, tt.jit], ids=["eager", "jit"])
 
@@ -145,6 +146,13 @@ def test_a_gradient_through_a_step_of_training(wrap):
     found = sum((g * d).sum() for g, d in zip(grads.parameters(), direction.parameters(), strict=True))
     assert_close(found, (ahead - behind) / 2e-6, rtol=1e-6)
     assert_close(tt.jvp(wrap(adapted), (model,), (direction,))[1], found)
+
+
+@pytest.mark.parametrize("layer", [nn.MultiHeadAttention(4, 2), nn.LSTM(4, 3)], ids=["attention", "recurrence"])
+def test_a_first_derivative_that_records_keeps_the_fused_kernels(layer):
+    x, fused = tt.randn((2, 5, 4)), {"attention_gradient", "recurrence_gradient"}
+    closure = trace("grad", lambda: tt.grad(lambda layer: layer(x)[0].sum())(layer).parameters(), [])
+    assert fused & {str(node.primitive) for node in closure.graph.nodes}
 
 
 def test_a_mapped_module_is_whole_and_its_own():

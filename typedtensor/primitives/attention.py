@@ -130,6 +130,3 @@ class AttentionGradient(_Blockwise):
             tiled.backward(builder, problem, (output, statistics), g, list(outputs))
         else:
             staged.backward(builder, problem, g, list(outputs))
-
-
-ATTENTION_GRADIENT = AttentionGradient("attention_gradient", lambda g, output, statistics, q, k, v, *_: (q, k, v))

@@ -138,6 +138,3 @@ class RecurrenceGradient(_OverTime):
         reads = [part for view in (g, terms, *members(before)) for part in _in_runs(builder, view, units)]
         nothing, writes = builder.number(0, g.dtype).broadcast((g.shape[0], depth)), parts(slopes, units)
         recur(builder, Recurrence(self.formulas(call), reads, writes, g_final, carried, nothing, weight, reverse))
-
-
-RECURRENCE_GRADIENT = RecurrenceGradient("recurrence_gradient", lambda g, g_final, terms, *_: (terms, g_final))

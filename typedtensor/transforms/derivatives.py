@@ -5,21 +5,19 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, TypeVarTuple, cast, overload
 
-from typedtensor.core.autograd.backward import constant, propagate
-from typedtensor.core.autograd.views import current
-from typedtensor.core.base import not_a_tensor, wrap
+from typedtensor.core.autograd.backward import constant
+from typedtensor.core.autograd.paths import Paths, variable
+from typedtensor.core.base import not_a_tensor
 from typedtensor.core.dispatch import apply, differentiating, is_recording, recording
 from typedtensor.core.ops.makers import eye, zeros
 from typedtensor.core.state.tree import MISSING, is_owned, is_tensor
 from typedtensor.core.tensor import AnyTensor, Tensor
-from typedtensor.primitives.names import AS_SHAPE
 from typedtensor.primitives.reductions import moved
 from typedtensor.shapes import checks
 from typedtensor.shapes.dtypes import Inexact
 from typedtensor.shapes.errors import DTypeError
 from typedtensor.shapes.rules import transforms as rules
 from typedtensor.transforms.signatures import Jacobian
-from typedtensor.transforms.tracing import bare, starting_record
 from typedtensor.transforms.trees import as_member, flat_tree, leaves_like, shaped_like, trains
 from typedtensor.transforms.vmap import mapped_call
 from typedtensor.transforms.wrapping import require_function, transformed
@@ -33,47 +31,8 @@ _Rest = ParamSpec("_Rest")
 _Primals = TypeVarTuple("_Primals")
 
 
-def _variable(x: AnyTensor) -> AnyTensor:
-    """`x` behind a record of its own, at which one backward pass stops and through which any outer one goes on."""
-    alias = apply(AS_SHAPE, x, params=(x._spec.shape,))
-    return wrap(alias._data, x._spec, alias._node or starting_record(x._spec))
-
-
 def _zeros(x: AnyTensor) -> AnyTensor:
     return zeros(x._spec.bare.shape, x._spec.dtype, x.device)
-
-
-class _Paths:
-    """The part of the tape that leads from some outputs back to some variables."""
-
-    def __init__(self, outputs: Sequence[AnyTensor], variables: Sequence[AnyTensor]) -> None:
-        self._variables = variables
-        self._within: set[Any] = {x._node for x in variables}
-        # Whether the outputs depend on anything else that records.
-        self.has_others = any(record.parents[0] is not None for record in self._within)
-        done, pending = {None, *self._within}, [current(x)._node for x in outputs]
-        while pending:
-            record = pending[-1]
-            parents = () if record in done else getattr(record, "parents", ())
-            if unseen := [parent for parent in parents if parent not in done]:
-                pending += unseen
-            elif pending.pop() not in done:
-                done.add(record)
-                if self._within.isdisjoint(parents):
-                    self.has_others = True
-                else:
-                    self._within.add(record)
-
-    def pull_back(self, seeded: Sequence[tuple[AnyTensor, AnyTensor]], keeps: bool, records: bool) -> list[Any]:
-        """Each variable's gradient, or `None`, from some outputs and their seeds."""
-        seeded = [(output, bare(seed)) for output, seed in seeded if current(output)._node in self._within]
-        ends: list[Any] = [x._node for x in self._variables]
-        for record in ends:
-            record.retained = True
-        grads = propagate(seeded, keeps, records, self._within)
-        for record in ends:
-            del record.retained  # A later pass that comes this way is not to list them.
-        return [bare(grads[x]) if x in grads else None for x in self._variables]
 
 
 class _Linearised:
@@ -96,7 +55,7 @@ class _Linearised:
             for at, x in enumerate(leaves)
             if issubclass(x._spec.dtype, Inexact) and (trains(x) or not (is_owned(x) or id(x) in buffers))
         ]
-        self.variables = [_variable(leaves[at]) for at in self.positions]
+        self.variables = [variable(leaves[at]) for at in self.positions]
         for at, x in zip(self.positions, self.variables, strict=True):
             leaves[at] = shaped_like(x, leaves[at])  # A handle of its own, whose history a write may change.
         argument = self.inputs.structure.unflatten(leaves)
@@ -111,7 +70,7 @@ class _Linearised:
                 if value is not before.get(name, MISSING):
                     setattr(module, name, value)
         self.outputs = flat_tree(self.result)
-        self.paths = _Paths(self.outputs.leaves, self.variables)
+        self.paths = Paths(self.outputs.leaves, self.variables)
         self.records = is_recording() and self.paths.has_others  # Whether a derivative around this one may follow.
 
     def value(self) -> Any:
@@ -137,11 +96,11 @@ class _Linearised:
         """
         outputs = self.outputs.leaves
         floats = [at for at, y in enumerate(outputs) if y._node is not None]
-        seeds = [_variable(_zeros(outputs[at])) for at in floats]
+        seeds = [variable(_zeros(outputs[at])) for at in floats]
         gradients = self.paths.pull_back(
             [(outputs[at], seed) for at, seed in zip(floats, seeds, strict=True)], True, True
         )
-        paths = _Paths([g for g in gradients if g is not None], seeds)
+        paths = Paths([g for g in gradients if g is not None], seeds)
 
         def push_forward(tangents: Mapping[int, AnyTensor], records: bool) -> list[Any]:
             seeded = [(gradients[at], tangent) for at, tangent in tangents.items() if gradients[at] is not None]

@@ -7,6 +7,7 @@ from typedtensor.codegen.ir.memory import View
 from typedtensor.compiler.ir.graph import Graph, Node, make
 from typedtensor.compiler.ir.interpreter import interpret
 from typedtensor.compiler.ir.nested import Nested
+from typedtensor.core.autograd.paths import bare
 from typedtensor.core.autograd.writes import write
 from typedtensor.core.base import wrap
 from typedtensor.core.dispatch import apply, apply_several, is_recording, recording, untraced
@@ -18,7 +19,7 @@ from typedtensor.runtime.devices import Array
 from typedtensor.shapes.spec import Spec
 from typedtensor.transforms.batching import run_batched
 from typedtensor.transforms.loops import one_by_one
-from typedtensor.transforms.tracing import Argument, bare, is_traced_here, keys_for, revive, trace
+from typedtensor.transforms.tracing import Argument, is_traced_here, keys_for, revive, trace
 from typedtensor.transforms.transposing import transposed, with_saved
 from typedtensor.transforms.trees import as_member, flat_tree
 from typedtensor.transforms.wrapping import transformed

@@ -5,6 +5,7 @@ from functools import partial
 from itertools import count
 from typing import Any, TypeVar, TypeVarTuple, overload
 
+from typedtensor.core.autograd.paths import bare
 from typedtensor.core.autograd.writes import write
 from typedtensor.core.dispatch import is_recording, is_tracing
 from typedtensor.core.ops.functions import stack
@@ -19,7 +20,7 @@ from typedtensor.shapes.rules import transforms as rules
 from typedtensor.shapes.varying import bare as bare_size
 from typedtensor.transforms.loops import looped
 from typedtensor.transforms.stepping import Stepping
-from typedtensor.transforms.tracing import Argument, bare, keys_for, trace
+from typedtensor.transforms.tracing import Argument, keys_for, trace
 from typedtensor.transforms.trees import as_member, flat_tree, leaves_like
 from typedtensor.transforms.wrapping import require_function
 

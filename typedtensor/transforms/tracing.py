@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 from typedtensor.compiler.capture.tracer import Traced, Tracer
 from typedtensor.compiler.ir.graph import Graph, Node, ordered
 from typedtensor.compiler.ir.interpreter import interpret
-from typedtensor.core.autograd.tape import WRITES, Leaf, Record, is_source
+from typedtensor.core.autograd.paths import starting_record
+from typedtensor.core.autograd.tape import Leaf, is_source
 from typedtensor.core.autograd.views import current
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import STATE, apply, interpreting, is_recording, recording
 from typedtensor.core.ops.makers import zeros
 from typedtensor.core.ops.random import draw, fresh_key
-from typedtensor.core.planning import plan
 from typedtensor.core.state.parameters import Role, give_role, role_of
 from typedtensor.core.state.tree import MISSING, flatten, is_tensor, tree_node_of
 from typedtensor.core.tensor import AnyTensor
@@ -90,20 +90,6 @@ def revive(tensors: Sequence[AnyTensor], values: Sequence[AnyTensor]) -> None:
         tensor._data, tensor._views = value._data, None
         if not is_source(tensor._node):
             tensor._node = value._node
-
-
-def starting_record(spec: Placed) -> Record:
-    """A node with nothing behind it. Unlike a leaf, it is a value that writes can change."""
-    record = Record()
-    record.call, record.clock = plan(AS_SHAPE, [spec.bare], (spec.bare.shape,)), WRITES.clock
-    record.parents, record.arrays, record.backup = [None], [None, None], None
-    return record
-
-
-def bare(tensor: AnyTensor) -> AnyTensor:
-    """The tensor as a graph takes it, with no names on its axes."""
-    spec = tensor._spec
-    return tensor if spec.bare is spec else apply(AS_SHAPE, tensor, params=(spec.bare.shape,))
 
 
 def _key_on(device: str) -> AnyTensor:

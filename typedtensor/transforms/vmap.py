@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
+from typedtensor.core.autograd.paths import bare
 from typedtensor.core.autograd.writes import write
 from typedtensor.core.base import require_tensor
 from typedtensor.core.dispatch import apply
@@ -16,7 +17,7 @@ from typedtensor.shapes.rules import transforms as rules
 from typedtensor.transforms.batching import is_mapped, run_batched, spread
 from typedtensor.transforms.loops import one_by_one
 from typedtensor.transforms.signatures import Mapped
-from typedtensor.transforms.tracing import Argument, bare, keys_for, revive, trace
+from typedtensor.transforms.tracing import Argument, keys_for, revive, trace
 from typedtensor.transforms.trees import as_member, flat_tree
 from typedtensor.transforms.wrapping import transformed
 

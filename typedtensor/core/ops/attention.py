@@ -4,13 +4,14 @@ from collections.abc import Collection, Sequence
 from math import inf, prod
 from typing import Any
 
-from typedtensor.core.dispatch import apply, apply_several, is_recording
+from typedtensor.core.autograd.paths import gradients_through
+from typedtensor.core.dispatch import apply, apply_several, no_grad
 from typedtensor.core.ops.functions import gemm, where
 from typedtensor.core.ops.makers import arange
 from typedtensor.core.ops.random import draw, fresh_key
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.primitives import random
-from typedtensor.primitives.attention import ATTENTION_GRADIENT, EVERY_KEY, MASK, AttentionKernels, Options
+from typedtensor.primitives.attention import EVERY_KEY, MASK, AttentionGradient, AttentionKernels, Options
 from typedtensor.primitives.base import OUTPUT, Call, RecordedCall, TensorLike
 from typedtensor.primitives.indexing import CHECK_RANGE
 from typedtensor.primitives.reductions import unbroadcast
@@ -78,17 +79,34 @@ class _Attention(AttentionKernels):
         return (*range(len(call.inputs)), OUTPUT)
 
     def shared_gradient(self, step: RecordedCall[Options], g: Any) -> Sequence[Any]:
-        """The kernel gives first derivatives in q, k and v. Anything more takes the composed form."""
+        """The kernel gives the gradients of q, k and v. A mask's takes the composed form."""
         *operands, results = step.values
-        if is_recording() or any(mask._node is not None for mask in operands[MASK:]):
+        if any(mask._node is not None for mask in operands[MASK:]):
             return Composed(Options(*step.call.params), *operands).gradients(g[0])
-        return apply_several(ATTENTION_GRADIENT, g[0], *results_of(apply, results), *operands, params=step.call.params)
+        with no_grad():  # They only save work: the gradient's own gradient finds them again from the operands.
+            saved = results_of(apply, results)
+        return apply_several(ATTENTION_GRADIENT, g[0], *saved, *operands, params=step.call.params)
 
     def gradient(self, step: RecordedCall[Options], position: int, g: Sequence[TensorLike]) -> TensorLike:
         return g[position]
 
 
+class _AttentionGradient(AttentionGradient):
+    def needs(self, call: Call[Options], position: int) -> Collection[int]:
+        return range(len(call.inputs))
+
+    def shared_gradient(self, step: RecordedCall[Options], g: Any) -> dict[int, Any]:
+        def composed(g: Any, output: Any, statistics: Any, *operands: Any) -> list[Any]:
+            return Composed(Options(*step.call.params), *operands).gradients(g)
+
+        return gradients_through(composed, step.values[:-1], g)
+
+    def gradient(self, step: RecordedCall[Options], position: int, g: dict[int, TensorLike]) -> TensorLike:
+        return g[position]
+
+
 ATTENTION = _Attention()
+ATTENTION_GRADIENT = _AttentionGradient("attention_gradient", lambda g, output, statistics, q, k, v, *_: (q, k, v))
 
 
 def attend(

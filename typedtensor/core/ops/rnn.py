@@ -1,21 +1,22 @@
 """A recurrent cell over a sequence of tensors: the primitive, and its gradient."""
 
 from collections.abc import Callable, Collection, Sequence
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
 from typedtensor.codegen.kernels.rnn import Formulas
 from typedtensor.core.autograd.backward import constant
+from typedtensor.core.autograd.paths import gradients_through
 from typedtensor.core.dispatch import apply, apply_several, is_recording
 from typedtensor.core.ops.functions import concat, gemm, stack
 from typedtensor.core.ops.makers import zeros, zeros_like
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.primitives.base import OUTPUT, Call, RecordedCall, TensorLike
-from typedtensor.primitives.cells import CELLS, backwards, forwards
+from typedtensor.primitives.cells import CELLS, forwards
 from typedtensor.primitives.formulas import fixed_formula
 from typedtensor.primitives.results import RESULT, results_of
-from typedtensor.primitives.rnn import RECURRENCE_GRADIENT, Options, RecurrenceKernels, Unrolled, split
+from typedtensor.primitives.rnn import Options, RecurrenceGradient, RecurrenceKernels, Unrolled, split
 
 _TENSORS = SimpleNamespace(stack=stack, concatenate=concat, zeros_like=zeros_like)
 
@@ -30,25 +31,25 @@ class _Recurrence(RecurrenceKernels):
     def needs(self, call: Call[Options], position: int) -> Collection[int]:
         return (*range(len(call.inputs)), OUTPUT)
 
-    def shared_gradient(self, step: RecordedCall[Options], g: Any) -> tuple[Any, ...]:
+    def shared_gradient(self, step: RecordedCall[Options], g: Any) -> Any:
         """The terms' gradients, the state that each step began with, and what is carried out of the first.
 
-        The kernel gives first derivatives. Anything more takes the loop in Python, whose ops record.
+        Only a second derivative reaches what was kept. It takes the loop in Python, which gives the operands' own.
         """
         *operands, results = step.values
         options, weight = Options(*step.call.params)._replace(keeps=True), operands[1]
-        cell, dtype = CELLS[options.cell], step.call.output.dtype
+        if any(each is not None for each in g[2:]):
+            formulas = forwards(CELLS[options.cell], step.call.output.dtype, True)
+            return gradients_through(partial(Unrolled(_TENSORS, _on_tensors, options).forward, formulas), operands, g)
         g_output, g_final = (
             constant(spec, 0) if x is None else x for x, spec in zip(g[:2], step.call.results, strict=False)
         )
-        if is_recording():
-            unrolled = Unrolled(_TENSORS, _on_tensors, options)
-            terms, before = unrolled.forward(forwards(cell, dtype, True), *operands)[2:]
-            return before, *unrolled.backward(backwards(cell, dtype), g_output, g_final, terms, before, weight)
         kept = results_of(apply, results)[2:] or apply_several(self, *operands, params=options)[2:]
         return kept[1], *apply_several(RECURRENCE_GRADIENT, g_output, g_final, *kept, weight, params=options)
 
-    def gradient(self, step: RecordedCall[Options], position: int, g: Sequence[Any]) -> TensorLike:
+    def gradient(self, step: RecordedCall[Options], position: int, g: Any) -> TensorLike | None:
+        if isinstance(g, dict):
+            return g.get(position)
         (before, slopes, carried), weight, options = g, step.values[1], Options(*step.call.params)
         (depth, units), (batch, steps, width) = weight.shape, slopes.shape
         found: AnyTensor
@@ -66,7 +67,20 @@ class _Recurrence(RecurrenceKernels):
         return found
 
 
+class _RecurrenceGradient(RecurrenceGradient):
+    def needs(self, call: Call[Options], position: int) -> Collection[int]:
+        return range(len(call.inputs))
+
+    def shared_gradient(self, step: RecordedCall[Options], g: Any) -> dict[int, Any]:
+        unrolled = Unrolled(_TENSORS, _on_tensors, Options(*step.call.params))
+        return gradients_through(partial(unrolled.backward, self.formulas(step.call)), step.values[:-1], g)
+
+    def gradient(self, step: RecordedCall[Options], position: int, g: dict[int, TensorLike]) -> TensorLike:
+        return g[position]
+
+
 RECURRENCE = _Recurrence()
+RECURRENCE_GRADIENT = _RecurrenceGradient("recurrence_gradient", lambda g, g_final, terms, *_: (terms, g_final))
 
 
 def recur(
