@@ -12,6 +12,7 @@ from benchmarks import (
     encoding,
     language,
     limits,
+    narrow,
     numerics,
     ops,
     recurrent,
@@ -32,6 +33,7 @@ CASES = (
     | language.CASES
 )
 ON_THE_CPU = transforms.CASES | convolutions.CASES | recurrent.CASES | encoding.CASES | language.ON_THE_CPU
+ON_THE_CPU |= narrow.CASES
 COLUMNS = [OURS, "PyTorch", "torch.compile", "jax.jit", "ONNX Runtime", "llama.cpp"]
 
 
@@ -66,7 +68,8 @@ def table(cases: list[Callable[[str], Case]], device: str, rounds: int, say: Cal
         if device == "cpu":  # Beside each row, since what a shared machine can do changes by the minute.
             reached.append(limits.measured())
             cells.append(f"{limits.least_seconds(case, reached[-1]) / times[OURS]:.0%}")
-        say(f"| {case.name} | {' | '.join(cells)} |")
+        label = f"{case.name} ({case.accuracy})" if case.accuracy else case.name
+        say(f"| {label} | {' | '.join(cells)} |")
     if reached:
         worst, best = (limits.Limits(*map(pick, zip(*reached, strict=True))) for pick in (min, max))
         say(f"\nAt best this machine reached {best}; at worst, {worst}.")

@@ -1,6 +1,7 @@
 """all-MiniLM-L6-v2, the real weights: embedding sentences beside PyTorch and ONNX Runtime, and what compiling costs."""
 
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -16,23 +17,30 @@ from examples import minilm
 from typedtensor import optim
 
 
-def _onnx_session() -> Any:
+def onnx_session(quantized: bool = False) -> Any:
     """With attention, layer norm and GELU fused by ONNX Runtime's own optimiser for BERT."""
     import onnxruntime
+    from onnxruntime.quantization import quantize_dynamic
     from onnxruntime.transformers.optimizer import optimize_model
 
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     fused = optimize_model(path, model_type="bert", num_heads=12, hidden_size=384, opt_level=0)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    return onnxruntime.InferenceSession(fused.model.SerializeToString(), options)
+    if not quantized:
+        return onnxruntime.InferenceSession(fused.model.SerializeToString(), options)
+    with tempfile.TemporaryDirectory() as folder:
+        floats = {"DefaultTensorType": 1}  # It cannot infer the types of its own fused ops.
+        fused.save_model_to_file(f"{folder}/fused.onnx")
+        quantize_dynamic(f"{folder}/fused.onnx", f"{folder}/quantized.onnx", per_channel=True, extra_options=floats)
+        return onnxruntime.InferenceSession(f"{folder}/quantized.onnx", options)
 
 
-def _ours() -> minilm.Encoder:
+def encoder() -> minilm.Encoder:
     return minilm.load(*(hf_hub_download(minilm.MODEL, name) for name in ("config.json", "model.safetensors")))
 
 
-def _batch(rows: int, length: int) -> tuple[Any, Any]:
+def random_batch(rows: int, length: int) -> tuple[Any, Any]:
     tokens = tt.randint(30_000, (minilm.Rows(rows), minilm.Time(length)))
     return tokens, tokens >= 0
 
@@ -40,8 +48,8 @@ def _batch(rows: int, length: int) -> tuple[Any, Any]:
 def sentences(rows: int, length: int, device: str) -> Case:
     from transformers import AutoModel
 
-    model, theirs, session = tt.jit(_ours()), AutoModel.from_pretrained(minilm.MODEL).eval(), _onnx_session()
-    tokens, real = _batch(rows, length)
+    model, theirs, session = tt.jit(encoder()), AutoModel.from_pretrained(minilm.MODEL).eval(), onnx_session()
+    tokens, real = random_batch(rows, length)
     ids = tokens.numpy()
     feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     given = {name: torch.tensor(value) for name, value in feed.items()}
@@ -62,7 +70,7 @@ def sentences(rows: int, length: int, device: str) -> Case:
 
 def training_costs() -> dict[str, float]:
     """The seconds of a first training step, and what a new length adds to one under `dynamic=True`."""
-    model = _ours()
+    model = encoder()
     optimizer = optim.AdamW(model.parameters(), lr=1e-5)
 
     @tt.jit(dynamic=True)
@@ -74,8 +82,8 @@ def training_costs() -> dict[str, float]:
         step(*batch)
         return time.perf_counter() - started
 
-    first = seconds(_batch(8, 16))
-    extra = [seconds(batch) - seconds(batch) for batch in map(partial(_batch, 8), range(17, 57))]
+    first = seconds(random_batch(8, 16))
+    extra = [seconds(batch) - seconds(batch) for batch in map(partial(random_batch, 8), range(17, 57))]
     return {"first": first, "median": statistics.median(extra), "mean": statistics.mean(extra), "most": max(extra)}
 
 

@@ -41,6 +41,7 @@ class Case:
     steps_compared: int = 1
     tolerance: float = 1e-3
     operations: float | None = None  # In its products. Left out, PyTorch counts its own.
+    accuracy: str = ""  # Of work that rounds, to print beside its times.
     bytes_read: float = 0  # What it must read from memory.
     # Peers that are programs of their own, which give their seconds and no results.
     programs: dict[str, Callable[[], float]] = field(default_factory=dict)

@@ -17,6 +17,7 @@ from typedtensor import nn
 
 SMOLLM2 = Config(49_152, 576, 1536, 30, 9, 3, 64, 8192, 1e-5, 100_000, tie_word_embeddings=True)
 SEEN, CAPACITY = 128, 2048  # Tokens in the cache, and room for them.
+STORAGE = {32: "f32", 16: "store_as(bf16)", 8: "8 bits", 4: "4 bits"}
 
 
 def causal_attention(shape: tuple[int, int, int, int], device: str) -> Case:
@@ -93,7 +94,7 @@ def _torch_token(model: Llama, caches: list[Any], dtype: torch.dtype) -> Callabl
     return step
 
 
-def token(narrow: bool, device: str) -> Case:
+def token(bits: int, device: str) -> Case:
     """Its share of the machine's limit is the time to read the weights once, over ours."""
     model = Llama(SMOLLM2).freeze()
     model.embed_tokens.weight.write(model.embed_tokens.weight * 0.05)
@@ -102,18 +103,21 @@ def token(narrow: bool, device: str) -> Case:
         for part in (cache.keys, cache.values):
             part.write(tt.randn(part.shape))
     count = sum(weight.size for weight in model.parameters())
+    if bits < 16:  # First, so that the peers have the rounded values.
+        model.quantize(bits)
     peers = {"PyTorch": _torch_token(model, caches, torch.float32)}
-    if narrow:
+    if narrow := bits < 32:
         peers["PyTorch: all in bf16"] = _torch_token(model, caches, torch.bfloat16)
+    if bits == 16:
         model.store_as(tt.bf16)
     step = tt.jit(lambda tokens, position: [model.lm_head(model(tokens, position, caches))[0, 0]])
     return Case(
-        f"SmolLM2-135M, one token after {SEEN}, {'store_as(bf16)' if narrow else 'f32'}",
+        f"SmolLM2-135M, one token after {SEEN}, {STORAGE[bits]}",
         {OURS: partial(step, tt.tensor([[1]]), tt.tensor(SEEN)), **peers},
         tolerance=0.1 if narrow else 1e-3,
         operations=2 * count,
-        bytes_read=count * (2 if narrow else 4),
-        programs={"llama.cpp": partial(seconds_a_token, SMOLLM2, SEEN, narrow)} if shutil.which("llama-bench") else {},
+        bytes_read=sum(weight.size * weight.dtype.itemsize for weight in model.parameters()),
+        programs={"llama.cpp": partial(seconds_a_token, SMOLLM2, SEEN, bits)} if shutil.which("llama-bench") else {},
     )
 
 
@@ -123,7 +127,7 @@ CASES: dict[str, Callable[[str], Case]] = {
     "attention_8": partial(causal_attention, (64, 4, 8, 32)),
     "attention_one_query": partial(one_query, 2048),
 }
-ON_THE_CPU: dict[str, Callable[[str], Case]] = {"token": partial(token, False), "token_bf16": partial(token, True)}
+ON_THE_CPU: dict[str, Callable[[str], Case]] = {"token": partial(token, 32), "token_bf16": partial(token, 16)}
 
 if __name__ == "__main__":
     steps = {name: make("cpu").contenders[OURS] for name, make in ON_THE_CPU.items()}

@@ -1,4 +1,4 @@
-"""llama.cpp's time for one token, by its own `llama-bench`, on random weights of a model's sizes."""
+"""llama.cpp's time for one token or a prompt, by its own `llama-bench`, on random weights of a model's sizes."""
 
 import json
 import subprocess
@@ -11,8 +11,10 @@ import torch
 from benchmarks.ops import normal
 from examples.llama import Config
 
+FORMATS = {32: "F32", 16: "BF16", 8: "Q8_0", 4: "Q4_0"}  # By our bits. Every matrix is in that format.
 
-def _write_model(path: Path, config: Config, narrow: bool) -> None:
+
+def _write_model(path: Path, config: Config, storage: str) -> None:
     import gguf
 
     width, hidden = config.hidden_size, config.intermediate_size
@@ -32,7 +34,7 @@ def _write_model(path: Path, config: Config, narrow: bool) -> None:
     layer |= {"ffn_down": (width, hidden), "attn_norm": (width,), "ffn_norm": (width,)}
     shapes = {f"blk.{at}.{name}": shape for at in range(config.num_hidden_layers) for name, shape in layer.items()}
     for name, shape in (shapes | {"token_embd": (config.vocab_size, width), "output_norm": (width,)}).items():
-        kind = gguf.GGMLQuantizationType.BF16 if narrow and len(shape) == 2 else gguf.GGMLQuantizationType.F32
+        kind = gguf.GGMLQuantizationType[storage if len(shape) == 2 else "F32"]
         file.add_tensor(f"{name}.weight", gguf.quantize(normal(*shape) * np.float32(0.03), kind), raw_dtype=kind)
     file.write_header_to_file()
     file.write_kv_data_to_file()
@@ -40,10 +42,19 @@ def _write_model(path: Path, config: Config, narrow: bool) -> None:
     file.close()
 
 
-def seconds_a_token(config: Config, seen: int, narrow: bool) -> float:
+def _seconds(config: Config, storage: str, work: dict[str, int]) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        _write_model(path := Path(folder, "random.gguf"), config, narrow)
-        options = {"-m": path, "-p": 0, "-n": 16, "-d": seen, "-t": torch.get_num_threads(), "-r": 7, "-o": "json"}
+        _write_model(path := Path(folder, "random.gguf"), config, storage)
+        options = {"-m": path, **work, "-t": torch.get_num_threads(), "-r": 7, "-o": "json"}
         command = ["llama-bench", *(str(part) for option in options.items() for part in option)]
         (result,) = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    return float(np.median(result["samples_ns"])) / 16e9
+    return float(np.median(result["samples_ns"])) / 1e9
+
+
+def seconds_a_token(config: Config, seen: int, bits: int) -> float:
+    return _seconds(config, FORMATS[bits], {"-p": 0, "-n": 16, "-d": seen}) / 16
+
+
+def seconds_a_prompt(config: Config, length: int) -> float:
+    """In its fastest format."""
+    return min(_seconds(config, storage, {"-p": length, "-n": 0}) for storage in FORMATS.values())

@@ -60,10 +60,10 @@ class Block(nn.Module):
 
 
 class Gpt(nn.Module):
-    def __init__(self) -> None:
-        self.tokens, self.places = nn.Embedding(256, 128), nn.Embedding(128, 128)
-        self.blocks = [Block(128) for _ in range(4)]
-        self.norm, self.output = nn.LayerNorm(128), nn.Linear(128, 256)
+    def __init__(self, width: int = 128) -> None:
+        self.tokens, self.places = nn.Embedding(256, width), nn.Embedding(128, width)
+        self.blocks = [Block(width) for _ in range(4)]
+        self.norm, self.output = nn.LayerNorm(width), nn.Linear(width, 256)
 
     def __call__(self, tokens: Any, labels: Any) -> Any:
         x = self.tokens(tokens) + self.places.weight

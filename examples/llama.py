@@ -3,10 +3,10 @@
 import argparse
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Generic, Literal, NewType, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, NewType, TypeAlias, TypeVar
 
 from huggingface_hub import snapshot_download
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -214,15 +214,32 @@ def folder_of(model: str) -> Path:
     return Path(snapshot_download(model, allow_patterns=["*.json", "*.jinja", "model*.safetensors"]))
 
 
-def load(folder: Path, narrow: bool = False) -> Llama:
-    """A frozen model that has the checkpoint's own memory. If `narrow`, its matrices are kept in bf16."""
+class Checkpoint(Mapping[str, Tensor[Any, Any]]):
+    """A folder's tensors under our names. Each is read when it is asked for, so they need not all fit in memory."""
+
+    def __init__(self, folder: Path, matrices: Any) -> None:
+        index = folder / "model.safetensors.index.json"
+        self.path, self.matrices = index if index.exists() else folder / "model.safetensors", matrices
+        self.names = {name.removeprefix("model."): name for name in tt.load(self.path, "meta")}
+
+    def __getitem__(self, name: str) -> Tensor[Any, Any]:
+        (value,) = tt.load(self.path, widen=self.matrices is f32, names=[self.names[name]]).values()
+        return value.astype(self.matrices) if value.ndim == 2 and self.matrices else value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+def load(folder: Path, bits: int = 32) -> Llama:
+    """A frozen model whose matrices are kept in f32, in bf16, or as integers. Each is narrowed as it is read."""
+    floats = {32: f32, 16: tt.bf16}.get(bits)
     with nn.skip_init():
-        model = Llama(Config.read(folder / "config.json")).freeze().store_as(tt.bf16 if narrow else f32)
-    index = folder / "model.safetensors.index.json"
-    weights = tt.load(index if index.exists() else folder / "model.safetensors", widen=not narrow)
-    if narrow:
-        weights = {name: value.astype(tt.bf16) if value.ndim == 2 else value for name, value in weights.items()}
-    model.load_state_dict({name.removeprefix("model."): value for name, value in weights.items()}, assign=True)
+        model = Llama(Config.read(folder / "config.json")).freeze()
+    model = model.store_as(floats) if floats else model.quantize(bits)
+    model.load_state_dict(Checkpoint(folder, floats), assign=True)
     return model
 
 
@@ -324,7 +341,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("message", nargs="?", default="Why is the sky blue?")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a name on the hub, or a folder")
-    parser.add_argument("--bf16", action="store_true", help="keep the weights in half the memory")
+    parser.add_argument("--bits", type=int, choices=[32, 16, 8, 4], default=32, help="of each weight in a matrix")
+    parser.add_argument("--bf16", dest="bits", action="store_const", const=16, help="the same as --bits 16")
     parser.add_argument("--adapters", type=Path, metavar="FILE", help="the adapters to chat with, or to save")
     parser.add_argument("--seed", type=int, default=0)
     chat = parser.add_argument_group("chatting")
@@ -353,7 +371,7 @@ def run(options: argparse.Namespace) -> None:
     tt.seed(options.seed)
     folder = folder_of(options.model)
     if options.fine_tune is None:
-        model = load(folder, options.bf16)
+        model = load(folder, options.bits)
         if options.adapters:
             load_adapters(model, options.adapters)
         reply(
@@ -365,7 +383,7 @@ def run(options: argparse.Namespace) -> None:
     text = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(options.fine_tune.read_text("utf-8-sig")).ids
     if len(text) < 2:
         raise ValueError(f"{options.fine_tune} has too little text to learn from")
-    model = load(folder, options.bf16)
+    model = load(folder, options.bits)
     adapters = Adapters(model, options.rank)
     losses = fine_tune(model, adapters, text, options.steps, min(options.length, len(text) - 1), options.lr)
     tt.save(adapters.state_dict(), destination)

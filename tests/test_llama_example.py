@@ -58,9 +58,17 @@ def test_the_reply_is_what_the_model_gives_with_no_cache_up_to_its_end_token(out
     assert output_of("b c", "--tokens", 8, "--temperature", 0).split() == words[: tokens.index(last)]
 
 
+@pytest.mark.parametrize("bits", [8, 4])
+def test_matrices_are_quantized_as_they_are_read(folder, bits):
+    ours, wanted = llama.load(folder, bits).state_dict(), llama.load(folder).quantize(bits).state_dict()
+    assert {name: x.tolist() for name, x in ours.items()} == {name: x.tolist() for name, x in wanted.items()}
+    with pytest.raises(ValueError, match="has no tensor named 'norm'"):
+        tt.load(folder / "model.safetensors", names=["norm"])
+
+
 @pytest.mark.parametrize("kernels", ["numpy", pytest.param("compiled", marks=pytest.mark.slow)], indirect=True)
 def test_500_tokens_make_one_trace_for_the_prompt_and_one_for_the_step(folder, kernels, monkeypatch):
-    model, compiled, jit = llama.load(folder, narrow=True), [], tt.jit
+    model, compiled, jit = llama.load(folder, bits=16), [], tt.jit
     monkeypatch.setattr(tt, "jit", lambda function: compiled.append(jit(function)) or compiled[-1])
     tokens = list(llama.generate(model, [3, 4, 5], 500, GREEDY))
     assert sum(each.traces for each in compiled) == 2
@@ -88,7 +96,7 @@ def test_it_is_clean_in_strict_mode(tmp_path):
 def test_fine_tuning_saves_only_adapters_with_which_the_model_says_the_text(output_of, folder):
     text, adapters = folder / "text.txt", folder / "new" / "adapters.safetensors"
     text.write_bytes("\ufeffuser b end reply\r\ng h i j k\r\n".encode())
-    output_of("--fine-tune", text, "--adapters", adapters, "--steps", 150, "--lr", 0.02, "--rank", 4, "--bf16")
+    output_of("--fine-tune", text, "--adapters", adapters, "--steps", 150, "--lr", 0.02, "--rank", 4, "--bits", 8)
     assert {name.split(".")[2] for name in tt.load(adapters)} == {"q_down", "q_up", "v_down", "v_up"}
     chat = "b", "--tokens", 5, "--temperature", 0
     assert output_of(*chat, "--adapters", adapters).split() == list("ghijk") != output_of(*chat).split()

@@ -7,7 +7,7 @@ library judges a file, but the bytes move here, one tensor at a time: it would h
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from io import BufferedReader
 from math import prod
@@ -132,11 +132,14 @@ class _Stored(NamedTuple):
     is_plain: bool
 
 
-def load(path: str | os.PathLike[str], device: str = "cpu", *, widen: bool = True) -> dict[str, Tensor[Any, Any]]:
+def load(
+    path: str | os.PathLike[str], device: str = "cpu", *, widen: bool = True, names: Iterable[str] | None = None
+) -> dict[str, Tensor[Any, Any]]:
     """Read a safetensors file, ours or PyTorch's, or the shards beside a model's `*.index.json`.
 
     BF16 tensors arrive as `f32`, or as `bf16` with `widen=False`. Each tensor is read straight into memory of its own,
-    so it can be written to, and does not depend on the file afterwards.
+    so it can be written to, and does not depend on the file afterwards. With `names`, only those are read; a load to
+    `"meta"` lists them all.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -148,6 +151,11 @@ def load(path: str | os.PathLike[str], device: str = "cpu", *, widen: bool = Tru
     device_named(device)
     with ExitStack() as files:
         contents = _sharded_contents(Path(path), files) if path.lower().endswith(".json") else _contents(path, files)
+        if names is not None:
+            wanted = [names] if isinstance(names, str) else list(names)
+            if absent := [name for name in wanted if name not in contents]:
+                raise ValueError(f"load: {path} has no tensor named {', '.join(map(repr, absent))}")
+            contents = {name: contents[name] for name in wanted}
         state = {name: _read(contents[name], device, widen) for name in sorted(contents)}
     for name in (name for name, stored in contents.items() if stored.is_plain):
         mark_plain(state[name])

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 def compare(folder, tokens, narrow=False):
     """The logits in one go and in pieces through the cache, and the greedy text."""
-    ours = llama.load(folder, narrow)
+    ours = llama.load(folder, 16 if narrow else 32)
     theirs = transformers.LlamaForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
     with torch.no_grad():
         expected = theirs(torch.tensor([tokens])).logits.numpy()

@@ -126,9 +126,10 @@ def _as_stored(op: str, name: str, value: AnyTensor, layout: Quantized) -> AnyTe
 
 def as_stored(op: str, state: State, layouts: Mapping[str, Quantized]) -> State:
     """A state for a model with these quantised matrices. Floats are quantised one by one, as the mapping gives them."""
-    if not layouts or not isinstance(state, Mapping):
+    if not isinstance(state, Mapping):
         return state
-    require_data(op)
+    if layouts:
+        require_data(op)
     return {
         name: _as_stored(op, name, value, layouts[name]) if name in layouts and isinstance(value, Tensor) else value
         for name, value in state.items()

@@ -94,6 +94,8 @@ def _add_group(
     layout, rounded = codes.layout, loops.array("rounded", i32)
     lines = layout.block * layout.bits // 32
     records = [record + row * _RECORD for row in range(len(totals))]
+    for panel in panels if streams else ():
+        loops.prefetch(codes.words, panel + _AHEAD * PANEL, index(1), lines=1)
     with loops.range(0, GROUP // layout.block) as block:
         has_bias = _bias(loops.target, layout)
         starts = [loops.load(rounded, x + _STARTS + block) if has_bias else as_expr(0, i32) for x in records]

@@ -15,12 +15,13 @@ from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.targets import AVX512, Target
 from typedtensor.codegen.kernels.factors import QuantizedView, Source, strided
 from typedtensor.codegen.kernels.packing import Panels, copy_words, grid_of, pack, packed
-from typedtensor.codegen.kernels.tiles import PLAIN, Arithmetic, Grid, Tile, choose_tile, tile_product
+from typedtensor.codegen.kernels.tiles import PAIRS, PLAIN, Arithmetic, Grid, Tile, choose_tile, tile_product
 from typedtensor.expr.nodes import Expr
 from typedtensor.shapes.dtypes import f32
 
 _LANES = AVX512.lanes
-_DEPTH = 384  # Words in a layer, at most.
+# Words in a layer, at most. Shallower ones make a wider block, and `a` is rounded afresh for each block.
+_DEPTHS = {PLAIN: 384, PAIRS: 256}
 _BAND = 96  # Rows of `a` that are copied at a time, if it must be. Lanes and every tile's rows divide it.
 _CALL = 50_000  # Multiplications that take as long as calling BLAS does.
 LARGEST = 1 << 21  # Elements of `b`. Past this BLAS's own blocking wins, unless we have a quicker arithmetic.
@@ -48,7 +49,7 @@ def prepare(
     chunks, own = cuts[0], -(-cuts[1] // tile.columns)
     (depth, columns), width = b.shape[-2:], tile.columns
     words = -(-depth // arithmetic.terms)
-    layers, across = -(-words // _DEPTH), -(-columns // width)
+    layers, across = -(-words // _DEPTHS[arithmetic]), -(-columns // width)
     height = -(-words // (layers * _LANES)) * _LANES
     most = max(1, builder.target.second_cache // 2 // (height * width * f32.itemsize))
     block = -(-own // -(-own // most)) * width

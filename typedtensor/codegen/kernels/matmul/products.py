@@ -154,7 +154,7 @@ def _launch(
     is_shared = tile is not None and by_rows and len(b.shape) == 2 and not in_bytes
     can_pack = is_shared and (is_wide or b.size <= panels.LARGEST)
     tall = _TALL if tile is None or is_shared != can_pack or (in_bytes and not by_rows) else _TALL_WITH_TILES
-    tall = integers.BAND if in_bytes and by_rows else tall
+    tall = integers.BAND // 2 if in_bytes and by_rows else tall  # So that a chunk is one band.
     wanted = 1 if threads == 1 and tile is None else min(threads * max(1, total // (tall * threads)), MOST_CHUNKS)
     chunks = chunks_for(work, min(items, total // 8), wanted)
     is_packed = can_pack and chunks * prod(c.shape[:-2]) > 2
