@@ -145,7 +145,7 @@ class OverwriteAt(Overwrite[tuple[Route, int]]):
     def needs(self, call: Call[tuple[Route, int]], position: int) -> Collection[int]:
         return (2,)
 
-    def gradient(self, step: RecordedCall[tuple[Route, int]], position: int, g: TensorLike) -> TensorLike:
+    def gradient(self, step: RecordedCall[tuple[Route, int]], position: int, g: TensorLike) -> Any:
         g, axis = super().gradient(step, position, g), step.call.params[1]
         if position == 0:
             return g
