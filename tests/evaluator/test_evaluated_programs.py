@@ -3,7 +3,7 @@
 import pytest
 from evaluator.marked import cases, reports, run, versions
 
-PROGRAMS = {f"{file}-{name}": text for file in ("python", "models") for name, text in cases(file).items()}
+PROGRAMS = {f"{file}-{name}": text for file in ("python", "models", "libraries") for name, text in cases(file).items()}
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

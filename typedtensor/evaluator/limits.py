@@ -1,13 +1,14 @@
 """The bounds on the evaluator's work. Past one, a value is unknown: that costs a check, and never draws a report."""
 
 CALL_DEPTH = 48
+BLIND_DEPTH = 3  # Of a call none of whose arguments is known.
 RECURSION = 12  # Activations of one function, while the tests that end it are decided. Otherwise it gets two.
-STEPS = 100_000  # Statements and ops, for each function that is checked, with all that it calls.
+STEPS = 30_000  # Statements and ops, for each function that is checked, with all that it calls.
 IDLE_STEPS = 4_000  # With no op among them. Code in a module that does not import us gets a twentieth.
 MODULES = 48  # That do not import us, among those whose names one module leads to.
 UNROLLED_TURNS = 64  # Of a `range` or a `while`. A longer loop goes to a fixed point.
 UNROLLED_STEPS = 400  # As does the rest of such a loop after this many steps, unless it is building a model.
-TURNS_IN_A_NEST = 1_000  # Past these, each loop that is left in a nest gets one turn.
+TURNS_IN_A_NEST = 200  # Past these, each loop that is left in a nest in one function gets one turn.
 WIDENINGS = 4
 ALTERNATIVES = 16  # The values that one variable keeps apart, by the branches that led to them.
 ITEMS = 1_024  # In a list or a dict.

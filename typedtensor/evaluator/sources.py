@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +15,8 @@ PACKAGE = "typedtensor"
 _HOME = Path(__file__).parent.parent
 MODELS = Path(__file__).parent / "library" / "models"
 _FILES_TO_SEARCH = 40  # Of an installed package, for a sign that it uses us.
+_MODULES_TO_SEARCH = 200  # Of those that a module imports, for one that does.
+_IMPORT = re.compile(r"^\ufeff?[ \t]*(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?import[ \t]*(\([^)]*|.*)", re.MULTILINE)
 
 
 class Source:
@@ -24,13 +27,24 @@ class Source:
         self.digest = digest_of(data)
         self.names_us = PACKAGE in data if isinstance(data, str) else PACKAGE.encode() in data
         self.package = name if path.stem == "__init__" else name.rpartition(".")[0]
-        self.error: SyntaxError | None = None
+        self._data = data
+
+    @cached_property
+    def _parsed(self) -> tuple[ast.Module, SyntaxError | None]:
+        data = self._data.removeprefix("\ufeff") if isinstance(self._data, str) else self._data
         try:
             with warnings.catch_warnings(action="ignore"):
-                self.tree = ast.parse(data.removeprefix("\ufeff") if isinstance(data, str) else data, str(path))
+                return ast.parse(data, str(self.path)), None
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            self.tree = ast.Module([], [])
-            self.error = error if isinstance(error, SyntaxError) else SyntaxError(str(error))
+            return ast.Module([], []), error if isinstance(error, SyntaxError) else SyntaxError(str(error))
+
+    @property
+    def tree(self) -> ast.Module:
+        return self._parsed[0]
+
+    @property
+    def error(self) -> SyntaxError | None:
+        return self._parsed[1]
 
     def absolute(self, name: str | None, level: int) -> str:
         """The module that one of its `from` imports means."""
@@ -39,14 +53,13 @@ class Source:
 
     @cached_property
     def imports(self) -> list[str]:
-        """Each name that may be of a module that it imports."""
-        found = []
-        for node in ast.walk(self.tree):
-            if isinstance(node, ast.Import):
-                found += [each.name for each in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                module = self.absolute(node.module, node.level)
-                found += [module, *(f"{module}.{each.name}".lstrip(".") for each in node.names)]
+        """Each name that may be of a module that it imports. It is not worth parsing a file for."""
+        text = self._data if isinstance(self._data, str) else self._data.decode(errors="replace")
+        found: list[str] = []
+        for dots, origin, listed in _IMPORT.findall(text):
+            names = re.findall(r"[\w.]+", listed)
+            module = self.absolute(origin, len(dots))
+            found += [module, *(f"{module}.{name}".lstrip(".") for name in names)] if dots or origin else names
         return found
 
     @property
@@ -117,13 +130,14 @@ class Finder:
 
     def reaches_us(self, start: Source) -> bool:
         """Whether a module imports this package, or imports one that does."""
-        pending, seen = [start], {start.name}
-        while pending:
-            if (source := pending.pop()).names_us:
+        found, seen = [start], {start.name, ""}
+        for source in islice(found, _MODULES_TO_SEARCH):
+            if source.names_us:
                 return True
-            names = [name for name in source.imports if name and name not in seen]
-            seen.update(names)
-            pending += filter(None, map(self.find, names))
+            if len(found) < _MODULES_TO_SEARCH:
+                names = [name for name in dict.fromkeys(source.imports) if name not in seen]
+                seen.update(names)
+                found += filter(None, map(self.find, names))
         return False
 
     def _search(self, top: str) -> list[Path]:

@@ -45,7 +45,7 @@ def unsettle_scope(ev: Machine, scope: Scope, node: ast.AST) -> None:
             ev.write(scope, name, Opaque(ev.birth(), name))
         elif name in changed and type(value) in (List, Dict):
             forget(ev, value)
-    _forget_attributes(ev, list(scope.cells.values()), _changed_attributes(ev.source.tree, by_self=True))
+    _forget_attributes(ev, list(scope.cells.values()), _changed_attributes(ev.source.tree, by_self=True), (Opaque,))
 
 
 def _changed_attributes(tree: ast.AST, by_self: bool) -> set[str]:
@@ -58,10 +58,10 @@ def _changed_attributes(tree: ast.AST, by_self: bool) -> set[str]:
     return found
 
 
-def _forget_attributes(ev: Machine, values: list[Value], names: set[str]) -> None:
+def _forget_attributes(ev: Machine, values: list[Value], names: set[str], kept: tuple[type, ...]) -> None:
     for holder in holders_in(*values) if names else ():
         for name in names & holder.cells.keys() if type(holder) is Instance else ():
-            if type(holder.cells[name]) not in (Polynomial, Opaque):
+            if type(holder.cells[name]) not in kept:
                 ev.write(holder, name, Opaque(ev.birth(), name))
 
 
@@ -76,7 +76,8 @@ def unsettle_object(ev: Machine, value: Value) -> None:
             ev.write(instance, "training", mode)
         for method, names in _mutators(instance.cls):
             _run_once(ev, instance, method, names)
-    _forget_attributes(ev, [value], _changed_attributes(ev.source.tree, by_self=False))
+    # A layer that may be replaced is also used as it is. What else is set from outside may be only a placeholder.
+    _forget_attributes(ev, [value], _changed_attributes(ev.source.tree, by_self=False), (Polynomial, Opaque, Instance))
     if any(changed_by(each).converts for each in (ev.source.tree, *definitions_in(ev.source.tree))):
         ev.call(External("evaluator.convert"), (value, ev.unknown()))
 
@@ -95,7 +96,9 @@ def _run_once(ev: Machine, instance: Instance, method: Function, names: set[str]
 
     def run() -> Value:
         scope = calls.new_scope(ev, method, instance)
-        scope.cells.update(classes.made_up_arguments(ev, method, Maker(ev, scope.variables, True), "", 1))
+        maker = Maker(ev, scope.variables, True)
+        maker.declared = []
+        scope.cells.update(classes.made_up_arguments(ev, method, maker, "", 1))
         scope.cells[parameters_of(method.node)[0].arg] = instance
         return calls.run_body(ev, method, scope)
 

@@ -64,16 +64,16 @@ UNKNOWN: Any = Unknown()
 ANYTHING: Any = Unknown()
 
 
-class Varying(Unknown):
+class Assorted(Unknown):
     """A dim with no one value, such as the width of some layer in a list. Nothing is asked of it."""
 
     vagueness = 3
 
 
-VARYING: Any = Varying()
+VARYING: Any = Assorted()
 
 
-class Fresh(Varying):
+class Fresh(Assorted):
     """A size that only the values decide. The type checker gives each one a name of its own."""
 
 

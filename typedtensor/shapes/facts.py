@@ -10,7 +10,6 @@ from typedtensor.shapes.polynomials import (
     Polynomial,
     Size,
     exact_quotient,
-    hardened,
     is_whole,
     named,
     rebuilt,
@@ -45,7 +44,6 @@ class Facts:
         return found
 
     def applied(self, size: Size) -> Size:
-        size = hardened(size)
         if not isinstance(size, Polynomial) or size.leaves.isdisjoint(self._solutions):
             return size
         if size.key not in self._answers:

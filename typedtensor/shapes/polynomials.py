@@ -252,8 +252,6 @@ class Polynomial(Symbolic):
     @cached_property
     def _spelling(self) -> str:
         """As it was computed, where that is shorter than the normal form: `(H-2)*(W-2)`."""
-        if (hard := hardened(self)) is not self:
-            return str(hard)
         normal = self._normal_spelling()
         if self.made_of is None:
             return str(normal)
@@ -318,20 +316,6 @@ def batch_atoms(*dims: Size) -> set[Atom]:
             elif atom.is_batch:
                 found.add(atom)
     return found
-
-
-class _Softness:
-    vagueness = 1
-
-
-# A factor whose value is 1. It marks a size as inferred when nothing else in it does, as for a number or a `TypeVar`.
-SOFT = named("", "soft", _Softness())
-
-
-def hardened(size: Size) -> Size:
-    if not isinstance(size, Polynomial) or not size.vagueness or SOFT.lone_atom not in size.leaves:
-        return size
-    return rebuilt(size, lambda atom: 1 if isinstance(atom.source, _Softness) else None)
 
 
 def same(left: Size, right: Size) -> bool:
@@ -491,8 +475,6 @@ def _divide(dividend: Size, divisor: Size) -> Size:
 def _floor(dividend: Size, divisor: Size) -> Size:
     if not isinstance(divisor, Polynomial):
         return _floor_by_number(dividend, divisor) if divisor > 0 else UNKNOWN
-    if (hard := hardened(divisor)) is not divisor and isinstance(hard, int):
-        return hardened(dividend) // hard * SOFT if hard else UNKNOWN
     exact = exact_quotient(dividend, divisor)
     if is_whole(exact):
         return exact

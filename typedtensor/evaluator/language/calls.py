@@ -213,7 +213,8 @@ def follow(ev: Machine, function: Function, arguments: Value, keywords: Keywords
     )
     if passes_tensors := any(map(holds_tensor, bound.values())):
         ev.last_op = ev.steps
-    if is_declared or not _may_enter(ev, function, receiver):
+    is_blind = len(ev.stack) >= limits.BLIND_DEPTH and all(type(each) is Opaque for each in bound.values())
+    if is_declared or (is_blind and bound) or not _may_enter(ev, function, receiver):
         is_harmless = function.scope.source.is_library
         result = unfollowed(
             ev,
@@ -259,8 +260,8 @@ def _may_enter(ev: Machine, function: Function, receiver: Value) -> bool:
 
 
 def run_body(ev: Machine, function: Function, scope: Scope) -> Value:
-    node, saved = function.node, (ev.scope, ev.node)
-    ev.scope = scope
+    node, saved = function.node, (ev.scope, ev.node, ev.turns, ev.loop_depth)
+    ev.scope, ev.loop_depth = scope, 0
     try:
         if isinstance(node, ast.Lambda):
             return ev.evaluate(node.body)
@@ -276,4 +277,4 @@ def run_body(ev: Machine, function: Function, scope: Scope) -> Value:
         items.inputs = {cell: value for cell, value in reads.items() if cell not in outcome.changes}
         return items
     finally:
-        ev.scope, ev.node = saved
+        ev.scope, ev.node, ev.turns, ev.loop_depth = saved

@@ -18,7 +18,6 @@ from typedtensor.evaluator.values.objects import (
     Holder,
     Many,
     Marker,
-    Opaque,
     Tensor,
     Value,
     alternatives,
@@ -88,7 +87,7 @@ def _unrolled(ev: Machine, items: tuple[Value, ...], body: Callable[[Value], Val
 
 
 def _is_spent(ev: Machine) -> bool:
-    return ev.turns > limits.TURNS_IN_A_NEST or ev.is_spent(ev.scope.source)
+    return (ev.loop_depth > 1 and ev.turns > limits.TURNS_IN_A_NEST) or ev.is_spent(ev.scope.source)
 
 
 def _is_constructing(ev: Machine) -> bool:
@@ -127,12 +126,7 @@ def fixed_point(ev: Machine, turn: Callable[[Size], Value], count: Size, label: 
             return NORMAL
         changes = {cell: _settled(ev, value, loop, cell[1]) for cell, value in first.changes.items()}
         is_last = _is_spent(ev)
-        if is_last:
-            join = ev.summary()
-            changes = {
-                (holder, key): join(holder.cells.get(key, MISSING), value) for (holder, key), value in changes.items()
-            }
-        ev.commit(changes)
+        ev.commit(ev.merged(changes) if is_last else changes)
         ev.knowledge = ev.knowledge.with_facts(first.knowledge.asserted, first.knowledge.implied)
         if is_last or same(count, 1) or all(each is not NORMAL for each in alternatives(first.value)):
             return first.value
@@ -172,7 +166,7 @@ def _later_turns(ev: Machine, turn: Callable[[], Value], widening: Widening, cou
         ev.commit(widened)
         if _is_spent(ev):
             break
-    ev.commit({cell: Opaque(ev.birth()) for cell in changes})
+    ev.commit(ev.merged(changes))
     return ending
 
 

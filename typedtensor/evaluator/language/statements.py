@@ -261,13 +261,7 @@ def _attempt(ev: Machine, body: Callable[[], Value], recover: Callable[[], Value
         return outcome.value
 
     def stopped() -> Value:
-        join = ev.summary()
-        ev.commit(
-            {
-                (holder, key): join(holder.cells.get(key, MISSING), value)
-                for (holder, key), value in outcome.changes.items()
-            }
-        )
+        ev.commit(ev.merged(outcome.changes))
         with ev.silenced():
             return recover()
 

@@ -1,5 +1,6 @@
 """Functions of trees of tensors: `tt.batches`, and the transforms."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -115,7 +116,7 @@ def _batches(
             return any_item(ev)
         return Tensor(OpenShape((rows,), any_shape(ev.birth()).lead).around(leaf.shape), leaf.dtype)
 
-    first = ev.joined(data[0]) if len(data) == 1 else None
+    first: Value = ev.joined(data[0]) if len(data) == 1 else None
     if type(first) is Instance and attributes.lookup(first.cls, "__getitem__") is not MISSING:
         item = operators.subscript(ev, first, VARYING)
         parts = item if type(item) is tuple else None
@@ -123,6 +124,12 @@ def _batches(
     elif type(first) in (List, Opaque):
         batch = any_item(ev)
     else:
+        if type(first) in (Instance, Dict):  # Only the run knows whether a list in a record has a row for each example.
+            first = copy.copy(first)
+            first.cells = {
+                key: any_item(ev) if type(each) in (List, tuple) else each for key, each in first.cells.items()
+            }
+            data = (first,)
         tensors = tuple(each for each in leaves_of(ev, data) if type(each) is Tensor)
         if tensors and run_rule(ev, "batches", {"tensors": tensors}, _same_rows) is FAILED:
             return FAILED

@@ -64,8 +64,11 @@ def apply(ev: Machine, name: str, *arguments: Value, **keywords: Value) -> Value
     return ev.unknown() if bound is None else run_rule(ev, name, bound)
 
 
-def run_rule(ev: Machine, name: str, bound: dict[str, Value], rule: Rule | None = None) -> Value:
-    """The op's result, or `FAILED` once it is reported. A layer's constructor gives its record."""
+def run_rule(ev: Machine, name: str, bound: dict[str, Value], rule: Rule | None = None, lessons: int = 4) -> Value:
+    """The op's result, or `FAILED` once it is reported. A layer's constructor gives its record.
+
+    `lessons` is how often it may still be run again, having shown something of a rank.
+    """
     rule = rule or RULES[name]
     ev.steps = ev.last_op = ev.steps + 1
     wanted, reader = parameters_of(rule), Reader(ev)
@@ -79,11 +82,11 @@ def run_rule(ev: Machine, name: str, bound: dict[str, Value], rule: Rule | None 
             for key, value in bound.items()
         }
         require_no_size_as_axis(op_name(name), given)
-        result, given = _Attempt(ev, name, rule, reader).run(given)
+        result, given = _Attempt(ev, name, rule, reader, lessons > 0).run(given)
     except Fork as fork:
         return ev.both_ways(fork.condition, again, again)
     except Learnt:
-        return again()
+        return run_rule(ev, name, bound, rule, lessons - 1)
     except (ShapeError, DTypeError, IndexError) as error:
         if not isinstance(error, IndexError) or str(error).startswith(f"{op_name(name)}: "):
             ev.report("dtype" if isinstance(error, DTypeError) else "shape", str(error))
@@ -121,8 +124,8 @@ def _undecided(ev: Machine, name: str, bound: dict[str, Value], reader: Reader, 
 
 
 class _Attempt:
-    def __init__(self, ev: Machine, name: str, rule: Rule, reader: Reader) -> None:
-        self.ev, self.name, self.rule, self.reader = ev, name, rule, reader
+    def __init__(self, ev: Machine, name: str, rule: Rule, reader: Reader, may_learn: bool) -> None:
+        self.ev, self.name, self.rule, self.reader, self.may_learn = ev, name, rule, reader, may_learn
         self.traits, self.wanted = TRAITS.get(name, Trait.NONE), parameters_of(rule)
 
     def run(self, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -145,7 +148,7 @@ class _Attempt:
             is_vague = isinstance(result, Spec) and result.shape is UNKNOWN
             if not (is_vague or (has_ends and Trait.DIVIDES_EXACTLY in self.traits)):
                 return result, meetings
-        return at_every_rank(self.ev, self._once, values)
+        return at_every_rank(self.ev, self._once, values, self.may_learn)
 
     def _once(self, values: list[Any]) -> tuple[Any, Meetings]:
         if Trait.DIVIDES_EXACTLY in self.traits:

@@ -173,6 +173,11 @@ class Machine:
             if cell[0].birth.time <= time and cell not in known:
                 known[cell] = value
 
+    def merged(self, changes: Changes) -> Changes:
+        """Changes that may have been made any number of times, or not at all."""
+        join = self.summary()
+        return {(holder, key): join(holder.cells.get(key, MISSING), new) for (holder, key), new in changes.items()}
+
     def commit(self, changes: Changes) -> None:
         for (holder, key), value in changes.items():
             self.write(holder, key, value)
