@@ -21,6 +21,7 @@ class Symbolic:
 
     axis_name: Any = None  # The name that it is known to answer to, as a dim.
     may_be_named = True  # Whether it could answer to some other name at run time.
+    seems_negative = False  # Whether it is negative once the sizes in it are large.
     vagueness = 0  # Of two dims that meet, the less vague is kept. A declared one has none.
 
     def under(self, name: Any) -> Any:

@@ -196,6 +196,11 @@ class Polynomial(Symbolic):
             return False
         return self.lone_atom is None or isinstance(self.lone_atom.source, Floor)
 
+    @cached_property
+    def seems_negative(self) -> bool:  # type: ignore[override]
+        degrees = {monomial: sum(power for _, power in monomial) for monomial in self.terms}
+        return all(self.terms[each] < 0 for each, degree in degrees.items() if degree == max(degrees.values()))
+
     def under(self, name: Any) -> "Polynomial":
         dim = Polynomial(self.terms)
         dim.given_name, dim.made_of = name, self.made_of

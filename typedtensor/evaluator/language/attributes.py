@@ -43,7 +43,7 @@ def attribute(ev: Machine, value: Value, name: str) -> Value:
             ev.chosen.add(found)
         return found
     if kind is Choice:
-        return ev.each(present(value), lambda each: attribute(ev, each, name))
+        return ev.each(ev.used(value), lambda each: attribute(ev, each, name))
     if kind is External:
         return modules.external(ev, f"{value.path}.{name}")
     if kind is Opaque:
@@ -234,7 +234,7 @@ def has_attribute(ev: Machine, value: Value, name: str) -> Value:
 def set_attribute(ev: Machine, target: Value, name: str, value: Value, is_plain: bool = False) -> None:
     kind = type(target)
     if kind is Choice:
-        ev.each(present(target), lambda each: set_attribute(ev, each, name, value))
+        ev.each(ev.used(target), lambda each: set_attribute(ev, each, name, value))
     elif kind is Instance:
         found = lookup(target.cls, name)
         if not is_plain and (setter := special(ev, target, "__setattr__")) is not MISSING:

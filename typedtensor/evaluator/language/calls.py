@@ -53,7 +53,7 @@ def call(ev: Machine, callee: Value, arguments: Value = (), keywords: Keywords |
     if kind is Instance and (method := attributes.special(ev, callee, "__call__")) is not MISSING:
         return call(ev, method, arguments, keywords)
     if kind is Choice:
-        return ev.each(present(callee), lambda each: call(ev, each, arguments, keywords))
+        return ev.each(ev.used(callee), lambda each: call(ev, each, arguments, keywords))
     if kind is Class:
         return classes.construct(ev, callee, arguments, keywords)
     if kind is Applied:

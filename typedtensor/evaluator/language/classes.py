@@ -294,6 +294,7 @@ def made_up_record(ev: Machine, maker: Maker, cls: Class, source: Opaque) -> Ins
 
 def _constructed(ev: Machine, maker: Maker, cls: Class, label: str, source: Opaque) -> Value:
     instance, initialiser = new_instance(ev, cls), _initialiser(cls)
+    instance.is_generic = True
     if type(initialiser) is Class:
         instance = made_up_record(ev, maker, cls, source)
         if cls.record == "typeddict":

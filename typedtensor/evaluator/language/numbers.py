@@ -280,6 +280,8 @@ def _is_unique(value: Value) -> bool:
     """Whether a value is known to equal only itself."""
     if type(value) is Instance:
         return value.cls.record == "enum"
+    if type(value) is External:
+        return value.path.startswith("builtins.")
     if isinstance(value, type):
         return type(value).__name__ == "_Marker" and bool(getattr(value, "itemsize", 1))
     return not isinstance(value, Symbolic) and isinstance(value, (*CONSTANTS, Class, Function, Marker))

@@ -90,7 +90,7 @@ def _comparison(ev: Machine, name: str, a: Value, b: Value) -> Value:
 
 def unary(ev: Machine, name: str, value: Value) -> Value:
     if type(value) is Choice:
-        return ev.each(present(value), lambda each: unary(ev, name, each))
+        return ev.each(ev.used(value), lambda each: unary(ev, name, each))
     if name == "pos":
         return value
     if is_tensor(value):
@@ -172,7 +172,7 @@ def contains(ev: Machine, container: Value, value: Value) -> Value:
 def subscript(ev: Machine, value: Value, key: Value) -> Value:
     kind = type(value)
     if kind is Choice:
-        return ev.each(present(value), lambda each: subscript(ev, each, key))
+        return ev.each(ev.used(value), lambda each: subscript(ev, each, key))
     if is_tensor(value):
         return apply(ev, "Tensor.__getitem__", value, key)
     if kind is Instance and value.cls.record != "namedtuple":
@@ -182,7 +182,7 @@ def subscript(ev: Machine, value: Value, key: Value) -> Value:
     if kind in (Applied, Class) or (kind is External and _is_generic(value)):
         return apply_type(value, key)
     if type(key) is Choice:
-        return ev.each(present(key), lambda each: subscript(ev, value, each))
+        return ev.each(ev.used(key), lambda each: subscript(ev, value, each))
     if kind is Dict:
         return sequences.looked_up(ev, value, key)
     if kind is Array:
@@ -207,7 +207,7 @@ def _is_generic(value: External) -> bool:
 def set_subscript(ev: Machine, target: Value, key: Value, value: Value) -> None:
     kind = type(target)
     if kind is Choice:
-        ev.each(present(target), lambda each: set_subscript(ev, each, key, value))
+        ev.each(ev.used(target), lambda each: set_subscript(ev, each, key, value))
     elif is_tensor(target):
         if "Tensor.__setitem__" in RULES:
             apply(ev, "Tensor.__setitem__", target, key, value)

@@ -42,7 +42,7 @@ def items_of(ev: Machine, value: Value) -> Value:
     if kind is tuple or kind is Many:
         return value
     if kind is Choice:
-        return ev.each(present(value), lambda each: items_of(ev, each))
+        return ev.each(ev.used(value), lambda each: items_of(ev, each))
     if kind is List:
         if value.inputs and not all(
             equal(holder.cells.get(key, MISSING), old) for (holder, key), old in value.inputs.items()
@@ -306,7 +306,7 @@ def replaced(ev: Machine, holder: List, items: Value, key: Value, value: Value) 
 def unpacked(ev: Machine, value: Value, count: int, star: int | None) -> Value:
     """`count` values, or a `Choice` of such. That at `star`, if there is one, is a list of those left over."""
     if type(value) is Choice:
-        return ev.each(present(value), lambda each: unpacked(ev, each, count, star))
+        return ev.each(ev.used(value), lambda each: unpacked(ev, each, count, star))
     if type(value) is Opaque and not value.is_tensor and star is None:
         return tuple(attributes.stored(ev, value, f"[{at}]") for at in range(count))
     if type(value) is OpenShape and type(value := ev.knowledge.shape(value)) is OpenShape:

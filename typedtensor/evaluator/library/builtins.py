@@ -321,7 +321,10 @@ def _callable(ev: Machine, value: Value) -> Value:
 
 @native("builtins.type")
 def _type(ev: Machine, value: Value) -> Value:
-    return value.cls if type(value) is Instance and not value.cls.subclasses else ev.unknown()
+    if type(value) is Instance:
+        return ev.unknown() if value.is_generic and value.cls.subclasses else value.cls
+    kind = value.kind if type(value) is List else "dict" if type(value) is Dict else type(value).__name__
+    return External(f"builtins.{kind}") if kind in ("list", "dict", "tuple", "int", "float", "str") else ev.unknown()
 
 
 @native("builtins.super")

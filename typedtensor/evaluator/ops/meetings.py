@@ -5,7 +5,8 @@ from itertools import combinations
 
 from typedtensor.evaluator.state.knowledge import Verdict, settling_assert, verdict
 from typedtensor.evaluator.state.machine import Machine
-from typedtensor.shapes.dims import Dims
+from typedtensor.evaluator.values.symbols import lone_symbol
+from typedtensor.shapes.dims import Dims, is_literal
 from typedtensor.shapes.polynomials import Polynomial, Size, same
 
 
@@ -21,11 +22,17 @@ class Meetings:
 
     def __call__(self, left: Size, right: Size) -> bool:
         # Sizes that lie side by side in every operand are two axes of the same data, and not a layer's width.
-        are_axes = len(self.shapes) > 1 and all(
-            any(same(size, dim) for dim in shape) for shape in self.shapes for size in (left, right)
-        )
+        are_axes = len(self.shapes) > 1 and all(_has_both(shape, left, right) for shape in self.shapes)
         is_lenient = (self.has_chosen_numbers or self.ev.depth > 0) and not are_axes
-        found = verdict(left, right, self.knowledge, self.may_stretch, is_lenient, not self.ev.settings)
+        # A method's annotations may hold for only some settings of its object, as with `batch_first`.
+        is_rigid = not any(map(self.ev.is_setting, self.ev.forked))
+        found = verdict(left, right, self.knowledge, self.may_stretch, is_lenient, is_rigid)
+        if (
+            found is not Verdict.EQUAL
+            and not (is_literal(left, 1) or is_literal(right, 1))
+            and self._is_count_beside(left, right)
+        ):
+            found = Verdict.DIFFERENT
         if found is Verdict.TAKEN or found is Verdict.ASSUMED:
             self.required.append((left, right, found))
             self.knowledge = self.knowledge.requiring(left, right)
@@ -34,6 +41,11 @@ class Meetings:
             earlier = [f"{size} to be {value}" for size, value in values if not same(size, value)]
             self.reason = f"; earlier lines need {' and '.join(earlier)}" if earlier else ""
         return found is not Verdict.DIFFERENT
+
+    def _is_count_beside(self, left: Size, right: Size) -> bool:
+        """Whether the number of rows that a mask picks is asked to be their width, which only luck would make it."""
+        symbols = [symbol for symbol in map(lone_symbol, (left, right)) if symbol and symbol.is_count]
+        return len(symbols) == 1 and any(_has_both(shape, left, right) for shape in self.shapes)
 
     def keep_shared(self, others: Iterable["Meetings"]) -> None:
         """Drop the requirements that some other run of the rule did not make."""
@@ -57,3 +69,7 @@ class Meetings:
         dims = ([dim for dim in shape if isinstance(dim, Polynomial)] for shape in self.shapes)
         pairs = (pair for each in dims for pair in combinations(each, 2))
         return [pair for pair in pairs if after.show_equal(*pair) and not before.show_equal(*pair)]
+
+
+def _has_both(shape: Dims, left: Size, right: Size) -> bool:
+    return all(any(same(size, dim) for dim in shape) for size in (left, right))

@@ -15,6 +15,7 @@ from typedtensor.evaluator.state.machine import Machine
 from typedtensor.evaluator.values.objects import FAILED, Many, Tensor, Value, key_of
 from typedtensor.evaluator.values.symbols import Kind, OpenShape, Symbol, any_shape, new_size
 from typedtensor.shapes.dims import ANYTHING, UNKNOWN, Fresh, Repeated, Symbolic
+from typedtensor.shapes.dtypes import bool_
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.facts import Facts
 from typedtensor.shapes.polynomials import refereed
@@ -103,7 +104,11 @@ def run_rule(ev: Machine, name: str, bound: dict[str, Value], rule: Rule | None 
     if not (ev.stack or ev.silence):
         ev.passed.add(ev.node)
     lineage = judged(ev, name, given, reader.operands, result)
-    counted = reader.operands[-1] if Trait.COUNTS_MASK in TRAITS.get(name, Trait.NONE) else None
+    masks = [each for each in reader.operands[1:] if type(each) is Tensor and each.dtype is bool_]
+    is_counted = Trait.COUNTS_MASK in TRAITS.get(name, Trait.NONE) or (
+        len(masks) == 1 and masks[0] is reader.operands[-1]
+    )
+    counted = reader.operands[-1] if is_counted else None
     value = _Writer(ev, lineage, counted).value(result)
     if ev.is_strict:
         require_precision(ev, name, value)
@@ -230,5 +235,7 @@ class _Writer:
         table, key = (self.fresh, id(dim)) if self.counted is None else (self.ev.derived, (Fresh, self.counted))
         if key not in table:
             label = ast.unparse(self.ev.node)
-            table[key] = new_size(f"len({label})" if len(label) < 24 else "count", Symbol(Kind.JOINED, self.ev.birth()))
+            symbol = Symbol(Kind.JOINED, self.ev.birth())
+            symbol.is_count = self.counted is not None
+            table[key] = new_size(f"len({label})" if len(label) < 24 else "count", symbol)
         return table[key]

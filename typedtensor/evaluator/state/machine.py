@@ -86,9 +86,8 @@ class Machine:
         self.steps = self.last_op = 0  # Statements and ops so far, and at the latest op.
         self.forks = 1  # The cases that the running operation has been split into.
         self.turns = self.loop_depth = self.guesses = self.silence = self.nesting = 0
-        # A method's annotations may hold for only some settings of its object, as with `batch_first`. These are the
-        # time at which `self` was made up, and the settings that are being tried both ways.
-        self.constructed = self.settings = 0
+        self.constructed = 0  # The time at which `self` was made up.
+        self.forked: list[Condition] = []  # The tests that are being tried both ways, though no `if` asks.
         self.modules: dict[str, Value] = {}
         self.imports = 0
         self.externals: dict[str, Value] = {}
@@ -301,17 +300,44 @@ class Machine:
             value.condition, lambda: self._spread(value.yes, run), lambda: self._spread(value.no, run)
         )
 
+    def used(self, value: Value) -> Value:
+        """A value that is called, or looked into. The paths on which it is `None` end here."""
+        value = self.resolved(value)
+        is_there = mapped(value, lambda each: each is not None)
+        if type(is_there) is Choice and _is_free(is_there):
+            self.knowledge = self.knowledge.assuming(is_there, True)
+        return present(value)
+
     def both_ways(self, condition: Condition, if_true: Callable[[], Value], if_false: Callable[[], Value]) -> Value:
-        """A branch that the program does not spell out. Two guesses at once may be a case that never comes."""
-        is_doubtful = condition.birth.is_many or (not condition.is_free and self.guesses > 0)
-        is_setting = 0 < condition.birth.time <= self.constructed
-        self.settings += is_setting
+        """A branch that the program does not spell out. Where one way may never come, only both failing is a fault."""
+        start, is_doubtful, middle = len(self.reports), self._is_doubtful(condition), []
+
+        def second() -> Value:
+            middle.append(len(self.reports))
+            return if_false()
+
+        self.forked.append(condition)
         try:
-            with self.silenced(is_doubtful):
-                result = self.branch(Choice(condition, True, False), if_true, if_false)
+            with self.silenced(condition.birth.is_many):
+                result = self.branch(Choice(condition, True, False), if_true, second)
         finally:
-            self.settings -= is_setting
+            self.forked.pop()
+            if is_doubtful and middle and not start < middle[0] < len(self.reports):
+                del self.reports[start:]
         return self.joined(result) if condition.birth.is_many else result
+
+    def _is_doubtful(self, condition: Condition) -> bool:
+        """A guess may go with another guess. An option of a call may go with another, or with a setting."""
+        if not condition.is_free:
+            return self.guesses > 0
+        is_setting = self.is_setting(condition)
+        others = self.knowledge.truths if is_setting else self.forked
+        flags = (each for each in others if each.is_free and not each.equation)
+        return not condition.equation and any(not (is_setting and self.is_setting(each)) for each in flags)
+
+    def is_setting(self, condition: Condition) -> bool:
+        """Whether it was fixed when the object whose method is being checked was made."""
+        return 0 < condition.birth.time <= self.constructed
 
     @contextmanager
     def silenced(self, is_silent: bool = True) -> Iterator[None]:
@@ -332,14 +358,13 @@ class Machine:
     @contextmanager
     def importing_module(self) -> Iterator[None]:
         """Set aside all that is known of the present path, and keep the writes that are made meanwhile."""
-        fresh: dict[str, Any] = dict.fromkeys(
-            ("loop_depth", "turns", "guesses", "settings", "steps", "last_op", "nesting"), 0
-        ) | {
+        fresh: dict[str, Any] = dict.fromkeys(("loop_depth", "turns", "guesses", "steps", "last_op", "nesting"), 0) | {
             "is_importing": True,
             "knowledge": nothing_known(),
             "loop": None,
             "oldest_write": ALWAYS.time,
             "stack": [],
+            "forked": [],
             "log": [],
             "reads": {},
         }

@@ -47,6 +47,7 @@ class Symbol:
 
     bound: Any = None  # For a counter, the stop of its `range(stop)`.
     new_type: Any = None  # The `NewType` that it is a size of.
+    is_count = False  # Whether it is the number of true elements in a mask.
     is_nameless = False  # Whether it is known by a formula, until a variable gives it a name.
     is_stand_in = False  # Whether it is a dim of a shape whose rank is only being tried.
 

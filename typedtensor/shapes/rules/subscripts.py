@@ -131,7 +131,7 @@ def _slice_length(op: str, dim: int, start: int | None, stop: int | None, step: 
         # A symbolic bound is taken to lie inside the axis.
         if bound is None:
             return default
-        if provably_less(bound, 0) or str(bound).startswith("-"):
+        if provably_less(bound, 0) or (isinstance(bound, Symbolic) and bound.seems_negative):
             return dim + bound
         return dim if provably_less(dim, bound) else bound
 
