@@ -1,7 +1,7 @@
 """Cache keys: all that a call's arguments show without an attribute being read, in a form that can be hashed."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
@@ -33,13 +33,15 @@ def _leaf_key(value: Any) -> Any:
     return (kind, value if kind in EXACT else repr(value)) if kind in ATOMS else kind
 
 
-@lru_cache(maxsize=4096)
-def _is_container(kind: type, opens_records: bool) -> bool:
+def _opens(kind: type, opens_records: bool) -> bool:
     """Sizes can vary only in tensors that the key has, so for that `opens_records` counts dataclasses too."""
     node = tree_node_of(kind)
     if node is None or issubclass(kind, Stateful):
         return False
     return node.base not in (object, SimpleNamespace) or (opens_records and dataclasses.is_dataclass(kind))
+
+
+_is_container: Callable[[type, bool], bool] = lru_cache(maxsize=4096)(_opens)
 
 
 def flat_arguments(arguments: tuple[Any, ...], opens_records: bool) -> tuple[Flat, list[Any]]:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from typedtensor.core.state.tree import ATOMS, Stateful, is_standard
+from typedtensor.core.state.tree import Stateful, is_standard
 
 ARRAYS = (np.ndarray, bytearray, array.array)
 # An array that a function reads is compared with a copy at every call, up to this many bytes.
@@ -82,7 +82,9 @@ def is_immutable(value: Any) -> bool:
     kind = type(value)
     if isinstance(value, Iterator | contextvars.ContextVar):
         return value is sys.stdout or value is sys.stderr
-    if kind is object or isinstance(value, (*_HARMLESS, *ATOMS, type, ModuleType, Enum, slice, type(...), np.generic)):
+    if isinstance(value, int | float | complex | str | bytes | None):
+        return True
+    if kind is object or isinstance(value, (*_HARMLESS, type, ModuleType, Enum, slice, type(...), np.generic)):
         return True
     if _package(kind) in ("typedtensor", "contextlib", "typing"):
         return True

@@ -44,7 +44,6 @@ class Trace:
         self._proxies: dict[int, Any] = {}  # By the id of each tensor that a later call may replace.
         self.is_lasting = True  # Whether its verdict holds for later calls too.
         self.changed: list[str] = []  # The paths of the Python state that the function changes.
-        self.changed: list[str] = []  # The paths of the Python state that the function changed.
         self._aliasing: Aliasing | None = None
 
     def _proxy(self, tensor: Any) -> Any:
