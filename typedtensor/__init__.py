@@ -112,7 +112,7 @@ if TYPE_CHECKING:
     from typedtensor.export import export_onnx, to_torch
     from typedtensor.expr.nodes import Expr
     from typedtensor.pickling import restore
-    from typedtensor.runtime.devices import DeviceError
+    from typedtensor.runtime.devices import DeviceError, has_device
     from typedtensor.runtime.precision import matmul_precision
     from typedtensor.runtime.settings import use_kernels
     from typedtensor.shapes.aliases import (
@@ -193,10 +193,7 @@ else:
 
     def __getattr__(name):
         if name not in __all__ and name not in _UNSTARRED:
-            advice = import_module("typedtensor.core.advice").FUNCTIONS.get(name)
-            raise AttributeError(
-                f"module 'typedtensor' has no attribute {name!r}" + (f"; use {advice}" if advice else "")
-            )
+            raise import_module("typedtensor.porting.names").missing(__name__, f"torch.{name}")
         if name in _SUBMODULES:
             return import_module(f"typedtensor.{name}")
         modules = [import_module(f"typedtensor.{path}") for path in ([_APART[name]] if name in _APART else _CORE)]
@@ -290,6 +287,7 @@ __all__ = [
     "full_like",
     "gemm",
     "grad",
+    "has_device",
     "i8",
     "i16",
     "i32",

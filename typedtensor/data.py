@@ -40,8 +40,14 @@ class Batches(Generic[Batch_co]):
     """What `batches` gives. Its `len` is the number of batches in a pass, and each loop over it is a new pass."""
 
     def __init__(
-        self, rows: Callable[[], int], one_pass: Callable[[int], Iterator[Batch_co]], size: int, keep_last: bool
+        self,
+        dataset: Any,
+        rows: Callable[[], int],
+        one_pass: Callable[[int], Iterator[Batch_co]],
+        size: int,
+        keep_last: bool,
     ) -> None:
+        self.dataset = dataset  # What it was given.
         self._rows, self._one_pass, self._size, self._keep_last = rows, one_pass, size, keep_last
         self._rows_used()
 
@@ -158,13 +164,14 @@ def batches(
     keep_last = not shuffle if keep_last is None else keep_last
     alone = tensors[0] if len(tensors) == 1 else None
     if _is_dataset(alone):
-        return Batches(partial(len, tensors[0]), partial(_dataset_pass, alone, size, shuffle, workers), size, keep_last)
+        one_pass = partial(_dataset_pass, alone, size, shuffle, workers)
+        return Batches(alone, partial(len, tensors[0]), one_pass, size, keep_last)
     is_record = type(alone) is not tuple and tree_node_of(type(alone)) is not None
     if not is_record:
         checks.require_tensors("batches", *(each._spec if is_tensor(each) else each for each in tensors))
     data = alone if is_record else tensors
     return Batches(
-        lambda: _Columns(data).rows, lambda used: _Columns(data).one_pass(size, shuffle, used), size, keep_last
+        data, lambda: _Columns(data).rows, lambda used: _Columns(data).one_pass(size, shuffle, used), size, keep_last
     )
 
 

@@ -21,8 +21,9 @@ pytest.importorskip("mypy")
 
 from typecheck import run
 
-LOSSES = "mse_loss l1_loss huber_loss kl_div"
+LOSSES = "mse_loss l1_loss huber_loss kl_div bce"
 ACTIVATIONS = "ReLU CReLU SCReLU SqrReLU LeakyReLU ELU GELU SiLU Sigmoid Tanh Softplus"
+ACTIVATIONS += " ReLU6 Hardsigmoid Hardswish Mish Dropout2d"
 # An IndexError is about values, but for a subscript or a range that is written out.
 BY_CONSTANTS = ("getitem: Index out of bounds", "copy_slice")
 WINDOW = "{window}, stride={window}, padding={padding}"
@@ -63,6 +64,8 @@ CALLS = {
     "nn.Dropout.__call__": "nn.Dropout(0.5)(x)",
     "nn.cross_entropy": "nn.cross_entropy(x, {labels}{reduction}) ;; nn.cross_entropy(x, {like}{reduction})"
     " ;; nn.cross_entropy(x, x, weight=tt.ones(({last_or_so},), {own_dtype}))",
+    "nn.nll_loss": "nn.nll_loss(x, {labels}{reduction}) ;; nn.nll_loss(x, {labels}, axis={axis})",
+    "nn.layer_norm": "nn.layer_norm(x) ;; nn.layer_norm(x, tt.ones(({last_or_so},), {own_dtype}), {like})",
     "nn.bce_with_logits": "nn.bce_with_logits(x, {like}{reduction}) ;; nn.bce_with_logits(x, x, pos_weight={like})",
     "nn.attention": "nn.attention(x, {like}, {like}, grouped={flag}) ;; nn.attention(x, x, x, {mask})"
     " ;; nn.attention(x, x, x, causal=True, offset={axis})",
@@ -86,7 +89,8 @@ LAYERS = {
     **dict.fromkeys(("Softmax", "LogSoftmax"), "({axis})(x)"),
     **dict.fromkeys(("LSTM", "GRU"), "({last_or_so}, {size}, bidirectional={flag})(x)"),
     **dict.fromkeys(("Conv1d", "Conv2d", "Conv3d"), f"({{second_or_so}}, {{size}}, {WINDOW}, dilation={{window}})(x)"),
-    **dict.fromkeys(("MaxPool2d", "AvgPool2d"), f"({WINDOW})(x)"),
+    "MaxPool2d": f"({WINDOW}, ceil_mode={{flag}})(x)",
+    "AvgPool2d": f"({WINDOW})(x)",
     **dict.fromkeys(("BatchNorm1d", "BatchNorm2d"), "({second_or_so}).eval()(x)"),
 }
 CALLS |= {f"nn.{name} nn.{name}.__call__": f"nn.{name}{call}" for name, call in LAYERS.items()}
@@ -313,7 +317,7 @@ def test_run_time_runs_every_rule():
 
 def test_every_op_has_a_rule():
     # These keep the shape and dtype, which their signatures say, or do not give a tensor.
-    plain = "at clear clone detach device dtype ndim numpy shape size to tolist"
+    plain = "at clear clone detach device dtype is_recording ndim numpy shape size to tolist"
     public = {name for name in dir(tt.Tensor) if not name.startswith("_") and hasattr(tt.Tensor, name)}
     assert {name for name in public if f"Tensor.{name}" not in RULES} == set(plain.split())
     layers = {name for name in nn.__all__ if isinstance(vars(nn)[name], type) and issubclass(vars(nn)[name], nn.Module)}

@@ -45,6 +45,8 @@ WEIGHTED = [
 PLAIN = [
     ("MaxPool2d", (2,), {}, (2, 3, 7, 6)),
     ("MaxPool2d", ((3, 2), (2, 1), 1), {}, (2, 3, 7, 6)),
+    *[("MaxPool2d", each, {"ceil_mode": True}, (2, 3, 7, 6)) for each in [(2,), (3, 2), (3, 1, 1), (2, 3, 1), (1, 4)]],
+    *[(name, (), {}, (30, 40)) for name in ["ReLU6", "Hardsigmoid", "Hardswish", "Mish"]],
     ("AvgPool2d", ((2, 3),), {}, (2, 3, 7, 8)),
     ("AvgPool2d", (3, 2, 1), {}, (2, 3, 7, 6)),
     *[("AdaptiveAvgPool2d", (size,), {}, (2, 3, 7, 6)) for size in (1, (3, 2), (9, 6))],

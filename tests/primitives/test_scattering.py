@@ -86,7 +86,7 @@ def test_pytorch_spellings_get_advice():
     x, index = tt.ones((2, 2)), tt.zeros((2, 2), tt.i64)
     with pytest.raises(TypeError, match="scatter_add: takes no axis"):
         x.scatter_add(1, index, x)
-    with pytest.raises(AttributeError, match=r"use x = x\.scatter\(\.\.\.\)"):
+    with pytest.raises(AttributeError, match=r"use x = x\.scatter\(index"):
         x.scatter_(1, index, x)
     with pytest.raises(AttributeError, match=r"use the method, x\.topk"):
         tt.topk(x, 1)

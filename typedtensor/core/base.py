@@ -6,6 +6,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
 from weakref import ref
 
+from typedtensor.core.advice import Count
 from typedtensor.core.autograd.tape import Leaf, Record
 from typedtensor.core.type_variables import DTypeOf, E, S
 from typedtensor.primitives.base import Call
@@ -55,7 +56,8 @@ class TensorBase(Generic[S, E]):
     @property
     def size(self) -> int:
         """The number of elements."""
-        return prod(self._spec.bare.shape)
+        count = prod(self._spec.bare.shape)
+        return Count(count) if type(count) is int else count
 
 
 def wrap(data: Array, spec: Placed, node: Record | Leaf | None = None) -> Tensor[Any, Any]:

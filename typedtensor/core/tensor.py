@@ -57,7 +57,7 @@ class Tensor(  # type: ignore[misc, unused-ignore]
 AnyTensor: TypeAlias = Tensor[Any, Any]
 
 TensorBase._concrete = Tensor
-advise_on(Tensor)
+advise_on(Tensor, "x")
 
 if find_spec("einops"):
     import_module("typedtensor.core.interop.einops_backend")

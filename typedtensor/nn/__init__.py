@@ -8,6 +8,8 @@ A net that starts with `BATCH` takes any number of rows. In its type, that dim i
 (5, 2)
 """
 
+from typing import TYPE_CHECKING
+
 from typedtensor.core.state.unloaded import skip_init
 from typedtensor.nn import init
 from typedtensor.nn.activations import (
@@ -15,10 +17,15 @@ from typedtensor.nn.activations import (
     GELU,
     CReLU,
     Dropout,
+    Dropout2d,
+    Hardsigmoid,
+    Hardswish,
     Identity,
     LeakyReLU,
     LogSoftmax,
+    Mish,
     ReLU,
+    ReLU6,
     SCReLU,
     Sigmoid,
     SiLU,
@@ -31,16 +38,23 @@ from typedtensor.nn.attend import MultiHeadAttention, attention
 from typedtensor.nn.containers import Residual, Sequential
 from typedtensor.nn.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, conv1d, conv2d, conv3d
 from typedtensor.nn.linear import Embedding, Linear, SparseLinear
-from typedtensor.nn.losses import bce_with_logits, cross_entropy, huber_loss, kl_div, l1_loss, mse_loss
-from typedtensor.nn.members import buffer, parameter
+from typedtensor.nn.losses import bce, bce_with_logits, cross_entropy, huber_loss, kl_div, l1_loss, mse_loss, nll_loss
+from typedtensor.nn.members import buffer, freeze, parameter
 from typedtensor.nn.module import Module
 from typedtensor.nn.nets import BATCH, Constant, Each, Input, Net, Parallel, Weight
-from typedtensor.nn.normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
+from typedtensor.nn.normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm, RMSNorm, layer_norm
 from typedtensor.nn.recurrent import GRU, LSTM, GRUCell, LSTMCell
 from typedtensor.nn.resizing import AdaptiveAvgPool2d, AvgPool2d, Flatten, MaxPool2d, Upsample
 from typedtensor.nn.sampling import grid_sample, interpolate
 from typedtensor.nn.weights import Weights
+from typedtensor.porting.names import missing
 from typedtensor.shapes.aliases import Batch
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        raise missing(__name__, f"nn.{name}")
+
 
 __all__ = [
     "BATCH",
@@ -61,11 +75,14 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "Dropout",
+    "Dropout2d",
     "Each",
     "Embedding",
     "Flatten",
     "GRUCell",
     "GroupNorm",
+    "Hardsigmoid",
+    "Hardswish",
     "Identity",
     "Input",
     "LSTMCell",
@@ -74,12 +91,14 @@ __all__ = [
     "Linear",
     "LogSoftmax",
     "MaxPool2d",
+    "Mish",
     "Module",
     "MultiHeadAttention",
     "Net",
     "Parallel",
     "RMSNorm",
     "ReLU",
+    "ReLU6",
     "Residual",
     "SCReLU",
     "Sequential",
@@ -94,19 +113,23 @@ __all__ = [
     "Weight",
     "Weights",
     "attention",
+    "bce",
     "bce_with_logits",
     "buffer",
     "conv1d",
     "conv2d",
     "conv3d",
     "cross_entropy",
+    "freeze",
     "grid_sample",
     "huber_loss",
     "init",
     "interpolate",
     "kl_div",
     "l1_loss",
+    "layer_norm",
     "mse_loss",
+    "nll_loss",
     "parameter",
     "skip_init",
 ]

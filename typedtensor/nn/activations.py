@@ -5,7 +5,9 @@ from typing import Any, Generic, Literal
 from typing_extensions import TypeVar
 
 from typedtensor.core.ops import layers
+from typedtensor.core.ops.makers import ones
 from typedtensor.core.tensor import Tensor
+from typedtensor.expr.nodes import Expr
 from typedtensor.nn.arguments import finite, probability
 from typedtensor.nn.layer import F, Layer, S
 from typedtensor.shapes.axes import AxisLike
@@ -171,6 +173,58 @@ class Softplus(Layer):
         return x.softplus()
 
 
+def _up_to_six(v: Expr) -> Expr:
+    return (v <= 0).where(0, (v >= 6).where(6, v))
+
+
+class ReLU6(Layer):
+    """clamp(x, 0, 6).
+
+    >>> nn.ReLU6()(tt.tensor([-1.0, 0.5, 7.0])).numpy().round(2)
+    array([0. , 0.5, 6. ], dtype=float32)
+    """
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        return x.unary_ew(_up_to_six)
+
+
+class Hardsigmoid(Layer):
+    """clamp(x + 3, 0, 6) / 6.
+
+    >>> nn.Hardsigmoid()(tt.tensor([-1.0, 0.5, 7.0])).numpy().round(2)
+    array([0.33, 0.58, 1.  ], dtype=float32)
+    """
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        return x.unary_ew(lambda v: _up_to_six(v + 3) / 6)
+
+
+class Hardswish(Layer):
+    """x · clamp(x + 3, 0, 6) / 6.
+
+    >>> nn.Hardswish()(tt.tensor([-1.0, 0.5, 7.0])).numpy().round(2)
+    array([-0.33,  0.29,  7.  ], dtype=float32)
+    """
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        return x.unary_ew(lambda v: v * _up_to_six(v + 3) / 6)
+
+
+class Mish(Layer):
+    """x · tanh(softplus(x)).
+
+    >>> nn.Mish()(tt.tensor([-1.0, 0.5, 7.0])).numpy().round(2)
+    array([-0.3 ,  0.38,  7.  ], dtype=float32)
+    """
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        return x.unary_ew(lambda v: v * v.softplus().tanh())
+
+
 class Softmax(Layer, Generic[Axis]):
     """eˣ / Σ eˣ along `axis`.
 
@@ -210,11 +264,26 @@ class Dropout(Layer):
     """
 
     def __init__(self, p: float = 0.5) -> None:
-        self.p = probability("Dropout", "p", p)
+        self.p = probability(type(self).__name__, "p", p)
 
     def _describe(self) -> str:
-        return f"Dropout({self.p})"
+        return f"{type(self).__name__}({self.p})"
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
         return layers.dropout(x, self.p) if self.training and self.p else x
+
+
+class Dropout2d(Dropout):
+    """`Dropout` that keeps or zeroes all of each channel of (B, C, ...).
+
+    >>> nn.Dropout2d(0.5)(tt.ones((4, 8, 3, 3))).var((2, 3)).max().item()
+    0.0
+    """
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        self._check(x)
+        if not (self.training and self.p):
+            return x
+        channels: Tensor[Any, F] = ones((*x.shape[:2], *(1 for _ in x.shape[2:])), x.dtype, x.device)
+        return x * layers.dropout(channels, self.p)

@@ -1,7 +1,7 @@
 """Modules made of other layers. mypy checks a call of one as the calls of the layers in it."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from typedtensor.core.base import require_tensor
 from typedtensor.core.tensor import Tensor
@@ -19,18 +19,46 @@ class Sequential(Module):
     (5, 2)
     >>> list(mlp.state_dict())
     ['0.weight', '0.bias', '2.weight', '2.bias']
+
+    One dict gives them names, which are attributes too. A slice shares its layers.
+
+    >>> named = nn.Sequential({"body": mlp[:2]}).append(nn.Linear(8, 2), "head")
+    >>> named.head is named[-1], list(named.state_dict())[1:3]
+    (True, ['body.0.bias', 'head.weight'])
     """
 
-    def __init__(self, *layers: Callable[..., Any]) -> None:
-        self.layers = [as_module("Sequential", layer) for layer in layers]
+    _names: Mapping[int, str] = {}  # Of the layers that are not named by their positions.
+
+    def __init__(self, *layers: Callable[..., Any] | Mapping[str, Callable[..., Any]]) -> None:
+        self.layers: list[Module] = []
+        given: Any = layers[0] if len(layers) == 1 and isinstance(layers[0], Mapping) else layers
+        for name, layer in given.items() if isinstance(given, Mapping) else ((None, each) for each in given):
+            self.append(layer, name)
+
+    def append(self, layer: Callable[..., Any], name: str | None = None) -> Self:
+        """Add a layer at the end."""
+        module = as_module("Sequential", layer)
+        if name is not None:
+            if not isinstance(name, str) or not name or "." in name or name in self._named():
+                raise ValueError(f"Sequential: a name must be a new string with no dot, got {name!r}")
+            self._names = {**self._names, len(self.layers): name}
+        self.layers.append(module)
+        return self
 
     def __call__(self, x: Any) -> Any:
         for layer in self.layers:
             x = layer(x)
         return x
 
-    def __getitem__(self, index: int) -> Module:
-        return self.layers[index]
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Sequential": ...
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(dict(list(self._named().items())[index])) if isinstance(index, slice) else self.layers[index]
+
+    def __setitem__(self, index: int, layer: Callable[..., Any]) -> None:
+        self.layers[index] = as_module("Sequential", layer)
 
     def __iter__(self) -> Iterator[Module]:
         return iter(self.layers)
@@ -38,8 +66,23 @@ class Sequential(Module):
     def __len__(self) -> int:
         return len(self.layers)
 
+    def __getattr__(self, name: str) -> Any:
+        return self._named()[name] if name in self._names.values() else object.__getattribute__(self, name)
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name, value):
+            if name in self._names.values():
+                self[list(self._named()).index(name)] = value
+            else:
+                super().__setattr__(name, value)
+
+    def _named(self) -> dict[str, Module]:
+        return {self._names.get(at, str(at)): layer for at, layer in enumerate(self.layers)}
+
     def _members(self) -> Iterable[tuple[str, object]]:
-        return [("", self.layers), *((name, value) for name, value in super()._members() if name != "layers")]
+        others = (member for member in super()._members() if member[0] not in ("layers", "_names"))
+        return [("", self._named() if self._names else self.layers), *others]
 
 
 class Residual(Module):

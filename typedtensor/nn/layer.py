@@ -6,6 +6,7 @@ from typing import Any
 
 from typing_extensions import TypeVar
 
+from typedtensor.core.advice import with_advice
 from typedtensor.core.dispatch import run_rule
 from typedtensor.core.ops.makers import full, zeros
 from typedtensor.core.ops.random import rand, randn
@@ -13,6 +14,7 @@ from typedtensor.core.state.unloaded import is_skipping_init, unloaded
 from typedtensor.nn.arguments import flag
 from typedtensor.nn.members import parameter
 from typedtensor.nn.module import Module
+from typedtensor.porting import names
 from typedtensor.runtime.devices import device_named, placed
 from typedtensor.runtime.dtypes import marker
 from typedtensor.shapes import checks
@@ -57,6 +59,8 @@ class Layer(Module):
         super().__init_subclass__(**kwargs)
         if cls.__module__.startswith("typedtensor."):  # A user's subclass keeps its base's rule.
             cls._call_rule = f"nn.{cls.__name__}.__call__"
+            if names.rows(row := f"nn.{cls.__name__}") and cls.__init__ is not object.__init__:
+                cls.__init__ = with_advice(row)(cls.__init__)  # type: ignore[method-assign]
 
     def _configure(self, *arguments: object, **named: Any) -> Any:
         """Check the constructor's arguments by its rule, and return the layer's type arguments."""

@@ -21,6 +21,7 @@ from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import Rank0
 from typedtensor.shapes.dtypes import i64
 from typedtensor.shapes.rules.elementwise import matching
+from typedtensor.shapes.rules.losses import classes_last
 
 _Total: TypeAlias = Literal["mean", "sum"]
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
@@ -37,6 +38,15 @@ def _kl_term(log_probability: Expr, target: Expr) -> Expr:
     return target * (impossible.where(1, target).log() - impossible.where(0, log_probability))
 
 
+def _floored_log(p: Expr) -> Expr:
+    """At least −100, as in PyTorch, so that a saturated sigmoid gives a finite loss and gradient."""
+    is_zero = (p >= 0) & (p < 1e-37)
+    return is_zero.where(-100, is_zero.where(1, p).log())
+
+
+_PLAIN_BCE = Formula(
+    "bce", lambda p, t: matching("bce", p, t), lambda p, t: -(t * _floored_log(p) + (1 - t) * _floored_log(1 - p))
+)
 _ABSOLUTE_ERROR = Formula("l1_loss", lambda x, t: matching("l1_loss", x, t), lambda x, t: (x - t).abs())
 _HUBER = Formula("huber", lambda prediction, target, delta: matching("huber_loss", prediction, target), _huber)
 _BCE = Formula("bce_with_logits", lambda x, t: matching("bce_with_logits", x, t), lambda x, t: x.softplus() - x * t)
@@ -154,6 +164,16 @@ def bce_with_logits(
     return _reduced(losses, reduction).astype(logits.dtype)
 
 
+def bce(probabilities: Tensor[S, F], target: Tensor[S, F], *, reduction: Reduction = "mean") -> Tensor[Any, F]:
+    """`bce_with_logits`, for a model that ends in a sigmoid. It is less exact near 0 and 1.
+
+    >>> round(tt.nn.bce(tt.tensor([0.5, 0.5]), tt.tensor([0.0, 1.0])).exp().item(), 4)
+    2.0
+    """
+    run_rule("nn.bce", probabilities, target, reduction)
+    return _reduced(apply(_PLAIN_BCE, widen(probabilities), widen(target)), reduction).astype(probabilities.dtype)
+
+
 @overload
 def kl_div(log_probabilities: Tensor[S, F], target: Tensor[S, F], /) -> Tensor[Rank0, F]: ...
 @overload
@@ -182,6 +202,7 @@ def cross_entropy(
     logits: Tensor[Any, F],
     labels: Tensor[Any, Any],
     *,
+    axis: int = -1,
     weight: Tensor[Any, F] | None = None,
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
@@ -192,6 +213,7 @@ def cross_entropy(
     logits: Tensor[S, F],
     labels: Tensor[S, F],
     *,
+    axis: int = -1,
     weight: Tensor[Any, F] | None = None,
     label_smoothing: float = 0.0,
     reduction: Literal["none"],
@@ -201,6 +223,7 @@ def cross_entropy(
     logits: Tensor[Any, F],
     labels: Tensor[S, Any],
     *,
+    axis: int = -1,
     weight: Tensor[Any, F] | None = None,
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
@@ -210,12 +233,13 @@ def cross_entropy(
     logits: Tensor[Any, F],
     labels: Tensor[Any, Any],
     *,
+    axis: int = -1,
     weight: Tensor[Any, F] | None = None,
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
     reduction: Reduction = "mean",
 ) -> Tensor[Any, F]:
-    """The mean of −log softmax(logits)[label]. Classes are on the **last** axis; labels have the other dims.
+    """The mean of −log softmax(logits)[label]. Classes are on `axis`, the **last**; labels have the other dims.
 
     Floating labels have the logits' shape, and give each class's probability. `weight` has a factor for each class;
     with integer labels the mean is then weighted. Labels equal to `ignore_index` count for nothing, and if nothing
@@ -226,7 +250,8 @@ def cross_entropy(
     >>> round(tt.nn.cross_entropy(tt.zeros((2,)), tt.tensor([0.5, 0.5]), weight=tt.tensor([1.0, 3.0])).exp().item(), 4)
     4.0
     """
-    run_rule("nn.cross_entropy", logits, labels, ignore_index, label_smoothing, reduction, weight)
+    run_rule("nn.cross_entropy", logits, labels, ignore_index, label_smoothing, reduction, weight, axis)
+    logits, labels = _classes_last("cross_entropy", logits, labels, axis)
     smoothing = probability("cross_entropy", "label_smoothing", label_smoothing)
     if weight is not None:
         require_tensor("cross_entropy", weight)
@@ -245,10 +270,43 @@ def cross_entropy(
             losses = layers.label_losses(wide, labels, smoothing, ignored)
         else:
             losses, counts = _weighted_losses(wide, labels, factors, smoothing, ignored)
+    return _counted(losses, counts, reduction).astype(logits.dtype)
+
+
+def nll_loss(
+    log_probabilities: Tensor[Any, F],
+    labels: Tensor[Any, Any],
+    *,
+    axis: int = -1,
+    ignore_index: int | None = None,
+    reduction: Reduction = "mean",
+) -> Tensor[Any, F]:
+    """The mean of −log_probabilities[label]: `cross_entropy`, for a model that ends in `log_softmax`.
+
+    >>> tt.nn.nll_loss(tt.tensor([[-1.0, -2.0], [-3.0, -4.0]]), tt.tensor([0, 1])).item()
+    2.5
+    """
+    run_rule("nn.nll_loss", log_probabilities, labels, ignore_index, reduction, axis)
+    rows, labels = _classes_last("nll_loss", log_probabilities, labels.astype(i64), axis)
+    if ignore_index is None:
+        return _reduced(-widen(rows.select(labels)), reduction).astype(rows.dtype)
+    ignored = labels == checks.whole_number("nll_loss", "ignore_index", ignore_index)
+    losses = -widen(rows.select(labels.masked_fill(ignored, 0)))
+    return _counted(losses.masked_fill(ignored, 0), ~ignored, reduction).astype(rows.dtype)
+
+
+def _classes_last(op: str, scores: AnyTensor, labels: AnyTensor, axis: int) -> tuple[AnyTensor, AnyTensor]:
+    if axis in (-1, scores.ndim - 1):
+        return scores, labels
+    order = classes_last(op, scores.ndim, axis)
+    return scores.permute(*order), labels.permute(*order) if labels.ndim == scores.ndim else labels
+
+
+def _counted(losses: AnyTensor, counts: AnyTensor | None, reduction: Reduction) -> AnyTensor:
     if counts is None or reduction != "mean":
-        return _reduced(losses, reduction).astype(logits.dtype)
+        return _reduced(losses, reduction)
     total = counts.sum().astype(losses.dtype)
-    return (losses.sum() / total.masked_fill(total == 0, 1)).astype(logits.dtype)
+    return losses.sum() / total.masked_fill(total == 0, 1)
 
 
 def _expected_losses(logits: AnyTensor, target: AnyTensor) -> AnyTensor:

@@ -6,7 +6,7 @@ from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from typedtensor.core.state.parameters import Role, new_buffer, new_parameter, role_of
+from typedtensor.core.state.parameters import Role, new_buffer, new_parameter, role_of, set_frozen
 from typedtensor.core.state.tree import (
     ATOMS,
     Stateful,
@@ -46,6 +46,19 @@ def buffer(t: Tensor[S, E], persistent: bool = True) -> Tensor[S, E]:
     (['scale'], [])
     """
     return new_buffer(t, flag("buffer", "persistent", persistent))
+
+
+def freeze(weight: Tensor[S, E], frozen: bool = True) -> Tensor[S, E]:
+    """Freeze one parameter, or thaw it, as `Module.freeze` does for all. It returns the parameter.
+
+    >>> layer = nn.Linear(3, 2)
+    >>> nn.freeze(layer.bias).is_recording, layer.weight.is_recording
+    (False, True)
+    """
+    if role_of(weight) != "parameter":
+        raise TypeError("freeze: needs a parameter; for another tensor, use detach() or trace()")
+    set_frozen(weight, flag("freeze", "frozen", frozen))
+    return weight
 
 
 class Owner(Stateful):

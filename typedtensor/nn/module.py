@@ -2,9 +2,11 @@
 
 import weakref
 from collections import Counter
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 from warnings import warn
 
+from typedtensor.core.advice import advise_on
 from typedtensor.core.autograd.backward import Gradients
 from typedtensor.core.dispatch import assigning, no_grad, require_data
 from typedtensor.core.state.parameters import become, convert, is_frozen, move, owned_identity, set_frozen
@@ -61,7 +63,8 @@ class Module(Owner, Restorable):
     training: bool = True
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} must define __call__")
+        hint = "; rename forward, or run `typedtensor port`" if hasattr(self, "forward") else ""
+        raise NotImplementedError(f"{type(self).__name__} must define __call__{hint}")
 
     if not TYPE_CHECKING:  # A checker would let any attribute be assigned.
 
@@ -93,6 +96,30 @@ class Module(Owner, Restorable):
         ['', 'out_proj']
         """
         return [(name, value) for name, value, role in members_of(self) if role == "module"]
+
+    def named_children(self) -> "list[tuple[str, Module]]":
+        """The modules that this one holds itself, in lists and dicts too.
+
+        >>> [name for name, _ in nn.Sequential(nn.ReLU(), nn.MultiHeadAttention(8, 2)).named_children()]
+        ['0', '1']
+        """
+        children: list[tuple[str, Module]] = []
+        for name, module in self.named_modules()[1:]:
+            if not (children and name.startswith(f"{children[-1][0]}.")):
+                children.append((name, module))
+        return children
+
+    def apply(self, function: "Callable[[Module], object]") -> Self:
+        """Call `function` on each module below this one, children before their parent, and last on this one.
+
+        >>> model = nn.Sequential(nn.Linear(3, 2), nn.ReLU())
+        >>> model.apply(lambda each: isinstance(each, nn.Linear) and nn.init.zeros(each.bias))[0].bias.tolist()
+        [0.0, 0.0]
+        """
+        for _, child in self.named_children():
+            child.apply(function)
+        function(self)
+        return self
 
     def named_parameters(self) -> dict[str, AnyTensor]:
         """The parameters themselves, by dotted name. A tied one is listed under each of its names.
@@ -331,3 +358,6 @@ class Module(Owner, Restorable):
 
     def __repr__(self) -> str:
         return self._describe()
+
+
+advise_on(Module, "module")

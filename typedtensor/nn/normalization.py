@@ -6,6 +6,7 @@ from typing import Any, Generic
 
 from typedtensor.core.arguments import nonnegative
 from typedtensor.core.autograd.writes import update, write
+from typedtensor.core.dispatch import run_rule
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.ops import layers
 from typedtensor.core.ops.functions import where
@@ -13,12 +14,24 @@ from typedtensor.core.ops.makers import ones, zeros
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.arguments import probability
-from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, E, Layer, S, Width, constant
+from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, E, F, Layer, S, Width, constant
 from typedtensor.nn.members import buffer
 from typedtensor.runtime.interrupts import uninterrupted
 from typedtensor.shapes.aliases import Rank0, Rank1
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import ElementType, i64
+
+
+def layer_norm(
+    x: Tensor[S, F], weight: Tensor[Any, F] | None = None, bias: Tensor[Any, F] | None = None, eps: float = 1e-5
+) -> Tensor[S, F]:
+    """What `LayerNorm` computes, with a weight and a bias that you give.
+
+    >>> nn.layer_norm(tt.tensor([1.0, 3.0]), tt.tensor([2.0, 5.0]), eps=0).tolist()
+    [-2.0, 5.0]
+    """
+    run_rule("nn.layer_norm", x, weight, bias)
+    return layers.layer_norm(x, weight, bias, nonnegative("layer_norm", "eps", eps))
 
 
 class LayerNorm(Layer, Generic[Width, E]):

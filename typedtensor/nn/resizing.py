@@ -17,28 +17,31 @@ from typedtensor.shapes.aliases import Rank4
 from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.rules.image_layers import per_axis, pooling_window
 
+Ceil = TypeVar("Ceil", default=Any)
 Factor = TypeVar("Factor", default=Any)
 Size = TypeVar("Size", default=Any)
 Start = TypeVar("Start", default=Any)
 End = TypeVar("End", default=Any)
 
 
-class MaxPool2d(Layer, Generic[Kernel, Stride, Padding]):
+class MaxPool2d(Layer, Generic[Kernel, Stride, Padding, Ceil]):
     """The largest value in each window of (B, C, H, W). The stride is the kernel unless given.
+
+    With `ceil_mode`, a last window that hangs over the edge is kept.
 
     >>> nn.MaxPool2d(2)(tt.tensor([[[[1.0, 2.0], [3.0, 4.0]]]])).tolist()
     [[[[4.0]]]]
     """
 
-    def __init__(self, kernel: Pair, stride: Pair | None = None, padding: Pair = 0) -> None:
-        self._window = pooling_window("MaxPool2d", self._configure(kernel, stride, padding))
+    def __init__(self, kernel: Pair, stride: Pair | None = None, padding: Pair = 0, *, ceil_mode: bool = False) -> None:
+        self._window = pooling_window("MaxPool2d", self._configure(kernel, stride, padding, ceil_mode))
 
     def __call__(self, x: Tensor[Rank4[B, C, Any, Any], F]) -> Tensor[Rank4[B, C, Any, Any], F]:
         self._check(x)
         return layers.max_pool(x, self._window)
 
 
-class AvgPool2d(Layer, Generic[Kernel, Stride, Padding]):
+class AvgPool2d(Layer, Generic[Kernel, Stride, Padding, Ceil]):
     """The mean of each window of (B, C, H, W), with padding counted as zeros. The stride is the kernel unless given.
 
     >>> nn.AvgPool2d(2)(tt.tensor([[[[1.0, 2.0], [3.0, 4.0]]]])).tolist()

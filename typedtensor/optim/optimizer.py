@@ -7,6 +7,7 @@ from functools import partial
 from math import inf
 from typing import Any, NamedTuple
 
+from typedtensor.core.advice import advise_on
 from typedtensor.core.arguments import nonnegative
 from typedtensor.core.autograd.writes import require_writable, update, write
 from typedtensor.core.dispatch import is_tracing, no_grad, untraced
@@ -380,3 +381,6 @@ class Optimizer(Tunable):
             usable = {key: each for key, each in state.items() if key in targets or not is_optional(key)}
             overwrite("load_state_dict", targets, blank | usable)
             self.lr = targets["lr"].item()
+
+
+advise_on(Optimizer, "optimizer")

@@ -169,6 +169,19 @@ def device_named(name: object) -> Device:
     return _cuda(int(found[1] or 0))
 
 
+def has_device(name: str) -> bool:
+    """Whether tensors can be made on the device.
+
+    >>> tt.has_device("cpu"), tt.has_device("cuda:99")
+    (True, False)
+    """
+    try:
+        device_named(name)
+    except DeviceError:
+        return False
+    return True
+
+
 class Placed(Spec):
     """A spec on a device. Equal ones are one object, so dispatch can look them up by identity."""
 

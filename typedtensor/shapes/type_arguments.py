@@ -67,6 +67,7 @@ class Pooling(NamedTuple):
     Kernel: Any
     Stride: Any
     Padding: Any
+    Ceil: Any = False
 
 
 class Scaling(NamedTuple):

@@ -41,6 +41,7 @@ class Gradients:
     ([2.0, 4.0], True, 1)
 
     They add and scale, to accumulate over several batches. A tensor that only one side reached keeps that gradient.
+    `tt.Gradients()` is empty, to start from.
 
     >>> x = tt.tensor([1.0, 2.0])
     >>> grads = x.trace().square().sum().backward()
@@ -51,8 +52,8 @@ class Gradients:
     __slots__ = ("_by_identity",)
     __array_ufunc__ = None  # So that a NumPy scalar on the left defers to us.
 
-    def __init__(self, by_identity: dict[Any, Any]) -> None:
-        self._by_identity = by_identity
+    def __init__(self, by_identity: dict[Any, Any] | None = None) -> None:
+        self._by_identity = {} if by_identity is None else by_identity
 
     def __getitem__(self, tensor: Tensor[S, E]) -> Tensor[S, E]:
         require_tensor("Gradients", tensor)

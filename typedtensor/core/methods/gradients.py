@@ -18,6 +18,16 @@ if TYPE_CHECKING:
 class GradientMethods(TensorBase[S, E]):
     __slots__ = ()
 
+    @property
+    def is_recording(self) -> bool:
+        """Whether a gradient can reach it. A frozen parameter does not record.
+
+        >>> x = tt.tensor(3.0)
+        >>> x.is_recording, (x.trace() * 2).is_recording
+        (False, True)
+        """
+        return current(self)._node is not None
+
     def trace(self) -> Tensor[S, E]:
         """A recording handle that shares this tensor's memory and identity.
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal, cast
 
+from typedtensor.core.advice import with_advice
 from typedtensor.core.autograd.views import current
 from typedtensor.core.autograd.writes import update, write
 from typedtensor.core.base import require_tensor
@@ -66,6 +67,7 @@ def gemm(a: Tensor[Any, E], b: Tensor[Any, E], transpose_a: bool = False, transp
     return apply(GEMM, a, b, params=(transpose_a, transpose_b))
 
 
+@with_advice("torch.cat")
 def concat(tensors: Sequence[Tensor[Any, E]], axis: AxisLike = 0) -> Tensor[Any, E]:
     """The tensors end to end along an axis that they have.
 
@@ -77,6 +79,7 @@ def concat(tensors: Sequence[Tensor[Any, E]], axis: AxisLike = 0) -> Tensor[Any,
     return apply(CONCAT, *tensors, params=(cast(int, axis),))
 
 
+@with_advice("torch.stack")
 def stack(tensors: Sequence[Tensor[Any, E]], axis: AxisLike = 0) -> Tensor[Any, E]:
     """Tensors of one shape, side by side along a new axis.
 

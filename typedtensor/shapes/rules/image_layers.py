@@ -7,7 +7,7 @@ from typing import Any
 
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import named_as
-from typedtensor.shapes.dims import Dims, Symbolic, better_known, divide_exactly, provably_less, show
+from typedtensor.shapes.dims import UNKNOWN, Dims, Symbolic, better_known, divide_exactly, provably_less, show
 from typedtensor.shapes.dtypes import f32
 from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import rule
@@ -64,7 +64,13 @@ def convolution_window(op: str, layer: Convolution | TransposedConvolution) -> W
 
 
 def pooling_window(op: str, layer: Pooling) -> Window:
-    return _window(op, layer.Kernel, layer.Stride, layer.Padding)
+    window = _window(op, layer.Kernel, layer.Stride, layer.Padding)
+    if layer.Ceil is not True:
+        return window
+    # To round up is to pad the end further, but never so far that a window holds only padding.
+    ends = zip(window.after, window.stride, window.kernel, strict=True)
+    after = (min(each[0] + each[1], each[2]) - 1 if set(map(type, each)) == {int} else UNKNOWN for each in ends)
+    return window._replace(after=tuple(after))
 
 
 def _require_layout(op: str, x: Spec, *ranks: int) -> None:
@@ -196,12 +202,18 @@ def transposed(op: str, layer: TransposedConvolution, x: Spec) -> Spec:
     return Spec((x.shape[0], layer.Out, *image), dtype)
 
 
-@rule("nn.MaxPool2d", "nn.AvgPool2d")
+@rule("nn.AvgPool2d")
 def pool_layer(op: str, kernel: Any, stride: Any = None, padding: Any = 0) -> Pooling:
     kernel, padding = _setting(op, "kernel", kernel), _setting(op, "padding", padding, least=0)
     if any(provably_less(size, 2 * pad) for size, pad in zip(per_axis(op, kernel), per_axis(op, padding), strict=True)):
         raise ShapeError(f"{op}: padding {show(padding)} must be at most half of the kernel {show(kernel)}")
     return Pooling(kernel, kernel if stride is None else _setting(op, "stride", stride), padding)
+
+
+@rule("nn.MaxPool2d")
+def max_pool_layer(op: str, kernel: Any, stride: Any = None, padding: Any = 0, ceil_mode: bool = False) -> Pooling:
+    layer = pool_layer(op, kernel, stride, padding)
+    return layer._replace(Padding=UNKNOWN) if isinstance(ceil_mode, Symbolic) else layer._replace(Ceil=ceil_mode)
 
 
 @rule("nn.MaxPool2d.__call__", "nn.AvgPool2d.__call__", traits=Trait.KEEPS_FIRST)

@@ -130,6 +130,19 @@ def row_norm(op: str, layer: Normalization, x: Spec) -> Spec:
     return Spec(tuple(map(better_known, result.shape, x.shape)), result.dtype)
 
 
+@rule("nn.layer_norm", traits=Trait.KEEPS_AXES | Trait.NORMALIZES)
+def row_norm_with(op: str, x: Spec, weight: Spec | None = None, bias: Spec | None = None, eps: float = 1e-5) -> Spec:
+    given = [each for each in (weight, bias) if each is not None and not isinstance(each, Symbolic)]
+    checks.require_tensors(op, x, *given)
+    checks.require_floating(op, x.dtype)
+    if len(x.shape) == 0:
+        raise ShapeError(f"{op}: needs a last axis, got ()")
+    for each in given:
+        checks.require_rank(op, each, 1, role="weight or bias")
+        _with_width(op, x, each.shape[0], each.dtype, each.shape[0])
+    return Spec(x.shape, x.dtype)
+
+
 def _calls(names: str) -> list[str]:
     return [f"nn.{name}.__call__" for name in names.split()]
 
@@ -140,7 +153,10 @@ def numeric_activation(op: str, layer: TypeArguments, x: Spec) -> Spec:
     return elementwise.numeric(op, x)
 
 
-@rule(*_calls("LeakyReLU ELU GELU SiLU Sigmoid Tanh Softplus Dropout"), traits=Trait.ELEMENTWISE)
+@rule(
+    *_calls("LeakyReLU ELU GELU SiLU Sigmoid Tanh Softplus ReLU6 Hardsigmoid Hardswish Mish Dropout Dropout2d"),
+    traits=Trait.ELEMENTWISE,
+)
 def floating_activation(op: str, layer: TypeArguments, x: Spec) -> Spec:
     checks.require_tensors(op, x)
     return elementwise.floating(op, x)

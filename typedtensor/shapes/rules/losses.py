@@ -17,7 +17,7 @@ def _reduced(op: str, shape: Dims, reduction: str) -> Dims:
     return shape if reduction == "none" else ()
 
 
-@rule("nn.mse_loss", "nn.l1_loss", "nn.kl_div")
+@rule("nn.mse_loss", "nn.l1_loss", "nn.kl_div", "nn.bce")
 def pointwise(op: str, prediction: Spec, target: Spec, reduction: str = "mean") -> Spec:
     losses = matching(op, prediction, target)
     checks.require_floating(op, losses.dtype)
@@ -41,6 +41,13 @@ def binary_cross_entropy(
     return result
 
 
+def classes_last(op: str, rank: int, axis: int) -> list[int]:
+    """The order of axes that moves `axis` to the end. A single example has only its classes, whatever `axis` is."""
+    if rank > 1 and not -rank <= checks.whole_number(op, "axis", axis) < rank:
+        raise ShapeError(f"{op}: axis {axis} is out of range for rank {rank}")
+    return sorted(range(rank), key=lambda at: at == axis % rank)
+
+
 @rule("nn.cross_entropy")
 def cross_entropy(
     op: str,
@@ -50,10 +57,19 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     reduction: str = "mean",
     weight: Spec | None = None,
+    axis: int = -1,
 ) -> Spec:
     checks.require_tensors(op, logits, labels)
     checks.require_floating(op, logits.dtype)
     checks.require_real(op, labels.dtype)
+    if isinstance(axis, Symbolic):
+        raise Undecided
+    given, where = logits.shape, "the last axis" if axis == -1 else f"axis {axis}"
+    if axis != -1:
+        order = classes_last(op, len(given), axis)
+        logits = Spec(tuple(given[at] for at in order), logits.dtype)
+        if len(labels.shape) == len(given):
+            labels = Spec(tuple(labels.shape[at] for at in order), labels.dtype)
     if len(logits.shape) == 0 or is_literal(logits.shape[-1], 0):
         raise ShapeError(f"{op}: logits {show(logits.shape)} need a last axis with at least one class")
     if isinstance(weight, Spec):
@@ -74,7 +90,22 @@ def cross_entropy(
         )
     if tuple(labels.shape) != logits.shape[:-1]:
         raise ShapeError(
-            f"{op}: logits {show(logits.shape)} have their classes on the last axis, "
+            f"{op}: logits {show(given)} have their classes on {where}, "
             f"so the labels must be {show(logits.shape[:-1])}, got {show(labels.shape)}"
         )
     return Spec(_reduced(op, tuple(map(better_known, labels.shape, logits.shape[:-1])), reduction), logits.dtype)
+
+
+@rule("nn.nll_loss")
+def negative_log_likelihood(
+    op: str,
+    log_probabilities: Spec,
+    labels: Spec,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+    axis: int = -1,
+) -> Spec:
+    checks.require_tensors(op, labels)
+    if checks.is_kind(labels.dtype, Floating, bool_):
+        raise DTypeError(f"{op}: the labels must have an integer dtype, got {labels.dtype}")
+    return cross_entropy(op, log_probabilities, labels, ignore_index, reduction=reduction, axis=axis)

@@ -9,6 +9,9 @@ def parameter(t):
 def buffer(t, persistent=True):
     return rule("tensor", t)
 
+def freeze(weight, frozen=True):
+    return weight
+
 class Module:
     training = True
 
@@ -45,7 +48,7 @@ class Module:
     def to(self, *arguments, **keywords):
         return self
 
-    freeze = unfreeze = store_as = quantize = to
+    apply = freeze = unfreeze = store_as = quantize = to
 
 class Identity(Module):
     def __call__(self, x):
@@ -53,8 +56,20 @@ class Identity(Module):
 
 class Sequential(Module):
     def __init__(self, *layers):
-        self.layers = list(layers)
-        self._has_failed = links_fail(layers)
+        if len(layers) == 1 and isinstance(layers[0], dict):
+            self.layers, self._has_failed = [], False
+            for name, layer in layers[0].items():
+                self.append(layer, name)
+        else:
+            self.layers = list(layers)
+            self._has_failed = links_fail(layers)
+
+    def append(self, layer, name=None):
+        self.layers.append(layer)
+        return self
+
+    def __setitem__(self, index, layer):
+        self.layers[index] = layer
 
     def __call__(self, x):
         if self._has_failed:
@@ -64,7 +79,8 @@ class Sequential(Module):
         return x
 
     def __getitem__(self, index):
-        return self.layers[index]
+        found = self.layers[index]
+        return Sequential(*found) if isinstance(found, list) else found
 
     def __iter__(self):
         return iter(self.layers)
