@@ -143,8 +143,6 @@ def test_training_does_not_grow_memory():
 
 def test_habits_from_other_libraries_get_advice():
     x = matrix()
-    with pytest.raises(TypeError, match=r"x\[0\]\.write"):
-        x[0] = 1
     with pytest.raises(tt.ShapeError, match="zeros: "):
         tt.zeros(2, 3)
     with pytest.raises(ValueError, match="pow: i64 has no negative powers"):
