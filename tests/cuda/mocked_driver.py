@@ -167,6 +167,13 @@ def _checking_results(choose_kernel):
     return choose
 
 
+class _NeedsACard(ModuleType):
+    def __getattr__(self, name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        pytest.skip("cuSOLVER and cuFFT cannot run without a GPU")
+
+
 def pytest_configure(config):
     from cupy_backends.cuda import libs
 
@@ -182,6 +189,7 @@ def pytest_configure(config):
     cupy._core.set_routine_accelerators([])  # CUB and Thrust are linked to the real runtime.
     cupy._core.set_reduction_accelerators([])
     cupy.cuda.thrust.argsort = cupy.cuda.thrust.sort = lambda *_: CARD.note("kernel")
+    cupy.linalg = cupy.fft = sys.modules["cupyx.scipy.linalg"] = _NeedsACard("library")
     cublas._open = lambda: FakeCublas(CARD.product)
     planning._choose_kernel = _checking_results(planning._choose_kernel)
     for module, name in [

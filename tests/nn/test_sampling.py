@@ -1,6 +1,7 @@
 """Padding, windows and sampling, at the edges that the op table does not reach. Their values are in tests/parity/."""
 
 import math
+from typing import TypeVar
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ import pytest
 import typedtensor as tt
 from typedtensor import nn
 from typedtensor.testing import assert_close
+
+Shape = TypeVar("Shape", bound=tt.Shape)
 
 
 @pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
@@ -84,3 +87,15 @@ def test_generated_sampling_over_many_points(channels, device):
 def test_mistakes(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake(tt.zeros((1, 2, 4, 4)))
+
+
+def test_one_trace_serves_images_of_any_size():
+    @tt.jit(dynamic=True)
+    def there_and_back(x: tt.Tensor[Shape]):
+        small = nn.interpolate(x, (x.shape[2] // 2, 3), "linear", antialias=True)
+        return nn.interpolate(small, x.shape[2:], "cubic").pad(2, 2, 1, mode="reflect").windows(3, 2, 2)
+
+    with tt.use_kernels("numpy"):
+        for x in (tt.randn((2, 5, 12, 7)), tt.randn((2, 5, 19, 11))):
+            assert_close(there_and_back(x), there_and_back.__wrapped__(x))
+    assert there_and_back.traces == 1

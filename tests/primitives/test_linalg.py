@@ -125,3 +125,9 @@ def test_equal_values_have_a_gradient_if_their_vectors_do_not_matter():
 def test_shapes_that_do_not_fit(mistake, message):
     with pytest.raises(tt.ShapeError, match=message):
         mistake()
+
+
+def test_shared_factors_under_vmap_and_jit():
+    a, b = positive_definite(2, LARGE), np.ones((2, LARGE))
+    slopes = tt.jit(tt.vmap(tt.grad(lambda b, a: linalg.solve(a, b).sum())))(tt.tensor(b), tt.tensor(a))
+    assert_close(slopes, np.linalg.solve(a.mT, b[..., None])[..., 0])

@@ -29,10 +29,12 @@ def disagreements(public, rule):
             yield f"{name} is at another position in the rule"
 
 
-@pytest.mark.parametrize("name", OURS)
+# The rules of `x.at[key].set(value)` take the arguments of two calls.
+@pytest.mark.parametrize("name", [name for name in OURS if ".at." not in name])
 def test_a_rule_has_the_defaults_and_order_of_its_op(name):
     package = SimpleNamespace(einops=pytest.importorskip("einops")) if name.startswith("einops.") else tt
-    assert list(disagreements(reduce(getattr, name.split("."), package), RULES[name])) == []
+    public = reduce(getattr, name.split("."), package)
+    assert list(disagreements(public.fget if isinstance(public, property) else public, RULES[name])) == []
 
 
 @pytest.mark.parametrize(

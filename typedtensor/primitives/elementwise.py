@@ -12,7 +12,6 @@ from typedtensor.expr.scalars import FUNCTIONS
 from typedtensor.primitives.formulas import Formula
 from typedtensor.shapes.dtypes import ElementType
 from typedtensor.shapes.registry import RULES, op_name
-from typedtensor.shapes.rules.elementwise import scalar_function_rule
 
 
 def _op(public_name: str, function: Callable[..., ExprLike], backward: Callable[..., Expr] | None = None) -> Formula:
@@ -51,9 +50,7 @@ WHERE = _op("where", Expr.where)
 MASKED_FILL = _method("masked_fill", lambda x, mask, value: mask.where(value, x))
 LINEAR_COMB = _method("linear_comb", lambda a, alpha, b, beta: alpha * a + beta * b)
 
-SCALAR_FUNCTIONS = {
-    name: _op(scalar_function_rule(name), getattr(Expr, name)) for name in vars(ScalarMethods) if name in FUNCTIONS
-}
+SCALAR_FUNCTIONS = {name: _method(name, getattr(Expr, name)) for name in vars(ScalarMethods) if name in FUNCTIONS}
 IS_NAN = _method("isnan", Expr.isnan)
 IS_INF = _method("isinf", Expr.isinf)
 IS_FINITE = _method("isfinite", Expr.isfinite)

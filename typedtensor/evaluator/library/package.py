@@ -1,7 +1,5 @@
 """The names of our own package. An op is found by its public name, and what has no rule is known by its signature."""
 
-import ast
-from functools import cache
 from typing import Any
 
 from typedtensor.evaluator.language import attributes, calls, modules
@@ -27,29 +25,12 @@ from typedtensor.evaluator.values.symbols import ALWAYS
 from typedtensor.shapes import dtypes
 from typedtensor.shapes.checks import is_kind
 from typedtensor.shapes.registry import RULES, TYPE_FUNCTIONS
-from typedtensor.shapes.rules.elementwise import scalar_function_rule
 
 _TYPES = {"Tensor", "Sparse", "Axis", "BatchAxis", "Dim", "BatchDim", "Shape"}
 
 
-@cache
-def _scalar_functions() -> set[str]:
-    """Their rules are registered by their records, which cannot be imported here."""
-    source = library_source(f"{PACKAGE}.expr.functions", False)
-    found = (
-        each
-        for each in (source.tree.body if source else ())
-        if isinstance(each, ast.ClassDef) and each.name == "ScalarMethods"
-    )
-    return {
-        each.name for cls in found for each in cls.body if isinstance(each, ast.FunctionDef) and each.decorator_list
-    }
-
-
 def method_rule(owner: str, name: str) -> str | None:
-    if f"{owner}.{name}" in RULES:
-        return f"{owner}.{name}"
-    return scalar_function_rule(name) if owner == "Tensor" and name in _scalar_functions() else None
+    return f"{owner}.{name}" if f"{owner}.{name}" in RULES else None
 
 
 @ours

@@ -8,13 +8,11 @@ from mypy.types import Instance, Type
 
 from typedtensor.evaluator.sources import PACKAGE
 from typedtensor.shapes.registry import RULES, TYPE_FUNCTIONS
-from typedtensor.shapes.rules.elementwise import scalar_function_rule
 
 CARRIERS = "typedtensor.shapes.carriers"
 DTYPES = "typedtensor.shapes.dtypes"
 DTYPE = f"{DTYPES}.DType"
 TENSOR = "typedtensor.core.tensor.Tensor"
-SCALAR_METHODS = "typedtensor.expr.functions.ScalarMethods"
 SPARSE = "typedtensor.core.ops.sparse.Sparse"
 SHAPED = "typedtensor.core.overloads.Shaped"
 DTYPE_OF = "typedtensor.core.type_variables.DTypeOf"
@@ -76,8 +74,6 @@ class Names:
                 if f".{name}".endswith(f".{base.name}.{method}") and self.public(name.rpartition(".")[0]) is base:
                     return name, base
             if method in base.names:
-                if base.fullname == SCALAR_METHODS and receiver.has_base(TENSOR) and not method.startswith("_"):
-                    return scalar_function_rule(method), next(each for each in receiver.mro if each.fullname == TENSOR)
                 break
         return None
 

@@ -53,7 +53,9 @@ def _places(xp: Any, shape: Dims, key: tuple[Array, ...]) -> Array:
 def scatter_add(xp: Any, shape: Dims, key: tuple[Array, ...], values: Array) -> Array:
     """Zeros of `shape`, with `values` added at `key`. Repeats add up."""
     result = xp.zeros(shape, working_dtype(values.dtype))
-    if values.size:
+    if values.dtype.kind == "c" and xp is not np:  # CuPy adds only real numbers through an index.
+        result.real[...], result.imag[...] = (scatter_add(xp, shape, key, part) for part in (values.real, values.imag))
+    elif values.size:
         xp.add.at(result.reshape(-1), _places(xp, shape, key), values.astype(result.dtype, copy=False).reshape(-1))
     return result.astype(values.dtype, copy=False)
 

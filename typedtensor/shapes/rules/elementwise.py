@@ -19,7 +19,7 @@ from typedtensor.shapes.dims import (
 )
 from typedtensor.shapes.dtypes import Complex, ElementType, Floating, Inexact, Integer, bool_, f32, i64
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided, kind_of
-from typedtensor.shapes.registry import RULES, methods, methods_and_functions, rule
+from typedtensor.shapes.registry import methods, methods_and_functions, rule
 from typedtensor.shapes.spec import Operand, Spec
 from typedtensor.shapes.traits import Trait
 
@@ -218,14 +218,6 @@ def floating(op: str, x: Spec) -> Spec:
     checks.require_tensors(op, x)
     checks.require_floating(op, x.dtype)
     return x
-
-
-def scalar_function_rule(method: str) -> str:
-    """The name of the rule for one of the `ScalarMethods`. One that is not listed above takes floats alone."""
-    name = f"Tensor.{method}"
-    if name not in RULES:
-        rule(name, traits=Trait.POINTWISE)(floating)
-    return name
 
 
 @rule(*methods_and_functions("isnan isinf isfinite"), traits=Trait.POINTWISE)
