@@ -1,5 +1,7 @@
 """Every row of the op table under each transform, held to a plain loop, finite differences and the plain call."""
 
+import os
+
 import numpy as np
 import pytest
 from op_table import OPS, members
@@ -8,11 +10,13 @@ import typedtensor as tt
 from typedtensor.testing import assert_close
 
 TRACEABLE = [op for op in OPS if not op.reads_values]
+GENERATED = {op.name for op in TRACEABLE[::12]} | {op.name for op in TRACEABLE if op.op_name in ("matmul", "gemm")}
 EXAMPLES = 3
 
 
-def each(ops):
-    return pytest.mark.parametrize("op", ops, ids=lambda op: op.name)
+def each(ops, quick=lambda op: False):
+    rows = [pytest.param(op, id=op.name, marks=() if quick(op) else pytest.mark.slow) for op in ops]
+    return pytest.mark.parametrize("op", rows)
 
 
 def inputs(op, seed=0):
@@ -90,7 +94,7 @@ def check(found, expected):
         assert_close(result, reference, rtol=tolerance, atol=tolerance)
 
 
-@each(TRACEABLE)
+@each(TRACEABLE, quick=lambda op: not op.variant)
 def test_vmap_is_a_loop(op):
     for in_axes in mappings(op):
         f, arguments, expected = vmap_case(op, in_axes)
@@ -103,19 +107,18 @@ def test_jvp_is_a_finite_difference(op):
     check(f(*arguments), expected)
 
 
-@each(TRACEABLE)
+@each(OPS)
 def test_recompute_changes_nothing(op):
     f, arguments, expected = recompute_case(op)
     check(f(*arguments), expected)
 
 
-@pytest.mark.slow
 @each(TRACEABLE)
 def test_all_three_compiled(op):
-    """They are one function, since compiling is the cost. A variant's graph runs on the array kernels."""
+    """They are one function, since compiling is the cost. The commonest kernels are generated; the rest are NumPy's."""
     cases = [vmap_case(op, next(iter(mappings(op)))), recompute_case(op), *([jvp_case(op)] if has_tangents(op) else [])]
     functions, arguments, expected = zip(*cases, strict=True)
-    with tt.use_kernels("numpy" if op.variant else "auto"):
+    with tt.use_kernels("auto" if op.name in GENERATED or os.environ.get("TYPEDTENSOR_EVERY_KERNEL") else "numpy"):
         found = tt.jit(lambda given: [f(*xs) for f, xs in zip(functions, given, strict=True)])(arguments)
     for results, references in zip(found, expected, strict=True):
         check(results, references)

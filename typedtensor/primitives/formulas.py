@@ -215,8 +215,8 @@ class Formula(Primitive[NoParams]):
     def batched(self, batch: Batch) -> TensorLike:
         call = batch.call
         operands = [batch.aligned(at, len(domain_of(call.inputs))) for at in range(len(call.inputs))]
-        shapes = {x.shape for x, spec in zip(operands, call.inputs, strict=True) if spec.device is not BY_VALUE}
-        if len(shapes) == 1 or isinstance(self, Fixed):
+        tensors = [x for x, spec in zip(operands, call.inputs, strict=True) if spec.device is not BY_VALUE]
+        if isinstance(self, Fixed) or len({shape_key(x.shape) for x in tensors}) == 1:
             return batch.apply(self, *operands)
         return batch.apply(_stretching(self, call.output.dtype, self.expression(call)[1].level), *operands)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 from typedtensor.codegen.ir.memory import View
+from typedtensor.compiler.capture.watching import unheard
 from typedtensor.compiler.ir.graph import Graph, Node, make
 from typedtensor.compiler.ir.interpreter import interpret
 from typedtensor.compiler.ir.nested import Nested
@@ -105,8 +106,9 @@ def _recomputed(f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, An
 
     def run() -> list[Any]:
         found.append(flat_tree(f(*args, **kwargs)))
-        # What it has left in its arguments, such as a cache, is a result too.
-        return [*found[0].leaves, *filter(is_traced_here, flat_tree((f, args, kwargs)).leaves)]
+        # What it has left in its arguments, such as a cache, is a result too. `tt.jit` need not guard this search.
+        with unheard():
+            return [*found[0].leaves, *filter(is_traced_here, flat_tree((f, args, kwargs)).leaves)]
 
     closure = trace("recompute", run, [], draws=True)
     (result,), captured = found, closure.captured

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import islice
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from typedtensor.compiler.capture.tracer import Traced, Tracer
 from typedtensor.compiler.ir.graph import Graph, Node, ordered
@@ -116,7 +116,7 @@ class _Closing(Tracer):
     """Makes an input of each tensor from outside, which may belong to a trace around this one."""
 
     def __init__(self, op: str, draws: bool) -> None:
-        self._op, self._draws, self._outer = op, draws, STATE.interpreter
+        self.op, self._draws, self._outer = op, draws, STATE.interpreter
         super().__init__(self._outer)
         self.has_values = self._outer is None or self._outer.has_values
         self.cells: dict[Node, Traced] = {}
@@ -200,12 +200,6 @@ class _Closing(Tracer):
         with interpreting(self._outer), recording(False):
             values |= zip(nodes, interpret(Graph(list(values), nodes, nodes, {}, []), [*values.values()]), strict=True)
             return values[node]._array(op)
-
-    def forbid(self, op: str) -> NoReturn:
-        raise RuntimeError(
-            f"{op}: tensors have no values while tt.{self._op} is tracing, so they cannot be read or branched on; "
-            "use tt.where, or return the tensor and do this outside the function"
-        )
 
     def writes(self) -> dict[Node, Node]:
         return {node: cell.node for node, cell in self.cells.items() if cell.node is not node}

@@ -58,7 +58,7 @@ class Traced:
 
     def _escaped(self, *_: object, **__: object) -> NoReturn:
         raise RuntimeError(
-            "jit: this tensor was made while tracing and kept past it, so it has no data; "
+            f"{self.tracer.op}: this tensor was made while tracing and kept past it, so it has no data; "
             "return it, keep it in an argument or a module, or write it into a tensor that was made outside"
         )
 
@@ -89,6 +89,7 @@ class Tracer:
     memory are worked out again when they are next read. So order and sharing end up as plain dependencies.
     """
 
+    op = "jit"  # What messages call it.
     has_values = False
 
     def __init__(self, observer: Observer | None = None) -> None:
@@ -267,7 +268,7 @@ class Tracer:
 
     def forbid(self, op: str) -> NoReturn:
         raise RuntimeError(
-            f"{op}: tensors have no values while tt.jit is tracing, so they cannot be read or branched on; "
+            f"{op}: tensors have no values while tt.{self.op} is tracing, so they cannot be read or branched on; "
             "use tt.where, or return the tensor and do this outside the function"
         )
 
