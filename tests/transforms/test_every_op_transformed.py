@@ -118,7 +118,7 @@ def test_all_three_compiled(op):
     """They are one function, since compiling is the cost. The commonest kernels are generated; the rest are NumPy's."""
     cases = [vmap_case(op, next(iter(mappings(op)))), recompute_case(op), *([jvp_case(op)] if has_tangents(op) else [])]
     functions, arguments, expected = zip(*cases, strict=True)
-    with tt.use_kernels("auto" if op.name in GENERATED or os.environ.get("TYPEDTENSOR_EVERY_KERNEL") else "numpy"):
+    with tt.use_kernels("auto" if op.name in GENERATED or os.environ.get("EVERY_KERNEL") else "numpy"):
         found = tt.jit(lambda given: [f(*xs) for f, xs in zip(functions, given, strict=True)])(arguments)
     for results, references in zip(found, expected, strict=True):
         check(results, references)
