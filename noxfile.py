@@ -57,6 +57,7 @@ def fuzz(session: nox.Session) -> None:
     count = session.posargs[0] if session.posargs else "2000"
     session.run("pytest", "-n", "auto", "-m", "hypothesis", *programs, env={"JIT_EXAMPLES": count})
     session.run("pytest", "-n", "auto", "tests/codegen/test_kernel_fuzzer.py", env={"KERNEL_EXAMPLES": count})
+    session.run("pytest", "-n", "auto", "tests/transforms/test_every_op_transformed.py", env={"EVERY_KERNEL": "1"})
 
 
 @nox.session
@@ -78,10 +79,13 @@ def arm(session: nox.Session) -> None:
 def checkers(session: nox.Session) -> None:
     """The plugin at both ends of its mypy range and in each way of running mypy, and the checkers without it."""
     examples = sorted(map(str, Path("examples").glob("*.py")))
-    session.install("-e", ".", f"mypy=={OLDEST_MYPY}", "pyright[nodejs]", "pyrefly", "pytest", *READ_BY_CHECKERS)
+    session.install(
+        "-e", ".", f"mypy=={OLDEST_MYPY}", "pyright[nodejs]", "pyrefly", "pytest", "hypothesis", *READ_BY_CHECKERS
+    )
     session.run("python", "typecheck/run.py")
     session.install("--upgrade", f"mypy<{MYPY_LIMIT}")
     session.run("pytest", "typecheck/test_setups.py", "typecheck/test_ways.py")
+    session.run("pytest", "tests/test_docs.py", "-k", "pyright")
     for checker in ("mypy", "pyright", "pyrefly"):
         session.run("python", "typecheck/run.py", "--checker", checker, *examples)
 

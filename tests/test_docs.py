@@ -132,3 +132,10 @@ def test_faults_are_reported_at_their_line_of_the_page(tmp_path):
     page.write_text(prose + blocks)
     assert f'File "{page}", line 11' in failure_of(page, tmp_path)
     assert list(broken_links(page)) == [f"{page}:2: {link} leads nowhere" for link in ("gone.md", "page.md#gone")]
+
+
+@pytest.mark.slow
+def test_pyright_accepts_the_page_on_extending(tmp_path):
+    pytest.importorskip("pyright")
+    program = write_program(ROOT / "docs" / "extending.md", CHECKED, tmp_path.resolve())
+    assert run.reported([program], tmp_path, "pyright") == {}

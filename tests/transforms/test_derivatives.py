@@ -15,6 +15,7 @@ from typedtensor.testing import assert_close
 from typedtensor.transforms.tracing import trace
 
 both_ways = pytest.mark.parametrize("wrap", [lambda f: f, tt.jit], ids=["eager", "jit"])
+pytestmark = [pytest.mark.usefixtures("kernels"), pytest.mark.parametrize("kernels", ["numpy"], indirect=True)]
 
 
 @dataclasses.dataclass(frozen=True)

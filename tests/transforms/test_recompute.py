@@ -12,8 +12,6 @@ from typedtensor import nn, optim
 from typedtensor.extend import Op, rule
 from typedtensor.testing import assert_close
 
-both_ways = pytest.mark.parametrize("wrap", [lambda f: f, tt.jit], ids=["eager", "jit"])
-
 
 class Block(nn.Module):
     def __init__(self):
@@ -39,7 +37,7 @@ class Net(nn.Module):
         return x.sin().mean() + sum(penalties)
 
 
-@both_ways
+@pytest.mark.parametrize("wrap", [lambda f: f, pytest.param(tt.jit, marks=pytest.mark.slow)], ids=["eager", "jit"])
 def test_training_is_the_same(wrap):
     plain, x = Net([Block(), Block()]), tt.randn((6, 3))
     saving = Net(list(map(tt.recompute, copy.deepcopy(plain.blocks))))
@@ -107,6 +105,7 @@ def test_the_tape_keeps_only_inputs():
         assert peak(tt.recompute) < 0.6 * peak(lambda f: f)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outside", [False, True], ids=["gradient inside", "gradient outside"])
 def test_the_compiler_keeps_only_inputs(outside):
     def workspace(wrap):

@@ -71,8 +71,8 @@ def attending(scan, weights, h, xs):
 PROGRAMS = [recurrent, swapping, nested, recomputed, attending]
 
 
-def arguments():
-    return {"w": normal(4, 4) / 2, "u": normal(4, 3), "b": normal(4)}, normal(2, 4), normal(5, 2, 3)
+def arguments(steps=4):
+    return {"w": normal(4, 4) / 2, "u": normal(4, 3), "b": normal(4)}, normal(2, 4), normal(steps, 2, 3)
 
 
 def first_order(f):
@@ -111,8 +111,15 @@ TRANSFORMS = [first_order, second_order, forward_mode, per_example, through_vmap
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
-@pytest.mark.parametrize("program", PROGRAMS)
-@pytest.mark.parametrize("kernels", ["numpy", pytest.param("auto", marks=pytest.mark.slow)], indirect=True)
+@pytest.mark.parametrize(
+    ("program", "kernels"),
+    [
+        (recurrent, "numpy"),
+        (swapping, "numpy"),
+        *(pytest.param(each, "auto", marks=pytest.mark.slow) for each in PROGRAMS),
+    ],
+    indirect=["kernels"],
+)
 def test_a_scan_is_its_loop_under_each_transform(program, transform, kernels):
     given = arguments()
     expected = transform(lambda *xs: program(loop, *xs))(given)
@@ -144,11 +151,17 @@ def test_steps_that_threads_share():
     assert_close(tt.jit(tt.grad(lambda w: f(tt.scan, w)))(w), tt.grad(lambda w: f(loop, w))(w), atol=1e-6)
 
 
+def test_a_long_recurrence_on_each_device(device):
+    given = tt.tree_map(lambda x: x.to(device), arguments(steps=12))
+    found = tt.jit(first_order(lambda *xs: recurrent(tt.scan, *xs)))(given)
+    with tt.use_kernels("numpy"):
+        same(found, first_order(lambda *xs: recurrent(loop, *xs))(given))
+
+
 def test_the_compiled_plan_does_not_grow_with_the_length():
     def plan(length):
-        weights, h, _ = arguments()
         with tt.profile() as report:
-            tt.jit(first_order(lambda *xs: recurrent(tt.scan, *xs)))((weights, h, normal(length, 2, 3)))
+            tt.jit(first_order(lambda *xs: recurrent(tt.scan, *xs)))(arguments(length))
         return [kernel.ops for kernel in report.kernels()]
 
     assert plan(20) == plan(400)
@@ -259,3 +272,18 @@ def test_a_carry_must_stay_as_it_is(wrap, step, init, error, message):
 def test_the_inputs_must_be_as_long():
     with pytest.raises(tt.ShapeError, match=r"^scan: the mapped axes must have one size"):
         tt.scan(lambda c, x: (c, None), None, (tt.ones((3,)), tt.ones((4,))))
+
+
+@pytest.mark.gpu
+def test_keys_and_nested_loops_on_a_gpu(cuda):
+    def f(x):
+        def step(h, row):
+            return nn.attention(h, h, nn.Dropout()(h * row), dropout=0.5), h.sum()
+
+        return tt.scan(tt.recompute(step), x, x)[1].sum()
+
+    x, found = normal(2, 3, 4), []
+    for device in ("cpu", cuda):
+        tt.seed(1)
+        found.append(tt.jit(tt.vmap(tt.grad(f)))(x.to(device)).to("cpu"))
+    assert_close(*found, rtol=1e-6, atol=1e-8)

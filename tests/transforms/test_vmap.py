@@ -9,7 +9,13 @@ from typedtensor import nn
 from typedtensor.testing import assert_close
 
 both_ways = pytest.mark.parametrize("wrap", [lambda f: f, tt.jit], ids=["eager", "jit"])
-pytestmark = pytest.mark.parametrize("kernels", ["numpy", pytest.param("auto", marks=pytest.mark.slow)], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def _array_kernels():
+    """They run a compiled function's graph too, with nothing to wait for."""
+    with tt.use_kernels("numpy"):
+        yield
 
 
 def stacked(trees):
@@ -40,10 +46,18 @@ LAYERS = {
 }
 
 
-@both_ways
+def compiled(f):
+    def run(*arguments):
+        with tt.use_kernels("auto"):
+            return tt.jit(f)(*arguments)
+
+    return run
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, pytest.param(compiled, marks=pytest.mark.slow)], ids=["eager", "jit"])
 @pytest.mark.parametrize("in_axes", [(None, 0), (0, None), (0, 0)], ids=["examples", "ensemble", "both"])
 @pytest.mark.parametrize("name", LAYERS)
-def test_gradients_for_each_example_or_model(name, in_axes, wrap, kernels):
+def test_gradients_for_each_example_or_model(name, in_axes, wrap):
     make, shape = LAYERS[name]
     models = [make() for _ in range(3)]
     xs = tt.randint(5, (3, *shape)) if name == "embedding" else tt.randn((3, *shape))
@@ -59,7 +73,7 @@ def test_gradients_for_each_example_or_model(name, in_axes, wrap, kernels):
 
 
 @both_ways
-def test_axes_follow_trees(wrap, kernels):
+def test_axes_follow_trees(wrap):
     x, y = tt.randn((2, 3)), tt.randn((2,))
 
     def f(pair, scale, *, shift):
@@ -70,14 +84,14 @@ def test_axes_follow_trees(wrap, kernels):
     same(found, (x * y[:, None] * 2 + y[:, None], {"y": tt.stack([y] * 3), "shared": y}))
 
 
-def test_nested_maps_and_no_examples(kernels):
+def test_nested_maps_and_no_examples():
     x, y = tt.randn((4, 3)), tt.randn((5, 3))
     same(tt.vmap(lambda a: tt.vmap(lambda b: a @ b)(y))(x), x @ y.transpose(0, 1))
     assert tt.vmap(lambda a: a.sort(0) @ a)(x[:0]).shape == (0,)
 
 
 @both_ways
-def test_each_example_draws_its_own_numbers(wrap, kernels):
+def test_each_example_draws_its_own_numbers(wrap):
     def draws(x):
         attended = nn.attention(x[:, None], x[:, None], tt.eye(8), dropout=0.5)
         return tt.rand((8,)), tt.grad(lambda x: nn.Dropout()(x).sum())(x), attended.flatten()
@@ -91,7 +105,7 @@ def test_each_example_draws_its_own_numbers(wrap, kernels):
     same(found, f(tt.ones((2, 2, 8))))
 
 
-def test_the_tape_passes_through_and_stops_where_it_did(kernels):
+def test_the_tape_passes_through_and_stops_where_it_did():
     w, x = nn.parameter(tt.tensor(2.0)), tt.tensor([1.0, 3.0]).trace()
 
     def f(x):
@@ -104,7 +118,7 @@ def test_the_tape_passes_through_and_stops_where_it_did(kernels):
 
 
 @both_ways
-def test_writes_to_what_is_mapped(wrap, kernels):
+def test_writes_to_what_is_mapped(wrap):
     def f(x, at):
         y = x * 2
         y[1:][0].write(x[0])
@@ -124,7 +138,7 @@ def test_writes_to_what_is_mapped(wrap, kernels):
     same(x, expected)
 
 
-def test_an_ensemble_keeps_its_own_statistics(kernels):
+def test_an_ensemble_keeps_its_own_statistics():
     norms, x = [nn.BatchNorm1d(3) for _ in range(2)], tt.randn((2, 5, 3))
     ensemble = stacked(norms)
     same(
@@ -134,7 +148,7 @@ def test_an_ensemble_keeps_its_own_statistics(kernels):
     same(ensemble.state_dict(), stacked(norms).state_dict())
 
 
-def test_a_model_is_never_left_half_changed(kernels):
+def test_a_model_is_never_left_half_changed():
     class Keeping(nn.Module):
         def __init__(self, blends):
             self.last, self.table, self.blends = tt.zeros(()), None, blends
@@ -154,20 +168,21 @@ def test_a_model_is_never_left_half_changed(kernels):
         same({name: model.state_dict()[name] for name in before}, before)
 
 
-def test_only_what_all_examples_share_can_be_read(kernels):
+def test_only_what_all_examples_share_can_be_read():
     scale = tt.tensor([2.0])
     assert tt.vmap(lambda x: x * (scale + 1).item())(tt.ones((2,))).tolist() == [3, 3]
     with pytest.raises(RuntimeError, match=r"^bool: .*tt\.vmap is tracing"):
         tt.vmap(lambda x: x if x > 0 else -x)(tt.ones((2,)))
 
 
-def test_per_example_gradients_compile_to_no_loop(kernels):
+@pytest.mark.slow
+def test_per_example_gradients_compile_to_no_loop():
     model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 3))
     f = tt.vmap(tt.grad(lambda model, x, y: nn.cross_entropy(model(x[None]), y[None])), (None, 0, 0))
-    with tt.profile() as report:
+    with tt.use_kernels("auto"), tt.profile() as report:
         tt.jit(f)(model, tt.randn((4, 1, 6, 6)), tt.randint(3, (4,)))
     ops = {op for kernel in report.kernels() for op in kernel.ops}
-    assert ("convolve'" in ops, "scan" in ops) == (kernels == "auto", False)
+    assert ("convolve'" in ops, "scan" in ops) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -182,6 +197,6 @@ def test_per_example_gradients_compile_to_no_loop(kernels):
         ([(2,), (2,)], {"out_axes": 1}, tt.ShapeError, "axis 1 is out of range"),
     ],
 )
-def test_axes_that_do_not_fit_are_refused(arguments, axes, error, message, kernels):
+def test_axes_that_do_not_fit_are_refused(arguments, axes, error, message):
     with pytest.raises(error, match=f"^vmap: .*{message}"):
         tt.vmap(lambda x, y: x + y, **axes)(*map(tt.ones, arguments))

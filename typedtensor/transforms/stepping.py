@@ -17,9 +17,13 @@ from typedtensor.compiler.passes import optimise
 from typedtensor.core.base import wrap
 from typedtensor.core.dispatch import recording, untraced
 from typedtensor.primitives.launching import allocate, given_view
+from typedtensor.primitives.products import GEMM
 from typedtensor.runtime import index_errors, settings
 from typedtensor.runtime.devices import BY_VALUE, Array, Device, placed
 from typedtensor.shapes.dims import Dims
+
+# A constant is copied into a better layout if it is read this often, and is small enough to stay in a cache.
+_FEWEST_STEPS, _LARGEST_COPIED = 8, 1 << 20
 
 
 class Stepping(NamedTuple):
@@ -53,8 +57,25 @@ class _Track(NamedTuple):
 
 
 @lru_cache(maxsize=64)
+def _optimised(body: Graph) -> tuple[Graph, dict[int, bool]]:
+    """The graph to compile; and by position the inputs that are only right factors, with whether each is transposed."""
+    graph, factors = optimise(body.part(body.inputs, body.outputs, body.checks)), {}
+    users = graph.users()
+    for at, node in enumerate(graph.inputs):
+        uses = {x.params[1] if x and x.primitive is GEMM and x.inputs[1] is node else None for x in users[node]}
+        if len(node.shape) == 2 and len(uses) == 1 and (is_transposed := uses.pop()) is not None:
+            factors[at] = is_transposed
+    return graph, factors
+
+
+def _by_rows(matrix: Array, is_transposed: bool) -> Array:
+    """A factor laid out so that a small product reads it along its rows, and need not turn it at every step."""
+    return np.asfortranarray(matrix) if is_transposed else np.ascontiguousarray(matrix)
+
+
+@lru_cache(maxsize=64)
 def _compiled(body: Graph, strides: tuple[Dims | None, ...], device: Device) -> tuple[Program, Executable]:
-    graph = optimise(body.part(body.inputs, body.outputs, body.checks))
+    graph, _ = _optimised(body)
     views = {node: given_view(at, node.spec, strides[at]) for at, node in enumerate(graph.inputs)}
     program, _ = lower(graph, group_ops(graph), device, views, len(views))
     return program, load_program(program)
@@ -68,8 +89,12 @@ def _interpreted(body: Graph, arrays: Sequence[Array]) -> None:
         place[...] = value._data
 
 
-def _run_compiled(body: Graph, carries: int, tracks: Sequence[_Track], first: Sequence[Array], length: int) -> bool:
+def _run_compiled(body: Graph, carries: int, tracks: list[_Track], first: list[Array], length: int) -> bool:
     device = body.outputs[0].spec.device
+    for at, is_transposed in _optimised(body)[1].items() if device.has_host_memory and length >= _FEWEST_STEPS else ():
+        if at >= carries and not tracks[at].step and first[at].size <= _LARGEST_COPIED:
+            first[at] = _by_rows(first[at], is_transposed)
+            tracks[at] = _Track(first[at][None], 0, 0)
     strides = tuple([None if at < carries else first[at].strides for at in range(len(body.inputs))])
     program, executable = _compiled(body, strides, device)
     arena = device.empty((program.arena_size,), np.dtype(np.uint8))
@@ -98,10 +123,8 @@ def run_steps(loop: Stepping, operands: Sequence[Array], results: Sequence[Array
     for node, operand in list(zip(body.inputs, operands, strict=True))[carries:]:
         tracks.append(_Track(operand, *order) if operand.ndim > len(node.shape) else _Track(operand[None], 0, 0))
     tracks += homes.values()
-    first, step = (
-        [*finals, *(x.at(0) for x in tracks[carries:])],
-        _with_outputs(body, tuple(map(body.outputs.index, homes))),
-    )
+    first = [*finals, *(x.at(0) for x in tracks[carries:])]
+    step = _with_outputs(body, tuple(map(body.outputs.index, homes)))
 
     can_compile = _devices(body) == {device} and settings.allows_generated(device)
     # After a bad index the array kernels go over the steps again, and say which it was.
