@@ -156,9 +156,6 @@ def _positions(op: str, shape: Dims, axis: int, part: Any, count: int | None) ->
     """The shape of the positions that an index or a mask names. `count` is how many of a mask's are true."""
     index, members = _index_spec(op, part), _members(part)
     if index.dtype is not bool_:
-        for member in members:
-            if isinstance(member, int):
-                require_on_axis(op, shape, axis, member)
         return index.shape
     sizes = shape[axis : axis + len(index.shape)]
     if any(own != size for own, size in zip(index.shape, sizes, strict=True)):
@@ -215,9 +212,19 @@ def resolve(op: str, shape: Dims, key: Any, counts: Mapping[int, int] | None = N
     return Subscript(tuple(view), tuple(picks), order, start, start + len(picked_axes), picked, result)
 
 
+def _require_listed_in_range(op: str, shape: Dims, key: Any, picks: tuple[Pick, ...]) -> None:
+    """The numbers in a list come last, as they do at run time, where the rule sees only the list's shape."""
+    for pick in picks:
+        for member in _members(parts_of(key)[pick.position]):
+            if type(member) is int:
+                require_on_axis(op, shape, pick.axis, member)
+
+
 @rule("Tensor.__getitem__", traits=Trait.MOVING_VIEW)
 def subscript(op: str, x: Spec, key: Any) -> Spec:
-    return Spec(resolve(op, x.shape, key).shape, x.dtype)
+    resolved = resolve(op, x.shape, key)
+    _require_listed_in_range(op, x.shape, key, resolved.picks)
+    return Spec(resolved.shape, x.dtype)
 
 
 def require_value(op: str, x: Spec, slot: Dims, value: Any) -> None:
@@ -236,7 +243,9 @@ def require_value(op: str, x: Spec, slot: Dims, value: Any) -> None:
 
 @rule("Tensor.__setitem__", traits=Trait.WRITES)
 def assignment(op: str, x: Spec, key: Any, value: Any) -> None:
-    require_value(op, x, resolve(op, x.shape, key).shape, value)
+    resolved = resolve(op, x.shape, key)
+    require_value(op, x, resolved.shape, value)
+    _require_listed_in_range(op, x.shape, key, resolved.picks)
 
 
 @rule("Tensor.at.set", traits=Trait.KEEPS_AXES | Trait.COPIES)
