@@ -137,7 +137,7 @@ def test_attention_rounds_its_factors_and_still_hides(dot):
                 assert (actual - plain).abs().max().item() > 1e-5
 
 
-def in_bytes(x, block):
+def in_bytes(x, block=32):
     """Each block of each row as whole numbers up to 127, times its scale."""
     blocks = np.pad(x, [(0, 0), (0, -x.shape[1] % block)]).reshape(len(x), -1, block)
     largest = np.abs(blocks).max(2, keepdims=True)
@@ -156,7 +156,7 @@ def test_quantized_products_against_a_plain_sum(dot, bits):
         a[0, :2], a[-1, 64:] = [50, -50], 0
         x = tt.tensor(a).trace()
         y = layer(x)
-        close(y, (in_bytes(a, 8 * bits) if dot else a) @ w.T)
+        close(y, (in_bytes(a) if dot else a) @ w.T)
         close(y.backward(tt.tensor(g))[x], g @ w)
 
 
@@ -190,7 +190,7 @@ def test_llvm_selects_the_instruction(instruction):
         binding.Target.from_triple(triple)
     except RuntimeError:
         pytest.skip(f"this llvmlite was built without {triple}")
-    form = products._Form(tt.f32, False, Storage(tt.f32, True, 8), integers.tile_for(target, 100), None)
+    form = products._Form(tt.f32, False, Storage(tt.f32, True, 4), integers.tile_for(target, 100), None)
     if instruction in PAIR_DOTS:
         form = products._Form(tt.f32, False, None, panels.tile_for(target, 96, 64), PAIRS)
     source = llvm_source(products._describe(target, form), "product")

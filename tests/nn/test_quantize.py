@@ -38,10 +38,11 @@ def as_the_manual_says(data):
     def element(r, c):
         start = 64 * (1 + (r // 16 * -(-columns // 64) + c // 64) * (1 + 2 * bits)) + 4 * (r % 16)
         c %= 64
+        (scale,) = struct.unpack("<f", bytes(2) + data[start + c // 32 * 2 :][:2])
         if bits == 8:
-            return (data[start + 64 * (1 + c // 4) + c % 4] - 128) * struct.unpack_from("<f", data, start)[0]
-        code = data[start + 64 * (1 + c // 8) + c % 4] >> (c & 4) & 15
-        return (code - 8) * struct.unpack("<f", bytes(2) + data[start + c // 32 * 2 :][:2])[0]
+            return (data[start + 64 * (1 + c // 4) + c % 4] - 128) * scale
+        k = (data[start + 64 * (1 + c // 8) + c % 4] >> (c & 4) & 15) - 8
+        return k * (8 + abs(k)) * scale
 
     return np.array([[element(r, c) for c in range(columns)] for r in range(rows)], np.float32)
 
@@ -54,7 +55,7 @@ def test_a_stored_file_opens_and_means_what_the_manual_says(any_device, bits):
     values = layer.to(any_device).weight.to("cpu").numpy()
     np.testing.assert_array_equal(values, as_the_manual_says(state[f"in_{bits}_bits"].numpy()))
     original = np.sin(np.arange(19 * 70.0)).reshape(19, 70) * np.logspace(-3, 3, 19)[:, None]
-    assert (np.abs(values - original).max(1) <= np.abs(original).max(1) / (250 if bits == 8 else 6)).all()
+    assert (np.abs(values - original).max(1) <= np.abs(original).max(1) / (200 if bits == 8 else 4)).all()
 
 
 @each_size
@@ -64,12 +65,12 @@ def test_it_rounds_no_worse_than_plain_rounding(kernels, bits):
     layer = nn.Embedding(64, 256).freeze()
     layer.weight.write(tt.tensor(w))
     values = layer.quantize(bits)(tt.arange(64)).numpy().astype(float)
-    blocks = w[1:].astype(float).reshape(-1, 8 * bits)
+    blocks = w[1:].astype(float).reshape(-1, 32)
     largest = np.abs(blocks).max(1, keepdims=True)
     step = largest / (2 ** (bits - 1) - 1)
     plain, ours = (x.reshape(blocks.shape) - blocks for x in (np.rint(blocks / step) * step, values[1:]))
     assert not values[0].any()
-    assert np.mean((ours / largest) ** 2) <= np.mean((plain / largest) ** 2) * (1.001 if bits == 8 else 0.8)
+    assert np.mean((ours / largest) ** 2) <= np.mean((plain / largest) ** 2) * (1 if bits == 8 else 0.7)
 
 
 @each_size

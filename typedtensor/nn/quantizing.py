@@ -1,6 +1,8 @@
 """Rounding a matrix to codes and scales, and keeping a module's matrices so."""
 
+import math
 from collections.abc import Mapping
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -17,45 +19,58 @@ from typedtensor.expr.nodes import Expr, row_max, row_sum
 from typedtensor.nn.members import Member
 from typedtensor.primitives.quantized import DECODE
 from typedtensor.runtime.devices import CPU, META, placed
-from typedtensor.runtime.quantized import GROUP, PANEL, Quantized
+from typedtensor.runtime.quantized import BLOCK, GROUP, PANEL, Quantized
 from typedtensor.shapes.dims import Dims, show
 from typedtensor.shapes.dtypes import Floating, bf16, f32, u8
 from typedtensor.shapes.errors import ShapeError
 
 BITS = (8, 4)
 _AT_ONCE = 1 << 20  # Elements of a matrix that are wide at a time.
-# At 4 bits, how many steps a block's largest element is tried at. Past 8 it is clipped.
-_STEPS = (8, 7, 7.5, 8.4, 8.8)
+# The levels that a block's largest element is tried at, by bits. Past the last level it is clipped.
+_TRIED = {8: (127, 126, 125, 124, 123), 4: (-128, -122, -134, -116, -140, 105)}
 
 
-def _scale_of_bytes(x: Expr) -> Expr:
-    return row_max(x.abs()) / 127
+def _code(bits: int, level: Expr) -> Expr:
+    """The code whose level is nearest. At 4 bits, half way from step k to k + 1 lies at (k + 4.5)² - 15.75."""
+    zero = Quantized(bits, 0, 0).zero
+    steps = level.abs() if bits == 8 else (level.abs() + 15.75).sqrt() - 4
+    return (level < 0).where(-steps, steps).round().maximum(-zero).minimum(zero - 1) + zero
 
 
-def _scale_of_nibbles(x: Expr) -> Expr:
-    """Of a few roundings, each with its least-squares scale, the closest. An element counts by its size."""
-    high, low = row_max(x), row_max(-x)
+def _over(x: Expr, scale: Expr) -> Expr:
+    return (scale == 0).where(0, x / scale)
+
+
+def _best_scale(bits: int, x: Expr) -> Expr:
+    """Of a few scales, the one with the least squared error, in which an element counts by its size."""
+    high, low, level_of = row_max(x), row_max(-x), Quantized(bits, 0, 0).level
     extreme = (high > low).where(high, -low)
-    x = (extreme == 0).where(0, x / extreme)
-    best_fit, best = x._like(0), x._like(0)
-    for steps in _STEPS:
-        wholes = (x * -steps).round().maximum(-8).minimum(7)
-        overlap = row_sum(x.abs() * x * wholes)
-        scale = overlap / row_sum(x.abs() * wholes * wholes)
-        is_better = overlap * scale > best_fit
-        best_fit, best = is_better.where(overlap * scale, best_fit), is_better.where(scale, best)
-    return (best * extreme).astype(bf16).astype(f32)
+    unit, least_error, best = _over(x, extreme), x._like(math.inf), x._like(0)
+    for tried in _TRIED[bits]:
+        scale = x._like(1 / tried)
+        if bits == 4:  # So few levels are worth a least-squares fit.
+            levels = level_of(_code(bits, unit * tried))
+            scale = _over(row_sum(unit.abs() * unit * levels), row_sum(unit.abs() * levels * levels))
+        stored = (scale * extreme).astype(bf16).astype(f32)
+        scale = _over(stored, extreme)
+        error = row_sum(unit.abs() * (level_of(_code(bits, _over(unit, scale))) * scale - unit) ** 2)
+        least_error, best = error.minimum(least_error), (error < least_error).where(stored, best)
+    return best
 
 
-def _codes(x: Expr, scale: Expr, zero: Expr) -> Expr:
-    return ((scale == 0).where(0, x / scale).round().maximum(-zero).minimum(zero - 1) + zero).astype(u8)
+def _codes(bits: int, x: Expr, scale: Expr) -> Expr:
+    return _code(bits, _over(x, scale)).astype(u8)
+
+
+_FORMULAS = {bits: (partial(_best_scale, bits), partial(_codes, bits)) for bits in BITS}
 
 
 def _lines(layout: Quantized, rows: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    padded = np.pad(rows, [(0, -len(rows) % PANEL), (0, -layout.columns % GROUP)]).reshape(-1, layout.block)
+    padded = np.pad(rows, [(0, -len(rows) % PANEL), (0, -layout.columns % GROUP)]).reshape(-1, BLOCK)
     blocks = wrap(padded, placed(padded.shape, f32, CPU))
-    scales = apply_row_formula("quantize", _scale_of_bytes if layout.bits == 8 else _scale_of_nibbles, blocks)
-    codes = apply_row_formula("quantize", _codes, blocks, scales, float(layout.zero))
+    best_scale, codes_for = _FORMULAS[layout.bits]
+    scales = apply_row_formula("quantize", best_scale, blocks)
+    codes = apply_row_formula("quantize", codes_for, blocks, scales)
     return layout.laid_out(codes._data, scales._data)
 
 

@@ -10,6 +10,7 @@ from typedtensor.expr.nodes import Expr
 from typedtensor.shapes.dtypes import bf16, f32, i8, i16, i32, u8
 
 _BYTE, _SHORT = ir.IntType(8), ir.IntType(16)
+_LOOK_UPS = {64: "llvm.x86.avx512.pshuf.b.512", 32: "llvm.x86.avx2.pshuf.b", 16: "llvm.aarch64.neon.tbl1.v16i8"}
 
 
 class _BFloat(ir.Type):  # type: ignore[misc]
@@ -36,6 +37,14 @@ def spelt_bytes(dot: Dot, a: Expr, b: Expr, total: Expr) -> Expr:
     return sum((byte(a, shift, False) * byte(b, shift, dot.takes_unsigned) for shift in range(0, 32, 8)), total)
 
 
+def spelt_look_up(table: Sequence[int], word: Expr) -> Expr:
+    result = word._like(0)
+    for shift in (24, 16, 8, 0):
+        code = word._call("shift_right", shift) & 15
+        result = result * 256 + sum((code == at) * entry for at, entry in enumerate(table))
+    return result
+
+
 def spelt_pair(low: Expr, high: Expr) -> Expr:
     first, second = (x.astype(bf16)._reinterpreted(i16).astype(i32) for x in (low, high))
     return ((first & 0xFFFF) | second * (1 << 16))._reinterpreted(f32)
@@ -50,14 +59,28 @@ class Dots:
     def _as(self, element: Any, bits: int, words: Any) -> Any:
         return self._builder.bitcast(words, ir.VectorType(element, words.type.count * 32 // bits))
 
-    def multiply_add(self, dot: Dot, *operands: Any) -> Any:
-        """Of a, b and the total. Vectors that are longer than the instruction's are taken by halves."""
+    def _by_registers(self, dot: Dot, function: Callable[..., Any], *operands: Any) -> Any:
+        """Vectors that are longer than the instruction's are taken by halves."""
         lanes = operands[0].type.count
         if 4 * lanes <= dot.register_bytes:
-            return getattr(self, f"_{dot.name}")(*operands)
+            return function(*operands)
         spans = range(lanes // 2), range(lanes // 2, lanes)
-        low, high = (self.multiply_add(dot, *(self._shuffle(x, x, span) for x in operands)) for span in spans)
+        halves = [[self._shuffle(x, x, span) for x in operands] for span in spans]
+        low, high = (self._by_registers(dot, function, *half) for half in halves)
         return self._shuffle(low, high, range(lanes))
+
+    def multiply_add(self, dot: Dot, *operands: Any) -> Any:
+        """Of a, b and the total."""
+        return self._by_registers(dot, getattr(self, f"_{dot.name}"), *operands)
+
+    def look_up(self, dot: Dot, table: list[int], words: Any) -> Any:
+        def in_one_register(words: Any) -> Any:
+            codes = self._as(_BYTE, 8, words)
+            entries = codes.type(table * (dot.register_bytes // len(table)))
+            found = self._call(_LOOK_UPS[dot.register_bytes], codes.type, entries, codes)
+            return self._builder.bitcast(found, words.type)
+
+        return self._by_registers(dot, in_one_register, words)
 
     def _vdpbf16ps(self, a: Any, b: Any, total: Any) -> Any:
         factors = (self._as(_BFLOAT, 16, x) for x in (b, a))

@@ -11,7 +11,7 @@ from typedtensor.runtime.forking import NO_FORK
 _X86_LADDER = ("sse3", "ssse3", "sse4.1", "sse4.2", "avx", "f16c", "fma", "avx2", "avx512f")
 # The features that each needs, with the quickest first.
 _PAIR_DOTS = {targets.AVX512_BF16: "avx512f avx512bw avx512bf16", targets.BFDOT: "neon bf16"}
-_BYTE_DOTS = {targets.AVX512_VNNI: "avx512f avx512vnni", targets.AVX_VNNI: "avx2 avxvnni"}
+_BYTE_DOTS = {targets.AVX512_VNNI: "avx512f avx512bw avx512vnni", targets.AVX_VNNI: "avx2 avxvnni"}
 _BYTE_DOTS |= {targets.AVX2_BYTES: "avx2", targets.SDOT: "neon dotprod"}
 
 

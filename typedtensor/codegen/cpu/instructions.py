@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from typedtensor.codegen.cpu.dots import Dots, spelt_bytes, spelt_pair, spelt_pairs
+from typedtensor.codegen.cpu.dots import Dots, spelt_bytes, spelt_look_up, spelt_pair, spelt_pairs
 from typedtensor.codegen.ir.targets import AVX512, AVX512_BF16, Target
 from typedtensor.expr.integers import saturated
 from typedtensor.expr.nodes import COMPARISONS, Expr, variable
@@ -86,7 +86,7 @@ class Instructions:
         varying = any(operand.varies for operand in operands)
         if op in ("scale", "scale_in_range") and varying and self.target.name == AVX512.name:
             return Register(self._scale(*(self.spread(operand.code) for operand in operands)), dtype)
-        if op in ("dot_pairs", "dot_bytes"):
+        if op in ("dot_pairs", "dot_bytes") or op.startswith("look_up "):
             return self._dot(op, operands)
         if op in ("pair", "adjacent_pairs"):
             return self._pairs(operands, are_adjacent=op != "pair")
@@ -117,6 +117,10 @@ class Instructions:
         dot = self.target.pair_dot if op == "dot_pairs" else self.target.byte_dot
         if dot is None:
             raise NotImplementedError(f"{self.target.name} has no instruction for {op}")
+        if table := list(map(int, op.split()[1:])):  # Each byte, from 0 to 15, becomes that entry.
+            if dot.is_spelt_out:
+                return self._spelt(partial(spelt_look_up, table), operands)
+            return Register(self._dots.look_up(dot, table, operands[0].code), i32)
         if dot.is_spelt_out:
             return self._spelt(spelt_pairs if op == "dot_pairs" else partial(spelt_bytes, dot), operands)
         return Register(self._dots.multiply_add(dot, *(self.spread(x.code) for x in operands)), operands[-1].dtype)

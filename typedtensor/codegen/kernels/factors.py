@@ -1,4 +1,4 @@
-"""A product's factors, and the formulas that decode them: a float is widened, and a code is shifted and scaled."""
+"""A product's factors, and the formulas that decode them: a float is widened, and a code's level is scaled."""
 
 from collections.abc import Callable
 from functools import cache
@@ -12,7 +12,7 @@ from typedtensor.codegen.kernels.indexing.gathering import outside
 from typedtensor.codegen.kernels.tiles import Grid
 from typedtensor.codegen.program.steps import chunks_for
 from typedtensor.expr.nodes import Expr, ExprLike
-from typedtensor.runtime.quantized import GROUP, PANEL, Quantized
+from typedtensor.runtime.quantized import BLOCK, GROUP, PANEL, Quantized
 from typedtensor.shapes.dtypes import ElementType, f32, i32, i64
 
 
@@ -68,9 +68,7 @@ class Codes(NamedTuple):
         return (1 + (panel * self.groups + group) * self.layout.lines) * PANEL
 
     def scale_in(self, word: Expr, block: ExprLike) -> Expr:
-        if self.bits == 4:
-            word = (word._call("shift_right", (index(block) * 16).astype(i32))) * (1 << 16)
-        return word._reinterpreted(f32)
+        return (word._call("shift_right", (index(block) * 16).astype(i32)) * (1 << 16))._reinterpreted(f32)
 
     def value(self, load: Callable[[Expr], Expr], row: Expr, column: Expr) -> Expr:
         """An element, where `load` gives the word at an offset."""
@@ -80,7 +78,7 @@ class Codes(NamedTuple):
             shift += place & 4
         word = load(start + (1 + _over(place, 32 // self.bits)) * PANEL)
         code = word._call("shift_right", shift.astype(i32)) & (1 << self.bits) - 1
-        return (code - self.layout.zero).astype(f32) * self.scale_in(load(start), _over(place, self.layout.block))
+        return self.layout.level(code).astype(f32) * self.scale_in(load(start), _over(place, BLOCK))
 
     def source(self, loops: Loops, is_transposed: bool) -> Source:
         """It, or its transpose, as a right factor. A vector is one column of a panel, and must start at its top."""

@@ -14,7 +14,7 @@ from typedtensor.codegen.kernels.blocks import Watch
 from typedtensor.codegen.kernels.factors import Codes
 from typedtensor.codegen.kernels.tiles import Tile, choose_tile, multiply_add
 from typedtensor.expr.nodes import Expr, as_expr, build
-from typedtensor.runtime.quantized import GROUP, PANEL, Quantized
+from typedtensor.runtime.quantized import BLOCK, GROUP, PANEL, Quantized
 from typedtensor.shapes.dtypes import f32, i8, i32
 
 BAND = 192  # Rows of `a` that are rounded at a time. Every tile's rows divide it.
@@ -42,16 +42,15 @@ def prepare(builder: Builder, tile: Tile, layout: Quantized, rows: int, chunks: 
     return {"rounded": rounded, "rounded_bytes": rounded, "rounded_size": words}
 
 
-def _bias(target: Target, layout: Quantized) -> int:
-    """What the bytes that are multiplied exceed the matrix's whole numbers by."""
-    takes_codes = layout.bits < 8 or (target.byte_dot is not None and target.byte_dot.takes_unsigned)
-    return layout.zero if takes_codes else 0
+def _bias(target: Target) -> int:
+    """What the bytes that are multiplied exceed the matrix's levels by."""
+    return 128 if target.byte_dot is not None and target.byte_dot.takes_unsigned else 0
 
 
-def _round_group(loops: Loops, layout: Quantized, a: Expr, start: Expr, count: Expr | None, record: Expr) -> None:
+def _round_group(loops: Loops, a: Expr, start: Expr, count: Expr | None, record: Expr) -> None:
     words, lanes = loops.array("rounded", i32), loops.target.lanes
-    for block, first in enumerate(range(0, GROUP, layout.block)):
-        places = range(first, first + layout.block, lanes)
+    for block, first in enumerate(range(0, GROUP, BLOCK)):
+        places = range(first, first + BLOCK, lanes)
         values = [loops.load_run(a, start + at, None if count is None else count - at) for at in places]
         # As whole numbers, sizes order as they do as floats, and NaN is the largest.
         sizes = [x._reinterpreted(i32) & 0x7FFFFFFF for x in values]
@@ -63,7 +62,7 @@ def _round_group(loops: Loops, layout: Quantized, a: Expr, start: Expr, count: E
         for at, whole in zip(places, wholes, strict=True):
             loops.store_run(loops.array("rounded_bytes", i8), 4 * record + at, whole.astype(i8))
         loops.store(words, record + _SCALES + block, (largest * (1 / _LARGEST_BYTE))._reinterpreted(i32))
-        if bias := _bias(loops.target, layout):
+        if bias := _bias(loops.target):
             total = loops.across("add", loops.value(sum(wholes[1:], wholes[0])))
             loops.store(words, record + _STARTS + block, total * -bias)
 
@@ -77,14 +76,15 @@ def _round_rows(loops: Loops, tile: Tile, codes: Codes, a: Matrix, rows: Expr, d
         for low, high, is_whole in ((index(0), whole, True), (whole, codes.groups, False)):
             with loops.range(low, high) as group:
                 count, own = None if is_whole else depth - group * GROUP, record + group * (tile.rows * _RECORD)
-                _round_group(loops, codes.layout, a.array, start + group * GROUP, count, loops.value(own))
+                _round_group(loops, a.array, start + group * GROUP, count, loops.value(own))
 
 
 def _bytes_in(target: Target, layout: Quantized, word: Expr) -> list[Expr]:
     """A word of codes as words of bytes, for each four columns that it holds."""
-    if layout.bits == 4:
-        return [word & 0x0F0F0F0F, word._call("shift_right", 4) & 0x0F0F0F0F]
-    return [word if _bias(target, layout) else word ^ -0x7F7F7F80]
+    if layout.bits == 8:
+        return [word if _bias(target) else word ^ -0x7F7F7F80]
+    table = " ".join(str(layout.level(code) + _bias(target) & 0xFF) for code in range(16))
+    return [build(f"look_up {table}", half & 0x0F0F0F0F) for half in (word, word._call("shift_right", 4))]
 
 
 def _add_group(
@@ -92,12 +92,12 @@ def _add_group(
 ) -> None:
     """Add one group's terms. `panels` are the offsets of its scales. With `streams`, each line asks for a later one."""
     layout, rounded = codes.layout, loops.array("rounded", i32)
-    lines = layout.block * layout.bits // 32
+    lines = BLOCK * layout.bits // 32
     records = [record + row * _RECORD for row in range(len(totals))]
     for panel in panels if streams else ():
         loops.prefetch(codes.words, panel + _AHEAD * PANEL, index(1), lines=1)
-    with loops.range(0, GROUP // layout.block) as block:
-        has_bias = _bias(loops.target, layout)
+    with loops.range(0, GROUP // BLOCK) as block:
+        has_bias = _bias(loops.target)
         starts = [loops.load(rounded, x + _STARTS + block) if has_bias else as_expr(0, i32) for x in records]
         sums = [[loops.declare(start) for _ in panels] for start in starts]
         with loops.range(block * lines, (block + 1) * lines) as line:
