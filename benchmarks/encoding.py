@@ -45,6 +45,11 @@ def random_batch(rows: int, length: int) -> tuple[Any, Any]:
     return tokens, tokens >= 0
 
 
+def pooled(states: Any) -> list[Any]:
+    means = states.mean(1)
+    return [means / (means * means).sum(1, keepdims=True) ** 0.5]
+
+
 def sentences(rows: int, length: int, device: str) -> Case:
     from transformers import AutoModel
 
@@ -54,10 +59,6 @@ def sentences(rows: int, length: int, device: str) -> Case:
     feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     given = {name: torch.tensor(value) for name, value in feed.items()}
 
-    def pooled(states: Any) -> list[Any]:
-        means = states.mean(1)
-        return [means / (means * means).sum(1, keepdims=True) ** 0.5]
-
     contenders = {
         OURS: lambda: [model.evaluate(tokens, real)],
         "PyTorch": torch.inference_mode()(lambda: pooled(theirs(**given).last_hidden_state)),
@@ -66,6 +67,26 @@ def sentences(rows: int, length: int, device: str) -> Case:
     layers = sum(weight.size for block in model.blocks for weight in block.parameters())
     name = f"MiniLM, {rows} × {length} tokens"
     return Case(name, contenders, operations=2 * layers * rows * length, bytes_read=4 * layers)
+
+
+def exported(device: str) -> Case:
+    """ONNX Runtime on our export, and on PyTorch's."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    theirs = onnxruntime.InferenceSession(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), options)
+    tokens, real = random_batch(32, 24)
+    with tempfile.TemporaryDirectory() as folder:
+        tt.export_onnx(encoder(), (tokens, real), path := f"{folder}/minilm.onnx", dynamic=True)
+        ours = onnxruntime.InferenceSession(path, options)
+    ids = tokens.numpy()
+    feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    contenders = {
+        OURS: partial(ours.run, None, {"tokens": ids, "real": real.numpy()}),
+        "ONNX Runtime": lambda: pooled(theirs.run(None, feed)[0]),
+    }
+    return Case("MiniLM, 32 × 24 tokens, our export in ONNX Runtime", contenders, operations=0)
 
 
 def training_costs() -> dict[str, float]:
@@ -90,6 +111,7 @@ def training_costs() -> dict[str, float]:
 CASES: dict[str, Callable[[str], Case]] = {
     "sentence": partial(sentences, 1, 8),
     "sentences": partial(sentences, 32, 24),
+    "exported": exported,
 }
 
 if __name__ == "__main__":

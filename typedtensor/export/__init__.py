@@ -29,6 +29,8 @@ def export_onnx(
         raise TypeError(
             f"export_onnx: examples must be a tuple of arguments, as in (x,), got {type(examples).__name__}"
         )
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"export_onnx: needs a file's path, got {type(path).__name__}")
     target = Path(path)
     if not target.parent.is_dir():
         raise FileNotFoundError(f"export_onnx: there is no folder {target.parent}")
