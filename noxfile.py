@@ -53,7 +53,7 @@ def slow(session: nox.Session) -> None:
 def fuzz(session: nox.Session) -> None:
     """Thousands of random programs and kernel sizes. `nox -s fuzz -- 20000` sets how many of each kind."""
     session.install("-e", ".", *TEST_TOOLS)
-    programs = sorted(map(str, Path("tests/compiler").glob("test_jit_*.py")))
+    programs = [*sorted(map(str, Path("tests/compiler").glob("test_jit_*.py"))), "tests/transforms/test_scan.py"]
     count = session.posargs[0] if session.posargs else "2000"
     session.run("pytest", "-n", "auto", "-m", "hypothesis", *programs, env={"JIT_EXAMPLES": count})
     session.run("pytest", "-n", "auto", "tests/codegen/test_kernel_fuzzer.py", env={"KERNEL_EXAMPLES": count})

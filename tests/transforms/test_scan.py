@@ -1,8 +1,12 @@
 """`scan`, held to the loop that it stands for."""
 
+import os
+from functools import partial
 from typing import TypeVar
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import typedtensor as tt
 from typedtensor import nn
@@ -76,32 +80,32 @@ def arguments(steps=4):
 
 
 def first_order(f):
-    return tt.value_and_grad(lambda given: f(*given))
+    return tt.value_and_grad(lambda inputs: f(*inputs))
 
 
 def second_order(f):
-    def slope(given):
-        weights, h, xs = first_order(f)(given)[1]
+    def slope(inputs):
+        weights, h, xs = first_order(f)(inputs)[1]
         return weights["w"].square().sum() + weights["b"].sin().sum() + h.sin().sum() + xs.square().sum()
 
     return tt.grad(slope)
 
 
 def forward_mode(f):
-    return lambda given: tt.jvp(f, given, tt.tree_map(lambda x: x.cos(), given))
+    return lambda inputs: tt.jvp(f, inputs, tt.tree_map(lambda x: x.cos(), inputs))
 
 
 def per_example(f):
-    def run(given):
-        weights, h, xs = given
+    def run(inputs):
+        weights, h, xs = inputs
         return tt.vmap(lambda xs: first_order(f)((weights, h, xs)))(tt.stack([xs, xs.sin()]))
 
     return run
 
 
 def through_vmap(f):
-    def loss(given):
-        weights, h, xs = given
+    def loss(inputs):
+        weights, h, xs = inputs
         return tt.vmap(f, (None, 0, None))(weights, tt.stack([h, -h, h * h]), xs).square().sum()
 
     return tt.value_and_grad(loss)
@@ -121,11 +125,11 @@ TRANSFORMS = [first_order, second_order, forward_mode, per_example, through_vmap
     indirect=["kernels"],
 )
 def test_a_scan_is_its_loop_under_each_transform(program, transform, kernels):
-    given = arguments()
-    expected = transform(lambda *xs: program(loop, *xs))(given)
+    inputs = arguments()
+    expected = transform(lambda *xs: program(loop, *xs))(inputs)
     f = transform(lambda *xs: program(tt.scan, *xs))
-    same(f(given), expected)
-    same(tt.jit(f)(given), expected)
+    same(f(inputs), expected)
+    same(tt.jit(f)(inputs), expected)
 
 
 @pytest.mark.parametrize("length", [1, 2, 3, 9000])
@@ -152,10 +156,51 @@ def test_steps_that_threads_share():
 
 
 def test_a_long_recurrence_on_each_device(device):
-    given = tt.tree_map(lambda x: x.to(device), arguments(steps=12))
-    found = tt.jit(first_order(lambda *xs: recurrent(tt.scan, *xs)))(given)
+    inputs = tt.tree_map(lambda x: x.to(device), arguments(steps=12))
+    found = tt.jit(first_order(lambda *xs: recurrent(tt.scan, *xs)))(inputs)
     with tt.use_kernels("numpy"):
-        same(found, first_order(lambda *xs: recurrent(loop, *xs))(given))
+        same(found, first_order(lambda *xs: recurrent(loop, *xs))(inputs))
+
+
+STEPS = [
+    lambda a, b: a * b,
+    lambda a, b: (a + b).sin(),
+    lambda a, b: (a @ b).tanh(),
+    lambda a, b: a.transpose(0, 1) - b.detach(),
+    lambda a, b: a.softmax(0) * b.sum(1, keepdims=True),
+    lambda a, b: a.select(b.argmax(1))[None].broadcast_to((2, 2)),
+    lambda a, b: tt.concat([a[1:], b[:1]], 0).cumsum(1),
+    lambda a, b: tt.recompute(lambda: (a * b).cos())(),
+    lambda a, b: tt.ones((2, 2), tt.f64),
+]
+PICKS = st.integers(0, 99)
+
+
+@settings(max_examples=int(os.environ.get("JIT_EXAMPLES", "25")))
+@given(
+    st.lists(st.tuples(st.sampled_from(STEPS), PICKS, PICKS), max_size=7),
+    st.tuples(PICKS, PICKS, PICKS, PICKS),
+    st.integers(1, 3),
+    st.sampled_from([first_order, forward_mode]),
+)
+def test_any_wiring_of_a_body(ops, outputs, length, transform):
+    """Carries, constants and slices may each lead anywhere or nowhere, which decides what is hoisted and pruned."""
+
+    def program(scan, constant, init, xs):
+        def step(carry, x):
+            values = [*carry, constant, x]
+            for op, first, second in ops:
+                values.append(op(values[first % len(values)], values[second % len(values)]))
+            a, b, *ys = (values[-1 - at % len(values)] for at in outputs)
+            return (a, b), ys
+
+        (a, _), (y, z) = scan(step, (init, tt.ones((2, 2), tt.f64)), xs)
+        return a.sin().sum() + (y * z).sum()
+
+    arguments = normal(2, 2), normal(2, 2), normal(length, 2, 2)
+    with tt.use_kernels("auto" if "JIT_EXAMPLES" in os.environ else "numpy"):
+        found = tt.jit(transform(partial(program, tt.scan)))(arguments)
+    same(found, transform(partial(program, loop))(arguments))
 
 
 def test_the_compiled_plan_does_not_grow_with_the_length():
@@ -214,10 +259,12 @@ def test_writes_happen_at_each_step(wrap):
 
     def fill(cache, at):
         cache.write_at(0, at, (cache.sum() + 1)[None])
-        return cache, None
+        return cache, cache
 
     cache = tt.zeros((4,))
-    assert wrap(lambda: tt.scan(fill, cache, tt.arange(4))[0])().tolist() == cache.tolist() == [1, 2, 4, 8]
+    last, history = wrap(lambda: tt.scan(fill, cache, tt.arange(4)))()
+    assert last.tolist() == cache.tolist() == [1, 2, 4, 8]
+    assert history.sum(1).tolist() == [1, 3, 7, 15]
 
 
 def test_a_stack_of_layers():

@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any, TypeVar, TypeVarTuple, overload
 
 from typedtensor.core.autograd.paths import bare
+from typedtensor.core.autograd.tape import WRITES
 from typedtensor.core.autograd.writes import write
 from typedtensor.core.dispatch import is_recording, is_tracing
 from typedtensor.core.ops.functions import stack
@@ -72,8 +73,11 @@ def _step_by_step(f: Callable[..., Any], carry: Flat, xs: Flat, length: int) -> 
         return bits_at(base[0], next(positions))
 
     for turn in range(length):
+        clock = WRITES.clock
         with keys_from(partial(key, count(turn, length))):
             leaves, y = _step(f, carry, leaves, xs.structure.unflatten([_row(x, turn) for x in xs.leaves]))
+        if WRITES.clock != clock:  # The next step may write to what this one gave.
+            y = y._replace(leaves=[as_member(x.clone(), x) for x in y.leaves])
         first = first or y
         is_alike = y.structure == first.structure
         rows.append(

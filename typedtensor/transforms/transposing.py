@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from typedtensor.compiler.ir.graph import Graph, Node, make
 from typedtensor.compiler.ir.interpreter import interpret
 from typedtensor.core.autograd.backward import constant, propagate
-from typedtensor.core.dispatch import is_recording, recording
+from typedtensor.core.dispatch import is_recording, recording, untraced
 from typedtensor.primitives.base import Bundle
 from typedtensor.primitives.results import RESULT
+from typedtensor.runtime.precision import CHOSEN, Precision
 from typedtensor.transforms.tracing import Argument, Closure, trace
 
 
@@ -30,7 +31,8 @@ def transposed(
     # A user's gradient may read Python state, and so is traced afresh.
     is_pure = all(node.primitive.is_pure for node in graph.nodes if node.primitive is not None)
     find = _transposed if is_pure else _transposed.__wrapped__
-    return find(op, graph, tuple(wanted), tuple(seeded), tuple(saved), is_recording())
+    with untraced():  # What is cached must hold nothing of the trace that first asked for it.
+        return find(op, graph, tuple(wanted), tuple(seeded), tuple(saved), is_recording(), CHOSEN.precision)
 
 
 def with_saved(graph: Graph, nodes: Iterable[Node] = ()) -> Graph:
@@ -57,7 +59,13 @@ def _place(node: Node) -> object:
 
 @lru_cache(maxsize=128)
 def _transposed(
-    op: str, graph: Graph, wanted: Sequence[int], seeded: Sequence[int], saved: Sequence[int], records: bool
+    op: str,
+    graph: Graph,
+    wanted: Sequence[int],
+    seeded: Sequence[int],
+    saved: Sequence[int],
+    records: bool,
+    _: Precision,
 ) -> Transposed:
     count, reached = len(graph.inputs), list[bool]()
 
