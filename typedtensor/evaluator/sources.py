@@ -27,6 +27,7 @@ class Source:
         self.digest = digest_of(data)
         self.names_us = PACKAGE in data if isinstance(data, str) else PACKAGE.encode() in data
         self.package = name if path.stem == "__init__" else name.rpartition(".")[0]
+        self.is_declaration = is_library and path.parent != MODELS  # Of our real source, only signatures are read.
         self._data = data
 
     @cached_property
@@ -61,11 +62,6 @@ class Source:
             module = self.absolute(origin, len(dots))
             found += [module, *(f"{module}.{name}".lstrip(".") for name in names)] if dots or origin else names
         return found
-
-    @property
-    def is_declaration(self) -> bool:
-        """Whether it is our real source, of which only the signatures are read."""
-        return self.is_library and self.path.parent != MODELS
 
 
 def digest_of(data: bytes | str) -> str:

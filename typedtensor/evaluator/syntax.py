@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+CONSTRUCTORS = ("__init__", "__post_init__")
 _MUTATORS = {
     "append",
     "appendleft",
@@ -41,6 +42,24 @@ def changed_by(node: Any) -> Changes:
         node.changes = _survey(node.body if isinstance(node.body, list) else [node.body])
     found: Changes = node.changes
     return found
+
+
+class ModuleChanges(NamedTuple):
+    outside: set[str]  # The attributes that are set from outside their objects.
+    inside: set[str]  # Those that a method other than a constructor sets on its own.
+    converts: bool
+
+
+def changes_in_module(tree: Any) -> ModuleChanges:
+    if not hasattr(tree, "all_changes"):
+        nodes = [tree, *definitions_in(tree)]
+        found = tree.all_changes = ModuleChanges(set(), set(), any(changed_by(each).converts for each in nodes))
+        for node in nodes:
+            for owner, name in changed_by(node).attributes:
+                if owner != "self" or getattr(node, "name", "") not in CONSTRUCTORS:
+                    (found.inside if owner == "self" else found.outside).add(name)
+    known: ModuleChanges = tree.all_changes
+    return known
 
 
 def definitions_in(node: Any) -> Iterator[Any]:

@@ -9,6 +9,7 @@ from typedtensor.shapes.polynomials import (
     Floor,
     Polynomial,
     Size,
+    collected,
     exact_quotient,
     is_whole,
     named,
@@ -101,11 +102,14 @@ def _reluctance(atom: Atom) -> tuple[int, Atom]:
     return vagueness + 1 if vagueness < 2 else 0, atom
 
 
-def _linear(size: Size, atom: Atom) -> Equation | None:
+def _linear(size: Polynomial, atom: Atom) -> Equation | None:
     """The slope and the rest, if `size` is `slope * atom + rest`."""
-    rest, at_one = (substituted(size, {atom: value}.get) for value in (0, 1))
-    slope = at_one - rest
-    return (slope, rest) if same(slope * atom.as_size() + rest, size) else None
+    powers = {monomial: dict(monomial).get(atom, 0) for monomial in size.terms}
+    if not set(powers.values()) <= {0, 1}:
+        return None
+    without = {monomial: tuple(each for each in monomial if each[0] != atom) for monomial in powers}
+    slope, rest = (collected((without[m], size.terms[m]) for m in powers if powers[m] == power) for power in (1, 0))
+    return slope, rest
 
 
 def _solved(zero: Polynomial, atom: Atom) -> Size | None:

@@ -10,8 +10,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from fractions import Fraction
-from functools import wraps
-from math import gcd, lcm, prod
+from functools import reduce, wraps
+from math import gcd, lcm
+from operator import add, mul
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from typedtensor.shapes.dims import UNKNOWN, Symbolic, Unknown, is_literal
@@ -107,9 +108,12 @@ def _operator(method: Callable[[Size, Size], Size], spelling: str = "") -> Calla
 
     @wraps(method)
     def guarded(self: Size, other: object) -> Size:
-        if not isinstance(other, int | Polynomial):
+        if type(other) is Polynomial:
+            key: object = method, id(other)
+        elif isinstance(other, int):
+            key = method, type(other), int(other)
+        else:
             return NotImplemented
-        key = method, type(other), int(other) if isinstance(other, int) else id(other)
         if key not in self.results:
             result = method(self, other)
             if spelling and isinstance(result, Polynomial) and len(result.terms) > 1 and result is not self:
@@ -206,12 +210,22 @@ class Polynomial(Symbolic):
         dim.given_name, dim.made_of = name, self.made_of
         return dim
 
-    def atoms(self) -> set[Atom]:
-        return {atom for monomial in self.terms for atom, _ in monomial}
+    def atoms(self) -> frozenset[Atom]:
+        return self._atoms
+
+    @cached_property
+    def _atoms(self) -> frozenset[Atom]:
+        return frozenset([atom for monomial in self.terms for atom, _ in monomial])
+
+    @cached_property
+    def has_floors(self) -> bool:
+        return any(isinstance(atom.source, Floor) for atom in self._atoms)
 
     @cached_property
     def leaves(self) -> frozenset[Atom]:
         """Its atoms, with those inside each floor in place of the floor."""
+        if not self.has_floors:
+            return self._atoms
         inside = (part for atom in self.atoms() if isinstance(atom.source, Floor) for part in atom.source)
         own = frozenset(atom for atom in self.atoms() if not isinstance(atom.source, Floor))
         return own.union(*(part.leaves for part in inside if isinstance(part, Polynomial)))
@@ -219,8 +233,8 @@ class Polynomial(Symbolic):
     @cached_property
     def lone_atom(self) -> Atom | None:
         """The atom, if it is one and no more."""
-        atom = min(self.atoms())
-        return atom if self.terms == {((atom, 1),): 1} else None
+        (monomial, number), *others = self.terms.items()
+        return monomial[0][0] if not others and number == 1 and len(monomial) == 1 and monomial[0][1] == 1 else None
 
     @cached_property
     def vagueness(self) -> int:  # type: ignore[override]
@@ -236,9 +250,10 @@ class Polynomial(Symbolic):
         for monomial in self.terms:
             powers |= Counter({atom: -power for atom, power in monomial})
         scale = lcm(*(coefficient.denominator for coefficient in self.terms.values()))
-        denominator = _collect([(tuple(sorted(powers.items())), scale)])
+        denominator = collected([(tuple(sorted(powers.items())), scale)])
         return self * denominator, denominator
 
+    @cached_property
     def signed_factors(self) -> list[tuple[bool, list[int | Atom]]]:
         """The terms of a whole polynomial, the positive ones first: whether each is negative, and its factors."""
         found = []
@@ -268,7 +283,7 @@ class Polynomial(Symbolic):
         if not is_whole(self):
             return "/".join(map(_bracketed, self.as_ratio()))
         text = ""
-        for negative, factors in self.signed_factors():
+        for negative, factors in self.signed_factors:
             labels = [factor.label if isinstance(factor, Atom) else str(factor) for factor in factors]
             if len(labels) > 1:
                 labels = [f"({label})" if "//" in label else label for label in labels]
@@ -348,7 +363,7 @@ def is_whole(size: Size) -> bool:
 def exact_quotient(dividend: Size, divisor: Size) -> Size:
     """The exact quotient, or `UNKNOWN` if it is not a size."""
     try:
-        return _divide(dividend, divisor)
+        return dividend / divisor if type(dividend) is type(divisor) is Polynomial else _divide(dividend, divisor)
     except ShapeError:
         return UNKNOWN
 
@@ -357,7 +372,7 @@ def substituted(size: Size, value_of: Callable[[Atom], Size | None]) -> Size:
     """`size` with a value in place of each atom that `value_of` has one for."""
     if not isinstance(size, Polynomial):
         return size
-    if not is_whole(size):
+    if not size.is_whole:
         return exact_quotient(*(substituted(part, value_of) for part in size.as_ratio()))
 
     def value(factor: int | Atom) -> Size:
@@ -366,7 +381,10 @@ def substituted(size: Size, value_of: Callable[[Atom], Size | None]) -> Size:
         found = value_of(factor)
         return factor.as_size() if found is None else found
 
-    return sum(prod(map(value, factors)) * (-1 if negative else 1) for negative, factors in size.signed_factors())
+    products = (reduce(mul, map(value, factors)) for _, factors in size.signed_factors)
+    return reduce(
+        add, (-each if negative else each for each, (negative, _) in zip(products, size.signed_factors, strict=True))
+    )
 
 
 def rebuilt(size: Size, value_of: Callable[[Atom], Size | None]) -> Size:
@@ -394,8 +412,12 @@ def without_floors(size: Size, keep: Collection[Atom] = ()) -> Size:
             return None
         return exact_quotient(*(without_floors(part, keep) for part in atom.source))
 
-    has_floors = isinstance(size, Polynomial) and any(isinstance(atom.source, Floor) for atom in size.atoms())
-    return substituted(size, exact) if has_floors else size
+    if not (isinstance(size, Polynomial) and size.has_floors):
+        return size
+    key = without_floors, frozenset(keep)
+    if key not in size.results:
+        size.results[key] = substituted(size, exact), None
+    return size.results[key][0]
 
 
 def _same(a: Size, b: Size) -> bool:
@@ -412,27 +434,30 @@ def _factor(size: Size) -> str:
 
 
 def _sum(a: Size, b: Size, sign: int) -> Size:
-    return _collect([*_terms(a).items(), *((monomial, sign * number) for monomial, number in _terms(b).items())])
+    return collected([*_terms(a).items(), *((monomial, sign * number) for monomial, number in _terms(b).items())])
 
 
 def _product(a: Polynomial, b: Size) -> Size:
-    return a if is_literal(b, 1) else _collect(_products(_terms(a), _terms(b)))
+    if isinstance(b, int) and b and a.is_whole:
+        return a if b == 1 else Polynomial({monomial: number * int(b) for monomial, number in a.terms.items()})
+    return collected(_products(_terms(a), _terms(b)))
 
 
 def _terms(size: Size) -> Terms:
     return size.terms if isinstance(size, Polynomial) else {(): int(size)}
 
 
-def _collect(terms: Iterable[tuple[Monomial, Coefficient]]) -> Size:
+def collected(terms: Iterable[tuple[Monomial, Coefficient]]) -> Size:
     total: Terms = {}
     for monomial, coefficient in terms:
         total[monomial] = total.get(monomial, 0) + coefficient
     total = {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
-    if len(total) > MAX_TERMS or any(abs(power) > MAX_DEGREE for monomial in total for _, power in monomial):
-        return UNKNOWN
     if any(total):
-        size = Polynomial(total)
-        return size if size.weight <= MAX_WEIGHT else UNKNOWN
+        weight = len(total)
+        for monomial in total:
+            for atom, power in monomial:
+                weight += abs(power) * atom.weight if abs(power) <= MAX_DEGREE else MAX_WEIGHT
+        return Polynomial(total) if len(total) <= MAX_TERMS and weight <= MAX_WEIGHT else UNKNOWN
     number = total.get((), 0)
     if number.denominator != 1:
         raise ShapeError(f"{number} is not a whole number")
@@ -440,6 +465,8 @@ def _collect(terms: Iterable[tuple[Monomial, Coefficient]]) -> Size:
 
 
 def _times(a: Monomial, b: Monomial) -> Monomial:
+    if not a or not b:
+        return a or b
     powers = dict(a)
     for atom, power in b:
         powers[atom] = powers.get(atom, 0) + power
@@ -474,7 +501,7 @@ def _divide(dividend: Size, divisor: Size) -> Size:
             left[monomial] = left.get(monomial, 0) - coefficient
             if not left[monomial]:
                 del left[monomial]
-    return _collect(found.items())
+    return collected(found.items())
 
 
 def _floor(dividend: Size, divisor: Size) -> Size:
@@ -484,7 +511,7 @@ def _floor(dividend: Size, divisor: Size) -> Size:
     if is_whole(exact):
         return exact
     # Take out the terms that divide, so that `(H - P) // P + 1` and `H // P` come out the same.
-    terms = (_collect([term]) for term in _terms(dividend).items()) if is_whole(dividend) else ()
+    terms = (collected([term]) for term in _terms(dividend).items()) if is_whole(dividend) else ()
     whole = sum(part for term in terms if is_whole(part := exact_quotient(term, divisor)))
     return whole + floor_atom(dividend - whole * divisor, divisor)
 
@@ -495,13 +522,13 @@ def _floor_by_number(dividend: Polynomial, divisor: int) -> Size:
         return dividend
     if any(coefficient.denominator != 1 for coefficient in dividend.terms.values()):
         return floor_atom(dividend, divisor)
-    whole = _collect((m, c // divisor) for m, c in dividend.terms.items())
+    whole = collected((m, c // divisor) for m, c in dividend.terms.items())
     rest = dividend - whole * divisor
     if not isinstance(rest, Polynomial):
         return whole
     shared = gcd(divisor, *(c.numerator for m, c in rest.terms.items() if m))
     if shared > 1:
-        return whole + _collect((m, c // shared) for m, c in rest.terms.items()) // (divisor // shared)
+        return whole + collected((m, c // shared) for m, c in rest.terms.items()) // (divisor // shared)
     for monomial, coefficient in rest.terms.items():
         if coefficient == 1 and len(monomial) == 1 and monomial[0][1] == 1:
             inner = monomial[0][0].source

@@ -45,7 +45,6 @@ from typedtensor.evaluator.values.symbols import (
     DTypeVariable,
     Kind,
     Lead,
-    Loop,
     OpenShape,
     Symbol,
     any_shape,
@@ -171,12 +170,8 @@ class Maker:
 
     def _any_one(self, form: Value, label: str) -> Value:
         """An item of a container. What its type leaves open may differ from one item to the next."""
-        ev = self.ev
-        outer, ev.loop = ev.loop, Loop(ev.time)
-        try:
+        with self.ev.for_many():
             return self.value(form, label)
-        finally:
-            ev.loop.is_over, ev.loop = True, outer
 
     def _array(self, arguments: tuple[Value, ...], label: str, has_shape: bool) -> Array:
         names = [path_of(part).removeprefix("numpy.") for part in parts_of(arguments)]
@@ -190,7 +185,7 @@ class Maker:
 
     def _lasting(self) -> Birth:
         """A type variable is one size for the whole call, even if a container's items are the first to mention it."""
-        return Birth(self.ev.birth().time) if self.is_alone else self.ev.birth()
+        return Birth(0) if self.is_alone else self.ev.birth()
 
     def dim(self, form: Value, label: str) -> Size:
         ev, path = self.ev, path_of(form)
@@ -209,7 +204,11 @@ class Maker:
                 name = bound.axis if type(bound) is Class else None
                 is_batch = path_of(bound) == "typedtensor.BatchDim" or bool(name and name.dim.lone_atom.is_batch)
                 symbol = Symbol(Kind.DECLARED if self._declares(form) else Kind.OPEN, self._lasting())
-                self.variables[form] = new_size(str(form), symbol, name, is_batch)
+                made = new_size(str(form), symbol, name, is_batch)
+                # All functions share a declared size, and with it the arithmetic that has been done on it.
+                self.variables[form] = (
+                    ev.derived.setdefault((Kind.DECLARED, form), made) if self._declares(form) else made
+                )
             return self.variables[form]
         if path == INT.path and self.is_alone and label.endswith("]"):
             return PLAIN_INT

@@ -4,7 +4,8 @@ from typedtensor.evaluator.annotations.forms import read_type
 from typedtensor.evaluator.annotations.making import Maker
 from typedtensor.evaluator.language import modules
 from typedtensor.evaluator.language.natives import ATTRIBUTES, NATIVES, OURS
-from typedtensor.evaluator.state.machine import Machine, mapped, present
+from typedtensor.evaluator.state.machine import Machine
+from typedtensor.evaluator.values.choices import mapped, present
 from typedtensor.evaluator.values.objects import (
     BOUND,
     LAYER,
@@ -145,7 +146,7 @@ def _of_class(ev: Machine, instance: Instance, name: str) -> Value:
         return (
             Method(External("object.declared"), (found, instance))
             if type(found) is Function
-            else _declared(ev, instance, name)
+            else declared(ev, instance, name)
         )
     if found is not MISSING:
         return _bound(ev, found, instance, cls)
@@ -157,17 +158,17 @@ def _of_class(ev: Machine, instance: Instance, name: str) -> Value:
         return found
     if type(others) is Opaque:
         others.part(f".{name}").parts[Instance] = instance  # It may be a method, which may change it.
-        return _declared(ev, instance, name, others.part(f".{name}"))
+        return declared(ev, instance, name, others.part(f".{name}"))
     if (fallback := special(ev, instance, "__getattr__")) is not MISSING:
         return ev.call(fallback, (name,))
-    return _declared(ev, instance, name)
+    return declared(ev, instance, name)
 
 
 def _is_overridden(cls: Class, name: str) -> bool:
     return any(name in each.cells or _is_overridden(each, name) for each in cls.subclasses)
 
 
-def _declared(ev: Machine, instance: Instance, name: str, source: Opaque | None = None) -> Value:
+def declared(ev: Machine, instance: Instance, name: str, source: Opaque | None = None) -> Value:
     """An attribute that is known only by its annotation."""
     source = source or Opaque(ev.birth(), f"self.{name}")
     for cls in instance.cls.order:

@@ -11,8 +11,9 @@ from typedtensor.evaluator.language import attributes, classes, modules, numbers
 from typedtensor.evaluator.language.memo import memoised
 from typedtensor.evaluator.language.natives import NATIVES, OURS
 from typedtensor.evaluator.state.effects import forget
-from typedtensor.evaluator.state.machine import Activation, Machine, present
+from typedtensor.evaluator.state.machine import Activation, Machine
 from typedtensor.evaluator.syntax import changed_by, is_stub, parameters_of
+from typedtensor.evaluator.values.choices import present
 from typedtensor.evaluator.values.objects import (
     FAILED,
     MISSING,

@@ -18,8 +18,9 @@ from typedtensor.evaluator.annotations.matching import Matcher
 from typedtensor.evaluator.language import attributes, calls, numbers
 from typedtensor.evaluator.language.natives import OURS
 from typedtensor.evaluator.state.effects import unknown_items
-from typedtensor.evaluator.state.machine import Activation, Machine, mapped, present
+from typedtensor.evaluator.state.machine import Activation, Machine
 from typedtensor.evaluator.syntax import parameters_of
+from typedtensor.evaluator.values.choices import mapped, present
 from typedtensor.evaluator.values.objects import (
     BOUND,
     FAILED,
@@ -242,6 +243,20 @@ def made_up_arguments(ev: Machine, function: Function, maker: Maker, prefix: str
     return made
 
 
+def run_made_up(ev: Machine, method: Function, instance: Instance, maker: Maker, prefix: str = "") -> Value:
+    """Call a method on arguments that are made up."""
+    scope = calls.new_scope(ev, method, instance)
+    scope.variables = maker.variables
+    scope.cells.update(made_up_arguments(ev, method, maker, prefix, 1))
+    scope.cells.update({each.arg: instance for each in parameters_of(method.node)[:1]})
+    calls.keep_variables(ev, method, instance, scope)
+    ev.stack.append(Activation(method, ev.scope, ev.node, ev.knowledge, instance, False))
+    try:
+        return calls.run_body(ev, method, scope)
+    finally:
+        ev.stack.pop()
+
+
 def _source(ev: Machine, label: str, default: Value, is_input: bool) -> Opaque:
     kind = {bool: object, int: object, float: object, str: str}.get(type(default))
     source = Opaque(ev.birth(), label, kind, is_input)
@@ -304,16 +319,7 @@ def _constructed(ev: Machine, maker: Maker, cls: Class, label: str, source: Opaq
     elif type(initialiser) is Function and not initialiser.scope.source.is_library:
         own = Maker(ev, maker.variables if initialiser.owner is cls else {}, maker.is_alone)
         own.declared = maker.declared if initialiser.owner is cls else []
-        scope = calls.new_scope(ev, initialiser, instance)
-        scope.variables = own.variables
-        scope.cells.update(made_up_arguments(ev, initialiser, own, "" if label == "self" else f"{label}.", 1))
-        scope.cells[parameters_of(initialiser.node)[0].arg if parameters_of(initialiser.node) else ""] = instance
-        calls.keep_variables(ev, initialiser, instance, scope)
-        ev.stack.append(Activation(initialiser, ev.scope, ev.node, ev.knowledge, instance, False))
-        try:
-            calls.run_body(ev, initialiser, scope)
-        finally:
-            ev.stack.pop()
+        run_made_up(ev, initialiser, instance, own, "" if label == "self" else f"{label}.")
     elif layer := next((each for each in cls.order if each.rule), None):
         written = next((arguments_of(base) for base in cls.bases if type(base) is Applied and base.origin is layer), ())
         instance = OURS["made_up_layer"](ev, maker, cls, layer, written, label)

@@ -6,12 +6,13 @@ from typing import Any
 
 from typedtensor.evaluator import limits
 from typedtensor.evaluator.annotations.forms import annotations_of, arguments_of
-from typedtensor.evaluator.language import calls, modules, operators, sequences, statements
+from typedtensor.evaluator.language import calls, definitions, modules, operators, sequences, statements
 from typedtensor.evaluator.language.attributes import attribute
 from typedtensor.evaluator.language.loops import NORMAL
 from typedtensor.evaluator.language.numbers import negation
 from typedtensor.evaluator.language.operators import truth
-from typedtensor.evaluator.state.machine import Machine, present
+from typedtensor.evaluator.state.machine import Machine
+from typedtensor.evaluator.values.choices import present
 from typedtensor.evaluator.values.objects import (
     ITEMS,
     MISSING,
@@ -318,5 +319,5 @@ _HANDLERS: dict[type, Callable[[Machine, Any], Value]] = {
     ast.YieldFrom: _yield,
     ast.Await: lambda ev, node: evaluate(ev, node.value),
     ast.Starred: lambda ev, node: evaluate(ev, node.value),
-    ast.Lambda: lambda ev, node: statements.new_function(ev, node, "<lambda>"),
+    ast.Lambda: lambda ev, node: definitions.new_function(ev, node, "<lambda>"),
 }

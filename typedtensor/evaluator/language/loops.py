@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from typedtensor.evaluator import limits
 from typedtensor.evaluator.language import sequences
-from typedtensor.evaluator.state.machine import Machine, mapped
+from typedtensor.evaluator.state.machine import Machine
+from typedtensor.evaluator.values.choices import mapped
 from typedtensor.evaluator.values.joins import Widening
 from typedtensor.evaluator.values.objects import (
     MISSING,
@@ -116,10 +117,9 @@ def _while_unknown(ev: Machine, test: Callable[[], Value], body: Callable[[], Va
 
 def fixed_point(ev: Machine, turn: Callable[[Size], Value], count: Size, label: str, bound: Size) -> Value:
     """The loop is taken to have at least one turn, since a size is rarely 0."""
-    outer, birth = ev.loop, ev.birth()
-    loop = ev.loop = Loop(ev.time)
-    widening = Widening(birth, ev.intent.join, loop)
-    try:
+    birth = ev.birth()
+    with ev.for_many() as loop:
+        widening = Widening(birth, ev.intent.join, loop)
         ev.turns += 1
         first = ev.trial(lambda: _renamed(turn(0), CONTINUE))
         if first is None:
@@ -137,8 +137,6 @@ def fixed_point(ev: Machine, turn: Callable[[Size], Value], count: Size, label: 
         return proceed(
             ev, first.value, lambda: _later_turns(ev, lambda: turn(index), widening, count if is_steady else None)
         )
-    finally:
-        loop.is_over, ev.loop = True, outer
 
 
 def _later_turns(ev: Machine, turn: Callable[[], Value], widening: Widening, count: Size) -> Value:

@@ -5,7 +5,8 @@ import sys
 from typedtensor.evaluator import limits
 from typedtensor.evaluator.language.natives import NATIVES, OURS
 from typedtensor.evaluator.sources import PACKAGE, Source, library_source
-from typedtensor.evaluator.state.machine import Machine, Raised, mapped
+from typedtensor.evaluator.state.machine import Machine, Raised
+from typedtensor.evaluator.values.choices import mapped
 from typedtensor.evaluator.values.objects import MISSING, Choice, External, Import, Scope, Value
 from typedtensor.evaluator.values.symbols import ALWAYS
 from typedtensor.shapes.registry import RULES, TYPE_FUNCTIONS
@@ -58,7 +59,7 @@ def run_top_level(ev: Machine, source: Source) -> None:
             continue
         try:
             ev.execute([statement])
-        except Raised:  # What comes after it is still worth checking.
+        except (Raised, RecursionError):  # The second is from data that holds itself. What follows is still checked.
             continue
 
 

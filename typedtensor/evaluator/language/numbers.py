@@ -8,7 +8,8 @@ from numbers import Real
 from typing import Any
 
 from typedtensor.evaluator import limits
-from typedtensor.evaluator.state.machine import Machine, mapped
+from typedtensor.evaluator.state.machine import Machine
+from typedtensor.evaluator.values.choices import mapped
 from typedtensor.evaluator.values.objects import (
     FAILED,
     ITEMS,

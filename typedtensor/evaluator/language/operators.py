@@ -6,7 +6,8 @@ from typedtensor.evaluator.language import attributes, numbers, sequences
 from typedtensor.evaluator.language.numbers import CONSTANTS, equality, negation
 from typedtensor.evaluator.ops.running import apply, run_rule
 from typedtensor.evaluator.state.effects import forget
-from typedtensor.evaluator.state.machine import Machine, mapped, present
+from typedtensor.evaluator.state.machine import Machine
+from typedtensor.evaluator.values.choices import mapped, present
 from typedtensor.evaluator.values.objects import (
     FAILED,
     ITEMS,

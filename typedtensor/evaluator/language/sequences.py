@@ -9,7 +9,8 @@ from typedtensor.evaluator.language import attributes, numbers
 from typedtensor.evaluator.language.numbers import size_of
 from typedtensor.evaluator.ops.running import apply
 from typedtensor.evaluator.state.effects import any_item, unknown_items
-from typedtensor.evaluator.state.machine import Machine, mapped, present
+from typedtensor.evaluator.state.machine import Machine
+from typedtensor.evaluator.values.choices import mapped, present
 from typedtensor.evaluator.values.objects import (
     FAILED,
     ITEMS,

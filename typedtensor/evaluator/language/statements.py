@@ -8,17 +8,19 @@ from typedtensor.evaluator.annotations.forms import annotations_of, read_type
 from typedtensor.evaluator.annotations.matching import Matcher
 from typedtensor.evaluator.language import (
     attributes,
-    classes,
+    definitions,
     expressions,
     loops,
     numbers,
     operators,
+    patterns,
     sequences,
 )
 from typedtensor.evaluator.language.loops import BREAK, CONTINUE, NORMAL, RETURN, proceed
 from typedtensor.evaluator.language.natives import OURS
 from typedtensor.evaluator.state.effects import forget, unknown_items
-from typedtensor.evaluator.state.machine import Machine, Raised, mapped
+from typedtensor.evaluator.state.machine import Machine, Raised
+from typedtensor.evaluator.values.choices import mapped
 from typedtensor.evaluator.values.objects import (
     FAILED,
     ITEMS,
@@ -27,19 +29,16 @@ from typedtensor.evaluator.values.objects import (
     YIELDED,
     Dict,
     External,
-    Function,
     Import,
     Instance,
     List,
     Opaque,
-    Scope,
-    TypeVariable,
     Value,
     spelled,
 )
 from typedtensor.evaluator.values.symbols import lone_symbol
 from typedtensor.shapes.polynomials import Polynomial
-from typedtensor.shapes.registry import RULES, TYPE_FUNCTIONS
+from typedtensor.shapes.registry import TYPE_FUNCTIONS
 
 # Code that catches one of these by name means the error to happen.
 _EXPECTED = {"ShapeError", "DTypeError", "RangeError", "ValueError", "TypeError", "IndexError", "AssertionError"}
@@ -304,123 +303,6 @@ def _with(ev: Machine, node: ast.With) -> Value:
     return ending
 
 
-def _match(ev: Machine, node: ast.Match) -> Value:
-    subject = ev.evaluate(node.subject)
-
-    def case(at: int) -> Value:
-        if at == len(node.cases):
-            return NORMAL
-        clause = node.cases[at]
-        fits = _matches(ev, clause.pattern, subject)
-        if guard := clause.guard:
-            fits = ev.branch(fits, lambda: expressions.test(ev, guard), lambda: False)
-        return ev.branch(fits, lambda: execute(ev, clause.body), lambda: case(at + 1))
-
-    return case(0)
-
-
-def _matches(ev: Machine, pattern: ast.pattern, value: Value) -> Value:
-    if isinstance(pattern, ast.MatchValue):
-        return numbers.equality(ev, value, ev.evaluate(pattern.value))
-    if isinstance(pattern, ast.MatchSingleton):
-        return operators.identity(ev, value, pattern.value)
-    if isinstance(pattern, ast.MatchOr):
-        return numbers.any_of(ev, [_matches(ev, each, value) for each in pattern.patterns])
-    if isinstance(pattern, ast.MatchAs):
-        set_variable(ev, pattern.name or "", value)
-        return pattern.pattern is None or _matches(ev, pattern.pattern, value)
-    if (
-        isinstance(pattern, ast.MatchSequence)
-        and type(value) is tuple
-        and not any(isinstance(each, ast.MatchStar) for each in pattern.patterns)
-    ):
-        pairs = zip(pattern.patterns, value, strict=False)
-        return len(value) == len(pattern.patterns) and numbers.all_of(ev, [_matches(ev, *pair) for pair in pairs])
-    for each in ast.walk(pattern):
-        set_variable(ev, getattr(each, "name", None) or getattr(each, "rest", None) or "", Opaque(ev.birth()))
-    if not isinstance(pattern, ast.MatchClass):
-        return ev.flag()
-    is_one = ev.call(External("builtins.isinstance"), (value, ev.evaluate(pattern.cls)))
-    return numbers.all_of(
-        ev, [operators.truth(ev, is_one), not (pattern.patterns or pattern.kwd_patterns) or ev.flag()]
-    )
-
-
-def _with_type_parameters(ev: Machine, node: Any, parent: Scope) -> Scope:
-    """The scope that holds Python 3.12's type parameters, if a definition has any."""
-    if not getattr(node, "type_params", None):
-        return parent
-    scope = Scope(ev.birth(), parent.source, parent, parent.name)
-    scope.variables = parent.variables
-    for each in node.type_params:
-        bound = getattr(each, "bound", None)
-        scope.cells[each.name] = TypeVariable(each.name, type(each).__name__, bound and read_type(ev, bound, parent))
-    return scope
-
-
-def _qualified(scope: Scope, name: str) -> str:
-    return name if scope.name == "<module>" else f"{scope.name}.{name}"
-
-
-def new_function(ev: Machine, node: Any, name: str) -> Function:
-    declared, scope = node.args, ev.scope
-    positional = [*declared.posonlyargs, *declared.args]
-    pairs = [
-        *zip(reversed(positional), reversed(declared.defaults), strict=False),
-        *zip(declared.kwonlyargs, declared.kw_defaults, strict=True),
-    ]
-    defaults = {each.arg: ev.evaluate(default) for each, default in pairs if default is not None}
-    home = scope.parent if scope.cls and scope.parent else scope  # A method does not see its class's variables.
-    function = Function(ev.birth(), node, _with_type_parameters(ev, node, home), _qualified(scope, name), defaults)
-    function.owner = scope.cls
-    return function
-
-
-def _decorated(ev: Machine, node: Any, value: Value) -> Value:
-    for decorator in reversed(node.decorator_list):
-        if ev.scope.source.is_declaration and getattr(decorator, "id", "") not in ("property", "staticmethod"):
-            continue
-        function = ev.evaluate(decorator)
-        ev.node = decorator
-        value = ev.call(function, (value,))
-    return value
-
-
-def _function(ev: Machine, node: ast.FunctionDef) -> None:
-    function, path = new_function(ev, node, node.name), f"{ev.scope.source.name}.{node.name}"
-    if ev.scope.source is ev.source and not ev.stack and not ev.is_importing:
-        ev.functions.setdefault(node, function)
-    if function.owner:
-        function.owner.methods[node.name] = function
-    value = _decorated(ev, node, function)
-    if type(value) is Opaque and not value.is_failed:
-        value.parts[Function] = function  # So it is bound as a method is, and may change its object.
-    if path in RULES and ev.scope.parent is None and not ev.scope.source.is_library:
-        ev.declarations[path], value = function, External(path)
-    if value is not MISSING:
-        set_variable(ev, node.name, value)
-
-
-def _class(ev: Machine, node: ast.ClassDef) -> None:
-    home = _with_type_parameters(ev, node, ev.scope)
-    with ev.inside(home):
-        bases = [ev.evaluate(each) for each in node.bases]
-    scope = Scope(ev.birth(), home.source, home, _qualified(ev.scope, node.name))
-    cls = scope.cls = classes.new_class(ev, scope, scope.name, bases)
-    if home is not ev.scope:
-        cls.parameters = list(home.cells.values())
-    if any(each.arg == "metaclass" and "ABCMeta" not in ast.unparse(each.value) for each in node.keywords):
-        cls.foreign.add("metaclass")
-    with ev.inside(scope):
-        execute(ev, node.body)
-    classes.finish_class(ev, cls, node)
-    set_variable(ev, node.name, _decorated(ev, node, cls))
-
-
-def _type_alias(ev: Machine, node: Any) -> None:
-    set_variable(ev, node.name.id, read_type(ev, node.value, _with_type_parameters(ev, node, ev.scope)))
-
-
 def _import(ev: Machine, node: ast.Import) -> None:
     for each in node.names:
         name = each.name if each.asname else each.name.partition(".")[0]
@@ -481,11 +363,11 @@ _HANDLERS: dict[str, Callable[[Machine, Any], Value]] = {
     "TryStar": _try,
     "With": _with,
     "AsyncWith": _with,
-    "Match": _match,
-    "FunctionDef": _function,
-    "AsyncFunctionDef": _function,
-    "ClassDef": _class,
-    "TypeAlias": _type_alias,
+    "Match": lambda ev, node: patterns.match(ev, node),
+    "FunctionDef": lambda ev, node: definitions.define_function(ev, node),
+    "AsyncFunctionDef": lambda ev, node: definitions.define_function(ev, node),
+    "ClassDef": lambda ev, node: definitions.define_class(ev, node),
+    "TypeAlias": lambda ev, node: definitions.define_alias(ev, node),
     "Import": _import,
     "ImportFrom": _import_from,
     "Global": _outer,

@@ -4,6 +4,16 @@ Those that can be written in plain Python are in `models/`, which is evaluated l
 package registers the others.
 """
 
-from typedtensor.evaluator.library import arrays, builtins, containers, layers, package, standard, tensors, trees
+from typedtensor.evaluator.library import (
+    arrays,
+    builtins,
+    containers,
+    layers,
+    package,
+    reflection,
+    standard,
+    tensors,
+    trees,
+)
 
-__all__ = ["arrays", "builtins", "containers", "layers", "package", "standard", "tensors", "trees"]
+__all__ = ["arrays", "builtins", "containers", "layers", "package", "reflection", "standard", "tensors", "trees"]

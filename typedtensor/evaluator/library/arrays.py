@@ -36,7 +36,7 @@ def _by_rule(ev: Machine, name: str, dtype: Any, *arguments: Value) -> Value:
     return (
         Array(found.shape, found.dtype if dtype is None else dtype)
         if type(found) is Tensor
-        else Array(any_shape(ev.birth()), dtype or UNKNOWN)
+        else Array(any_shape(ev.birth()), UNKNOWN if dtype is None else dtype)
     )
 
 

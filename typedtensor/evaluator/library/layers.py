@@ -10,7 +10,8 @@ from typedtensor.evaluator.library.package import bound_to_rule, call_by_name, d
 from typedtensor.evaluator.ops.meetings import Meetings
 from typedtensor.evaluator.ops.running import apply, run_rule
 from typedtensor.evaluator.state.effects import holders_in
-from typedtensor.evaluator.state.machine import Machine, mapped
+from typedtensor.evaluator.state.machine import Machine
+from typedtensor.evaluator.values.choices import mapped
 from typedtensor.evaluator.values.objects import FAILED, LAYER, MISSING, Class, Instance, Many, Tensor, Value
 from typedtensor.evaluator.values.symbols import ALWAYS, Kind, Symbol, any_shape, new_size
 from typedtensor.shapes.checks import is_kind

@@ -11,7 +11,8 @@ from typedtensor.evaluator.language import attributes, calls, classes, modules, 
 from typedtensor.evaluator.language.natives import native
 from typedtensor.evaluator.library.builtins import to_int
 from typedtensor.evaluator.state.effects import holders_in
-from typedtensor.evaluator.state.machine import Machine, mapped
+from typedtensor.evaluator.state.machine import Machine
+from typedtensor.evaluator.values.choices import mapped
 from typedtensor.evaluator.values.objects import (
     ITEMS,
     MISSING,

@@ -26,9 +26,10 @@ from typedtensor.evaluator.values.objects import (
     equal,
 )
 from typedtensor.evaluator.values.symbols import Kind, OpenShape, Symbol, any_shape, new_size
+from typedtensor.shapes.axes import name_of
 from typedtensor.shapes.dims import UNKNOWN, VARYING, show
 from typedtensor.shapes.errors import ShapeError
-from typedtensor.shapes.polynomials import Polynomial, batch_atoms
+from typedtensor.shapes.polynomials import Polynomial, batch_atoms, same
 from typedtensor.shapes.rules import transforms
 from typedtensor.shapes.spec import Spec
 
@@ -212,10 +213,10 @@ def _along(ev: Machine, change: Callable[..., Value], tree: Value, axes: Value) 
 
 
 def as_batch(ev: Machine, size: Value) -> Value:
-    """A batch dim that is known to equal a size. A number stays one, since a symbol would not stretch or index."""
-    if type(size) is not Polynomial or batch_atoms(size):
+    """A batch dim that is known to equal a size. A 1 stays as it is, since a symbol would not stretch."""
+    if not isinstance(size, int | Polynomial) or same(size, 1) or batch_atoms(size):
         return size
-    made = new_size(str(size), Symbol(Kind.OPEN, numbers.birth_of(size)), size.axis_name, is_batch=True)
+    made = new_size(str(size), Symbol(Kind.OPEN, numbers.birth_of(size)), name_of(size), is_batch=True)
     ev.knowledge = ev.knowledge.asserting(made, size)
     return made
 

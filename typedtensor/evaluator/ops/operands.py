@@ -6,7 +6,8 @@ from functools import cache
 from numbers import Real
 from typing import Any, NamedTuple
 
-from typedtensor.evaluator.state.machine import Machine, present
+from typedtensor.evaluator.state.machine import Machine
+from typedtensor.evaluator.values.choices import present
 from typedtensor.evaluator.values.objects import (
     ITEMS,
     Array,

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from typedtensor.evaluator import limits
 from typedtensor.evaluator.findings import Place, span_to_blame
 from typedtensor.evaluator.state.knowledge import Knowledge, nothing_known
+from typedtensor.evaluator.values.choices import given, is_free, mapped, present
 from typedtensor.evaluator.values.joins import Join, Summary
 from typedtensor.evaluator.values.objects import (
     MISSING,
@@ -204,7 +205,7 @@ class Machine:
         """`test` is a bool, or a `Choice` of them."""
         if type(test := self.resolved(test)) is not Choice:
             return if_true() if test else if_false()
-        is_guess, self.steps = not _is_free(test), self.steps + 1
+        is_guess, self.steps = not is_free(test), self.steps + 1
         self.guesses += is_guess
         try:
             yes = self.trial(if_true, self.knowledge.assuming(test, True))
@@ -237,8 +238,8 @@ class Machine:
         if type(yes) is type(no) is Tensor and yes.dtype is no.dtype and equal(yes.shape, no.shape):
             return Tensor(yes.shape, yes.dtype, self.intent.join(yes.lineage, no.lineage), yes.is_sparse)
         condition = test.condition
-        a = self.choose(test.yes, _given(yes, condition, True), _given(no, condition, True), label)
-        b = self.choose(test.no, _given(yes, condition, False), _given(no, condition, False), label)
+        a = self.choose(test.yes, given(yes, condition, True), given(no, condition, True), label)
+        b = self.choose(test.no, given(yes, condition, False), given(no, condition, False), label)
         if equal(a, b):
             return a
         choice = Choice(condition, a, b)
@@ -304,7 +305,7 @@ class Machine:
         """A value that is called, or looked into. The paths on which it is `None` end here."""
         value = self.resolved(value)
         is_there = mapped(value, lambda each: each is not None)
-        if type(is_there) is Choice and _is_free(is_there):
+        if type(is_there) is Choice and is_free(is_there):
             self.knowledge = self.knowledge.assuming(is_there, True)
         return present(value)
 
@@ -346,6 +347,16 @@ class Machine:
             yield
         finally:
             self.silence -= is_silent
+
+    @contextmanager
+    def for_many(self) -> Iterator[Loop]:
+        """What is made in here stands, afterwards, for many things."""
+        outer, loop = self.loop, Loop(self.time)
+        self.loop = loop
+        try:
+            yield loop
+        finally:
+            loop.is_over, self.loop = True, outer
 
     @contextmanager
     def inside(self, scope: Scope) -> Iterator[None]:
@@ -412,37 +423,3 @@ class Machine:
             self.report(
                 "checker-fault", f"This was not checked, since typedtensor's checker or a rule failed with {error!r}"
             )
-
-
-def _given(value: Value, condition: Condition, way: bool) -> Value:
-    if type(value) is not Choice:
-        return value
-    if value.condition is condition:
-        return value.yes if way else value.no
-    yes, no = _given(value.yes, condition, way), _given(value.no, condition, way)
-    return value if yes is value.yes and no is value.no else yes if equal(yes, no) else Choice(value.condition, yes, no)
-
-
-def _is_free(test: Value) -> bool:
-    return type(test) is not Choice or (test.condition.is_free and _is_free(test.yes) and _is_free(test.no))
-
-
-def present(value: Value, absent: tuple[Value, ...] = (None, MISSING)) -> Value:
-    """A value without the alternatives that would only raise if it were used, unless it has no others."""
-    if type(value) is not Choice:
-        return value
-    yes, no = present(value.yes, absent), present(value.no, absent)
-    if any(yes is each for each in absent):
-        return no
-    if any(no is each for each in absent):
-        return yes
-    return value if yes is value.yes and no is value.no else Choice(value.condition, yes, no)
-
-
-def mapped(value: Value, change: Callable[[Value], Value]) -> Value:
-    """Each alternative, changed by a function that has no effects."""
-    if type(value) is not Choice:
-        return change(value)
-    yes = _given(mapped(value.yes, change), value.condition, True)
-    no = _given(mapped(value.no, change), value.condition, False)
-    return yes if equal(yes, no) else Choice(value.condition, yes, no)

@@ -114,7 +114,7 @@ class Writer:
         if not is_whole(dim):
             return self._carrier("Div", *map(self._plainly, dim.as_ratio()))
         total: Type | None = None
-        for negative, factors in dim.signed_factors():
+        for negative, factors in dim.signed_factors:
             term = reduce(lambda left, right: self._carrier("Mul", left, right), map(self._plainly, factors))
             if negative:
                 total = self._carrier("Sub", total or self.type_of(0), term)

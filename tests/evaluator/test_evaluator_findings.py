@@ -1,0 +1,138 @@
+"""What is reported where, and on what the verdict depends."""
+
+import pytest
+from evaluator.marked import HEADER, analysis, reports
+
+from typedtensor.evaluator import Project
+
+HEAD = """
+class Head(nn.Module):
+    def __init__(self, width):
+        self.out = nn.Linear(width, 3)
+    def __call__(self, x):
+        return self.out(x)
+"""
+
+
+def codes(text, strict=False):
+    return [code for _, code, _ in reports(text, strict)]
+
+
+def test_a_fault_that_needs_a_callers_values_is_reported_once_at_the_call_with_the_way_to_the_op():
+    text = HEAD + "def loss(x):\n    return Head(5)(x)\n"
+    text += "def main():\n    for _ in range(3):\n        loss(tt.ones((8, 4)))\nmain()"
+    (finding,) = analysis(text).findings
+    places = [(each.function, each.span.line - HEADER.count("\n")) for each in (finding.place, *finding.trail)]
+    assert places == [("main", 11), ("loss", 8), ("Head.__call__", 6)]
+    assert finding.message.startswith("Linear: the last dimension of the input (8, 4) must be 5 (at program.py:")
+
+
+def test_a_fault_that_a_function_shows_alone_is_not_reported_again_for_its_callers():
+    text = "def f(x):\n    return x + tt.ones((2,)) @ tt.ones((3,))\nf(tt.ones(()))\nf(tt.ones((1,)))"
+    assert [line for line, _, _ in reports(text)] == [2]
+    (finding,) = analysis("from helper import f\nf(tt.ones(()))", helper=text).findings
+    assert finding.is_inherited
+
+
+@pytest.mark.parametrize(
+    ("body", "plain", "strict"),
+    [
+        ("tt.ones((a,)) + tt.ones((b,))", [], ["assumed-equal"]),
+        ("tt.ones((a,)) + tt.ones((7,))", [], ["assumed-equal"]),
+        ("assert a == b; tt.ones((a,)) + tt.ones((b,))", [], []),
+        ("tt.ones((a,)) + tt.ones((7,)); tt.ones((a,)) + tt.ones((8,))", ["shape"], ["assumed-equal", "shape"]),
+        ("tt.ones((a * b,)) + tt.ones((a,))", ["shape"], ["shape"]),
+        ("tt.ones((a + b,)) + tt.ones((a,))", ["shape"], ["shape"]),
+        ("tt.ones((2 * a,)) + tt.ones((7,))", ["shape"], ["shape"]),
+        ("nn.Linear(a, 3)(x)", [], []),
+        ("nn.Linear(a, 3)(x); nn.Linear(a + 1, 3)(x)", ["shape"], ["shape"]),
+        ("nn.Linear(a, 3)(x); nn.Linear(a, 3)(x.T)", [], ["assumed-equal"]),
+        ("nn.Linear(4, 3)(x)", ["shape"], ["shape"]),
+        ("n = 4; nn.Linear(n, 3)(x)", [], []),
+    ],
+)
+def test_sizes_that_meet_are_a_requirement(body, plain, strict):
+    text = f"def f(a: int, b: int, x: Tensor[Rank2[B, D], f32]):\n    {body}"
+    assert (codes(text), codes(text, strict=True)) == (plain, strict)
+
+
+@pytest.mark.parametrize(
+    ("body", "is_wrong"),
+    [
+        ("y = x.T if flag else x\n    (y.T if flag else y) + x", False),
+        ("y = x.T if flag else x\n    (y if flag else y.T) + x", True),
+        ("is_square = x.shape[0] == x.shape[1]\n    if is_square and flag:\n        x + x.T", False),
+        ("is_square = x.shape[0] == x.shape[1]\n    if is_square or flag:\n        x + x.T", True),
+        ("y = x if past is None else tt.concat((past, x))\n    y + x", True),
+        ("y = x if past is None else tt.concat((past, x))\n    if past is not None:\n        return\n    y + x", False),
+        ("y = x.T if random.random() < 2 else x\n    (y.T if random.random() < 2 else y) + x", False),
+    ],
+)
+def test_branches_stay_apart(body, is_wrong):
+    text = f"def f(x: Tensor[Rank2[B, D], f32], past: Tensor[Rank2[T, D], f32] | None, flag: bool):\n    {body}"
+    assert codes(text) == ["shape"] * is_wrong
+
+
+def test_a_size_prints_as_it_was_spelt():
+    text = "def f(h: int, w: int):\n    tt.ones((h - 2, w - 2, 16)).flatten().sum(1)"
+    assert "((h-2)*(w-2)*16)" in reports(text)[0][2]
+
+
+@pytest.mark.parametrize("size", ["tt.ones((5, 3))", "x"])
+def test_vmap_adds_a_batch_dim(size):
+    text = (
+        f"def f(x: Tensor[Rank2[T, D], f32]):\n    y = tt.vmap(lambda row: row * 2)({size})\n    y.softmax(%d) + {size}"
+    )
+    assert (codes(text % 0), codes(text % 1)) == (["batch-mixing"], [])
+
+
+def test_an_error_that_the_program_expects_is_not_reported():
+    assert codes("import pytest\nwith pytest.raises(tt.ShapeError):\n    tt.ones((2,)) + tt.ones((3,))") == []
+
+
+def test_an_installed_package_is_followed_only_if_it_uses_us(tmp_path, monkeypatch):
+    installed = tmp_path / "site-packages"
+    for name, text in {"ours": "import typedtensor\n", "theirs": ""}.items():
+        (installed / name).mkdir(parents=True)
+        (installed / name / "__init__.py").write_text("from .ops import *\n")
+        (installed / name / "ops.py").write_text(f"{text}def gram(x):\n    return x @ x\n")
+    monkeypatch.syspath_prepend(installed)
+    path = tmp_path / "program.py"
+    path.write_text(
+        "import ours, theirs, typedtensor as tt\nours.gram(tt.ones((2, 3)))\ntheirs.gram(tt.ones((2, 3)))\n"
+    )
+    found = Project().analyse(path)
+    assert [each.place.span.line for each in found.findings] == [2]
+    assert not any("theirs" in each.parts and digest for each, digest in found.sources.items())
+
+
+def test_the_verdict_follows_edits_to_any_file_and_the_program_is_never_run(tmp_path):
+    (tmp_path / "pkg").mkdir()
+    (tmp_path / "pkg/__init__.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\nfrom . import model\n")
+    model, sizes = tmp_path / "pkg/model.py", tmp_path / "pkg/sizes.py"
+    text = "import typedtensor as tt\r\nfrom .sizes import WIDTH\r\ntt.ones((WIDTH,)) + tt.ones((3,))\r\n"
+    model.write_bytes(text.encode("utf-8-sig"))
+    project = Project()
+    counts = [len(project.analyse(model).findings)]
+    sizes.write_text("from . import model\nWIDTH = 4\n")
+    counts.append(len(project.analyse(model).findings))
+    project.unsaved[sizes] = "WIDTH = 3\n"
+    counts.append(len(project.analyse(model).findings))
+    assert counts == [0, 1, 0]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_source_that_is_broken_or_absurd_costs_only_itself():
+    assert analysis("def f(:").syntax_error is not None
+    absurd = """
+        x = 2 ** 10 ** 12, "a" * 10 ** 12, [0] * 10 ** 12, list(range(10 ** 30))
+        y = 1 // 0, 1 << 10 ** 12, "{:9999999999}".format(1)
+        def f(n): return f(n + 1) + f(n + 2)
+        class A(A): pass
+        loop = []
+        loop.append(loop)
+        f(0), tt.tensor(loop), copy.deepcopy(loop), loop == loop, A()
+        from broken import anything
+        tt.ones((2,)) + tt.ones((3,))
+    """
+    assert [code for _, code, _ in reports(absurd, broken="def f(:")] == ["shape"]
