@@ -95,9 +95,10 @@ def test_no_part_is_dropped_or_made_up(mistake, message):
         mistake(tt.tensor([1 + 2j]))
 
 
-def test_a_write_to_a_part_is_refused_and_not_lost():
+@pytest.mark.parametrize("compile", [lambda f: f, tt.jit])
+def test_a_write_to_a_part_is_refused_and_not_lost(compile, any_device):
     with pytest.raises(ValueError, match="read-only"):
-        tt.tensor([1 + 2j]).real.write([5.0])
+        compile(lambda z: z.real.write([5.0]))(tt.tensor([1 + 2j], device=any_device))
 
 
 def test_edges():

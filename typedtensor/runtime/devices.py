@@ -4,6 +4,7 @@ import re
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -118,6 +119,17 @@ class Gpu(Device):
         locked = view.view(type=self._read_only)
         locked.locked_memory = view.data.mem
         return locked
+
+
+def frozen(device: Device, array: Array) -> Array:
+    """A new array, or what stands for one in a trace, as one that `is_writable` refuses."""
+    if isinstance(array, np.ndarray) and device.has_host_memory:
+        array.flags.writeable = False
+    elif hasattr(array, "tracer"):
+        array.flags = SimpleNamespace(writeable=False)
+    elif array is not ABSENT:
+        return device.read_only(array)
+    return array
 
 
 def is_writable(array: Array) -> bool:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.closures import Closure, apply_closure
@@ -15,6 +13,7 @@ from typedtensor.primitives import elementwise
 from typedtensor.primitives.formulas import Formula
 from typedtensor.primitives.rows import SOFTMAX_CROSSENTROPY
 from typedtensor.primitives.views import NARROW
+from typedtensor.runtime.devices import frozen
 from typedtensor.shapes.dtypes import bool_
 
 if TYPE_CHECKING:
@@ -52,9 +51,9 @@ class ElementwiseMethods(TensorBase[S, E], ScalarMethods):
         return apply(elementwise.IS_FINITE, self)
 
     def _part(self, formula: Formula) -> Tensor[S, Any]:
+        """NumPy's is a view, so a write to this copy must be refused and not lost."""
         part = apply(formula, self)
-        if isinstance(part._data, np.ndarray):  # NumPy's is a view, so a write to this copy would be lost.
-            part._data.flags.writeable = False
+        part._data = frozen(part._spec.device, part._data)
         return part
 
     @property

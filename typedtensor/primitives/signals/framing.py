@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from typedtensor.expr.nodes import variable
 from typedtensor.primitives.base import ArrayFunction, Call, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.views import Viewing
-from typedtensor.runtime.devices import Array, Device
+from typedtensor.runtime.devices import Array, Device, frozen
 from typedtensor.runtime.dtypes import computed_wide
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
@@ -42,14 +42,7 @@ class Windows(Viewing[Framing]):
 
     def kernel(self, call: Call[Framing]) -> ArrayFunction:
         device, shape, (step, axis) = call.output.device, call.output.shape, self.placing(call)
-
-        def windows(x: Array) -> Array:
-            framed = _framed(device, x, shape, step, axis)
-            if device.has_host_memory:
-                framed.flags.writeable = False
-            return device.read_only(framed)
-
-        return windows
+        return lambda x: frozen(device, _framed(device, x, shape, step, axis))
 
     def view(self, call: Call[Framing], source: View) -> View:
         return source.laid(call.output.shape, _strides(source.strides, *self.placing(call)))

@@ -256,7 +256,7 @@ def set_at(op: str, x: Spec, key: Any, value: Any) -> Spec:
 
 @rule("Tensor.at.add", traits=Trait.KEEPS_AXES | Trait.COPIES)
 def add_at(op: str, x: Spec, key: Any, value: Any) -> Spec:
-    checks.require_numeric(op, x.dtype)
+    checks.require_arithmetic(op, x.dtype)
     return set_at(op, x, key, value)
 
 
