@@ -39,14 +39,11 @@ def per_example(batch: int, device: str) -> Case:
     weights = _weights((16, 1, 3, 3), (16,), (32, 16, 3, 3), (32,), (10, 32 * 7 * 7), (10,))
     arrays = [normal(batch, 1, 28, 28), (normal(batch, 10)).argmax(1), *weights]
 
-    model = [nn.Conv2d(1, 16, 3, padding=1), nn.Conv2d(16, 32, 3, padding=1), nn.Linear(32 * 7 * 7, 10)]
-
     def ours(w: Any, x: Any, label: Any) -> Any:
-        unused, x = iter(w), x[None]
-        *convolutions, head = tt.tree_map(lambda _: next(unused), model)
-        for convolution in convolutions:
-            x = nn.MaxPool2d(2)(convolution(x).relu())
-        return nn.cross_entropy(head(x.flatten(1)), label[None])
+        x = x[None]
+        for at in (0, 2):
+            x = nn.MaxPool2d(2)(nn.conv2d(x, w[at], w[at + 1], padding=1).relu())
+        return nn.cross_entropy(x.flatten(1) @ w[4].T + w[5], label[None])
 
     def in_torch(w: Any, x: Any, label: Any) -> Any:
         x = x[None]

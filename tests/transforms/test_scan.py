@@ -321,16 +321,21 @@ def test_the_inputs_must_be_as_long():
         tt.scan(lambda c, x: (c, None), None, (tt.ones((3,)), tt.ones((4,))))
 
 
-@pytest.mark.gpu
-def test_keys_and_nested_loops_on_a_gpu(cuda):
+@pytest.mark.parametrize(
+    "device",
+    [pytest.param("compiled", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)],
+    indirect=True,
+)
+def test_generated_kernels_draw_what_the_array_kernels_do(device):
     def f(x):
         def step(h, row):
             return nn.attention(h, h, nn.Dropout()(h * row), dropout=0.5), h.sum()
 
         return tt.scan(tt.recompute(step), x, x)[1].sum()
 
-    x, found = normal(2, 3, 4), []
-    for device in ("cpu", cuda):
-        tt.seed(1)
-        found.append(tt.jit(tt.vmap(tt.grad(f)))(x.to(device)).to("cpu"))
-    assert_close(*found, rtol=1e-6, atol=1e-8)
+    x, gradient = normal(2, 3, 4), tt.vmap(tt.grad(f))
+    tt.seed(1)
+    found = tt.jit(gradient)(x.to(device))
+    tt.seed(1)
+    with tt.use_kernels("numpy"):
+        assert_close(found.to("cpu"), gradient(x), rtol=1e-6, atol=1e-8)

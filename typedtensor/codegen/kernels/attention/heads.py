@@ -105,8 +105,9 @@ def lay_out(builder: Builder, problem: Problem, others: Mapping[str, View]) -> t
     arguments |= views | {"queries": q.shape[-2], "keys": k.shape[-2], "group": problem.group}
     arguments |= {"key_width": k.shape[-1], "value_width": v.shape[-1], "scale": builder.number(problem.scale, real)}
     is_number = problem.offset.buffer.by_value
-    arguments |= {"offset": problem.offset, "random_key": problem.random_key}
+    arguments["offset"] = problem.offset
     if dropout is not None:
+        arguments["random_key"] = builder.in_memory(problem.random_key)  # Under a transform it is a tensor.
         arguments["probability"] = builder.number(dropout.probability, real)
         arguments["boost"] = builder.number(dropout.boost, real)
     form = Form(
@@ -137,6 +138,8 @@ class Head:
         else:
             offset = loops.load(loops.array("offset", form.offset_dtype), 0).astype(i64)
         self.offset = loops.value(offset.maximum(0).minimum(loops.size("keys")))
+        if form.dropout is not None:
+            self._key = loops.value(loops.load(loops.array("random_key", i64), 0))
 
     def matrix(self, name: str, dtype: ElementType | None = None, any_strides: bool = False) -> Grid:
         size = self.loops.size
@@ -154,7 +157,7 @@ class Head:
         if self.form.dropout is None:
             return weight
         size, number = self.loops.size, self.loops.number
-        numbers = number("probability", self.real), number("boost", self.real), number("random_key", i64)
+        numbers = number("probability", self.real), number("boost", self.real), self._key
         return self.form.dropout(weight, *numbers, (self._number * size("queries") + query) * size("keys"), key)
 
 
