@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Generic, Literal, NewType, TypeAlias, TypeVar
+from typing import Generic, Literal, NewType, TypeAlias, TypeVar
 
 from huggingface_hub import snapshot_download
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -214,17 +214,17 @@ def folder_of(model: str) -> Path:
     return Path(snapshot_download(model, allow_patterns=["*.json", "*.jinja", "model*.safetensors"]))
 
 
-class Checkpoint(Mapping[str, Tensor[Any, Any]]):
+class Checkpoint(Mapping[str, Tensor]):
     """A folder's tensors under our names. Each is read when it is asked for, so they need not all fit in memory."""
 
-    def __init__(self, folder: Path, matrices: Any) -> None:
+    def __init__(self, folder: Path, bits: int) -> None:
         index = folder / "model.safetensors.index.json"
-        self.path, self.matrices = index if index.exists() else folder / "model.safetensors", matrices
+        self.path, self.bits = index if index.exists() else folder / "model.safetensors", bits
         self.names = {name.removeprefix("model."): name for name in tt.load(self.path, "meta")}
 
-    def __getitem__(self, name: str) -> Tensor[Any, Any]:
-        (value,) = tt.load(self.path, widen=self.matrices is f32, names=[self.names[name]]).values()
-        return value.astype(self.matrices) if value.ndim == 2 and self.matrices else value
+    def __getitem__(self, name: str) -> Tensor:
+        (value,) = tt.load(self.path, widen=self.bits == 32, names=[self.names[name]]).values()
+        return value.astype(tt.bf16) if value.ndim == 2 and self.bits == 16 else value
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.names)
@@ -235,11 +235,10 @@ class Checkpoint(Mapping[str, Tensor[Any, Any]]):
 
 def load(folder: Path, bits: int = 32) -> Llama:
     """A frozen model whose matrices are kept in f32, in bf16, or as integers. Each is narrowed as it is read."""
-    floats = {32: f32, 16: tt.bf16}.get(bits)
     with nn.skip_init():
         model = Llama(Config.read(folder / "config.json")).freeze()
-    model = model.store_as(floats) if floats else model.quantize(bits)
-    model.load_state_dict(Checkpoint(folder, floats), assign=True)
+    model = model.quantize(bits) if bits < 16 else model.store_as(tt.bf16 if bits == 16 else f32)
+    model.load_state_dict(Checkpoint(folder, bits), assign=True)
     return model
 
 

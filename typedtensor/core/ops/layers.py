@@ -32,7 +32,8 @@ def stored_linear(
 ) -> Tensor[Any, E]:
     """`linear`, for a weight that is stored in a narrow dtype, or quantised with a `layout`."""
     rows = x.unsqueeze(0) if x.ndim == 1 else x
-    y: Tensor[Any, E] = apply(STORED_PRODUCT, rows, weight, params=(False, True, *layout))
+    params: Any = (False, True, *layout)
+    y: Tensor[Any, E] = apply(STORED_PRODUCT, rows, weight, params=params)
     y = y.squeeze(0) if x.ndim == 1 else y
     return y if bias is None else y + bias
 
