@@ -197,6 +197,8 @@ class _Function:
 
 
 class _Module:
+    __file__ = __file__  # Hypothesis asks every module for it.
+
     def __init__(self, module):
         self.module = module
 
@@ -217,5 +219,4 @@ def pytest_configure(config):
     sys.modules["cupyx.scipy.linalg"] = _Module(scipy.linalg)
     cupy.linalg, cupy.fft = _Module(np.linalg), _Module(np.fft)
     cupy.lib = SimpleNamespace(stride_tricks=_Module(np.lib.stride_tricks))
-    cupy.__file__ = None
     cupy.__getattr__ = lambda name: _Function(getattr(np, name))
