@@ -5,8 +5,10 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from multiprocessing import get_context
 from typing import Any
 
 import numpy as np
@@ -63,6 +65,13 @@ def check_agreement(case: Case) -> None:
         for value, ours in zip(values, results[OURS], strict=True):
             atol = case.tolerance * np.nan_to_num(np.abs(ours), posinf=0).max(initial=0)
             np.testing.assert_allclose(value, ours, rtol=case.tolerance, atol=atol, err_msg=f"{case.name}: {name}")
+
+
+def fault_of(check: Callable[[], object]) -> str | None:
+    """What goes wrong in `check`, if anything. It gets its own process, which a crash or a GPU's error would spoil."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        error = process.submit(check).exception()
+    return None if error is None else " ".join(f"{type(error).__name__}: {error}".split())[:400]
 
 
 def _turn(run: Callable[[], Any], calls: int, wait: Callable[[], None]) -> float:

@@ -3,13 +3,13 @@
 import os
 import platform
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import torch
 
 from benchmarks import ops
-from benchmarks.harness import OURS, Case, check_agreement
+from benchmarks.harness import OURS, Case, check_agreement, fault_of
 
 _MOST_WORKERS = 8
 _BYTES_A_WORKER = 4 << 30
@@ -20,18 +20,14 @@ def set_up_pytorch() -> None:
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
 
 
-def _fault_in(make: Callable[[str], Case]) -> str | None:
+def _check(make: Callable[[str], Case]) -> None:
     """Run a case once in every way. That also leaves what each compiler made in its cache on disk."""
     set_up_pytorch()
     state = ops.RANDOM.bit_generator.state
-    try:
-        case = make("cuda")
-        ops.RANDOM.bit_generator.state = state
-        case.contenders["typedtensor on the CPU"] = make("cpu").contenders[OURS]
-        check_agreement(case)
-    except Exception as error:
-        return " ".join(f"{type(error).__name__}: {error}".split())[:400]
-    return None
+    case = make("cuda")
+    ops.RANDOM.bit_generator.state = state
+    case.contenders["typedtensor on the CPU"] = make("cpu").contenders[OURS]
+    check_agreement(case)
 
 
 def faults(cases: dict[str, Callable[[str], Case]]) -> dict[str, str | None]:
@@ -39,9 +35,9 @@ def faults(cases: dict[str, Callable[[str], Case]]) -> dict[str, str | None]:
     os.environ |= {"JAX_PLATFORMS": "cpu", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
     workers = max(1, min(_MOST_WORKERS, os.cpu_count() or 1, torch.cuda.mem_get_info()[0] // _BYTES_A_WORKER))
     longest_first = list(cases)[::-1]
-    with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
-        found = dict(zip(longest_first, pool.map(_fault_in, map(cases.get, longest_first)), strict=True))
-    return {name: found[name] for name in cases}
+    with ThreadPoolExecutor(workers) as pool:
+        found = {name: pool.submit(fault_of, partial(_check, cases[name])) for name in longest_first}
+    return {name: found[name].result() for name in cases}
 
 
 def heading(found: dict[str, str | None]) -> Iterator[str]:

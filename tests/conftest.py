@@ -28,11 +28,13 @@ def _seeded():
 
 
 @pytest.fixture
-def cuda():
-    """The name of a GPU. Tests that use it carry the marker `gpu`."""
+def cuda(pytestconfig):
+    """The name of a GPU. Tests that use it carry the marker `gpu`, and without one they skip unless `-m` names it."""
     try:
         tt.zeros((), device="cuda")
     except tt.DeviceError as error:
+        if "gpu" in pytestconfig.option.markexpr:
+            pytest.fail(str(error), pytrace=False)
         pytest.skip(str(error))
     return "cuda"
 

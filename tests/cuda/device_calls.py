@@ -1,11 +1,13 @@
-"""How often a step calls the device, on the mocked driver."""
+"""How often a step calls the device, and with what, on the mocked driver."""
 
+import cupy
 import pytest
 from mocked_driver import CALLS, CAPTURED, PRODUCTS
 
 import typedtensor as tt
 from benchmarks.models import workload
 from typedtensor import nn
+from typedtensor.codegen.cuda.executable import Executable
 
 pytestmark = pytest.mark.gpu
 
@@ -77,3 +79,19 @@ def test_windows_take_no_launch_for_each_cell():
 
     calls = calls_of(both_ways)
     assert sum(calls.values()) <= 14 and "upload" not in calls
+
+
+def test_each_stream_has_an_arena_of_its_own(monkeypatch):
+    arenas = []
+    monkeypatch.setattr(Executable, "run", lambda self, arrays, arena=None, times=None: arenas.append(arena) or True)
+    x, square = tt.ones((8, 8), device="cuda"), tt.jit(lambda x: (x @ x).exp())
+    for stream in [cupy.cuda.Stream.null, cupy.cuda.Stream(non_blocking=True)] * 2:
+        with stream:
+            square(x)
+    first, second, third, fourth = (arena.data.ptr for arena in arenas[-4:])
+    assert first == third != second == fourth
+
+
+def test_an_empty_view_exports_no_address():
+    x = tt.ones((4,), device="cuda")
+    assert x[2:2].__cuda_array_interface__["data"][0] == 0 != x[2:].__cuda_array_interface__["data"][0]

@@ -1,10 +1,11 @@
 """cuBLAS's entry points for both stand-ins. They are real C functions, and refuse what cuBLAS's manual refuses."""
 
 import ctypes
+import threading
 from ctypes import c_int, c_longlong, c_size_t, c_void_p
 from typing import NamedTuple
 
-INVALID_VALUE, NOT_SUPPORTED = 7, 15
+NOT_INITIALIZED, INVALID_VALUE, NOT_SUPPORTED = 1, 7, 15
 # The data types of the factors and of the result that each compute type takes.
 F32, F64, F16, BF16 = 0, 1, 2, 14
 SUPPORTED = {
@@ -13,6 +14,8 @@ SUPPORTED = {
     75: {(F32, F32)},
     77: {(F32, F32)},
 }
+
+THREAD = threading.local()  # `setDevice` gives it a `context`.
 
 
 class Operand(NamedTuple):
@@ -53,6 +56,8 @@ class FakeCublas:
             setattr(self, name, entry)
 
     def gemm(self, handle, transposes_a, transposes_b, m, n, k, alpha, *rest):
+        if not hasattr(THREAD, "context"):
+            return NOT_INITIALIZED
         a, b, c = Operand(*rest[:4], transposes_a), Operand(*rest[4:8], transposes_b), Operand(*rest[9:13], 0)
         beta, count, compute_type = rest[8], rest[13], rest[14]
         scale = ctypes.c_double if compute_type == 70 else ctypes.c_float

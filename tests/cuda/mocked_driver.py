@@ -15,7 +15,7 @@ from types import ModuleType
 import numpy as np
 import pytest
 from cupy_backends.cuda.api import driver, runtime
-from fake_cublas import FakeCublas
+from fake_cublas import THREAD, FakeCublas
 
 CALLS = Counter()  # What the host has asked of the device, by kind.
 CAPTURED = Counter()  # What went into graphs instead.
@@ -73,7 +73,7 @@ class Card:
         return self.current
 
     def setDevice(self, index):
-        self.current = index
+        self.current = THREAD.context = index
 
     def deviceGetAttribute(self, attribute, _):
         return {1: 1024, 8: 48 << 10, 10: 32, 16: 132, 75: 9}.get(attribute, 0)  # Sizes, and compute capability 9.0.

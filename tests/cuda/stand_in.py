@@ -1,6 +1,6 @@
 """A pytest plugin that takes CuPy's place, with host memory, kernels compiled by g++, and NumPy for cuBLAS.
 
-It executes our launcher, our graphs and our CUDA C. It shows nothing about races, streams or CuPy itself.
+It executes our launcher, our graphs and our CUDA C. It shows nothing about races or CuPy itself.
 With STAND_IN_RUNS=0 it only saves each kernel's source in STAND_IN_FOLDER, so that all can be compiled at once.
 """
 
@@ -20,7 +20,7 @@ import ml_dtypes
 import numpy as np
 import scipy.linalg
 import scipy.special
-from fake_cublas import FakeCublas
+from fake_cublas import THREAD, FakeCublas
 
 from typedtensor.codegen.cuda import cublas
 from typedtensor.codegen.cuda.source import PRELUDE
@@ -62,31 +62,53 @@ def _library_of(source):
     return library, library[name]
 
 
-class Stream(threading.local):
-    """Work is done at once, unless it is being captured."""
+class Stream:
+    """The default one does its work at once. Any other puts it off until it is waited for, as a busy GPU would."""
 
-    ptr, captured = 0, None
+    ptr = 0
     one_at_a_time = threading.Lock()
+
+    def __init__(self, non_blocking=False):
+        self.is_late, self.waiting, self.captured = non_blocking, [], None
+
+    def __enter__(self):
+        self.outer, CURRENT.stream = CURRENT.stream, self
+        return self
+
+    def __exit__(self, *_):
+        CURRENT.stream = self.outer
 
     def submit(self, work):
         if self.captured is not None:
             self.captured.append(work)
-        elif os.environ.get("STAND_IN_RUNS") != "0":
+        elif self.is_late:
+            self.waiting.append(work)
+        else:
+            self._do(work)
+
+    def _do(self, work):
+        if os.environ.get("STAND_IN_RUNS") != "0":
             with self.one_at_a_time:
                 work()
 
     def synchronize(self):
         assert self.captured is None
+        while self.waiting:
+            self._do(self.waiting.pop(0))
 
     def begin_capture(self):
         self.captured = []
 
     def end_capture(self):
         graph, self.captured = self.captured, None
-        return SimpleNamespace(launch=lambda: [self.submit(work) for work in graph])
+        return SimpleNamespace(launch=lambda: [CURRENT.stream.submit(work) for work in graph])
 
 
-STREAM = Stream()
+class _Current(threading.local):
+    stream = Stream()
+
+
+CURRENT = _Current()
 
 
 class RawKernel:
@@ -102,7 +124,7 @@ class RawKernel:
         # CuPy passes the bytes of a NumPy scalar, or of an array of one element, whatever the kernel expects.
         assert all(isinstance(value, np.generic | np.ndarray) and value.size == 1 for value in args)
         assert [value.itemsize for value in args] == self.sizes and min(grid) > 0
-        STREAM.submit(partial(self.run, (*grid, 1), block[0], [np.array(value) for value in args]))
+        CURRENT.stream.submit(partial(self.run, (*grid, 1), block[0], [np.array(value) for value in args]))
 
     def run(self, grid, threads, cells):
         pointers = (ctypes.c_void_p * len(cells))(*[cell.ctypes.data for cell in cells])
@@ -188,6 +210,23 @@ def _broadcast_to(array, shape):
     return view
 
 
+def _argsort(x, axis, kind):
+    """CuPy's radix sort of a vector puts NaNs that have the sign bit first."""
+    if x.ndim > 1 or x.dtype.kind != "f":
+        return np.argsort(x, axis, kind)
+    return np.lexsort((x, ~(np.isnan(x) & np.signbit(x))))
+
+
+def _with_last_nan(find):
+    """CuPy's `argmax` and `argmin` may give any of the NaNs."""
+
+    def found(x, axis):
+        is_nan = np.asarray(x != x)
+        return np.where(is_nan.any(axis), x.shape[axis] - 1 - np.flip(is_nan, axis).argmax(axis), find(x, axis))
+
+    return found
+
+
 class _Function:
     def __init__(self, function):
         self.function, self.at = function, getattr(function, "at", None)
@@ -209,11 +248,13 @@ class _Module:
 def pytest_configure(config):
     cupy = sys.modules["cupy"] = ModuleType("cupy")
     runtime = SimpleNamespace(getDeviceCount=lambda: 2, getDevice=lambda: 0)
-    cupy.cuda = SimpleNamespace(Device=nullcontext, runtime=runtime, get_current_stream=lambda: STREAM)
-    cupy.cuda.Stream = lambda non_blocking: nullcontext(STREAM)
+    runtime.setDevice = partial(setattr, THREAD, "context")
+    cupy.cuda = SimpleNamespace(Device=nullcontext, runtime=runtime, Stream=Stream)
+    cupy.cuda.get_current_stream = lambda device_id=-1: CURRENT.stream
+    cupy.argsort, cupy.argmax, cupy.argmin = map(_Function, [_argsort, *map(_with_last_nan, [np.argmax, np.argmin])])
     cupy.array = lambda host, order: _on_device(np.array(host, order=order))
     cupy.RawKernel, cupy.ndarray, cupy.broadcast_to, cupy.__file__ = RawKernel, Array, _broadcast_to, __file__
-    cublas._open = lambda: FakeCublas(lambda product: STREAM.submit(partial(_gemm, product)))
+    cublas._open = lambda: FakeCublas(lambda product: CURRENT.stream.submit(partial(_gemm, product)))
     sys.modules["cupyx.scipy.special"] = SimpleNamespace(erf=_Function(scipy.special.erf))
     sys.modules["cupyx"] = SimpleNamespace(errstate=lambda linalg: nullcontext())
     sys.modules["cupyx.scipy.linalg"] = _Module(scipy.linalg)

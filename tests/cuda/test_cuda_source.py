@@ -5,11 +5,13 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
 from stand_in import build, renamed
 
+from benchmarks.harness import fault_of
 from typedtensor.codegen.cuda.source import PRELUDE
 
 pytestmark = pytest.mark.cuda_source
@@ -95,3 +97,14 @@ def test_the_stubs_match_cupy(nvrtc):
     command = [sys.executable, "-m", "mypy.stubtest", "cupy", "--ignore-missing-stub", "--concise"]
     result = subprocess.run(command, cwd=ROOT / "stubs", capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
+
+
+def test_asking_for_the_gpu_suite_with_no_gpu_fails(folder):
+    options = [HERE / "test_on_a_gpu.py", "-k", "large_integers"]
+    outcome = run_gpu_suite(folder, *options, plugin="fake_cublas", CUDA_VISIBLE_DEVICES="")
+    assert outcome.returncode == 1 and 'device "cuda"' in outcome.stdout
+
+
+def test_a_benchmark_that_crashes_is_reported_as_one_fault():
+    crashed, raised, passed = map(fault_of, [partial(os._exit, 1), partial(int, "x"), int])
+    assert crashed.startswith("BrokenProcessPool") and raised.startswith("ValueError") and passed is None

@@ -157,3 +157,34 @@ def test_memory_is_shared_with_cupy_or_copied_as_asked(cuda):
     x.clear()
     assert (shared.tolist(), copied.tolist(), taken.tolist(), taken.device) == ([0, 0], [1, 2], [1, 2], cuda)
     assert not hasattr(tt.ones((1,)), "__cuda_array_interface__")
+
+
+@pytest.mark.gpu
+def test_a_new_thread_can_begin_with_a_product(cuda):
+    a = tt.ones((2, 2), device=cuda)
+    a @ a  # Its memory goes back to the pool, so that the other thread need not ask the driver for any.
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(lambda: a @ a).result().tolist() == [[2, 2], [2, 2]]
+
+
+@pytest.mark.gpu
+def test_a_bad_index_on_another_stream_is_not_missed(cuda):
+    x, index = tt.ones((3,), device=cuda), tt.tensor([3], device=cuda)
+    assert x.gather(index - 1).tolist() == [1]
+    with sys.modules["cupy"].cuda.Stream(non_blocking=True):
+        gathered = x.gather(index)
+    with pytest.raises(IndexError, match=r"index=\[3\]"):
+        gathered.tolist()
+    assert x.tolist() == [1, 1, 1]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_nans_of_either_sign_sort_last_and_the_first_is_the_extreme(cuda, dtype):
+    x = np.random.default_rng(0).standard_normal(20_000).astype(dtype)
+    x[[700, 9000, 19_000]] = np.nan, -np.nan, np.nan
+    ours = tt.tensor(x, device=cuda)
+    np.testing.assert_array_equal(ours.argsort(0).numpy(), np.argsort(x, kind="stable"))
+    assert ours.argmax(0).item() == ours.argmin(0).item() == 700
+    rows = x.reshape(4, 5000)
+    np.testing.assert_array_equal(ours.reshape(rows.shape).argmin(1).numpy(), rows.argmin(1))

@@ -8,6 +8,7 @@ from typedtensor.codegen.builder import Builder, target_of
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.kernels import ordering
 from typedtensor.primitives.base import ArrayFunction, Batch, Call, Primitive, TensorLike
+from typedtensor.runtime.array_kernels.order import stable_order
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.dtypes import i64
@@ -31,8 +32,8 @@ class Order(Primitive[Ordering]):
         def order(x: Array) -> Array:
             x = x.astype(working, copy=False)
             if descending:  # Reversed twice, so that ties keep their order.
-                return last - xp.argsort(x[..., ::-1], axis=-1, kind="stable")[..., ::-1][..., :count]
-            return xp.ascontiguousarray(xp.argsort(x, axis=-1, kind="stable")[..., :count])
+                return last - stable_order(xp, x[..., ::-1])[..., ::-1][..., :count]
+            return xp.ascontiguousarray(stable_order(xp, x)[..., :count])
 
         return order
 

@@ -19,6 +19,7 @@ from typedtensor.primitives.base import (
     once_per_call,
 )
 from typedtensor.primitives.views import PERMUTE, RESHAPE, Viewing
+from typedtensor.runtime.array_kernels.order import place_of_extreme
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
@@ -115,9 +116,9 @@ class PlaceOfExtreme(Primitive[tuple[int, bool]]):
     stacks, axis_params = True, (0,)
 
     def kernel(self, call: Call[tuple[int, bool]]) -> ArrayFunction:
-        (source,), find, shape = call.inputs, getattr(call.xp, self.name), call.output.shape
+        (source,), xp, shape = call.inputs, call.xp, call.output.shape
         axis, working = checks.axis_of(self.name, source.shape, call.params[0]), NUMPY_DTYPES[source.dtype.working]
-        return lambda x: find(x.astype(working, copy=False), axis).reshape(shape)
+        return lambda x: place_of_extreme(xp, self.name, x.astype(working, copy=False), axis).reshape(shape)
 
 
 def reshaped(apply: Apply, x: TensorLike, shape: Dims) -> TensorLike:

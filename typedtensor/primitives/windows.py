@@ -14,6 +14,7 @@ from typedtensor.expr.evaluate import identity_of
 from typedtensor.primitives.base import ArrayFunction, Batch, Call, Primitive, RecordedCall, Rows, TensorLike
 from typedtensor.primitives.products import has_generated_products
 from typedtensor.primitives.reductions import moved, reshaped
+from typedtensor.runtime.array_kernels.order import place_of_extreme
 from typedtensor.runtime.array_kernels.windows import fold, unfold
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import computed_wide
@@ -147,7 +148,7 @@ class _Pooling(Primitive[tuple[Window]]):
         xp, cells = call.xp, self.cells(call, x)
         # The padding ties with a window of nothing but -inf, and must not win it.
         first_pixel = unfold(xp, xp.ones((1, 1, *x.shape[2:]), bool), call.params[0], False).argmax(2)
-        winner = xp.where(cells.max(2) == -math.inf, first_pixel, cells.argmax(2))
+        winner = xp.where(cells.max(2) == -math.inf, first_pixel, place_of_extreme(xp, "argmax", cells, 2))
         return winner[:, :, None] == xp.arange(cells.shape[2])[:, None, None]
 
     def generates(self, call: Call[tuple[Window]]) -> bool:

@@ -51,6 +51,10 @@ class Device:
         """A context in which new arrays are made on this device."""
         return _NO_CHANGE
 
+    def stream(self) -> Any:
+        """The queue that this thread's work joins, on a device that runs ahead. Two queues keep no order."""
+        return None
+
     def empty(self, shape: Dims, dtype: np.dtype[Any]) -> Array:
         """An uninitialised array, for a result."""
         return pool.empty(shape, dtype)
@@ -106,6 +110,9 @@ class Gpu(Device):
     def current(self) -> AbstractContextManager[object]:
         cuda = self.xp.cuda
         return _NO_CHANGE if cuda.runtime.getDevice() == self._index else cuda.Device(self._index)
+
+    def stream(self) -> Any:
+        return self.xp.cuda.get_current_stream(self._index)
 
     def empty(self, shape: Dims, dtype: np.dtype[Any]) -> Array:
         with self.current():

@@ -5,12 +5,13 @@ when the host must wait anyway: before a value is read, before anything is writt
 `MOST_UNCHECKED` indexing ops. If it is set, the kept indices are checked in order, which raises the CPU's error.
 
 A result may be read on another thread than the one that made it. So a reader looks at every thread's ops, and an
-error that it finds among another's is raised in both.
+error that it finds among another's is raised in both. It also waits for each stream that those ops ran on.
 """
 
 import threading
 from collections.abc import Callable
 from copy import copy
+from typing import Any
 
 from typedtensor.runtime import forking
 from typedtensor.runtime.devices import Array, Device
@@ -22,14 +23,20 @@ class _Unchecked:
     """One thread's indexing ops on one device."""
 
     def __init__(self, device: Device) -> None:
+        self.device = device
         with device.current():
-            self.flag = device.xp.zeros(1, "int64")
+            self.flag = device.xp.empty(1, "int64")
+            _clear(self.flag)
+        self.streams: set[Any] = set()
         self.checks: list[Callable[[], None]] = []
         self.error: IndexError | ZeroDivisionError | None = None  # Found, and not yet raised in that thread.
 
     def settle(self) -> IndexError | ZeroDivisionError | None:
         """Wait for the ops, and find their first error. The flag stays set until its own thread has raised that."""
         checks, self.checks = self.checks, []
+        for stream in self.streams - {self.device.stream()}:  # Reading the flag waits for the current one.
+            stream.synchronize()
+        self.streams.clear()
         try:
             for check in checks if checks and self.flag.item() else ():
                 check()
@@ -64,8 +71,13 @@ def take(flag: Array) -> bool:
     """Wait for the device, and say whether a flag was set. It is left clear."""
     if not flag.item():
         return False
-    flag.fill(0)
+    _clear(flag)
     return True
+
+
+def _clear(flag: Array) -> None:
+    flag.fill(0)
+    flag.item()  # Wait, since the next op may be on another stream.
 
 
 def defer(device: Device, check: Callable[[], None]) -> None:
@@ -73,6 +85,7 @@ def defer(device: Device, check: Callable[[], None]) -> None:
     mine = _mine(device)
     with _lock:
         mine.checks.append(check)
+        mine.streams.add(device.stream())
         _pending.setdefault(device, {})[mine] = None
     if len(mine.checks) >= MOST_UNCHECKED:
         raise_any(device)
@@ -91,7 +104,7 @@ def raise_any(device: Device) -> None:
             _pending[device].pop(ops, None)
             if ops is mine and (error := mine.error):
                 mine.error = None
-                mine.flag.fill(0)
+                _clear(mine.flag)
                 raise error
             if found is not None:
                 raise copy(found)

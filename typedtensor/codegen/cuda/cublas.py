@@ -1,6 +1,7 @@
 """cuBLAS, called directly. CuPy's wrappers copy transposed stacks, widen narrow floats, and refuse to be captured."""
 
 import ctypes
+import threading
 from collections.abc import Sequence
 from ctypes import c_int, c_longlong, c_size_t, c_void_p
 from functools import cache
@@ -33,6 +34,20 @@ _SIGNATURES: dict[str, list[Any]] = {
 _ONE_AND_ZERO: dict[ElementType, Any] = {f32: (ctypes.c_float * 2)(1, 0), f64: (ctypes.c_double * 2)(1, 0)}
 
 _lock = forking.Lock()  # A handle's stream and workspace are settings, so one thread uses it at a time.
+
+
+class _Thread(threading.local):
+    has_context = False
+
+
+_thread = _Thread()
+
+
+def _take_context(device: Device) -> None:
+    """cuBLAS needs a context on the calling thread. A new thread has none, and CuPy's pool serves it without one."""
+    runtime = device.xp.cuda.runtime
+    runtime.setDevice(runtime.getDevice())
+    _thread.has_context = True
 
 
 def _check(status: int, function: Any, _: object) -> int:
@@ -86,6 +101,8 @@ class Gemm:
     def __call__(self, addresses: Sequence[int], stream: int, scratch: tuple[int, int] | None = None) -> None:
         """Start the product of the stacks at `addresses`. `scratch` is the address and size of memory to work in."""
         a, b, c = addresses
+        if not _thread.has_context:
+            _take_context(self._device)
         with _lock:
             library, handle = _library(), _handle(self._device)
             library.cublasSetStream_v2(handle, stream)  # This also goes back to cuBLAS's own workspace.

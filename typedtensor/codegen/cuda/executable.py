@@ -18,7 +18,7 @@ from typedtensor.codegen.program.steps import ArrayStep, Launch, ProductStep
 from typedtensor.runtime import index_errors
 from typedtensor.runtime.devices import Array
 
-_MOST_REPLAYS = 4
+_MOST_REPLAYS = 8
 _ARENA, _FLAG = -2, -1  # Their places after the arrays that a run is given.
 
 
@@ -42,6 +42,8 @@ class Executable:
         self.program = program
         self._checks = any(isinstance(step, Launch) and step.kernel.checks_indices for step in program.steps)
         self._graphs: dict[int, CudaGraph] = {}  # By the arena's address. A run takes its own out, so none is shared.
+        if any(isinstance(view.buffer.value, cupy.ndarray) for step in program.steps for view in step.views):
+            program.device.stream().synchronize()  # Its tables may still be on their way, and any stream may read them.
 
     def run(self, arrays: Sequence[Any], arena: Array = None, times: list[float] | None = None) -> bool:
         with self.program.device.current():

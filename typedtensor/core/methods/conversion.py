@@ -145,7 +145,8 @@ class ConversionMethods(TensorBase[S, E]):
         with self._spec.device.current():
             if is_writable(array) and id(owner_of(array)) not in WRITES.exposed:
                 WRITES.export(array)
-            return dict(array.__cuda_array_interface__, data=(array.data.ptr, not is_writable(array)))
+            address = array.data.ptr if array.size else 0  # As the protocol demands.
+            return dict(array.__cuda_array_interface__, data=(address, not is_writable(array)))
 
     def __dlpack_device__(self) -> tuple[int, int]:
         device: tuple[int, int] = self._array("__dlpack_device__").__dlpack_device__()
