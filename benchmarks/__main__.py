@@ -34,6 +34,7 @@ CASES = (
 )
 ON_THE_CPU = transforms.CASES | convolutions.CASES | recurrent.CASES | encoding.CASES | language.ON_THE_CPU
 ON_THE_CPU |= narrow.CASES
+ON_A_GPU = language.ON_A_GPU | {"depthwise": convolutions.CASES["depthwise"]}
 COLUMNS = [OURS, "PyTorch", "torch.compile", "jax.jit", "ONNX Runtime", "llama.cpp"]
 
 
@@ -80,7 +81,7 @@ def table(cases: list[Callable[[str], Case]], device: str, rounds: int, say: Cal
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES | ON_THE_CPU)}; all by default")
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES | ON_THE_CPU | ON_A_GPU)}; all by default")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--default-allocator", action="store_true", help="leave malloc's settings as they are")
     parser.add_argument("--rounds", type=int, default=11)
@@ -88,7 +89,7 @@ def main() -> None:
     parser.add_argument("--report", metavar="FILE", help="check a GPU's values first, and write all to this file")
     parser.add_argument("--costs", action="store_true", help="measure import and compile time, memory and scaling")
     options = parser.parse_args()
-    known = CASES | ON_THE_CPU if options.device == "cpu" else CASES
+    known = CASES | (ON_THE_CPU if options.device == "cpu" else ON_A_GPU)
     if unknown := set(options.cases) - set(steps.STEPS if options.costs else known):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
     if options.costs:

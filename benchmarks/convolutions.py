@@ -26,6 +26,7 @@ def _placed(array: Any, device: str, layout: Any) -> Any:
 
 
 def convolution(shape: tuple[int, ...], groups: int, device: str) -> Case:
+    tt.seed(0)
     layer = nn.Conv2d(shape[1], shape[1], 3, padding=1, groups=groups, bias=False, device=device)
     arrays = normal(*shape), normal(*shape)
 

@@ -20,10 +20,11 @@ SEEN, CAPACITY = 128, 2048  # Tokens in the cache, and room for them.
 STORAGE = {32: "f32", 16: "store_as(bf16)", 8: "8 bits", 4: "4 bits"}
 
 
-def causal_attention(shape: tuple[int, int, int, int], device: str) -> Case:
+def causal_attention(shape: tuple[int, int, int, int], device: str, is_narrow: bool = False) -> Case:
     arrays = [normal(*shape) for _ in range(4)]
-    ours = [tt.tensor(x, device=device) for x in arrays]
-    *leaves, seed = (torch.tensor(x, device=device, requires_grad=True) for x in arrays)
+    ours = [tt.tensor(x, device=device).astype(tt.bf16 if is_narrow else tt.f32) for x in arrays]
+    dtype = torch.bfloat16 if is_narrow else torch.float32
+    *leaves, seed = (torch.tensor(x, dtype=dtype, device=device, requires_grad=True) for x in arrays)
 
     @tt.jit
     def both_ways(q: Any, k: Any, v: Any, g: Any) -> list[Any]:
@@ -39,7 +40,28 @@ def causal_attention(shape: tuple[int, int, int, int], device: str) -> Case:
     # Two products forward and five backward, each over half of the square.
     operations = 7 * arrays[0].size * shape[2]
     contenders = {OURS: partial(both_ways, *ours), "PyTorch": flash}
-    return Case(f"causal attention {shape}, with gradient", contenders, operations=operations)
+    name = f"causal attention {shape}{' in bf16' * is_narrow}, with gradient"
+    return Case(name, contenders, tolerance=3e-2 if is_narrow else 1e-3, operations=operations)
+
+
+def prompt(queries: int, seen: int, device: str) -> Case:
+    """The cache has room for as many keys again. Our offset is a tensor, so one compiled function serves any."""
+    arrays = normal(1, 32, queries, 128), *(normal(1, 8, 2 * (seen + queries), 128) for _ in range(2))
+    ours = [tt.tensor(x, device=device) for x in (*arrays, seen)]
+    q, k, v = (torch.tensor(x, device=device)[:, :, : seen + queries] for x in arrays)
+    attend = tt.jit(lambda q, k, v, at: [nn.attention(q, k, v, causal=True, offset=at, grouped=True)])
+    mask = torch.ones(queries, seen + queries, dtype=torch.bool, device=device).tril(seen)
+
+    def repeated() -> list[Any]:
+        return [F.scaled_dot_product_attention(q, k.repeat_interleave(4, 1), v.repeat_interleave(4, 1), mask)]
+
+    contenders = {
+        OURS: partial(attend, *ours),
+        "PyTorch": lambda: [F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)],
+        "PyTorch: keys repeated": repeated,
+    }
+    name = f"a prompt of {queries:,} tokens after {seen:,}"
+    return Case(name, contenders, operations=4 * q.numel() * (seen + queries // 2))
 
 
 def one_query(seen: int, device: str) -> Case:
@@ -126,6 +148,10 @@ CASES: dict[str, Callable[[str], Case]] = {
     "attention_128": partial(causal_attention, (16, 4, 128, 32)),
     "attention_8": partial(causal_attention, (64, 4, 8, 32)),
     "attention_one_query": partial(one_query, 2048),
+}
+ON_A_GPU: dict[str, Callable[[str], Case]] = {
+    "attention_bf16": partial(causal_attention, (4, 8, 2048, 64), is_narrow=True),
+    "attention_prompt": partial(prompt, 512, 1024),
 }
 ON_THE_CPU: dict[str, Callable[[str], Case]] = {"token": partial(token, 32), "token_bf16": partial(token, 16)}
 

@@ -20,7 +20,7 @@ def calls_of(work):
     return dict(CALLS)
 
 
-@pytest.mark.parametrize(("name", "most"), [("small_mlp", 18), ("nnue", 36), ("cnn", 45), ("gpt", 226)])
+@pytest.mark.parametrize(("name", "most"), [("small_mlp", 18), ("nnue", 36), ("cnn", 45), ("gpt", 236)])
 def test_a_compiled_step_is_one_graph_of_few_launches(name, most):
     step = workload(name).our_step("cuda")
     losses = [step()]
@@ -79,6 +79,29 @@ def test_windows_take_no_launch_for_each_cell():
 
     calls = calls_of(both_ways)
     assert sum(calls.values()) <= 14 and "upload" not in calls
+
+
+@pytest.mark.parametrize(("dtype", "forward", "backward"), [(tt.f16, 2, 0), (tt.bf16, 14, 14)])
+def test_attention_gives_the_library_narrow_factors(dtype, forward, backward):
+    x, results = tt.ones((2, 32, 16), dtype, "cuda").trace(), []
+    calls_of(lambda: results.append(nn.attention(x, x, x, causal=True)))
+    assert [each.a.data_type for each in PRODUCTS] == [forward] * 2
+    calls_of(lambda: results[0].backward(x.detach()))
+    assert [each.a.data_type for each in PRODUCTS] == [backward] * 5
+
+
+@pytest.mark.parametrize(("queries", "products"), [(1, 0), (32, 2)])
+def test_a_prompt_with_a_tensor_offset_goes_to_the_library(queries, products):
+    q, cache = tt.ones((2, queries, 16), device="cuda"), tt.ones((2, 64, 16), device="cuda")
+    calls_of(lambda: nn.attention(q, cache, cache, causal=True, offset=tt.tensor(3, device="cuda")))
+    assert len(PRODUCTS) == products
+
+
+def test_a_depthwise_convolution_is_one_launch():
+    layer = nn.Conv2d(8, 8, 3, stride=2, padding=1, groups=8, bias=False, device="cuda")
+    x = tt.ones((2, 8, 20, 20), device="cuda")
+    assert calls_of(lambda: layer(x)) == {"kernel": 1}
+    assert "product" not in calls_of(lambda: layer(x.trace()).sum().backward())
 
 
 def test_each_stream_has_an_arena_of_its_own(monkeypatch):

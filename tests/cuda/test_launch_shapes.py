@@ -81,6 +81,8 @@ def test_products_of_every_layout(cuda, dtype):
     [
         lambda: nn.Conv2d(4, 6, (3, 2), stride=2, padding=1, dilation=2, groups=2),
         lambda: nn.Conv2d(4, 40, 5),
+        lambda: nn.Conv2d(4, 4, 3, padding=1, groups=4),
+        lambda: nn.Conv2d(4, 12, (3, 2), stride=(2, 1), padding=(1, 2), dilation=(1, 2), groups=4),
         lambda: nn.MaxPool2d(3, stride=2, padding=1),
     ],
 )
@@ -95,6 +97,33 @@ def test_windows(cuda, layer):
         expected = both_ways(layer, x)
     for actual, wanted in zip(both_ways(layer.to(cuda), x.to(cuda)), expected, strict=True):
         assert_close(actual.to("cpu"), wanted, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [tt.f16, tt.bf16])
+def test_narrow_depthwise_convolution_sums_wide(cuda, dtype):
+    def both_ways(device, dtype):
+        layer = nn.Conv2d(3, 3, 3, stride=2, padding=1, groups=3, bias=False, dtype=dtype, device=device)
+        layer.load_state_dict({"weight": tt.tensor(weight, device=device).astype(dtype)})
+        x = tt.tensor(image, device=device).astype(dtype)
+        y = layer(x.trace())
+        grads = y.backward(tt.ones_like(y))
+        return y.detach(), grads[x], grads[layer.weight]
+
+    image, weight = whole_numbers(2, 3, 40, 40) + 3, whole_numbers(3, 1, 3, 3)
+    for actual, wanted in zip(both_ways(cuda, dtype), both_ways("cpu", tt.f64), strict=True):
+        assert actual.tolist() == wanted.astype(dtype).tolist()
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(tt.f32, 1e-5), (tt.f16, 4e-3), (tt.bf16, 3e-2)])
+def test_a_prompt_is_added_to_a_cache_whose_spare_rows_hold_nan(cuda, dtype, tolerance):
+    q, k, v = (tt.randn(shape).astype(dtype) for shape in [(4, 20, 8), (2, 50, 8), (2, 50, 8)])
+    k[:, 31:] = v[:, 31:] = float("nan")
+    with tt.use_kernels("numpy"):
+        wide = (x.astype(tt.f32) for x in (q, k, v))
+        expected = nn.attention(*wide, causal=True, offset=11, grouped=True)
+    at = tt.tensor(11, device=cuda)
+    actual = nn.attention(q.to(cuda), k.to(cuda), v.to(cuda), causal=True, offset=at, grouped=True)
+    assert_close(actual.astype(tt.f32).to("cpu"), expected, rtol=tolerance, atol=tolerance)
 
 
 def test_a_graph_serves_new_addresses_and_numbers_and_stops_at_a_bad_index(cuda):

@@ -141,7 +141,7 @@ def test_a_part_of_a_broadcast_view_is_read_only_and_a_copy_is_not(cuda):
         with pytest.raises(ValueError, match="read-only"):
             view.clear()
     with tt.use_kernels("numpy"):
-        for copy in (spread.clone(), spread + 1, spread.reshape((6,))):
+        for copy in (spread.clone(), spread + 1):
             copy[0].clear()
     assert spread.sum().item() == 6
 

@@ -193,9 +193,7 @@ def suits(target: Target, problem: Problem) -> bool:
     are_few = queries == 1 or (queries <= 8 and keys >= 16 * queries)
     if max(key_width, value_width) > WIDEST:
         return False
-    if target.is_cpu:
-        return are_few and has_dense_rows(problem.k) and has_dense_rows(problem.v)
-    return are_few or problem.diagonal == "offset"  # A library's product cannot stop at a key that is read later.
+    return are_few and (not target.is_cpu or (has_dense_rows(problem.k) and has_dense_rows(problem.v)))
 
 
 def forward(builder: Builder, problem: Problem, output: View, statistics: View) -> None:

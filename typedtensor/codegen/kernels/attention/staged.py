@@ -2,6 +2,8 @@
 
 A group's heads are interleaved, as (..., Q, group, width), so that a block of queries is a run of one matrix's rows.
 The backward pass takes each row's softmax afresh, so neither pass touches the statistics.
+
+The products' factors may be narrow floats, which tensor cores take. Scores, softmax and sums are always wide.
 """
 
 import math
@@ -22,7 +24,7 @@ from typedtensor.codegen.kernels.matmul.products import matrix_product
 from typedtensor.codegen.kernels.tiles import Grid
 from typedtensor.expr.nodes import ELEMENT, UNIFORM, Expr, row_max, row_sum, variable
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import ElementType, i64
+from typedtensor.shapes.dtypes import ElementType, f16, f32, i64
 
 # A block has twice as many scores as q has elements, or this many if that is more.
 SMALLEST_BLOCK = 1 << 20
@@ -47,8 +49,8 @@ def _part(x: View, *last: slice) -> View:
 
 
 class _Stages:
-    def __init__(self, builder: Builder, problem: Problem) -> None:
-        self.builder, self.problem = builder, problem
+    def __init__(self, builder: Builder, problem: Problem, factors: ElementType) -> None:
+        self.builder, self.problem, self.factors = builder, problem, factors
         self.stack, self.real = problem.k.shape[:-2], problem.q.dtype.working
         self.queries, self.keys = problem.q.shape[-2], problem.k.shape[-2]
         numbers = np.arange(max(math.prod(problem.q.shape[:-1]), self.keys), dtype=np.int64)
@@ -65,21 +67,21 @@ class _Stages:
         return grouped.permuted((*range(rank), rank + 1, rank, rank + 2))
 
     def _is_ready(self, x: View) -> bool:
-        return x.is_dense and x.dtype is self.real
+        return x.is_dense and x.dtype is self.factors
 
     def by_query(self, x: View) -> View:
-        """An operand that has a row for each query, interleaved, dense and wide."""
+        """An operand that has a row for each query, interleaved and dense, as a factor."""
         if self._is_ready(x := self._interleaved(x)):
             return x
-        copy = self.builder.temporary(x.shape, self.real)
+        copy = self.builder.temporary(x.shape, self.factors)
         self.builder.copy(x, copy)
         return copy
 
     def _by_key(self, x: View) -> View:
-        """k or v, dense and wide. A cache's spare rows become zeros, so that `_mix` has nothing to mend."""
+        """k or v, dense, as a factor. A cache's spare rows become zeros, so that `_mix` has nothing to mend."""
         if self._is_ready(x) and self.problem.diagonal != "offset":
             return x
-        inputs, copy = _Inputs(), self.builder.temporary(x.shape, self.real)
+        inputs, copy = _Inputs(), self.builder.temporary(x.shape, self.factors)
         value = inputs.read(x).astype(self.real)
         if self.problem.diagonal == "offset":
             key, queries = (
@@ -92,9 +94,9 @@ class _Stages:
 
     @contextmanager
     def staging(self, output: View, by_query: bool) -> Iterator[View]:
-        """Where to put the values of `output`, laid out as `by_query` or k is."""
-        output = self._interleaved(output) if by_query else output
-        stage = output if self._is_ready(output) else self.builder.temporary(output.shape, self.real)
+        """Where to put the values of `output`, laid out as `by_query` or k is. A key's are sums over the blocks."""
+        output, dtype = (self._interleaved(output), self.factors) if by_query else (output, self.real)
+        stage = output if output.is_dense and output.dtype is dtype else self.builder.temporary(output.shape, dtype)
         yield stage
         if stage is not output:
             self.builder.copy(stage, output)
@@ -160,7 +162,7 @@ class _Stages:
         return [dropout.formula(value, *numbers, *place) for value in values]
 
     def fuse(self, inputs: _Inputs, block: _Block, *formulas: Expr) -> list[View]:
-        results = [self.builder.temporary(self.domain(block), self.real) for _ in formulas]
+        results = [self.builder.temporary(self.domain(block), self.factors) for _ in formulas]
         self.builder.fuse(
             self.domain(block), inputs, [(x, view, None) for x, view in zip(formulas, results, strict=True)]
         )
@@ -168,24 +170,24 @@ class _Stages:
 
 
 @cache
-def _describe_mending(target: Target, dtype: ElementType) -> Kernel:
+def _describe_mending(target: Target, factors: ElementType, result: ElementType) -> Kernel:
     """An item is a row of a product, which is taken again term by term if it is not finite."""
     loops = Loops("mend_product", target)
-    size = loops.size
+    size, real = loops.size, result.working
     with loops.items() as item:
         member, row = divided(item, size("rows"))
         a, b, c = (
             Grid(loops.array(x, dtype), member * size(f"{x}_member"), size(f"{x}_down"), size(f"{x}_along"))
-            for x in "abc"
+            for x, dtype in zip("abc", (factors, factors, result), strict=True)
         )
-        watch = Watch(loops, dtype)
+        watch = Watch(loops, real)
         with loops.lanes(0, size("columns")) as column:
-            watch.see(loops.load(c.array, c.at(row) + column))
+            watch.see(loops.load(c.array, c.at(row) + column).astype(real))
         with loops.when(watch.saw_non_finite()), loops.lanes(0, size("columns")) as column:
-            total = loops.accumulator("add", dtype)
+            total = loops.accumulator("add", real)
             with loops.range(0, size("depth")) as term:
                 weight, value = loops.load(a.array, a.at(row, term)), loops.load(b.array, b.at(term) + column)
-                loops.accumulate(total, "add", weighted(weight, value))
+                loops.accumulate(total, "add", weighted(weight.astype(real), value.astype(real)))
             loops.store(c.array, c.at(row) + column, total)
     return loops.finish()
 
@@ -197,11 +199,12 @@ def _mix(builder: Builder, weights: View, rows: View, output: View) -> None:
     for name, view in zip("abc", (weights, rows, output), strict=True):
         arguments[name] = stack = view.reshape((math.prod(view.shape[:-2]), *view.shape[-2:]))
         arguments |= dict(zip((f"{name}_member", f"{name}_down", f"{name}_along"), stack.strides, strict=True))
-    builder.launch(_describe_mending(builder.target, output.dtype), math.prod(output.shape[:-1]), 1, **arguments)
+    kernel = _describe_mending(builder.target, rows.dtype, output.dtype)
+    builder.launch(kernel, math.prod(output.shape[:-1]), 1, **arguments)
 
 
 def forward(builder: Builder, problem: Problem, output: View) -> None:
-    stages = _Stages(builder, problem)
+    stages = _Stages(builder, problem, problem.q.dtype)
     with stages.staging(output, by_query=True) as result:
         for block in stages.blocks():
             inputs = _Inputs()
@@ -216,7 +219,8 @@ def _add_product(builder: Builder, a: View, b: View, total: View) -> None:
 
 
 def backward(builder: Builder, problem: Problem, g: View, gradients: list[View]) -> None:
-    stages = _Stages(builder, problem)
+    # The scores' slopes are a small gradient times a small weight, which is soon below the range of `f16`.
+    stages = _Stages(builder, problem, f32 if problem.q.dtype is f16 else problem.q.dtype)
     g = stages.by_query(g)
     with (
         stages.staging(gradients[0], by_query=True) as to_q,

@@ -1,4 +1,8 @@
-"""Convolution and max pooling on a GPU. A lane takes one element of the result, and looks at the window's cells."""
+"""Convolution and max pooling on a GPU. A lane takes one element of the result, and looks at the window's cells.
+
+A convolution is the library's product with the unfolded image. A depthwise one would be thousands of tiny products,
+so it has kernels of its own, which unfold nothing.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,7 +11,7 @@ from math import prod
 from typing import Any
 
 from typedtensor.codegen.builder import Builder
-from typedtensor.codegen.ir.loops import Kernel, Loops, unsigned_divide
+from typedtensor.codegen.ir.loops import Kernel, Loops, divided, unsigned_divide
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.sweep import coordinates
 from typedtensor.codegen.ir.targets import Target
@@ -26,16 +30,28 @@ def _each_element(loops: Loops) -> Iterator[tuple[Expr, ...]]:
         yield lane, *map(loops.value, coordinates(loops, lane, "result", 3))
 
 
+def _reach(window: Window, *cell: Expr) -> Iterator[Expr]:
+    """How far down and along a cell of the window is from the window's unpadded corner."""
+    return (at * gap - edge for at, gap, edge in zip(cell, window.dilation, window.before, strict=True))
+
+
 @contextmanager
 def _each_cell(loops: Loops, window: Window) -> Iterator[tuple[Expr, Expr, Expr]]:
-    """A cell of the window: its number, and how far down and along it is from the window's unpadded corner."""
+    """A cell of the window: its number, and its `_reach`."""
     with loops.range(0, window.kernel[0]) as down, loops.range(0, window.kernel[1]) as along:
-        reach = (at * gap - edge for at, gap, edge in zip((down, along), window.dilation, window.before, strict=True))
+        reach = _reach(window, down, along)
         yield down * window.kernel[1] + along, next(reach), next(reach)
 
 
 def _in_source(loops: Loops, row: Expr, column: Expr) -> Expr:
     return (row >= 0) & (row < loops.size("height")) & (column >= 0) & (column < loops.size("width"))
+
+
+def _pixel(loops: Loops, dtype: ElementType, plane: Expr, y: Expr, x: Expr) -> tuple[Expr, Expr]:
+    """Whether a place is inside the image, and if so its pixel."""
+    inside = loops.value(_in_source(loops, y, x))
+    at = inside.where((plane * loops.size("height") + y) * loops.size("width") + x, 0)
+    return inside, loops.value(widened(loops.load(loops.array("image", dtype), at)))
 
 
 @lru_cache(maxsize=256)
@@ -46,9 +62,7 @@ def _describe_pool(target: Target, dtype: ElementType, window: Window, finds_win
         best, winner = loops.accumulator("maximum", dtype.working), loops.declare(as_expr(-1, i32))
         with _each_cell(loops, window) as (cell, down, along):
             y, x = row * window.stride[0] + down, column * window.stride[1] + along
-            inside = loops.value(_in_source(loops, y, x))
-            pixel = inside.where((plane * loops.size("height") + y) * loops.size("width") + x, 0)
-            value = loops.value(widened(loops.load(loops.array("image", dtype), pixel)))
+            inside, value = _pixel(loops, dtype, plane, y, x)
             is_better = ~((value <= best) | (best != best))
             wins = loops.value(inside.astype(bool_) & ((winner < 0).astype(bool_) | is_better.astype(bool_)))
             loops.assign(winner, wins.where(cell.astype(i32), winner))
@@ -95,6 +109,59 @@ def _describe_fold(target: Target, dtype: ElementType, window: Window) -> Kernel
     return _sum_over_windows(loops, window, dtype, term)
 
 
+def _weight(loops: Loops, dtype: ElementType, window: Window, plane: Expr, cell: Expr) -> Expr:
+    """Of the depthwise filter that makes a plane of the features."""
+    _, output = divided(plane, loops.size("outputs"))
+    return widened(loops.load(loops.array("filters", dtype), output * prod(window.kernel) + cell))
+
+
+@lru_cache(maxsize=256)
+def _describe_depthwise_features(target: Target, dtype: ElementType, window: Window, multiplier: int) -> Kernel:
+    """Each plane of the image makes `multiplier` planes of the features."""
+    loops = Loops("depthwise_features", target)
+    with _each_element(loops) as (lane, plane, row, column):
+        total = loops.accumulator("add", dtype.working)
+        with _each_cell(loops, window) as (cell, down, along):
+            y, x = row * window.stride[0] + down, column * window.stride[1] + along
+            inside, value = _pixel(loops, dtype, unsigned_divide(plane, multiplier), y, x)
+            loops.accumulate(total, "add", inside.where(value, 0) * _weight(loops, dtype, window, plane, cell))
+        loops.store(loops.array("output", dtype), lane, total)
+    return loops.finish()
+
+
+@lru_cache(maxsize=256)
+def _describe_depthwise_image(target: Target, dtype: ElementType, window: Window, multiplier: int) -> Kernel:
+    loops = Loops("depthwise_image", target)
+
+    def term(plane: Expr, cell: Expr, place: Expr) -> Expr:
+        total = loops.accumulator("add", dtype.working)
+        with loops.range(0, multiplier) as member:
+            made = plane * multiplier + member
+            slope = widened(loops.load(loops.array("source", dtype), made * loops.size("places") + place))
+            loops.accumulate(total, "add", slope * _weight(loops, dtype, window, made, cell))
+        return total
+
+    return _sum_over_windows(loops, window, dtype, term)
+
+
+@lru_cache(maxsize=256)
+def _describe_depthwise_filters(target: Target, dtype: ElementType, window: Window, multiplier: int) -> Kernel:
+    """An item is one image's share of one weight, and the lanes lie along its plane of the features."""
+    loops = Loops("depthwise_filters", target)
+    with loops.items() as item:
+        plane, cell = map(loops.value, divided(item, prod(window.kernel)))
+        down, along = map(loops.value, _reach(window, *divided(cell, window.kernel[1])))
+        total = loops.accumulator("add", dtype.working)
+        with loops.lanes(0, loops.size("places")) as place:
+            row, column = divided(place, loops.size("columns"))
+            y, x = row * window.stride[0] + down, column * window.stride[1] + along
+            inside, value = _pixel(loops, dtype, unsigned_divide(plane, multiplier), y, x)
+            slope = widened(loops.load(loops.array("features", dtype), plane * loops.size("places") + place))
+            loops.accumulate(total, "add", inside.where(value, 0) * slope)
+        loops.store(loops.array("output", dtype.working), item, loops.across("add", total))
+    return loops.finish()
+
+
 def _launch(builder: Builder, kernel: Kernel, output: View, read: View, **arguments: Any) -> None:
     """`read` is the image, or the grid of windows, whose last two axes the kernel looks around in."""
     height, width = read.shape[-2:]
@@ -130,13 +197,36 @@ def _by_group(builder: Builder, filters: View, features: View, groups: int) -> t
     )
 
 
+def _is_depthwise(filters: View, groups: int) -> bool:
+    return groups > 1 and filters.shape[1] == 1
+
+
+def _add_up(builder: Builder, each: View, filters: View) -> None:
+    """The filters' gradient, from each image's share."""
+    builder.fuse(each.shape, [each], [(variable(0, each.dtype), filters.broadcast((1, *filters.shape)), "add")])
+
+
 def convolve_features(builder: Builder, image: View, filters: View, output: View, window: Window, groups: int) -> None:
+    if _is_depthwise(filters, groups):
+        kernel = _describe_depthwise_features(builder.target, output.dtype, window, filters.shape[0] // groups)
+        operands = {"image": builder.dense(image), "filters": builder.dense(filters)}
+        _launch(builder, kernel, output, image, outputs=filters.shape[0], **operands)
+        return
     w, y = _by_group(builder, filters, output, groups)
     columns = builder.reshaped(_cells(builder, image, output, window), (*y.shape[:2], w.shape[2], y.shape[3]))
     library_product(builder, w, columns, y)
 
 
 def convolve_filters(builder: Builder, image: View, features: View, output: View, window: Window, groups: int) -> None:
+    if _is_depthwise(output, groups):
+        kernel = _describe_depthwise_filters(builder.target, output.dtype, window, output.shape[0] // groups)
+        each = builder.temporary((image.shape[0], *output.shape), output.dtype.working)
+        sizes = {"height": image.shape[2], "width": image.shape[3]}
+        sizes |= {"places": prod(features.shape[2:]), "columns": features.shape[3]}
+        operands = {"image": builder.dense(image), "features": builder.dense(features)}
+        builder.launch(kernel, each.size, 1, output=each, **operands, **sizes)
+        _add_up(builder, each, output)
+        return
     w, y = _by_group(builder, output, features, groups)
     (batch, _, outputs, places), depth = y.shape, w.shape[2]
     cells = _cells(builder, image, features, window)
@@ -147,10 +237,15 @@ def convolve_filters(builder: Builder, image: View, features: View, output: View
         return
     each = builder.temporary((batch, *w.shape), w.dtype.working)
     library_product(builder, y, builder.reshaped(cells, (batch, groups, depth, places)).transposed(), each)
-    builder.fuse(each.shape, [each], [(variable(0, each.dtype), w.broadcast((1, *w.shape)), "add")])
+    _add_up(builder, each, w)
 
 
 def convolve_image(builder: Builder, filters: View, features: View, output: View, window: Window, groups: int) -> None:
+    if _is_depthwise(filters, groups):
+        kernel = _describe_depthwise_image(builder.target, output.dtype, window, filters.shape[0] // groups)
+        operands = {"source": builder.dense(features), "filters": builder.dense(filters)}
+        _launch(builder, kernel, output, features, outputs=filters.shape[0], **operands)
+        return
     w, y = _by_group(builder, filters, features, groups)
     cells = builder.temporary((*y.shape[:2], w.shape[2], y.shape[3]), output.dtype.working)
     library_product(builder, w.transposed(), y, cells)
