@@ -15,6 +15,11 @@ READ_BY_CHECKERS = ["pydantic", "einops", "jaxtyping"]
 KERNEL_TESTS = ["tests/codegen/test_products.py", "tests/codegen/test_convolution_kernels.py", "tests/expr"]
 KERNEL_TESTS += ["tests/codegen/test_narrow_arithmetic.py", "tests/nn/test_quantize.py"]
 KERNEL_TESTS += ["tests/nn/test_attention.py", "tests/nn/test_recurrence.py", "-k", "not numpy", "-m", "not slow"]
+NEWEST_PYTHON = "3.15"
+# What reads bytecode, syntax trees, annotations or pickles, which change with Python's version.
+VERSION_TESTS = ["tests/compiler/test_jit_captured.py", "tests/compiler/test_jit_reach.py", "tests/checking"]
+VERSION_TESTS += ["tests/compiler/test_jit_state.py", "tests/evaluator/test_evaluator_findings.py", "tests/stored"]
+VERSION_TESTS += ["tests/evaluator/test_evaluated_programs.py", "tests/core/test_buffers.py", "-m", "not (slow or gpu)"]
 PEERS = ["torch==2.13.0", "jax"]
 
 
@@ -62,11 +67,16 @@ def fuzz(session: nox.Session) -> None:
 
 @nox.session
 def avx2(session: nox.Session) -> None:
-    """The kernels' and the ops' tests, with AVX-512 switched off."""
+    """The kernels' tests, with AVX-512 switched off. `nox -s avx2 -- tests/primitives` adds every op's."""
     session.install("-e", ".", *TEST_TOOLS)
-    session.run(
-        "pytest", "-n", "auto", "tests/primitives", *KERNEL_TESTS, *session.posargs, env={"TYPEDTENSOR_AVX512": "0"}
-    )
+    session.run("pytest", "-n", "auto", *KERNEL_TESTS, *session.posargs, env={"TYPEDTENSOR_AVX512": "0"})
+
+
+@nox.session(python=NEWEST_PYTHON, venv_backend="micromamba|uv|virtualenv")
+def newest(session: nox.Session) -> None:
+    """A quick part of the suite on the newest Python, which micromamba or uv fetches."""
+    session.install("--no-compile", "-e", ".[mypy]", "pytest", "pytest-xdist", "hypothesis")
+    session.run("pytest", "-n", "auto", *VERSION_TESTS, *session.posargs)
 
 
 @nox.session(python=False)

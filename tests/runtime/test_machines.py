@@ -41,6 +41,51 @@ def test_an_unsupported_system_gets_a_sentence_and_the_array_kernels(asked_afres
     assert len(warned) == 1
 
 
+WITHOUT_POSIX = """
+import os, signal, sys, warnings
+from pathlib import Path
+
+import numpy, scipy.linalg, scipy.special  # These pick their own code by the real system.
+
+sys.modules |= dict.fromkeys(["fcntl", "resource", "termios", "pwd", "grp", "pty", "syslog"])
+posix = "fork register_at_fork sched_ getuid geteuid sysconf uname killpg setsid fchmod pread pwrite posix_"
+for module, prefixes in (os, posix), (signal, "SIGKILL SIGALRM SIGPIPE alarm setitimer pthread_"):
+    for name in [name for name in vars(module) if name.startswith(tuple(prefixes.split()))]:
+        delattr(module, name)
+
+import typedtensor as tt
+from typedtensor import nn, optim
+from typedtensor.cli import main
+from typedtensor.runtime import settings
+
+settings.sys = type("Windows", (), {"platform": "win32"})
+warnings.filterwarnings("ignore", "generated CPU kernels")
+layer, x = nn.LSTM(4, 4), tt.randn((3, 2, 4))
+optimizer = optim.SGD(layer.parameters(), lr=0.1)
+
+
+@tt.jit
+def step(x):
+    loss = layer(x)[0].square().mean()
+    optimizer.step(loss.backward())
+    return loss
+
+
+assert step(x).item() > step(x).item()
+assert (tt.ones((1024, 1024)) * 2).sum().item() == 2**21
+tt.save({"x": x}, "é.safetensors")
+assert tt.load("é.safetensors")["x"].tolist() == x.tolist()
+Path("é.py").write_bytes("import typedtensor as tt\\r\\né = tt.ones((2,)) + tt.ones((3,))\\r\\n".encode())
+sys.exit(main(["shapes", "é.py"]))
+"""
+
+
+def test_training_saving_and_checking_need_nothing_that_windows_lacks(tmp_path):
+    command = [sys.executable, "-X", "warn_default_encoding", "-W", "error::EncodingWarning", "-c", WITHOUT_POSIX]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert done.returncode == 1 and b"do not broadcast" in done.stderr and b"Traceback" not in done.stderr
+
+
 LOCKED_DOWN = """
 import ctypes, sys
 import typedtensor as tt

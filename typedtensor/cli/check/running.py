@@ -9,6 +9,7 @@ import sqlite3
 import sys
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
@@ -108,7 +109,10 @@ def analyze(job: Job) -> tuple[build.BuildResult | None, list[str]]:
 def relocated(job: Job, messages: list[str]) -> list[str]:
     """Messages about notebooks, by cell."""
     for path, notebook in job.notebooks.items():
-        for spelling in {path, os.path.relpath(path)}:
+        spellings = {path}
+        with suppress(ValueError):  # On Windows, a path on another drive has no relative spelling.
+            spellings.add(os.path.relpath(path))
+        for spelling in spellings:
             messages = [notebook.relocated(message, spelling) for message in messages]
     return messages
 
