@@ -127,7 +127,7 @@ class Evaluator(Machine):
             classes.made_up_arguments(self, function, Maker(self, scope.variables, True), "", int(receiver is not None))
         )
         for parameter in parameters_of(node)[receiver is not None :]:
-            unsettle_object(self, scope.cells[parameter.arg])
+            unsettle_object(self, scope.cells[parameter.arg], is_argument=True)
             expressions.record(self, parameter, scope.cells[parameter.arg])
         if receiver is not None:
             scope.cells[names[0]] = receiver

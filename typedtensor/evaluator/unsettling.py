@@ -50,13 +50,14 @@ def _forget_attributes(ev: Machine, values: list[Value], names: set[str], kept: 
                 ev.write(holder, name, Opaque(ev.birth(), name))
 
 
-def unsettle_object(ev: Machine, value: Value) -> None:
+def unsettle_object(ev: Machine, value: Value, is_argument: bool = False) -> None:
     """Put an object that was made up, and those in it, in any state that they can come to."""
     instances = [each for each in holders_in(value) if type(each) is Instance and each.birth.time > 0]
     if not instances:
         return
     changes = changes_in_module(ev.source.tree)
-    mode = Choice(Condition(ev.birth(), is_free=True), True, False)
+    mode = Choice(Condition(ev.birth(), is_free=not is_argument), True, False)
+    mode.condition.is_taken_for_granted = is_argument
     for instance in instances:
         if attributes.lookup(instance.cls, "training") is True:
             ev.write(instance, "training", mode)

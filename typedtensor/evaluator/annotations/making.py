@@ -29,7 +29,6 @@ from typedtensor.evaluator.values.objects import (
     Array,
     Choice,
     Class,
-    Condition,
     Dict,
     List,
     Many,
@@ -85,12 +84,14 @@ class Maker:
 
     def __init__(self, ev: Machine, variables: dict[Value, Value], is_alone: bool = False) -> None:
         self.ev, self.variables, self.is_alone = ev, variables, is_alone
+        self.is_for_argument = False  # Whether it makes what an argument's constructor was given.
         self.declared: list[Value] | None = None  # If only some variables are declared: a constructor's own are not.
 
     def value(self, form: Value, label: str, source: Opaque | None = None) -> Value:
         """`source` is the unknown value that is said to have the type."""
         ev, path, arguments = self.ev, path_of(form), arguments_of(form)
         source = source or Opaque(ev.birth(), label, is_input=self.is_alone)
+        source.is_taken_for_granted |= self.is_for_argument
         if path.startswith("jaxtyping."):
             return self.value(jaxtyping_form(form), label, source) if type(form) is Applied else source
         if path in (TENSOR.path, SPARSE.path):
@@ -128,7 +129,7 @@ class Maker:
         return self.ev.make_up(self, cls, arguments, label, source) if self.is_alone or cls.record else source
 
     def one_of(self, options: list[Value], source: Opaque) -> Value:
-        return reduce(lambda no, yes: Choice(Condition(source.birth, source.is_input), yes, no), reversed(options))
+        return reduce(lambda no, yes: Choice(source.condition(), yes, no), reversed(options))
 
     def _container(self, path: str, arguments: tuple[Value, ...], label: str, source: Opaque) -> Value:
         ev = self.ev

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from typedtensor.evaluator.annotations.forms import (
@@ -133,8 +134,8 @@ class Matcher:
         elif kind is List and path in SEQUENCES and arguments and _says_something(arguments[0]):
             items = self.ev.read(value, ITEMS)
             for item in items if type(items) is tuple else ():
-                if type(item) is Tensor:
-                    self._value(arguments[0], item, label)
+                if type(item) is Tensor:  # Each alone, since one type is often all that can be written for a list.
+                    self.ev.trial(partial(self._alternative, arguments[0], item, label))
         else:
             self._is_checked = self._is_checked and not _says_something(form)
         return value

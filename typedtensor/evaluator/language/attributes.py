@@ -148,7 +148,8 @@ def _of_class(ev: Machine, instance: Instance, name: str) -> Value:
             if type(found) is Function
             else declared(ev, instance, name)
         )
-    if found is not MISSING:
+    # Code that is not followed may have given the object its own value of a class's variable.
+    if found is not MISSING and (others is MISSING or type(found) in (Function, Property, External, Opaque, Class)):
         return _bound(ev, found, instance, cls)
     if name in ("__class__", "__dict__"):
         return cls if name == "__class__" else ev.call(External("builtins.vars"), (instance,))
@@ -227,9 +228,10 @@ def has_attribute(ev: Machine, value: Value, name: str) -> Value:
         return name in dir(value) if isinstance(value, int | float | str | None) or type(value) is tuple else ev.flag()
     if lookup(value.cls, name) is not MISSING:
         return True
-    is_library = any(each.scope.source.is_library and each.rule for each in value.cls.order)
-    is_open = value.is_generic or is_library or OTHERS in value.cells or lookup(value.cls, "__getattr__") is not MISSING
-    return mapped(ev.read(value, name), lambda each: each is not MISSING or (is_open and ev.flag()))
+    found, fallback = ev.read(value, name), lookup(value.cls, "__getattr__")
+    has_fallback = fallback is not MISSING and not (type(fallback) is Function and fallback.scope.source.is_library)
+    is_open = (value.is_generic and found is MISSING) or has_fallback or LAYER in value.cells or OTHERS in value.cells
+    return mapped(found, lambda each: each is not MISSING or (is_open and ev.flag()))
 
 
 def set_attribute(ev: Machine, target: Value, name: str, value: Value, is_plain: bool = False) -> None:
@@ -244,8 +246,6 @@ def set_attribute(ev: Machine, target: Value, name: str, value: Value, is_plain:
             ev.call(found.setter, (target, value))
         else:
             ev.update(target, name, value)
-            for each in target.originals:
-                ev.write(each, name, ev.summary()(ev.read(each, name), value))
     elif kind in (Class, Scope, Function):
         ev.write(target, name, value)
         ev.memo.clear()

@@ -281,6 +281,7 @@ def make_up(
         return source
     inner = Maker(ev, maker.variables if label == "self" else {}, maker.is_alone)
     inner.declared = cls.parameters if label == "self" else []
+    inner.is_for_argument = maker.is_for_argument or (label != "self" and not cls.record)
     for variable, form in zip(cls.parameters, type_arguments, strict=False):
         if is_dim(variable):
             inner.variables[variable] = maker.dim(form, f"{label}.{variable}")
@@ -318,7 +319,7 @@ def _constructed(ev: Machine, maker: Maker, cls: Class, label: str, source: Opaq
             finish_record(ev, instance)
     elif type(initialiser) is Function and not initialiser.scope.source.is_library:
         own = Maker(ev, maker.variables if initialiser.owner is cls else {}, maker.is_alone)
-        own.declared = maker.declared if initialiser.owner is cls else []
+        own.declared, own.is_for_argument = maker.declared if initialiser.owner is cls else [], maker.is_for_argument
         run_made_up(ev, initialiser, instance, own, "" if label == "self" else f"{label}.")
     elif layer := next((each for each in cls.order if each.rule), None):
         written = next((arguments_of(base) for base in cls.bases if type(base) is Applied and base.origin is layer), ())

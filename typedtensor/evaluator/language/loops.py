@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typedtensor.evaluator import limits
 from typedtensor.evaluator.language import sequences
 from typedtensor.evaluator.state.machine import Machine
-from typedtensor.evaluator.values.choices import mapped
+from typedtensor.evaluator.values.choices import conditions_in, mapped
 from typedtensor.evaluator.values.joins import Widening
 from typedtensor.evaluator.values.objects import (
     MISSING,
@@ -53,7 +53,8 @@ def run_loop(ev: Machine, turns: Callable[[], Value], otherwise: Callable[[], Va
 def over(ev: Machine, items: Value, body: Callable[[Value], Value], label: str = "i") -> Value:
     """The turns of a loop over a tuple, a `Many`, or a `Choice` of those."""
     if type(items) is Choice:
-        return ev.each(items if items.condition.is_free else ev.joined(items), lambda each: over(ev, each, body, label))
+        is_chosen = items.condition.is_free or items.condition.subject is not None
+        return ev.each(items if is_chosen else ev.joined(items), lambda each: over(ev, each, body, label))
     if type(items) is tuple:
         return _unrolled(ev, items, body, label)
 
@@ -172,13 +173,7 @@ def _settled(ev: Machine, value: Value, loop: Loop, label: object) -> Value:
     """A value that no longer depends on the tests of one turn."""
     if type(value) is tuple:
         return tuple([_settled(ev, each, loop, label) for each in value])
-    return ev.joined(value, label) if type(value) is Choice and _is_tested_in(value, loop) else value
-
-
-def _is_tested_in(value: Value, loop: Loop) -> bool:
-    if type(value) is not Choice:
-        return False
-    return value.condition.birth.time > loop.start or _is_tested_in(value.yes, loop) or _is_tested_in(value.no, loop)
+    return ev.joined(value, label) if any(each.birth.time > loop.start for each in conditions_in(value)) else value
 
 
 def _extrapolation(widening: Widening, count: Size) -> dict[Atom, Size]:

@@ -80,6 +80,7 @@ def derived(ev: Machine, name: str, operands: tuple[Value, ...], kind: type | No
     key = name, key_of(operands)
     if key not in ev.derived or any(isinstance(each, Unknown) for each in operands):
         made = ev.derived[key] = Opaque(birth_of(*operands), ev.unknown().label, kind, is_input(*operands))
+        made.is_taken_for_granted = any(type(each) is Opaque and each.is_taken_for_granted for each in operands)
         made.lineage = next((each.lineage for each in operands if type(each) is Opaque and each.lineage), None)
     found: Opaque = ev.derived[key]
     return found

@@ -184,6 +184,8 @@ def subscript(ev: Machine, value: Value, key: Value) -> Value:
         return apply_type(value, key)
     if type(key) is Choice:
         return ev.each(ev.used(key), lambda each: subscript(ev, value, each))
+    if kind is Dict and value.factory is not None:
+        return ev.call(External("dict.setdefault"), (value, key, ev.call(value.factory)))
     if kind is Dict:
         return sequences.looked_up(ev, value, key)
     if kind is Array:

@@ -189,7 +189,7 @@ def _raise(ev: Machine, node: ast.AST | None = None) -> Value:
 
 def _require(ev: Machine, holds: Value, test: ast.expr, complaint: str) -> None:
     """Report a program's own check of a shape, if it is sure to fail."""
-    if ev.resolved(holds) is False and not ev.guesses and _mentions(test, "shape", "ndim"):
+    if ev.resolved(holds) is False and not (ev.guesses or ev.handlers) and _mentions(test, "shape", "ndim"):
         shapes = [each for each in ast.walk(test) if isinstance(each, ast.Attribute) and each.attr in ("shape", "ndim")]
         values = dict.fromkeys(f"{ast.unparse(each)} is {spelled(ev.evaluate(each))}" for each in shapes)
         ev.node = test
@@ -269,8 +269,15 @@ def _attempt(ev: Machine, body: Callable[[], Value], recover: Callable[[], Value
 
 def _try(ev: Machine, node: ast.Try) -> Value:
     def body() -> Value:
-        with ev.silenced(_expects_errors(*(each.type for each in node.handlers))):
-            ending = execute(ev, node.body)
+        # A handler that drops whatever comes means to go on without it. One that takes it by name most likely shows it.
+        unnamed = [each.type for each in node.handlers if not (each.name or isinstance(each.body[-1], ast.Raise))]
+        drops_all = any(each is None or getattr(each, "id", "") == "Exception" for each in unnamed)
+        ev.handlers += len(unnamed)
+        try:
+            with ev.silenced(drops_all or _expects_errors(*(each.type for each in node.handlers))):
+                ending = execute(ev, node.body)
+        finally:
+            ev.handlers -= len(unnamed)
         return proceed(ev, ending, lambda: execute(ev, node.orelse))
 
     def handled(at: int = 0) -> Value:

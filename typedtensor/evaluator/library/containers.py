@@ -80,6 +80,13 @@ def new_dict(ev: Machine, source: Value = (), /, **keywords: Value) -> Value:
     return made
 
 
+@native("collections.defaultdict")
+def _default_dict(ev: Machine, factory: Value) -> Value:
+    made = Dict(ev.birth(), {})
+    made.factory = factory
+    return made
+
+
 @native("dict.copy")
 def _copy_dict(ev: Machine, holder: Dict) -> Value:
     return new_dict(ev, holder)
@@ -113,6 +120,8 @@ def _pop_key(ev: Machine, holder: Dict, key: Value, default: Value = MISSING) ->
 
 @native("dict.setdefault", apart=2)
 def _set_default(ev: Machine, holder: Dict, key: Value, default: Value = None) -> Value:
+    if not sequences.is_key(key):  # What it gives may be any of its values, and may then be changed.
+        return NotImplemented
     sequences.put(ev, holder, key, found := sequences.looked_up(ev, holder, key, default))
     return found
 

@@ -53,6 +53,7 @@ def holders_in(*values: Value, captured: Callable[[Function], list[Value]] | Non
             pending.append(value.parts.get(Holder))
         elif kind in (List, Dict, Instance, Function) and value not in found:
             found[value] = None
+            pending += value.originals
             pending += captured(value) if kind is Function and captured else value.cells.values()
     return [each for each in found if type(each) is not Function]
 

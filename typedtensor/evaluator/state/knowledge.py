@@ -185,7 +185,8 @@ def verdict(
         return Verdict.TRUSTED
     if not (isinstance(a, int | Polynomial) and isinstance(b, int | Polynomial)):
         return Verdict.TRUSTED
-    if never_equal(a, b):
+    # Under a flag, a size may well be meant to be 1: `if is_binary: logits.squeeze(-1)`.
+    if never_equal(a, b) and (all(each.equation for each in known.truths) or never_equal(a, b, least=1)):
         return Verdict.DIFFERENT
     kinds = {each.kind for each in symbols_in(a) + symbols_in(b)}
     lone = {symbol.kind for symbol in map(lone_symbol, reduced(a, b)) if symbol}

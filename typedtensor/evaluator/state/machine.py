@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from typedtensor.evaluator import limits
 from typedtensor.evaluator.findings import Place, span_to_blame
 from typedtensor.evaluator.state.knowledge import Knowledge, nothing_known
-from typedtensor.evaluator.values.choices import given, is_free, mapped, present
+from typedtensor.evaluator.values.choices import conditions_in, given, is_free, mapped, present
 from typedtensor.evaluator.values.joins import Join, Summary
 from typedtensor.evaluator.values.objects import (
     MISSING,
@@ -85,6 +85,7 @@ class Machine:
         self.time, self.is_importing = 0, False
         self.loop: Loop | None = None
         self.steps = self.last_op = 0  # Statements and ops so far, and at the latest op.
+        self.handlers = 0  # That are waiting to drop an exception.
         self.forks = 1  # The cases that the running operation has been split into.
         self.turns = self.loop_depth = self.guesses = self.silence = self.nesting = 0
         self.constructed = 0  # The time at which `self` was made up.
@@ -151,10 +152,12 @@ class Machine:
             holder.cells[key] = value
 
     def update(self, holder: Holder, key: Any, value: Value) -> None:
-        """A write to an object that may stand for many, of which the others keep what they had."""
-        self.write(
-            holder, key, self.summary()(holder.cells.get(key, MISSING), value) if holder.birth.is_many else value
-        )
+        """A write to an object that may stand for others, each of which may as well keep what it had."""
+        doubtful = (*holder.originals, holder) if holder.birth.is_many else holder.originals
+        if not holder.birth.is_many:
+            self.write(holder, key, value)
+        if doubtful:
+            self.commit(self.merged({(each, key): value for each in doubtful}))
 
     @contextmanager
     def reading(self) -> Iterator[Changes]:
@@ -206,12 +209,13 @@ class Machine:
         if type(test := self.resolved(test)) is not Choice:
             return if_true() if test else if_false()
         is_guess, self.steps = not is_free(test), self.steps + 1
-        self.guesses += is_guess
+        is_silent = is_guess and any(each.is_taken_for_granted for each in conditions_in(test))
+        self.guesses, self.silence = self.guesses + is_guess, self.silence + is_silent
         try:
             yes = self.trial(if_true, self.knowledge.assuming(test, True))
             no = self.trial(if_false, self.knowledge.assuming(test, False))
         finally:
-            self.guesses -= is_guess
+            self.guesses, self.silence = self.guesses - is_guess, self.silence - is_silent
         if yes is None or no is None:
             if (only := yes or no) is None:
                 raise Raised

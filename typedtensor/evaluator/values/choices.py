@@ -15,8 +15,12 @@ def given(value: Value, condition: Condition, way: bool) -> Value:
     return value if yes is value.yes and no is value.no else yes if equal(yes, no) else Choice(value.condition, yes, no)
 
 
+def conditions_in(value: Value) -> list[Condition]:
+    return [value.condition, *conditions_in(value.yes), *conditions_in(value.no)] if type(value) is Choice else []
+
+
 def is_free(test: Value) -> bool:
-    return type(test) is not Choice or (test.condition.is_free and is_free(test.yes) and is_free(test.no))
+    return all(each.is_free for each in conditions_in(test))
 
 
 def present(value: Value, absent: tuple[Value, ...] = (None, MISSING)) -> Value:

@@ -168,13 +168,13 @@ class Join:
         made: Any
         if type(a) is Instance:
             made = Instance(self.birth, a.cls, cells)
-            made.originals = (*(a.originals or [a]), *(b.originals or [b]))[: limits.UNROLLED_TURNS]
         elif type(a) is List:
             made = List(self.birth, cells[ITEMS], a.kind)
         else:
             made = Dict(
                 self.birth, cells if a.cells.keys() == b.cells.keys() else {OTHERS: Opaque(self.birth), **cells}
             )
+        made.originals = (*(a.originals or [a]), *(b.originals or [b]))[: limits.ITEMS]
         self._objects[a, b] = made
         return made
 

@@ -55,6 +55,7 @@ class Condition:
 
     equation: tuple[Size, Size] | None = None
     negative: Size = None  # What is below 0, if it holds.
+    is_taken_for_granted = False  # Whether it is a setting of an argument, which the function may be written for.
     subject: Value = None  # What it compares with a constant: at most one such test holds.
 
     def __init__(self, birth: Birth, is_free: bool = False) -> None:
@@ -89,6 +90,7 @@ class Opaque:
     lineage: Hashable = None
     least: int | None = None
     is_failed = False  # Whether it stands for the result of an op that was reported.
+    is_taken_for_granted = False  # Whether the function may be written for just one value of it.
     is_harmless = False  # Whether calling it, or a part of it, is known to change no argument.
     is_tensor = False  # Whether an op has taken it for one.
     truth: Callable[[], Value] | None = None  # Gives its truth, if it is the result of a comparison.
@@ -113,6 +115,7 @@ class Opaque:
             kind = object if self.kind is object else None
             self.parts[step] = Opaque(self.birth, f"{self}{step}", kind, self.is_input)
             self.parts[step].is_harmless = self.is_harmless
+            self.parts[step].is_taken_for_granted = self.is_taken_for_granted
         found: Opaque = self.parts[step]
         return found
 
@@ -120,7 +123,9 @@ class Opaque:
         if self.kind in (float, str) or self.is_failed:
             return UNKNOWN
         if int not in self.parts:
-            symbol = Symbol(Kind.NAMED if self.is_input else Kind.OPEN, self.birth, self.least)
+            symbol = Symbol(
+                Kind.NAMED if self.is_input else Kind.OPEN, self.birth, 0 if self.is_taken_for_granted else self.least
+            )
             self.parts[int] = self.formula() if self.formula else new_size(str(self) or "size", symbol)
         return self.parts[int]
 
@@ -130,9 +135,14 @@ class Opaque:
         found: Tensor = self.parts[Tensor]
         return found
 
+    def condition(self) -> Condition:
+        made = Condition(self.birth, self.is_input and not self.is_taken_for_granted)
+        made.is_taken_for_granted = self.is_taken_for_granted
+        return made
+
     def test(self, question: Hashable) -> Choice:
         if question not in self.parts:
-            self.parts[question] = Choice(Condition(self.birth, self.is_input), True, False)
+            self.parts[question] = Choice(self.condition(), True, False)
         found: Choice = self.parts[question]
         return found
 
@@ -168,6 +178,8 @@ class Counter:
 class Holder:
     """Something that can change. All its state is in `cells`, which only the machine writes to."""
 
+    originals: tuple["Holder", ...] = ()  # If it stands for one of several.
+
     def __init__(self, birth: Birth, cells: dict[Any, Value]) -> None:
         self.birth, self.cells = birth, cells
 
@@ -183,6 +195,8 @@ class List(Holder):
 
 class Dict(Holder):
     """It has a cell for each constant key. The cell `OTHERS` is there if it may have more."""
+
+    factory: Value = None  # Of a `defaultdict`.
 
 
 class Scope(Holder):
@@ -245,7 +259,6 @@ class Class(Holder):
 
 class Instance(Holder):
     is_generic = False  # Whether it was made up from its class, and so may be one of a subclass.
-    originals: tuple["Instance", ...] = ()  # If it stands for one of several.
 
     def __init__(self, birth: Birth, cls: Class, cells: dict[Any, Value]) -> None:
         self.birth, self.cells, self.cls = birth, cells, cls

@@ -48,6 +48,10 @@ class Module:
     def to(self, *arguments, **keywords):
         return self
 
+    def parameters(self, *arguments, **keywords):
+        return unknown()
+
+    named_parameters = named_modules = state_dict = load_state_dict = parameters
     apply = freeze = unfreeze = store_as = quantize = to
 
 class Identity(Module):
