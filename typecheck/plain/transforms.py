@@ -83,7 +83,7 @@ def no_false_alarms(
     tt.vmap(loosely)(xs)
     tt.vmap(any_length)(xs)
     tt.vmap(tt.grad(any_length))(xs)
-    tt.vmap(tt.vmap(energy))(loose)
+    tt.vmap(tt.vmap(energy))(tt.stack([xs, xs]))
     tt.vmap(model)(xs)
     tt.vmap(tt.grad(loss), in_axes=(None, 0))(Weights(x), xs)
     tt.scan(lambda carry, x: (carry + x, None), x, xs)

@@ -75,6 +75,8 @@ def weight_of(ev: Machine, layer: Instance, name: str) -> Value:
     form = read_type(ev, owner.annotations[name], owner.scope)
 
     def made(record: Value) -> Value:
+        if not isinstance(record, tuple):
+            return ev.unknown()
         variables = {each: getattr(record, each.name, UNKNOWN) for each in variables_in(form)}
         return Maker(ev, variables).value(form, name)
 

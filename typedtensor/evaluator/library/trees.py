@@ -62,13 +62,14 @@ def tree_map(ev: Machine, change: Callable[..., Value], tree: Value, *others: Va
         return Many(at(sequences.any_of(ev, tree), operators.subscript, VARYING), tree.length)
     if kind is Dict or (kind is Instance and tree.cls.record != "enum"):
         step = operators.subscript if kind is Dict else attributes.attribute
-        cells = {
-            key: at(part, step, key) if sequences.is_key(key) else part
-            for key, part in sequences.entries(ev, tree).items()
-        }
-        if LAYER in cells and type(weight := attributes.attribute(ev, tree, "weight")) is Tensor:
-            is_kept = equal(_spec_of(at(weight, step, "weight")), _spec_of(weight))
-            cells[LAYER] = cells[LAYER] if is_kept else ev.unknown()
+        parts = sequences.entries(ev, tree)
+        names = [name for name in ("weight", "bias") if LAYER in parts]
+        parts |= {name: attributes.attribute(ev, tree, name) for name in names}
+        cells = {key: at(part, step, key) if sequences.is_key(key) else part for key, part in parts.items()}
+        if not all(
+            equal(_spec_of(cells[name]), _spec_of(parts[name])) for name in names if type(parts[name]) is Tensor
+        ):
+            cells[LAYER] = ev.unknown()  # Its rule no longer holds.
         return Dict(ev.birth(), cells) if kind is Dict else Instance(ev.birth(), tree.cls, cells)
     return tree
 
