@@ -369,6 +369,8 @@ UNFOLLOWED = {
     "rng, a Generator": ("rng = np.random.default_rng(0)", "rng.random()"),
     "rates, a count": ("rates = itertools.count()", "next(rates)"),
     "rates, a generator": ("rates = (at / 2 for at in range(9))", "next(rates)"),
+    "upcoming, a count": ("upcoming = itertools.count().__next__", "upcoming()"),
+    "view, a memoryview": ("view = memoryview(bytearray(b'a'))", "view[0]"),
     "a file": ("import pathlib; path = pathlib.Path(os.devnull)", "len(path.read_bytes())"),
     "time.time": ("", "(time.time() > 0)"),
     "gain, a ContextVar": (

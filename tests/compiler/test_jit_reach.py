@@ -4,9 +4,12 @@ import argparse
 import array
 import dataclasses
 import operator
+import sys
 import threading
+import time
 import types
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy as duplicate
 
 import numpy as np
@@ -34,6 +37,9 @@ class Scaled(nn.Module):
         return x * self.read(self.held)
 
 
+ONE = types.SimpleNamespace(gain=1.0)
+
+
 def setting(target):
     return lambda value: setattr(target, "gain", value)
 
@@ -47,7 +53,15 @@ def ways_to_hold():
     box, table, numbers = Box(), {"gain": 1.0}, array.array("d", [1.0])
     kind, child = type("Settings", (), {"gain": 1.0}), type("Child", (Box,), {})
     module, local = types.ModuleType("settings"), threading.local()
-    box.gain = module.gain = local.gain = 1.0
+    space, function, meta = types.SimpleNamespace(), lambda gain=1.0: gain, type("Meta", (type,), {"gain": 1.0})
+    box.gain = module.gain = local.gain = space.gain = function.gain = 1.0
+    getter = operator.attrgetter("gain")
+
+    def matched(held):
+        match held:
+            case object(gain=gain):
+                return gain
+
     return {
         "class": (kind, gain_of, setting(kind)),
         "inherited": (child(), gain_of, setting(child)),
@@ -59,6 +73,19 @@ def ways_to_hold():
         "getter": (box, operator.attrgetter("gain"), setting(box)),
         "literal getattr": (box, lambda held: getattr(held, "gain", 0.0), setting(box)),
         "computed getattr": (box, lambda held, end="in": getattr(held, "ga" + end), setting(box)),
+        "formatted": (space, lambda held: float(f"{held}"[15:-1]), setting(space)),
+        "repr": (space, lambda held: float(repr([held])[16:-2]), setting(space)),
+        "compared": (space, lambda held: 1.0 if held == ONE else 3.0, setting(space)),
+        "namespace's getter": (space, lambda held: getter(held), setting(space)),
+        "class's getter": (kind, lambda held: getter(held), setting(kind)),
+        "namespace's dict": (None, lambda _: space.__dict__["gain"], setting(space)),
+        "pattern": (space, matched, setting(space)),
+        "past the hook": (box, lambda held: object.__getattribute__(held, "gain"), setting(box)),
+        "metaclass": (meta("Settings", (), {}), gain_of, setting(meta)),
+        "function's attribute": (function, gain_of, setting(function)),
+        "default": (function, operator.call, lambda value: setattr(function, "__defaults__", (value,))),
+        "slot's method": (table.__len__, lambda held: held() * 2 - 1, lambda value: table.update(more=value)),
+        "array of objects": (np.array([box]), lambda held: held[0].gain, setting(box)),
         "built-in method": (table.get, lambda held: held("gain"), lambda value: table.update(gain=value)),
         "view": (table.values(), sum, lambda value: table.update(gain=value)),
         "array": (numbers, sum, lambda value: numbers.__setitem__(0, value)),
@@ -114,3 +141,71 @@ def test_an_equal_numpy_scalar_needs_no_new_trace():
         model.held = np.float64(value)
         assert compiled(tt.tensor(1.0)).item() == value
     assert compiled.traces == 2
+
+
+def test_a_namespace_that_is_only_asked_for_fields_may_count_beside_a_comparison():
+    @tt.jit
+    def step(x, state):
+        state.steps += 1
+        return x if x.shape == state.shape else -x
+
+    state = types.SimpleNamespace(shape=(), steps=0)
+    for _ in range(3):
+        step(tt.ones(()), state)
+    assert (state.steps, step.traces) == (3, 1)
+
+
+INSTALLED = """
+class Config:
+    gain = 1.0
+gain, table, config, calls = 1.0, {"gain": 1.0}, Config(), 0
+config.scale = 1.0
+def read(): return gain * table["gain"]
+def current(): return config
+def gain_of(held): return held.gain
+def counted():
+    global calls
+    calls += 1
+    return 1.0
+"""
+
+
+@pytest.mark.parametrize(
+    ("read", "change"),
+    [
+        ("package.gain", "package.gain = 3.0"),
+        ("package.read()", "package.gain = 3.0"),
+        ("package.read()", "package.table['gain'] = 3.0"),
+        ("package.current().scale", "package.config.scale = 3.0"),
+        ("package.Config.gain", "package.Config.gain = 3.0"),
+        ("package.gain_of(space) * package.counted()", "space.gain = 3.0"),
+    ],
+)
+def test_an_installed_package_s_settings_are_followed(read, change, monkeypatch):
+    package = types.ModuleType("installed_settings")
+    package.__file__ = "site-packages/installed_settings.py"
+    monkeypatch.setitem(sys.modules, package.__name__, package)
+    exec(INSTALLED, vars(package))
+    scope = {"__name__": __name__, "package": package, "space": types.SimpleNamespace(gain=1.0)}
+    step = tt.jit(eval(f"lambda x: x * {read}", scope))
+    assert [step(tt.ones(())).item() for _ in range(2)] == [1, 1]
+    exec(change, scope)
+    assert (step(tt.ones(())).item(), step.traces) == (3, 2)
+
+
+def test_threads_that_trace_at_once_lose_no_changes():
+    results, barrier = [], threading.Barrier(2)
+
+    @tt.jit
+    def step(x):
+        results.append(x * 2)
+        time.sleep(0.01)
+
+    def work(first):
+        barrier.wait()
+        for size in (first, first, first + 1):
+            step(tt.ones((size,)))
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, (1, 3)))
+    assert sorted(each.tolist() for each in results) == [[2] * size for size in (1, 1, 2, 3, 3, 4)]

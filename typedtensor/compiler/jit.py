@@ -69,12 +69,26 @@ class _Traces:
             return self._function(*args, **kwargs)
         arguments, given = cache_key((*args, *kwargs.values()) if kwargs else args, self._is_dynamic)
         key = arguments, tuple(kwargs), STATE.recording, STATE.differentiating, settings.current, CHOSEN.precision
-        for _, trace, compiled in self._by_key.get(key, ()):  # noqa: B007
+        for _, trace, compiled in self._by_key.get(key, ()):
             if (values := trace.admit(given)) is not None:
-                break
-        else:
-            compiled, values = self._resize(args, kwargs, key, given) or self._add(args, kwargs, key, given)
-        return self._function(*args, **kwargs) if compiled is None else compiled.run(values, self._workspace)
+                if compiled is None:
+                    return self._function(*args, **kwargs)
+                if not trace.changed:
+                    return compiled.run(values, self._workspace)
+                with self._lock:
+                    return compiled.run(values, self._workspace)
+        # A trace changes the user's objects and then undoes that, so no other call may change them meanwhile.
+        with self._lock:
+            found = self._admit(key, given) or self._resize(args, kwargs, key, given)
+            compiled, values = found or self._add(args, kwargs, key, given)
+            if compiled is not None:
+                return compiled.run(values, self._workspace)
+        return self._function(*args, **kwargs)
+
+    def _admit(self, key: _Key, given: Values) -> tuple[Compiled | None, Values] | None:
+        """An entry that another thread has filed while this one waited."""
+        found = ((each.compiled, each.trace.admit(given)) for each in self._by_key.get(key, ()))
+        return next(((compiled, values) for compiled, values in found if values is not None), None)
 
     def _resize(self, args: Any, kwargs: Any, key: _Key, given: Values) -> tuple[Compiled, Values] | None:
         """Compile an earlier trace for this call's sizes, if one holds for them."""
@@ -140,12 +154,11 @@ class _Traces:
         return _Entry(key, trace, compiled), values
 
     def _file(self, entry: _Entry) -> None:
-        with self._lock:
-            self._newest_first = [entry, *self._newest_first[: MOST_TRACES - 1]]
-            by_key: dict[_Key, tuple[_Entry, ...]] = {}
-            for each in self._newest_first:
-                by_key[each.key] = (*by_key.get(each.key, ()), each)
-            self._by_key = by_key
+        self._newest_first = [entry, *self._newest_first[: MOST_TRACES - 1]]
+        by_key: dict[_Key, tuple[_Entry, ...]] = {}
+        for each in self._newest_first:
+            by_key[each.key] = (*by_key.get(each.key, ()), each)
+        self._by_key = by_key
 
     def _parameter_names(self, count: int) -> list[str]:
         names = [f"args[{at}]" for at in range(count)]

@@ -21,6 +21,7 @@ class Action(Enum):
     STORE = auto()
     COUNT = auto()  # `+=` or `-=` with a literal int, which needs no particular value.
     MEASURE = auto()  # `len`.
+    NAME = auto()  # Only attributes are taken, and the lines that take them name them.
     WALK = auto()  # A search for tensors, which depends on no number or text.
 
 
@@ -47,7 +48,8 @@ ANY_KEY = ...  # The step for a key or a position that is not a literal string.
 
 
 class Access(NamedTuple):
-    scope: Literal["global", "cell", "attribute", "import"]
+    # A "pattern" reads attributes with no instruction for each. A "display" formats or compares some value whole.
+    scope: Literal["global", "cell", "attribute", "import", "pattern", "display"]
     name: str
     use: Use
 
@@ -62,6 +64,7 @@ _SHUFFLES = {"COPY", "SWAP", "EXTENDED_ARG", "NOP", "PUSH_NULL", "PRECALL"}
 _LITERALS = {"LOAD_CONST", "LOAD_SMALL_INT"}
 _VARIABLES = {"LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_FAST_CHECK", "LOAD_DEREF", "LOAD_GLOBAL"}
 _ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD"}
+_FORMATTING = {"FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "BUILD_INTERPOLATION"}
 _END = dis.Instruction._make([""] * len(dis.Instruction._fields))
 
 
@@ -84,8 +87,13 @@ def _through_local(code: Sequence[dis.Instruction], name: str) -> Use:
     """How a value is used once it has been given to a local variable."""
     loads = [at for at, step in enumerate(code) if step.opname != "STORE_FAST" and "FAST" in step.opname]
     loads = [at for at in loads if name in (code[at].argval if type(code[at].argval) is tuple else [code[at].argval])]
-    only_appends = all(code[at].argval == name and _use(code, at, is_local=True)[0].appends for at in loads)
-    return Use((Attribute("append"),)) if loads and only_appends else WHOLE
+    # An instruction that loads two variables leaves the second on top.
+    tops = [at for at in loads if code[at].argval == name or code[at].argval.index(name) == 1]
+    uses = [_use(code, at, is_local=True)[0] if at in tops else WHOLE for at in loads]
+    if uses and all(use.appends for use in uses):
+        return Use((Attribute("append"),))
+    is_named = all(use.action is Action.NAME or use.starts_with(*use.steps[:1]) for use in uses)
+    return Use((), Action.NAME) if is_named else WHOLE
 
 
 def _use(code: Sequence[dis.Instruction], at: int, is_local: bool = False) -> tuple[Use, int]:
@@ -99,7 +107,10 @@ def _use(code: Sequence[dis.Instruction], at: int, is_local: bool = False) -> tu
             steps.append(item[0])
             at += item[1]
         elif first.opname == "STORE_FAST" and not is_local:
-            return Use((*steps, *_through_local(code, first.argval).steps)), at
+            later = _through_local(code, first.argval)
+            return Use((*steps, *later.steps), later.action), at
+        elif is_key and _literal_getattr(code, at + 1):
+            return Use(tuple(steps), Action.NAME), at
         elif first.opname in _ATTRIBUTES or first.opname == "DELETE_ATTR":
             steps.append(Attribute(first.argval))
             at += 1
@@ -133,16 +144,36 @@ def _literal_getattr(code: Sequence[dis.Instruction], at: int) -> bool:
     return is_whole and _called_on(code, at - 1) in ("getattr", "hasattr")
 
 
-@lru_cache(maxsize=4096)
-def accesses(function: CodeType) -> Accesses:
-    """Those of the function's own code. The functions inside it have theirs."""
+def _displays(code: Sequence[dis.Instruction], at: int) -> bool:
+    """Whether `code[at]` may format or compare an object."""
+    step = code[at]
+    is_comparison = step.opname == "CONTAINS_OP" or step.argrepr in ("==", "!=", "bool(==)", "bool(!=)", "%", "%=")
+    return step.opname in _FORMATTING or (is_comparison and code[at - 1].opname not in _LITERALS)
+
+
+def use_of_parameter(function: object, name: str) -> Use:
+    """How a function, or an object that is called, uses an argument."""
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    is_local = isinstance(code, CodeType) and name in code.co_varnames and name not in code.co_cellvars
+    is_named = code and is_local and _through_local(_instructions(code), name).action is Action.NAME
+    return Use((), Action.NAME) if is_named and "locals" not in code.co_names else WHOLE  # type: ignore[union-attr]
+
+
+@lru_cache(maxsize=64)
+def _instructions(function: CodeType) -> list[dis.Instruction]:
     steps = list(dis.get_instructions(function))
     # Shuffles only rearrange operands, except that before a store to a local they change which value it gets.
-    code = [
+    return [
         step
         for step, following in pairwise([*steps, _END])
         if step.opname not in _SHUFFLES or (step.opname != "EXTENDED_ARG" and following.opname == "STORE_FAST")
     ] + [_END] * 5
+
+
+@lru_cache(maxsize=4096)
+def accesses(function: CodeType) -> Accesses:
+    """Those of the function's own code. The functions inside it have theirs."""
+    code = _instructions(function)
     found: dict[int, Access] = {}
     counted = set()
     for at, step in enumerate(code[:-5]):
@@ -154,6 +185,10 @@ def accesses(function: CodeType) -> Accesses:
         elif step.opname == "LOAD_CONST" and _literal_getattr(code, at):
             found[at] = Access("attribute", step.argval, WHOLE)
             del found[max(each for each in found if code[each].argval in ("getattr", "hasattr") and each < at)]
+        elif step.opname == "MATCH_CLASS":
+            found[at] = Access("pattern", "", WHOLE)
+        elif _displays(code, at):
+            found[at] = Access("display", "", WHOLE)
         elif noun in _SCOPES and verb in ("LOAD", "STORE", "DELETE"):
             use = WHOLE
             if verb == "LOAD":

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from enum import Enum, auto
 from functools import lru_cache
-from types import BuiltinFunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,9 @@ LARGEST_ARRAY = 1 << 26
 
 # What their functions give depends on more than their arguments.
 _WORLD_MODULES = {"time", "posix", "nt", "io", "_io", "random", "_random", "secrets", "uuid", "socket", "subprocess"}
-_WORLD_MODULES |= {"threading", "_thread", "concurrent", "multiprocessing", "asyncio", "queue", "_queue"}
-_WORLD_FUNCTIONS = (globals, input, datetime.datetime.now, datetime.date.today, datetime.datetime.today)
+_WORLD_MODULES |= {"threading", "_thread", "concurrent", "multiprocessing", "asyncio", "queue", "_queue", "importlib"}
+_CLOCKS = (datetime.datetime.now, datetime.date.today, datetime.datetime.today)
+_WORLD_FUNCTIONS = (globals, __import__, sys._getframe, input, *_CLOCKS)
 # Like `print`, these do nothing that a result depends on.
 _HARMLESS = (logging.Logger, logging.LoggerAdapter, type(threading.Lock()), type(threading.RLock()))
 _PACKAGE = os.path.dirname(sys.modules["typedtensor"].__file__ or "")
@@ -53,7 +54,7 @@ def _is_built_on_us(module: str) -> bool:
 @lru_cache(maxsize=4096)
 def origin_of(module: str | None, file: str = _PACKAGE) -> Origin:
     """The origin of a module's classes, or of the code that runs in it and comes from `file`."""
-    package = (module or "").partition(".")[0]
+    package = str(module or "").partition(".")[0]  # Cython's metaclasses have a descriptor there.
     if package == "typedtensor" and not file.startswith("<doctest"):
         return Origin.LIBRARY
     if is_standard(package) or package == "numpy":
@@ -84,11 +85,13 @@ def is_immutable(value: Any) -> bool:
         return value is sys.stdout or value is sys.stderr
     if isinstance(value, int | float | complex | str | bytes | None):
         return True
-    if kind is object or isinstance(value, (*_HARMLESS, type, ModuleType, Enum, slice, type(...), np.generic)):
+    if kind is object or isinstance(
+        value, (*_HARMLESS, type, CodeType, ModuleType, Enum, slice, type(...), np.generic)
+    ):
         return True
     if _package(kind) in ("typedtensor", "contextlib", "typing"):
         return True
     try:  # The standard library hashes by value only what cannot change, such as a path or a pattern.
         return origin_of(kind.__module__) is Origin.STANDARD and hash(value) != object.__hash__(value)
-    except TypeError:
+    except (TypeError, ValueError):
         return False

@@ -11,7 +11,7 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -42,6 +42,7 @@ MOST_SOURCES = 100_000
 
 WALK = Use((), Action.WALK)
 _VIEWS = (MappingProxyType, frozenset, *map(type, ({}.keys(), {}.values(), {}.items())))
+_REFLECTORS = (getattr, hasattr, setattr, delattr, vars, operator.attrgetter, operator.methodcaller)
 
 
 class Unfollowable(Uncompilable):
@@ -250,11 +251,13 @@ class Reach:
 
     def _use_opaque(self, source: Source, use: Use) -> None:
         value, kind, path = source.value, source.kind, source.path
+        if kind in (operator.attrgetter, operator.methodcaller) or any(value is each for each in _REFLECTORS):
+            self.reflect()
         if isinstance(value, type | ModuleType | FunctionType | threading.local):
             self.use_scope(source, use)
         elif isinstance(value, ARRAYS):
             self._use_array(source, use)
-        elif kind is BuiltinFunctionType or kind is MethodType:
+        elif kind in (BuiltinFunctionType, MethodType, MethodWrapperType):
             if reads_the_world(value):
                 self.refuse(path)
             if not isinstance(value.__self__, ModuleType):
@@ -297,11 +300,16 @@ class Reach:
             source.is_whole, before = True, _bytes_of(value)
             source.tests.append(lambda now: _bytes_of(now) == before)
             self.arrays.append((source, value.copy() if isinstance(value, np.ndarray) else value[:]))
+            if isinstance(value, np.ndarray) and value.dtype == object:
+                self.root(tuple(value.flat), source.path)
 
     def use_instance(self, source: Source, use: Use) -> None:
         raise NotImplementedError
 
     def use_scope(self, source: Source, use: Use) -> None:
+        raise NotImplementedError
+
+    def reflect(self) -> None:
         raise NotImplementedError
 
 

@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, MutableMapping
 from contextlib import suppress
 from importlib.util import resolve_name
-from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, cast
 
 from typedtensor.compiler.capture.bytecode import WHOLE, Access, Action, Use, accesses
@@ -22,11 +22,13 @@ from typedtensor.compiler.capture.reach import WALK, Reach
 from typedtensor.compiler.capture.sources import CELL, SLOT, Source, class_scope
 from typedtensor.compiler.capture.tracer import Traced
 from typedtensor.compiler.capture.watching import HOOKED, Watch, unheard
-from typedtensor.core.state.tree import MISSING, Attribute, Wrapper, is_owned, is_tensor, tree_node_of
+from typedtensor.core.state.tree import ATOMS, MISSING, Attribute, Wrapper, is_owned, is_tensor, tree_node_of
 
 # Through these, code reads attributes that it does not name.
-_REFLECTING_NAMES = {"getattr", "hasattr", "setattr", "delattr", "vars", "__dict__", "attrgetter", "format", "copy"}
-_REFLECTING_MODULES = {"copy", "dataclasses", "pickle"}
+_REFLECTING_NAMES = {"__dict__", "__getattribute__", "format", "format_map", "copy"}
+_REFLECTING_MODULES = {"copy", "dataclasses", "pickle", "inspect", "string"}
+# These may format or compare a `SimpleNamespace`, which reads all its fields.
+_DISPLAYING_NAMES = {"str", "repr", "ascii", "__repr__", "__str__", "__eq__", "eq", "ne", "index", "count", "remove"}
 _COPYING = {"__getstate__", "__reduce__", "__reduce_ex__"}
 
 
@@ -42,13 +44,30 @@ def _is_data(name: str, value: object) -> bool:
     return not (name.startswith(("__", "_abc_")) or hasattr(type(value), "__get__") or isinstance(value, ModuleType))
 
 
+def _is_code(value: object) -> bool:
+    return isinstance(value, ModuleType | FunctionType)
+
+
+def _is_followed(module: str, name: str, value: object) -> bool:
+    """Whether the attribute of a module, or of one of its classes, may be rebound."""
+    origin = origin_of(module)
+    return origin is Origin.USER or (origin is Origin.FOREIGN and value is not MISSING and _is_data(name, value))
+
+
+def _is_setting(value: object, depth: int = 3) -> bool:
+    """Whether it is a number or text, or a short table or an object with only such in it."""
+    if (node := tree_node_of(type(value))) is None or not depth:
+        return type(value) in ATOMS
+    inside = node.contents(value).values()
+    return len(inside) <= 256 and all(_is_setting(each, depth - 1) for each in inside)
+
+
 class Scopes(Reach):
     """It is the listener of a `Watch`, and the observer of a `Tracer`."""
 
     def __init__(self, take: Callable[[Any], None], rebound: Collection[str]) -> None:
         super().__init__(take, rebound)
         self.watch = Watch(self)
-        self.ran_foreign_code = False
         self.being_set: tuple[Source, str] | None = None  # An instance's attributes, and the name of one.
         self.instances: dict[int, Source] = {}
         self.names: dict[str, set[Use]] = defaultdict(set)  # The attributes that the lines so far have named.
@@ -60,7 +79,9 @@ class Scopes(Reach):
         self._classes: dict[type, Source] = {}
         self._imports: set[str] = set()
         self._walked: dict[type, set[Source]] = defaultdict(set)
-        self._reflects = self._sets_unseen = False
+        self._escaped: set[Source] = set()  # Namespaces that the code may do more with than take attributes.
+        self._foreign: dict[CodeType, dict[str, Any]] = {}  # Other packages' code that has run, with its globals.
+        self._reflects = self._displays = self._sets_unseen = self._reads_unseen = False
 
     # Variables
 
@@ -79,10 +100,13 @@ class Scopes(Reach):
                     self.root(each, each.__name__)
         for access in accesses(code).by_line.get(number, ()):
             scope, name, use = access
-            if name in _REFLECTING_NAMES:
-                self._reflect()
-            elif name == "__setattr__":  # `object.__setattr__` passes by the watch.
+            if name in _REFLECTING_NAMES or scope == "pattern":
+                self.reflect()
+            if name in _DISPLAYING_NAMES or scope == "display":
+                self._display()
+            if name in ("__setattr__", "__getattribute__"):  # Those of `object` pass by the watch.
                 self._sets_unseen = True
+                self._reads_unseen |= name == "__getattribute__"
                 for source in list(self.instances.values()):
                     self._keep_attributes(source)
             if scope == "global":
@@ -110,7 +134,10 @@ class Scopes(Reach):
         place = self.item(self._scope(variables), name, name)
         self.touch(place, use)
         if place.value is MISSING and name in vars(builtins):
-            self.root(vars(builtins)[name], name, use)
+            if callable(vars(builtins)[name]):
+                self.root(vars(builtins)[name], name, use)
+            else:
+                self.touch(self.item(self._scope(vars(builtins)), name, name), use)
 
     def _cell(self, function: FunctionType, access: Access) -> None:
         names = function.__code__.co_freevars
@@ -118,7 +145,8 @@ class Scopes(Reach):
             cell = (function.__closure__ or ())[names.index(access.name)]
             self.touch(self.place(self._scope(cell), CELL, "cell_contents", access.name), access.use)
 
-    def _function(self, function: FunctionType, path: str) -> None:
+    def _function(self, source: Source) -> None:
+        function, path = source.value, source.path
         if origin_of(function.__globals__.get("__name__"), function.__code__.co_filename) is not Origin.USER:
             if function is os.getenv:
                 self.root(os.environ, "os.environ")
@@ -130,18 +158,40 @@ class Scopes(Reach):
             self._closures.setdefault(id(code), []).append(function)
             for access in self._cells.get(id(code), [])[:]:
                 self._cell(function, access)
-        self.root(function.__defaults__, f"the defaults of {path}")
-        self.root(function.__kwdefaults__, f"the defaults of {path}")
+        for name in ("__code__", "__defaults__", "__kwdefaults__"):  # IPython's autoreload replaces them.
+            if (value := getattr(function, name)) is not None:
+                self.use(self.child(source, getattr, name, value, f"{path}.{name}"), WHOLE)
+        if not all(name.startswith("__") for name in vars(function)):
+            self._follow_names(source)
 
-    def called(self, code: CodeType, module: str, origin: Origin) -> None:
+    def called(self, code: CodeType, variables: dict[str, Any], origin: Origin) -> None:
+        module = variables.get("__name__") or ""
         if "open" in code.co_names and module.partition(".")[0] in ("pathlib", "numpy"):
             self.refuse("a file")
         if module in ("random", "uuid"):
             self.refuse(f"a draw from `{module}`")
-        self.ran_foreign_code |= origin is Origin.FOREIGN
-        if module in _REFLECTING_MODULES:
-            with unheard():
-                self._reflect()
+        with unheard():
+            if origin is Origin.FOREIGN:
+                self._foreign[code] = variables
+            if origin is Origin.FOREIGN or module in _REFLECTING_MODULES:
+                self.reflect()
+            self._display()
+
+    @property
+    def ran_foreign_code(self) -> bool:
+        return bool(self._foreign)
+
+    def guard_foreign_settings(self) -> None:
+        """Those among the globals of other packages' code, as the call left them. The rest is their own business."""
+        for code, variables in self._foreign.items():
+            for scope, name, _ in accesses(code).by_offset.values():
+                if scope == "global" and name in variables and _is_setting(variables[name]):
+                    start = len(self.sources)
+                    self.touch(self.item(self._scope(variables), name, f"{variables['__name__']}.{name}"), WHOLE)
+                    while start < len(self.sources):  # No watch will tell of the attributes of its objects.
+                        source, start = self.sources[start], start + 1
+                        if source.key != "__dict__" and tree_node_of(source.kind):
+                            self._use_attributes(source, WHOLE)
 
     # Scopes that cannot be watched
 
@@ -152,13 +202,23 @@ class Scopes(Reach):
         if id(value) not in self._entered:
             self._entered.add(id(value))
             if isinstance(value, FunctionType):
-                self._function(value, source.path)
+                self._function(source)
             elif isinstance(value, type):
                 self._class(value)
         if use.steps and type(use.steps[0]) is Attribute:
             self._named(source, str(use.steps[0]), use.rest, is_certain=True)
         elif not isinstance(value, type | FunctionType):
             self._follow_names(source)
+            if isinstance(value, SimpleNamespace) and use.action is not Action.NAME:
+                self._escaped.add(source)
+                if self._displays:
+                    self._read_all(source)
+
+    def _display(self) -> None:
+        if not self._displays:
+            self._displays = True
+            for source in list(self._escaped):
+                self._read_all(source)
 
     def _follow_names(self, source: Source) -> None:
         """The scope has gone where its uses cannot be seen, so any attribute that the code names may be its."""
@@ -170,7 +230,8 @@ class Scopes(Reach):
             if self._reflects:
                 self._read_all(source)
 
-    def _reflect(self) -> None:
+    def reflect(self) -> None:
+        """The code may read attributes that it does not name."""
         if not self._reflects:
             self._reflects = True
             for source in self._unwatched[:]:
@@ -190,20 +251,22 @@ class Scopes(Reach):
         value, path = source.value, f"{source.path}.{name}"
         is_store = not use.steps and use.action is Action.STORE
         is_module = isinstance(value, ModuleType)
-        if isinstance(value, type):
+        if name == "__dict__" and is_certain:
+            self._read_all(source)
+        elif isinstance(value, type):
             if is_certain or is_store or hasattr(value, name):
                 self._class_attribute(value, name, use, is_store)
-        elif name.startswith("__") or not (is_certain or is_store or name in vars(value) or not is_module):
+        elif name.startswith("__") or not (is_certain or is_store or name in vars(value) or not _is_code(value)):
             return
         elif not is_module:
             self.touch(self.item(self.dict_of(source), name), use)
-        elif origin_of(value.__name__) is Origin.USER:
+        elif _is_followed(value.__name__, name, vars(value).get(name, MISSING)):
             self.touch(self.item(self._scope(vars(value)), name, path), use)
         else:
             self.root(getattr(value, name, None), path, use)
 
     def _class(self, kind: type) -> None:
-        for base in kind.__mro__:
+        for base in (*kind.__mro__, *type(kind).__mro__):
             if base not in self._classes and is_users(base):
                 self._classes[base] = self._scope(vars(base), base.__name__)
                 for name, each in list(vars(base).items()):  # Python calls these without asking the instance.
@@ -217,6 +280,8 @@ class Scopes(Reach):
         if name in HOOKED or (name.startswith("__") and type(getattr(kind, name, None)) is not FunctionType):
             return
         for base in kind.__mro__:
+            if base not in self._classes and _is_followed(base.__module__, name, vars(base).get(name, MISSING)):
+                self._classes[base] = self._scope(vars(base), base.__name__)
             if base in self._classes:
                 self.touch(self.place(self._classes[base], class_scope(base), name, f"{base.__name__}.{name}"), use)
             elif name in vars(base) and origin_of(base.__module__) is not Origin.LIBRARY:
@@ -251,6 +316,8 @@ class Scopes(Reach):
     def _keep_attributes(self, source: Source) -> None:
         if self._sets_unseen and source.kind.__dictoffset__:
             self.snapshot(self.dict_of(source))
+        if self._reads_unseen and is_users(source.kind):
+            self._use_attributes(source, WHOLE)
 
     def attribute(self, instance: object, name: str, use: Use, is_set: bool) -> None:
         if (source := self.instances.get(id(instance))) is None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from typedtensor.compiler.capture import effects
 from typedtensor.compiler.capture.aliasing import Aliasing, any_overlap
-from typedtensor.compiler.capture.bytecode import WHOLE
+from typedtensor.compiler.capture.bytecode import WHOLE, use_of_parameter
 from typedtensor.compiler.capture.cache_keys import Values, flat_arguments
 from typedtensor.compiler.capture.guards import Guards
 from typedtensor.compiler.capture.origins import ARRAYS
@@ -64,12 +64,13 @@ class Trace:
         with unheard(), interpreting(self.tracer):
             try:
                 try:
-                    stand_ins = self._begin(arguments, is_dynamic)
+                    stand_ins = self._begin(function, arguments, is_dynamic)
                     reach.root(function, "self")
                     draws = _numpy_state()
                     result = reach.watch.run(
                         function, stand_ins[:count], dict(zip(keywords, stand_ins[count:], strict=True))
                     )
+                    reach.guard_foreign_settings()
                 finally:
                     reach.watch.close()
                     unreplayable = self._undo_unreplayable()
@@ -81,14 +82,13 @@ class Trace:
                     raise Uncompilable
                 changes = effects.changes(reach)
                 self.changed = [change.path for change in changes]
-                self.changed = [change.path for change in changes]
                 self._fix_tensors()
             finally:
                 effects.undo(reach)
                 self.guards = Guards(reach.sources, len(self._given.objects) + len(self._given.tensors))
             return self._finish(result, changes)
 
-    def _begin(self, arguments: Mapping[str, Any], is_dynamic: bool) -> tuple[Any, ...]:
+    def _begin(self, function: object, arguments: Mapping[str, Any], is_dynamic: bool) -> tuple[Any, ...]:
         """Make sources of the arguments, and give what the function gets in their place.
 
         A proxy tells a tensor that was passed from the same one found elsewhere. A tensor in a container that can
@@ -129,7 +129,8 @@ class Trace:
         for source in sources[opaque : len(objects)]:
             reach.use_keyed(source)
         for source in sources[:opaque]:
-            reach.use(source, WHOLE)
+            is_alone = sum(each is source.value for each in given.objects) == 1 and source.path in arguments
+            reach.use(source, use_of_parameter(function, source.path) if is_alone else WHOLE)
         return stand_ins
 
     def _undo_unreplayable(self) -> str | None:

@@ -20,7 +20,7 @@ class Listener(WalkObserver, Protocol):
     def line(self, code: CodeType, variables: dict[str, Any], number: int | None) -> None:
         """A line of the user's is about to run, with these globals."""
 
-    def called(self, code: CodeType, module: str, origin: Origin) -> None:
+    def called(self, code: CodeType, variables: dict[str, Any], origin: Origin) -> None:
         """The user's code is about to run another's, perhaps by way of others."""
 
     def attribute(self, instance: object, name: str, use: Use, is_set: bool) -> None:
@@ -150,7 +150,7 @@ class Watch:
             while caller.f_back is not None and _origin(caller) in (Origin.STANDARD, Origin.FOREIGN):
                 caller = caller.f_back
             if _origin(caller) is Origin.USER:
-                listener.called(frame.f_code, frame.f_globals.get("__name__") or "", origin)
+                listener.called(frame.f_code, frame.f_globals, origin)
             return inner
         else:
             with unheard():
