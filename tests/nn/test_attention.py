@@ -316,3 +316,15 @@ def test_bad_arguments(heads, options, error, words):
     k = tt.zeros((heads, 5, 2))
     with pytest.raises(error, match=words):
         nn.attention(tt.zeros((4, 3, 2)), k, k, **options)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tt.jit], ids=["eager", "jit"])
+def test_each_rank_drops_its_share_of_the_whole_batch_s_weights(wrap, monkeypatch):
+    def attended(q):
+        tt.seed(3)
+        return wrap(lambda q: nn.attention(q, q, q, dropout=0.5))(q)
+
+    q = tt.randn((4, 2, 5, 3))
+    whole = attended(q)
+    monkeypatch.setattr("typedtensor.core.ops.random._rank", 1)
+    tt.testing.assert_close(attended(q[2:]), whole[2:])

@@ -23,6 +23,9 @@ def _signed(bits: int) -> int:
     return (bits + 2**63) % 2**64 - 2**63
 
 
+STRIDE = _signed(_GAMMA)  # Adding it to a key moves each draw on by one position.
+
+
 def bits_at(key: int, position: int) -> int:
     """`random_bits`, of Python's numbers."""
     state = (key + position * _GAMMA) % 2**64
@@ -42,7 +45,7 @@ def _shifted(bits: Expr, count: int) -> Expr:
 
 def random_bits(key: Expr, row: Expr, column: Expr) -> Expr:
     """64 bits for the element at `row + column`, where `row` is the position of its row's start."""
-    state = key + (row + column) * _signed(_GAMMA)
+    state = key + (row + column) * STRIDE
     for shift, multiplier in _ROUNDS:
         state = (state ^ _shifted(state, shift)) * _signed(multiplier)
     return state ^ _shifted(state, 31)

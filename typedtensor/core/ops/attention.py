@@ -8,7 +8,7 @@ from typedtensor.core.autograd.paths import gradients_through
 from typedtensor.core.dispatch import apply, apply_several, no_grad
 from typedtensor.core.ops.functions import gemm, where
 from typedtensor.core.ops.makers import arange
-from typedtensor.core.ops.random import draw, fresh_key
+from typedtensor.core.ops.random import draw, dropout_key
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.primitives import random
 from typedtensor.primitives.attention import EVERY_KEY, MASK, AttentionGradient, AttentionKernels, Options
@@ -119,6 +119,6 @@ def attend(
         offset = EVERY_KEY if offset is None else min(offset, EVERY_KEY)
     else:
         apply(CHECK_RANGE, offset.astype(i64), params=("attention", 0, EVERY_KEY))
-    key = fresh_key(q.device) if options.dropout else 0
+    key = dropout_key((*q.shape[:-1], k.shape[-2]), q.device) if options.dropout else 0
     results = apply(ATTENTION, q, k, v, offset, key, *([] if mask is None else [mask]), params=options)
     return apply(RESULT, results, params=(0,))

@@ -7,7 +7,7 @@ from typedtensor.core.dispatch import apply
 from typedtensor.core.methods.reductions import apply_row_formula
 from typedtensor.core.ops.functions import gemm
 from typedtensor.core.ops.makers import arange
-from typedtensor.core.ops.random import draw
+from typedtensor.core.ops.random import draw, dropout_key
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import E, S
 from typedtensor.primitives import random, rows
@@ -104,4 +104,5 @@ def label_losses(
 
 def dropout(x: Tensor[S, E], p: float) -> Tensor[S, E]:
     """Zero each element with probability `p`, and scale the rest to keep the mean."""
-    return draw("dropout", random.dropout, x.shape, x.device, x, float(p), 1 / (1 - p) if p < 1 else 0.0)
+    boost, key = 1 / (1 - p) if p < 1 else 0.0, dropout_key(x.shape, x.device)
+    return draw("dropout", random.dropout, x.shape, x.device, x, float(p), boost, key=key)

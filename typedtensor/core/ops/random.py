@@ -13,7 +13,7 @@ import numpy as np
 from typedtensor.core.base import TensorBase, require_tensor
 from typedtensor.core.dispatch import STATE, apply, require_data, run_rule
 from typedtensor.core.methods.reductions import widen
-from typedtensor.core.ops.makers import arange, tensor
+from typedtensor.core.ops.makers import arange, full, tensor
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import DTypeLike, E, OtherDType, S
 from typedtensor.expr.nodes import Expr, fit_number
@@ -159,6 +159,12 @@ def fresh_key(device: str) -> Any:
     return 0 if device_named(device) is META else next_key()
 
 
+def dropout_key(shape: Dims, device: str) -> Any:
+    """A fresh key that gives this rank's share of the mask of a whole batch, of which `shape` is one share."""
+    key = fresh_key(device)
+    return full((), _rank * prod(shape), i64, device=device) * random.STRIDE + key if _rank else key
+
+
 def draw(
     op: str, function: Callable[..., Expr], shape: Dims, device: str, *leading: Any, key: Any = None
 ) -> Tensor[Any, Any]:
@@ -166,8 +172,6 @@ def draw(
     key = fresh_key(device) if key is None else key
     width = shape[-1] if shape else 1
     rows = (arange(prod(shape[:-1]), device=device) * width).reshape((*shape[:-1], 1) if shape else ())
-    if _rank and op == "dropout":
-        rows = rows + _rank * prod(shape)
     operands = (*leading, key, rows, arange(width, device=device).reshape(shape[-1:]))
     formula = typed_formula(op, function, *(x._spec if isinstance(x, TensorBase) else x for x in operands))
     return apply(formula, *operands)
