@@ -1,3 +1,4 @@
+import collections
 import threading
 from dataclasses import dataclass
 
@@ -144,3 +145,9 @@ def test_a_bad_item_is_reported_with_its_index(odd, error, message, workers):
     dataset = Items(lambda index: odd() if index == 7 else (tt.ones((2,)), 0), 8)
     with pytest.raises(error, match=message):
         list(tt.batches(dataset, size=7, shuffle=False, workers=workers))
+
+
+@pytest.mark.parametrize("column", [range(6), collections.deque(range(6))])
+def test_any_sequence_in_a_record_is_cut_in_step(column):
+    for batch in tt.batches({"x": tt.arange(6), "row": column}, size=2):
+        assert list(batch["row"]) == batch["x"].tolist()

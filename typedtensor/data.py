@@ -1,5 +1,6 @@
 """Shuffling and batching tensors without losing their dims."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
@@ -31,6 +32,7 @@ Data = TypeVar("Data")
 Batch_co = TypeVar("Batch_co", covariant=True)
 
 MOST_WORKERS = 256
+_SEQUENCES = (list, tuple, deque, range)
 
 # B rows of a tensor.
 Rows: TypeAlias = Tensor[ReplaceDim[S1, Rank1[B]], E1]
@@ -194,19 +196,19 @@ class _Columns:
 
     def __init__(self, data: Any) -> None:
         # A list of tensors may be one column or several. The tensors that are in no list say how many rows there are.
-        outside = flatten(data, enters=lambda each: type(each) is not list and not is_table(each)).leaves
+        outside = flatten(data, enters=lambda each: type(each) not in (list, deque) and not is_table(each)).leaves
         found = outside or _tensors_in(data)
         self.rows = int(found[0].shape[0]) if found and found[0].shape else -1
 
         def is_column(each: Any) -> bool:
-            if each is data or type(each) not in (list, tuple):
+            if each is data or type(each) not in _SEQUENCES:
                 return isinstance(each, Tensor | np.ndarray)
-            if type(each) is tuple:
+            if type(each) in (tuple, range):
                 return len(each) == self.rows and not _tensors_in(each)
             return (len(each) == self.rows and bool(outside)) or not _tensors_in(each)
 
         self._flat = flat = flatten(data, is_column, enters=lambda each: not is_table(each))
-        tensors = [each for each in flat.leaves if type(each) not in (list, tuple)]
+        tensors = [each for each in flat.leaves if type(each) not in _SEQUENCES]
         checks.require_tensors("batches", *(each._spec if is_tensor(each) else each for each in tensors))
         if not tensors or any(each.shape[:1] != (self.rows,) for each in tensors):
             given = " and ".join(show(each.shape) for each in tensors) or "none"
@@ -224,7 +226,8 @@ class _Columns:
 
         def cut(column: Any, span: slice) -> Any:
             if not is_tensor(column):
-                return column[span] if order is None else type(column)(column[row] for row in order[span].tolist())
+                rows = range(self.rows)[span] if order is None else order[span].tolist()
+                return (list if type(column) is range else type(column))(column[row] for row in rows)
             part = column[span] if order is None else column.gather(order[span].to(column.device))
             name = first_name(size, column.shape[0])
             return part if name is None else part.as_shape((named_as(len(part), name), *part.shape[1:]))

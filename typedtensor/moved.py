@@ -28,6 +28,8 @@ STORED = {
 MOVED = {
     "backends": "runtime",
     "backends.devices": "runtime.devices",
+    "backends.precision": "runtime.precision",
+    "backends.settings": "runtime.settings",
     "batching": "data",
     "core.backward": "core.autograd.backward",
     "core.einsum": "core.ops.einsum",

@@ -214,3 +214,44 @@ def test_two_threads_evaluate_one_model():
     left.set()
     late.join()
     assert (modes, model.training) == ([False, False], True)
+
+
+def test_a_state_may_lack_all_that_only_a_function_or_a_trainer_leads_to():
+    layer, net = nn.Linear(2, 2), Net()
+    net.project = lambda x: layer(x)
+    net.trainer = types.SimpleNamespace(model=net, teacher=Net(), optimizer=optim.SGD(net.head.parameters()))
+    whole, before = net.state_dict(), layer.get_weights()
+    net.load_state_dict({"head.weight": tt.ones((2, 2))})
+    assert net.head.weight.tolist() == [[1, 1], [1, 1]]
+    assert layer.get_weights() == before
+    for lacking in whole:
+        with pytest.raises(tt.ShapeError, match=f"missing: {lacking}"):
+            net.load_state_dict({name: value for name, value in whole.items() if name != lacking})
+
+
+def test_a_parameter_that_was_appended_does_not_leave_unnoticed():
+    inner = holding(gains=[])
+    inner.gains.append(nn.parameter(tt.ones((2,))))
+    outer = holding(inner=inner)
+    inner.gains[0] = inner.gains[0].detach() * 0.5
+    for module in (outer, inner):
+        with pytest.raises(RuntimeError, match=r"gains\.0 was a parameter"):
+            module.parameters()
+    del inner.gains
+    inner.gains = [tt.ones((2,))]
+    assert outer.parameters() == []
+
+
+@each_way
+@pytest.mark.parametrize("dtype", [tt.bf16, tt.f16])
+def test_small_updates_to_narrow_weights_add_up(wrap, dtype):
+    net = nn.Weight(tt.ones((), dtype))
+    (name,) = net.state_dict()
+    update = wrap(lambda: net.update_weights({name: tt.full((), 2.0**-13, dtype)}))
+    for _ in range(64):
+        update()
+    assert net.get().item() == 1 + 2.0**-7
+    net.set_weights({name: tt.full((), 4.0, dtype)})
+    for _ in range(64):
+        net.apply_gradient_step(2.0**-11, [()])
+    assert net.get().item() == 4 + 2.0**-5

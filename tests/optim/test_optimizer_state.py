@@ -209,3 +209,13 @@ def test_the_state_of_other_parameters_is_refused():
     old = Declared("qk")
     with pytest.raises(tt.ShapeError, match=r"missing: v\.weight"):
         optim.Adam(Declared("qv").parameters()).load_state_dict(stepped(old.parameters(), old).state_dict())
+
+
+@pytest.mark.parametrize(("kind", "option"), [(optim.AdamW, "amsgrad"), (optim.RMSprop, "centered")])
+@pytest.mark.parametrize("value", [False, True])
+def test_an_option_that_needs_state_refuses_to_change(kind, option, value):
+    optimizer = kind([tt.ones(())], **{option: value})
+    setattr(optimizer, option, value)
+    with pytest.raises(ValueError, match=f"{option} decides what state it keeps"):
+        setattr(optimizer, option, not value)
+    assert getattr(optimizer, option) is value

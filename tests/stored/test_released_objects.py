@@ -3,6 +3,7 @@
 import copy
 import io
 import json
+import pathlib
 import pickle
 import subprocess
 import sys
@@ -171,3 +172,11 @@ def test_new_pickles_name_public_paths_only():
     for protocol in (0, 2, pickle.HIGHEST_PROTOCOL):
         Noting(io.BytesIO(pickle.dumps(values, protocol))).load()
     assert {name for name in named if name.startswith("typedtensor")} == {"typedtensor.restore"}
+
+
+def test_every_public_function_and_class_opens_by_the_path_that_it_had():
+    """Pickled alone or in a list, one is named by its module. Each line has a module, and the public names in it."""
+    for line in pathlib.Path(__file__).with_name("released_paths.txt").read_text().splitlines():
+        module, *names = line.split()
+        for name in names:
+            assert pickle.loads(f"c{module}\n{name}\n.".encode()).__name__ == name

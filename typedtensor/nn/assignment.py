@@ -18,7 +18,7 @@ from typedtensor.core.state.parameters import (
 from typedtensor.core.state.state_dicts import overwrite
 from typedtensor.core.state.tree import MISSING, Stateful, is_tensor, tree_node_of
 from typedtensor.core.tensor import AnyTensor
-from typedtensor.nn.members import Member, Owner, members_of, parts_of
+from typedtensor.nn.members import Member, Owner, members_of, parts_of, seen_roles
 
 
 def _sources(tensor: AnyTensor) -> list[Leaf]:
@@ -79,8 +79,9 @@ def _note_place(module: Owner, place: str, part: Any) -> None:
 def forget(module: Owner, name: str) -> None:
     """Follow `del module.name`."""
     if module._roles:
-        kept = (each for each in module._roles if each[0] != name and not each[0].startswith(f"{name}."))
-        vars(module)["_roles"] = tuple(kept)
+        vars(module)["_roles"] = tuple(each for each in module._roles if each[0].partition(".")[0] != name)
+    for place in [each for each in seen_roles(module) if each.partition(".")[0] == name]:
+        del seen_roles(module)[place]
 
 
 def _in_place_of(place: str, old: AnyTensor, value: Any) -> Any:

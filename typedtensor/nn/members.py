@@ -1,5 +1,6 @@
 """What a module owns: every module and tensor that its attributes lead to, but for those of an optimiser."""
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -74,6 +75,21 @@ class Owner(Stateful):
         """The values to search, with the name of each. The name "" adds nothing to its contents' names."""
         node = tree_node_of(type(self))
         return (vars(self) if node is None else node.attributes(self)).items()
+
+
+# By a module's id, the roles that searches have found in its containers, which can be filled with no assignment. They
+# are kept outside the module, so that a search changes nothing in it.
+_SEEN_ROLES: dict[int, dict[str, Role]] = {}
+
+
+def seen_roles(module: Owner) -> dict[str, Role]:
+    return _SEEN_ROLES.get(id(module), {})
+
+
+def _note_role(module: Owner, place: str, role: Role) -> None:
+    if id(module) not in _SEEN_ROLES:
+        weakref.finalize(module, _SEEN_ROLES.pop, id(module), None)
+    _SEEN_ROLES.setdefault(id(module), {})[place] = role
 
 
 class Member(NamedTuple):
@@ -155,6 +171,11 @@ class _Aside(NamedTuple):
     value: Any
     with_globals: bool = False
     is_captured: bool = False
+    is_referred: bool = False  # Whether the way to it passes through a function or a trainer.
+
+
+def _is_optimizer(value: object) -> bool:
+    return issubclass(type(value), Stateful) and not issubclass(type(value), Owner)
 
 
 class _Search:
@@ -163,13 +184,17 @@ class _Search:
         self.members: list[Member] = []
         self.aside: list[_Aside] = []
         self.roles: dict[str, Role] = {}
+        self.referred: set[str] = set()
+        self.visit("", root, (id(root),))
+        if self.aside:
+            self.visit_aside()
 
     def add(self, name: str, value: Any) -> None:
         if is_tensor(value):
             self.members.append(Member(name, value, role_of(value) or self.roles.get(name, "plain")))
         else:
             self.members.append(Member(name, value, "module"))
-            for place, role in value._roles:
+            for place, role in (*seen_roles(value).items(), *value._roles):
                 self.roles[_joined(name, place)] = role
 
     def visit(self, name: str, module: Owner, above: tuple[int, ...]) -> None:
@@ -177,6 +202,8 @@ class _Search:
         for inner, part in _attributes(module):
             if is_tensor(part):
                 self.add(_joined(name, inner), part)
+                if "." in inner and (role := role_of(part)):
+                    _note_role(module, inner, role)
             elif not issubclass(type(part), Owner):
                 self.aside.append(_Aside(_joined(name, inner), part, module._wraps_function))
             elif id(part) not in above:
@@ -184,29 +211,32 @@ class _Search:
 
     def visit_aside(self) -> None:
         seen = {id(member.value): member.value for member in self.members}
+        direct = {id(member.value) for member in self.members if member.role == "module"}
         pending, sets = self.aside[::-1], []
         late: list[_Aside] = []  # What functions capture is named after all else.
         while pending or late:
-            name, value, with_globals, is_captured = pending.pop() if pending else late.pop(0)
+            name, value, with_globals, is_captured, is_referred = pending.pop() if pending else late.pop(0)
             # The plain tensors that a function captures are its data, and not the model's.
             if id(value) in seen or (is_captured and is_tensor(value) and role_of(value) is None):
                 continue
             seen[id(value)], kind = value, type(value)
             if is_tensor(value):
                 self.add(name, value)
+                self.referred |= {name} if is_referred else set()
             elif issubclass(kind, _FUNCTIONS):
                 parts = parts_of(_captured(value, with_globals))
                 parts = [(inner, part) for inner, part in parts if id(part) not in seen and not self._holds_root(part)]
-                late += [_Aside(_joined(name, inner.lstrip(".")), part, with_globals, True) for inner, part in parts]
+                late += [_Aside(_joined(name, at.lstrip(".")), part, with_globals, True, True) for at, part in parts]
             elif issubclass(kind, Owner):
                 self.add(name, value)
-                parts = list(_attributes(value))
-                pending += [_Aside(_joined(name, inner), part, value._wraps_function) for inner, part in parts[::-1]]
+                parts, wraps = list(_attributes(value)), value._wraps_function
+                pending += [_Aside(_joined(name, at), part, wraps, False, is_referred) for at, part in parts[::-1]]
             elif issubclass(kind, set | frozenset):
                 sets.append((name, value))
             elif not issubclass(kind, Stateful):
                 parts = parts_of(value)
-                pending += [_Aside(_joined(name, inner), part, False, is_captured) for inner, part in parts[::-1]]
+                is_referred |= any(_is_optimizer(x) for _, x in parts) and any(id(x) in direct for _, x in parts)
+                pending += [_Aside(_joined(name, at), x, False, is_captured, is_referred) for at, x in parts[::-1]]
         for name, value in sets:
             held = () if is_table(value) else flatten(tuple(value)).leaves
             if any(role_of(each) and id(each) not in seen for each in held):
@@ -226,11 +256,12 @@ def members_of(root: Owner) -> list[Member]:
     A tied member has each of its names, as in PyTorch. But a function, or an object that is no list, tuple or dict,
     may only refer to the model, so through one a member is listed once, and only if nothing else leads to it.
     """
-    search = _Search(root)
-    search.visit("", root, (id(root),))
-    if search.aside:
-        search.visit_aside()
-    return search.members
+    return _Search(root).members
+
+
+def referred_names(root: Owner) -> set[str]:
+    """Of the tensors that only a function leads to, or a trainer: an object with an optimiser and part of the model."""
+    return _Search(root).referred
 
 
 def change_tensors(
@@ -251,8 +282,7 @@ def replace_tensors(members: Iterable[Member], replacements: dict[int, AnyTensor
 
     def replaced(value: Any) -> Any:
         node = tree_node_of(type(value))
-        is_optimizer = issubclass(type(value), Stateful) and not issubclass(type(value), Owner)
-        if node is None or is_optimizer or id(value) in visited or is_table(value):
+        if node is None or _is_optimizer(value) or id(value) in visited or is_table(value):
             return replacements.get(id(value), value)
         if node.is_mutable:
             visited[id(value)] = value

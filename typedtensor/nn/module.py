@@ -10,17 +10,17 @@ from typedtensor.core.advice import advise_on
 from typedtensor.core.autograd.backward import Gradients
 from typedtensor.core.dispatch import assigning, no_grad, require_data
 from typedtensor.core.state.parameters import become, convert, is_frozen, move, owned_identity, set_frozen
-from typedtensor.core.state.state_dicts import State, Unmatched, accumulate, overwrite
+from typedtensor.core.state.state_dicts import State, Unmatched, overwrite
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.arguments import flag
 from typedtensor.nn.assignment import assigned, forget, require_none_lost
-from typedtensor.nn.members import Member, Owner, change_tensors, members_of
+from typedtensor.nn.members import Member, Owner, change_tensors, members_of, referred_names
 from typedtensor.nn.modes import evaluating
 from typedtensor.nn.quantizing import as_stored, decoded, quantized_matrices
 from typedtensor.nn.saving import load_state, saved_state
 from typedtensor.nn.summary import dry_run, summarize
-from typedtensor.nn.weights import Weights
+from typedtensor.nn.weights import Weights, accumulate
 from typedtensor.pickling import Restorable
 from typedtensor.runtime.dtypes import marker
 from typedtensor.runtime.interrupts import uninterrupted
@@ -296,7 +296,10 @@ class Module(Owner, Restorable):
         strict = flag("load_state_dict", "strict", strict)
         assign = flag("load_state_dict", "assign", assign)
         state, stored = as_stored("load_state_dict", state, self._layouts()), self._stored_as_floats()
-        unmatched = load_state(self._checked_members(), state, strict, stored, assign)
+        members, referred = self._checked_members(), referred_names(self)
+        if strict and referred.isdisjoint(state):  # Neither PyTorch nor release 0.1.0 saves them.
+            members = [each for each in members if each.name not in referred]
+        unmatched = load_state(members, state, strict, stored, assign)
         return None if strict else unmatched
 
     def get_weights(self) -> Weights:

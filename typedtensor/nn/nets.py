@@ -11,12 +11,12 @@ from typedtensor.core.methods.reductions import widen
 from typedtensor.core.ops.makers import zeros
 from typedtensor.core.shapes_only import shapes_only
 from typedtensor.core.state.parameters import is_frozen
-from typedtensor.core.state.state_dicts import accumulate
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.layer import FLOAT32, E, F
 from typedtensor.nn.members import parameter
 from typedtensor.nn.module import Module
+from typedtensor.nn.weights import accumulate
 from typedtensor.pickling import Restorable
 from typedtensor.runtime.dtypes import marker
 from typedtensor.shapes.aliases import Batch, Rank0, Shape

@@ -3,10 +3,17 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from typedtensor.core.state.state_dicts import State, accumulate, require_state, snapshot
+from typedtensor.core.autograd.writes import write
+from typedtensor.core.dispatch import untraced
+from typedtensor.core.ops.functions import where
+from typedtensor.core.ops.makers import zeros
+from typedtensor.core.state.parameters import owned_identity
+from typedtensor.core.state.state_dicts import State, addends, require_state, snapshot
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.nn.arguments import finite
 from typedtensor.pickling import Restorable
+from typedtensor.runtime.interrupts import uninterrupted
+from typedtensor.shapes.dtypes import f32
 
 
 class Weights(Restorable, Mapping[str, Tensor[Any, Any]]):
@@ -51,6 +58,29 @@ class Weights(Restorable, Mapping[str, Tensor[Any, Any]]):
 
     def __repr__(self) -> str:
         return f"Weights({', '.join(f'{name}: {value._spec}' for name, value in self.items())})"
+
+
+def accumulate(op: str, targets: State, sources: State) -> None:
+    """Add its source to each distinct target, all or nothing."""
+    steps = addends(op, targets, sources)
+    with uninterrupted():
+        for target, step in steps.items():
+            write(target, _sum(target, step))
+
+
+def _sum(target: AnyTensor, step: AnyTensor) -> AnyTensor:
+    """A narrow parameter keeps its sum in `f32` too, so that steps smaller than its last digit add up."""
+    stored, identity = target.detach(), owned_identity(target)
+    if identity is None or not target._spec.dtype.is_narrow:
+        return stored + step
+    if identity.unrounded is None or identity.unrounded.device != target.device:
+        with untraced():
+            identity.unrounded = zeros(target.shape, device=target.device)
+    kept = identity.unrounded
+    # The copy is stale wherever the parameter has since been loaded or written.
+    total: AnyTensor = where(kept.astype(target.dtype) == stored, kept, stored.astype(f32)) + step.astype(f32)
+    write(kept, total)
+    return total.astype(target.dtype)
 
 
 def _same(a: AnyTensor, b: AnyTensor) -> bool:

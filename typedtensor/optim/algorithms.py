@@ -28,6 +28,21 @@ class _Momentum(Setting[float]):
         super().__set__(instance, value)
 
 
+class _HasSlot:
+    """An option that keeps a tensor for each parameter, so that it is chosen when the optimiser is made."""
+
+    def __init__(self, name: str, slot: str) -> None:
+        self._name, self._slot = name, slot
+
+    def __get__(self, instance: Optimizer | None, owner: type) -> bool:
+        return instance is not None and self._slot in instance._slot_names
+
+    def __set__(self, instance: Optimizer, value: bool) -> None:
+        if "_slot_names" in vars(instance) and bool(value) != (self._slot in instance._slot_names):
+            op = type(instance).__name__
+            raise ValueError(f"{op}: {self._name} decides what state it keeps, and cannot change; make a new optimiser")
+
+
 def _decayed(optimizer: Optimizer, gradient: Expr, weight: Expr) -> Expr:
     decay = optimizer._coefficient("weight_decay")
     return gradient if is_zero(decay) else gradient + weight * decay
@@ -122,6 +137,7 @@ class Adam(Optimizer):
     array([0.75], dtype=float32)
     """
 
+    amsgrad = _HasSlot("amsgrad", "max_exp_avg_sq")
     betas = Setting(_pair_of_betas)
     eps = Setting(nonnegative)
     weight_decay = WeightDecay(nonnegative)
@@ -226,6 +242,7 @@ class RMSprop(Optimizer):
     """
 
     alpha = Setting[float](partial(nonnegative, below=1))
+    centered = _HasSlot("centered", "grad_avg")
     eps = Setting(nonnegative)
     weight_decay = WeightDecay(nonnegative)
     momentum = _Momentum(nonnegative)

@@ -21,7 +21,7 @@ Role: TypeAlias = Literal["parameter", "buffer", "transient"]
 class Owned(Leaf):
     """The identity of a parameter or a buffer."""
 
-    __slots__ = ("assigned_at", "holder", "is_new", "listed_by", "name", "path", "tensor")
+    __slots__ = ("assigned_at", "holder", "is_new", "listed_by", "name", "path", "tensor", "unrounded")
 
     def __init__(self, role: Any, tensor: AnyTensor) -> None:
         super().__init__(role)
@@ -32,6 +32,7 @@ class Owned(Leaf):
         self.listed_by: weakref.ref[Any] | None = None
         self.name: str | None = None  # Its name in that module's `parameters()`.
         self.assigned_at: int | None = None  # When, by the log of writes, an assignment last overwrote it.
+        self.unrounded: AnyTensor | None = None  # A narrow tensor in `f32`, where what `accumulate` adds is summed.
 
 
 def give_role(tensor: Tensor[S, E], role: Role, trains: bool) -> Tensor[S, E]:

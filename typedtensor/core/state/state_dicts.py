@@ -196,12 +196,9 @@ def overwrite(
     return unmatched
 
 
-def accumulate(op: str, targets: State, sources: State) -> None:
-    """Add its source to each distinct target, all or nothing."""
+def addends(op: str, targets: State, sources: State) -> dict[AnyTensor, AnyTensor]:
+    """The source of each distinct target, ready to be added to it. Whatever can fail does so here."""
     pairs, _ = _matched(op, targets, sources, strict=True)
     if any(isinstance(target, Unloaded) for target in pairs):
         raise RuntimeError(f"{op}: a parameter that nn.skip_init() made has no values to add to; load them first")
-    ready = _readied(op, pairs)
-    with uninterrupted():
-        for target, value in ready.items():
-            write(target, target.detach() + _named_like(target, value))
+    return {target: _named_like(target, value) for target, value in _readied(op, pairs).items()}
