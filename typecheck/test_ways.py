@@ -14,6 +14,16 @@ from typedtensor.mypy_plugin.findings.codes import CODES
 
 pytestmark = pytest.mark.slow
 
+# The real package mentions PyTorch, which the daemon would read after an edit whatever `follow_imports` says.
+EINOPS = """\
+from typing import Any, TypeVar
+X = TypeVar("X")
+def rearrange(tensor: X | list[X], pattern: str, **axes_lengths: int) -> X: ...
+def repeat(tensor: X | list[X], pattern: str, **axes_lengths: int) -> X: ...
+def reduce(tensor: X | list[X], pattern: str, reduction: str, **axes_lengths: int) -> X: ...
+def einsum(*tensors_and_pattern: Any) -> Any: ...
+"""
+
 
 def split(path):
     """A program as two modules with its lines where they were. The second has the functions that nothing else names."""
@@ -41,7 +51,10 @@ def with_other_bodies(text):
 
 
 def verdict(folder, *command):
-    done = subprocess.run([sys.executable, "-m", *command], cwd=folder, capture_output=True, text=True)
+    for _ in range(5):  # mypy gives its workers three seconds to start, which a busy machine may not meet.
+        done = subprocess.run([sys.executable, "-m", *command], cwd=folder, capture_output=True, text=True)
+        if "Failed to establish connection with worker" not in done.stdout + done.stderr:
+            break
     assert done.returncode < 2, done.stdout + done.stderr
     records = (json.loads(line) for line in done.stdout.splitlines() if line.startswith("{"))
     return sorted(
@@ -55,6 +68,7 @@ def test_every_way_of_checking_gives_one_verdict(tmp_path, is_strict):
     first = {name: text for path in programs for name, text in split(path).items()}
     edited = {name: with_other_bodies(text) if "_library" in name else text for name, text in first.items()}
     run.configure(tmp_path, is_strict=is_strict)
+    (tmp_path / "einops.pyi").write_text(EINOPS)
     inspector, in_users, arguments = Inspector(shows_inherited=False), [], ["--output", "json", *first]
     try:
         for turn, files in enumerate([first, edited]):
@@ -71,5 +85,5 @@ def test_every_way_of_checking_gives_one_verdict(tmp_path, is_strict):
             assert {each[:2] for each in cold if each[2] in CODES} <= shown <= {each[:2] for each in cold}
             in_users.append([each for each in cold if "_user" in each[0]])
     finally:
-        verdict(tmp_path, "mypy.dmypy", "stop")
+        subprocess.run([sys.executable, "-m", "mypy.dmypy", "kill"], cwd=tmp_path, capture_output=True)
     assert in_users[0] != in_users[1]

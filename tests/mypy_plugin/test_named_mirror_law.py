@@ -23,7 +23,7 @@ NAMED_CALLS = {
     "reshape": "x.reshape({shape}) ;; x.reshape((x.shape[0], -1))",
 }
 # For these, whether the op fails depends on what the size is, which mypy does not know.
-BY_SIZE = ("as_shape", "diagonal", "nn.Input nn.Input.__call__")
+BY_SIZE = ("as_shape", "diagonal", "svd", "qr", "nn.Input nn.Input.__call__")
 
 
 class Sized:

@@ -227,3 +227,19 @@ def nonsense(x: V3, anything: Any, things: list[Any], options: dict[str, Any], e
     x.reshape("3")  # error: the shape must be a tuple of ints
     x.sum(lambda: 0)  # error: [arg-type]
     x.sum(0, True, 1)  # error: [call-arg]
+
+
+@tt.jit(dynamic=True)
+def for_any_size(x: Vector[N]) -> Doubled[N]:
+    return double(x)
+
+
+def counted(v: V3, wide: Wide[L[3]]) -> None:
+    assert_type(compiled.traces + for_any_size.traces + tt.jit(wide).traces + tt.jit(double).traces, int)
+    assert_type(for_any_size(v), V6)
+    assert_type(abs(tt.complex(v, v)), V3)
+    _ = double.traces  # error: [attr-defined]
+
+
+def held_by_mypy_alone(unknown: Callable[[V3], None], v: V6) -> None:
+    unknown(v.relu())  # error: [arg-type]

@@ -5,7 +5,6 @@ import importlib
 import sys
 import tomllib
 from collections.abc import Iterator, Mapping
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -89,13 +88,23 @@ def load_rules(settings: ProjectSettings) -> list[bytes]:
 
     Only the modules that hold rules are imported, never the checked program.
     """
-    names = [*(entry.module for entry in entry_points(group=ENTRY_POINTS)), *settings.rules]
+    names = [*_installed_rules(), *settings.rules]
     home = [str(settings.folder)] if settings.folder else []
     sys.path[:0] = home
     try:
         return [text for name in names for _, (_, text) in sorted(_load(name).items())]
     finally:
         del sys.path[: len(home)]
+
+
+def _installed_rules() -> list[str]:
+    """Importing `importlib.metadata` takes a good part of a check, so first see whether any package names us."""
+    lists = (path for folder in sys.path for path in Path(folder).glob("*-info/entry_points.txt"))
+    if not any(ENTRY_POINTS.encode() in path.read_bytes() for path in lists):
+        return []
+    from importlib.metadata import entry_points
+
+    return [entry.module for entry in entry_points(group=ENTRY_POINTS)]
 
 
 def _load(name: str) -> dict[str, tuple[Path, bytes]]:

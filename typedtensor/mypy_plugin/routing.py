@@ -17,12 +17,13 @@ from mypy.plugin import (
     Plugin,
     ReportConfigContext,
 )
-from mypy.types import CallableType, FunctionLike, Type
+from mypy.types import CallableType, FunctionLike, Type, get_proper_type
 
 from typedtensor.mypy_plugin.calls import (
     annotations,
     arrays,
     batching,
+    compiling,
     containers,
     generics,
     layers,
@@ -150,6 +151,10 @@ class TypedTensorPlugin(Plugin):
             return nets.parallel(call)
         if fullname in numbers.CLASSES and uses_us(call.checker.tree):
             return numbers.conversion(call, fullname)
+        if fullname == "builtins.abs" and any(
+            is_tensor(get_proper_type(call.type_of(x))) for x in call.by_parameter[0]
+        ):
+            return ops.check(call, "Tensor.__abs__") or call.signature
         if fullname in arrays.MAKERS and (signature := arrays.made_from_array(call)):
             return signature
         if call.signature.is_type_obj():
@@ -188,6 +193,8 @@ class TypedTensorPlugin(Plugin):
         if fullname == _PARTIAL_CALL and isinstance(hook, MethodContext):
             theirs = self._silently(fullname, site.checker.plugins.get_method_hook, fullname)
             result = layers.partial_call(site, hook, theirs(hook) if theirs else result)
+        if fullname == compiling.JIT and isinstance(hook, FunctionContext):
+            return compiling.with_traces(self._names, hook, result)
         result = numbers.of_sizes(fullname, hook) or layers.base_call(site) or annotations.evaluated(site, result)
         return variables.assigned(site, result)
 

@@ -37,7 +37,9 @@ def require_no_size_as_axis(op: str, arguments: Mapping[str, Any]) -> None:
 
 
 class UselessAxes:
-    """A 1 that comes with the data, such as a first token's, is no fault. So it must be one at every visit."""
+    """A 1 that comes with the data, such as a first token's, is no fault. So it counts only in the function that is
+    being checked, and if it is one at every visit, unless a layer or a reduction made it.
+    """
 
     def __init__(self) -> None:
         self._visits: dict[ast.AST, tuple[Step, str] | None] = {}
@@ -47,18 +49,17 @@ class UselessAxes:
             return
         shape, axes, node = step.operands[0].shape, step.axes(), step.call.node
         others = [axis for axis, dim in enumerate(shape) if not is_literal(dim, 1)]
-        is_meant = step.call.depth == 0 or all(inputs[0].strands[axis].is_unit for axis in axes)
-        if not (others and axes and is_meant and set(axes).isdisjoint(others)):
+        if not (others and axes and set(axes).isdisjoint(others)):
             self._visits[node] = None
             return
-        self._visits.setdefault(
-            node,
-            (
-                step,
-                f"{step.op}: axis {axes[0]} of {show(shape)} has size 1, so there is nothing along it to compare with; "
-                f"did you mean axis {spelled_axes(shape, others[-1])}?",
-            ),
+        message = (
+            f"{step.op}: axis {axes[0]} of {show(shape)} has size 1, so there is nothing along it to compare with; "
+            f"did you mean axis {spelled_axes(shape, others[-1])}?"
         )
+        if all(inputs[0].strands[axis].is_unit for axis in axes):
+            step.report("useless-axis", message)
+        elif step.call.depth == 0:
+            self._visits.setdefault(node, (step, message))
 
     def finish(self) -> None:
         for step, message in filter(None, self._visits.values()):

@@ -90,11 +90,12 @@ def _is_surely_lost(copy: Copy, write: Step) -> bool:
         ]
         if not (is_one_run and all(each in around for each in origin if isinstance(each, ast.If | ast.Try))):
             return False
-    return all(_is_confined(each.call.node, each.call.function, copy, function, set()) for each in copy.holders)
+    return all(_is_confined(each.call.node, each.call.function, copy, write, set()) for each in copy.holders)
 
 
-def _is_confined(value: ast.AST, function: Any, copy: Copy, writer: Any, seen: set[ast.AST]) -> bool:
-    """Whether an expression's value goes only to the copy's ops, here or one call away in the function `writer`."""
+def _is_confined(value: ast.AST, function: Any, copy: Copy, write: Step, seen: set[ast.AST]) -> bool:
+    """Whether an expression's value goes only to the copy's ops, here or one call away in the write's function."""
+    writer = write.call.function
 
     def is_kept_in(name: str, scope: Any) -> bool:
         loads = [node for node in _parents(scope) if isinstance(node, ast.Name) and node.id == name]
@@ -102,7 +103,7 @@ def _is_confined(value: ast.AST, function: Any, copy: Copy, writer: Any, seen: s
         is_shared = any(isinstance(node, ast.Global | ast.Nonlocal) and name in node.names for node in _parents(scope))
         is_local = isinstance(scope, _FUNCTIONS) and not is_shared
         is_captured = any(isinstance(e, (*_FUNCTIONS, ast.Lambda)) for load in loads for e in _ancestors(load, scope))
-        return is_local and not is_captured and all(_is_confined(load, scope, copy, writer, seen) for load in loads)
+        return is_local and not is_captured and all(_is_confined(load, scope, copy, write, seen) for load in loads)
 
     parents = _parents(function)
     if value in seen or (parent := parents.get(value)) in copy.users:
@@ -116,13 +117,17 @@ def _is_confined(value: ast.AST, function: Any, copy: Copy, writer: Any, seen: s
         case ast.Assign(targets):
             return all(isinstance(each, ast.Name) and is_kept_in(each.id, function) for each in targets)
         case ast.Return() if function is not writer:
-            calls = [node for node in _parents(writer) if _calls(node, function)]
-            return bool(calls) and all(_is_confined(call, writer, copy, writer, seen) for call in calls)
+            calls = [node for node in _parents(writer) if _calls(node, function) and _is_before(node, write)]
+            return bool(calls) and all(_is_confined(call, writer, copy, write, seen) for call in calls)
         case ast.Call(callee, arguments) if function is not writer and _calls(parent, writer) and value in arguments:
             names = [each.arg for each in (*writer.args.posonlyargs, *writer.args.args)]
             position = arguments.index(value) + (isinstance(callee, ast.Attribute) and names[:1] == ["self"])
             return position < len(names) and is_kept_in(names[position], writer)
     return False
+
+
+def _is_before(call: Any, write: Step) -> bool:
+    return bool(call.lineno <= write.call.node.end_lineno)
 
 
 def _calls(node: ast.AST, function: Any) -> bool:
