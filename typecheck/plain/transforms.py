@@ -65,12 +65,16 @@ def shapes_are_kept(weights: Weights, x: Point, y: Pair, xs: Tensor[Rank2[B, L[3
 
 
 def no_false_alarms(
-    x: Point, xs: Tensor[Rank2[B, L[3]], f32], loose: Tensor[Any, f32], model: nn.Linear[L[3], L[2]]
+    x: Point,
+    xs: Tensor[Rank2[B, L[3]], f32],
+    loose: Tensor[Any, f32],
+    tangent: Tensor[Any, f32],
+    model: nn.Linear[L[3], L[2]],
 ) -> None:
     def loosely(x: Tensor) -> Tensor:
         return x.sum()
 
-    tt.jvp(lambda x, y: x * y, (x, x), (x, loose))
+    tt.jvp(lambda x, y: x * y, (x, x), (x, tangent))
     tt.jvp(tt.grad(any_length), (x,), (x,))
     tt.jacobian(lambda x: x.sin())(xs)
     tt.jacobian(loosely)(xs)

@@ -111,7 +111,9 @@ class Call(Site):
         place: nodes.Context,
     ) -> tuple[Type, Type]:
         """Check another call in place of this one. Gives its result, and its signature with the variables solved."""
-        is_function = isinstance(place, nodes.RefExpr) and isinstance(place.node, (*nodes.SYMBOL_FUNCBASE_TYPES, nodes.Decorator))
+        is_function = isinstance(place, nodes.RefExpr) and isinstance(
+            place.node, (*nodes.SYMBOL_FUNCBASE_TYPES, nodes.Decorator)
+        )
         fullname = place.fullname if is_function and isinstance(place, nodes.RefExpr) else None
         return self.checker.call(callee, arguments, kinds, keywords, place, fullname)
 
