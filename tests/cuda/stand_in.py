@@ -210,7 +210,7 @@ def _broadcast_to(array, shape):
     return view
 
 
-def _argsort(x, axis, kind):
+def _argsort(x, axis=-1, kind=None):
     """CuPy's radix sort of a vector puts NaNs that have the sign bit first."""
     if x.ndim > 1 or x.dtype.kind != "f":
         return np.argsort(x, axis, kind)
