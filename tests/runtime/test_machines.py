@@ -127,7 +127,8 @@ def test_the_manual_lists_the_environment_variables_that_we_read():
     root = Path(tt.__file__).parent
     section = (root.parent / "docs/closures.md").read_text().split("## Settings")[1].split("\n## ")[0]
     first_cells = "".join(line.split("|")[1] for line in section.splitlines() if line.startswith("|"))
-    read = {name for path in root.rglob("*.py") for name in _variables_read_by(path)}
+    ours = set(root.rglob("*.py")) - set(root.glob("compiler/capture/*.py"))  # That guards what users' code reads.
+    read = {name for path in ours for name in _variables_read_by(path)}
     assert read == set(re.findall(r"`(\w+)`", first_cells))
 
 
