@@ -100,7 +100,8 @@ def test_a_long_head_is_shared_out_among_threads(monkeypatch):
     monkeypatch.setattr(tiled, "thread_count", lambda: 3)
     arrays = operands((2,), (1,), 900, 901, 64, 40)
     with tt.use_kernels("compiled"):
-        agree(found("cpu", *arrays, causal=True, grouped=True), expected(*arrays, causal=True, grouped=True))
+        options = {"causal": True, "offset": 0, "grouped": True}
+        agree(found("cpu", *arrays, **options), expected(*arrays, **options))
 
 
 @pytest.mark.parametrize("queries", [1, 35])
