@@ -3,6 +3,7 @@
 import argparse
 import array
 import dataclasses
+import enum
 import operator
 import sys
 import threading
@@ -14,6 +15,7 @@ from copy import copy as duplicate
 
 import numpy as np
 import pytest
+import scipy.special
 
 import typedtensor as tt
 from typedtensor import nn
@@ -54,7 +56,8 @@ def ways_to_hold():
     kind, child = type("Settings", (), {"gain": 1.0}), type("Child", (Box,), {})
     module, local = types.ModuleType("settings"), threading.local()
     space, function, meta = types.SimpleNamespace(), lambda gain=1.0: gain, type("Meta", (type,), {"gain": 1.0})
-    box.gain = module.gain = local.gain = space.gain = function.gain = 1.0
+    member = enum.Enum("Mode", "first").first
+    member.gain = box.gain = module.gain = local.gain = space.gain = function.gain = 1.0
     getter = operator.attrgetter("gain")
 
     def matched(held):
@@ -79,6 +82,7 @@ def ways_to_hold():
         "namespace's getter": (space, lambda held: getter(held), setting(space)),
         "class's getter": (kind, lambda held: getter(held), setting(kind)),
         "namespace's dict": (None, lambda _: space.__dict__["gain"], setting(space)),
+        "member": (member, gain_of, setting(member)),
         "pattern": (space, matched, setting(space)),
         "past the hook": (box, lambda held: object.__getattribute__(held, "gain"), setting(box)),
         "metaclass": (meta("Settings", (), {}), gain_of, setting(meta)),
@@ -178,6 +182,8 @@ def counted():
         ("package.read()", "package.table['gain'] = 3.0"),
         ("package.current().scale", "package.config.scale = 3.0"),
         ("package.Config.gain", "package.Config.gain = 3.0"),
+        ("package.gain_of(kind)", "kind.gain = 3.0"),
+        ("held.gain * package.read()", "held.gain = 3.0"),
         ("package.gain_of(space) * package.counted()", "space.gain = 3.0"),
     ],
 )
@@ -187,10 +193,18 @@ def test_an_installed_package_s_settings_are_followed(read, change, monkeypatch)
     monkeypatch.setitem(sys.modules, package.__name__, package)
     exec(INSTALLED, vars(package))
     scope = {"__name__": __name__, "package": package, "space": types.SimpleNamespace(gain=1.0)}
+    counting = type("Counting", (Box,), {"made": 0})
+    scope |= {"kind": type("Settings", (), {"gain": 1.0}), "held": counting()}
     step = tt.jit(eval(f"lambda x: x * {read}", scope))
-    assert [step(tt.ones(())).item() for _ in range(2)] == [1, 1]
+    for counting.made in range(2):
+        assert step(tt.ones(())).item() == 1
     exec(change, scope)
     assert (step(tt.ones(())).item(), step.traces) == (3, 2)
+
+
+def test_a_package_that_calls_compiled_code_is_traced_once():
+    step = tt.jit(lambda x: x * float(scipy.special.comb(4, 2)))
+    assert ([step(tt.ones(())).item() for _ in range(2)], step.traces) == ([6, 6], 1)
 
 
 def test_threads_that_trace_at_once_lose_no_changes():

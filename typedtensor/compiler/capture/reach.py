@@ -18,7 +18,7 @@ import numpy as np
 
 from typedtensor.compiler.capture.bytecode import ANY_KEY, WHOLE, Action, Use
 from typedtensor.compiler.capture.guards import same_keys
-from typedtensor.compiler.capture.origins import ARRAYS, LARGEST_ARRAY, is_immutable, reads_the_world
+from typedtensor.compiler.capture.origins import ARRAYS, LARGEST_ARRAY, is_immutable, is_users, reads_the_world
 from typedtensor.compiler.capture.sources import SLOT, Place, Scope, Source, items_scope, keeps
 from typedtensor.compiler.capture.tracer import Traced, Uncompilable
 from typedtensor.core.state.tree import (
@@ -288,6 +288,8 @@ class Reach:
                 self.root(each, path)
         elif not is_immutable(value):
             self.refuse(f"{path}, a {kind.__name__}")
+        elif is_users(kind) and not all(name.startswith("_") for name in getattr(value, "__dict__", ())):
+            self.root(vars(value), path)  # A member of an enum, or a number of the user's class, with attributes.
 
     def _use_array(self, source: Source, use: Use) -> None:
         value = source.value

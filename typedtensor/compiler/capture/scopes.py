@@ -56,7 +56,7 @@ def _is_followed(module: str, name: str, value: object) -> bool:
 
 def _is_setting(value: object, depth: int = 3) -> bool:
     """Whether it is a number or text, or a short table or an object with only such in it."""
-    if (node := tree_node_of(type(value))) is None or not depth:
+    if (node := tree_node_of(type(value))) is None or not depth or callable(value):
         return type(value) in ATOMS
     inside = node.contents(value).values()
     return len(inside) <= 256 and all(_is_setting(each, depth - 1) for each in inside)
@@ -79,7 +79,7 @@ class Scopes(Reach):
         self._classes: dict[type, Source] = {}
         self._imports: set[str] = set()
         self._walked: dict[type, set[Source]] = defaultdict(set)
-        self._escaped: set[Source] = set()  # Namespaces that the code may do more with than take attributes.
+        self._escaped: dict[Source, bool] = {}  # Scopes that the code has passed on, and whether all of each is read.
         self._foreign: dict[CodeType, dict[str, Any]] = {}  # Other packages' code that has run, with its globals.
         self._reflects = self._displays = self._sets_unseen = self._reads_unseen = False
 
@@ -103,7 +103,8 @@ class Scopes(Reach):
             if name in _REFLECTING_NAMES or scope == "pattern":
                 self.reflect()
             if name in _DISPLAYING_NAMES or scope == "display":
-                self._display()
+                self._displays = True
+                self._read_escaped()
             if name in ("__setattr__", "__getattribute__"):  # Those of `object` pass by the watch.
                 self._sets_unseen = True
                 self._reads_unseen |= name == "__getattribute__"
@@ -173,9 +174,10 @@ class Scopes(Reach):
         with unheard():
             if origin is Origin.FOREIGN:
                 self._foreign[code] = variables
-            if origin is Origin.FOREIGN or module in _REFLECTING_MODULES:
+            if module in _REFLECTING_MODULES:
                 self.reflect()
-            self._display()
+            self._displays = True
+            self._read_escaped()
 
     @property
     def ran_foreign_code(self) -> bool:
@@ -209,16 +211,17 @@ class Scopes(Reach):
             self._named(source, str(use.steps[0]), use.rest, is_certain=True)
         elif not isinstance(value, type | FunctionType):
             self._follow_names(source)
-            if isinstance(value, SimpleNamespace) and use.action is not Action.NAME:
-                self._escaped.add(source)
-                if self._displays:
-                    self._read_all(source)
+        if not use.steps and use.action is not Action.NAME and not isinstance(value, FunctionType):
+            self._escaped.setdefault(source, False)
+            self._read_escaped()
 
-    def _display(self) -> None:
-        if not self._displays:
-            self._displays = True
-            for source in list(self._escaped):
-                self._read_all(source)
+    def _read_escaped(self) -> None:
+        """Another package's code names attributes unheard, and a namespace shows all of its own."""
+        for source, is_read in list(self._escaped.items()):
+            if not is_read and (self._foreign or (self._displays and isinstance(source.value, SimpleNamespace))):
+                self._escaped[source] = True
+                if not isinstance(source.value, type) or source.value in self._classes:
+                    self._read_all(source)
 
     def _follow_names(self, source: Source) -> None:
         """The scope has gone where its uses cannot be seen, so any attribute that the code names may be its."""
@@ -240,7 +243,8 @@ class Scopes(Reach):
     def _read_all(self, source: Source) -> None:
         value = source.value
         if not isinstance(value, type | ModuleType):
-            self.use(self.dict_of(source), WHOLE)
+            if hasattr(value, "__dict__"):
+                self.use(self.dict_of(source), WHOLE)
         elif isinstance(value, type) or origin_of(value.__name__) is Origin.USER:
             for name, each in list(vars(value).items()):
                 if _is_data(name, each):
@@ -272,7 +276,7 @@ class Scopes(Reach):
                 for name, each in list(vars(base).items()):  # Python calls these without asking the instance.
                     if name.startswith("__") and name not in HOOKED and type(each) is FunctionType:
                         self._class_attribute(base, name, WHOLE, is_store=False)
-                self.root(base, base.__name__)
+                self.root(base, base.__name__, Use((), Action.NAME))
                 self._follow_names(self.first[id(base)])
 
     def _class_attribute(self, kind: type, name: str, use: Use, is_store: bool) -> None:
