@@ -376,3 +376,13 @@ def test_a_compiled_function_sees_that_a_captured_tensor_has_begun_to_record():
     total()
     x[0] = v
     assert total().backward()[v].item() == 3
+
+
+@pytest.mark.parametrize("function", [np.mean, np.sum, np.median, np.std, np.cumsum, np.linalg.norm])
+def test_numpy_refuses_a_list_of_tensors_that_record(function):
+    weight = tt.nn.parameter(tt.tensor([1.0, 3.0]))
+    with pytest.raises(TypeError, match=f"np.{function.__name__}: .* detach"):
+        function([weight[0], weight[1]])
+    np.testing.assert_equal(function([weight[0].detach(), weight[1].detach()]), function([1.0, 3.0]).astype("f4"))
+    np.testing.assert_allclose([weight[0], weight[1]], [1, 3])
+    assert np.argmax([weight[0], weight[1]]) == 1

@@ -1,7 +1,9 @@
 """What NumPy's own functions do when they are given a tensor."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from inspect import signature
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ _DESCRIBING = {np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.commo
 _SUBSCRIPTING = {np.flip, np.trim_zeros}
 # These have no gradient to drop.
 _CONSTANT = {np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.round}
+_GIVES_NO_FLOATS = re.compile(r"(assert|array_|(nan)?arg|is|all|any|count_).*|.*_like|nonzero|shape|ndim|size|save.*")
 _REFLECTED = {
     np.add: "__radd__",
     np.subtract: "__rsub__",
@@ -78,11 +81,24 @@ def array_function(
         return _RECORDED[function](*arguments, **named)
     result = _run(function, _values(arguments), {name: _values(argument) for name, argument in named.items()})
     if records and _has_floats(result):
-        raise TypeError(
-            f"np.{function.__name__}: the tensor records, and NumPy's result would drop its gradient; "
-            "use the tensor's own ops, or detach() it first"
-        )
+        raise _dropping(function.__name__)
     return result
+
+
+def _dropping(name: str) -> TypeError:
+    return TypeError(
+        f"np.{name}: the tensor records, and NumPy's result would drop its gradient; "
+        "use the tensor's own ops, or detach() it first"
+    )
+
+
+def require_no_gradient_dropped(caller: FrameType | None) -> None:
+    """`caller` is converting a tensor that records. In `np.mean([a, b])` that is all that NumPy tells us."""
+    name = None
+    while caller is not None and caller.f_globals.get("__name__", "").startswith("numpy."):
+        name, caller = caller.f_code.co_name, caller.f_back
+    if name is not None and is_recording() and not _GIVES_NO_FLOATS.fullmatch(name):
+        raise _dropping(name)
 
 
 def _run(function: Callable[..., Any], arguments: Sequence[Any], named: Mapping[str, Any]) -> Any:

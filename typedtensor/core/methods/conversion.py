@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from typedtensor.core.autograd.tape import WRITES, is_source
 from typedtensor.core.base import TensorBase, role_of
 from typedtensor.core.dispatch import STATE, apply, is_tracing
+from typedtensor.core.interop.numpy_protocols import require_no_gradient_dropped
 from typedtensor.core.type_variables import DTypeLike, E, OtherDType, S
 from typedtensor.moved import moved_from
 from typedtensor.pickling import restore
@@ -116,6 +118,8 @@ class ConversionMethods(TensorBase[S, E]):
         return format(self._only("format"), specification) if specification else repr(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if self._node is not None:
+            require_no_gradient_dropped(sys._getframe().f_back)
         return self._on_host("asarray", dtype, copy)
 
     def __dlpack__(self, **options: Any) -> Any:
