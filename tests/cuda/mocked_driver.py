@@ -57,7 +57,7 @@ class Card:
         return address
 
     def free(self, address):
-        del self.blocks[address]
+        self.blocks.pop(address, None)  # To `tt.jit` this is a user's dict, so a trace that fails undoes its `malloc`s.
 
     def memcpy(self, destination, source, size, kind, *_):
         self.note({1: "upload", 2: "download"}.get(kind, "copy"))

@@ -1,5 +1,7 @@
 """Calls every op in every dtype and checks nothing, so that the stand-in sees most kernels before it runs any."""
 
+from contextlib import suppress
+
 import pytest
 from op_table import FLOATS, OPS, members
 
@@ -11,6 +13,7 @@ def test_rehearsal():
     for op in OPS:
         for dtype in op.dtypes:
             inputs = [tt.tensor(array, device="cuda") for array in op.arrays(dtype)]
-            result = members(op.ours(*[x.trace() if x.dtype in FLOATS else x for x in inputs]))[0]
-            if result.dtype in FLOATS:
-                result.backward(tt.ones_like(result))
+            with suppress(IndexError, ValueError):  # Nothing is computed, and some ops look at their values.
+                result = members(op.ours(*[x.trace() if x.dtype in FLOATS else x for x in inputs]))[0]
+                if result.dtype in FLOATS:
+                    result.backward(tt.ones_like(result))

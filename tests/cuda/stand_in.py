@@ -25,6 +25,8 @@ from fake_cublas import THREAD, FakeCublas
 from typedtensor.codegen.cuda import cublas
 from typedtensor.codegen.cuda.source import PRELUDE
 
+RUNS = os.environ.get("STAND_IN_RUNS") != "0"
+
 
 def signature(source):
     name, parameters = re.search(r"void (\w+)\((.*)\)", source).groups()
@@ -87,7 +89,7 @@ class Stream:
             self._do(work)
 
     def _do(self, work):
-        if os.environ.get("STAND_IN_RUNS") != "0":
+        if RUNS:
             with self.one_at_a_time:
                 work()
 
@@ -166,7 +168,8 @@ class Array(np.ndarray):
     """Like CuPy's arrays, these never decay to scalars, and do not mix with NumPy's."""
 
     def __new__(cls, shape, dtype, memptr=None, strides=None):
-        array = np.empty(shape, dtype) if memptr is None else _over(memptr.ptr, shape, dtype, strides, memptr.mem)
+        fresh = np.empty if RUNS else np.zeros  # What no kernel wrote may be taken for a size.
+        array = fresh(shape, dtype) if memptr is None else _over(memptr.ptr, shape, dtype, strides, memptr.mem)
         return array.view(cls)
 
     @property

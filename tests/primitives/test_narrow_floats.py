@@ -87,7 +87,7 @@ CASES = {
         lambda: [tt.tensor([[300.0], [-300.0]]), tt.tensor([[0, 1]]), tt.tensor([[300.0, 298.0]])],
     ),
     "convolution": (
-        lambda x, w: tt.core.layer_ops.convolve(x, w, nn.Conv2d(1, 1, 5)._window, 1),
+        nn.conv2d,
         lambda: [tt.rand((600, 1, 9, 9)), tt.rand((1, 1, 5, 5))],
     ),
     "max pool": (nn.MaxPool2d(19, 1, 9), lambda: [tt.arange(361, f32).reshape((1, 1, 19, 19))]),
