@@ -322,7 +322,7 @@ def test_every_op_has_a_rule():
     assert {name for name in public if f"Tensor.{name}" not in RULES} == set(plain.split())
     layers = {name for name in nn.__all__ if isinstance(vars(nn)[name], type) and issubclass(vars(nn)[name], nn.Module)}
     composed = {"Module", "Net", "Identity", "Constant", "Weight", "Parallel", "Each", "Sequential", "Residual"}
-    assert {name for name in layers if f"nn.{name}.__call__" not in RULES} == composed
+    assert {name for name in layers if f"nn.{name}.__call__" not in RULES} == {*composed, "PReLU"}
 
 
 def test_mypy_and_run_time_agree(tmp_path, mypy_folder):

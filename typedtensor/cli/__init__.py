@@ -4,8 +4,9 @@ import argparse
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
+from pathlib import Path
 
 __all__ = ["main"]
 
@@ -13,6 +14,8 @@ __all__ = ["main"]
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 if all is well, 1 if the program has errors, and 2 if it could not be checked."""
     parsed, for_mypy = _parser().parse_known_args(arguments)
+    if parsed.command == "port":
+        return _port(_parser().parse_args(arguments))
     needs_mypy = parsed.command == "check" or getattr(parsed, "all_errors", False)
     for package in ["mypy"] * needs_mypy + ["pygls"] * (parsed.command == "lsp"):
         if find_spec(package) is None:
@@ -32,15 +35,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot take every character of a source file.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = _check(parsed, for_mypy) if parsed.command == "check" else _shapes(parsed)
-        sys.stdout.flush()
-    except BrokenPipeError:  # As under `| head`. Python would meet it again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 2
+        return _until_closed(lambda: _check(parsed, for_mypy) if parsed.command == "check" else _shapes(parsed))
     except UnreadableError as error:
         print(f"typedtensor {parsed.command}: {error}", file=sys.stderr)
         return 2
-    return status
 
 
 def _check(parsed: argparse.Namespace, for_mypy: list[str]) -> int:
@@ -53,6 +51,25 @@ def _shapes(parsed: argparse.Namespace) -> int:
     from typedtensor.cli.listing import print_shapes
 
     return print_shapes(parsed.file, parsed.strict_shapes, as_json=parsed.output == "json")
+
+
+def _port(parsed: argparse.Namespace) -> int:
+    if find_spec("libcst") is None:
+        print("typedtensor: this command needs LibCST, our extra `port`: pip install libcst", file=sys.stderr)
+        return 2
+    from typedtensor.cli.port import port_paths
+
+    return _until_closed(lambda: port_paths(parsed.paths, parsed.write))
+
+
+def _until_closed(command: Callable[[], int]) -> int:
+    try:
+        status = command()
+        sys.stdout.flush()
+    except BrokenPipeError:  # As under `| head`. Python would meet it again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 2
+    return status
 
 
 def _wrong_mypy() -> str | None:
@@ -92,4 +109,8 @@ def _parser() -> argparse.ArgumentParser:
     for each in (check, shapes, server):
         summary = "also report sizes that are only assumed to be equal, lost shapes and inexact positions"
         each.add_argument("--strict-shapes", action="store_true", help=summary)
+    summary = "turn PyTorch's spellings into ours, and mark with `# port:` what needs a look"
+    port = commands.add_parser("port", help=summary, description=f"T{summary[1:]}.", allow_abbrev=False)
+    port.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="a file, or with --write files and folders")
+    port.add_argument("--write", action="store_true", help="change the files in place, and do not print")
     return parser

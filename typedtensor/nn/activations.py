@@ -5,11 +5,14 @@ from typing import Any, Generic, Literal
 from typing_extensions import TypeVar
 
 from typedtensor.core.ops import layers
+from typedtensor.core.ops.functions import where
 from typedtensor.core.ops.makers import ones
 from typedtensor.core.tensor import Tensor
 from typedtensor.expr.nodes import Expr
 from typedtensor.nn.arguments import finite, probability
-from typedtensor.nn.layer import F, Layer, S
+from typedtensor.nn.layer import F, Layer, S, constant
+from typedtensor.nn.module import Module
+from typedtensor.shapes import checks
 from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.dtypes import f32
 from typedtensor.shapes.rules.elementwise import gelu
@@ -143,6 +146,22 @@ class LeakyReLU(Layer):
         self._check(x)
         slope = self.negative_slope
         return x.unary_ew(lambda v: (v > 0).where(v, slope * v))
+
+
+class PReLU(Module):
+    """`LeakyReLU` with a trained slope: one in all, or one for each channel of (B, C, ...).
+
+    >>> nn.PReLU()(tt.tensor([-1.0, 0.5])).tolist()
+    [-0.25, 0.5]
+    """
+
+    def __init__(self, channels: int = 1, slope: float = 0.25, *, dtype: Any = f32, device: str = "cpu") -> None:
+        self.weight = constant((checks.size("PReLU", "channels", channels, least=1),), slope, dtype, device)
+
+    def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
+        slopes = self.weight.reshape(() if len(self.weight) == 1 else (1, -1, *(1 for _ in x.shape[2:])))
+        result: Tensor[S, F] = where(x > 0, x, x * slopes)
+        return result
 
 
 class ELU(Layer):

@@ -112,6 +112,7 @@ x.<view|reshape>(shape) -> x.reshape(shape)
 x.<view|reshape>(*shape) -> x.reshape(*shape)
 x.<view_as|reshape_as>(other) -> x.reshape(other.shape)
 x.contiguous() -> x
+x.is_contiguous() -> True
 x.flatten(start_dim=..., end_dim=...) -> x.flatten(start=start_dim, end=end_dim)
 x.unflatten(dim: -1, sizes) -> x.reshape(*x.shape[:-1], *sizes)
 x.unflatten(dim, sizes) -> x.reshape(*x.shape[:dim], *sizes, *x.shape[dim:][1:])
@@ -127,7 +128,7 @@ x.repeat(*repeats) -> # x.tile(n, axis) for each axis
 x.repeat_interleave(repeats, dim) -> x.repeat_interleave(repeats, axis=dim)
 x.repeat_interleave(repeats) -> x.flatten().repeat_interleave(repeats, 0)
 x.chunk(chunks, dim=...) -> x.split(chunks, axis=dim)
-x.split(split_size: tuple, dim=...) -> x.split(sizes=split_size, axis=dim)
+x.split(split_size: tuple, dim=...) -> x.split(axis=dim, sizes=split_size)
 x.split(split_size, dim=0) -> # x.split(sizes=(a, b), axis=1), since x.split(n) gives n equal parts
 x.unbind(dim=0) -> tuple(x)
 x.unbind(dim) -> [part.squeeze(dim) for part in x.split(sizes=[1] * x.shape[dim], axis=dim)]
@@ -150,10 +151,10 @@ x.add(other, *, alpha) -> x + alpha * other
 x.sub(other, *, alpha=1) -> x - other
 x.sub(other, *, alpha) -> x - alpha * other
 x.<mul|multiply>(other) -> x * other
-x.<div|true_divide>(other, *, rounding_mode=None) -> x / other
+x.<div|divide|true_divide>(other, *, rounding_mode=None) -> x / other
 x.div(other, *, rounding_mode: 'floor') -> x // other
 x.remainder(other) -> x % other
-x.pow(exponent) -> x**exponent
+x.pow(exponent) -> x ** exponent
 x.neg() -> -x
 x.addcmul(tensor1, tensor2, *, value=1) -> x + value * tensor1 * tensor2
 x.addcdiv(tensor1, tensor2, *, value=1) -> x + value * tensor1 / tensor2
@@ -185,8 +186,9 @@ x.inverse() -> tt.linalg.inv(x)
     "Reductions and order": """
 x.<sum|mean|prod|any|all|logsumexp>(dim=..., keepdim=...) -> x.<>(axis=dim, keepdims=keepdim)
 x.<var|std>(dim=..., *, unbiased: False, keepdim=...) -> x.<>(axis=dim, keepdims=keepdim)
+x.<var|std>(dim, unbiased, keepdim=...) -> x.<>(axis=dim, keepdims=keepdim, ddof=int(unbiased))
 x.<var|std>(unbiased: bool) -> x.<>(ddof=int(unbiased))
-x.<var|std>(dim=..., unbiased=True, keepdim=..., *, correction=1) -> x.<>(axis=dim, keepdims=keepdim, ddof=correction)
+x.<var|std>(dim=..., *, keepdim=..., correction=1) -> x.<>(axis=dim, keepdims=keepdim, ddof=correction)
 x.<max|min>() -> x.<>()
 x.<max|min>(other: Tensor) -> tt.<>imum(x, other)
 x.<max|min>(dim: int, keepdim=...) -> (x.<>(axis=dim, keepdims=keepdim), x.arg<>(axis=dim, keepdims=keepdim))
@@ -198,6 +200,7 @@ x.norm(p=..., dim=..., keepdim=...) -> x.norm(axis=dim, keepdims=keepdim, p=p)
 torch.linalg.vector_norm(input, ord=..., dim=..., keepdim=...) -> input.norm(axis=dim, keepdims=keepdim, p=ord)
 torch.linalg.norm(input, ord=None, dim=..., keepdim=...) -> input.norm(axis=dim, keepdims=keepdim)
 x.<cumsum|cumprod>(dim) -> x.<>(axis=dim)
+x.diff(n=..., dim=...) -> tt.diff(x, n=n, axis=dim)
 x.sort(dim=..., descending=...)
     -> (x.sort(axis=dim, descending=descending), x.argsort(axis=dim, descending=descending))
 x.argsort(dim=..., descending=...) -> x.argsort(..., axis=dim)
@@ -323,6 +326,7 @@ nn.<ReLU|ReLU6|SiLU|Mish|Hardswish|Hardsigmoid|Sigmoid|Tanh>(inplace=...) -> nn.
 nn.Softplus(beta=1, threshold=20) -> nn.Softplus(...)
 nn.Identity(*unused, **named) -> nn.Identity()
 nn.Identity -> nn.Identity
+nn.PReLU(num_parameters=..., init=..., *, device=..., dtype=...) -> nn.PReLU(..., channels=num_parameters, slope=init)
 nn.GELU(approximate=...) -> nn.GELU(...)
 nn.LeakyReLU(negative_slope=..., inplace=...) -> nn.LeakyReLU(...)
 nn.ELU(alpha=..., inplace=...) -> nn.ELU(...)
@@ -370,7 +374,8 @@ torch.save(obj, f) -> tt.save(obj, f)
 torch.load(f, map_location=...) -> tt.load(f, device=map_location)
 torch.compile(model, **options) -> model
 torch.jit.script(obj) -> obj
-torch.jit.<is_scripting|is_tracing>() -> False
+torch.<jit.is_scripting|jit.is_tracing|compiler.is_compiling|compiler.is_exporting|is_autocast_enabled>(*device)
+    -> False
 torch.jit.annotate(the_type, the_value) -> the_value
 torch.jit.Final -> typing.Final
 torch._assert(condition, message) -> assert condition, message

@@ -58,6 +58,10 @@ class Identity(Module):
     def __call__(self, x):
         return x
 
+class PReLU(Identity):
+    def __init__(self, *arguments, **keywords):
+        pass
+
 class Sequential(Module):
     def __init__(self, *layers):
         if len(layers) == 1 and isinstance(layers[0], dict):
