@@ -1,7 +1,7 @@
 """Model files of installed packages, with the helpers that they import, laid out as a package that can be ported.
 
 Neither package is imported: torchvision's compiled part need not match this PyTorch. What a model file imports for
-downloads, registries and logging gets a stand-in. Its layers are the package's own, and are ported with it.
+downloads, registries, logging and initial weights gets a stand-in. Its layers are the package's own, and are ported with it.
 """
 
 import ast
@@ -12,6 +12,7 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 STAND_INS = ("torchvision.transforms", "torchvision.utils", "torchvision.models._", "timm.data", "timm.models._")
+STAND_INS += ("timm.layers.create_", "timm.layers.weight_init")
 STAND_IN = '''
 from typing import Any
 
@@ -25,6 +26,10 @@ class _Inert(type):
 
     def __getattr__(cls, name):
         return cls
+
+
+def get_act_layer(layer):
+    return layer
 
 
 def __getattr__(name: str) -> Any:

@@ -135,7 +135,7 @@ class Conv1d(Layer, Generic[In, Out, Kernel, Stride, Padding, Dilation, E]):
         sizes = self._configure(in_channels, out_channels, kernel, stride, padding, dilation, groups, bias, dtype=dtype)
         line = convolution_window("Conv1d", sizes)
         self._window = _as_image(line)
-        self.groups = groups
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         shape = (out_channels, in_channels // groups, *line.kernel)
         self.weight, self.bias = _weight_and_bias(shape, out_channels, bias, dtype, device)
 
@@ -172,7 +172,7 @@ class Conv2d(Layer, Generic[In, Out, Kernel, Stride, Padding, Dilation, E]):
     ) -> None:
         sizes = self._configure(in_channels, out_channels, kernel, stride, padding, dilation, groups, bias, dtype=dtype)
         self._window = convolution_window("Conv2d", sizes)
-        self.groups = groups
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         shape = (out_channels, in_channels // groups, *self._window.kernel)
         self.weight, self.bias = _weight_and_bias(shape, out_channels, bias, dtype, device)
 
@@ -207,7 +207,7 @@ class Conv3d(Layer, Generic[In, Out, Kernel, Stride, Padding, Dilation, E]):
     ) -> None:
         sizes = self._configure(in_channels, out_channels, kernel, stride, padding, dilation, groups, bias, dtype=dtype)
         self._window = convolution_window("Conv3d", sizes)
-        self.groups = groups
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         shape = (out_channels, in_channels // groups, *self._window.kernel)
         self.weight, self.bias = _weight_and_bias(shape, out_channels, bias, dtype, device)
 
@@ -245,7 +245,7 @@ class ConvTranspose1d(Layer, Generic[In, Out, Kernel, Stride, Padding, OutputPad
             in_channels, out_channels, kernel, stride, padding, output_padding, groups, bias, dilation, dtype=dtype
         )
         self._window = _as_image(convolution_window("ConvTranspose1d", sizes))
-        self.groups = groups
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         shape = (in_channels, out_channels // groups, self._window.kernel[1])
         self.weight, self.bias = _weight_and_bias(shape, out_channels, bias, dtype, device)
 
@@ -286,7 +286,7 @@ class ConvTranspose2d(Layer, Generic[In, Out, Kernel, Stride, Padding, OutputPad
             in_channels, out_channels, kernel, stride, padding, output_padding, groups, bias, dilation, dtype=dtype
         )
         self._window = convolution_window("ConvTranspose2d", sizes)
-        self.groups = groups
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         shape = (in_channels, out_channels // groups, *self._window.kernel)
         self.weight, self.bias = _weight_and_bias(shape, out_channels, bias, dtype, device)
 

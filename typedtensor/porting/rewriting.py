@@ -20,11 +20,21 @@ _HINTS_FOR_JIT = {
 _HOOKS = {"_load_from_state_dict", "_save_to_state_dict", "_apply"}
 
 
+def _is_device_and_dtype(node: Node) -> bool:
+    """Whether it is the dict that passes both on to layers."""
+    if not (isinstance(node, cst.Dict) and len(node.elements) == 2):
+        return False
+    names_by_key = {literal(each.key): each.value for each in node.elements if isinstance(each, cst.DictElement)}
+    return all(isinstance(names_by_key.get(key), cst.Name) for key in ("device", "dtype"))
+
+
 class Rewriter(Lines):
     def __init__(self, file: File) -> None:
         super().__init__()
         self.file, self.kinds, self.calls = file, file.kinds, Calls(file)
         self.write = self.calls.write
+        targets = (each for each in file.nodes if isinstance(each, cst.Attribute) and each not in file.kinds.kinds)
+        self._set_attributes = {each.attr.value for each in targets}
         sequences.mark_layers_never_called(file)
 
     def on_visit(self, node: Node) -> bool:
@@ -112,7 +122,7 @@ class Rewriter(Lines):
         if name == "param_groups" and not isinstance(parent, cst.For | cst.Subscript):
             self.file.mark(node, f"param_groups: use {names.advice('optimizer.param_groups')}")
         is_tensor = owner.is_tensor or (not owner and name != "data")
-        is_layer = owner.what == "module" and owner.name != "nn.Module" and not self.kinds[node]
+        is_layer = owner.what == "module" and not (owner.node in self.kinds.bases and name in self._set_attributes)
         for row in names.rows(f"x.{name}") if is_tensor else names.rows(f"module.{name}") if is_layer else ():
             if row.parameters is None and not row.words:
                 return self.write(node, row.ours, x=updated.value, module=updated.value)
@@ -128,6 +138,16 @@ class Rewriter(Lines):
     def _subscript(self, node: Node, updated: Node) -> Node:
         if node.value in self.calls.picked:
             return updated.value
+        if (
+            self.file.enclosing(node, cst.Annotation)
+            and self.kinds[getattr(node.slice[-1].slice, "value", None)].name == "nn.Module"
+        ):
+            # PyTorch declares that a module takes any arguments and has any attribute. Ours declares neither.
+            head = code(node.value).rpartition(".")[2]
+            if head in ("type", "Type"):
+                return self.write(node, "typing.Callable[..., typing.Any]")
+            if head == "Callable":
+                return updated.deep_replace(updated.slice[-1].slice.value, self.write(node, "typing.Any"))
         match node.value:
             case cst.Subscript(value=cst.Attribute(attr=cst.Name("param_groups"))) if (
                 literal(index_of(node) or node) == "lr"
@@ -180,7 +200,7 @@ class Rewriter(Lines):
         cls = self.file.enclosing(node, cst.ClassDef)
         if entries.keys() == {"inplace"} and cls and self.kinds.is_module(cls):
             return updated.with_changes(elements=[])
-        if entries.keys() == {"device", "dtype"} and all(isinstance(each.value, cst.Name) for each in entries.values()):
+        if _is_device_and_dtype(node):
             defaults = {"device": 'given or "cpu"', "dtype": "given or tt.f32"}  # PyTorch's layers take None for these.
             kept = [
                 each.with_changes(value=self.write(node, defaults[key], given=each.value))
@@ -219,6 +239,8 @@ class Rewriter(Lines):
         owner = self.kinds[getattr(old, "value", None)] if isinstance(old, cst.Attribute) else Kind("other")
         if owner.what == "torch" and owner.name.startswith("torch.backends."):
             return self._replace(node, cst.Pass())
+        if _is_device_and_dtype(node.value) and len(node.targets) == 1:
+            return cst.AnnAssign(new, cst.Annotation(self.write(node, "dict[str, typing.Any]")), updated.value)
         if node.value in self.calls.picked:
             target = next(each.value for each in new.elements if code(each.value) != "_")
             return updated.with_changes(targets=[updated.targets[0].with_changes(target=target)])

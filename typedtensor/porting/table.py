@@ -362,6 +362,7 @@ module.<buffers|named_buffers>() -> # module.state_dict()
 module.<register_forward_hook|register_forward_pre_hook|register_full_backward_hook>()
     -> # a module that wraps this one, since there are no hooks
 module.normalized_shape -> module.weight.shape
+module.kernel_size -> module.weight.shape[2:]
 module.num_embeddings -> module.count
 module.embedding_dim -> module.width
 nn.init.<normal|uniform|trunc_normal|constant|zeros|ones|orthogonal>_(*arguments, **named) -> nn.init.<>(...)

@@ -114,6 +114,8 @@ def fit(row: Row, file: File, node: Node, arguments: list[Argument]) -> Site:
             site.rest[signature.vararg.arg].append(each)
         elif name not in IGNORED:
             raise MisfitError(f"{name}= has no counterpart" if name else "these arguments have no counterpart")
+    if (axes := site.given.get("dim")) and isinstance(axes.value, cst.List):
+        site.given["dim"] = replace(axes, value=cst.Tuple(axes.value.elements))
     spelt = {each.value for each in walk(_parsed(row.ours)) if isinstance(each, cst.Name)} if row.words is None else ()
     for parameter, default in zip(declared, defaults, strict=True):
         name, given, text = parameter.arg, site.given.get(parameter.arg), default and ast.unparse(default)
