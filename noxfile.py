@@ -9,7 +9,7 @@ nox.options.reuse_venv = "yes"
 nox.options.default_venv_backend = "uv|virtualenv"
 
 TEST_TOOLS = ["pytest", "pytest-xdist", "hypothesis", "jaxtyping", "beartype", "einops", "pydantic"]
-TEST_TOOLS += ["onnx", "onnxruntime"]
+TEST_TOOLS += ["onnx", "onnxruntime", "libcst"]
 OLDEST_MYPY, MYPY_LIMIT = "2.0.0", "2.6"  # The range that pyproject.toml states.
 READ_BY_CHECKERS = ["pydantic", "einops", "jaxtyping"]
 KERNEL_TESTS = ["tests/codegen/test_products.py", "tests/codegen/test_convolution_kernels.py", "tests/expr"]
@@ -33,7 +33,7 @@ def demo(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Style, layering, and the types of the source."""
-    session.install("-e", ".[editor]", "ruff==0.17.*", "import-linter", "hypothesis", "mpi4py")
+    session.install("-e", ".[editor,port]", "ruff==0.17.*", "import-linter", "hypothesis", "mpi4py")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("lint-imports")
@@ -104,9 +104,12 @@ def checkers(session: nox.Session) -> None:
 @nox.session(venv_backend="virtualenv")
 def parity(session: nox.Session) -> None:
     """Values and gradients beside PyTorch's."""
-    session.install("--no-compile", "-e", ".[examples]", "pytest", "hypothesis", *PEERS, "transformers")
+    session.install("--no-compile", "-e", ".[examples,mypy,port]", "pytest", "hypothesis", *PEERS, "transformers")
     session.install("onnx", "onnxruntime")
-    session.run("pytest", "tests/parity", *session.posargs)
+    # Apart, since `transformers` would import torchvision, whose compiled part need not match this PyTorch.
+    packages = str(Path(session.create_tmp(), "ported").resolve())
+    session.install("--no-deps", "--upgrade", "--target", packages, "torchvision==0.29.2", "timm==1.0.32")
+    session.run("pytest", "tests/parity", *session.posargs, env={"PORTED_PACKAGES": packages})
 
 
 @nox.session

@@ -34,3 +34,16 @@ def test_a_residual_never_broadcasts():
 def test_only_what_can_be_called_on_a_tensor_is_a_link(layer):
     with pytest.raises(TypeError, match="Sequential: needs a layer"):
         nn.Sequential(layer)
+
+
+def test_a_sequential_has_names_that_follow_replacement_and_slicing():
+    model = nn.Sequential({"body": nn.Linear(4, 3)}).append(nn.ReLU()).append(nn.Linear(3, 2), "head")
+    model.head = nn.Linear(3, 5)
+    assert model(tt.ones((4,))).shape == (5,)
+    assert list(model.state_dict()) == ["body.weight", "body.bias", "head.weight", "head.bias"]
+    assert [name for name, _ in model[1:].named_children()] == ["1", "head"]
+    seen = []
+    assert nn.Sequential(model).apply(seen.append) is seen.pop()
+    assert seen == [*model, model]
+    with pytest.raises(ValueError, match="a new string"):
+        model.append(nn.ReLU(), "head")

@@ -1,14 +1,16 @@
 """Model files of installed packages, with the helpers that they import, laid out as a package that can be ported.
 
 Neither package is imported: torchvision's compiled part need not match this PyTorch. What a model file imports for
-downloads, registries, logging and initial weights gets a stand-in. Its layers are the package's own, and are ported with it.
+downloads, registries, logging and initial weights gets a stand-in.
+Its layers are the package's own, and are ported with it.
 """
 
 import ast
+import os
 import sys
 from contextlib import contextmanager
 from importlib import import_module, invalidate_caches
-from importlib.util import find_spec, resolve_name
+from importlib.util import resolve_name
 from pathlib import Path
 
 STAND_INS = ("torchvision.transforms", "torchvision.utils", "torchvision.models._", "timm.data", "timm.models._")
@@ -41,8 +43,7 @@ REAL = {"torchvision.models._utils": "_make_divisible"}
 
 
 def installed(module):
-    top, *rest = module.split(".")
-    path = Path(find_spec(top).origin).parent.joinpath(*rest)
+    path = Path(os.environ["PORTED_PACKAGES"], *module.split("."))
     return path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
 
 
@@ -58,7 +59,7 @@ def imports_of(module):
 def supply(folder, module, names=()):
     """Put a module in `folder`. Of a package, only what leads to `names`."""
     source = installed(module)
-    path = folder / source.relative_to(installed(module.partition(".")[0]).parent.parent)
+    path = folder / source.relative_to(os.environ["PORTED_PACKAGES"])
     path.parent.mkdir(parents=True, exist_ok=True)
     for parent in path.relative_to(folder).parents[:-1]:
         (folder / parent / "__init__.py").touch()

@@ -55,11 +55,14 @@ class Layer(Module):
     _type_arguments: TypeArguments = ()
     _arguments: tuple[str, ...] = ()
 
+    def __init__(self) -> None:
+        super().__init__()
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls.__module__.startswith("typedtensor."):  # A user's subclass keeps its base's rule.
             cls._call_rule = f"nn.{cls.__name__}.__call__"
-            if names.rows(row := f"nn.{cls.__name__}") and cls.__init__ is not object.__init__:
+            if names.rows(row := f"nn.{cls.__name__}"):
                 cls.__init__ = with_advice(row)(cls.__init__)  # type: ignore[method-assign]
 
     def _configure(self, *arguments: object, **named: Any) -> Any:

@@ -32,7 +32,9 @@ from typedtensor.evaluator.values.objects import (
     holds_tensor,
     is_known,
 )
-from typedtensor.shapes.dims import VARYING
+from typedtensor.porting.names import advice
+from typedtensor.shapes.dims import UNKNOWN, VARYING
+from typedtensor.shapes.polynomials import Polynomial
 
 OPERATORS = {
     ast.Add: "add",
@@ -214,6 +216,8 @@ def _call(ev: Machine, node: ast.Call) -> Value:
         value = evaluate(ev, each.value)
         keywords.update({each.arg: value} if each.arg else _entries(ev, value))
     ev.node = node
+    if getattr(node.func, "attr", None) == "size" and (type(callee) in (int, Polynomial) or callee is UNKNOWN):
+        ev.report("operator", f"size is the number of elements, and no method; use {advice('x.size')}")
     if type(arguments) is tuple:
         return calls.call(ev, callee, arguments, keywords)
     return ev.each(arguments, lambda each: calls.call(ev, callee, sequences.items_of(ev, each), keywords))

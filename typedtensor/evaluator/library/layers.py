@@ -7,6 +7,7 @@ from typedtensor.evaluator.annotations.making import Maker
 from typedtensor.evaluator.language import attributes, classes, operators, sequences
 from typedtensor.evaluator.language.natives import native, ours
 from typedtensor.evaluator.library.package import bound_to_rule, call_by_name, declared
+from typedtensor.evaluator.library.spellings import advise_on_keywords
 from typedtensor.evaluator.ops.meetings import Meetings
 from typedtensor.evaluator.ops.running import apply, run_rule
 from typedtensor.evaluator.state.effects import holders_in
@@ -39,6 +40,8 @@ def _initialise(ev: Machine, layer: Value, /, *arguments: Value, **keywords: Val
     if type(layer) is not Instance:
         return None
     rule, record = _rule_of(layer.cls), None
+    if "inplace" in keywords:
+        advise_on_keywords(ev, rule, ["inplace"])
     if rule in RULES and (bound := bound_to_rule(ev, rule, arguments, keywords)) is not None:
         record = run_rule(ev, rule, bound)
         for name, value in bound.items():

@@ -4,6 +4,7 @@ from typing import Any
 
 from typedtensor.evaluator.language import attributes, calls, modules
 from typedtensor.evaluator.language.natives import ours
+from typedtensor.evaluator.library.spellings import advise_on_keywords, advise_on_name
 from typedtensor.evaluator.ops.operands import parameters_of
 from typedtensor.evaluator.ops.running import bind, run_rule
 from typedtensor.evaluator.sources import PACKAGE, library_source
@@ -95,6 +96,7 @@ def bound_to_rule(
         return None
     names = [each.arg for each in written_parameters(function.node)][skip:]
     if len(arguments) > len(names) or any(each not in names for each in keywords):
+        advise_on_keywords(ev, name, [each for each in keywords if each not in names])
         return None
     bound = {}
     for own, value in (dict(zip(names, arguments, strict=False)) | keywords).items():
@@ -111,6 +113,8 @@ def call_by_name(ev: Machine, name: str, arguments: Value, keywords: dict[Any, V
     rule = name if name in RULES else method_rule("Tensor", name) if name.islower() and "." not in name else None
     if rule is None:
         function = MISSING if name.startswith(("optim.", "testing.")) else declared(ev, name)
+        if type(function) is External and function.path == f"{PACKAGE}.{name}":
+            advise_on_name(ev, name)
         return (
             ev.call(function, arguments, keywords)
             if type(function) is Function

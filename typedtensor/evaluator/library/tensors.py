@@ -7,12 +7,14 @@ from typing import Any
 from typedtensor.evaluator.language import modules, sequences
 from typedtensor.evaluator.language.natives import NATIVES, attributes_of, native
 from typedtensor.evaluator.library.package import call_by_name, declared, method_rule
+from typedtensor.evaluator.library.spellings import advise_on_name
 from typedtensor.evaluator.ops.running import apply, judged, run_rule
 from typedtensor.evaluator.ops.strict import lose
 from typedtensor.evaluator.state.effects import any_item
 from typedtensor.evaluator.state.machine import Machine
 from typedtensor.evaluator.values.objects import (
     FAILED,
+    MISSING,
     Array,
     External,
     Function,
@@ -55,6 +57,8 @@ def _attribute(ev: Machine, tensor: Tensor, name: str) -> Value:
     if rule := method_rule(owner, name):
         return apply(ev, rule, tensor) if name in _PROPERTIES else Method(External(f"typedtensor.{rule}"), tensor)
     method = declared(ev, f"{owner}.{name}")
+    if method is MISSING:
+        advise_on_name(ev, f"{owner}.{name}")
     return Method(method, tensor) if type(method) is Function else ev.unknown()
 
 

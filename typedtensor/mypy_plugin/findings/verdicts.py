@@ -15,6 +15,7 @@ from typedtensor.shapes.dtypes import DTYPES
 
 # What mypy says of a value that does not fit.
 _MISFITS = {"arg-type", "return-value", "assignment", "list-item", "dict-item", "call-overload", "misc"}
+_OF_SPELLINGS = {"attr-defined", "call-arg", "operator"}
 _FAILURES = {"shape", "dtype", *_MISFITS}
 # A layer's last type argument is its dtype.
 _NAMES_A_SHAPE = re.compile(rf"\b(?:Tensor|Sparse|Literal)\[|\b(?:{'|'.join(map(str, DTYPES))})\]")
@@ -31,6 +32,8 @@ class Verdicts:
         self._passed = set(map(self._as_in_mypy, analysis.passed))
         failures = (each.place.span for each in analysis.findings if each.code in _FAILURES)
         self._failed_lines = {line for span in failures for line in range(span.line, span.end_line + 1)}
+        # Advice on one of PyTorch's spellings says more than mypy's error for it.
+        self._advised = {(each.place.span.line, each.code) for each in self._findings if each.code in _OF_SPELLINGS}
         self._reported: list[ErrorInfo] = []
         self._dropped: ErrorInfo | None = None
 
@@ -72,6 +75,10 @@ class Verdicts:
         """Whether an error of mypy's is a false alarm. If it is one that we have reported too, ours is taken back."""
         if theirs.severity == "note":
             return self._dropped is not None and _span(theirs)[:2] == _span(self._dropped)[:2]
+        if theirs.code and (theirs.line, theirs.code.code) in self._advised:
+            is_twin = not any(theirs.message == each.message for each in self._findings)
+            self._dropped = theirs if is_twin else self._dropped
+            return is_twin
         if not _is_misfit(theirs):
             return False
         if _span(theirs) in self._fitting:

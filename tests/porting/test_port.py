@@ -1,0 +1,174 @@
+"""What `typedtensor port` writes. tests/parity holds the results to PyTorch's."""
+
+import ast
+import subprocess
+import sys
+from functools import reduce
+
+import pytest
+
+import typedtensor as tt
+from scripts import generate_pytorch_table
+from typedtensor import nn, optim
+from typedtensor.cli import main
+from typedtensor.porting import names
+from typedtensor.porting.table import TABLE
+
+port = pytest.importorskip("typedtensor.porting.source").port
+
+HEAD = "import numpy as np\nimport torch\nfrom torch import nn\nx = torch.ones(4, 4)\n"
+SAMPLE = "import torch\n\n# Größe\ndef f(x: torch.Tensor):\n\treturn x.sum(dim=0)  # é\n"
+WANTED = "import typedtensor as tt\n\n# Größe\ndef f(x: tt.Tensor):\n\treturn x.sum(axis=0)  # é\n"
+
+
+def ported(body):
+    result = port((HEAD + body + "\n").encode())
+    assert port(result.source) == result
+    return result.source.decode().partition("x = tt.ones((4, 4))\n")[2].rstrip()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "'a b'.split(' ')",
+        "def f(line, seen, rows):\n    seen.add(line.split(',')[0]), line.split(), rows.sort(key=len)",
+        "a = np.ones((2, 2))\na.std(), a.max(1), a[0].repeat(2), a.size, x.numpy().var(0)",
+        "class Box:\n    def size(self): ...\n    def forward(self): ...\nBox().size(), Box().forward()",
+        "def f(torch):\n    return torch.zeros(1, 2)",
+        "s = 'torch.cat(x, dim=1)'  # x.view(1)",
+        "def f(table, reply):\n    return table.drop('a', inplace=True), reply.data",
+    ],
+)
+def test_what_is_no_tensor_stays(body):
+    assert ported(body) == body
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("def f(y):\n    return y.std()", "cannot tell whether this is a tensor"),
+        ("def f(y):\n    return y.split(2)", "cannot tell whether this is a tensor"),
+        ("def f(y):\n    return x.max(y)", "max: "),
+        ("y = x.add_(1)\nprint(x)", "changed x in place"),
+        ("act = nn.ReLU(inplace=True)\ny = act(x) + x", "changed x in place"),
+        ("x.trace()", "no counterpart"),
+        ("nn.Conv2d(1, 1, 3, padding_mode='reflect')", "padding_mode can only be 'zeros'"),
+        ("torch.randn(2, generator=None)", "generator= has no counterpart"),
+        ("def f(loss):\n    loss.backward()", "nothing here uses these gradients"),
+        ("def f(optimizer):\n    optimizer.step()", "no backward() here"),
+        ("def f(optimizer):\n    for loss in x:\n        loss.backward()\n        optimizer.step()", "no zero_grad()"),
+        ("layer = nn.LSTM(4, 4)", "batch first now"),
+        ("layer = nn.MultiheadAttention(4, 2)\ny, w = layer(x, x, x)\nprint(w)", "no attention weights"),
+    ],
+)
+def test_a_doubt_is_marked(body, reason):
+    result = port((HEAD + body).encode())
+    ((line, found),) = result.marks
+    assert reason in found
+    assert result.source.decode().splitlines()[line - 1].strip() == f"# port: {found}"
+    assert port(result.source) == result
+
+
+@pytest.mark.parametrize(
+    ("body", "wanted"),
+    [
+        (
+            "nn.Conv2d(\n    1,  # in\n    2,\n    kernel_size=3,  # k\n)",
+            "nn.Conv2d(\n    1,  # in\n    2,\n    kernel=3,  # k\n)",
+        ),
+        ("y = torch.exp(  # why\n    x + 1\n)", "# why\ny = (x + 1).exp()"),
+        ("y = (\n    x.view(-1)\n    .float()\n)", "y = (\n    x.reshape(-1)\n    .astype(tt.f32)\n)"),
+        ("if x:\n    # free\n    torch.cuda.empty_cache()", "if x:\n    # free\n    pass"),
+        ("y = x.exp().max(1)", "y = ((held := x.exp()).max(1), held.argmax(1))"),
+        ("_, y = x.exp().max(1)", "y = x.exp().argmax(1)"),
+        ("f'{x.size(0)}'", "f'{x.shape[0]}'"),
+    ],
+)
+def test_comments_and_layout_stay(body, wanted):
+    assert ported(body) == wanted
+
+
+def test_the_files_own_names_are_not_taken():
+    source = (
+        b"import torch\ntt = grads = 1\nw = torch.ones((), requires_grad=True)\nw.backward()\ng = w.grad + tt + grads\n"
+    )
+    scope = {}
+    exec(port(source).source, scope)
+    assert scope["g"].item() == 3
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: f"# coding: latin-1\n{text}".encode("latin-1"),
+        lambda text: text.rstrip().encode(),
+    ],
+)
+def test_a_file_stays_as_it_was_saved(saved):
+    assert port(saved(SAMPLE)).source == saved(WANTED)
+
+
+def test_a_folder_is_ported_past_a_file_that_does_not_parse(tmp_path, capsys):
+    files = {"a.py": "import torch\ndef (", "b.py": SAMPLE, "c.py": "import torch\ntorch.lu", ".venv/d.py": SAMPLE}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    (tmp_path / "b.py").chmod(0o755)
+    assert main(["port", str(tmp_path)]) == main(["port", "--write", str(tmp_path)]) == 2
+    report = capsys.readouterr().err
+    assert "a.py:2: error: left as it was" in report
+    assert report.endswith("Ported 2 files, with 1 mark to look at; 1 file failed\n")
+    now = [(tmp_path / name).read_text(encoding="utf-8") for name in ("a.py", "b.py", ".venv/d.py")]
+    assert now == [files["a.py"], WANTED, SAMPLE]
+    assert (tmp_path / "b.py").stat().st_mode & 0o777 == 0o755
+
+
+def test_it_prints_without_running_the_file_or_importing_pytorch(tmp_path):
+    (tmp_path / "torch.py").write_text("raise SystemExit(7)")
+    (tmp_path / "a.py").write_text(f"{SAMPLE}raise SystemExit(8)\n", encoding="utf-8")
+    printed = subprocess.check_output([sys.executable, "-m", "typedtensor", "port", "a.py"], cwd=tmp_path)
+    assert printed.decode() == f"{WANTED}raise SystemExit(8)\n"
+    assert (tmp_path / "a.py").read_text(encoding="utf-8").startswith(SAMPLE)
+
+
+def test_every_name_of_ours_in_the_table_exists():
+    rows = [row for section in TABLE for each in names.written_rows(section) for row in names.each_word(each)]
+    used = {
+        ast.unparse(node)
+        for row in rows
+        if not row.words
+        for node in ast.walk(ast.parse(row.ours))
+        if isinstance(node, ast.Attribute)
+    }
+    owners = {"tt": tt, "nn": nn, "optim": optim, "x": tt.ones((1, 1))}
+    paths = [each.split(".") for each in used if each.replace(".", "").isidentifier() and each.split(".")[0] in owners]
+    assert len(paths) > 200
+    for first, *rest in paths:
+        reduce(getattr, rest, owners[first])
+
+
+def test_the_manual_has_the_table():
+    written = generate_pytorch_table.PAGE.read_text(encoding="utf-8")
+    assert written == generate_pytorch_table.page(), "run `python scripts/generate_pytorch_table.py`"
+
+
+@pytest.mark.parametrize(
+    ("habit", "advice"),
+    [
+        (lambda x: x.size(0), r"x\.shape\[dim\]"),
+        (lambda x: x.view(4), r"use x\.reshape"),
+        (lambda x: x.sum(dim=0, keepdim=True), "sum: write axis= for dim=, and write keepdims= for keepdim="),
+        (lambda x: tt.concat([x], dim=0), "concat: write axis="),
+        (lambda x: tt.manual_seed(0), r"use tt\.seed"),
+        (lambda x: nn.Parameter(x), r"use nn\.parameter"),
+        (lambda x: nn.Conv2d(1, 1, kernel_size=3), "Conv2d: write kernel="),
+        (lambda x: nn.ReLU(inplace=True), "ReLU: leave out inplace="),
+        (lambda x: optim.SGD([nn.parameter(x)]).zero_grad(), r"optimizer\.step"),
+    ],
+)
+def test_a_habit_gets_advice_at_run_time(habit, advice):
+    with pytest.raises((TypeError, AttributeError), match=advice):
+        habit(tt.ones((2, 2)))
