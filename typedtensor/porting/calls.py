@@ -146,7 +146,7 @@ class Calls:
                     ),
                 ]
         elif name in ("nn.LayerNorm", "nn.RMSNorm") and first and first.is_sequence:
-            if len(widths := getattr(first.value, "elements", ())) != 1:
+            if len(widths := getattr(first.value, "elements", [])) != 1:
                 raise MisfitError("it works along the last axis only, and takes that width")
             return [replace(first, value=widths[0].value), *arguments[1:]]
         elif name == "torch.save" and first and first.kind.name != "state_dict":
@@ -198,7 +198,7 @@ class Calls:
                 return {"values": 0, "indices": 1}.get(parent.attr.value)
             case cst.Subscript() if index := index_of(parent):
                 return {"0": 0, "1": 1}.get(code(index))
-            case cst.Assign(targets=[cst.AssignTarget(target)]) if len(pair := elements(target) or ()) == 2:
+            case cst.Assign(targets=[cst.AssignTarget(target)]) if len(pair := elements(target) or []) == 2:
                 return {(False, True): 0, (True, False): 1}.get((code(pair[0]) == "_", code(pair[1]) == "_"))
         return None
 
@@ -273,7 +273,7 @@ class Calls:
         optimizer, here = keyword(made, "optimizer") or made.args[0].value, self.file.scope(node)
         stepped = self.steps.optimizers[here]
         if self.file.scope(made) is not here and len(stepped) == 1:
-            optimizer = cst.parse_expression(*stepped)
+            optimizer = cst.parse_expression(min(stepped))
         templates = {"step": "optimizer.lr = next(scheduler)", "get_last_lr": "[optimizer.lr]"}
         if name not in templates or node.args:
             raise MisfitError("a scheduler is now an iterator of rates")
@@ -326,7 +326,8 @@ class Calls:
             value = self.detached(node, value) if is_data and not self.kinds[target].is_parameter else value
             return self.write(node.func, "x[...] = value", x=file.ported[target], value=value)
         if isinstance(result, cst.Assign):
-            value = self.write(node.func, "x.at[...].set(value)", x=result.targets[0].target.value, value=value)
+            whole: Node = result.targets[0].target
+            value = self.write(node.func, "x.at[...].set(value)", x=whole.value, value=value)
         is_link = isinstance(parent, cst.Attribute) and parent.attr.value.endswith("_")
         if isinstance(target, cst.Name):
             is_seen = file.is_read_after(target) or (self.kinds[target].is_shared and not is_quiet)

@@ -338,8 +338,8 @@ class Inference:
             case cst.Lambda():
                 inner = dict(scope)
                 self._statement(node.params, scope)
-                for each in node.params.params:
-                    self._bind(each.name, UNKNOWN, inner)
+                for parameter in node.params.params:
+                    self._bind(parameter.name, UNKNOWN, inner)
                 return Kind("lambda", parts=(self._kind(node.body, inner),))
         if isinstance(node, COMPREHENSIONS):
             return self._comprehension(node, dict(scope))

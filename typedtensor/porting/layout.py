@@ -40,7 +40,7 @@ class Lines(cst.CSTTransformer):
         return result
 
     def _closed_up(self, block: Node) -> Node:
-        body, carried = [], list[Node]()
+        body, carried = list[Node](), list[Node]()
         for each in block.body:
             if each in self._gone and (body or each is not block.body[-1] or isinstance(block, cst.Module)):
                 own = each.trailing_whitespace.comment
@@ -137,7 +137,7 @@ def _must_lead(statement: Node) -> bool:
 
 
 def _import_lines(used: dict[str, str]) -> list[Node]:
-    modules, members = [], dict[str, list[str]]()
+    modules, members = list[str](), dict[str, list[str]]()
     for name in sorted(used, key=lambda name: (IMPORTS[name].startswith("typedtensor"), IMPORTS[name])):
         origin, _, own = IMPORTS[name].rpartition(".")
         spelling = own if used[name] == own else f"{own} as {used[name]}"

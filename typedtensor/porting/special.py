@@ -153,10 +153,10 @@ def _grad(site: Site) -> str:
     outputs, inputs = site.given["outputs"], site.given["inputs"]
     y, seed = "outputs", "grad_outputs"
     if outputs.is_sequence:
-        if len(only := elements(outputs.value) or ()) != 1:
+        if len(only := elements(outputs.value) or []) != 1:
             raise MisfitError("it has several outputs; add the results of their backward()")
         y = site.name(only[0])
-    if "grad_outputs" in site.given and len(seeds := elements(site.given[seed].value) or ()) == 1:
+    if "grad_outputs" in site.given and len(seeds := elements(site.given[seed].value) or []) == 1:
         seed = site.name(seeds[0])
     grads = f"{y}.backward({seed}, keep_graph=retain_graph, create_graph=create_graph)"
     # PyTorch's pass frees only the part of the graph that leads to the inputs, and gives any tensor's gradient.

@@ -153,8 +153,8 @@ def items_of(template: str) -> int:
 
 def written(site: Site, template: str, item: int | None = None) -> Node:
     """An expression, or a statement if the template is one. `item` picks from a template that is a tuple."""
-    tree = _parsed(template)
-    tree = tree.value if isinstance(tree, cst.Expr) else tree
+    statement = _parsed(template)
+    tree: Node = statement.value if isinstance(statement, cst.Expr) else statement
     tree = tree if item is None else tree.elements[item].value
     tree = tree.visit(_Defaults(site))
     filler = _Filler(site, tree)
