@@ -136,3 +136,12 @@ def test_source_that_is_broken_or_absurd_costs_only_itself():
         tt.ones((2,)) + tt.ones((3,))
     """
     assert [code for _, code, _ in reports(absurd, broken="def f(:")] == ["shape"]
+
+
+@pytest.mark.parametrize(
+    ("body", "found"),
+    [("q[:, action] - y", ["lost-axis"]), ("q[:, action] - y[:, None]", []), ("q[tt.arange(len(q)), action] - y", [])],
+)
+def test_taking_every_action_from_every_row_is_reported_where_it_meets_a_vector_of_rows(body, found):
+    signature = "q: Tensor[Rank2[B, C], f32], action: Tensor[Rank1[B], i64], y: Tensor[Rank1[B], f32]"
+    assert codes(f"def f({signature}):\n    {body}") == found

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from typedtensor.evaluator.intent import axes, reshapes
-from typedtensor.evaluator.intent.alignment import LostAxes
+from typedtensor.evaluator.intent.alignment import CrossedPicks, LostAxes
 from typedtensor.evaluator.intent.batches import BatchMixing
 from typedtensor.evaluator.intent.lineage import Lineage, after, either, fresh
 from typedtensor.evaluator.intent.steps import Step
@@ -19,7 +19,7 @@ class Intent:
 
     def __init__(self) -> None:
         self._batches, self._lost_axes, self._writes = BatchMixing(), LostAxes(), LostWrites()
-        self._units = axes.UselessAxes()
+        self._units, self._picks = axes.UselessAxes(), CrossedPicks()
         self._sources: dict[Any, Lineage] = {}  # For the tensors that no op has made.
 
     def judge(self, call: Any) -> Lineage | None:
@@ -32,6 +32,7 @@ class Intent:
             result.memory = self._writes.judge(step, inputs)
             self._lost_axes.judge(step, inputs)
             self._units.judge(step, inputs)
+            self._picks.judge(step, inputs, result)
             reshapes.judge(step, inputs)
             axes.judge_counters(step)
             return result

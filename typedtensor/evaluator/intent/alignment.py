@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typedtensor.evaluator.intent.lineage import Fold, Lineage
 from typedtensor.evaluator.intent.steps import Operand, Step, spelled_axes
 from typedtensor.shapes.dims import is_literal, show
+from typedtensor.shapes.polynomials import Polynomial, same
+from typedtensor.shapes.spec import Spec
 from typedtensor.shapes.traits import Trait
 
 
@@ -28,6 +30,35 @@ class LostAxes:
     def finish(self) -> None:
         for step, message in (each for found in self._suspects.values() for each in found):
             step.report("lost-axis", message)
+
+
+class CrossedPicks:
+    """`q[:, action]` takes every action from every row. If a vector of rows then meets it, one from each was meant."""
+
+    def __init__(self) -> None:
+        self._picks: dict[int, tuple[Lineage, Step]] = {}  # By identity, since unlike lineages may be equal.
+
+    def judge(self, step: Step, inputs: Sequence[Lineage], result: Lineage) -> None:
+        key = step.arguments.get("key")
+        if (
+            step.op == "getitem"
+            and step.has_ranks
+            and step.operands[0].rank == 2
+            and type(key) is tuple
+            and len(key) == 2
+            and step.shape
+            and len(step.shape) == 2
+        ):
+            source, is_crossed = step.operands[0].shape, isinstance(key[0], slice) and isinstance(key[1], Spec)
+            if is_crossed and isinstance(source[0], Polynomial) and same(*step.shape) and not same(*source[:2]):
+                self._picks[id(result)] = result, step
+        elif self._picks and step.has(Trait.ELEMENTWISE) and any(each.rank == 1 for each in step.operands):
+            for _, pick in filter(None, (self._picks.pop(id(each), None) for each in inputs)):
+                pick.report(
+                    "lost-axis",
+                    f"getitem: this takes every index from every row, which gives {show(pick.shape)}, and {step.op} "
+                    "lines a vector up with its columns; for one from each row, use select",
+                )
 
 
 def _shifted(fold: Fold, operand: Operand, whole: Lineage) -> tuple[int, int] | None:
