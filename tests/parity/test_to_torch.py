@@ -101,3 +101,42 @@ def test_a_copy_has_memory_of_its_own_and_a_conversion_is_refused():
     assert (other(torch.ones(2)) - wrapped(torch.ones(2))).item() == pytest.approx(1)
     with pytest.raises(RuntimeError, match="weight has been moved, converted or replaced"):
         wrapped.double()(torch.ones(2))
+
+
+class Applying(nn.Module):
+    def __init__(self, function):
+        self.function = function
+
+    def __call__(self, x):
+        return self.function(x)
+
+
+def test_lazy_conjugates_and_negations_cross_with_their_signs():
+    doubled, z = tt.to_torch(Applying(lambda x: x * 2)), torch.tensor([1 + 2j, 3j], requires_grad=True)
+    for view in (z.conj(), z.conj().imag):
+        torch.testing.assert_close(doubled(view), view * 2)
+    slopes = [torch.autograd.grad((y.conj() * 1j).real.sum(), z) for y in (doubled(z), z * 2)]
+    torch.testing.assert_close(*slopes)
+    with pytest.raises(tt.DTypeError, match="resolve_neg"):
+        tt.from_dlpack(z.detach().conj().imag)
+
+
+@pytest.mark.parametrize("wrapped", [lambda f: f, tt.jit])
+def test_a_write_to_an_argument_is_an_op_in_place_to_pytorch(wrapped):
+    def write(x):
+        x[0] = x[1] * 3
+        return x * x
+
+    def slope(f):
+        a = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
+        b = a * 2
+        return torch.autograd.grad((f(b) + b.sin()).sum(), a)
+
+    ours = tt.to_torch(Applying(wrapped(write)))
+    torch.testing.assert_close(slope(ours), slope(write))
+    cache = torch.arange(6.0)
+    loss = (torch.ones(6, requires_grad=True) * cache).sum()
+    ours(cache[1:4])
+    assert cache[1] == 6
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

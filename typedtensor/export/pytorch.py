@@ -7,6 +7,9 @@ from typing import Any
 import torch
 
 from typedtensor.core.autograd.backward import propagate
+from typedtensor.core.autograd.tape import WRITES
+from typedtensor.core.autograd.views import current
+from typedtensor.core.base import wrap
 from typedtensor.core.dispatch import recording
 from typedtensor.core.ops.makers import from_dlpack
 from typedtensor.core.state.parameters import is_frozen, is_parameter, role_of, set_frozen
@@ -39,25 +42,36 @@ def _training_only(parameters: Sequence[AnyTensor], trained: Sequence[bool]) -> 
             set_frozen(x, wanted)
 
 
+def _ours(x: Any) -> AnyTensor:
+    """PyTorch may hold a conjugate or a negation as a flag, which is not in the memory."""
+    return from_dlpack(x.detach().resolve_conj().resolve_neg())
+
+
 class _Crossing(torch.autograd.Function):  # type: ignore[misc]
     """Our tape as one node of PyTorch's. It takes the call's tensors, and then the parameters."""
 
     @staticmethod
     def forward(ctx: Any, call: _Call, records: bool, *tensors: Any) -> tuple[Any, ...]:
         count, wanted = call.arguments.size, [records and each for each in ctx.needs_input_grad[2:]]
-        given = [from_dlpack(x.detach()) for x in tensors[:count]]
+        given = [_ours(x) for x in tensors[:count]]
         with recording(records), _training_only(call.parameters if records else (), wanted[count:] if records else ()):
-            given = [x.trace() if is_wanted else x for x, is_wanted in zip(given, wanted, strict=False)]
+            sources = [x.trace() if is_wanted else x for x, is_wanted in zip(given, wanted, strict=False)]
+            # A write to a source would just set its value. One step later on the tape, it is recorded.
+            given = [wrap(x._data, x._spec, x[...]._node) for x in sources]
             args, kwargs = call.arguments.unflatten(given)
             results = flatten(call.module(*args, **kwargs), ties=never)
         call.results = results.structure
         # Copies, since PyTorch may write over a result that our tape or a parameter shares.
         outputs = tuple(torch.from_dlpack(x.detach().clone()) for x in results.leaves)
-        ctx.mark_non_differentiable(*(y for x, y in zip(results.leaves, outputs, strict=True) if x._node is None))
+        # An argument that was written to is a result too, as it is for PyTorch's own ops that work in place.
+        written = {y: current(x) for x, y in zip(given, tensors, strict=False) if WRITES.last_write(x._data)}
+        ctx.mark_dirty(*written)
+        ends, outputs = [*results.leaves, *written.values()], (*outputs, *written)
+        ctx.mark_non_differentiable(*(y for x, y in zip(ends, outputs, strict=True) if x._node is None))
         ctx.set_materialize_grads(False)
         # Hung on a saved tensor, our tape is freed when PyTorch frees its own.
         anchor = torch.empty(0)
-        anchor.ends = [*given, *call.parameters], results.leaves
+        anchor.ends = [*sources, *call.parameters], ends
         ctx.save_for_backward(anchor)
         return outputs
 
@@ -65,9 +79,7 @@ class _Crossing(torch.autograd.Function):  # type: ignore[misc]
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
         sources, results = ctx.saved_tensors[0].ends
-        seeded = [
-            (x, from_dlpack(g.detach())) for x, g in zip(results, seeds, strict=True) if g is not None and x._node
-        ]
+        seeded = [(x, _ours(g)) for x, g in zip(results, seeds, strict=True) if g is not None and x._node]
         gradients = propagate(seeded, keep_graph=True, create_graph=False)
         return None, None, *(torch.from_dlpack(gradients[x]) if x in gradients else None for x in sources)
 
@@ -116,7 +128,7 @@ class TorchModule(torch.nn.Module):  # type: ignore[misc]
         call = _Call(self._ours, given.structure, parameters)
         outputs = _Crossing.apply(call, torch.is_grad_enabled(), *given.leaves, *map(twins.__getitem__, parameters))
         assert call.results is not None
-        return call.results.unflatten(outputs)
+        return call.results.unflatten(outputs[: call.results.size])
 
     def train(self, mode: bool = True) -> Any:
         self._ours.train(mode)

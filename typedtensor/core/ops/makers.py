@@ -97,6 +97,8 @@ def from_dlpack(source: Any) -> Tensor[Any, Any]:
         return shared
     if not hasattr(source, "__dlpack_device__"):
         raise DTypeError(f"from_dlpack: {type(source).__name__} does not speak DLPack; tt.tensor copies other data")
+    if getattr(source, "is_neg", bool)():  # PyTorch exports such a view without its sign.
+        raise DTypeError("from_dlpack: cannot share a lazily negated view; call resolve_neg() on it first")
     kind, index = source.__dlpack_device__()
     if kind in (1, 3):  # Host memory, pinned or not.
         try:
