@@ -71,3 +71,12 @@ def test_an_op_on_the_list_is_refused(op, tmp_path):
     with pytest.raises((NotImplementedError, RuntimeError), match=r"ONNX cannot hold|depends on values"):
         tt.export_onnx(op.ours, tuple(tensors(op)), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["max", "min", "argmax", "argmin"])
+def test_an_extreme_does_not_pass_over_nan(name, tmp_path):
+    def extreme(x):
+        return getattr(x, name)(1)
+
+    x = tt.tensor([[1.0, -1.0, 3.0], [-1.0, 2.0, -1.0], [2.0, 3.0, -1.0], [4.0, 5.0, 0.0]]).log()
+    assert_same(Exported(tmp_path, extreme, x)(x), extreme(x))

@@ -1,5 +1,7 @@
 """Ops that work along axes: folds, orders, running totals and products."""
 
+from collections.abc import Sequence
+from math import nan
 from typing import NoReturn
 
 from typedtensor.export.onnx.forms.formulas import REDUCTIONS
@@ -10,7 +12,17 @@ from typedtensor.primitives.products import Product
 from typedtensor.primitives.quantized import Decode
 from typedtensor.primitives.reductions import ARGMAX, ARGMIN, Reduce
 from typedtensor.primitives.scans import CUMSUM, Scan
-from typedtensor.shapes.dtypes import bool_, i64
+from typedtensor.shapes.dtypes import Floating, bool_, i64
+
+
+def _nans(writer: Writer, x: Value) -> Value:
+    """1 at each NaN, which ONNX's extremes may pass over."""
+    return writer.cast(writer.op("IsNaN", x, dtype=bool_), x.dtype)
+
+
+def _if_any(writer: Writer, marks: Value, axes: Sequence[int], keepdims: int, then: Value, otherwise: Value) -> Value:
+    found = writer.cast(writer.op("ReduceSum", marks, writer.ints(axes), keepdims=keepdims), bool_)
+    return writer.op("Where", found, then, otherwise, dtype=then.dtype)
 
 
 @form(Reduce)
@@ -18,13 +30,21 @@ def _reduce(site: Site, x: Value) -> Value:
     writer, axes = site.writer, site.primitive.axes(site.call)
     x = writer.cast(x, computed_in(site.node.spec.dtype))
     kind, keepdims = REDUCTIONS[site.primitive.combine], int(site.call.params[1])
-    return writer.op(kind, x, writer.ints(axes), keepdims=keepdims) if axes else x
+    result = writer.op(kind, x, writer.ints(axes), keepdims=keepdims) if axes else x
+    if axes and kind in ("ReduceMax", "ReduceMin") and issubclass(x.dtype, Floating):
+        return _if_any(writer, _nans(writer, x), axes, keepdims, writer.constant(nan, x.dtype), result)
+    return result
 
 
 @form(ARGMAX, ARGMIN)
 def _place_of_extreme(site: Site, x: Value) -> Value:
     kind, (axis, keepdims) = "ArgMax" if site.primitive is ARGMAX else "ArgMin", site.call.params
-    return site.writer.op(kind, site.writer.wide(x), dtype=i64, axis=axis, keepdims=int(keepdims))
+    writer, x = site.writer, site.writer.wide(x)
+    place = writer.op(kind, x, dtype=i64, axis=axis, keepdims=int(keepdims))
+    if not issubclass(x.dtype, Floating):
+        return place
+    first_nan = writer.op("ArgMax", _nans(writer, x), dtype=i64, axis=axis, keepdims=int(keepdims))
+    return _if_any(writer, _nans(writer, x), [axis], int(keepdims), first_nan, place)
 
 
 @form(Order)
