@@ -77,7 +77,6 @@ def test_generated_sampling_over_many_points(channels, device):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda x: nn.interpolate(x, 8), r"above rank 3 the size must be a tuple, such as \(8, 8\)"),
         (lambda x: nn.interpolate(x, (8, 8), "bilinear"), 'mode must be "nearest", "linear" or "cubic"'),
         (lambda x: nn.interpolate(x, (8, 8), antialias=True), 'need mode "linear" or "cubic"'),
         (lambda x: nn.grid_sample(x, x), r"needs a grid of \(1, height, width, 2\), got \(1, 2, 4, 4\)"),
@@ -99,3 +98,8 @@ def test_one_trace_serves_images_of_any_size():
         for x in (tt.randn((2, 5, 12, 7)), tt.randn((2, 5, 19, 11))):
             assert_close(there_and_back(x), there_and_back.__wrapped__(x))
     assert there_and_back.traces == 1
+
+
+@pytest.mark.parametrize(("rank", "resized"), [(1, 1), (2, 1), (3, 1), (4, 2), (5, 3)])
+def test_a_bare_size_is_for_every_axis_after_the_channels(rank, resized):
+    assert nn.interpolate(tt.ones((2,) * rank), 5).shape == (2,) * (rank - resized) + (5,) * resized

@@ -47,6 +47,7 @@ def interpolate(
 ) -> Tensor[Any, E]:
     """`x` with its last axes resized, one for each number in `size`. The values are PyTorch's.
 
+    A bare int is for every axis after the batch and the channels, or below rank 3 for the last.
     With `align_corners` the first and last pixels keep their centres, and otherwise the image keeps its edges.
     `antialias` widens the filter along an axis that shrinks, so that every pixel counts. `"nearest"` takes any dtype.
 

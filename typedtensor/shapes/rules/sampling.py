@@ -62,9 +62,7 @@ def interpolate(
         raise ValueError(f'{op}: align_corners and antialias need mode "linear" or "cubic"')
     if isinstance(size, Unknown | AnyRank | Repeated):
         raise Undecided
-    if not isinstance(size, tuple | list) and len(x.shape) > 3:
-        raise ShapeError(f"{op}: above rank 3 the size must be a tuple, such as ({size}, {size}), got {size}")
-    return resized_to(op, x, tuple(size) if isinstance(size, tuple | list) else (size,))
+    return resized_to(op, x, tuple(size) if isinstance(size, tuple | list) else (size,) * max(len(x.shape) - 2, 1))
 
 
 @rule("nn.grid_sample", traits=Trait.KEEPS_FIRST | Trait.COPIES | Trait.LINEAR_IN_FIRST)
