@@ -4,6 +4,7 @@ import math
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from hypothesis import find, given
 from hypothesis import strategies as st
@@ -61,7 +62,7 @@ def test_drawn_indices_are_valid(data):
 
 
 def test_drawn_tensors_include_reversed_ones():
-    assert find(strategies.tensors((2, 3)), lambda x: min(x.numpy().strides) < 0).shape == (2, 3)
+    assert find(strategies.tensors((2, 3)), lambda x: min(np.asarray(x).strides) < 0).shape == (2, 3)
 
 
 def test_the_assertions_need_no_hypothesis():
