@@ -317,8 +317,8 @@ def _plainly(library, function, *inputs):
     return function(*inputs)
 
 
-def _symmetric(library, function, x):
-    return function(x + (x.mT if library is np else x.transpose(-1, -2)))
+def _symmetric(_, function, x):
+    return function(x + x.conj().mT)
 
 
 def _unsigned(compute):

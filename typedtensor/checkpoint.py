@@ -25,11 +25,12 @@ from typedtensor.runtime.devices import META, device_named
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import DTYPES, ElementType, bf16, c128, f32
+from typedtensor.shapes.dtypes import DTYPES, ElementType, bf16, c128, f32, f64
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "typedtensor_format"
 _PLAIN_KEY = "typedtensor_plain"
+_PAIRS_KEY = "typedtensor_c128"  # The format has no such dtype, so these are F64, with a last axis of 2.
 _METADATA = "__metadata__"
 _LENGTH_BYTES = 8
 _LONGEST_HEADER = 100_000_000  # Readers refuse more.
@@ -65,8 +66,6 @@ def save(state: State, path: str | os.PathLike[str]) -> None:
         raise ValueError(f'save: the format reserves the name "{_METADATA}"')
     if empty := [name for name, value in state.items() if value.device == "meta"]:
         raise ValueError(f'save: there are no values to save on the "meta" device: {", ".join(empty)}')
-    if wide := [name for name, value in state.items() if value._spec.dtype is c128]:
-        raise ValueError(f"save: the format has no c128, so use astype(c64), or save the two parts: {', '.join(wide)}")
     # With the widest elements first, every tensor is aligned.
     ordered = dict(sorted(state.items(), key=lambda item: (-item[1]._spec.dtype.itemsize, item[0])))
     header = _header(ordered)
@@ -81,12 +80,15 @@ def _header(state: State) -> bytes:
     metadata = {_VERSION_KEY: str(FORMAT_VERSION), "format": "pt"}
     if plain := [name for name, value in state.items() if is_marked_plain(value)]:
         metadata[_PLAIN_KEY] = json.dumps(plain)
+    if pairs := [name for name, value in state.items() if value._spec.dtype is c128]:
+        metadata[_PAIRS_KEY] = json.dumps(pairs)
     entries: dict[str, object] = {_METADATA: metadata}
     end = 0
     for name, value in state.items():
         dtype = value._spec.dtype
         start, end = end, end + value.size * dtype.itemsize
-        entries[name] = {"dtype": _CODES[dtype], "shape": list(map(int, value.shape)), "data_offsets": [start, end]}
+        stored, shape = (f64, (*value.shape, 2)) if dtype is c128 else (dtype, value.shape)
+        entries[name] = {"dtype": _CODES[stored], "shape": list(map(int, shape)), "data_offsets": [start, end]}
     header = json.dumps(entries, ensure_ascii=False, separators=(",", ":")).encode()
     if len(header) > _LONGEST_HEADER:
         raise ValueError(f"save: the names and shapes take {len(header)} bytes; the format allows {_LONGEST_HEADER}")
@@ -173,7 +175,12 @@ def _contents(path: str | Path, files: ExitStack) -> dict[str, _Stored]:
     except SafetensorError as error:
         raise ValueError(f"load: cannot read {path}: {_cause(file.read(32), error)}") from error
     header = json.loads(file.read(int.from_bytes(file.read(_LENGTH_BYTES), "little")))
-    plain = _plain_names(path, header.pop(_METADATA, None) or {})
+    metadata = header.pop(_METADATA, None) or {}
+    plain = _listed_names(path, metadata, _PLAIN_KEY)
+    for name in _listed_names(path, metadata, _PAIRS_KEY) & header.keys():
+        if (entry := header[name])["dtype"] != _CODES[f64] or entry["shape"][-1:] != [2]:
+            raise ValueError(f"load: cannot read {path}: {name} is listed as c128, but is not pairs of F64")
+        entry.update(dtype=_CODES[c128], shape=entry["shape"][:-1])
     if unknown := [f"{name} is {entry['dtype']}" for name, entry in header.items() if entry["dtype"] not in _DTYPES]:
         raise ValueError(f"load: {path} holds dtypes that typedtensor does not have: {'; '.join(unknown)}")
     return {
@@ -184,11 +191,11 @@ def _contents(path: str | Path, files: ExitStack) -> dict[str, _Stored]:
     }
 
 
-def _plain_names(path: object, metadata: dict[str, str]) -> set[str]:
+def _listed_names(path: object, metadata: dict[str, str], key: str) -> set[str]:
     try:
-        return set(json.loads(metadata.get(_PLAIN_KEY, "[]")))
+        return set(json.loads(metadata.get(key, "[]")))
     except (ValueError, TypeError, RecursionError) as error:
-        raise ValueError(f"load: cannot read {path}: its {_PLAIN_KEY} is not a list of names") from error
+        raise ValueError(f"load: cannot read {path}: its {key} is not a list of names") from error
 
 
 def _sharded_contents(index: Path, files: ExitStack) -> dict[str, _Stored]:

@@ -1,6 +1,7 @@
 """Linear algebra on the last two axes, over any leading ones. A matrix that cannot be factorised raises.
 
 LAPACK and CuPy do the arithmetic, and narrow floats are computed in `f32`. The error is NumPy's `LinAlgError`.
+For a complex matrix, read Hermitian for symmetric; eigenvalues, singular values and a determinant's size are real.
 
 >>> try:
 ...     tt.linalg.inv(tt.ones((2, 2)))
@@ -22,6 +23,7 @@ from typedtensor.primitives import linalg
 from typedtensor.primitives.base import NoParams, Primitive
 from typedtensor.runtime.array_kernels.linalg import LARGE
 from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import Floating
 from typedtensor.shapes.varying import at_present, bare
 
 __all__ = ["cholesky", "det", "eigh", "inv", "qr", "slogdet", "solve", "solve_triangular", "svd"]
@@ -38,12 +40,13 @@ def _factorised(primitive: Primitive[NoParams], a: AnyTensor) -> Any:
         return apply(primitive, _plain(a)).astype(a.dtype)._named(specs.shape)
     wide = _plain(a)
     results = apply_several(primitive, wide, *(_lu(wide) if primitive is linalg.SLOGDET else ()))
-    return tuple(x.astype(a.dtype)._named(spec.shape) for x, spec in zip(results, specs, strict=True))
+    return tuple(x.astype(spec.dtype)._named(spec.shape) for x, spec in zip(results, specs, strict=True))
 
 
 def _lu(a: AnyTensor) -> tuple[AnyTensor, ...]:
     """Factors for the backward pass to use again, if the matrix is large enough for that to pay."""
-    return apply_several(linalg.LU, a.detach()) if a.device == "cpu" and at_present(a.shape[-1]) >= LARGE else ()
+    pays = a.device == "cpu" and issubclass(a._spec.dtype, Floating) and at_present(a.shape[-1]) >= LARGE
+    return apply_several(linalg.LU, a.detach()) if pays else ()
 
 
 def _stacked(x: AnyTensor, leading: Dims) -> AnyTensor:

@@ -12,7 +12,7 @@ NEEDED = (
     "add sub mul truediv pow neg abs exp log sqrt sum mean cumsum matmul gemm einsum outer where eq reshape concat "
     "pad getitem gather scatter_add windows"
 )
-REFUSED = "lt mod floor relu clamp max argmax sort prod var softmax astype segment_max unary_ew solve complex rfft"
+REFUSED = "lt mod floor relu clamp max argmax sort prod var softmax astype segment_max unary_ew complex rfft"
 
 
 def complex_arrays(op, dtype=np.complex128):
@@ -80,7 +80,7 @@ def test_python_numbers(device):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda z: z.real * 1j, "a complex number needs a complex tensor beside it"),
+        (lambda z: z.real.astype(tt.i32) * 1j, "a complex number needs a complex tensor beside it"),
         (lambda z: z * z.real, "never promote"),
         (lambda z: z.astype(tt.f32), "would drop the imaginary part"),
         (lambda z: tt.tensor([1j], tt.f64), "would drop the imaginary part"),
@@ -131,8 +131,10 @@ def test_a_complex_parameter_trains_and_is_saved(compile, tmp_path):
     assert [step(x).item() for _ in range(120)][-1] < 1e-4
     tt.save(model.state_dict(), tmp_path / "filter")
     assert_close(tt.load(tmp_path / "filter")["gains"], model.gains)
-    with pytest.raises(ValueError, match="the format has no c128"):
-        tt.save({"gains": model.gains.astype(tt.c128)}, tmp_path / "filter")
+    wide = {"matrix": tt.randn((2, 3), tt.c128).T, "number": tt.randn((), tt.c128), "real": tt.randn((3, 2), tt.f64)}
+    tt.save(wide, tmp_path / "filter")
+    loaded = tt.load(tmp_path / "filter")
+    assert all(loaded[name].dtype == x.dtype and loaded[name].tolist() == x.tolist() for name, x in wide.items())
 
 
 def test_transforms():
@@ -145,3 +147,17 @@ def test_transforms():
     assert_close(tt.jvp(tt.exp, (z,), (z * 1j,))[1], z.exp() * z * 1j)
     turned = tt.jit(lambda z: tt.scan(lambda carry, row: (carry * row, carry.abs()), z[0], z[1:])[0])(z)
     assert_close(turned, z.numpy().prod(0))
+
+
+@pytest.mark.parametrize(("real", "made"), [(tt.f32, tt.c64), (tt.f64, tt.c128)])
+def test_arithmetic_with_a_complex_number_makes_a_real_tensor_complex(real, made):
+    def f(x):
+        return (2j * x + (x - 1j) / (3j / x) + x**0.5j) * (1 + 1j) ** x
+
+    x = tt.tensor([0.5, 2.0], real)
+    for result in (f(x), tt.jit(f)(x)):
+        assert result.dtype == made
+        np.testing.assert_allclose(result.numpy(), f(x.numpy()), rtol=1e-5)
+    np.testing.assert_allclose(tt.grad(lambda x: (1j * x).exp().imag.sum())(x).numpy(), np.cos(x.numpy()), rtol=1e-5)
+    with pytest.raises(tt.DTypeError, match="needs real numbers"):
+        x // 1j

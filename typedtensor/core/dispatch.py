@@ -104,7 +104,7 @@ def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARA
     if call is None:
         if any(isinstance(operand, np.generic | Tagged) for operand in operands):
             return apply(primitive, *[bare(x) if isinstance(x, Tagged) else _plain(x) for x in operands], params=params)
-        if any(type(operand) is complex for operand in operands) and (placed := _with_complex_constants(given)):
+        if any(type(operand) is complex for operand in operands) and (placed := _made_complex(primitive, given)):
             return apply(primitive, *placed, params=params)
         call = _planned(primitive, key, operands, params)
     if recording and not _is_recording():
@@ -167,9 +167,14 @@ def _is_position(spec: Placed) -> bool:
     return not spec.shape and spec.device is not BY_VALUE and issubclass(spec.dtype, Integer)
 
 
-def _with_complex_constants(operands: Sequence[Any]) -> list[Any]:
-    """Only real numbers travel by value, so beside a complex tensor a complex one becomes a tensor too."""
-    for spec in (operand._spec for operand in operands if isinstance(operand, TensorBase)):
+def _made_complex(primitive: Primitive[Any], operands: Sequence[Any]) -> list[Any]:
+    """Only real numbers travel by value, so a complex one becomes a tensor. The rule says if a real tensor follows."""
+    specs = [operand._spec for operand in operands if isinstance(operand, TensorBase)]
+    if specs and not any(issubclass(spec.dtype, Complex) for spec in specs):
+        dtype = cast(Any, primitive.rule(*map(_described, operands))).dtype
+        if issubclass(dtype, Complex):
+            return [cast(Any, x).astype(dtype) if isinstance(x, TensorBase) else x for x in operands]
+    for spec in specs:
         if issubclass(spec.dtype, Complex):
             return [
                 apply(FULL, params=((), cast(float, x), spec.dtype, spec.device)) if type(x) is complex else x

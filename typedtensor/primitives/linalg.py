@@ -1,11 +1,11 @@
-"""Factorisations and solvers. Their operands are `f32` or `f64`, and have the same leading dims.
+"""Factorisations and solvers. Their operands are `f32`, `f64` or complex, and have the same leading dims.
 
 Their gradients are long formulas, so they are written with the operators of the tensors that they are given.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeAlias
 
 from numpy.linalg import LinAlgError
@@ -19,7 +19,7 @@ from typedtensor.primitives.sources import ARANGE, Counting
 from typedtensor.primitives.views import CONCAT
 from typedtensor.runtime.array_kernels import linalg
 from typedtensor.runtime.devices import Array
-from typedtensor.shapes.dtypes import i32, i64
+from typedtensor.shapes.dtypes import Complex, i32, i64
 from typedtensor.shapes.registry import RULES, Rule
 from typedtensor.shapes.spec import Spec
 
@@ -36,12 +36,22 @@ _LOWER_MIRRORED = Formula("mirror", lambda a, *_: a, lambda a, b, row, column: (
 _OVER_GAP = Formula("over_gap", lambda a, gap: a, lambda a, gap: a / ((gap == 0) & (a == 0)).where(1, gap))
 
 
-def _t(a: Matrices) -> Matrices:
-    return a.transpose(-1, -2)
+def _is_complex(a: Matrices) -> bool:
+    return issubclass(a._spec.dtype, Complex)
+
+
+def _conjugate(a: Matrices) -> Matrices:
+    return a.conj() if _is_complex(a) else a
+
+
+def _adjoint(a: Matrices) -> Matrices:
+    """The conjugate transpose, which the formulas write as ᵀ."""
+    return _conjugate(a).transpose(-1, -2)
 
 
 def _product(step: RecordedCall, a: Matrices, b: Matrices, transposed: int) -> Matrices:
-    """With the first factor transposed, or the second."""
+    """With the adjoint of the first factor, or of the second."""
+    a, b = (a, _conjugate(b)) if transposed else (_conjugate(a), b)
     return step.apply(GEMM, a, b, params=(transposed == 0, transposed == 1))
 
 
@@ -57,17 +67,23 @@ def _identity(step: RecordedCall, size: int) -> Matrices:
 
 
 def _mirrored(step: RecordedCall, a: Matrices) -> Matrices:
-    """The symmetric matrix that has the same lower triangle."""
-    return step.apply(_LOWER_MIRRORED, a, _t(a), *_places(step, a.shape[-1]))
+    """The symmetric or Hermitian matrix that has the same lower triangle, but for a real diagonal."""
+    mirrored = step.apply(_LOWER_MIRRORED, a, _adjoint(a), *_places(step, a.shape[-1]))
+    return (_adjoint(mirrored) + mirrored) * 0.5 if _is_complex(a) else mirrored
 
 
-def _inverse_transpose(step: RecordedCall, a: Matrices, *factors: Matrices) -> Matrices:
+def _inverse_adjoint(step: RecordedCall, a: Matrices, *factors: Matrices) -> Matrices:
     identity = _identity(step, a.shape[-1]).broadcast_to(a.shape)
     return step.apply(SOLVE, a, identity, *factors, params=(f"the gradient of {step.call.primitive.name}", True))
 
 
-def _results(step: RecordedCall) -> tuple[Matrices, ...]:
-    return results_of(step.apply, step.values[OUTPUT])
+def _alike(step: RecordedCall, values: Iterable[Matrices | None]) -> list[Matrices]:
+    """In the matrix's dtype: a complex one has real eigenvalues and singular values."""
+    return [None if x is None else x.astype(step.call.inputs[0].dtype) for x in values]
+
+
+def _results(step: RecordedCall) -> list[Matrices]:
+    return _alike(step, results_of(step.apply, step.values[OUTPUT]))
 
 
 def _total(*terms: Matrices | None) -> Matrices:
@@ -113,7 +129,7 @@ class Routine(Primitive[Params]):
 class Solve(Routine[tuple[str, bool]]):
     """It takes a, b and perhaps the results of `LU`, which both passes then share.
 
-    Its parameters are the name to raise under, and whether a is transposed.
+    Its parameters are the name to raise under, and whether a's adjoint takes its place.
     """
 
     def describe(self, call: Call[tuple[str, bool]]) -> tuple[str, dict[str, Any]]:
@@ -143,7 +159,7 @@ class SolveTriangular(Routine[tuple[bool]]):
         return (0,) if position else (0, OUTPUT)
 
     def shared_gradient(self, step: RecordedCall[tuple[bool]], g: Matrices) -> Matrices:
-        return step.apply(self, _t(step.values[0]), g, params=(not step.call.params[0],))
+        return step.apply(self, _adjoint(step.values[0]), g, params=(not step.call.params[0],))
 
     def gradient(self, step: RecordedCall[tuple[bool]], position: int, g: Matrices) -> Matrices:
         if position:
@@ -158,7 +174,7 @@ class Cholesky(Routine[NoParams]):
         factor = step.values[OUTPUT]
         middle = _mirrored(step, _product(step, factor, g, 0)) * 0.5
         for _ in range(2):
-            middle = _t(step.apply(SOLVE_TRIANGULAR, _t(factor), middle, params=(False,)))
+            middle = _adjoint(step.apply(SOLVE_TRIANGULAR, _adjoint(factor), middle, params=(False,)))
         return middle
 
 
@@ -166,10 +182,14 @@ class LogDeterminant(Routine[NoParams]):
     """It takes the matrix and perhaps the results of `LU`."""
 
     def needs(self, call: Call[NoParams], position: int) -> Collection[int]:
-        return range(len(call.inputs))
+        return (*range(len(call.inputs)), OUTPUT)
 
     def gradient(self, step: RecordedCall[NoParams], position: int, g: Any) -> Matrices:
-        return None if g[1] is None else g[1][..., None, None] * _inverse_transpose(step, *step.values[:-1])
+        to_sign, weight = _alike(step, g)
+        if to_sign is not None and _is_complex(to_sign):  # A complex sign turns smoothly.
+            turn = _results(step)[0].conj() * to_sign
+            weight = _total(weight, (turn - turn.conj()) * 0.5)
+        return None if weight is None else weight[..., None, None] * _inverse_adjoint(step, *step.values[:-1])
 
 
 class Determinant(Routine[NoParams]):
@@ -186,17 +206,20 @@ class Cofactors(Routine[NoParams]):
 
     def gradient(self, step: RecordedCall[NoParams], position: int, g: Matrices) -> Matrices:
         a, cofactors = step.values
-        inverse = _inverse_transpose(step, a)
-        return (g * cofactors).sum((-2, -1), keepdims=True) * inverse - inverse @ _product(step, g, cofactors, 0)
+        inverse = _inverse_adjoint(step, a)
+        overlap = (_conjugate(g) * cofactors).sum((-2, -1), keepdims=True)
+        return overlap * inverse - inverse @ _product(step, g, cofactors, 0)
 
 
 def _skew(step: RecordedCall, vectors: Matrices, g: Matrices) -> Matrices:
     """How much `g` turns each pair of some orthonormal columns into one another."""
     overlaps = _product(step, vectors, g, 0)
-    return overlaps - _t(overlaps)
+    return overlaps - _adjoint(overlaps)
 
 
 def _over_gaps(step: RecordedCall, a: Matrices, values: Matrices) -> Matrices:
+    if _is_complex(a):  # Its diagonal only changes each vector's phase.
+        a = a * (1 - _identity(step, a.shape[-1]))
     return step.apply(_OVER_GAP, a, values[..., None, :] - values[..., None])
 
 
@@ -206,7 +229,7 @@ def _as_diagonal(step: RecordedCall, values: Matrices | None) -> Matrices | None
 
 class Eigh(Routine[NoParams]):
     def gradient(self, step: RecordedCall[NoParams], position: int, g: Any) -> Matrices:
-        (values, vectors), (to_values, to_vectors) = _results(step), g
+        (values, vectors), (to_values, to_vectors) = _results(step), _alike(step, g)
         if to_vectors is None:
             return _product(step, vectors * to_values[..., None, :], vectors, 1)
         turns = _over_gaps(step, _skew(step, vectors, to_vectors) * 0.5, values)
@@ -226,7 +249,9 @@ class Qr(Routine[NoParams]):
         middle = _total(
             None if to_r is None else _product(step, r, to_r, 1), None if to_q is None else -_product(step, to_q, q, 0)
         )
-        square = _t(step.apply(SOLVE_TRIANGULAR, r, _t(_total(to_q, q @ _mirrored(step, middle))), params=(False,)))
+        square = _adjoint(
+            step.apply(SOLVE_TRIANGULAR, r, _adjoint(_total(to_q, q @ _mirrored(step, middle))), params=(False,))
+        )
         if beside is not None:
             return step.apply(CONCAT, square, beside, params=(-1,))
         return square.pad(-1, 0, columns - size) if size < columns else square
@@ -234,14 +259,17 @@ class Qr(Routine[NoParams]):
 
 class Svd(Routine[NoParams]):
     def gradient(self, step: RecordedCall[NoParams], position: int, g: Any) -> Matrices:
-        (u, s, vh), (to_u, to_s, to_vh) = _results(step), g
+        (u, s, vh), (to_u, to_s, to_vh) = _results(step), _alike(step, g)
         across, down = s[..., None, :], s[..., None]
         if to_u is None and to_vh is None:
             return (u * to_s[..., None, :]) @ vh
         turns = _total(
             None if to_u is None else _skew(step, u, to_u) * across,
-            None if to_vh is None else _skew(step, _t(vh), _t(to_vh)) * down,
+            None if to_vh is None else _skew(step, _adjoint(vh), _adjoint(to_vh)) * down,
         )
+        if _is_complex(u) and to_u is not None and to_vh is not None:  # The phase between the two vectors of a pair.
+            turn = (u.conj() * to_u).sum(-2)
+            to_s = _total(to_s, step.apply(_OVER_GAP, turn - turn.conj(), 2 * s))
         result = u @ _total(_over_gaps(step, turns, s * s), _as_diagonal(step, to_s)) @ vh
         # The longer side's vectors can also turn out of the space that they span.
         if to_u is not None and u.shape[-2] > s.shape[-1]:

@@ -8,7 +8,6 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-import numpy as np
 from numpy.linalg import LinAlgError
 
 from typedtensor.runtime import forking, pool
@@ -22,7 +21,7 @@ def _scipy() -> Any:
 
 
 def _routine(library: Any, name: str, model: Array) -> Any:
-    return getattr(library, ("s" if model.dtype == np.float32 else "d") + name)
+    return getattr(library, {"f": "s", "d": "d", "F": "c", "D": "z"}[model.dtype.char] + name)
 
 
 def _scratch(x: Array) -> Array:

@@ -1,6 +1,6 @@
-"""Linear algebra on stacks of `f32` or `f64` matrices. A matrix that cannot be factorised raises `LinAlgError`.
+"""Linear algebra on stacks of real or complex matrices. A matrix that cannot be factorised raises `LinAlgError`.
 
-NumPy and CuPy take a whole stack in one call. On the CPU, large matrices go one by one to `lapack`.
+NumPy and CuPy take a whole stack in one call. On the CPU, large real matrices go one by one to `lapack`.
 """
 
 from collections.abc import Callable
@@ -27,7 +27,7 @@ def raising(xp: Any) -> AbstractContextManager[object]:
 
 
 def _is_large(xp: Any, a: Array) -> bool:
-    return xp is np and a.size > 0 and min(a.shape[-2:]) >= LARGE
+    return xp is np and a.dtype.kind == "f" and a.size > 0 and min(a.shape[-2:]) >= LARGE
 
 
 def _each(function: Callable[..., Any], *stacks: Array) -> Any:
@@ -44,6 +44,10 @@ def _each(function: Callable[..., Any], *stacks: Array) -> Any:
 
 def _diagonal(a: Array) -> Array:
     return a.diagonal(0, -2, -1)
+
+
+def _conjugate(a: Array) -> Array:
+    return a.conj() if a.dtype.kind == "c" else a
 
 
 def _require(truths: Array) -> None:
@@ -71,7 +75,7 @@ def solve_triangular(xp: Any, a: Array, b: Array, lower: bool) -> Array:
 
 
 def lu(xp: Any, a: Array) -> Any:
-    """For the CPU. Only `solve` and `slogdet` can read its results."""
+    """For real matrices on the CPU. Only `solve` and `slogdet` can read its results."""
     return _each(lapack.lu, a) if a.size else (a.copy(), np.empty(a.shape[:-1], "int32"))
 
 
@@ -79,7 +83,7 @@ def solve(xp: Any, a: Array, b: Array, *factors: Array, transposed: bool) -> Arr
     if not b.size:
         return b.copy()
     if not factors:
-        return xp.linalg.solve(a.swapaxes(-1, -2) if transposed else a, b)
+        return xp.linalg.solve(_conjugate(a).swapaxes(-1, -2) if transposed else a, b)
     _require(_diagonal(factors[0]) != 0)
     return _each(partial(lapack.lu_solve, transposed=transposed), *factors, b)
 
@@ -99,11 +103,11 @@ def det(xp: Any, a: Array) -> Array:
 def cofactors(xp: Any, a: Array) -> Array:
     """The gradient of the determinant, which a singular matrix has too."""
     try:
-        return det(xp, a)[..., None, None] * xp.linalg.inv(a).swapaxes(-1, -2)
+        return _conjugate(det(xp, a)[..., None, None] * xp.linalg.inv(a).swapaxes(-1, -2))
     except LinAlgError:
         u, s, vh = svd(xp, a)
     others = xp.where(xp.eye(s.shape[-1], dtype=bool), 1, s[..., None, :]).prod(-1)
-    return (det(xp, u) * det(xp, vh))[..., None, None] * xp.matmul(u * others[..., None, :], vh)
+    return _conjugate(det(xp, u) * det(xp, vh))[..., None, None] * xp.matmul(u * others[..., None, :], vh)
 
 
 def eigh(xp: Any, a: Array) -> Any:

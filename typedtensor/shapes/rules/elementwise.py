@@ -17,7 +17,7 @@ from typedtensor.shapes.dims import (
     is_literal,
     show,
 )
-from typedtensor.shapes.dtypes import Complex, ElementType, Floating, Inexact, Integer, bool_, f32, i64
+from typedtensor.shapes.dtypes import Complex, ElementType, Floating, Inexact, Integer, bool_, complex_of, f32, f64, i64
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided, kind_of
 from typedtensor.shapes.registry import methods, methods_and_functions, rule
 from typedtensor.shapes.spec import Operand, Spec
@@ -133,10 +133,17 @@ def combine(op: str, *operands: Operand) -> Spec:
     return Spec(broadcast(op, *_shapes(*operands)), dtype)
 
 
+def _beside(other: Operand, x: Operand) -> Operand:
+    """In arithmetic, a complex number makes a tensor of `f32` or `f64` complex."""
+    if isinstance(other, complex) and isinstance(x, Spec) and (x.dtype is f32 or x.dtype is f64):
+        return Spec(x.shape, complex_of(x.dtype))
+    return x
+
+
 @rule(*methods("__add__ __sub__ __mul__"), traits=Trait.POINTWISE | Trait.LINEAR)
 @rule("Tensor.__pow__", traits=Trait.POINTWISE)
 def arithmetic(op: str, a: Operand, b: Operand) -> Spec:
-    result = combine(op, a, b)
+    result = combine(op, _beside(b, a), _beside(a, b))
     checks.require_arithmetic(op, result.dtype)
     return result
 
@@ -150,6 +157,7 @@ def real_arithmetic(op: str, a: Operand, b: Operand) -> Spec:
 
 @rule("Tensor.__truediv__", traits=Trait.POINTWISE | Trait.LINEAR_IN_FIRST)
 def division(op: str, a: Operand, b: Operand) -> Spec:
+    a, b = _beside(b, a), _beside(a, b)
     checks.require_inexact(op, operand_dtype(op, a, b))
     return combine(op, a, b)
 

@@ -3,9 +3,11 @@
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import named_as
 from typedtensor.shapes.dims import Dims, Symbolic, better_known, is_literal, show
+from typedtensor.shapes.dtypes import Complex
 from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules.arranging import diagonal
+from typedtensor.shapes.rules.complex_numbers import real_dtype
 from typedtensor.shapes.rules.elementwise import broadcast
 from typedtensor.shapes.spec import Spec
 from typedtensor.shapes.traits import Trait
@@ -14,9 +16,14 @@ from typedtensor.shapes.traits import Trait
 def _parts(op: str, a: Spec) -> tuple[Dims, int]:
     """The leading dims of some matrices, and the lesser of their two sizes."""
     checks.require_tensors(op, a)
-    checks.require_floating(op, a.dtype)
+    checks.require_inexact(op, a.dtype)
     *stack, size = diagonal(op, a).shape
     return tuple(stack), size
+
+
+def _real(shape: Dims, a: Spec) -> Spec:
+    """A result that is real even if the matrix is complex."""
+    return Spec(shape, real_dtype(a.dtype) if checks.is_kind(a.dtype, Complex) else a.dtype)
 
 
 @rule("linalg.cholesky", "linalg.inv", traits=Trait.KEEPS_AXES | Trait.COPIES)
@@ -65,19 +72,19 @@ def det(op: str, a: Spec) -> Spec:
 
 @rule("linalg.slogdet", traits=Trait.COPIES)
 def slogdet(op: str, a: Spec) -> tuple[Spec, Spec]:
-    return det(op, a), det(op, a)
+    return det(op, a), _real(det(op, a).shape, a)
 
 
 @rule("linalg.eigh", traits=Trait.COPIES)
 def eigh(op: str, a: Spec) -> tuple[Spec, Spec]:
-    return Spec(checks.replaced(square(op, a).shape, len(a.shape) - 2), a.dtype), a
+    return _real(checks.replaced(square(op, a).shape, len(a.shape) - 2), a), a
 
 
 @rule("linalg.svd", traits=Trait.COPIES)
 def svd(op: str, a: Spec, full_matrices: object = False) -> tuple[Spec, Spec, Spec]:
     stack, size = _parts(op, a)
     rows, columns = a.shape[-2:]
-    return Spec((*stack, rows, size), a.dtype), Spec((*stack, size), a.dtype), Spec((*stack, size, columns), a.dtype)
+    return Spec((*stack, rows, size), a.dtype), _real((*stack, size), a), Spec((*stack, size, columns), a.dtype)
 
 
 @rule("linalg.qr", traits=Trait.COPIES)
