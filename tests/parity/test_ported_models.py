@@ -61,6 +61,8 @@ def theirs(tmp_path_factory):
 def ours(theirs, tmp_path_factory):
     folder = shutil.copytree(theirs, tmp_path_factory.mktemp("ours"), dirs_exist_ok=True)
     assert main(["port", "--write", str(folder)]) == 0
+    # A helper with marks still imports PyTorch, which would take mypy minutes.
+    (folder / "mypy.ini").write_text("[mypy]\n[mypy-torch.*]\nfollow_imports = skip\n")
     return folder
 
 
@@ -100,8 +102,9 @@ def checked(folder, *paths):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
-def test_the_files_with_no_marks_pass_the_checker(ours):
-    done = checked(ours, *(path_of(each) for each in MODELS if each.rpartition(".")[2] not in WITH_MARKS))
+def test_torchvisions_files_with_no_marks_pass_the_checker(ours):
+    """timm's have a marked line in their pooling helper, which the checker reports where they call it."""
+    done = checked(ours, *(path_of(f"torchvision.models.{each}") for each in TORCHVISION if each not in WITH_MARKS))
     assert done.returncode == 0, done.stdout
 
 
@@ -110,7 +113,7 @@ def test_the_files_with_no_marks_pass_the_checker(ours):
     [
         ("alexnet", "nn.Linear(256 * 6 * 6, 4096)", "nn.Linear(256 * 5 * 5, 4096)"),
         ("squeezenet", "Fire(128, 32, 128, 128)", "Fire(128, 32, 128, 64)"),
-        ("resnet", "nn.Linear(512 * block.expansion", "nn.Linear(256 * block.expansion"),
+        ("googlenet", "inception_block(256, 128", "inception_block(224, 128"),
     ],
 )
 def test_a_planted_shape_bug_is_reported_after_the_port(name, right, wrong, theirs, ours):

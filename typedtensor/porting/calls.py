@@ -363,7 +363,15 @@ class Calls:
                 other.kind.is_tensor and isinstance(other.value, cst.Name | cst.Attribute) and can_repeat(other.value)
             )
             template = "x"
-            if own.kind.is_whole:
+            if (
+                is_plain
+                and dtype == "float"
+                and own.kind.is_tensor
+                and not own.kind.dtype
+                and "mask" in code(own.value)
+            ):
+                template = "x.astype(other.dtype)"  # Probably of bools, and this changes nothing if not.
+            elif own.kind.is_whole:
                 if is_plain and not other.kind.is_whole and (dtype or not divides):
                     template = "x.astype(other.dtype)"
                 elif (

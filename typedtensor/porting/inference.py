@@ -494,7 +494,8 @@ def _imported_kind(path: str) -> Kind:
 
 def _by_name(name: str) -> Kind:
     """PyTorch's own names for parameters are a convention that its users keep."""
-    return {"dim": INT, "axis": INT, "dtype": Kind("dtype"), "device": STR}.get(name, UNKNOWN)
+    usual = {"dim": INT, "axis": INT, "dtype": Kind("dtype"), "device": STR, "model": MODULE, "net": MODULE}
+    return usual.get(name, UNKNOWN)
 
 
 def _subscript(owner: Kind, index: Node) -> Kind:

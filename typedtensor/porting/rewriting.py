@@ -121,7 +121,8 @@ class Rewriter(Lines):
             return self.write(node, 'device.partition(":")[0]', device=updated.value)
         if name == "param_groups" and not isinstance(parent, cst.For | cst.Subscript):
             self.file.mark(node, f"param_groups: use {names.advice('optimizer.param_groups')}")
-        is_tensor = owner.is_tensor or (not owner and name != "data")
+        is_converted = isinstance(parent, cst.Attribute) and parent.attr.value in ("cpu", "numpy", "clone", "item")
+        is_tensor = owner.is_tensor or (not owner and (name != "data" or is_converted))
         is_layer = owner.what == "module" and not (owner.node in self.kinds.bases and name in self._set_attributes)
         for row in names.rows(f"x.{name}") if is_tensor else names.rows(f"module.{name}") if is_layer else ():
             if row.parameters is None and not row.words:

@@ -78,6 +78,7 @@ torch.tensor(data: Tensor, dtype=..., device=...) -> tt.tensor(data.detach(), dt
 torch.<tensor|as_tensor>(data, dtype=..., device=...) -> tt.tensor(...)
 torch.<Tensor|FloatTensor>(*size: int) -> tt.zeros(size)
 torch.<Tensor|FloatTensor>(data) -> tt.tensor(data, tt.f32)
+torch.<Tensor|FloatTensor>(*size) -> tt.zeros(size)
 torch.LongTensor(*size: int) -> tt.zeros(size, tt.i64)
 torch.LongTensor(data) -> tt.tensor(data, tt.i64)
 torch.BoolTensor(data) -> tt.tensor(data, tt.bool_)
