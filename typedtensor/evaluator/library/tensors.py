@@ -110,11 +110,6 @@ def _to_list(ev: Machine, x: Tensor) -> Value:
     return item
 
 
-@native("tensor.__iter__")
-def _rows(ev: Machine, x: Tensor) -> Value:
-    return ev.call(modules.external(ev, "builtins.iter"), (x,))
-
-
 @native("tensor.numpy")
 def _to_numpy(ev: Machine, x: Tensor) -> Value:
     return Array(x.shape, x.dtype)
