@@ -26,7 +26,7 @@ Sizes: TypeAlias = tuple[int, int]
 Pair: TypeAlias = tuple[AxisLike, AxisLike]
 
 
-def _transformed(op: str, x: AnyTensor, sizes: Any, axes: Any, norm: Norm) -> AnyTensor:
+def _transformed(op: str, x: AnyTensor, sizes: Any, axes: Any, norm: Norm | None) -> AnyTensor:
     shape, name = run_rule(f"fft.{op}", x, sizes, axes, norm).shape, op.removesuffix("2")
     positions = checks.axes_of(op, x.shape, axes)
     given: Sequence[int | None] = (sizes,) if name == op else sizes or (None, None)
@@ -36,10 +36,10 @@ def _transformed(op: str, x: AnyTensor, sizes: Any, axes: Any, norm: Norm) -> An
         if size is not None and name != "irfft":
             x = x.narrow(axis, 0, length) if length <= x.shape[axis] else x.pad(axis, 0, length - x.shape[axis])
     x = x if name == "rfft" else x.astype(complex_dtype(op, x._spec.dtype))
-    return apply(FOURIER[name], x, params=(lengths, positions, norm))._named(shape)
+    return apply(FOURIER[name], x, params=(lengths, positions, norm or "backward"))._named(shape)
 
 
-def fft(x: AnyTensor, n: int | None = None, axis: AxisLike = -1, norm: Norm = "backward") -> AnyTensor:
+def fft(x: AnyTensor, n: int | None = None, axis: AxisLike = -1, norm: Norm | None = "backward") -> AnyTensor:
     """The complex spectrum along an axis: frequency 0, then the positive ones, then the negative.
 
     >>> tt.fft.fft(tt.tensor([3.0, 1.0])).tolist()
@@ -48,7 +48,7 @@ def fft(x: AnyTensor, n: int | None = None, axis: AxisLike = -1, norm: Norm = "b
     return _transformed("fft", x, n, axis, norm)
 
 
-def ifft(x: AnyTensor, n: int | None = None, axis: AxisLike = -1, norm: Norm = "backward") -> AnyTensor:
+def ifft(x: AnyTensor, n: int | None = None, axis: AxisLike = -1, norm: Norm | None = "backward") -> AnyTensor:
     """The inverse of `fft`.
 
     >>> tt.fft.ifft(tt.tensor([4 + 0j, 2 + 0j])).real.tolist()
@@ -57,7 +57,7 @@ def ifft(x: AnyTensor, n: int | None = None, axis: AxisLike = -1, norm: Norm = "
     return _transformed("ifft", x, n, axis, norm)
 
 
-def rfft(x: AnyTensor, n: int | None = None, axis: AxisLike = -1, norm: Norm = "backward") -> AnyTensor:
+def rfft(x: AnyTensor, n: int | None = None, axis: AxisLike = -1, norm: Norm | None = "backward") -> AnyTensor:
     """The n // 2 + 1 bins of a real signal's spectrum that are not negative. The others are their conjugates.
 
     >>> tt.fft.rfft(tt.ones((5,))).abs().tolist()
@@ -66,7 +66,7 @@ def rfft(x: AnyTensor, n: int | None = None, axis: AxisLike = -1, norm: Norm = "
     return _transformed("rfft", x, n, axis, norm)
 
 
-def irfft(x: AnyTensor, n: int, axis: AxisLike = -1, norm: Norm = "backward") -> AnyTensor:
+def irfft(x: AnyTensor, n: int, axis: AxisLike = -1, norm: Norm | None = "backward") -> AnyTensor:
     """The real signal of `n` samples whose `rfft` is `x`, which must have n // 2 + 1 bins. To resample, pad it first.
 
     >>> tt.fft.irfft(tt.tensor([3 + 0j, 0j]), 3).tolist()
@@ -75,7 +75,7 @@ def irfft(x: AnyTensor, n: int, axis: AxisLike = -1, norm: Norm = "backward") ->
     return _transformed("irfft", x, n, axis, norm)
 
 
-def fft2(x: AnyTensor, s: Sizes | None = None, axes: Pair = (-2, -1), norm: Norm = "backward") -> AnyTensor:
+def fft2(x: AnyTensor, s: Sizes | None = None, axes: Pair = (-2, -1), norm: Norm | None = "backward") -> AnyTensor:
     """`fft` along two axes.
 
     >>> tt.fft.fft2(tt.ones((2, 2))).real.tolist()
@@ -84,7 +84,7 @@ def fft2(x: AnyTensor, s: Sizes | None = None, axes: Pair = (-2, -1), norm: Norm
     return _transformed("fft2", x, s, axes, norm)
 
 
-def ifft2(x: AnyTensor, s: Sizes | None = None, axes: Pair = (-2, -1), norm: Norm = "backward") -> AnyTensor:
+def ifft2(x: AnyTensor, s: Sizes | None = None, axes: Pair = (-2, -1), norm: Norm | None = "backward") -> AnyTensor:
     """The inverse of `fft2`.
 
     >>> tt.fft.ifft2(tt.ones((2, 2))).real.tolist()
@@ -93,7 +93,7 @@ def ifft2(x: AnyTensor, s: Sizes | None = None, axes: Pair = (-2, -1), norm: Nor
     return _transformed("ifft2", x, s, axes, norm)
 
 
-def rfft2(x: AnyTensor, s: Sizes | None = None, axes: Pair = (-2, -1), norm: Norm = "backward") -> AnyTensor:
+def rfft2(x: AnyTensor, s: Sizes | None = None, axes: Pair = (-2, -1), norm: Norm | None = "backward") -> AnyTensor:
     """`rfft` along the second of two axes, and `fft` along the first.
 
     >>> tt.fft.rfft2(tt.ones((3, 8, 8))).shape
@@ -102,7 +102,7 @@ def rfft2(x: AnyTensor, s: Sizes | None = None, axes: Pair = (-2, -1), norm: Nor
     return _transformed("rfft2", x, s, axes, norm)
 
 
-def irfft2(x: AnyTensor, s: Sizes, axes: Pair = (-2, -1), norm: Norm = "backward") -> AnyTensor:
+def irfft2(x: AnyTensor, s: Sizes, axes: Pair = (-2, -1), norm: Norm | None = "backward") -> AnyTensor:
     """The real image of the sizes `s` whose `rfft2` is `x`.
 
     >>> tt.fft.irfft2(tt.zeros((3, 8, 5), c64), (8, 9)).shape

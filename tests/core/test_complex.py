@@ -161,3 +161,8 @@ def test_arithmetic_with_a_complex_number_makes_a_real_tensor_complex(real, made
     np.testing.assert_allclose(tt.grad(lambda x: (1j * x).exp().imag.sum())(x).numpy(), np.cos(x.numpy()), rtol=1e-5)
     with pytest.raises(tt.DTypeError, match="needs real numbers"):
         x // 1j
+
+
+def test_no_norm_is_the_default_one():
+    x = tt.randn((2, 4))
+    assert_close(tt.fft.ifft2(x, norm=None), np.fft.ifft2(x.numpy(), norm=None).astype("complex64"))

@@ -80,3 +80,9 @@ def test_an_extreme_does_not_pass_over_nan(name, tmp_path):
 
     x = tt.tensor([[1.0, -1.0, 3.0], [-1.0, 2.0, -1.0], [2.0, 3.0, -1.0], [4.0, 5.0, 0.0]]).log()
     assert_same(Exported(tmp_path, extreme, x)(x), extreme(x))
+
+
+@pytest.mark.parametrize("size", [3, 64])
+def test_an_inverse_is_refused_by_its_own_name(size, tmp_path):
+    with pytest.raises(NotImplementedError, match=r"cannot hold the op .*\binv\b"):
+        Exported(tmp_path, tt.linalg.inv, tt.eye(size))

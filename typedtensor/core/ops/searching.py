@@ -26,18 +26,19 @@ def searchsorted(
     return apply(SEARCH, ordered, sought, params=(side,))
 
 
-def isin(x: Tensor[S, E], members: Tensor[Any, E]) -> Tensor[S, bool_]:
-    """Whether each element equals one of `members`.
+def isin(x: Tensor[S, E], members: Tensor[Any, E], *, invert: bool = False) -> Tensor[S, bool_]:
+    """Whether each element equals one of `members`, or with `invert`, none of them.
 
     >>> tt.isin(tt.tensor([4, 5, 6]), tt.tensor([6, 4])).tolist()
     [True, False, True]
+    >>> tt.isin(tt.tensor([4, 5, 6]), tt.tensor([6, 4]), invert=True).tolist()
+    [False, True, False]
     """
     shape = run_rule("isin", x, members).shape
     ordered, sought = members.detach().flatten().sort(), x.detach().flatten()
     places = apply(SEARCH, ordered, sought, params=("left",))
-    if not ordered.size:
-        return (places > 0).reshape(shape)
-    return (ordered.gather(places.clamp(hi=ordered.size - 1)) == sought).reshape(shape)
+    found = ordered.gather(places.clamp(hi=ordered.size - 1)) == sought if ordered.size else places > 0
+    return (~found if invert else found).reshape(shape)
 
 
 @overload

@@ -17,7 +17,7 @@ def transformed(op: str, x: Spec, lengths: tuple[Any, ...], axes: tuple[Any, ...
     """The op's name says which transform it is. A length of `None` is the axis's own."""
     checks.require_tensors(op, x)
     dtype, shape, is_to_real = complex_dtype(op, x.dtype), x.shape, op.startswith("irfft")
-    checks.require_choice(op, "norm", norm, "backward", "ortho", "forward")
+    checks.require_choice(op, "norm", "backward" if norm is None else norm, "backward", "ortho", "forward")
     positions = checks.axes_of(op, shape, axes)
     for axis, given in zip(positions, lengths, strict=True):
         length = shape[axis] if given is None and not is_to_real else checks.size(op, "each length", given, least=1)

@@ -20,7 +20,7 @@ def searchsorted(op: str, ordered: Spec, values: Operand, side: str = "left") ->
 
 
 @rule("isin", traits=Trait.KEEPS_AXES | Trait.COPIES)
-def isin(op: str, x: Spec, members: Spec) -> Spec:
+def isin(op: str, x: Spec, members: Spec, invert: object = False) -> Spec:
     checks.require_tensors(op, x, members)
     checks.require_real(op, checks.common_dtype(op, x.dtype, members.dtype))
     return Spec(x.shape, bool_)

@@ -5,8 +5,9 @@ from math import nan
 from typing import NoReturn
 
 from typedtensor.export.onnx.forms.formulas import REDUCTIONS
-from typedtensor.export.onnx.printing import Site, form
+from typedtensor.export.onnx.printing import Site, form, refuse
 from typedtensor.export.onnx.writer import Value, Writer, computed_in
+from typedtensor.primitives.linalg import LU, Routine
 from typedtensor.primitives.order import Order, Search
 from typedtensor.primitives.products import Product
 from typedtensor.primitives.quantized import Decode
@@ -100,6 +101,12 @@ def _transposed(writer: Writer, x: Value, rank: int) -> Value:
 @form(Decode)
 def _quantized(*_: object) -> NoReturn:
     raise NotImplementedError("export_onnx: ONNX cannot hold our quantised matrices; widen them with store_as(f32)")
+
+
+@form(Routine)
+def _linear_algebra(site: Site, *_: object) -> NoReturn:
+    """Under the name that the user called it by."""
+    refuse("solve, inv or slogdet" if site.primitive is LU else site.primitive.describe(site.call)[0])
 
 
 @form(Product)
