@@ -92,7 +92,7 @@ def _member(value: AnyTensor, sources: Sequence[AnyTensor]) -> AnyTensor:
 def tree_map(f: Callable[..., Any], tree: _Tree, *others: Any) -> _Tree:
     """A tree like `tree`, with `f(tensor, *other tensors)` in place of each tensor. All else in it stays as it is.
 
-    >>> tt.tree_map(lambda x, y: x + y, {"a": tt.ones((2,)), "name": "w"}, {"a": tt.arange(2, f32)})["a"].tolist()
+    >>> tt.tree_map(lambda x, y: x + y, (tt.ones((2,)), "name"), (tt.arange(2, f32),))[0].tolist()
     [1.0, 2.0]
 
     A mapped module is a whole new module. Its parameters are its own, as if `nn.parameter` had made them; only inside

@@ -112,7 +112,7 @@ class Gradients:
         """The gradients themselves, each once.
 
         >>> x, y = tt.tensor(3.0).trace(), tt.tensor(4.0).trace()
-        >>> sum(g.square().sum() for g in (x * y).backward()).sqrt().item()
+        >>> tt.stack([g.square().sum() for g in (x * y).backward()]).sum().sqrt().item()
         5.0
         """
         return iter(self._by_identity.values())

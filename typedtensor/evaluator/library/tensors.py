@@ -94,11 +94,6 @@ def _rule_of(op: str) -> Any:
 _ONLY_ELEMENT = {op: _rule_of(op) for op in ("item", "float", "int")}
 
 
-@native("tensor.__iter__")
-def _rows(ev: Machine, x: Tensor) -> Value:
-    return sequences.new_list(ev, sequences.items_of(ev, x), "iterator")
-
-
 @native("tensor.tolist")
 def _to_list(ev: Machine, x: Tensor) -> Value:
     shape = ev.knowledge.shape(x.shape)
