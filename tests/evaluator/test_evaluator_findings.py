@@ -145,3 +145,7 @@ def test_source_that_is_broken_or_absurd_costs_only_itself():
 def test_taking_every_action_from_every_row_is_reported_where_it_meets_a_vector_of_rows(body, found):
     signature = "q: Tensor[Rank2[B, C], f32], action: Tensor[Rank1[B], i64], y: Tensor[Rank1[B], f32]"
     assert codes(f"def f({signature}):\n    {body}") == found
+
+
+def test_an_op_on_two_shapes_of_unknown_rank_keeps_every_rank_that_it_allows():
+    assert codes("def f(x: Tensor, ids: Tensor):\n    return x.segment_softmax(ids, 3).unsqueeze(2)") == []

@@ -57,8 +57,8 @@ def at_every_rank(ev: Machine, run: Run, arguments: Any, may_learn: bool = True)
     if len(leads) > 1:
         uneven = [each for each in product((0, 2, 3), repeat=len(leads)) if len(set(each)) > 1]
         found = trials(uneven, most=len(uneven)) + found
-        if not found and trials(product(_RANKS, repeat=len(leads)), most=1):
-            raise Undecided
+        if len(found) < len(uneven):  # It is particular about ranks, so those that it takes may have been passed over.
+            found = trials(product(_RANKS, repeat=len(leads)), most=len(_RANKS) ** len(leads))
     if not found:
         run(_expanded(arguments, {lead: (_Spelling(repr(lead)),) for lead in leads}))
         raise errors[0]
