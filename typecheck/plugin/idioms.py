@@ -155,3 +155,9 @@ def arrays(single: npt.NDArray[np.float32], x: Vector[D]) -> None:
     assert_type(tt.tensor(np.zeros(3), f32), Tensor[Any, f32])
     _ = x + tt.from_numpy(np.zeros(3))  # error: dtypes f32 and f64 differ
     _ = x + single  # error: add: needs a Tensor or a number, got ndarray
+
+
+def displays_in_a_loop(x: Matrix[B, L[3]], n: int) -> None:
+    for _ in range(n):
+        parts = [x, x[:, :1]]
+        x = tt.concat(parts, 1)[:, : x.shape[1] + n]

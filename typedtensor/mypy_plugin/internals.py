@@ -144,6 +144,11 @@ class Checker:
         return self._mypy.scope.enclosing_class(self.function) if self.function else None
 
     @property
+    def visit(self) -> object:
+        """Something that is new each time that it starts on a function or a module, as the daemon does many times."""
+        return self._mypy.binder
+
+    @property
     def expected(self) -> Type | None:
         """The type that is wanted of the expression being checked."""
         return self._mypy.type_context[-1]
@@ -177,6 +182,10 @@ class Checker:
             if isinstance(expression, nodes.IndexExpr):
                 return self._mypy.expr_checker.visit_index_expr_helper(expression)
         return None
+
+    def narrowed(self, reference: Expression) -> Type | None:
+        """What a variable was last given or narrowed to, on the way here."""
+        return self._mypy.binder.get(reference) if literal_hash(reference) else None
 
     def declared(self, variable: nodes.Var) -> Type | None:
         """A variable's type, unless mypy is still waiting to learn it."""

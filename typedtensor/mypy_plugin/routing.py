@@ -17,7 +17,7 @@ from mypy.plugin import (
     Plugin,
     ReportConfigContext,
 )
-from mypy.types import CallableType, FunctionLike, Type, get_proper_type
+from mypy.types import CallableType, FunctionLike, Type
 
 from typedtensor.mypy_plugin.calls import (
     annotations,
@@ -151,10 +151,8 @@ class TypedTensorPlugin(Plugin):
             return nets.parallel(call)
         if fullname in numbers.CLASSES and uses_us(call.checker.tree):
             return numbers.conversion(call, fullname)
-        if fullname == "builtins.abs" and any(
-            is_tensor(get_proper_type(call.type_of(x))) for x in call.by_parameter[0]
-        ):
-            return ops.check(call, "Tensor.__abs__") or call.signature
+        if fullname == "builtins.abs":
+            return ops.check_abs(call) or call.signature
         if fullname in arrays.MAKERS and (signature := arrays.made_from_array(call)):
             return signature
         if call.signature.is_type_obj():

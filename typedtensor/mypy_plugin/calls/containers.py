@@ -6,15 +6,16 @@ mypy takes the items of such a display for `object`, and holds a list that grows
 from collections.abc import Sequence
 
 from mypy import nodes
-from mypy.types import CallableType, Instance, TupleType, Type, get_proper_type, is_named_instance
+from mypy.types import CallableType, Instance, TupleType, Type, get_proper_type, get_proper_types, is_named_instance
 
-from typedtensor.mypy_plugin.calls.assignments import current_block, is_unannotated, variable_of, walk
+from typedtensor.mypy_plugin.calls.assignments import assignments_in, current_block, is_unannotated, variable_of, walk
 from typedtensor.mypy_plugin.calls.sites import Call
 from typedtensor.mypy_plugin.internals import Checker
 from typedtensor.mypy_plugin.types.names import MODULE, Names
 from typedtensor.mypy_plugin.types.trees import ANY, blurred, has_dims, is_layer, members_of, parts, rewritten
 
 _CONTAINERS = ("builtins.list", "builtins.dict", "collections.deque")
+_MOST_ITEMS = 256
 _ADDING = ("append", "appendleft", "insert", "extend", "__iadd__", "__setitem__")
 
 
@@ -23,30 +24,41 @@ class Displays:
 
     def __init__(self, names: Names) -> None:
         self._names = names
-        self._seen: set[object] = set()
-        self._waiting: list[tuple[Checker, nodes.AssignmentStmt]] = []
+        self._checker: Checker | None = None
+        self._visit: object = None
+        self._assignments: list[tuple[nodes.Var, nodes.AssignmentStmt]] = []  # In the code that is being checked.
         self._items: dict[nodes.Var, Type] = {}
 
     def forget(self) -> None:
-        self._seen, self._waiting, self._items = set(), [], {}
+        self._visit, self._assignments, self._items = None, [], {}
 
     def settle(self, checker: Checker | None = None) -> None:
-        if checker and (scope := checker.function or checker.tree) not in self._seen:
-            self._seen.add(scope)
-            statements = walk(current_block(checker), into_functions=checker.function is not None)
-            self._waiting += [(checker, each) for each in statements if _assigns_a_display(each)]  # type: ignore[misc]
-        if self._waiting:
-            self._waiting = [each for each in self._waiting if not self._is_settled(*each)]
+        """mypy infers a variable anew whenever it comes to its assignment, so this may have to be done many times."""
+        for variable, statement in self._assignments:
+            if self._checker:
+                self._repair(self._checker, variable, statement)
+        if checker is None or checker.visit is self._visit:
+            return
+        if checker.options.fine_grained_incremental:  # The daemon gives old statements new variables.
+            assignments_in.cache_clear()
+        statements = walk(current_block(checker), into_functions=checker.function is not None)
+        found = [
+            (_variable_for_display(checker, each), each)
+            for each in statements
+            if isinstance(each, nodes.AssignmentStmt)
+        ]
+        self._checker, self._visit = checker, checker.visit
+        self._assignments = [(variable, statement) for variable, statement in found if variable]
+        self.settle()
 
-    def _is_settled(self, checker: Checker, statement: nodes.AssignmentStmt) -> bool:
-        target, typ = statement.lvalues[0], get_proper_type(checker.recorded(statement.rvalue))
-        variable = variable_of(checker, target) or getattr(target, "def_var", None)
-        if variable and variable.is_inferred and isinstance(typ, Instance) and variable.type:
-            item = self._item_of(checker, statement.rvalue)
-            if item and _has_object(variable.type):
+    def _repair(self, checker: Checker, variable: nodes.Var, statement: nodes.AssignmentStmt) -> None:
+        target = statement.lvalues[0]
+        for typ in get_proper_types([checker.narrowed(target), variable.type]):
+            is_vague = isinstance(typ, Instance) and typ.args and _has_object(typ.args[-1])
+            if isinstance(typ, Instance) and is_vague and (item := self._item_of(checker, statement.rvalue)):
                 self._items[variable] = item
                 checker.redeclare(variable, typ.copy_modified(args=[*typ.args[:-1], item]), target)
-        return typ is not None
+                return
 
     def _item_of(self, checker: Checker, display: nodes.Expression) -> Type | None:
         if isinstance(display, nodes.ListExpr):
@@ -113,10 +125,13 @@ def _one_type(names: Names, types: Sequence[Type]) -> Type | None:
     return names.instance(MODULE) if all(map(is_layer, items)) else None
 
 
-def _assigns_a_display(statement: nodes.Statement) -> bool:
-    is_inferred = isinstance(statement, nodes.AssignmentStmt) and statement.unanalyzed_type is None
-    display = getattr(statement, "rvalue", None)
-    return is_inferred and isinstance(display, nodes.ListExpr | nodes.DictExpr) and len(display.items) > 1
+def _variable_for_display(checker: Checker, statement: nodes.AssignmentStmt) -> nodes.Var | None:
+    display, target = statement.rvalue, statement.lvalues[0]
+    # The items of a table of constants are not worth a look.
+    if not (isinstance(display, nodes.ListExpr | nodes.DictExpr) and 1 < len(display.items) <= _MOST_ITEMS):
+        return None
+    variable = variable_of(checker, target) or getattr(target, "def_var", None)
+    return variable if statement.unanalyzed_type is None and is_unannotated(variable) else None
 
 
 def _items_in(collection: Type) -> Sequence[Type]:

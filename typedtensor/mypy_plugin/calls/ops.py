@@ -104,6 +104,12 @@ def check(call: Call, name: str, owner: nodes.TypeInfo | None = None, reflected:
     return call.signature.copy_modified(arg_types=parameters, ret_type=returned, variables=[])
 
 
+def check_abs(call: Call) -> CallableType | None:
+    """mypy would take the result from the method's signature, which is wrong for a complex tensor."""
+    is_of_tensor = any(is_tensor(get_proper_type(call.type_of(each))) for each in call.by_parameter[0])
+    return check(call, "Tensor.__abs__") if is_of_tensor else None
+
+
 def check_helper(call: Call, receiver: Instance) -> CallableType | None:
     """A method of an object of ours that stands between a tensor and its op, as `x.at[key]` does."""
     if is_ours(receiver.type.fullname) and not is_layer(receiver) and call.verdicts.has_failed(call.context):
