@@ -255,3 +255,12 @@ X = tt.ones((2,))
 def test_what_has_no_derivative_is_refused(call, error, message):
     with pytest.raises(error, match=f"^{message}"):
         call()
+
+
+def test_a_step_of_floats_carries_a_modules_count_over():
+    norm = tt.nn.BatchNorm1d(2)
+    norm(tt.randn((3, 2)))
+    stepped = tt.tree_map(lambda p: p * 0.5, norm)
+    assert (stepped.weight.tolist(), stepped.num_batches_tracked.item()) == ([0.5, 0.5], 1)
+    with pytest.raises(tt.DTypeError):
+        tt.tree_map(lambda p: p * 0.5, [tt.arange(2)])

@@ -12,6 +12,7 @@ from typedtensor.core.tensor import AnyTensor
 from typedtensor.runtime.addresses import owner_of
 from typedtensor.runtime.devices import is_writable, placed
 from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.errors import DTypeError
 from typedtensor.transforms.wrapping import require_function
 
 _Tree = TypeVar("_Tree")
@@ -96,7 +97,8 @@ def tree_map(f: Callable[..., Any], tree: _Tree, *others: Any) -> _Tree:
     [1.0, 2.0]
 
     A mapped module is a whole new module. Its parameters are its own, as if `nn.parameter` had made them; only inside
-    `tt.grad` or another derivative do gradients flow on to those that they were made from.
+    `tt.grad` or another derivative do gradients flow on to those that they were made from. A count that it keeps, as
+    batch norm does, is carried over if `f` is for floats alone.
 
     >>> halved = tt.tree_map(lambda p: p / 2, nn.Linear(3, 2))
     >>> list(halved.state_dict()), len(halved.parameters())
@@ -108,7 +110,12 @@ def tree_map(f: Callable[..., Any], tree: _Tree, *others: Any) -> _Tree:
     members = {id(x) for x in flat_tree(flatten(tree, _is_module).leaves).leaves if is_owned(x)}
     leaves = []
     for sources in zip(flat.leaves, *columns, strict=True):
-        value = f(*sources)
+        try:
+            value = f(*sources)
+        except DTypeError:
+            if id(sources[0]) not in members or sources[0].dtype.kind not in "iub":
+                raise
+            value = sources[0]
         leaves.append(_member(value, sources) if id(sources[0]) in members and is_tensor(value) else value)
     mapped: _Tree = flat.structure.unflatten(leaves)
     return mapped
