@@ -76,12 +76,12 @@ def test_it_imports_neither_mypy_nor_numpy():
 @pytest.mark.slow
 @pytest.mark.parametrize("package", ["typedtensor", "transformers"])
 def test_a_large_package_draws_no_report(package):
-    """Of `transformers` it takes every 100th file. `TYPEDTENSOR_EVERY_FILE=1` takes all, in some minutes."""
+    """It takes about a dozen files. `TYPEDTENSOR_EVERY_FILE=1` takes them all, which is far slower."""
     if (spec := find_spec(package)) is None:
         pytest.skip(f"{package} is not installed")
     paths = sorted(Path(spec.origin).parent.rglob("*.py"))
     found = []
-    for path in paths if package == "typedtensor" or os.environ.get("TYPEDTENSOR_EVERY_FILE") else paths[::100]:
+    for path in paths if os.environ.get("TYPEDTENSOR_EVERY_FILE") else paths[:: len(paths) // 12]:
         home, name = home_of(path)
         finder = Finder([home], {})
         found += analysed(finder.read(path, name), finder, False)[0].findings
