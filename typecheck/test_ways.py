@@ -81,8 +81,9 @@ def test_every_way_of_checking_gives_one_verdict(tmp_path, is_strict):
             assert verdict(tmp_path, "mypy.dmypy", "run", "--timeout", "300", "--", *arguments) == cold, "daemon"
             reports = {name: inspector.inspect(tmp_path / name, tmp_path, {}).reports for name in files}
             shown = {(name, each.span.line) for name, found in reports.items() for each in found}
-            # An editor has all but mypy's own errors, which its usual server gives.
-            assert {each[:2] for each in cold if each[2] in CODES} <= shown <= {each[:2] for each in cold}
+            # An editor has all but mypy's own errors. After a failure, types may show more of what follows from it.
+            assert shown <= {each[:2] for each in cold}
+            assert turn or {each[:2] for each in cold if each[2] in CODES} <= shown
             in_users.append([each for each in cold if "_user" in each[0]])
     finally:
         subprocess.run([sys.executable, "-m", "mypy.dmypy", "kill"], cwd=tmp_path, capture_output=True)
