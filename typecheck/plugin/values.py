@@ -103,3 +103,11 @@ def across_calls(x: Tensor[Rank2[B, W], f32], square: Tensor[Rank2[H, H], f32], 
     kept = picked(square, index)
     wipe(kept)
     print(kept)
+
+
+class Settings:
+    width: int
+
+
+def declared_settings(cfg: Settings) -> None:
+    nn.Linear(cfg.width, 3)(tt.ones((8, 2 * cfg.width)))  # error: (8, 2*cfg.width) must be cfg.width

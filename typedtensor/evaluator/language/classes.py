@@ -281,7 +281,8 @@ def make_up(
         return source
     inner = Maker(ev, maker.variables if label == "self" else {}, maker.is_alone)
     inner.declared = cls.parameters if label == "self" else []
-    inner.is_for_argument = maker.is_for_argument or (label != "self" and not cls.record)
+    has_constructor = not cls.record and _initialiser(cls) is not MISSING
+    inner.is_for_argument = maker.is_for_argument or (label != "self" and has_constructor)
     for variable, form in zip(cls.parameters, type_arguments, strict=False):
         if is_dim(variable):
             inner.variables[variable] = maker.dim(form, f"{label}.{variable}")
@@ -326,6 +327,11 @@ def _constructed(ev: Machine, maker: Maker, cls: Class, label: str, source: Opaq
         instance = OURS["made_up_layer"](ev, maker, cls, layer, written, label)
     elif initialiser is not MISSING:
         instance.cells[OTHERS] = Opaque(instance.birth, label)
+    elif label != "self":  # A plain class of settings, whose attributes are only declared.
+        for owner, name in [(base, key) for base in reversed(cls.order) for key in base.annotations]:
+            if attributes.lookup(cls, name) is MISSING:
+                part = source.part(f".{name}")
+                ev.write(instance, name, maker.value(_field_type(ev, owner, name), str(part), part))
     for variable in cls.parameters if label == "self" else ():
         if is_dim(variable):
             maker.dim(variable, label)
