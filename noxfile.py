@@ -77,6 +77,7 @@ def newest(session: nox.Session) -> None:
     """A quick part of the suite on the newest Python, which micromamba or uv fetches."""
     session.install("--no-compile", "-e", ".[mypy]", "pytest", "pytest-xdist", "hypothesis")
     session.run("pytest", "-n", "auto", *VERSION_TESTS, *session.posargs)
+    session.run("pytest", "typecheck/test_setups.py", "-k", "type_parameter_syntax")
 
 
 @nox.session(python=False)

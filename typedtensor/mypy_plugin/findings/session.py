@@ -11,6 +11,7 @@ from mypy.errors import CompileError, ErrorInfo
 from mypy.options import Options
 
 from typedtensor.evaluator import Analysis, Project
+from typedtensor.evaluator.findings import Finding, Place, Span
 from typedtensor.evaluator.reports import is_installed, lines_in
 from typedtensor.evaluator.settings import SettingsError, load_rules, project_settings
 from typedtensor.evaluator.sources import contents, digest_of
@@ -79,6 +80,14 @@ class Session:
         self.records.keep(path, analysis)
         data = contents(path, self.project.unsaved) or b""
         lines = lines_in(data) if analysis.syntax_error is None else []
+        if analysis.syntax_error and "typedtensor" in {name.partition(".")[0] for name in _imported_by(tree)}:
+            # mypy's own parser reads syntax that is newer than the Python that runs it.
+            line = analysis.syntax_error.lineno or 1
+            message = (
+                "Shapes were not followed here, since this Python cannot parse the file; run mypy on a newer one"
+            )
+            unread = Finding("checker-fault", message, Place(path, Span(line, 0, line, 0), ""))
+            analysis, lines = analysis._replace(findings=[unread]), [""] * line
         self._verdicts[tree.path] = Verdicts(analysis, lines, self._options.native_parser)
         self._verdicts[tree.path].report(analyzer.log, tree)
         self.watch(analyzer.log)
@@ -105,6 +114,14 @@ def _own_source() -> list[bytes]:
     return [
         path.read_bytes() for folder in folders for kind in ("*.py", "*.pyi") for path in sorted(folder.rglob(kind))
     ]
+
+
+def _imported_by(tree: nodes.MypyFile) -> Iterator[str]:
+    for each in tree.imports:
+        if isinstance(each, nodes.Import):
+            yield from (name for name, _ in each.ids)
+        elif isinstance(each, nodes.ImportFrom | nodes.ImportAll):
+            yield each.id
 
 
 def _functions_in(scope: str, statements: list[nodes.Statement]) -> Iterator[str]:
