@@ -109,7 +109,7 @@ def parity(session: nox.Session) -> None:
     session.install("onnx", "onnxruntime")
     # Apart, since `transformers` would import torchvision, whose compiled part need not match this PyTorch.
     packages = str(Path(session.create_tmp(), "ported").resolve())
-    session.install("--no-deps", "--upgrade", "--target", packages, "torchvision==0.29.2", "timm==1.0.32")
+    session.install("--no-deps", "--upgrade", "--target", packages, "torchvision==0.29.1", "timm==1.0.32")
     session.run("pytest", "tests/parity", *session.posargs, env={"PORTED_PACKAGES": packages})
 
 

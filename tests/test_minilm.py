@@ -42,8 +42,8 @@ PLANTED = {
         "two names never match",
     ),
     "heads_swapped_with_time": (
-        "(rows, time, self.heads, self.head_width)).transpose(Time, Heads)",
-        "(rows, self.heads, time, self.head_width))",
+        "(rows, time, self.heads, self.head_width).transpose(Time, Heads)",
+        "(rows, self.heads, time, self.head_width)",
         "[reshape-order]",
     ),
     "heads_not_swapped_back": ("(weights @ values).transpose(Heads, Time)", "weights @ values", "[reshape-order]"),

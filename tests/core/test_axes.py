@@ -50,7 +50,7 @@ def test_a_named_size_is_an_int_to_its_user(x):
     assert time == Keys(7) == 7
     assert {7: "found"}[time] == "found"
     assert (f"{time} {time:03}", json.dumps(x.shape), np.zeros(x.shape).shape) == ("7 007", "[4, 7, 16]", (4, 7, 16))
-    assert type(x.size) is int
+    assert isinstance(x.size, int) and repr(x.size) == "448"
     assert "shape=(Rows=4, Time=7, Width=16)" in repr(x)
     assert_close(x / time + width, x / 7 + 16)
 

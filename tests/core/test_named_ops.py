@@ -119,11 +119,13 @@ def test_every_op_keeps_the_names_of_sizes_that_vary(op):
 
 SEQUENCE, IMAGE = (A(2), B(3), C(4)), (A(2), C(4), B(6), D(6))
 ACTIVATIONS = "ReLU CReLU SCReLU SqrReLU LeakyReLU ELU GELU SiLU Sigmoid Tanh Softplus Identity"
+ACTIVATIONS += " ReLU6 PReLU Mish Hardswish Hardsigmoid"
 Out = type("Out", (tt.Axis,), {})
 # Each layer with the shape of an input, and the names of its first result. `n` makes a size, with a name or without.
 LAYERS = {
     **{name: (lambda n, name=name: getattr(nn, name)(), SEQUENCE, [A, B, C]) for name in ACTIVATIONS.split()},
     "Dropout": (lambda n: nn.Dropout(0.5), SEQUENCE, [A, B, C]),
+    "Dropout2d": (lambda n: nn.Dropout2d(0.5), IMAGE, [A, C, B, D]),
     "Linear": (lambda n: nn.Linear(n(C, 4), n(Out, 5)), SEQUENCE, [A, B, Out]),
     "LayerNorm": (lambda n: nn.LayerNorm(n(C, 4)), SEQUENCE, [A, B, C]),
     "RMSNorm": (lambda n: nn.RMSNorm(n(C, 4)), SEQUENCE, [A, B, C]),

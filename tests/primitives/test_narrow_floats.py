@@ -132,7 +132,8 @@ def test_optimiser_state_is_f32(name, dtype):
         return weight.item(), {name: each.tolist() for name, each in optimizer.state_dict().items()}
 
     (weight, state), (wide_weight, wide_state) = final_state(dtype), final_state(f32)
-    assert state == wide_state and weight == pytest.approx(wide_weight, rel=2e-2, abs=1e-7)
+    assert state == wide_state | {"0.unrounded": [wide_weight]}
+    assert weight == pytest.approx(wide_weight, rel=2e-2, abs=1e-7)
 
 
 @each_narrow

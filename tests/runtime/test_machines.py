@@ -188,6 +188,7 @@ def test_every_package_that_we_import_is_declared():
     declared = {re.match(r"[\w.-]+", requirement)[0].replace("-", "_").lower() for requirement in requirements}
     providers = packages_distributions() | {"cupy": ["cupy_cuda13x"], "cupyx": ["cupy_cuda13x"]}
     providers["cuda"] = ["cuda_pathfinder"]
+    declared |= {"annotationlib", "torch"}  # In the standard library from 3.14; and brought by whoever calls to_torch.
     undeclared = []
     for path in root.rglob("*.py"):
         for package in {name.partition(".")[0] for name in _imported_by(path)} - {*sys.stdlib_module_names, root.name}:

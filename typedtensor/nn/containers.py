@@ -22,7 +22,8 @@ class Sequential(Module):
 
     One dict gives them names, which are attributes too. A slice shares its layers.
 
-    >>> named = nn.Sequential({"body": mlp[:2]}).append(nn.Linear(8, 2), "head")
+    >>> body = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Dropout())[:2]
+    >>> named = nn.Sequential({"body": body}).append(nn.Linear(8, 2), "head")
     >>> named.head is named[-1], list(named.state_dict())[1:3]
     (True, ['body.0.bias', 'head.weight'])
     """

@@ -21,13 +21,12 @@ class _Marker(type):
 class DType(metaclass=_Marker):
     """The base of every element type, and the bound for a dtype `TypeVar`.
 
-        >>> import copyreg
-    from typing import TypeVar
-        >>> E = TypeVar("E", bound=DType)
-        >>> def first(x: Tensor[Rank1[L[2]], E]) -> Tensor[Rank0, E]:
-        ...     return x[0]
-        >>> first(tt.tensor([True, False])).item()
-        True
+    >>> from typing import TypeVar
+    >>> E = TypeVar("E", bound=DType)
+    >>> def first(x: Tensor[Rank1[L[2]], E]) -> Tensor[Rank0, E]:
+    ...     return x[0]
+    >>> first(tt.tensor([True, False])).item()
+    True
     """
 
     numpy_name: ClassVar[str]

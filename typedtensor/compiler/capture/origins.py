@@ -1,12 +1,12 @@
 """Whose code is running, and which values no guard could follow."""
 
+import _thread
 import array
 import contextvars
 import datetime
 import logging
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from enum import Enum, auto
 from functools import lru_cache
@@ -27,7 +27,7 @@ _WORLD_MODULES |= {"threading", "_thread", "concurrent", "multiprocessing", "asy
 _CLOCKS = (datetime.datetime.now, datetime.date.today, datetime.datetime.today)
 _WORLD_FUNCTIONS = (globals, __import__, sys._getframe, input, *_CLOCKS)
 # Like `print`, these do nothing that a result depends on.
-_HARMLESS = (logging.Logger, logging.LoggerAdapter, type(threading.Lock()), type(threading.RLock()))
+_HARMLESS = (logging.Logger, logging.LoggerAdapter, _thread.LockType, _thread.RLock)
 _PACKAGE = os.path.dirname(sys.modules["typedtensor"].__file__ or "")
 
 

@@ -18,10 +18,15 @@ _SAMPLE_SIZES, _SAMPLES = (2, 3, 7, 64, 1_000_003), 100
 _PROBES = 64  # A model cannot be traced again, so no guard may come of chance.
 
 
-def _differs_from(guard: SizeExpr, outcome: object) -> object:
-    """What a guard says that some size is not, if it says that."""
-    is_inequation = (guard.op, outcome) in ((operator.eq, False), (operator.ne, True))
-    return guard.operands[1] if is_inequation else None
+def _is_inequation(guard: SizeExpr, outcome: object) -> bool:
+    return (guard.op, outcome) in ((operator.eq, False), (operator.ne, True))
+
+
+def _is_shortcut(guard: SizeExpr, outcome: object) -> bool:
+    """Whether it only says that a size is not 0 or 1, or that two strides differ. The general path serves anyway."""
+    return _is_inequation(guard, outcome) and any(
+        x.op is operator.mul if isinstance(x, SizeExpr) else x in (-1, 0, 1) for x in guard.operands
+    )
 
 
 class OpenSizes:
@@ -66,14 +71,14 @@ class OpenSizes:
         ]
 
     def _conditions(self) -> dict[SizeExpr, Any]:
-        """The guards that some sizes would break. Those that only set 0 and 1 apart are there to save work."""
-        guards = {x: outcome for x, outcome in self.sizes.guards.items() if _differs_from(x, outcome) not in (0, 1)}
-        kept = {x: outcome for x, outcome in guards.items() if _differs_from(x, outcome) is not None}
+        """The guards that some sizes would break."""
+        guards = {x: outcome for x, outcome in self.sizes.guards.items() if not _is_shortcut(x, outcome)}
+        kept = {x: outcome for x, outcome in guards.items() if _is_inequation(x, outcome)}
         draws = random.Random(0)
         samples = [[size] * len(self._symbols) for size in _SAMPLE_SIZES]
         for sample in samples + [draws.choices(_SAMPLE_SIZES, k=len(self._symbols)) for _ in range(_SAMPLES)]:
             found = self.sizes.values_at(sample)
-            kept |= {x: outcome for x, outcome in guards.items() if found is None or found[x.position] != outcome}
+            kept |= {x: outcome for x, outcome in guards.items() if found and found[x.position] != outcome}
         return kept
 
     def guarded(self, writer: Writer, results: Sequence[Value]) -> list[Value]:

@@ -83,9 +83,7 @@ class Session:
         if analysis.syntax_error and "typedtensor" in {name.partition(".")[0] for name in _imported_by(tree)}:
             # mypy's own parser reads syntax that is newer than the Python that runs it.
             line = analysis.syntax_error.lineno or 1
-            message = (
-                "Shapes were not followed here, since this Python cannot parse the file; run mypy on a newer one"
-            )
+            message = "Shapes were not followed here, since this Python cannot parse the file; run mypy on a newer one"
             unread = Finding("checker-fault", message, Place(path, Span(line, 0, line, 0), ""))
             analysis, lines = analysis._replace(findings=[unread]), [""] * line
         self._verdicts[tree.path] = Verdicts(analysis, lines, self._options.native_parser)

@@ -65,7 +65,7 @@ def sliced(writer: Writer, x: Value, key: Key) -> Value:
     for axis, part in enumerate(part for part in key if part is not None):
         if not isinstance(part, slice):
             cuts.append((part, _END if part == -1 else part + 1, axis, 1))
-        elif (part.start, part.stop, part.step) != (None, None, None):
+        elif any(bound is not None for bound in (part.start, part.stop, part.step)):
             first, last = (0, _END) if (part.step or 1) > 0 else (_END, -_END)
             start, stop = first if part.start is None else part.start, last if part.stop is None else part.stop
             cuts.append((start, stop, axis, part.step or 1))
