@@ -9,7 +9,6 @@ import pytest
 from onnx_runs import Exported, assert_same
 
 import typedtensor as tt
-from examples import minilm
 from typedtensor import Rank1, Rank2, Rank3, Tensor, f32, nn
 from typedtensor.export.onnx import files
 
@@ -81,6 +80,7 @@ def test_a_row_that_is_all_hidden_has_no_weights(tmp_path):
 
 
 def test_minilm_has_a_named_batch_and_length(tmp_path):
+    minilm = pytest.importorskip("examples.minilm")
     model = minilm.Encoder(minilm.Config(vocabulary=50, positions=20, width=8, heads=2, hidden=16, depth=2))
 
     def batch(rows, length):

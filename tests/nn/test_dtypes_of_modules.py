@@ -8,6 +8,7 @@ import pytest
 
 import typedtensor as tt
 from typedtensor import bf16, f16, f32, f64, nn
+from typedtensor.runtime.pool import POOL
 from typedtensor.testing import assert_close
 
 each_way = pytest.mark.parametrize("wrap", [lambda function: function, tt.jit], ids=["eager", "jit"])
@@ -111,14 +112,15 @@ def test_a_stored_matrix_is_never_wide_as_a_whole(kernels, wrap, product, rows):
     weight, x = tt.rand((8001, 1000), bf16), tt.rand((rows, 1000))
     layer.load_state_dict({"weight": weight})
 
-    @wrap
     def there_and_back(x):
         y = product(layer, x.trace())
         return y, y.backward(y.detach())[x]
 
+    wrap(there_and_back)(x)  # Compiling may grow tables that all tests share.
+    POOL.reset()
     tracemalloc.start()
     try:
-        y, gradient = there_and_back(x)
+        y, gradient = wrap(there_and_back)(x)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

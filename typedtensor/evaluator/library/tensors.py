@@ -52,6 +52,8 @@ def _attribute(ev: Machine, tensor: Tensor, name: str) -> Value:
         return tensor.dtype if name == "dtype" and tensor.dtype is not UNKNOWN else ev.unknown(object)
     if f"tensor.{name}" in NATIVES:
         return Method(External(f"tensor.{name}"), tensor)
+    if name == "__iter__":
+        return Method(External("builtins.iter"), tensor)
     if name == "at":
         return ev.call(modules.external(ev, "typedtensor._At"), (tensor,))
     if rule := method_rule(owner, name):
