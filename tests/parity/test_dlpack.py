@@ -37,6 +37,10 @@ def test_awkward_views_arrive_with_the_right_values():
 
 
 def test_what_cannot_be_shared_is_named():
-    for theirs in (torch.ones(2, dtype=torch.uint16), torch.ones(2, requires_grad=True), torch.ones(2) * 1j):
+    for theirs in (torch.ones(2, dtype=torch.uint16), torch.ones(2, requires_grad=True)):
         with pytest.raises(tt.DTypeError, match="from_dlpack: "):
             tt.from_dlpack(theirs)
+
+
+def test_complex_numbers_are_shared():
+    assert tt.from_dlpack(torch.ones(2) * 1j).tolist() == [1j, 1j]

@@ -46,7 +46,7 @@ PLAIN = [
     ("MaxPool2d", (2,), {}, (2, 3, 7, 6)),
     ("MaxPool2d", ((3, 2), (2, 1), 1), {}, (2, 3, 7, 6)),
     *[("MaxPool2d", each, {"ceil_mode": True}, (2, 3, 7, 6)) for each in [(2,), (3, 2), (3, 1, 1), (2, 3, 1), (1, 4)]],
-    *[(name, (), {}, (30, 40)) for name in ["ReLU6", "Hardsigmoid", "Hardswish", "Mish"]],
+    *[(name, (), {}, (30, 40)) for name in ["ReLU6", "Hardswish", "Mish"]],
     ("AvgPool2d", ((2, 3),), {}, (2, 3, 7, 8)),
     ("AvgPool2d", (3, 2, 1), {}, (2, 3, 7, 6)),
     *[("AdaptiveAvgPool2d", (size,), {}, (2, 3, 7, 6)) for size in (1, (3, 2), (9, 6))],
@@ -369,3 +369,8 @@ def test_init(name, options, shape):
     quantiles = np.linspace(0.05, 0.95, 7)
     expected = np.quantile(getattr(torch.nn.init, f"{name}_")(torch.zeros(shape), **options).numpy(), quantiles)
     np.testing.assert_allclose(np.quantile(ours.numpy(), quantiles), expected, atol=0.02 * np.ptp(expected))
+
+
+def test_hardsigmoid():
+    # PyTorch's own has a float32 sixth in its gradient, even in float64.
+    compare(nn.Hardsigmoid(), lambda x: functional.relu6(x + 3) / 6, 3 * normal(3, 4))
