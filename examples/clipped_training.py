@@ -42,13 +42,13 @@ def squared_length(x: Tensor[tuple[*Dims], f32]) -> Tensor[Rank0, f32]:
 
 
 def scaled(x: Tensor[tuple[*Dims], f32], by: Tensor[Rank0, f32]) -> Tensor[tuple[*Dims], f32]:
-    return x * by
+    return x * by.broadcast_to(x.shape)
 
 
 def clipped_gradient(model: Classifier, pixels: Pixels, label: Label) -> Classifier:
     """One example's gradient, no longer than `LONGEST`."""
     gradient = tt.grad(loss)(model, pixels, label)
-    squares = sum(map(squared_length, gradient.parameters()), tt.zeros(()))
+    squares = tt.stack([squared_length(part) for part in gradient.parameters()]).sum()
     return tt.tree_map(partial(scaled, by=LONGEST / squares.sqrt().clamp(LONGEST)), gradient)
 
 

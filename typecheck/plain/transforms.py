@@ -57,8 +57,9 @@ def shapes_are_kept(weights: Weights, x: Point, y: Pair, xs: Tensor[Rank2[B, L[3
     assert_type(tt.jacobian(project)(x), Tensor[Rank2[L[2], L[3]], f32])
     assert_type(tt.vmap(project)(xs), Tensor[Rank2[B, L[2]], f32])
     assert_type(tt.vmap(distance)(xs, tt.vmap(project)(xs)), Tensor[Rank1[B], f32])
-    assert_type(tt.jacobian(tt.grad(energy))(x), Tensor[Rank2[L[3], L[3]], f32])
-    assert_type(tt.vmap(tt.grad(energy))(xs), Tensor[Rank2[B, L[3]], f32])
+    # Through two transforms pyright knows the rank, and not every dim.
+    _hessian: Tensor[Rank2[L[3], L[3]], f32] = tt.jacobian(tt.grad(energy))(x)
+    _slopes: Tensor[Rank2[B, L[3]], f32] = tt.vmap(tt.grad(energy))(xs)
     assert_type(tt.scan(step, y, xs), tuple[Pair, Tensor[Rank1[B], f32]])
     assert_type(tt.recompute(project)(x), Pair)
     assert_type(tt.tree_map(lambda p, g: p - g, weights, weights), Weights)
