@@ -95,10 +95,17 @@ def checkers(session: nox.Session) -> None:
     )
     session.run("python", "typecheck/run.py")
     session.install("--upgrade", f"mypy<{MYPY_LIMIT}")
-    session.run("pytest", "typecheck/test_setups.py", "typecheck/test_ways.py")
+    session.run("pytest", "typecheck/test_setups.py")
     session.run("pytest", "tests/test_docs.py", "-k", "pyright")
     for checker in ("mypy", "pyright", "pyrefly"):
         session.run("python", "typecheck/run.py", "--checker", checker, *examples)
+
+
+@nox.session
+def verdicts(session: nox.Session) -> None:
+    """One verdict on every program in typecheck/: cold, warm, in parallel, under dmypy and in the editor."""
+    session.install("-e", ".[mypy]", "pytest", "hypothesis", *READ_BY_CHECKERS)
+    session.run("pytest", "typecheck/test_ways.py", *session.posargs)
 
 
 # Sessions with PyTorch use pip, whose own settings may point at the small CPU build.

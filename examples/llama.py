@@ -141,10 +141,11 @@ class Attention(nn.Module):
         if cache is None:
             mixed = nn.attention(q, k, v, causal=True, grouped=True)
         else:
+            assert cache.keys.shape[1] == config.num_key_value_heads and cache.keys.shape[3] == config.head_dim
             cache.keys.write_at(2, position, k)
             cache.values.write_at(2, position, v)
             mixed = nn.attention(q, cache.keys, cache.values, causal=True, offset=position, grouped=True)
-        assert mixed.shape[3] == config.head_dim
+            mixed = mixed.as_shape(q.shape)
         return self.o_proj(mixed.transpose(1, 2).flatten(2))
 
 
@@ -183,7 +184,7 @@ class Llama(nn.Module):
         self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
         if config.tie_word_embeddings:
             self.lm_head.weight = self.embed_tokens.weight
-        rates = tt.tensor(config.rotation_rates(), f32)
+        rates = tt.tensor(config.rotation_rates(), f32).as_shape((config.head_dim // 2,))
         self.rates = tt.stack((-rates, rates), 0).unsqueeze(0)
 
     def new_caches(self, batch: B, capacity: int) -> list[Cache[B]]:
@@ -287,7 +288,7 @@ def generate(model: Llama, prompt: list[int], count: int, sample: Sampler) -> It
 def fine_tune(model: Llama, adapters: Adapters, text: list[int], steps: int, length: int, lr: float) -> list[float]:
     """Train the adapters on windows of the text, drawn at random. Gives each step's loss."""
     optimizer = optim.AdamW(adapters.parameters(), lr=lr)
-    tokens = tt.tensor(text, i64)
+    tokens = tt.tensor(text, i64).as_shape((len(text),))
 
     @tt.jit
     def step() -> Tensor[Rank0, f32]:

@@ -529,7 +529,7 @@ OPS = [
     Op("add-at", "bc a<b ac", lambda x, i, v: x.at[i].add(v), partial(_scattered, np.add),
        lambda t, x, i, v: x.index_add(0, i, v), NUMBERS, "bc a<b ab", variant=True),
     method("masked_scatter", "ab b? aB", _masked_scatter, dtypes=EVERY, misfit="ab a? ab", variant=True,
-           mirror="x.masked_scatter({mask}, tt.ones((999,), {own_dtype}))"),
+           mirror="x.masked_scatter({mask}, tt.ones((99_999,), {own_dtype}))"),
     Op("T", "ab", lambda x: x.T, dtypes=EVERY, misfit="abc", mirror="x.T", variant=True),
     Op("mT", "abc", lambda x: x.mT, dtypes=EVERY, misfit="a", mirror="x.mT", variant=True),
     Op("split-sizes", "a5", lambda x: x.split(sizes=(2, 3), axis=1), lambda x: tuple(np.split(x, [2], 1)),

@@ -33,7 +33,7 @@ def test_every_bug_that_is_planted_in_the_models_is_caught(form):
 def test_programs_with_no_shape_annotations_draw_no_report_and_keep_their_shapes():
     paths = [*plant.MODELS, *sorted(run.HERE.parent.glob("examples/*.py"))]
     texts = {path: plant.stripped(path.read_text(encoding="utf-8")) for path in paths}
-    assert not any(re.search(r"(: |-> )(tt\.)?Tensor\[", text.replace("TypeAlias = ", "")) for text in texts.values())
+    assert not any(re.search(r"(: |-> )(tt\.)?Tensor\[", text) for text in texts.values())
     project = Project(unsaved=texts)
     analyses = list(map(project.analyse, paths))
     assert [finding for each in analyses for finding in each.findings] == []
