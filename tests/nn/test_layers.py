@@ -155,6 +155,15 @@ def test_a_subclass_keeps_its_layers_rule():
         Doubled(3, 2)(z((2,)))
 
 
+@pytest.mark.parametrize("shape", [(), (3,), (4, 3), (2, 1, 3)])
+def test_class_weights_go_with_labels_of_any_rank(shape):
+    logits, labels, weight = tt.randn((*shape, 4)), tt.randint(4, shape), tt.rand((4,)) + 1
+    factors, plain = weight.numpy()[labels.numpy()], nn.cross_entropy(logits, labels, reduction="none").numpy()
+    for ignored in (None, -100):
+        loss = nn.cross_entropy(logits, labels, weight=weight, ignore_index=ignored)
+        assert loss.item() == pytest.approx(np.average(plain, weights=factors), rel=1e-5)
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, tt.jit], ids=["eager", "jit"])
 def test_weighted_losses_by_hand_with_classes_and_rows_that_are_ruled_out(wrap):
     @wrap

@@ -320,10 +320,7 @@ def _weighted_losses(
 ) -> tuple[AnyTensor, AnyTensor]:
     """Each row's loss, and how much the row counts."""
     losses = layers.label_losses(logits, labels, 0.0, ignored)
-    if ignored is None:
-        counts = weight.gather(labels)
-    else:
-        counts = weight.gather(labels.masked_fill(ignored, 0)).masked_fill(ignored, 0)
+    counts = weight[labels] if ignored is None else weight[labels.masked_fill(ignored, 0)].masked_fill(ignored, 0)
     if not smoothing:
         return losses * counts, counts
     kept = logits if ignored is None else logits.masked_fill(ignored.unsqueeze(-1), 0)
