@@ -1,4 +1,5 @@
 import collections
+import pickle
 import threading
 from dataclasses import dataclass
 
@@ -101,6 +102,26 @@ def test_a_datasets_items_are_stacked_field_by_field():
     assert (first["image"].tolist(), first["image"].dtype) == ([[n, n] for n in range(4)], tt.u8)
     assert (last["label"].tolist(), last["label"].dtype, last["weight"].dtype) == ([8, 9], tt.i64, tt.f32)
     assert (last["name"], last["t"].shape) == (["8.png", "9.png"], (2, 3))
+
+
+def test_items_may_be_other_libraries_mappings_and_arrays():
+    class Foreign:
+        def __dlpack__(self): ...
+
+        def __array__(self, dtype=None, copy=None):
+            return np.ones(3, ">f4")
+
+    def read(index):
+        return collections.UserDict(ids=[np.int64(index), 7], words=["a"] * index, image=Foreign())
+
+    (batch,) = tt.batches(Items(read, 3), size=3, shuffle=False)
+    assert (batch["ids"].tolist(), batch["image"].shape) == ([[0, 7], [1, 7], [2, 7]], (3, 3))
+    assert batch["words"] == [[], ["a"], ["a", "a"]]
+
+
+def test_batches_can_be_pickled():
+    loader = pickle.loads(pickle.dumps(tt.batches(tt.arange(3), size=2, shuffle=False)))
+    assert [rows.tolist() for (rows,) in loader] == [[0, 1], [2]]
 
 
 def test_batches_repeat_from_the_seed_on_any_number_of_workers():

@@ -172,9 +172,7 @@ def batches(
     if not is_record:
         checks.require_tensors("batches", *(each._spec if is_tensor(each) else each for each in tensors))
     data = alone if is_record else tensors
-    return Batches(
-        data, lambda: _Columns(data).rows, lambda used: _Columns(data).one_pass(size, shuffle, used), size, keep_last
-    )
+    return Batches(data, partial(_rows_in, data), partial(_columns_pass, data, size, shuffle), size, keep_last)
 
 
 def _is_dataset(value: object) -> bool:
@@ -185,6 +183,14 @@ def _is_dataset(value: object) -> bool:
 def _dataset_pass(dataset: Any, size: int, shuffle: bool, workers: int, used: int) -> Iterator[Any]:
     order = randperm(len(dataset)).tolist()[:used] if shuffle else range(used)
     return stacked_batches(dataset, order, size, next_key(), workers)
+
+
+def _rows_in(data: Any) -> int:
+    return _Columns(data).rows
+
+
+def _columns_pass(data: Any, size: int, shuffle: bool, used: int) -> Iterator[Any]:
+    return _Columns(data).one_pass(size, shuffle, used)
 
 
 def _tensors_in(value: object) -> list[Any]:

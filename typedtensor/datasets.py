@@ -1,17 +1,18 @@
 """Reading the items of a dataset, and stacking them into batches."""
 
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from contextvars import copy_context
 from itertools import islice
+from types import UnionType
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from typedtensor.core.ops.functions import stack
-from typedtensor.core.ops.makers import over, tensor
+from typedtensor.core.ops.makers import tensor
 from typedtensor.core.ops.random import own_stream
 from typedtensor.core.state.tree import MISSING, Flat, flatten, is_tensor, lookup, never, spelt, tree_node_of
 from typedtensor.shapes.dims import show
@@ -20,6 +21,7 @@ from typedtensor.shapes.errors import DTypeError, ShapeError
 Item_co = TypeVar("Item_co", covariant=True)
 
 _BATCHES_AHEAD = 2
+_NUMBER = int | float | np.number
 
 
 class Dataset(Protocol[Item_co]):
@@ -31,8 +33,7 @@ def _read(dataset: Dataset[Any], index: int, key: int) -> Any:
     """An item draws random numbers of its own, so it is the same whichever thread reads it, and whenever."""
     try:
         with own_stream(key, index):
-            flat = flatten(dataset[index], _is_field, ties=never)
-            return flat.structure.unflatten(list(map(_field, flat.leaves)))
+            return _with_tensors(dataset[index])
     except Exception as error:
         message = f"batches: item {index} of the dataset raised {type(error).__name__}: {error}"
         located: Exception = RuntimeError(message)
@@ -59,21 +60,29 @@ def _items(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _is_vector(value: object) -> bool:
-    return type(value) is list and bool(value) and all(isinstance(each, int | float) for each in value)
+def _is_list_of(kind: type | UnionType, value: object) -> bool:
+    return type(value) is list and all(isinstance(each, kind) for each in value)
 
 
 def _is_field(value: object) -> bool:
     """Whether it is stacked or listed whole, and not looked into."""
     node = tree_node_of(type(value))
-    return node is None or not node.is_record or _is_vector(value)
+    return node is None or not node.is_record or _is_list_of(_NUMBER, value) or _is_list_of(str, value)
 
 
 def _field(value: Any) -> Any:
     """An array or a list of numbers as a tensor of its own, since a dataset may fill one buffer again and again."""
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OSUMm":
-        return over("batches", np.array(value, order="C"))
-    return tensor(value) if _is_vector(value) else value
+    if isinstance(value, np.ndarray | np.generic):
+        return value if value.dtype.kind in "OSUMm" else tensor(value)
+    if isinstance(value, Mapping):  # One that is no dict, as a tokenizer gives.
+        return _with_tensors(dict(value))
+    is_foreign = hasattr(type(value), "__dlpack__") and not is_tensor(value)
+    return tensor(value) if is_foreign or (_is_list_of(_NUMBER, value) and value) else value
+
+
+def _with_tensors(item: Any) -> Any:
+    flat = flatten(item, _is_field, ties=never)
+    return flat.structure.unflatten(list(map(_field, flat.leaves)))
 
 
 def _described(value: Any) -> tuple[object, object]:
