@@ -234,6 +234,14 @@ def test_a_copy_is_independent_and_still_tied(duplicate):
     assert twin.get_weights() != model.get_weights()
 
 
+def test_check_gives_the_shapes_inside_any_record():
+    class Named(nn.Module):
+        def __call__(self, x):
+            return SimpleNamespace(logits=x, pooled=[x.sum(0), x], name="n")
+
+    assert Named().check(tt.ones((3, 2))) == SimpleNamespace(logits=(3, 2), pooled=[(2,), (3, 2)], name="n")
+
+
 def test_the_summary_gives_shapes_and_counts():
     assert Model().summary(tt.zeros((5, 3))).splitlines() == [
         "Name         Layer                     Output  Parameters",

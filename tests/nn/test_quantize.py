@@ -121,6 +121,35 @@ def test_its_state_loads_as_it_is_and_floats_are_quantized_as_they_load(tmp_path
         Tied().quantize(12 - bits).load_state_dict(model.state_dict())
 
 
+@each_size
+def test_a_summary_counts_weights_and_not_bytes(bits):
+    assert Tied().quantize(bits).summary(tt.arange(3)) == Tied().summary(tt.arange(3))
+
+
+@pytest.mark.parametrize("narrow", [lambda m: m.quantize(4), lambda m: m.store_as(tt.bf16)], ids=["4", "bf16"])
+def test_assigning_to_a_narrow_matrix_makes_and_keeps_ties(narrow):
+    table, head = narrow(nn.Embedding(37, 70).freeze()), nn.Linear(70, 37, bias=False)
+    head.weight = table.weight
+    assert head.parameters()[0] is table.parameters()[0] and head.parameters()[0].dtype != f32
+    assert_close(head(tt.eye(70)), table.weight.T, atol=0.05)
+    head.weight = values = tt.randn((37, 70))
+    assert table(tt.arange(37)).tolist() == values.tolist()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tt.jit], ids=["eager", "jit"])
+def test_an_optimizer_follows_a_matrix_that_is_quantized_and_widened(wrap):
+    model, tokens = Tied(), tt.arange(4)
+    early = optim.AdamW(model.parameters())
+    late = optim.AdamW(model.quantize().parameters(), lr=0.5, weight_decay=0)
+    late.load_state_dict(early.state_dict())
+    assert late.state_dict()["dense.weight.exp_avg"].size == 0
+    step = wrap(lambda: late.step(model(tokens).square().sum().backward()))
+    step()
+    before = model.store_as(f32).unfreeze().dense.weight.clone()
+    step()
+    assert (model.dense.weight - before).abs().mean().item() == pytest.approx(late.lr, rel=0.01)
+
+
 def test_mistakes_change_nothing():
     model = Tied()
     model.dense.weight.write(model.dense.weight.masked_fill(tt.arange(70) == 69, np.inf))
@@ -138,6 +167,12 @@ def test_mistakes_change_nothing():
     for mistake in (layer.unfreeze, lambda: layer.astype(tt.bf16)):
         with pytest.raises(DTypeError, match="weight is quantised; widen it first"):
             mistake()
+    with pytest.raises(DTypeError, match="cannot train; widen it first"):
+        nn.freeze(layer.parameters()[0], False)
+    with pytest.raises(DTypeError, match=r"weight is \(2, 3\) in 8 bits .* quantize the model alike"):
+        nn.Linear(3, 2).load_state_dict(layer.state_dict())
+    with pytest.raises(ValueError, match=r"needs astype\(f32\)"):
+        nn.Linear(3, 2, dtype=tt.bf16).freeze().quantize()
     with pytest.raises(ValueError, match="read-only"):
         layer.weight.clear()
 

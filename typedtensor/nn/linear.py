@@ -4,16 +4,19 @@ from typing import TYPE_CHECKING, Any, Generic, overload
 
 import numpy as np
 
+from typedtensor.core.autograd.tape import Leaf
+from typedtensor.core.dispatch import is_tracing
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.ops import layers
 from typedtensor.core.ops.functions import where
 from typedtensor.core.ops.makers import zeros_like
 from typedtensor.core.ops.sparse import Sparse
+from typedtensor.core.state.parameters import is_parameter, role_of
 from typedtensor.core.state.unloaded import Unloaded, is_skipping_init
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, A, B, C, E, In, Layer, Out, fan_in_uniform, normal
-from typedtensor.nn.quantizing import decoded, layout_of
+from typedtensor.nn.quantizing import decoded, layout_of, store_as_floats
 from typedtensor.runtime.quantized import Quantized
 from typedtensor.shapes.aliases import Rank0, Rank1, Rank2, Rank3, Rank4
 from typedtensor.shapes.dims import Dims
@@ -23,6 +26,16 @@ from typedtensor.shapes.rules.sparse import Activation
 
 if TYPE_CHECKING:
     from typedtensor.core.overloads import Unlisted
+
+
+class _WideCopy(Leaf):
+    """The identity of what a layer gives as its weight, when it keeps the matrix itself narrow."""
+
+    __slots__ = ("matrix",)
+
+    def __init__(self, matrix: AnyTensor) -> None:
+        super().__init__()
+        self.matrix = matrix
 
 
 class _MatrixLayer(Layer):
@@ -47,7 +60,22 @@ class _MatrixLayer(Layer):
         dtype = self._matrix()._spec.dtype
         return dtype.is_narrow and dtype.working is self._type_arguments[-1]
 
+    def _as_assigned(self, weight: Any) -> Any:
+        """So that ties hold: another layer's narrow weight is tied to, and new values widen the matrix in place."""
+        if not isinstance(weight, Tensor) or not is_parameter(vars(self).get("weight")) or is_tracing():
+            return weight
+        if weight._spec.dtype is not f32 or not self._own_storable() or weight.shape != self._matrix_shape():
+            return weight
+        if isinstance(identity := getattr(weight, "_identity", None), _WideCopy):
+            return identity.matrix
+        if not weight.is_recording and role_of(weight) is None and weight.device == self._matrix().device:
+            store_as_floats(self._matrix(), self._layout(), f32)
+        return weight
+
     if not TYPE_CHECKING:
+
+        def __setattr__(self, name, value):
+            super().__setattr__(name, self._as_assigned(value) if name == "weight" else value)
 
         @property
         def weight(self):
@@ -63,6 +91,8 @@ class _MatrixLayer(Layer):
                 return matrix
             if not isinstance(wide, Unloaded) and isinstance(wide._data, np.ndarray):
                 wide._data.flags.writeable = False
+            if not is_tracing():
+                wide._identity = _WideCopy(matrix)
             return wide
 
         @weight.setter

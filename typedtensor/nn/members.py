@@ -7,7 +7,7 @@ from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from typedtensor.core.state.parameters import Role, new_buffer, new_parameter, role_of, set_frozen
+from typedtensor.core.state.parameters import Role, is_quantized, new_buffer, new_parameter, role_of, set_frozen
 from typedtensor.core.state.tree import (
     ATOMS,
     Stateful,
@@ -22,6 +22,7 @@ from typedtensor.core.state.tree import (
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.core.type_variables import E, S
 from typedtensor.nn.arguments import flag
+from typedtensor.shapes.errors import DTypeError
 
 _FUNCTIONS = (FunctionType, MethodType, partial)
 
@@ -58,7 +59,9 @@ def freeze(weight: Tensor[S, E], frozen: bool = True) -> Tensor[S, E]:
     """
     if role_of(weight) != "parameter":
         raise TypeError("freeze: needs a parameter; for another tensor, use detach() or trace()")
-    set_frozen(weight, flag("freeze", "frozen", frozen))
+    if not flag("freeze", "frozen", frozen) and is_quantized(weight):
+        raise DTypeError("freeze: a quantised matrix cannot train; widen it first with store_as(f32)")
+    set_frozen(weight, bool(frozen))
     return weight
 
 

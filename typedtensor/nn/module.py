@@ -17,7 +17,7 @@ from typedtensor.nn.arguments import flag
 from typedtensor.nn.assignment import assigned, forget, require_none_lost
 from typedtensor.nn.members import Member, Owner, change_tensors, members_of, referred_names
 from typedtensor.nn.modes import evaluating
-from typedtensor.nn.quantizing import as_stored, decoded, quantized_matrices
+from typedtensor.nn.quantizing import as_stored, nothing_to_store, quantized_matrices, store_as_floats
 from typedtensor.nn.saving import load_state, saved_state
 from typedtensor.nn.summary import dry_run, summarize
 from typedtensor.nn.weights import Weights, accumulate
@@ -223,12 +223,10 @@ class Module(Owner, Restorable):
             raise DTypeError(f"store_as: needs bf16, f16 or f32, got {wanted}; use astype")
         matrices = {each: layout for each, layout in self._storable().items() if is_frozen(each) or wanted is f32}
         if not matrices and wanted.is_narrow:
-            warn("store_as: no f32 Linear or Embedding is frozen; call freeze() first", stacklevel=2)
+            warn(f"store_as: {nothing_to_store(self._storable())}", stacklevel=2)
         with uninterrupted():
             for matrix, layout in matrices.items():
-                if layout is not None:
-                    become(matrix, decoded(matrix, layout))
-                convert(matrix, wanted)
+                store_as_floats(matrix, layout, wanted)
         return self
 
     def quantize(self, bits: int = 8) -> Self:
@@ -262,12 +260,12 @@ class Module(Owner, Restorable):
     def _stored_as_floats(self) -> set[AnyTensor]:
         return {matrix for matrix, layout in self._storable().items() if layout is None}
 
-    def _layouts(self) -> dict[str, Quantized]:
+    def _layouts(self) -> dict[str, Quantized | None]:
         storable = self._storable()
-        return {x.name: layout for x in members_of(self) if x.role != "module" and (layout := storable.get(x.value))}
+        return {x.name: storable[x.value] for x in members_of(self) if x.role != "module" and x.value in storable}
 
     def _require_none_quantized(self, op: str) -> None:
-        if name := next(iter(self._layouts()), None):
+        if name := next((name for name, layout in self._layouts().items() if layout), None):
             raise DTypeError(f"{op}: {name} is quantised; widen it first with store_as(f32)")
 
     def _retype(self, dtype: ElementType) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from typedtensor.core.base import wrap
 from typedtensor.core.dispatch import apply, no_grad, require_data
 from typedtensor.core.methods.reductions import apply_row_formula
-from typedtensor.core.state.parameters import is_frozen
+from typedtensor.core.state.parameters import become, convert, is_frozen
 from typedtensor.core.state.state_dicts import State
 from typedtensor.core.state.unloaded import Unloaded, unloaded
 from typedtensor.core.tensor import AnyTensor, Tensor
@@ -19,10 +19,10 @@ from typedtensor.expr.nodes import Expr, row_max, row_sum
 from typedtensor.nn.members import Member
 from typedtensor.primitives.quantized import DECODE
 from typedtensor.runtime.devices import CPU, META, placed
-from typedtensor.runtime.quantized import BLOCK, GROUP, PANEL, Quantized
+from typedtensor.runtime.quantized import BLOCK, GROUP, LINE_BYTES, PANEL, Quantized
 from typedtensor.shapes.dims import Dims, show
-from typedtensor.shapes.dtypes import Floating, bf16, f32, u8
-from typedtensor.shapes.errors import ShapeError
+from typedtensor.shapes.dtypes import ElementType, Floating, bf16, f32, u8
+from typedtensor.shapes.errors import DTypeError, ShapeError
 
 BITS = (8, 4)
 _AT_ONCE = 1 << 20  # Elements of a matrix that are wide at a time.
@@ -92,6 +92,11 @@ def quantized(op: str, name: str, matrix: AnyTensor, bits: int) -> AnyTensor:
     return wrap(device.upload(data), spec)
 
 
+def nothing_to_store(storable: Mapping[AnyTensor, Quantized | None]) -> str:
+    advice = "call freeze() first" if storable else "a model of another dtype needs astype(f32)"
+    return f"no f32 Linear or Embedding is frozen; {advice}"
+
+
 def quantized_matrices(
     storable: Mapping[AnyTensor, Quantized | None], members: list[Member], bits: object
 ) -> dict[AnyTensor, AnyTensor]:
@@ -101,7 +106,7 @@ def quantized_matrices(
     name_of = {value: name for name, value, role in reversed(members) if role != "module"}
     frozen = {matrix: layout for matrix, layout in storable.items() if is_frozen(matrix) and matrix.size}
     if not frozen:
-        raise ValueError("quantize: no f32 Linear or Embedding is frozen; call freeze() first")
+        raise ValueError(f"quantize: {nothing_to_store(storable)}")
     plain = [matrix for matrix, layout in frozen.items() if layout is None]
     others = [matrix for matrix, layout in frozen.items() if layout and layout.bits != bits]
     if others and not plain:
@@ -123,27 +128,43 @@ def decoded(matrix: AnyTensor, layout: Quantized) -> AnyTensor:
     return apply(DECODE, matrix, params=(layout,))
 
 
+def store_as_floats(matrix: AnyTensor, layout: Quantized | None, dtype: ElementType) -> None:
+    if layout is not None:
+        become(matrix, decoded(matrix, layout))
+    convert(matrix, dtype)
+
+
 def _described(header: np.ndarray[Any, Any]) -> str:
     version, bits, *shape = header.view("<u4")[:4].tolist()
     return f"{show(tuple(shape))} in {bits} bits (layout {version})"
 
 
-def _as_stored(op: str, name: str, value: AnyTensor, layout: Quantized) -> AnyTensor:
+def _header_of(value: AnyTensor) -> np.ndarray[Any, Any] | None:
+    if value._spec.dtype is not u8 or value.shape[1:] != (LINE_BYTES,) or not value.size or value.device == "meta":
+        return None
+    return np.ascontiguousarray(value._spec.device.download(value._data[0]))
+
+
+def _as_stored(op: str, name: str, value: AnyTensor, layout: Quantized | None) -> AnyTensor:
+    header = _header_of(value)
+    if layout is None:
+        if header is not None:
+            raise DTypeError(f"{op}: {name} is {_described(header)}; freeze and quantize the model alike first")
+        return value
     is_float, wanted = issubclass(value._spec.dtype, Floating), layout.header()
     given = show(value.shape) if is_float and value.shape != layout[1:] else None
-    if value._spec.dtype is u8 and value.shape[1:] == wanted.shape and value.size and value.device != "meta":
-        header = np.ascontiguousarray(value._spec.device.download(value._data[0]))
-        given = None if np.array_equal(header, wanted) else _described(header)
+    if header is not None and not np.array_equal(header, wanted):
+        given = _described(header)
     if given is not None:
         raise ShapeError(f"{op}: {name} is {given}, not {_described(wanted)}, so nothing was changed")
     return quantized(op, name, value, layout.bits) if is_float else value
 
 
-def as_stored(op: str, state: State, layouts: Mapping[str, Quantized]) -> State:
-    """A state for a model with these quantised matrices. Floats are quantised one by one, as the mapping gives them."""
+def as_stored(op: str, state: State, layouts: Mapping[str, Quantized | None]) -> State:
+    """A state for a model with these matrices. Floats are quantised one by one, as the mapping gives them."""
     if not isinstance(state, Mapping):
         return state
-    if layouts:
+    if any(layouts.values()):
         require_data(op)
     return {
         name: _as_stored(op, name, value, layouts[name]) if name in layouts and isinstance(value, Tensor) else value

@@ -8,7 +8,7 @@ from typedtensor.core.dispatch import no_grad
 from typedtensor.core.interop.html_views import paragraph, table
 from typedtensor.core.shapes_only import shapes_only
 from typedtensor.core.state.parameters import is_frozen
-from typedtensor.core.state.tree import ATOMS, Stateful, Wrapper, tree_node_of
+from typedtensor.core.state.tree import ATOMS, Stateful, Wrapper, flatten, tree_node_of
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.nn.members import members_of
 
@@ -18,13 +18,8 @@ if TYPE_CHECKING:
 
 def shapes_in(value: Any) -> Any:
     """`value` with each tensor in it replaced by its shape."""
-    if isinstance(value, tuple):
-        return tuple(map(shapes_in, value))
-    if isinstance(value, list):
-        return list(map(shapes_in, value))
-    if isinstance(value, dict):
-        return {key: shapes_in(item) for key, item in value.items()}
-    return getattr(value, "shape", value)
+    flat = flatten(value, lambda x: hasattr(x, "shape"), enters=lambda x: not isinstance(x, Stateful))
+    return flat.structure.unflatten([each.shape for each in flat.leaves])
 
 
 class _Reporting(Wrapper):
@@ -88,10 +83,6 @@ def _parameters(module: "Module") -> set[AnyTensor]:
     return {value for _, value, role in members_of(module) if role == "parameter"}
 
 
-def _count(parameters: Iterable[AnyTensor]) -> int:
-    return sum(weight.size for weight in parameters)
-
-
 class Summary(str):
     """A table as text, which a notebook shows as a table."""
 
@@ -108,7 +99,11 @@ def summarize(
     outputs: dict[int, list[Any]] = {}
     if arguments:
         dry_run(model, *arguments, outputs)
-    modules = model.named_modules()
+    modules, layouts = model.named_modules(), model._storable()
+
+    def count_of(parameters: Iterable[AnyTensor]) -> int:
+        return sum(each.size if (held := layouts.get(each)) is None else held.size for each in parameters)
+
     rows = [("Name", "Layer", "Output" if arguments else "", "Parameters")]
     first_names: dict[int, str] = {}
     for position, (name, module) in enumerate(modules):
@@ -118,7 +113,7 @@ def summarize(
             seen = [seen[places.index(position)]]
         shapes = " / ".join(dict.fromkeys(_shown(each, batch) for each in seen))
         first_name = first_names.setdefault(id(module), name)
-        count = _count(_parameters(module))
+        count = count_of(_parameters(module))
         label = f"shared with {first_name}" if count and first_name != name else f"{count:,}"
         rows.append((name, module._describe(), shapes, label))
     widths = [max(len(row[column]) for row in rows) for column in range(4)]
@@ -131,8 +126,8 @@ def summarize(
         )
         for row in rows
     ]
-    frozen = _count(filter(is_frozen, _parameters(model)))
-    total = f"{_count(_parameters(model)):,} parameters" + (f", {frozen:,} of them frozen" if frozen else "")
+    frozen = count_of(filter(is_frozen, _parameters(model)))
+    total = f"{count_of(_parameters(model)):,} parameters" + (f", {frozen:,} of them frozen" if frozen else "")
     summary = Summary("\n".join([*lines, total, *remarks]))
     header, *body = rows if arguments else [row[:2] + row[3:] for row in rows]
     summary.html = table(header, body, text_columns=len(header) - 1) + "".join(map(paragraph, (total, *remarks)))

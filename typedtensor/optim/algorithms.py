@@ -1,17 +1,23 @@
-"""SGD, Adam, AdamW and RMSprop, with PyTorch's arguments, defaults and numbers.
-
-All take `clip=(lo, hi)`, which clamps the weights after a step; `allow_unused=True`, which passes over a parameter
-that has no gradient; and `skip_nonfinite=True`, which leaves out a step whose gradients are not all finite.
-"""
+"""SGD, Adam, AdamW and RMSprop, with PyTorch's arguments, defaults and numbers."""
 
 from collections.abc import Sequence
 from functools import partial
+from typing import TypedDict, Unpack
 
 from typedtensor.core.arguments import nonnegative
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.expr.nodes import Expr
 from typedtensor.optim.optimizer import Optimizer, WeightDecay, is_zero
 from typedtensor.optim.settings import Parameters, Setting, Tunable, truth
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every optimiser takes. `Optimizer` describes them."""
+
+    maximize: bool
+    clip: tuple[float, float] | None
+    allow_unused: bool
+    skip_nonfinite: bool
 
 
 def _pair_of_betas(op: str, name: str, betas: Sequence[float]) -> tuple[float, ...]:
@@ -82,27 +88,14 @@ class SGD(Optimizer):
         dampening: float = 0,
         weight_decay: float = 0,
         nesterov: bool = False,
-        *,
-        maximize: bool = False,
-        clip: tuple[float, float] | None = None,
-        allow_unused: bool = False,
-        skip_nonfinite: bool = False,
+        **options: Unpack[Options],
     ) -> None:
         self.momentum, self.dampening, self.weight_decay = momentum, dampening, weight_decay
         if nesterov and (not momentum or dampening):
             raise ValueError("SGD: nesterov needs a momentum and no dampening")
         self.nesterov = nesterov
         slots, damped = ["momentum_buffer"] if momentum else [], bool(momentum and dampening)
-        super().__init__(
-            parameters,
-            lr,
-            slots,
-            counts_steps=damped,
-            maximize=maximize,
-            clip=clip,
-            allow_unused=allow_unused,
-            skip_nonfinite=skip_nonfinite,
-        )
+        super().__init__(parameters, lr, slots, counts_steps=damped, **options)
 
     def _coefficients(self) -> dict[str, float]:
         coefficients = {"weight_decay": self.weight_decay}
@@ -150,24 +143,11 @@ class Adam(Optimizer):
         eps: float = 1e-8,
         weight_decay: float = 0,
         amsgrad: bool = False,
-        *,
-        maximize: bool = False,
-        clip: tuple[float, float] | None = None,
-        allow_unused: bool = False,
-        skip_nonfinite: bool = False,
+        **options: Unpack[Options],
     ) -> None:
         self.betas, self.eps, self.weight_decay = betas, eps, weight_decay
         slots = ["exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if amsgrad else [])]
-        super().__init__(
-            parameters,
-            lr,
-            slots,
-            counts_steps=True,
-            maximize=maximize,
-            clip=clip,
-            allow_unused=allow_unused,
-            skip_nonfinite=skip_nonfinite,
-        )
+        super().__init__(parameters, lr, slots, counts_steps=True, **options)
 
     def _coefficients(self) -> dict[str, float]:
         averages = _averaging("exp_avg", self.betas[0]) | _averaging("exp_avg_sq", self.betas[1])
@@ -209,24 +189,9 @@ class AdamW(Adam):
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
         amsgrad: bool = False,
-        *,
-        maximize: bool = False,
-        clip: tuple[float, float] | None = None,
-        allow_unused: bool = False,
-        skip_nonfinite: bool = False,
+        **options: Unpack[Options],
     ) -> None:
-        super().__init__(
-            parameters,
-            lr,
-            betas,
-            eps,
-            weight_decay,
-            amsgrad,
-            maximize=maximize,
-            clip=clip,
-            allow_unused=allow_unused,
-            skip_nonfinite=skip_nonfinite,
-        )
+        super().__init__(parameters, lr, betas, eps, weight_decay, amsgrad, **options)
 
     def _decay(self, weight: Expr, gradient: Expr, lr: Expr) -> tuple[Expr, Expr]:
         return weight * (1 - lr * self._coefficient("weight_decay")), gradient
@@ -256,24 +221,11 @@ class RMSprop(Optimizer):
         weight_decay: float = 0,
         momentum: float = 0,
         centered: bool = False,
-        *,
-        maximize: bool = False,
-        clip: tuple[float, float] | None = None,
-        allow_unused: bool = False,
-        skip_nonfinite: bool = False,
+        **options: Unpack[Options],
     ) -> None:
         self.alpha, self.eps, self.weight_decay, self.momentum = alpha, eps, weight_decay, momentum
         slots = ["square_avg", *(["grad_avg"] if centered else []), *(["momentum_buffer"] if momentum else [])]
-        super().__init__(
-            parameters,
-            lr,
-            slots,
-            counts_steps=False,
-            maximize=maximize,
-            clip=clip,
-            allow_unused=allow_unused,
-            skip_nonfinite=skip_nonfinite,
-        )
+        super().__init__(parameters, lr, slots, counts_steps=False, **options)
 
     def _coefficients(self) -> dict[str, float]:
         averages = _averaging("square_avg", self.alpha) | _averaging("grad_avg", self.alpha)

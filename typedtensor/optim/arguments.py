@@ -48,7 +48,8 @@ def distinct_tensors(op: str, parameters: Iterable[AnyTensor]) -> list[AnyTensor
     listed = list(parameters)
     for each in listed:
         if not isinstance(each, Tensor):
-            raise DTypeError(f"{op}: each parameter must be a Tensor, got {kind_of(each)}")
+            advice = "; for a group, write optim.Group(parameters, lr_scale, weight_decay)" * isinstance(each, dict)
+            raise DTypeError(f"{op}: each parameter must be a Tensor, got {kind_of(each)}{advice}")
     return list(dict.fromkeys(listed))
 
 

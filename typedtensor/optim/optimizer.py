@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
+from itertools import filterfalse
 from math import inf
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from typedtensor.core.autograd.writes import require_writable, update, write
 from typedtensor.core.dispatch import is_tracing, no_grad, untraced
 from typedtensor.core.ops.functions import stack
 from typedtensor.core.ops.makers import full, tensor, zeros, zeros_like
-from typedtensor.core.state.parameters import become, convert, is_frozen, is_parameter, move
+from typedtensor.core.state.parameters import become, convert, is_frozen, is_parameter, is_quantized, move
 from typedtensor.core.state.state_dicts import State, overwrite, require_state, snapshot
 from typedtensor.core.state.unloaded import Unloaded
 from typedtensor.core.tensor import AnyTensor
@@ -25,7 +26,7 @@ from typedtensor.optim.settings import Group, Parameters, Setting, Tunable, as_g
 from typedtensor.runtime.interrupts import uninterrupted
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import show
-from typedtensor.shapes.dtypes import ElementType, f64, i64
+from typedtensor.shapes.dtypes import ElementType, f32, f64, i64
 from typedtensor.shapes.errors import MissingGradientError
 
 _UNROUNDED = "unrounded"
@@ -73,6 +74,9 @@ def is_zero(coefficient: Expr | float) -> bool:
 
 
 def _wide_zeros(weight: AnyTensor) -> AnyTensor:
+    """A quantised matrix cannot train, so nothing is kept for it until it is widened again."""
+    if is_quantized(weight):
+        return zeros((0,), device=weight.device)
     return zeros(weight.shape, weight._spec.dtype.working, device=weight.device)
 
 
@@ -81,6 +85,10 @@ class Optimizer(Tunable):
 
     A subclass names its `slots`, the tensors that it keeps for each parameter, and defines `update`. Slots start at
     zero, and are at least `f32`. With `counts_steps`, `update` is also told how many steps its parameter has taken.
+
+    All optimisers take these keywords. `maximize` climbs the gradient, `clip=(lo, hi)` clamps the weights after a step,
+    `allow_unused` passes over a parameter that has no gradient, and `skip_nonfinite` leaves out a step whose gradients
+    are not all finite.
 
     >>> class SignMomentum(tt.optim.Optimizer):
     ...     def update(self, weight, gradient, slots, lr, factors):
@@ -116,7 +124,7 @@ class Optimizer(Tunable):
         self._parameters = tuple(weight for group in self._groups for weight in group._parameters)
         if not self._parameters:
             raise ValueError(f"{op}: there are no parameters to optimise")
-        for weight in self._parameters:
+        for weight in filterfalse(is_quantized, self._parameters):
             checks.require_inexact(op, weight._spec.dtype)
             if not isinstance(weight, Unloaded):
                 require_writable(op, weight)
@@ -266,7 +274,7 @@ class Optimizer(Tunable):
         return found
 
     def _follow_parameters(self) -> None:
-        """Catch up with `model.to(device)` and `model.astype(dtype)`."""
+        """Catch up with a model's `to`, `astype`, `quantize` and `store_as`."""
         for each in (self._table, self._skipped, self._steps):
             if each is not None:
                 move(each, self._parameters[0].device)
@@ -275,9 +283,13 @@ class Optimizer(Tunable):
             if spec.dtype.is_narrow != (unrounded.shape == weight.shape):
                 with untraced():
                     become(unrounded, _wide_zeros(weight) if spec.dtype.is_narrow else zeros((0,)))
+            shape, dtype = ((0,), f32) if is_quantized(weight) else (spec.shape, spec.dtype.working)
             for each in (*slots, unrounded) if spec.dtype.is_narrow else slots:
+                if each._spec.shape != shape:
+                    with untraced():
+                        become(each, _wide_zeros(weight))
                 move(each, weight.device)
-                convert(each, spec.dtype.working)
+                convert(each, dtype)
 
     def _gates(self, grads: GradientSource, gradients: dict[int, AnyTensor]) -> AnyTensor | None:
         """1 for each parameter that moves and 0 for the rest, if that depends on tensors' values."""

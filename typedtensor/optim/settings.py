@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 
 from typedtensor.core.arguments import nonnegative
 from typedtensor.core.dispatch import is_tracing, observed
-from typedtensor.core.state.parameters import is_quantized, names_of
+from typedtensor.core.state.parameters import names_of
 from typedtensor.core.state.tree import Stateful
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.optim.arguments import distinct_tensors
@@ -87,6 +87,9 @@ class Group(Tunable):
         """The group's tensors, each once."""
         return list(self._parameters)
 
+    def __repr__(self) -> str:
+        return f"Group({len(self._parameters)} tensors, lr_scale={self.lr_scale}, weight_decay={self.weight_decay})"
+
     def _optimizers(self) -> list[Any]:
         return list(self._followers.values())
 
@@ -98,12 +101,8 @@ class Group(Tunable):
 
 
 def named_tensors(op: str, parameters: Tensors) -> tuple[tuple[AnyTensor, ...], tuple[Names, ...]]:
-    """The distinct tensors, and the name of each: its key, or what the module that last listed it called it.
-
-    A quantised matrix is left out, since it cannot train.
-    """
-    given = distinct_tensors(op, parameters.values() if isinstance(parameters, Mapping) else parameters)
-    tensors = tuple(each for each in given if not is_quantized(each))
+    """The distinct tensors, and the name of each: its key, or what the module that last listed it called it."""
+    tensors = tuple(distinct_tensors(op, parameters.values() if isinstance(parameters, Mapping) else parameters))
     if not isinstance(parameters, Mapping):
         return tensors, tuple(map(names_of, tensors))
     names = {parameters[name]: str(name) for name in sorted(parameters, key=str, reverse=True)}

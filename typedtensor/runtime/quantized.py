@@ -26,6 +26,11 @@ class Quantized(NamedTuple):
     columns: int
 
     @property
+    def size(self) -> int:
+        """The number of weights that it stands for."""
+        return self.rows * self.columns
+
+    @property
     def zero(self) -> int:
         return 1 << self.bits - 1
 
