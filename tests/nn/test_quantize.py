@@ -150,6 +150,14 @@ def test_an_optimizer_follows_a_matrix_that_is_quantized_and_widened(wrap):
     assert (model.dense.weight - before).abs().mean().item() == pytest.approx(late.lr, rel=0.01)
 
 
+def test_a_matrix_that_is_widened_again_has_its_axes_names():
+    class Class(tt.Axis): ...
+
+    layer = nn.Linear(40, Class(3), bias=False).freeze().quantize()
+    layer.load_state_dict({"weight": tt.ones((3, 40))})
+    assert isinstance(layer.store_as(f32)(tt.ones((40,))).shape[0], Class)
+
+
 def test_mistakes_change_nothing():
     model = Tied()
     model.dense.weight.write(model.dense.weight.masked_fill(tt.arange(70) == 69, np.inf))

@@ -53,8 +53,9 @@ class _MatrixLayer(Layer):
         return layout_of(matrix, self._matrix_shape()) if matrix._spec.dtype is u8 else None
 
     def _own_storable(self) -> dict[AnyTensor, Quantized | None]:
-        layout = self._layout()
-        return {self._matrix(): layout} if layout or self._type_arguments[-1] is f32 else {}
+        if layout := self._layout():  # With the names of its axes, which it gets back when it is widened.
+            return {self._matrix(): Quantized(layout.bits, *self._matrix_shape())}
+        return {self._matrix(): None} if self._type_arguments[-1] is f32 else {}
 
     def _is_stored_narrow(self) -> bool:
         dtype = self._matrix()._spec.dtype
@@ -64,12 +65,13 @@ class _MatrixLayer(Layer):
         """So that ties hold: another layer's narrow weight is tied to, and new values widen the matrix in place."""
         if not isinstance(weight, Tensor) or not is_parameter(vars(self).get("weight")) or is_tracing():
             return weight
-        if weight._spec.dtype is not f32 or not self._own_storable() or weight.shape != self._matrix_shape():
+        matrix, storable = self._matrix(), self._own_storable()
+        if weight._spec.dtype is not f32 or not storable or weight.shape != self._matrix_shape():
             return weight
         if isinstance(identity := getattr(weight, "_identity", None), _WideCopy):
             return identity.matrix
-        if not weight.is_recording and role_of(weight) is None and weight.device == self._matrix().device:
-            store_as_floats(self._matrix(), self._layout(), f32)
+        if not weight.is_recording and role_of(weight) is None and weight.device == matrix.device:
+            store_as_floats(matrix, storable[matrix], f32)
         return weight
 
     if not TYPE_CHECKING:

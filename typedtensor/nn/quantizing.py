@@ -130,7 +130,7 @@ def decoded(matrix: AnyTensor, layout: Quantized) -> AnyTensor:
 
 def store_as_floats(matrix: AnyTensor, layout: Quantized | None, dtype: ElementType) -> None:
     if layout is not None:
-        become(matrix, decoded(matrix, layout))
+        become(matrix, decoded(matrix, Quantized(*map(int, layout)))._named(layout[1:]))
     convert(matrix, dtype)
 
 
