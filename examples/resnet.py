@@ -231,6 +231,8 @@ def main() -> None:
     parser.add_argument("--bf16", action="store_true", help="round the factors of products to bf16")
     parser.add_argument("--recompute", action="store_true", help="save memory by running each block twice")
     options = parser.parse_args()
+    if min(options.epochs, options.batch) < 1:
+        parser.error("--epochs and --batch must be at least 1")
     try:
         if options.image:
             classify(options.image, options.checkpoint)
