@@ -5,8 +5,7 @@ from collections import Counter
 import libcst as cst
 
 from typedtensor.porting.files import IMPORTS, File
-from typedtensor.porting.inference import imported
-from typedtensor.porting.syntax import Node, code, walk
+from typedtensor.porting.syntax import Node, code, imported, walk
 
 MARK = "# port: "
 

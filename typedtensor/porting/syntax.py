@@ -65,6 +65,17 @@ def keyword(call: Node, name: str) -> Node | None:
     return next((each.value for each in call.args if each.keyword and each.keyword.value == name), None)
 
 
+def imported(node: Node) -> dict[str, str]:
+    """The path that an import binds each name to."""
+    if isinstance(node.names, cst.ImportStar):
+        return {}
+    if isinstance(node, cst.Import):
+        tops = ((each, each.evaluated_name.partition(".")[0]) for each in node.names)
+        return {each.evaluated_alias or top: each.evaluated_name if each.asname else top for each, top in tops}
+    origin = "." * len(node.relative) + (code(node.module) if node.module else "")
+    return {each.evaluated_alias or each.evaluated_name: f"{origin}.{each.evaluated_name}" for each in node.names}
+
+
 def can_repeat(node: Node) -> bool:
     """Whether to write it twice costs little and changes nothing."""
     calls = (each for each in walk(node) if isinstance(each, cst.Call | cst.NamedExpr | cst.Await | cst.Yield))
