@@ -1,5 +1,6 @@
 """Programs give the same numbers after `typedtensor port`, with no edit. The scripts are model-written."""
 
+import re
 import warnings
 from pathlib import Path
 
@@ -7,14 +8,15 @@ import numpy as np
 import pytest
 
 import typedtensor as tt
-from typedtensor import nn
+from typedtensor import nn, torchlike
 
 torch = pytest.importorskip("torch")
 port = pytest.importorskip("typedtensor.porting.source").port
 
 SCRIPTS = Path(__file__).parent / "scripts"
-LAYERS = {name: name for name in ("Linear", "Conv2d", "ConvTranspose2d", "Embedding", "LSTM", "GRU")}
-LAYERS["MultiheadAttention"] = "MultiHeadAttention"
+LAYERS = {name: getattr(nn, name) for name in ("Linear", "Conv2d", "ConvTranspose2d", "Embedding", "LSTM", "GRU")}
+LAYERS["MultiheadAttention"] = nn.MultiHeadAttention
+LAYERS |= {name: getattr(torchlike, name) for name in ("RNN", "Transformer", "TransformerDecoderLayer")}
 
 
 def after_making(monkeypatch, classes, act):
@@ -36,17 +38,16 @@ def after_making(monkeypatch, classes, act):
 
 
 @pytest.fixture
-def both(monkeypatch, capsys):
+def both(monkeypatch, capsys, tmp_path):
     """What a program prints before and after the port. Our layers start from the weights that PyTorch's drew."""
     states = []
+    monkeypatch.chdir(tmp_path)
 
     def keep(layer):
         states.append({name: tt.tensor(each.numpy()) for name, each in layer.state_dict().items()})
 
     after_making(monkeypatch, [getattr(torch.nn, name) for name in LAYERS], keep)
-    after_making(
-        monkeypatch, [getattr(nn, name) for name in LAYERS.values()], lambda x: x.load_state_dict(states.pop(0))
-    )
+    after_making(monkeypatch, LAYERS.values(), lambda layer: layer.load_state_dict(states.pop(0)))
 
     def printed(source):
         exec(compile(source, "program", "exec"), {"__name__": "__main__"})
@@ -55,7 +56,7 @@ def both(monkeypatch, capsys):
     def run(source):
         ported = port(source.encode())
         assert ported.marks == []
-        assert b"import torch" not in ported.source
+        assert not re.search(rb"(import|from) torch\b", ported.source)
         assert port(ported.source).source == ported.source
         torch.manual_seed(0)
         with warnings.catch_warnings(action="ignore"):
@@ -96,3 +97,10 @@ CASES = [line for line in (SCRIPTS / "spellings.txt").read_text().splitlines() i
 def test_a_spelling_means_the_same(case, both):
     ours, theirs = both(GIVEN.format(case.replace(" ;; ", "\n") if "r = " in case else f"r = {case}"))
     np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+
+
+def test_a_loader_converts_the_items_of_a_dataset_of_pytorchs():
+    dataset = torch.utils.data.TensorDataset(torch.arange(6.0).view(3, 2), torch.arange(3))
+    rows, labels = next(iter(torchlike.DataLoader(dataset, 2)))
+    assert isinstance(rows, tt.Tensor)
+    assert (rows.tolist(), labels.tolist()) == ([[0, 1], [2, 3]], [0, 1])

@@ -9,7 +9,7 @@ import pytest
 
 import typedtensor as tt
 from scripts import generate_pytorch_table
-from typedtensor import nn, optim
+from typedtensor import nn, optim, torchlike
 from typedtensor.cli import main
 from typedtensor.porting import names
 from typedtensor.porting.table import TABLE
@@ -51,14 +51,19 @@ def test_what_is_no_tensor_stays(body):
         ("def f(y):\n    return x.max(y)", "max: "),
         ("y = x.add_(1)\nprint(x)", "changed x in place"),
         ("act = nn.ReLU(inplace=True)\ny = act(x) + x", "changed x in place"),
-        ("x.trace()", "no counterpart"),
+        ("x.lu()", "no counterpart"),
         ("nn.Conv2d(1, 1, 3, padding_mode='reflect')", "padding_mode can only be 'zeros'"),
         ("torch.randn(2, generator=None)", "generator= has no counterpart"),
         ("def f(loss):\n    loss.backward()", "nothing here uses these gradients"),
         ("def f(optimizer):\n    optimizer.step()", "no backward() here"),
         ("def f(optimizer):\n    for loss in x:\n        loss.backward()\n        optimizer.step()", "no zero_grad()"),
         ("layer = nn.LSTM(4, 4)", "batch first now"),
-        ("layer = nn.MultiheadAttention(4, 2)\ny, w = layer(x, x, x)\nprint(w)", "no attention weights"),
+        ("a = x.numpy()\na[0] = 1\nprint(x)", "gives a copy"),
+        ("torch.set_grad_enabled(False)", "no such switch"),
+        ("with torch.autocast('cuda'):\n    x @ x", "full precision"),
+        ("import random\nrandom.choice([x]).std()", "cannot tell whether this is a tensor"),
+        ("from torchvision import models\nmodels.resnet18()", "torchvision.models.resnet18 works on PyTorch's"),
+        ("def f(y: torch.Tensor):\n    y.unsqueeze_(0)", "changed y in place"),
     ],
 )
 def test_a_doubt_is_marked(body, reason):
@@ -143,7 +148,7 @@ def test_every_name_of_ours_in_the_table_exists():
         for node in ast.walk(ast.parse(row.ours))
         if isinstance(node, ast.Attribute)
     }
-    owners = {"tt": tt, "nn": nn, "optim": optim, "x": tt.ones((1, 1))}
+    owners = {"tt": tt, "nn": nn, "optim": optim, "torchlike": torchlike, "x": tt.ones((1, 1))}
     paths = [each.split(".") for each in used if each.replace(".", "").isidentifier() and each.split(".")[0] in owners]
     assert len(paths) > 200
     for first, *rest in paths:

@@ -20,7 +20,11 @@ _LOOK_ALIKES = {"split", "sort", "max", "min", "std", "var", "norm", "select"}
 # Of those that other objects have too, the ones whose row would be wrong for them.
 _ONLY_IF_KNOWN = _LOOK_ALIKES | {"add", "sub", "repeat", "where", "unique", "nonzero", "flip", "clip"}
 _ARITHMETIC = {"add", "sub", "mul", "multiply", "div", "divide", "true_divide", "pow"}
+# These change no element, so there is nothing to write.
+_REBINDS = {"squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "detach_"}
+_DTYPES = {"int": "tt.i64", "float": "tt.f64", "bool": "tt.bool_"}
 _CONVERSIONS = {"to", "cpu", "cuda", "float", "half", "double", "bfloat16", "type"}
+_OF_NEW_LEAVES = _CONVERSIONS | {"view", "reshape", "unsqueeze"}
 _OF_MODULES = {"parameters", "named_parameters", "modules", "children", "train", "eval", "apply", "state_dict"}
 _OF_MODULES |= {"load_state_dict", "requires_grad_", *_CONVERSIONS}
 
@@ -67,9 +71,6 @@ class Calls:
             return updated
         if isinstance(result, cst.Pass):
             return cst.Name("None")
-        if self.kinds[node.func].name == "nn.utils.clip_grad_norm_":
-            self.file.after[self.file.enclosing(node, cst.BaseSmallStatement)].append(result)
-            return self.write(node, "optim.gradient_norm(grads, weights)", weights=result.value.args[1].value)
         self.file.mark(node, f"as a statement of its own, this is {' '.join(code(result).split())}")
         return updated
 
@@ -104,9 +105,8 @@ class Calls:
             raise MisfitError(f"use {names.advice(name)}" if names.rows(name) else "it has no counterpart")
         if records is None or literal(records.value) is False:
             return result
-        template = (
-            "nn.parameter(made)" if literal(records.value) is True else "nn.freeze(nn.parameter(made), not wanted)"
-        )
+        # It is no parameter, which a module that held it would train.
+        template = "made.trace()" if literal(records.value) is True else "torchlike.requires_grad_(made, wanted)"
         return self.write(node.func, template, made=result, wanted=records.value)
 
     def is_variable(self, node: Node) -> bool:
@@ -149,18 +149,30 @@ class Calls:
             if len(widths := getattr(first.value, "elements", [])) != 1:
                 raise MisfitError("it works along the last axis only, and takes that width")
             return [replace(first, value=widths[0].value), *arguments[1:]]
-        elif name == "torch.save" and first and first.kind.name != "state_dict":
-            self.file.mark(node, "tt.save takes one flat dict of tensors")
+        elif name == "torch.save" and first and first.kind.what == "module":
+            self.file.mark(node, "a checkpoint holds no code; save the module's state_dict()")
+        elif name.endswith("autocast"):
+            self.file.mark(node, 'this now runs in full precision; tt.matmul_precision("bf16") narrows the products')
+        elif name == "torch.set_grad_enabled" and self.file.statement(node):
+            self.file.mark(node, "there is no such switch; put what follows under `with tt.no_grad():`")
         elif name == "torch.load" and not any(kind.name == "torch.save" for kind in self.kinds.kinds.values()):
             self.file.mark(
-                node, "tt.load reads safetensors; save the old checkpoint once with safetensors.torch.save_model"
+                node, "this reads safetensors; save the old checkpoint once with safetensors.torch.save_model"
             )
         elif name.startswith("nn.init.") and first and method_of(first.value) == "detach":
             return [replace(first, value=first.value.func.value), *arguments[1:]]
         return arguments
 
+    def _as_dtype(self, node: Node, argument: Argument) -> Argument:
+        """PyTorch takes Python's own types for dtypes."""
+        spelling = code(argument.value) if argument.keyword == "dtype" else ""
+        if spelling not in _DTYPES:
+            return argument
+        return replace(argument, value=self.write(node.func, _DTYPES[spelling]), kind=Kind("dtype"))
+
     def _by_rows(self, node: Node, rows: list[Row], arguments: list[Argument], receiver: dict[str, Argument]) -> Node:
         error = MisfitError("it has no counterpart")
+        arguments = [self._as_dtype(node, each) for each in arguments]
         for row in rows:
             try:
                 site = fit(row, self.file, node, arguments)
@@ -226,12 +238,14 @@ class Calls:
                 return self.write(node, template)
             call = self._by_rows(node, names.rows("x.backward"), arguments, {"x": receiver})
             return self.write(node.func, template.format("call"), call=call)
+        if self.steps.is_scaler(node.func.value):
+            return self._by_rows(node, names.rows(f"scaler.{name}"), arguments, {})
         if name == "step" and self.steps.is_optimizer(node.func.value):
             if arguments:
                 raise MisfitError("it takes the gradients, and no closure")
             return self.write(node, "optimizer.step(grads)", optimizer=receiver.value)
-        if owner.what == "scheduler":
-            return self._scheduler(node, name, receiver)
+        if name == "numel" and owner.what == "list":
+            return self.write(node, "math.prod(shape)", shape=receiver.value)
         if owner.what == "loss" and name in _CONVERSIONS:
             return receiver.value
         if owner.name in ("nn.ModuleList", "nn.ModuleDict"):
@@ -266,19 +280,6 @@ class Calls:
             return ported or updated.with_changes(func=updated.func.with_changes(value=whole))
         return self._of_module(node, name, held, arguments)
 
-    def _scheduler(self, node: Node, name: str, scheduler: Argument) -> Node:
-        made = scheduler.kind.node
-        if not (made and names.rows(scheduler.kind.name)):
-            return None  # It is marked where it is made.
-        optimizer, here = keyword(made, "optimizer") or made.args[0].value, self.file.scope(node)
-        stepped = self.steps.optimizers[here]
-        if self.file.scope(made) is not here and len(stepped) == 1:
-            optimizer = cst.parse_expression(min(stepped))
-        templates = {"step": "optimizer.lr = next(scheduler)", "get_last_lr": "[optimizer.lr]"}
-        if name not in templates or node.args:
-            raise MisfitError("a scheduler is now an iterator of rates")
-        return self.write(node, templates[name], optimizer=optimizer, scheduler=scheduler.value)
-
     def _of_unknown(self, node: Node, name: str, receiver: Argument, arguments: list[Argument]) -> Node:
         """A method that tensors share with other objects, of something that may be either."""
         if name not in SHARED or any(each.kind.what == "str" for each in arguments if name != "to"):
@@ -308,11 +309,30 @@ class Calls:
             x, arguments = replace(x, value=sides[0]), [replace(arguments[0], value=sides[1]), *arguments[1:]]
         if name in ("normal_", "uniform_") and method_of(x.value) == "detach":
             x = replace(x, value=x.value.func.value)
+        if name in _OF_NEW_LEAVES and method_of(x.value) == "trace" and isinstance(x.value.func.value, cst.Call):
+            # PyTorch goes back through such a step again and again. Here it is freed, so the leaf comes after it.
+            made = self._by_rows(node, rows, arguments, {"x": replace(x, value=x.value.func.value)})
+            return self.write(node.func, "made.trace()", made=made)
         result = self._by_rows(node, rows, arguments, {"x": x})
+        if self.file.is_written_into(node):
+            if name == "flip" or (name == "contiguous" and method_of(x.value) in ("transpose", "permute")):
+                result = self.write(node.func, "x.clone()", x=result)  # PyTorch's was a copy, and ours is a view.
+            elif name == "numpy" and self._is_seen(node.func.value):
+                self.file.mark(node, "numpy() gives a copy, so a write to it no longer reaches the tensor")
         if not is_in_place and not (rows[0].ours.startswith("x[...] = ")):
             return result
         target = node.func.value if self.kinds[node.func].what != "torch" else node.args[0].value
+        if name in _REBINDS and self.file.statement(node) and can_repeat(target):
+            if self.kinds[target].is_shared:
+                self.file.mark(node, f"this changed {code(target)} in place, and now binds it to a new tensor")
+            return self.write(node.func, "x = value", x=self.file.ported[target], value=result)
         return self._changed_in_place(node, target, result)
+
+    def _is_seen(self, tensor: Node) -> bool:
+        """Whether the program may read a tensor again."""
+        while method_of(tensor) in ("detach", "cpu"):
+            tensor = tensor.func.value
+        return self.file.is_read_after(tensor) if isinstance(tensor, cst.Name) else isinstance(tensor, cst.Attribute)
 
     def _changed_in_place(self, node: Node, target: Node, result: Node, is_quiet: bool = False) -> Node:
         """`result` is the new value, or an assignment of it. Of a chain of such calls, the last one writes."""

@@ -10,7 +10,8 @@ from typedtensor.porting.syntax import LOOPS, SCOPES, Node, children, walk
 
 # The names that the table's right side uses, and where each comes from.
 IMPORTS = {"tt": "typedtensor", "nn": "typedtensor.nn", "optim": "typedtensor.optim", "Tensor": "typedtensor.Tensor"}
-IMPORTS |= {"partial": "functools.partial"} | {name: name for name in ("math", "itertools", "contextlib", "typing")}
+IMPORTS |= {"torchlike": "typedtensor.torchlike", "partial": "functools.partial"}
+IMPORTS |= {name: name for name in ("math", "contextlib", "typing")}
 
 
 class File:
@@ -87,6 +88,22 @@ class File:
             for each in later
             if self.enclosing(each, (cst.BaseSmallStatement, cst.BaseStatement)) is first
         )
+
+    def is_written_into(self, value: Node) -> bool:
+        """Whether an expression is bound to a variable whose elements are then changed."""
+        match self.parents[value]:
+            case cst.Assign(targets=[cst.AssignTarget(cst.Name() as name)]):
+                uses = (each for each in walk(self.scope(name)) if name.deep_equals(each))
+                return any(self._is_changed(each) for each in uses if self._order[each] > self._order[value])
+        return False
+
+    def _is_changed(self, node: Node) -> bool:
+        match parent := self.parents[node]:
+            case cst.Subscript() if parent.value is node:
+                return isinstance(self.parents[parent], cst.AssignTarget) or self._is_changed(parent)
+            case cst.Attribute():
+                return parent.value is node and parent.attr.value.endswith("_")
+        return isinstance(parent, cst.AugAssign) and parent.target is node
 
     def is_ever_read(self, name: Node) -> bool:
         uses = (each for each in walk(self.scope(name)) if isinstance(each, cst.Name) and each.value == name.value)

@@ -19,7 +19,7 @@ class Kind:
     keys: tuple[str, ...] = ()  # Of a dict with a part for each.
     name: str = ""  # PyTorch's name for it, or for what made it; or the path of an import.
     node: Node = None  # The file's own class or function, or the call that made it.
-    is_column: bool = False  # Whether it may be a vector that was given a last axis of 1.
+    is_column: bool = False  # Whether it has several axes, of which the last may be a new one of size 1.
     is_parameter: bool = False
     is_shared: bool = False  # Whether another name may see a write to it.
 
@@ -72,7 +72,7 @@ def join(a: Kind, b: Kind) -> Kind:
     if a.what in NUMBERS and b.what in NUMBERS:
         return max(a, b, key=lambda each: NUMBERS.index(each.what))
     if {a.what, b.what} in ({"tensor", "int"}, {"tensor", "float"}):
-        return a if a.is_tensor else b
+        return replace(a if a.is_tensor else b, is_shared=False)  # A number cannot be written into.
     if {a.what, b.what} == {"list", "tuple"} or (a.what == b.what == "tuple" and len(a.parts) != len(b.parts)):
         return list_of(joined(a.parts + b.parts))
     if a.what != b.what:
@@ -100,7 +100,8 @@ def promoted(a: Kind, b: Kind) -> Kind:
     )
     if a.is_tensor or b.is_tensor:
         ranks = [each.rank if each.what not in NUMBERS else 0 for each in (a, b)]
-        return Kind("tensor", dtype, None if None in ranks else max(each or 0 for each in ranks))
+        rank = None if None in ranks else max(each or 0 for each in ranks)
+        return Kind("tensor", dtype, rank, is_column=a.is_column or b.is_column)
     if a.what in NUMBERS and b.what in NUMBERS:
         return Kind(dtype or "int")
     if {a.what, b.what} <= {"list", "tuple"}:
@@ -118,12 +119,12 @@ _KEPT = _words("list tuple str array")
 OF_FLOATS = _words("exp expm1 log log1p log2 log10 sqrt rsqrt reciprocal sigmoid erf sin cos tan asin acos atan tanh")
 _GIVE = {
     FLOATS: OF_FLOATS | _words("float double half bfloat16 mean std var norm softmax log_softmax div divide"),
-    INTS: _words(
-        "long int byte argmax argmin argsort nonzero multinomial randint randperm one_hot LongTensor bincount"
-    ),
-    BOOLS: _words("bool eq ne lt le gt ge any all isnan isinf isfinite logical_not logical_and logical_or BoolTensor"),
-    INT: _words("dim ndimension numel nelement"),
-    BOOL: _words("equal allclose is_tensor is_available"),
+    INTS: _words("long int short byte argmax argmin argsort nonzero count_nonzero multinomial randint randperm one_hot")
+    | _words("LongTensor IntTensor bincount searchsorted bucketize"),
+    BOOLS: _words("bool eq ne lt le gt ge any all isnan isinf isfinite isclose BoolTensor")
+    | _words("logical_not logical_and logical_or"),
+    INT: _words("dim ndimension numel nelement element_size"),
+    BOOL: _words("equal allclose is_floating_point is_tensor is_available"),
     ARRAY: _words("numpy"),
     OTHER: _words("tolist finfo iinfo backward manual_seed"),
     PAIR: _words("sort topk kthvalue"),
@@ -134,7 +135,7 @@ _RESULTS = {name: kind for kind, words in _GIVE.items() for name in words}
 _MAKERS = _words("zeros ones empty rand randn")
 _OF_FLOAT_MAKERS = _MAKERS | _words("eye linspace Tensor FloatTensor normal")
 _KEEP_SHAPE = OF_FLOATS | _words("to cpu cuda clone detach contiguous float long type_as abs tril triu")
-_VIEWS = _words("view transpose permute squeeze unsqueeze narrow expand t detach")
+VIEWS = _words("view view_as reshape flatten transpose permute squeeze unsqueeze narrow expand t detach")
 _DTYPES = {"float": _words("float float16 float32 float64 bfloat16 half double"), "bool": _words("bool")}
 _DTYPES["int"] = _words("long int short int8 int16 int32 int64 uint8")
 
@@ -155,6 +156,8 @@ def numbers_in(data: Kind) -> str | None:
 def op_result(op: str, given: Sequence[Kind], keywords: dict[str, Kind]) -> Kind:
     """What a function or a tensor's method gives. A method's receiver is the first of `given`."""
     op, first = op.removesuffix("_"), given[0] if given else UNKNOWN
+    if op == "unique" and keywords:
+        return list_of(TENSOR)
     if op == "size":
         return INT if len(given) > 1 or keywords else SHAPE
     if op == "item":
@@ -162,7 +165,7 @@ def op_result(op: str, given: Sequence[Kind], keywords: dict[str, Kind]) -> Kind
     if op in ("max", "min") and ("dim" in keywords or (len(given) > 1 and not given[1].is_tensor)):
         return PAIR
     if op in ("split", "chunk", "unbind", "meshgrid", "grad"):
-        return list_of(Kind("tensor", first.dtype))
+        return list_of(Kind("tensor", first.dtype, is_shared=op in ("split", "chunk", "unbind")))
     result = _RESULTS.get(op, TENSOR)
     if not result.is_tensor:
         return result
@@ -180,11 +183,13 @@ def op_result(op: str, given: Sequence[Kind], keywords: dict[str, Kind]) -> Kind
     else:
         dtype = "int" if op in ("sum", "cumsum") and first.dtype == "bool" else numbers_in(first)
     rank = _rank(op, given)
-    is_column = (op == "unsqueeze" and rank == 2) or (op in _KEEP_SHAPE and first.is_column)
-    is_shared = op in _VIEWS and first.is_shared
-    return Kind(
-        "tensor", dtype, rank, is_column=is_column, is_parameter="requires_grad" in keywords, is_shared=is_shared
-    )
+    is_column = (op == "unsqueeze" and (rank or 0) > 1) or (op in _KEEP_SHAPE and first.is_column)
+    is_shared = (op in VIEWS and first.is_shared) or op == "requires_grad" or "requires_grad" in keywords
+    return Kind("tensor", dtype, rank, is_column=is_column, is_shared=is_shared)
+
+
+def _is_of_numbers(data: Kind) -> bool:
+    return data.what in ("list", "tuple") and data.item.what in NUMBERS
 
 
 def _rank(op: str, given: Sequence[Kind]) -> int | None:
@@ -193,7 +198,7 @@ def _rank(op: str, given: Sequence[Kind]) -> int | None:
         if len(sizes) == 1 and sizes[0].what != "int":
             return len(sizes[0].parts) if sizes[0].what == "tuple" else None
         return None if MIXED in sizes else len(sizes)
-    if op in ("arange", "randperm", "linspace"):
+    if op in ("arange", "randperm", "linspace") or (op == "tensor" and given and _is_of_numbers(given[0])):
         return 1
     rank = given[0].rank if given else None
     return None if rank is None else rank + 1 if op == "unsqueeze" else rank if op in _KEEP_SHAPE else None
@@ -213,6 +218,12 @@ def torch_result(name: str, call: Node, given: Sequence[Kind], keywords: dict[st
         return Kind("loss" if last.endswith("Loss") else "module", name=name, node=call)
     if owner in ("optim", "optim.lr_scheduler"):
         return Kind("optimizer" if owner == "optim" else "scheduler", name=name, node=call)
+    if last == "GradScaler":
+        return Kind("scaler")
+    if owner.startswith("torch.distributions"):
+        return Kind("distribution")
+    if last in ("Subset", "random_split"):
+        return first if last == "Subset" else list_of(first)
     if last == "TensorDataset":
         return list_of(tuple_of(*(each.item if each.is_tensor else TENSOR for each in given)))
     if last == "DataLoader":
@@ -224,5 +235,9 @@ def torch_result(name: str, call: Node, given: Sequence[Kind], keywords: dict[st
         return first
     if owner == "F" and last not in ("pad", "one_hot"):
         return FLOATS
-    is_op = owner in ("torch", "F", "torch.linalg", "nn.init") or name == "torch.autograd.grad"
+    is_op = owner in ("torch", "F", "torch.linalg", "torch.fft", "nn.init") or name == "torch.autograd.grad"
+    if last == "pad_sequence":
+        return Kind("tensor", numbers_in(first))
+    if last == "clip_grad_norm_" or owner == "nn.Transformer":
+        return FLOATS
     return op_result(last, given, keywords) if is_op and last not in ("load", "no_grad") else UNKNOWN

@@ -10,13 +10,19 @@ from typedtensor.porting.files import File
 from typedtensor.porting.kinds import PAIR, Kind, numbers_in
 from typedtensor.porting.layout import Lines, annotated
 from typedtensor.porting.special import SPECIAL
-from typedtensor.porting.syntax import Node, code, index_of, keyword, literal, walk
-from typedtensor.porting.templates import Argument, MisfitError, Site, written
+from typedtensor.porting.syntax import Node, can_repeat, code, index_of, keyword, literal, method_of, walk
+from typedtensor.porting.templates import Argument, Site, written
 
 _ARITHMETIC = (cst.Add, cst.Subtract, cst.Multiply, cst.Divide, cst.Power, cst.Modulo, cst.FloorDivide)
 _HINTS_FOR_JIT = {
     f"torch.jit.{name}" for name in ("script", "script_method", "ignore", "unused", "export", "interface")
 }
+# Other packages' models and functions of tensors. Their datasets need no mark, since a loader converts the items.
+_BUILT_ON_PYTORCH = re.compile(
+    r"torchvision\.(models|ops|utils)\.\w+|timm\.create_model|transformers\.(\w+Model|\w+For[A-Z]\w+|Trainer)[\w.]*"
+    r"|(pytorch_lightning|lightning|accelerate|torchmetrics|torch_geometric|diffusers|torchsummary|torchinfo)\.[\w.]+"
+)
+_LISTS_NOW = re.compile("(named_)?(parameters|modules|children)")
 _HOOKS = {"_load_from_state_dict", "_save_to_state_dict", "_apply"}
 
 
@@ -134,7 +140,25 @@ class Rewriter(Lines):
             return updated
         if self._is_asked_about(node.args[0].value if node.args else node):
             return cst.Name("True")
+        self._mark_if_built_on_pytorch(node.func)
+        if code(node.func) == "next" and node.args and _LISTS_NOW.fullmatch(method_of(node.args[0].value) or ""):
+            first = updated.args[0].with_changes(value=self.write(node.func, "iter(x)", x=updated.args[0].value))
+            return updated.with_changes(args=[first, *updated.args[1:]])
+        if code(node.func) == "range":
+            pairs = zip(node.args, updated.args, strict=True)
+            return updated.with_changes(args=[self._as_int(old.value, new) for old, new in pairs])
         return self.calls.in_place_function(node, self.calls.port(node, updated))
+
+    def _as_int(self, value: Node, holder: Node) -> Node:
+        """A tensor of one element is an int to PyTorch."""
+        is_tensor = self.kinds[value].is_tensor
+        return holder.with_changes(value=self.write(value, "int(x)", x=holder.value)) if is_tensor else holder
+
+    def _mark_if_built_on_pytorch(self, node: Node) -> None:
+        root, dot, rest = code(node).partition(".")
+        for path in sorted(f"{each}{dot}{rest}" for each in self.kinds.bindings.get(root, ()) if each):
+            if _BUILT_ON_PYTORCH.fullmatch(path):
+                self.file.mark(node, f"{path} works on PyTorch's tensors; port it too, or see tt.to_torch")
 
     def _subscript(self, node: Node, updated: Node) -> Node:
         if node.value in self.calls.picked:
@@ -161,10 +185,8 @@ class Rewriter(Lines):
         return updated
 
     def _index(self, node: Node, updated: Node) -> Node:
-        """A tensor of one element is an int to PyTorch."""
         holder = self.kinds[self.file.parents[self.file.parents[node]].value]
-        is_int = self.kinds[node.value].is_tensor and holder.what in ("list", "tuple", "str")
-        return updated.with_changes(value=self.write(node, "int(x)", x=updated.value)) if is_int else updated
+        return self._as_int(node.value, updated) if holder.what in ("list", "tuple", "str") else updated
 
     def _slice(self, node: Node, updated: Node) -> Node:
         bounds = [name for name in ("lower", "upper") if self.kinds[getattr(node, name)].is_tensor]
@@ -185,11 +207,14 @@ class Rewriter(Lines):
         if isinstance(old.operator, cst.Is | cst.IsNot) and self.calls.steps.is_grad(node.left):
             template = "x not in grads" if isinstance(old.operator, cst.Is) else "x in grads"
             return self.write(node, template, x=self.file.ported[node.left.value])
-        if (
-            others
-            or isinstance(old.operator, cst.Is | cst.IsNot | cst.In | cst.NotIn)
-            or "float" not in {numbers_in(self.kinds[each]) for each in (node.left, old.comparator)}
-        ):
+        if isinstance(old.operator, cst.Is | cst.IsNot) and self.kinds[old.comparator].what == "dtype":
+            equality = cst.Equal() if isinstance(old.operator, cst.Is) else cst.NotEqual()  # A tensor's is NumPy's.
+            return updated.with_changes(comparisons=[new.with_changes(operator=equality), *updated.comparisons[1:]])
+        if others or isinstance(old.operator, cst.Is | cst.IsNot | cst.In | cst.NotIn):
+            return updated
+        sides = [self.kinds[each] for each in (node.left, old.comparator)]
+        dtypes = {numbers_in(each) for each in sides}
+        if not ("float" in dtypes or ("bool" in dtypes and len(dtypes) > 1) or any(each.is_column for each in sides)):
             return updated
         left, right = self._operands(node, False, (node.left, updated.left), (old.comparator, new.comparator))
         return updated.with_changes(left=left, comparisons=[new.with_changes(comparator=right)])
@@ -240,7 +265,10 @@ class Rewriter(Lines):
         owner = self.kinds[getattr(old, "value", None)] if isinstance(old, cst.Attribute) else Kind("other")
         if owner.what == "torch" and owner.name.startswith("torch.backends."):
             return self._replace(node, cst.Pass())
-        if _is_device_and_dtype(node.value) and len(node.targets) == 1:
+        is_of_layers = isinstance(node.value, cst.Call) and self.kinds[node.value.func].name == "nn.ModuleDict"
+        is_declarable = isinstance(old, cst.Name) or bool(re.fullmatch(r"self\.\w+", code(old)))
+        # To mypy, a dict of unlike things holds objects.
+        if len(node.targets) == 1 and is_declarable and (is_of_layers or _is_device_and_dtype(node.value)):
             return cst.AnnAssign(new, cst.Annotation(self.write(node, "dict[str, typing.Any]")), updated.value)
         if node.value in self.calls.picked:
             target = next(each.value for each in new.elements if code(each.value) != "_")
@@ -249,6 +277,10 @@ class Rewriter(Lines):
         if owner.node is cls and owner.name == "nn.Sequential" and self.kinds[node.value].what == "module":
             template = f'module.append(value, "{old.attr.value}")'
             return cst.Expr(self.write(node, template, module=new.value, value=updated.value))
+        if isinstance(old, cst.Subscript) and can_repeat(new.value):
+            into, value = self.kinds[old.value], self.kinds[node.value]
+            if into.is_tensor and value.is_tensor and into.dtype and value.dtype not in (None, into.dtype):
+                return updated.with_changes(value=self.write(node, "y.astype(x.dtype)", x=new.value, y=updated.value))
         if not (owner.is_tensor or not owner):
             return updated
         if old.attr.value == "data" and owner.is_tensor:
@@ -256,11 +288,7 @@ class Rewriter(Lines):
         if old.attr.value == "requires_grad":
             given = {"x": Argument(new.value, owner), "requires_grad": Argument(updated.value)}
             site = Site(self.file, node, given)
-            try:
-                ported = written(site, SPECIAL["x.requires_grad_"](site))
-                return ported if isinstance(ported, cst.Assign) else cst.Expr(ported)
-            except MisfitError as error:
-                self.file.mark(node, f"requires_grad: {error}")
+            return cst.Expr(written(site, SPECIAL["x.requires_grad_"](site)))
         if old.attr.value == "grad":
             self.file.mark(node, "a gradient cannot be set; write into it, or step with other gradients")
         return updated
@@ -280,7 +308,9 @@ class Rewriter(Lines):
         if isinstance(target, cst.Attribute) and target.attr.value == "data" and kind.is_tensor:
             value = self.calls.detached(node, value) if self.kinds[node.value].is_tensor else value
             return updated.with_changes(target=self.write(node, "x.detach()[...]", x=target.value), value=value)
-        if kind.is_tensor and kind.is_shared and not kind.is_parameter and isinstance(target, cst.Name):
+        is_element = isinstance(target, cst.Subscript) and self.kinds[node.target.value].what not in ("list", "dict")
+        is_step = any(self.calls.steps.is_grad(each) and each.value.deep_equals(node.target) for each in walk(node))
+        if (kind.is_shared or is_step) and not kind.is_parameter and not is_element:
             target = self.write(node, "x[...]", x=target)
         return updated.with_changes(target=target, value=value)
 
@@ -319,6 +349,7 @@ class Rewriter(Lines):
         bases = []
         for old, new in zip(node.bases, updated.bases, strict=True):
             name = self.kinds[old.value].name
+            self._mark_if_built_on_pytorch(old.value)
             if name == "nn.ModuleList":
                 self.file.mark(
                     node, "this was a ModuleList, and is now a Sequential, which takes its layers one by one"
@@ -327,7 +358,7 @@ class Rewriter(Lines):
                 new = new.with_changes(
                     value=self.write(node, "nn.Module" if name == "nn.ModuleDict" else "nn.Sequential")
                 )
-            bases += [] if name == "torch.utils.data.Dataset" else [new]
+            bases += [] if name in ("torch.utils.data.Dataset", "torch.utils.data.IterableDataset") else [new]
         if bases or node.keywords:
             return updated.with_changes(bases=bases)
         return (

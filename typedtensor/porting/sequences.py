@@ -10,9 +10,8 @@ from typedtensor.porting.templates import Argument, MisfitError, Site, fit, writ
 
 LAYERS = ("nn.LSTM", "nn.GRU", "nn.MultiheadAttention")
 _RECURRENT = Row("", "input, hx=...", "# below")
-_ATTENTION = Row(
-    "", "query, key, value, key_padding_mask=..., need_weights=..., attn_mask=..., *, is_causal=...", "# below"
-)
+_MASKED = "key_padding_mask=..., need_weights=..., attn_mask=..., average_attn_weights=..., is_causal=..."
+_ATTENTION = Row("", f"query, key, value, {_MASKED}", "# below")
 
 
 def is_batch_first(made: Node) -> object:
@@ -55,32 +54,20 @@ def _recurrent(site: Site, swap: str) -> str:
 
 
 def _attention(site: Site, swap: str) -> str:
-    file, masks = site.file, []
-    for name, spelling in (("attn_mask", "attn_mask"), ("key_padding_mask", "key_padding_mask[:, None, None]")):
-        if name in site.given and site.literal(name) is not None:
-            dtype = site.given[name].kind.dtype or ("bool" if name == "key_padding_mask" else None)
-            masks.append(f"~{spelling}" if dtype == "bool" else spelling)
-            if dtype is None:
-                file.mark(site.node, "if attn_mask holds bools, invert it: here a mask is true where a query may look")
-    if len(masks) == 2 and not all(each[0] == "~" for each in masks):
-        raise MisfitError("its two masks must be made one, which is true where a query may look")
-    mask = " & ".join(masks)
-    if (
-        len(masks) == 1
-        and mask[0] == "~"
-        and isinstance(site.given[name := mask[1:].partition("[")[0]].value, cst.Name)
-    ):
-        mask = f"None if {name} is None else {mask}"
-    is_self = len({code(site.given[name].value) for name in ("query", "key", "value")}) == 1
-    inputs = f"query{swap}" if is_self else f"query{swap}, key{swap}, value{swap}"
-    call = f"layer({inputs}{f', mask={mask}' * bool(mask)}){swap}"
-    targets, parent = _unpacked(site), file.parents[site.node]
+    targets, parent = _unpacked(site), site.file.parents[site.node]
     is_unread = literal(index_of(parent) or parent) == 0 if isinstance(parent, cst.Subscript) else False
     if targets and len(targets) == 2 and isinstance(weights := targets[1], cst.Name):
-        is_unread = weights.value == "_" or not file.is_ever_read(weights)
-    if not is_unread and site.literal("need_weights") is not False:
-        file.mark(site.node, "MultiHeadAttention gives no attention weights, so they are None")
-    return f"({call}, None)"
+        is_unread = weights.value == "_" or not site.file.is_ever_read(weights)
+    is_unread = is_unread or site.literal("need_weights") is False
+    if not is_unread or site.literal("attn_mask") is not None or site.literal("key_padding_mask") is not None:
+        return (
+            "torchlike.attend(layer, query, key, value, key_padding_mask=key_padding_mask, "
+            f"need_weights={'False' if is_unread else 'need_weights'}, attn_mask=attn_mask, "
+            f"average_attn_weights=average_attn_weights{'' if swap else ', batch_first=True'})"
+        )
+    is_self = len({code(site.given[name].value) for name in ("query", "key", "value")}) == 1
+    inputs = f"query{swap}" if is_self else f"query{swap}, key{swap}, value{swap}"
+    return f"(layer({inputs}){swap}, None)"
 
 
 def mark_layers_never_called(file: File) -> None:

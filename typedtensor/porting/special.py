@@ -25,14 +25,15 @@ def _expand(site: Site) -> str:
     return f"x.broadcast_to(({', '.join(parts)}{',' * (len(parts) == 1)}))"
 
 
-@_writes("x.repeat")
+@_writes("x.repeat", "x.tile")
 def _repeat(site: Site) -> str:
     counts = site.sizes("repeats")
     if counts is None:
         raise MisfitError("its counts are not written out; use x.tile(n, axis) for each axis")
     rank, wanted = site.given["x"].kind.rank, len(counts)
     new_axes = f"x[(None,) * ({wanted} - x.ndim)]" if rank is None else "x" + ".unsqueeze(0)" * (wanted - rank)
-    tiles = [f".tile({site.name(each)}, {axis})" for axis, each in enumerate(counts) if literal(each) != 1]
+    first = -wanted if code(site.node.func).endswith("tile") else 0  # It may be given fewer counts than there are axes.
+    tiles = [f".tile({site.name(each)}, {axis})" for axis, each in enumerate(counts, first) if literal(each) != 1]
     return new_axes + ("".join(tiles) or ".clone()")
 
 
@@ -62,8 +63,9 @@ def _pad(site: Site) -> str:
         "replicate": 'mode="edge"',
         "circular": 'mode="wrap"',
     }
-    if widths is None or site.literal("mode") not in modes:
-        raise MisfitError("its widths or its mode are not written out; use x.pad(axis, before, after) for each axis")
+    cuts = any(isinstance(each, cst.UnaryOperation) for each in widths or ())
+    if widths is None or cuts or site.literal("mode") not in modes:
+        return "torchlike.pad(input, pad, mode, value=value)"
     text = "input"
     for at, pair in enumerate(zip(widths[::2], widths[1::2], strict=False), 1):
         if list(map(literal, pair)) != [0, 0]:
@@ -92,14 +94,18 @@ def _einsum(site: Site) -> str:
 def _interpolate(site: Site) -> str:
     modes = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
     mode = site.literal("mode")
-    if mode not in modes:
-        raise MisfitError("its mode has no counterpart, or is not written out")
+    as_given = "torchlike.interpolate(input, size=size, scale_factor=scale_factor, mode=mode, "
+    as_given += "align_corners=align_corners, antialias=antialias)"
+    if mode not in modes and isinstance(mode, str):
+        raise MisfitError("its mode has no counterpart")
+    if mode not in modes or ("size" in site.given and ("scale_factor" in site.given or not site.given["size"].kind)):
+        return as_given
     if "size" in site.given:
         size = "size" if site.given["size"].kind.what != "int" else "(size,) * (input.ndim - 2)"
     elif isinstance(factor := site.literal("scale_factor"), int | float) and factor == int(factor):
         size = f"tuple([length * {int(factor)} for length in input.shape[2:]])"
     else:
-        raise MisfitError("a scale that may not be whole samples other points; give nn.interpolate a size")
+        return as_given
     return f'nn.interpolate(input, {size}, "{modes[mode]}", align_corners=align_corners, antialias=antialias)'
 
 
@@ -135,32 +141,6 @@ def _requires_grad(site: Site) -> str:
     x, wanted = site.given["x"], site.literal("requires_grad")
     if x.kind.is_parameter:
         return {True: "nn.freeze(x, False)", False: "nn.freeze(x)"}.get(wanted, "nn.freeze(x, not requires_grad)")
-    if not isinstance(wanted, bool) or not (x.kind.is_tensor or wanted):
-        raise MisfitError("it cannot tell whether this is a module, a parameter or another tensor; use freeze or trace")
-    value = "x.trace()" if wanted else "x.detach()"
-    is_variable = isinstance(x.value, cst.Name | cst.Attribute | cst.Subscript)
-    if isinstance(site.node, cst.Assign) or site.file.statement(site.node):
-        return f"x = {value}" if is_variable else value
-    return (
-        f"({code(x.value)} := {value})"
-        if isinstance(x.value, cst.Name) and site.file.is_read_after(site.node.func.value)
-        else value
-    )
-
-
-@_writes("torch.autograd.grad")
-def _grad(site: Site) -> str:
-    outputs, inputs = site.given["outputs"], site.given["inputs"]
-    y, seed = "outputs", "grad_outputs"
-    if outputs.is_sequence:
-        if len(only := elements(outputs.value) or []) != 1:
-            raise MisfitError("it has several outputs; add the results of their backward()")
-        y = site.name(only[0])
-    if "grad_outputs" in site.given and len(seeds := elements(site.given[seed].value) or []) == 1:
-        seed = site.name(seeds[0])
-    grads = f"{y}.backward({seed}, keep_graph=retain_graph, create_graph=create_graph)"
-    # PyTorch's pass frees only the part of the graph that leads to the inputs, and gives any tensor's gradient.
-    grads = grads if {"retain_graph", "create_graph"} & site.given.keys() else grads.replace("retain_graph", "True")
-    if inputs.is_sequence:
-        return f"tuple(map({grads}.__getitem__, inputs))"
-    return f"({grads}[inputs],)"
+    if wanted is True and isinstance(x.value, cst.Call) and x.kind.is_tensor:
+        return "x.trace()"
+    return "torchlike.requires_grad_(x)" if wanted is True else "torchlike.requires_grad_(x, requires_grad)"

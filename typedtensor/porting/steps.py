@@ -30,7 +30,6 @@ class Steps:
     def __init__(self, file: File) -> None:
         self.file = file
         self.templates: dict[Node, str] = {}
-        self.optimizers: dict[Node, set[str]] = defaultdict(set)  # That each scope steps.
         scopes: dict[Node, list[Event]] = defaultdict(list)
         for node in file.nodes:
             if event := self._event(node):
@@ -39,8 +38,7 @@ class Steps:
                 event.blocks = tuple(each for each in inside if self._is_optional(each))
                 event.loops = tuple(each for each in event.blocks if isinstance(file.parents[each], LOOPS))
                 scopes[file.scope(node)].append(event)
-        for scope, events in scopes.items():
-            self.optimizers[scope] = {each.owner for each in events if each.what == "step"}
+        for events in scopes.values():
             self._plan(events)
 
     def _is_optional(self, node: Node) -> bool:
@@ -48,7 +46,14 @@ class Steps:
 
     def is_optimizer(self, node: Node) -> bool:
         kind = self.file.kinds[node]
-        return kind.what == "optimizer" or (not kind and "opt" in code(node).lower().rpartition(".")[2])
+        name = code(node).lower().rpartition(".")[2]
+        return kind.what == "optimizer" or (not kind and "opt" in name and "sched" not in name)
+
+    def is_scaler(self, node: Node) -> bool:
+        """One that was made in another file is known by the only calls that no other scaler has."""
+        kind, method = self.file.kinds[node], self.file.parents[node].attr.value
+        is_named = code(node).endswith("scaler") and method in ("scale", "step", "update", "unscale_")
+        return kind.what == "scaler" or (not kind and is_named)
 
     def is_grad(self, node: Node) -> bool:
         if not (isinstance(node, cst.Attribute) and node.attr.value == "grad"):
@@ -63,9 +68,11 @@ class Steps:
                 return Event("zero", node, code(node.func.value) if self.is_optimizer(node.func.value) else "")
             case "backward" if kinds[node.func.value].is_tensor or not kinds[node.func.value]:
                 return Event("backward", node) if self.file.statement(node) else None
+            case "step" if self.is_scaler(node.func.value) and node.args:
+                return Event("step", node, code(node.args[0].value))
             case "step" if self.is_optimizer(node.func.value) and not node.args:
                 return Event("step", node, code(node.func.value))
-        if isinstance(node, cst.Call) and kinds[node.func].name == "nn.utils.clip_grad_norm_":
+        if isinstance(node, cst.Call) and kinds[node.func].name.startswith("nn.utils.clip_grad_"):
             return Event("read", node, is_of_tensor=True)
         if not self.is_grad(node):
             return None

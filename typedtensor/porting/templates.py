@@ -93,7 +93,7 @@ def _satisfies(argument: Argument, wanted: ast.expr) -> bool:
         "single": len(elements(argument.value) or ()) == 1,
         "display": isinstance(argument.value, cst.List | cst.ListComp | cst.Dict | cst.DictComp)
         or argument.kind.what == "dict",
-    }.get(wanted.id, argument.kind.what == wanted.id)
+    }.get(wanted.id, wanted.id in (argument.kind.what, argument.kind.name.removeprefix("torch.")))
 
 
 def fit(row: Row, file: File, node: Node, arguments: list[Argument]) -> Site:

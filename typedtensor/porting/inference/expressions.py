@@ -23,6 +23,7 @@ from typedtensor.porting.kinds import (
     STR,
     TENSOR,
     UNKNOWN,
+    VIEWS,
     Kind,
     join,
     joined,
@@ -32,7 +33,7 @@ from typedtensor.porting.kinds import (
     promoted,
     tuple_of,
 )
-from typedtensor.porting.syntax import COMPREHENSIONS, Node, children, code, index_of, literal
+from typedtensor.porting.syntax import COMPREHENSIONS, Node, children, code, index_of, literal, method_of
 
 _ATTRIBUTES = {"shape": SHAPE, "ndim": INT, "dtype": Kind("dtype"), "device": STR, "grad": FLOATS}
 
@@ -52,11 +53,13 @@ class Expressions(Facts, ABC):
             case cst.Tuple() | cst.List():
                 is_matched = kind.what == "tuple" and len(kind.parts) == len(target.elements)
                 for at, each in enumerate(target.elements):
-                    part = kind.parts[at] if is_matched else replace(kind.item, is_shared=False) or UNKNOWN
+                    part = kind.parts[at] if is_matched else kind.item or UNKNOWN
                     self._bind(each.value, list_of(part) if isinstance(each, cst.StarredElement) else part, scope)
             case cst.Attribute():
                 if (owner := self._kind(target.value, scope)).node in self.bases:
                     self._learn(owner.node, target.attr.value, kind)
+                if target.attr.value == "requires_grad":
+                    self._share(target.value, scope)
             case cst.Subscript():
                 self._kind(target, scope)
                 self._add_item(target.value, kind, scope)
@@ -64,6 +67,25 @@ class Expressions(Facts, ABC):
     def _add_item(self, holder: Node, item: Kind, scope: Names) -> None:
         if (kind := self[holder]).what in ("list", "dict") and isinstance(holder, cst.Name | cst.Attribute):
             self._bind(holder, replace(kind, parts=(join(kind.item, item),), keys=()), scope)
+
+    def _share(self, node: Node, scope: Names) -> Kind:
+        """The kind of a value that is being kept. From then on, a write to a tensor in it, or under it, can be seen."""
+        kind = self[node]
+        match node:
+            case cst.Tuple() | cst.List() | cst.Dict():
+                parts = [self._share(each.value, scope) for each in node.elements]
+                if len(parts) == len(kind.parts) and all(each.is_tensor for each in (*parts, *kind.parts)):
+                    return replace(kind, parts=tuple(parts))
+                return kind
+            case cst.Name() if kind.is_tensor:
+                scope[node.value] = replace(kind, is_shared=True)
+            case cst.Subscript() | cst.Attribute() if kind.is_tensor:
+                self._share(node.value, scope)
+            case cst.Call(func=cst.Attribute(receiver)) if kind.is_tensor and method_of(node) in VIEWS:
+                return replace(kind, is_shared=self._share(receiver, scope).is_shared)
+            case _:
+                return kind
+        return replace(kind, is_shared=True)
 
     def _kind(self, node: Node, scope: Names) -> Kind:
         self.kinds[node] = self._expression(node, scope)
@@ -84,7 +106,7 @@ class Expressions(Facts, ABC):
                 for each in node.slice:
                     self._statement(each, scope)
                 if owner.is_tensor and [code(each.slice) for each in node.slice] == [":", "None"]:
-                    return op_result("unsqueeze", [owner], {})
+                    return replace(op_result("unsqueeze", [owner], {}), is_column=True)
                 return _subscript(owner, index_of(node))
             case cst.BinaryOperation():
                 kind = promoted(self._kind(node.left, scope), self._kind(node.right, scope))

@@ -35,6 +35,9 @@ SHARED = {"split", "sort", "max", "min", "std", "var", "repeat", "norm", "select
 SHARED |= {"sum", "mean", "prod", "any", "all", "reshape", "transpose", "flatten", "squeeze", "argmax", "argmin", "dot"}
 SHARED |= {"item", "tolist", "round", "clip", "abs", "cumsum", "argsort", "nonzero", "swapaxes", "log", "exp", "flip"}
 SHARED |= {"to", "cpu", "cuda", "float", "half", "double", "bfloat16", "type", "clone", "requires_grad_", "backward"}
+# What these libraries give may be a tensor that they were given, or that they have read.
+_PASS_VALUES_ON = {"random", "functools", "itertools", "operator", "collections", "heapq", "queue", "types", "typing"}
+_PASS_VALUES_ON |= {"dataclasses", "pickle", "concurrent", "multiprocessing"}
 _KEEP_MODULE = {"to", "cpu", "cuda", "float", "half", "double", "bfloat16", "train", "eval", "apply", "requires_grad_"}
 _BUILTINS = {"len": INT, "int": INT, "float": FLOAT, "str": STR, "bool": BOOL, "range": SHAPE, "open": OTHER}
 _BUILTINS |= {"set": OTHER, "repr": STR, "input": STR, "isinstance": BOOL, "round": OTHER}
@@ -75,6 +78,8 @@ class Results(Expressions):
             return first
         if isinstance(node.func, cst.Name) and (not callee or callee.name == "collections.OrderedDict"):
             return _builtin(node.func.value, given, keywords)
+        if callee.name.partition(".")[0] in _PASS_VALUES_ON:
+            return UNKNOWN
         if callee.what in ("array", "other"):
             return (
                 (INT if callee.name[5:] in ("ceil", "floor", "prod") else FLOAT)
@@ -86,7 +91,13 @@ class Results(Expressions):
     def _module_result(self, module: Kind, given: list[Kind], keywords: Names) -> Kind:
         if module.node in self.bases:
             return self._pass(self.member(module.node, "forward"), [UNKNOWN, *given], keywords) or TENSOR
-        return tuple_of(FLOATS, FLOATS) if module.name in ("nn.LSTM", "nn.GRU", "nn.MultiheadAttention") else FLOATS
+        if module.name == "nn.Sequential" and isinstance(made := module.node, cst.Call) and made.args:
+            self._module_result(self[made.args[0].value], given, keywords)
+        return (
+            tuple_of(FLOATS, FLOATS)
+            if module.name in ("nn.LSTM", "nn.GRU", "nn.RNN", "nn.MultiheadAttention")
+            else FLOATS
+        )
 
     def _method(self, node: Node, given: list[Kind], keywords: Names, scope: Names) -> Kind:
         receiver, name = node.func.value, node.func.attr.value
@@ -94,7 +105,17 @@ class Results(Expressions):
         if not owner and _is_of_tensors(node):
             owner = self._used_as_tensor(receiver, scope)
         if owner.is_tensor:
-            return op_result(name, [owner, *given], keywords)
+            if name == "requires_grad_":
+                self._share(receiver, scope)
+            result = op_result(name, [owner, *given], keywords)
+            is_column = name == "unsqueeze" and len(node.args) == 1 and literal(node.args[0].value) in (1, 2)
+            return replace(result, is_column=True) if is_column else result
+        if owner.what == "distribution":
+            return TENSOR if name == "sample" else FLOATS
+        if owner.what == "scaler" and name == "scale":
+            return FLOATS
+        if name == "append" and len(given) == 1:
+            self._share(node.args[0].value, scope)
         if name == "register_buffer" and owner.node in self.bases and len(given) > 1:
             self._learn(owner.node, literal(node.args[0].value), given[1])
         if owner.what in ("list", "dict") and name in ("append", "extend", "update") and given:

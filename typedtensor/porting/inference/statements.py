@@ -77,10 +77,10 @@ class Inference(Results):
                 if isinstance(node, cst.AnnAssign):
                     kind = kind or self._annotated(node.annotation.annotation, scope) or kind
                     self._kind(node.annotation.annotation, scope)
-                if kind.is_tensor and isinstance(node.value, cst.Name | cst.Attribute):
-                    kind = replace(kind, is_shared=True)
-                    scope |= {node.value.value: kind} if isinstance(node.value, cst.Name) else {}
-                for target in [each.target for each in node.targets] if isinstance(node, cst.Assign) else [node.target]:
+                targets = [each.target for each in node.targets] if isinstance(node, cst.Assign) else [node.target]
+                if node.value and kind is self[node.value] and not _is_from_itself(targets[0], node.value):
+                    kind = self._share(node.value, scope)
+                for target in targets:
                     self._learn(cls, code(target), kind) if cls else self._bind(target, kind, scope)
             case cst.AugAssign():
                 before = self._kind(node.target, scope)
@@ -95,7 +95,7 @@ class Inference(Results):
             case cst.For() | cst.While():
                 for _ in range(2):  # The second time, with what the first has bound.
                     if isinstance(node, cst.For):
-                        self._bind(node.target, self._kind(node.iter, scope).item, scope)
+                        self._bind(node.target, _held(self._kind(node.iter, scope).item), scope)
                     else:
                         self._kind(node.test, scope)
                     self._branches(scope, node.body, None)
@@ -172,6 +172,20 @@ class Inference(Results):
                     )
                 return self._instance(kind.node) if kind.what == "class" else kind if kind.what == "array" else UNKNOWN
         return UNKNOWN
+
+
+def _held(item: Kind) -> Kind:
+    """What a loop gives is still in its container."""
+    if item.is_tensor:
+        return replace(item, is_shared=True)
+    return replace(item, parts=tuple(map(_held, item.parts))) if item.what == "tuple" else item
+
+
+def _is_from_itself(target: Node, value: Node) -> bool:
+    """As in `x = x.view(-1)`, after which there is still one name for the tensor."""
+    while isinstance(value, cst.Call | cst.Attribute | cst.Subscript):
+        value = value.func if isinstance(value, cst.Call) else value.value
+    return bool(value.deep_equals(target))
 
 
 def _imported_kind(path: str) -> Kind:
