@@ -34,6 +34,8 @@ def export_onnx(
     target = Path(path)
     if not target.parent.is_dir():
         raise FileNotFoundError(f"export_onnx: there is no folder {target.parent}")
+    if target.is_dir():
+        raise IsADirectoryError(f"export_onnx: {target} is a folder; give a file's path")
     if not find_spec("onnx"):
         raise ModuleNotFoundError("export_onnx: needs the package onnx, which the extra `onnx` installs")
     from typedtensor.export.onnx import files, model

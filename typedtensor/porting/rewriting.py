@@ -19,7 +19,8 @@ _HINTS_FOR_JIT = {
 }
 # Other packages' models and functions of tensors. Their datasets need no mark, since a loader converts the items.
 _BUILT_ON_PYTORCH = re.compile(
-    r"torchvision\.(models|ops|utils)\.\w+|timm\.create_model|transformers\.(\w+Model|\w+For[A-Z]\w+|Trainer)[\w.]*"
+    r"torchvision\.(models|ops|utils)\.[a-z]\w+|timm\.create_model"
+    r"|transformers\.(\w+Model|\w+For[A-Z]\w+|Trainer)[\w.]*"
     r"|(pytorch_lightning|lightning|accelerate|torchmetrics|torch_geometric|diffusers|torchsummary|torchinfo)\.[\w.]+"
 )
 _LISTS_NOW = re.compile("(named_)?(parameters|modules|children)")

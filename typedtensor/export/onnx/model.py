@@ -122,9 +122,10 @@ class Exporter:
                 "export_onnx: the function draws random numbers, as dropout does in training; call eval() first"
             )
         if closure.written:
-            names = [*self._names, *self._weight_names(closure.captured)]
+            names = [*self._names, *self._weight_names(closure.captured, "a tensor from outside it")]
+            written = ", ".join(dict.fromkeys(names[at] for at in closure.written))
             raise ValueError(
-                f"export_onnx: the function writes to {', '.join(names[at] for at in closure.written)}, and ONNX holds "
+                f"export_onnx: the function writes to {written}, and ONNX holds "
                 "no state; call eval() first, or write to a clone and return that"
             )
         if not closure.results:
@@ -135,10 +136,10 @@ class Exporter:
             for path in paths
         ]
 
-    def _weight_names(self, captured: Sequence[AnyTensor]) -> list[str]:
+    def _weight_names(self, captured: Sequence[AnyTensor], nameless: str = "tensor") -> list[str]:
         held = flatten(getattr(self._function, "__self__", self._function))
         names: Mapping[int, str] = {id(x): dotted(path) for x, path in zip(held.leaves, held.paths, strict=True)}
-        return [names.get(id(x), "tensor") for x in captured]
+        return [names.get(id(x), nameless) for x in captured]
 
     def _printed(self, sizes: OpenSizes, closure: Closure, result_names: list[str]) -> Exported:
         writer, graph = Writer(), dead_code(simplify_views(closure.graph._replace(checks=[])))
