@@ -4,6 +4,7 @@ python -m benchmarks.shapes [--rounds N] [--lines N]
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -34,11 +35,14 @@ def nested_loops(depth: int) -> str:
 
 
 def seconds(command: list[str], folder: Path, rounds: int) -> float:
-    """The best of some runs, each in a new process. Neither program keeps a cache."""
+    """The best of some runs, each in a new process. Neither program keeps a cache of its results."""
+    # An installed package has its bytecode. Without this, a checkout's may be compiled again at each run.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+    subprocess.run(command, cwd=folder, env=environment, capture_output=True)
     times = []
     for _ in range(rounds):
         start = time.perf_counter()
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         times.append(time.perf_counter() - start)
         assert done.returncode == 0 or "pyrefly" in command[0], done.stderr
     return min(times)

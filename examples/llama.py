@@ -145,7 +145,7 @@ class Attention(nn.Module):
             cache.keys.write_at(2, position, k)
             cache.values.write_at(2, position, v)
             mixed = nn.attention(q, cache.keys, cache.values, causal=True, offset=position, grouped=True)
-            mixed = mixed.as_shape(q.shape)
+        assert mixed.shape[3] == config.head_dim
         return self.o_proj(mixed.transpose(1, 2).flatten(2))
 
 
@@ -184,7 +184,7 @@ class Llama(nn.Module):
         self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
         if config.tie_word_embeddings:
             self.lm_head.weight = self.embed_tokens.weight
-        rates = tt.tensor(config.rotation_rates(), f32).as_shape((config.head_dim // 2,))
+        rates = tt.tensor(config.rotation_rates(), f32)
         self.rates = tt.stack((-rates, rates), 0).unsqueeze(0)
 
     def new_caches(self, batch: B, capacity: int) -> list[Cache[B]]:
@@ -288,7 +288,7 @@ def generate(model: Llama, prompt: list[int], count: int, sample: Sampler) -> It
 def fine_tune(model: Llama, adapters: Adapters, text: list[int], steps: int, length: int, lr: float) -> list[float]:
     """Train the adapters on windows of the text, drawn at random. Gives each step's loss."""
     optimizer = optim.AdamW(adapters.parameters(), lr=lr)
-    tokens = tt.tensor(text, i64).as_shape((len(text),))
+    tokens = tt.tensor(text, i64)
 
     @tt.jit
     def step() -> Tensor[Rank0, f32]:

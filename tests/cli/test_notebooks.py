@@ -8,7 +8,8 @@ import pytest
 
 pytest.importorskip("mypy")
 
-from typedtensor.cli.notebooks.joining import Notebook, UnreadableError
+from typedtensor.cli.notebooks import UnreadableError
+from typedtensor.cli.notebooks.joining import Notebook
 from typedtensor.cli.notebooks.magics import as_python
 
 CELLS = [

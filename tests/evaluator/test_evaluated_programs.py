@@ -3,7 +3,8 @@
 import pytest
 from evaluator.marked import cases, reports, run, versions
 
-PROGRAMS = {f"{file}-{name}": text for file in ("python", "models", "libraries") for name, text in cases(file).items()}
+FILES = ("python", "models", "libraries", "projects")
+PROGRAMS = {f"{file}-{name}": text for file in FILES for name, text in cases(file).items()}
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

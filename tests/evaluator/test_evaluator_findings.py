@@ -47,7 +47,11 @@ def test_a_fault_that_a_function_shows_alone_is_not_reported_again_for_its_calle
         ("nn.Linear(a, 3)(x)", [], []),
         ("nn.Linear(a, 3)(x); nn.Linear(a + 1, 3)(x)", ["shape"], ["shape"]),
         ("nn.Linear(a, 3)(x); nn.Linear(a, 3)(x.T)", [], ["assumed-equal"]),
-        ("nn.Linear(4, 3)(x)", ["shape"], ["shape"]),
+        ("x @ tt.ones((4, 3))", ["shape"], ["shape"]),
+        ("nn.Linear(4, 3)(x)", [], []),
+        ("nn.Linear(4, 3)(x); nn.Linear(5, 3)(x)", ["shape"], ["shape"]),
+        ("nn.Conv1d(1, 3, 1)(x[..., None])", [], []),
+        ("nn.Linear(1, 3)(x)", ["shape"], ["shape"]),
         ("n = 4; nn.Linear(n, 3)(x)", [], []),
     ],
 )
@@ -149,3 +153,81 @@ def test_taking_every_action_from_every_row_is_reported_where_it_meets_a_vector_
 
 def test_an_op_on_two_shapes_of_unknown_rank_keeps_every_rank_that_it_allows():
     assert codes("def f(x: Tensor, ids: Tensor):\n    return x.segment_softmax(ids, 3).unsqueeze(2)") == []
+
+
+@pytest.mark.parametrize(
+    ("body", "strict"),
+    [
+        ("if p: assert a == b\nif p: x + y", []),
+        ("if p: assert a == b\nif q: x + y", ["assumed-equal"]),
+        ("if p: assert a == b\nx + y", ["assumed-equal"]),
+        ("if p: assert a == b\nelse: assert b == a\nx + y", []),
+        ("if p:\n  if q: assert a == b\nif q and p: x + y", []),
+        ("if p: assert a == b; x = y\nx + tt.ones((a,))", []),
+        ("z = y if p else x\nassert z.shape[0] == a\nz + x", []),
+        ("if p: x + tt.ones((7,))\nif p: x + tt.ones((8,))", ["assumed-equal", "shape"]),
+        ("if p: x + tt.ones((7,))\nif not p: x + tt.ones((8,))", ["assumed-equal"] * 2),
+    ],
+)
+def test_what_a_branch_shows_holds_wherever_its_test_goes_the_same_way(body, strict):
+    lines = ["def f(a: int, b: int, p: bool, q: bool):", "x, y = tt.ones((a,)), tt.ones((b,))", *body.splitlines()]
+    assert codes("\n    ".join(lines), strict=True) == strict
+
+
+@pytest.mark.parametrize(
+    ("data", "shape"),
+    [
+        ("ids", "i64(len(ids))"),
+        ("rows", "f32(len(rows), len(rows[i]))"),
+        ("[ids, ids]", "i64(2, len(ids))"),
+        ("[0.5 * at for at in range(100)]", "f32(100)"),
+        ("rates(ids), f32", "f32(len(ids))"),
+    ],
+)
+def test_a_tensor_of_a_list_of_numbers_has_its_shape(data, shape):
+    text = "def rates(ids) -> list[float]:\n    return [math.fsum(each) for each in ids]\n"
+    found = analysis(f"{text}def f(ids: list[int], rows: list[list[float]]):\n    x = tt.tensor({data})", strict=True)
+    assert (found.findings, [str(each.seen) for each in found.bindings]) == ([], [shape])
+
+
+NET = """
+class Net(nn.Module):
+    def __init__(self, inputs, hidden{}):
+        self.first, self.second = nn.Linear(inputs, hidden), nn.Linear(64, 2)
+    def __call__(self, x, scale=1.0):
+        return self.second(self.first(x)) * scale
+"""
+
+
+@pytest.mark.parametrize(
+    ("default", "rest", "lines"),
+    [
+        ("", "", []),
+        ("=64", "", []),
+        ("=32", "", [3]),
+        ("", "def small(**options):\n    return Net(3, 64, **options)", []),
+        ("", "def small():\n    return Net(3, 32)\ndef tiny():\n    return Net(3, 16)", [8]),
+        ("=32", "Net(3, 64)", []),
+        ("=0", "", []),
+        ("=32", "Net(3)(tt.ones((1, 3)))", [7]),
+    ],
+)
+def test_a_model_that_nothing_calls_is_tried_as_its_defaults_or_its_factory_make_it(default, rest, lines):
+    assert [line for line, _, _ in reports(NET.format(default) + rest)] == lines
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("Head(3).modules()", ["named_modules"]),
+        ("nn.Linear(2, 3).zero_grad()", ["never build up"]),
+        ("nn.Sequential().forward(1)", ["__call__"]),
+        ("head = Head(3); head.modules = []; head.modules", []),
+        ("getattr(Head(3), 'zero_grad', None)", []),
+        ("if hasattr(head := Head(3), 'zero_grad'): head.zero_grad()", []),
+    ],
+)
+def test_pytorchs_methods_of_a_module_get_advice(line, advice):
+    found = reports(HEAD + line)
+    assert [code for _, code, _ in found] == ["attr-defined"] * len(advice)
+    assert all(words in message for words, (_, _, message) in zip(advice, found, strict=True))

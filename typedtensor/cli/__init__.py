@@ -30,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         return serve(parsed.strict_shapes, for_mypy if needs_mypy else None)
 
-    from typedtensor.cli.notebooks.joining import UnreadableError
+    from typedtensor.cli.notebooks import UnreadableError
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot take every character of a source file.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,11 +1,8 @@
 """The findings that a project has told mypy to ignore, read with no mypy, so that an editor and CI agree."""
 
-import configparser
 import io
-import os
 import re
 import tokenize
-import tomllib
 from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -13,7 +10,7 @@ from typing import Any
 
 from typedtensor.evaluator import Finding
 from typedtensor.evaluator.reports import ignoring_lines
-from typedtensor.evaluator.settings import SettingsError, settings_files
+from typedtensor.evaluator.settings import BOOLEANS, search_path, sections_in, settings_files
 
 _IGNORE = re.compile(r"#\s*type:\s*ignore(?!\w)\s*(?:\[([^]]*)\])?")
 _INLINE = re.compile(r"""([\w-]+)(?:\s*=\s*("[^"]*"|[^,]*))?""")
@@ -26,17 +23,13 @@ class MypySettings:
 
     def __init__(self, folder: Path) -> None:
         self._sections: list[tuple[str, Section]] = []  # Each with a pattern of modules, and the general one first.
-        search = os.environ.get("MYPYPATH", "").split(os.pathsep)
+        listed: list[str] = []
         for path in filter(Path.is_file, settings_files(None, folder)):
-            try:
-                self._sections = _sections_in(path)
-            except (tomllib.TOMLDecodeError, configparser.Error) as error:
-                raise SettingsError(f"{path}: error: {error}") from error
-            if self._sections:
-                listed = _listed(self._sections[0][1].get("mypy_path", []), r"[,:](?![\\/])")
-                search += [each.replace("$MYPY_CONFIG_FILE_DIR", str(path.parent)) for each in listed]
+            if found := _sections_in(path):
+                self._sections, written = found, _listed(found[0][1].get("mypy_path", []), r"[,:](?![\\/])")
+                listed = [each.replace("$MYPY_CONFIG_FILE_DIR", str(path.parent)) for each in written]
                 break
-        self.roots = [Path(os.path.abspath(folder / each)) for each in search if each]
+        self.roots = search_path(folder, listed)
 
     def sections_for(self, module: str) -> list[Section]:
         """Those that hold for a module, the most particular last. `a.*` covers `a` too."""
@@ -45,19 +38,15 @@ class MypySettings:
 
 
 def _sections_in(path: Path) -> list[tuple[str, Section]]:
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    if "mypy" not in text:
+    sections = sections_in(path, "mypy")
+    if "mypy" not in sections:
         return []
     if path.suffix == ".toml":
-        table = tomllib.loads(text).get("tool", {}).get("mypy")
-        overrides = [
-            (name, each) for each in (table or {}).get("overrides", []) for name in _listed(each.get("module", []))
-        ]
-        return [] if table is None else [("*", table), *overrides]
-    parser = configparser.RawConfigParser()
-    parser.read_string(text, path.name)
-    overrides = [(name, parser[key]) for key in parser if key.startswith("mypy-") for name in _listed(key[5:])]
-    return [("*", parser["mypy"]), *overrides] if parser.has_section("mypy") else []
+        tables = sections["mypy"].get("overrides", [])
+        overrides = [(name, each) for each in tables for name in _listed(each.get("module", []))]
+    else:
+        overrides = [(name, sections[key]) for key in sections if key.startswith("mypy-") for name in _listed(key[5:])]
+    return [("*", sections["mypy"]), *overrides]
 
 
 def _listed(value: Any, separator: str = ",") -> list[str]:
@@ -72,7 +61,7 @@ def is_ignored_in(lines: list[str], settings: MypySettings, module: str) -> Call
     for section in (*settings.sections_for(module), *comments):
         disabled |= set(_listed(section.get("disable_error_code", [])))
         disabled -= set(_listed(section.get("enable_error_code", [])))
-        ignores_all = str(section.get("ignore_errors", ignores_all)).lower() in ("true", "1", "yes", "on")
+        ignores_all = BOOLEANS.get(str(section.get("ignore_errors")).lower(), ignores_all)
     ignored: dict[int, list[str]] = {}
     is_before_code = True
     for token in tokenize.generate_tokens(io.StringIO("\n".join(lines)).readline):

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from typedtensor.cli.ignoring import MypySettings, is_ignored_in
 from typedtensor.cli.syntax import characters
 from typedtensor.evaluator import Analysis, Project
-from typedtensor.evaluator.reports import calls_of, describe_fault, is_reported_elsewhere, lines_in
+from typedtensor.evaluator.findings import describe_fault
+from typedtensor.evaluator.reports import calls_of, is_reported_elsewhere, lines_in
 from typedtensor.evaluator.settings import SettingsError, load_rules, project_settings
 from typedtensor.evaluator.sources import contents, home_of
 from typedtensor.evaluator.values.objects import Choice, Tensor, alternatives, holds_tensor
@@ -116,7 +117,7 @@ class Inspector:
         if (found := self._projects.get(folder)) is None:
             settings, mypy_settings = project_settings(None, folder), MypySettings(folder)
             load_rules(settings)
-            project = Project([*mypy_settings.roots, folder], self._is_strict or settings.strict_shapes)
+            project = Project(mypy_settings.roots, self._is_strict or settings.strict_shapes)
             found = self._projects[folder] = project, mypy_settings
         return found
 

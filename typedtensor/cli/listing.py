@@ -8,13 +8,15 @@ import tokenize
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from typedtensor.cli.inspection import Checked, Inspector, Report, dtype_first, spelled
-from typedtensor.cli.notebooks.joining import Notebook, UnreadableError, is_notebook
-from typedtensor.cli.syntax import parsed
+from typedtensor.cli.notebooks import UnreadableError, is_notebook
 from typedtensor.evaluator.findings import Binding, span_of
 from typedtensor.evaluator.values.objects import Tensor, holds_tensor
+
+if TYPE_CHECKING:
+    from typedtensor.cli.notebooks.joining import Notebook
 
 # Notes line up at this column at most, so that one long line does not push them all out of sight.
 LAST_COLUMN = 88
@@ -36,7 +38,11 @@ class Note(NamedTuple):
 
 
 def print_shapes(file: str, is_strict: bool, as_json: bool) -> int:
-    notebook = Notebook.read(file) if is_notebook(file) else None
+    notebook = None
+    if is_notebook(file):
+        from typedtensor.cli.notebooks.joining import Notebook
+
+        notebook = Notebook.read(file)
     path, text = Path(os.path.abspath(file)), notebook.program if notebook else _text_of(file)
     answer = Inspector(is_strict).inspect(path, Path.cwd(), {path: text})
     if isinstance(answer, Checked):
@@ -77,10 +83,10 @@ def _messages(report: Report, file: str, as_json: bool) -> Iterator[str]:
         yield f"{file}:{span.line}: note: {hint}"
 
 
-def _notes(checked: Checked, notebook: Notebook | None) -> Iterator[Note]:
+def _notes(checked: Checked, notebook: "Notebook | None") -> Iterator[Note]:
     spelt, seen = notebook.restored if notebook else str, checked.analysis.expressions
     bindings, sources = list(checked.analysis.bindings), {}
-    for node in ast.walk(parsed(checked.lines)):  # type: ignore[arg-type]
+    for node in _statements(checked.analysis.tree):
         if isinstance(node, ast.Return) and node.value and span_of(node.value) in seen:
             bindings.append(Binding("return", span_of(node), seen[span_of(node.value)]))
             sources[span_of(node)] = node.value
@@ -103,6 +109,13 @@ def _notes(checked: Checked, notebook: Notebook | None) -> Iterator[Note]:
             shape = [spelt(str(dim)) for dim in value.shape] if is_tensor and isinstance(value.shape, tuple) else None
             dtype = spelt(str(value.dtype)) if is_tensor else None
             yield Note(cell, line, spelt(binding.name), spelt(text), shape, dtype, is_lost_at(binding))
+
+
+def _statements(node: ast.AST | None) -> Iterator[ast.AST]:
+    for name in ("body", "orelse", "handlers", "finalbody", "cases"):
+        for inner in getattr(node, name, ()):
+            yield inner
+            yield from _statements(inner)
 
 
 def _print_beside(lines: Sequence[str], notes: Sequence[Note]) -> None:

@@ -15,6 +15,7 @@ from typedtensor.evaluator.language import calls, classes, expressions, modules,
 from typedtensor.evaluator.sources import Finder, Source
 from typedtensor.evaluator.state.machine import Machine, Raised
 from typedtensor.evaluator.syntax import is_stub, parameters_of
+from typedtensor.evaluator.tryouts import makes_model, try_out
 from typedtensor.evaluator.unsettling import unsettle_object, unsettle_scope
 from typedtensor.evaluator.values.objects import Class, Function, Instance, Opaque, Scope, Value, is_known
 from typedtensor.evaluator.values.symbols import Birth
@@ -33,6 +34,7 @@ class Evaluator(Machine):
         self.make_up = partial(classes.make_up, self)
         self.scope, self.node = Scope(Birth(0), source, None, "<module>"), source.tree
         self.intent = Intent()
+        self.factories: list[Function] = []
         self.waiting: list[tuple[ast.AST, Callable[[], None]]] = []
 
     def check(self) -> None:
@@ -41,6 +43,10 @@ class Evaluator(Machine):
         with _room_to_run():
             self._guarded(self._top_level)
             self._check_inside(scope, self.source.tree)
+            called = dict(self.called)  # Shapes are shown as callers give them, and not as defaults would.
+            for function in [each for each in self.factories if not (each.defaults and each in self.followed)]:
+                self.trial(partial(self._guarded, partial(try_out, self, function)))
+            self.called = called
         for node, report in self.waiting:
             if not is_known(self.called.get(node)):  # A caller's values may show what the function alone does not.
                 report()
@@ -134,7 +140,8 @@ class Evaluator(Machine):
             calls.keep_variables(self, function, receiver, scope)
         try:
             if not is_stub(node):
-                calls.run_body(self, function, scope)
+                if makes_model(function, receiver, calls.run_body(self, function, scope)):
+                    self.factories.append(function)
                 self._check_inside(scope, node)
         finally:
             self.chosen, self.functions = chosen, {}

@@ -1,6 +1,7 @@
 """What an analysis gives: findings, and the value of each expression, by position."""
 
 import ast
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -72,3 +73,11 @@ class Analysis(NamedTuple):
     coverage: tuple[int, int]  # The tensor expressions whose shapes are known, and all of them.
     syntax_error: SyntaxError | None = None
     passed: frozenset[Span] = frozenset()  # The ops that passed their rules.
+    tree: ast.Module | None = None
+
+
+def describe_fault(error: Exception) -> str:
+    """The message for a bug in the checker or in a rule. The tests would rather have its traceback."""
+    if os.environ.get("TYPEDTENSOR_PLUGIN_DEBUG"):
+        raise error
+    return f"This was not checked, since typedtensor's checker or a rule failed with {error!r}"

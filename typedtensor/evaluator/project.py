@@ -75,7 +75,7 @@ def analysed(source: Source, finder: Finder, is_strict: bool) -> tuple[Analysis,
     expressions, bindings = {}, []
     for node in ev.own | ev.called:
         own, called = ev.own.get(node), ev.called.get(node)
-        seen = Seen(own, called if own is None or (not is_known(own) and is_known(called)) else own)
+        seen = Seen(own, called if own is None or (called and not is_known(own) and is_known(called)) else own)
         if isinstance(node, ast.arg):
             span = span_of(node)
             bindings.append(
@@ -84,7 +84,7 @@ def analysed(source: Source, finder: Finder, is_strict: bool) -> tuple[Analysis,
                 )
             )
         elif isinstance(getattr(node, "ctx", None), ast.Store):
-            bindings.append(Binding(ast.unparse(node), span_of(node), seen))
+            bindings.append(Binding(node.id if type(node) is ast.Name else ast.unparse(node), span_of(node), seen))
         else:
             expressions[span_of(node)] = seen
     coverage = sum(each.is_known for each in expressions.values()), len(expressions)
@@ -95,7 +95,7 @@ def analysed(source: Source, finder: Finder, is_strict: bool) -> tuple[Analysis,
     bindings.sort(key=lambda each: each.span)
     passed = frozenset(span_of(node) for node in ev.passed if isinstance(node, ast.expr | ast.stmt))
     analysis = Analysis(findings, finder.digests, expressions, bindings, fitting, coverage, source.error, passed)
-    return analysis, ev.reports
+    return analysis._replace(tree=source.tree), ev.reports
 
 
 def _each_once(reports: list[Report]) -> Iterator[Finding]:

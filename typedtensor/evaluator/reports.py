@@ -1,6 +1,5 @@
 """What all that show findings have in common: the mypy plugin, the commands and the language server."""
 
-import os
 import re
 from importlib.util import decode_source
 from pathlib import Path
@@ -33,10 +32,3 @@ def calls_of(finding: Finding) -> str | None:
     """The calls between a finding's place and its op, which its message names."""
     calls = [f"{place.path.name}:{place.span.line}, in {place.function}" for place in finding.trail[:-1]]
     return f"The values came through {'; then '.join(calls)}" if calls else None
-
-
-def describe_fault(error: Exception) -> str:
-    """The message for a bug in the checker or in a rule. The tests would rather have its traceback."""
-    if os.environ.get("TYPEDTENSOR_PLUGIN_DEBUG"):
-        raise error
-    return f"This was not checked, since typedtensor's checker or a rule failed with {error!r}"

@@ -1,12 +1,11 @@
 """A project's settings for us: `[tool.typedtensor]` in pyproject.toml, or `[typedtensor]` in an INI file of mypy's."""
 
-import configparser
 import importlib
+import os
 import sys
-import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from typedtensor.evaluator.reports import is_installed
 from typedtensor.evaluator.sources import PACKAGE
@@ -14,6 +13,7 @@ from typedtensor.evaluator.sources import PACKAGE
 ENTRY_POINTS = "typedtensor.rules"
 _TABLE = "typedtensor"
 SETTINGS_FILES = ("mypy.ini", ".mypy.ini", "pyproject.toml", "setup.cfg")
+BOOLEANS = dict.fromkeys(("1", "yes", "true", "on"), True) | dict.fromkeys(("0", "no", "false", "off"), False)
 _REPOSITORY_MARKS = (".git", ".hg")
 
 
@@ -30,7 +30,7 @@ class ProjectSettings(NamedTuple):
 def project_settings(config_file: str | None, folder: Path | None = None) -> ProjectSettings:
     """The first table of ours that is found. `config_file` is the one that mypy chose, which need not be that file."""
     for path in settings_files(config_file, folder or Path.cwd()):
-        if path.is_file() and (table := _table_in(path)) is not None:
+        if path.is_file() and (table := sections_in(path, _TABLE).get(_TABLE)) is not None:
             return _understood(table, path)
     return ProjectSettings()
 
@@ -46,18 +46,28 @@ def settings_files(config_file: str | None, start: Path) -> Iterator[Path]:
     yield from (path.with_name(name) for path in chosen for name in SETTINGS_FILES)
 
 
-def _table_in(path: Path) -> object:
+def sections_in(path: Path, tool: str) -> Mapping[str, Any]:
+    """The tables under `tool` in a TOML file, or an INI file's sections. One that never names `tool` is not parsed."""
     text = path.read_text(encoding="utf-8-sig", errors="replace")
-    if _TABLE not in text:  # A fault in a file that says nothing of us is not ours to report.
-        return None
+    if tool not in text:
+        return {}
+    import configparser
+    import tomllib
+
     try:
         if path.suffix.lower() == ".toml":
-            return tomllib.loads(text).get("tool", {}).get(_TABLE)
+            return dict(tomllib.loads(text).get("tool", {}))
         parser = configparser.RawConfigParser()
         parser.read_string(text, path.name)
     except (tomllib.TOMLDecodeError, configparser.Error) as error:
         _refuse(path, str(error))
-    return parser[_TABLE] if parser.has_section(_TABLE) else None
+    return dict(parser)
+
+
+def search_path(folder: Path, mypy_path: Iterable[str]) -> list[Path]:
+    """Where mypy looks for modules, when it is run in `folder` with that setting."""
+    listed = [*os.environ.get("MYPYPATH", "").split(os.pathsep), *mypy_path, os.curdir]
+    return [Path(os.path.abspath(folder / each)) for each in listed if each]
 
 
 def _understood(table: object, path: Path) -> ProjectSettings:
@@ -69,7 +79,7 @@ def _understood(table: object, path: Path) -> ProjectSettings:
     if not isinstance(rules, list) or not all(isinstance(name, str) for name in rules):
         _refuse(path, f"rules must be a list of module names, got {rules!r}")
     written = table.get("strict-shapes", table.get("strict_shapes", False))  # The second is how mypy spells its own.
-    strict = configparser.RawConfigParser.BOOLEAN_STATES.get(str(written).lower())
+    strict = BOOLEANS.get(str(written).lower())
     if strict is None:
         _refuse(path, f"strict-shapes must be true or false, got {written!r}")
     return ProjectSettings(tuple(rules), strict, path.parent)

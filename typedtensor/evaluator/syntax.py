@@ -3,6 +3,7 @@
 import ast
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -97,13 +98,18 @@ def _survey(body: list[Any]) -> Changes:
             converts = converts or getattr(getattr(node.value, "func", None), "attr", None) == "astype"
         elif kind is ast.For or kind is ast.While:
             times = 2
-        for name in node._fields:
-            child = getattr(node, name, None)
+        for name in _children_of(node._fields):
+            child = node.__dict__[name]
             if type(child) is list:
-                pending += [(each, times) for each in child if isinstance(each, ast.AST)]
-            elif name != "ctx" and isinstance(child, ast.AST):
-                pending.append((child, times))
+                pending += [(each, times) for each in child if each is not None and type(each) is not str]
+            elif isinstance(child, ast.AST):
+                pending += [(child, times)]
     return found._replace(converts=converts, yields=yields)
+
+
+@cache
+def _children_of(fields: tuple[str, ...]) -> list[str]:
+    return [name for name in fields if name not in ("ctx", "op", "ops", "attr", "arg", "type_comment")]
 
 
 def _note(found: Changes, target: Any) -> None:

@@ -19,6 +19,7 @@ from typedtensor.shapes.dims import (
 )
 from typedtensor.shapes.dtypes import Complex, DType, ElementType, Inexact, Integer, bool_
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided, kind_of
+from typedtensor.shapes.polynomials import Polynomial
 from typedtensor.shapes.spec import Spec
 from typedtensor.shapes.varying import bare
 
@@ -127,7 +128,7 @@ def common_shape(op: str, left: Dims, right: Dims) -> Dims:
 def whole_number(op: str, role: str, value: Any) -> int:
     """`value` as an `int`. Bools and floats are refused; symbols pass, and a named size keeps its name."""
     number: int = value
-    if type(value) is int:
+    if type(value) is int or type(value) is Polynomial:
         return number
     if is_name(value):
         raise ShapeError(f"{op}: {role} must be an int, got the name {value}; a size is written {value}(8)")
@@ -162,7 +163,7 @@ def size(op: str, role: str, value: Any, least: int = 0) -> int:
     typedtensor.shapes.errors.ShapeError: pad: before must be at least 0, got -1
     """
     number = whole_number(op, role, value)
-    if provably_less(number, least):
+    if type(value) is not Polynomial and provably_less(number, least):
         raise ShapeError(f"{op}: {role} must be at least {least}, got {number}")
     return number
 
@@ -175,7 +176,10 @@ def sizes(op: str, shape: Any, least: int = 0) -> Dims:
         raise Undecided
     if not isinstance(shape, tuple | list):
         raise ShapeError(f"{op}: the shape must be a tuple of ints, got {shape!r}")
-    return tuple(size(op, f"each size in {show(tuple(shape))}", dim, least) for dim in shape)
+    try:
+        return tuple([size(op, "each size", dim, least) for dim in shape])
+    except ShapeError as error:  # The shape is spelt out only for a message.
+        raise ShapeError(str(error).replace("each size", f"each size in {show(tuple(shape))}", 1)) from None
 
 
 def within_limits(op: str, shape: Dims) -> Dims:

@@ -83,6 +83,32 @@ def fresh() -> int:
     return cast(int, Fresh())
 
 
+class PlainInt(Symbolic):
+    """A dim annotated `int`. It equals only another such dim, and nothing is known of a size computed from it."""
+
+    def _unless(self, other: object, identity: int) -> Any:
+        return self if isinstance(other, int) and other == identity else UNKNOWN
+
+    def __add__(self, other: object) -> Any:
+        return self._unless(other, 0)
+
+    def __mul__(self, other: object) -> Any:
+        return self._unless(other, 1)
+
+    def _unknown(self, _: object = None) -> Any:
+        return UNKNOWN
+
+    __radd__ = __sub__ = __add__
+    __rmul__ = __truediv__ = __floordiv__ = __mul__
+    __rsub__ = __rtruediv__ = __rfloordiv__ = __mod__ = __rmod__ = __neg__ = _unknown
+
+    def __repr__(self) -> str:
+        return "int"
+
+
+PLAIN_INT = PlainInt()
+
+
 class AnyRank(Symbolic):
     """A shape whose rank is not known. It can be passed along and compared by identity, but not looked into."""
 
@@ -102,12 +128,12 @@ class Repeated(Symbolic):
 
 def has_rank(shape: Dims) -> bool:
     """Whether the dims of `shape` can be looked at. Always true at run time."""
-    return not isinstance(shape, Symbolic)
+    return type(shape) is tuple or not isinstance(shape, Symbolic)
 
 
 def is_literal(dim: object, value: int) -> bool:
     """Whether `dim` is known to be `value`. Unlike `==`, this is false for `Any`."""
-    return not isinstance(dim, Symbolic) and dim == value
+    return (type(dim) is int or not isinstance(dim, Symbolic)) and dim == value
 
 
 def provably_less(left: int, right: int) -> bool:

@@ -1,9 +1,10 @@
 """What a program's asserts and tests show about its sizes, and what follows from that."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from math import gcd
 from typing import Any, TypeAlias
 
+from typedtensor.shapes.dims import UNKNOWN, Unknown, is_literal
 from typedtensor.shapes.polynomials import (
     Atom,
     Floor,
@@ -13,7 +14,6 @@ from typedtensor.shapes.polynomials import (
     exact_quotient,
     is_whole,
     named,
-    rebuilt,
     same,
     substituted,
 )
@@ -28,10 +28,11 @@ class Facts:
     """
 
     def __init__(self, equations: Iterable[Equation] = ()) -> None:
+        self.equations = tuple(equations)  # In the order in which they were given.
         self._solutions: dict[Atom, Size] = {}
         self._zeros: list[Size] = []  # What is left of equations that could not be solved.
         self._answers: dict[object, Any] = {}  # What has been worked out, by the keys of the sizes.
-        for left, right in equations:
+        for left, right in self.equations:
             self._add(self.applied(left) - self.applied(right))
 
     def given(self, left: Size, right: Size) -> "Facts":
@@ -39,6 +40,7 @@ class Facts:
         key = "given", _key(left), _key(right)
         if key not in self._answers:
             more = self._answers[key] = Facts()
+            more.equations = (*self.equations, (left, right))
             more._solutions, more._zeros = self._solutions, list(self._zeros)
             more._add(self.applied(left) - self.applied(right))
         found: Facts = self._answers[key]
@@ -78,6 +80,23 @@ class Facts:
                     self._zeros = [rebuilt(size, solution.get) for size in self._zeros]
                     return
         self._zeros.append(zero)
+
+
+def rebuilt(size: Size, value_of: Callable[[Atom], Size | None]) -> Size:
+    """As `substituted`, inside floors too. It is `size` itself if there is nothing to put in."""
+    if not isinstance(size, Polynomial):
+        return size
+    values = {atom: found for atom in size.leaves if (found := value_of(atom)) is not None}
+
+    def value(atom: Atom) -> Size | None:
+        if not isinstance(atom.source, Floor):
+            return values.get(atom)
+        dividend, divisor = (rebuilt(part, values.get) for part in atom.source)
+        return UNKNOWN if is_literal(divisor, 0) else dividend // divisor
+
+    if vague := [each for each in values.values() if isinstance(each, Unknown)]:
+        return max(vague, key=lambda each: each.vagueness)
+    return substituted(size, value) if values else size
 
 
 def _key(size: Size) -> object:

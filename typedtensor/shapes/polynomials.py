@@ -4,24 +4,22 @@ Coefficients may be fractions and exponents negative, which is how an exact divi
 is a new named size. Every operation gives a plain `int` once the names cancel, and `UNKNOWN` where it gives up.
 """
 
-import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from fractions import Fraction
+from collections.abc import Callable, Collection, Iterable
 from functools import reduce, wraps
 from math import gcd, lcm
 from operator import add, mul
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from typedtensor.shapes.dims import UNKNOWN, Symbolic, Unknown, is_literal
+from typedtensor.shapes.dims import UNKNOWN, PlainInt, Symbolic, is_literal
 from typedtensor.shapes.errors import ShapeError
+from typedtensor.shapes.referee import REFEREE, refereed
+from typedtensor.shapes.spelling import bracketed, shorter, sum_of
+from typedtensor.shapes.terms import MAX_TERMS, Coefficient, Monomial, Terms, products, quotient
 
 # An int, a Polynomial, or one of the sizes that absorb arithmetic.
 Size: TypeAlias = Any
 
-MAX_TERMS = 64
 MAX_DEGREE = 32
 MAX_STEPS = 32  # The most operations that a size remembers, to be printed by.
 # The most names and numbers that a dim may be spelt with. Floors nest, so a spelling can double at each line.
@@ -82,24 +80,6 @@ class Floor(NamedTuple):
     divisor: Size
 
 
-Coefficient: TypeAlias = int | Fraction
-Monomial: TypeAlias = tuple[tuple[Atom, int], ...]
-Terms: TypeAlias = dict[Monomial, Coefficient]
-
-
-_REFEREE: ContextVar[Callable[[Size, Size], bool] | None] = ContextVar("referee", default=None)
-
-
-@contextmanager
-def refereed(may_meet: Callable[[Size, Size], bool] | None) -> Iterator[None]:
-    """Rules compare dims with `==`. Within this, it is `may_meet` that answers."""
-    token = _REFEREE.set(may_meet)
-    try:
-        yield
-    finally:
-        _REFEREE.reset(token)
-
-
 def _operator(method: Callable[[Size, Size], Size], spelling: str = "") -> Callable[[Size, object], Size]:
     """Leave it to the other operand, unless that is a number or a polynomial. Each result is worked out once.
 
@@ -110,7 +90,7 @@ def _operator(method: Callable[[Size, Size], Size], spelling: str = "") -> Calla
     def guarded(self: Size, other: object) -> Size:
         if type(other) is Polynomial:
             key: object = method, id(other)
-        elif isinstance(other, int):
+        elif type(other) is int or isinstance(other, int):
             key = method, type(other), int(other)
         else:
             return NotImplemented
@@ -157,7 +137,7 @@ class Polynomial(Symbolic):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, int | Polynomial | PlainInt):
             return NotImplemented
-        if (is_same := same(self, other)) or (may_meet := _REFEREE.get()) is None:
+        if (is_same := same(self, other)) or (may_meet := REFEREE.get()) is None:
             return is_same
         with refereed(None):
             return may_meet(self, other)
@@ -271,50 +251,8 @@ class Polynomial(Symbolic):
 
     @cached_property
     def _spelling(self) -> str:
-        """As it was computed, where that is shorter than the normal form: `(H-2)*(W-2)`."""
-        normal = self._normal_spelling()
-        if self.made_of is None:
-            return str(normal)
-        left, sign, right = self.made_of
-        computed = f"{_factor(left) if sign == '*' else left}{sign}{right if sign == '+' else _factor(right)}"
-        return computed if len(computed) < len(normal) and "+-" not in computed else normal
-
-    def _normal_spelling(self) -> str:
-        if not is_whole(self):
-            return "/".join(map(_bracketed, self.as_ratio()))
-        text = ""
-        for negative, factors in self.signed_factors:
-            labels = [factor.label if isinstance(factor, Atom) else str(factor) for factor in factors]
-            if len(labels) > 1:
-                labels = [f"({label})" if "//" in label else label for label in labels]
-            text += ("-" if negative else "+") + "*".join(labels)
-        return text.removeprefix("+")
-
-
-class PlainInt(Symbolic):
-    """A dim annotated `int`. It equals only another such dim, and nothing is known of a size computed from it."""
-
-    def _unless(self, other: object, identity: int) -> Size:
-        return self if isinstance(other, int) and other == identity else UNKNOWN
-
-    def __add__(self, other: object) -> Size:
-        return self._unless(other, 0)
-
-    def __mul__(self, other: object) -> Size:
-        return self._unless(other, 1)
-
-    def _unknown(self, _: object = None) -> Size:
-        return UNKNOWN
-
-    __radd__ = __sub__ = __add__
-    __rmul__ = __truediv__ = __floordiv__ = __mul__
-    __rsub__ = __rtruediv__ = __rfloordiv__ = __mod__ = __rmod__ = __neg__ = _unknown
-
-    def __repr__(self) -> str:
-        return "int"
-
-
-PLAIN_INT = PlainInt()
+        normal = sum_of(self.signed_factors) if self.is_whole else "/".join(map(bracketed, self.as_ratio()))
+        return normal if self.made_of is None else shorter(normal, *self.made_of)
 
 
 def named(label: str, identity: str, source: object, axis_name: Any = None, is_batch: bool = False) -> Polynomial:
@@ -340,9 +278,9 @@ def batch_atoms(*dims: Size) -> set[Atom]:
 
 def same(left: Size, right: Size) -> bool:
     """Whether two sizes are equal whatever their names stand for."""
-    if not (isinstance(left, Polynomial) and isinstance(right, Polynomial)):
+    if type(left) is not Polynomial or type(right) is not Polynomial:
         return isinstance(left, int) and isinstance(right, int) and left == right
-    if left.terms == right.terms:
+    if left is right or left.terms == right.terms:
         return True
     # Where one side divides exactly, the other side's floor has nothing to drop.
     return not (left.is_whole and right.is_whole) and _same(without_floors(left), without_floors(right))
@@ -387,23 +325,6 @@ def substituted(size: Size, value_of: Callable[[Atom], Size | None]) -> Size:
     )
 
 
-def rebuilt(size: Size, value_of: Callable[[Atom], Size | None]) -> Size:
-    """As `substituted`, inside floors too. It is `size` itself if there is nothing to put in."""
-    if not isinstance(size, Polynomial):
-        return size
-    values = {atom: found for atom in size.leaves if (found := value_of(atom)) is not None}
-
-    def value(atom: Atom) -> Size | None:
-        if not isinstance(atom.source, Floor):
-            return values.get(atom)
-        dividend, divisor = (rebuilt(part, values.get) for part in atom.source)
-        return UNKNOWN if is_literal(divisor, 0) else dividend // divisor
-
-    if vague := [each for each in values.values() if isinstance(each, Unknown)]:
-        return max(vague, key=lambda each: each.vagueness)
-    return substituted(size, value) if values else size
-
-
 def without_floors(size: Size, keep: Collection[Atom] = ()) -> Size:
     """`size` with each `a // b`, other than those to keep, taken to be exact."""
 
@@ -424,15 +345,6 @@ def _same(a: Size, b: Size) -> bool:
     return isinstance(a, Polynomial) and isinstance(b, Polynomial) and a.terms == b.terms
 
 
-def _bracketed(size: Size) -> str:
-    return str(size) if re.fullmatch(r"[\w.\[\]]+", str(size)) else f"({size})"
-
-
-def _factor(size: Size) -> str:
-    text = str(size)
-    return f"({text})" if re.search(r"[-+/]", re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", text)) else text
-
-
 def _sum(a: Size, b: Size, sign: int) -> Size:
     return collected([*_terms(a).items(), *((monomial, sign * number) for monomial, number in _terms(b).items())])
 
@@ -440,7 +352,7 @@ def _sum(a: Size, b: Size, sign: int) -> Size:
 def _product(a: Polynomial, b: Size) -> Size:
     if isinstance(b, int) and b and a.is_whole:
         return a if b == 1 else Polynomial({monomial: number * int(b) for monomial, number in a.terms.items()})
-    return collected(_products(_terms(a), _terms(b)))
+    return collected(products(_terms(a), _terms(b)))
 
 
 def _terms(size: Size) -> Terms:
@@ -464,44 +376,11 @@ def collected(terms: Iterable[tuple[Monomial, Coefficient]]) -> Size:
     return number.numerator
 
 
-def _times(a: Monomial, b: Monomial) -> Monomial:
-    if not a or not b:
-        return a or b
-    powers = dict(a)
-    for atom, power in b:
-        powers[atom] = powers.get(atom, 0) + power
-    return tuple(sorted((atom, power) for atom, power in powers.items() if power))
-
-
-def _products(a: Terms, b: Terms) -> list[tuple[Monomial, Coefficient]]:
-    return [(_times(m, n), c * d) for m, c in a.items() for n, d in b.items()]
-
-
 def _divide(dividend: Size, divisor: Size) -> Size:
-    """Long division, taking the leading term of what is left each time."""
     if not (isinstance(dividend, int | Polynomial) and isinstance(divisor, int | Polynomial)) or is_literal(divisor, 0):
         return UNKNOWN
-    left, below = {m: c for m, c in _terms(dividend).items() if c}, _terms(divisor)
-    atoms = sorted({atom for monomial in (*left, *below) for atom, _ in monomial})
-
-    def degrees(monomial: Monomial) -> list[int]:
-        return [dict(monomial).get(atom, 0) for atom in atoms]
-
-    lead = max(below, key=degrees)
-    inverse = tuple((atom, -power) for atom, power in lead)
-    found: Terms = {}
-    while left:
-        if len(found) > MAX_TERMS:
-            return UNKNOWN
-        top = max(left, key=degrees)
-        whole, rest = divmod(left[top], below[lead])
-        step: Terms = {_times(top, inverse): Fraction(left[top], below[lead]) if rest else whole}
-        found |= step
-        for monomial, coefficient in _products(step, below):
-            left[monomial] = left.get(monomial, 0) - coefficient
-            if not left[monomial]:
-                del left[monomial]
-    return collected(found.items())
+    found = quotient({m: c for m, c in _terms(dividend).items() if c}, _terms(divisor))
+    return UNKNOWN if found is None else collected(found.items())
 
 
 def _floor(dividend: Size, divisor: Size) -> Size:
@@ -544,7 +423,7 @@ def floor_atom(dividend: Size, divisor: Size) -> Size:
     identity = [atom.identity for part in (dividend, divisor) for monomial in _terms(part) for atom, _ in monomial]
     # Equal floors must be one atom, however their parts were computed.
     label = "//".join(
-        _bracketed(Polynomial(part.terms) if isinstance(part, Polynomial) else part) for part in (dividend, divisor)
+        bracketed(Polynomial(part.terms) if isinstance(part, Polynomial) else part) for part in (dividend, divisor)
     )
     name = None if _names_in(divisor) else getattr(dividend, "axis_name", None)
     return named(label, f"[{' '.join(identity)}]", Floor(dividend, divisor), name)

@@ -18,10 +18,11 @@ Rule: TypeAlias = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Rule)
 
 RULES: dict[str, Rule] = {}
-TRAITS: dict[str, Trait] = {}
+TRAITS: dict[str, frozenset[Trait]] = {}
 TYPE_FUNCTIONS: dict[str, Rule] = {}
 
 
+@cache
 def op_name(public_name: str) -> str:
     """What messages call an op: `add` for `Tensor.__add__`, `Linear` for `nn.Linear.__call__`."""
     return public_name.removesuffix(".__call__").rpartition(".")[2].strip("_")
@@ -41,7 +42,7 @@ def rule(*public_names: str, traits: Trait = Trait.NONE) -> Callable[[_Function]
     def register(function: _Function) -> _Function:
         for name in public_names:
             RULES[name] = partial(function, op_name(name))
-            TRAITS[name] = traits
+            TRAITS[name] = frozenset(traits)
         return function
 
     return register

@@ -4,6 +4,8 @@ from enum import Flag, auto
 
 
 class Trait(Flag):
+    __hash__ = object.__hash__  # The checker looks dozens up for each op, and an enum's own is slow.
+
     NONE = 0
 
     # Where the axes of the first tensor go. An op has at most one of these.

@@ -26,7 +26,8 @@ from typedtensor import mypy_plugin
 from typedtensor.cli.check import large_packages
 from typedtensor.cli.check.messages import readable
 from typedtensor.cli.check.overlay import Overlay
-from typedtensor.cli.notebooks.joining import Notebook, UnreadableError, is_notebook
+from typedtensor.cli.notebooks import UnreadableError, is_notebook
+from typedtensor.cli.notebooks.joining import Notebook
 from typedtensor.cli.syntax import characters
 from typedtensor.evaluator.reports import lines_in
 from typedtensor.mypy_plugin.findings.session import Session

@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections.abc import Mapping
 from pathlib import Path
 
+from typedtensor.cli.notebooks import UnreadableError
 from typedtensor.cli.notebooks.magics import UNKNOWN_VALUE, as_python
 from typedtensor.cli.notebooks.versions import Versions
 from typedtensor.cli.syntax import parsed
@@ -15,14 +16,6 @@ from typedtensor.evaluator.reports import lines_in
 _BUILT_INS = ("display", "get_ipython", "In", "Out")
 _PLACE = re.compile(r"(\.ipynb:)(\d+)", re.IGNORECASE)
 _LINES = re.compile(r"(\d+)(:\d+)?(?::(\d+)(:\d+))?(?=: )")
-
-
-class UnreadableError(Exception):
-    """A file that was named, or one of the project's settings, cannot be read."""
-
-
-def is_notebook(path: str) -> bool:
-    return path.lower().endswith(".ipynb")
 
 
 class Notebook:

@@ -50,16 +50,18 @@ from typedtensor.evaluator.values.symbols import (
     new_size,
 )
 from typedtensor.shapes.checks import is_kind
-from typedtensor.shapes.dims import UNKNOWN
+from typedtensor.shapes.dims import PLAIN_INT, UNKNOWN
 from typedtensor.shapes.dtypes import DTYPES, DType, Floating, Integer
 from typedtensor.shapes.errors import ShapeError
-from typedtensor.shapes.polynomials import PLAIN_INT, Size, refereed
+from typedtensor.shapes.polynomials import Size
+from typedtensor.shapes.referee import refereed
 from typedtensor.shapes.registry import TYPE_FUNCTIONS
 from typedtensor.shapes.spec import Spec
 
 SEQUENCES = {"builtins.list", "collections.deque"} | {
     f"typing.{name}" for name in ("Sequence", "MutableSequence", "Iterable", "Iterator", "Generator", "Collection")
 }
+NUMBERS = {"builtins.int": int, "builtins.float": float}
 _MAPPINGS = {"builtins.dict", "typing.Mapping", "typing.MutableMapping"}
 
 
@@ -141,7 +143,7 @@ class Maker:
             )
         if path in SEQUENCES | {TUPLE.path} and arguments and path_of(arguments[0]) != ANY.path:
             if path_of(arguments[0]) in (INT.path, "builtins.float", "builtins.str"):
-                source.kind = object
+                source.kind, source.item_kind = object, NUMBERS.get(path_of(arguments[0]))
                 return source
             count = new_size(f"len({label})", Symbol(Kind.OPEN, source.birth))
             items = Many(self._any_one(arguments[0], f"{label}[i]"), count)

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Callable
 from functools import partial
+from numbers import Real
 from typing import Any
 
 from typedtensor.evaluator.annotations.forms import (
@@ -19,7 +20,7 @@ from typedtensor.evaluator.annotations.forms import (
     parts_of,
     path_of,
 )
-from typedtensor.evaluator.annotations.making import SEQUENCES, Maker, is_dim, type_function_of
+from typedtensor.evaluator.annotations.making import NUMBERS, SEQUENCES, Maker, is_dim, type_function_of
 from typedtensor.evaluator.ops.meetings import Meetings
 from typedtensor.evaluator.state.machine import Machine
 from typedtensor.evaluator.values.objects import (
@@ -30,6 +31,7 @@ from typedtensor.evaluator.values.objects import (
     Function,
     Instance,
     List,
+    Many,
     Method,
     Opaque,
     Tensor,
@@ -131,6 +133,11 @@ class Matcher:
         elif kind is tuple and path == TUPLE.path and len(arguments) == len(value) and Ellipsis not in arguments[1:]:
             pairs = enumerate(zip(arguments, value, strict=True))
             return tuple(self._value(each, member, f"{label}[{at}]") for at, (each, member) in pairs)
+        elif kind is List and path in SEQUENCES and arguments and path_of(arguments[0]) in NUMBERS:
+            items = self.ev.joined(self.ev.read(value, ITEMS))
+            for item in (*items.before, items.item, *items.after) if type(items) is Many else ():
+                if type(item) is Opaque and item.kind in (None, object) and not item.is_failed:
+                    item.kind = Real
         elif kind is List and path in SEQUENCES and arguments and _says_something(arguments[0]):
             items = self.ev.read(value, ITEMS)
             for item in items if type(items) is tuple else ():
@@ -154,9 +161,9 @@ class Matcher:
         return tuple(forms.values()), result, variables
 
     def _callable(self, signature: tuple[Value, Value, dict[Value, Value]], value: Value) -> Value:
-        """An argument is checked where it is called. Any other value is called here, on what its type allows."""
+        """An argument is checked where it is called. Any other is called here, when its function is checked alone."""
         parameters, result, variables = signature
-        if self.annotation == "arg-type" or not all(map(_says_something, parameters)):
+        if self.annotation == "arg-type" or self.ev.stack or not all(map(_says_something, parameters)):
             return value
         ev, failures = self.ev, self.ev.failures
 
@@ -333,7 +340,7 @@ class Matcher:
     def _meet(self, wanted: Size, dim: Size) -> None:
         if not (isinstance(wanted, Unknown) or isinstance(dim, Unknown) or same(wanted, dim) or wanted is dim):
             is_chosen = any(each in self.ev.chosen for each in (wanted, dim) if type(each) is int)
-            is_chosen = is_chosen or (bool(self.ev.chosen) and len(symbols_in(wanted - dim)) > 1)
+            is_chosen = is_chosen or (int in map(type, self.ev.chosen) and len(symbols_in(wanted - dim)) > 1)
             meetings = Meetings(self.ev, self.op, has_chosen_numbers=is_chosen)
             if not meetings(wanted, dim):
                 self._is_typed = not getattr(dim, "vagueness", 0)

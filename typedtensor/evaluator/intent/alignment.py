@@ -17,7 +17,7 @@ class LostAxes:
         self._suspects: dict[Fold, list[tuple[Step, str]]] = {}
 
     def judge(self, step: Step, inputs: Sequence[Lineage]) -> None:
-        if len(inputs) < 2 or not step.has(Trait.ELEMENTWISE):
+        if Trait.ELEMENTWISE not in step.traits or not [each for each in inputs if each.fold or each.turned]:
             return
         for operand, reduced in zip(step.operands, inputs, strict=True):
             others = [each for each in inputs if each is not reduced]
@@ -39,12 +39,11 @@ class CrossedPicks:
         self._picks: dict[int, tuple[Lineage, Step]] = {}  # By identity, since unlike lineages may be equal.
 
     def judge(self, step: Step, inputs: Sequence[Lineage], result: Lineage) -> None:
-        key = step.arguments.get("key")
         if (
             step.op == "getitem"
             and step.has_ranks
             and step.operands[0].rank == 2
-            and type(key) is tuple
+            and type(key := step.arguments.get("key")) is tuple
             and len(key) == 2
             and step.shape
             and len(step.shape) == 2
@@ -52,7 +51,7 @@ class CrossedPicks:
             source, is_crossed = step.operands[0].shape, isinstance(key[0], slice) and isinstance(key[1], Spec)
             if is_crossed and isinstance(source[0], Polynomial) and same(*step.shape) and not same(*source[:2]):
                 self._picks[id(result)] = result, step
-        elif self._picks and step.has(Trait.ELEMENTWISE) and any(each.rank == 1 for each in step.operands):
+        elif self._picks and Trait.ELEMENTWISE in step.traits and any(each.rank == 1 for each in step.operands):
             for _, pick in filter(None, (self._picks.pop(id(each), None) for each in inputs)):
                 pick.report(
                     "lost-axis",

@@ -32,7 +32,7 @@ def require_no_size_as_axis(op: str, arguments: Mapping[str, Any]) -> None:
                 raise ShapeError(f"{op}: {axis} is a size, not an axis; {advice}")
 
     for name in _AXIS_PARAMETERS:
-        if type(given := arguments.get(name, 0)) is not int:
+        if name in arguments and type(given := arguments[name]) is not int:
             mapped(given, require)
 
 
@@ -45,7 +45,7 @@ class UselessAxes:
         self._visits: dict[ast.AST, tuple[Step, str] | None] = {}
 
     def judge(self, step: Step, inputs: Sequence[Lineage]) -> None:
-        if not (step.has(Trait.NORMALIZES) and inputs and step.operands[0].rank):
+        if not (Trait.NORMALIZES in step.traits and inputs and step.operands[0].rank):
             return
         shape, axes, node = step.operands[0].shape, step.axes(), step.call.node
         others = [axis for axis, dim in enumerate(shape) if not is_literal(dim, 1)]
@@ -68,7 +68,7 @@ class UselessAxes:
 
 def judge_counters(step: Step) -> None:
     """`wrong-range`: an index from `range(w)`, where `w` is the size of another axis."""
-    if "key" not in step.arguments or step.has(Trait.MIXES_SEQUENCE) or not (step.operands and step.has_ranks):
+    if "key" not in step.arguments or Trait.MIXES_SEQUENCE in step.traits or not (step.operands and step.has_ranks):
         return
     key, shape = step.arguments["key"], step.operands[0].shape
     parts = [part for part in (key if type(key) is tuple else (key,)) if part is not None]

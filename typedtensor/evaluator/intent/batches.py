@@ -29,13 +29,13 @@ class BatchMixing:
         for position, lineage in enumerate(inputs):
             if not lineage.spread:
                 continue
-            is_total = step.has(Trait.TOTALS) and step.shape is not None
+            is_total = Trait.TOTALS in step.traits and step.shape is not None
             if is_total and not batch_atoms(*step.shape or ()):
                 self._totalled |= lineage.spread
             elif (
-                step.has(Trait.LINEAR)
-                or (step.has(Trait.LINEAR_IN_FIRST) and _is_first(step, position))
-                or (is_total and step.has(Trait.REDUCES))
+                Trait.LINEAR in step.traits
+                or (Trait.LINEAR_IN_FIRST in step.traits and _is_first(step, position))
+                or (is_total and Trait.REDUCES in step.traits)
             ):
                 passed |= lineage.spread
             else:
@@ -56,7 +56,7 @@ def _is_first(step: Step, position: int) -> bool:
 
 
 def _along_the_batch(step: Step) -> str | None:
-    if step.has(Trait.MIXES_SEQUENCE) and step.operands:
+    if Trait.MIXES_SEQUENCE in step.traits and step.operands:
         keys = step.arguments.get("k", step.arguments.get("key"))
         shape = keys.shape if isinstance(keys, Spec) else step.operands[0].shape
         if not has_rank(shape) or batch_axis(shape) != len(shape) - 2:
@@ -65,7 +65,7 @@ def _along_the_batch(step: Step) -> str | None:
             f"{step.op}: the sequence axis of {show(shape)}, the one before the last, is the batch {shape[-2]}, "
             "so examples would see each other; did you mean (batch, ..., time, width)?"
         )
-    if not (step.has(Trait.MIXES_ALONG_AXIS) and step.operands):
+    if not (Trait.MIXES_ALONG_AXIS in step.traits and step.operands):
         return None
     shape = step.operands[0].shape
     if (axis := batch_axis(shape)) is None or axis not in step.axes():
@@ -78,7 +78,7 @@ def _along_the_batch(step: Step) -> str | None:
 def _spread_back(step: Step, inputs: Sequence[Lineage]) -> str | None:
     """The complaint about broadcasting, against a batch, a value that was reduced over that batch."""
     shape, reductions = step.shape, [each for lineage in inputs for each in lineage.over_batch.items()]
-    broadcasts = step.has(Trait.ELEMENTWISE) or (step.has(Trait.STRETCHES) and len(inputs) == 1)
+    broadcasts = Trait.ELEMENTWISE in step.traits or (Trait.STRETCHES in step.traits and len(inputs) == 1)
     if not (reductions and broadcasts) or shape is None or batch_axis(shape) is None:
         return None
     if (reduction := next((by for atom, by in reductions if atom in batch_atoms(*shape)), None)) is None:
@@ -86,7 +86,7 @@ def _spread_back(step: Step, inputs: Sequence[Lineage]) -> str | None:
     source = next(each.shape for each in reduction.operands if batch_axis(each.shape) is not None)
     axis = batch_axis(source) or 0
     advice = "did you mean a value for each example?"
-    if reduction.has(Trait.REDUCES) and (others := _others(source, axis)):
+    if Trait.REDUCES in reduction.traits and (others := _others(source, axis)):
         axes = [at for at in reduction.axes() if at != axis] or others[-1:]
         advice = f"did you mean {reduction.op}({spelled_axes(source, *axes)}, keepdims=True)?"
     return (

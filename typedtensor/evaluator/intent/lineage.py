@@ -73,10 +73,12 @@ def _continued(strands: Sequence[Strand]) -> Strand:
     """The axis that some others go on as."""
     if len(strands) == 1:
         return Strand((*strands[0].marks[-MOST_REMEMBERED:], object()), *strands[0][1:])
+    if not strands:
+        return Strand((object(),))
     marks = tuple(dict.fromkeys([mark for strand in strands for mark in strand.marks]))
     orders = {key_of(strand.factors): strand.factors for strand in strands if strand.factors}
     factors = next(iter(orders.values())) if len(orders) == 1 else ()
-    return Strand((*marks[-MOST_REMEMBERED:], object()), factors, bool(strands) and all(s.is_unit for s in strands))
+    return Strand((*marks[-MOST_REMEMBERED:], object()), factors, all(s.is_unit for s in strands))
 
 
 def either(a: Lineage, b: Lineage) -> Lineage:
@@ -101,23 +103,23 @@ def after(step: Step, inputs: Sequence[Lineage]) -> Lineage:
     if shape is None:
         return Lineage()
     result = Lineage(folds=_folds(inputs))
-    if any(each.over_batch for each in inputs):
+    if [each for each in inputs if each.over_batch]:
         present = batch_atoms(*shape)
         result.over_batch = {atom: by for each in inputs for atom, by in each.over_batch.items() if atom not in present}
     inherited = _inherited(step, shape, inputs) if step.has_ranks and inputs else {}
     result.strands = tuple([_continued(inherited.get(axis, ())) for axis in range(len(shape))])
     if not (step.has_ranks and inputs):
         return result
-    if step.has(Trait.REDUCES):
+    if Trait.REDUCES in step.traits:
         _reduce(step, inputs[0], result)
-    elif step.has(Trait.CONTRACTS):
+    elif Trait.CONTRACTS in step.traits:
         gone = batch_atoms(*(dim for each in step.operands if batch_axis(each.shape) is not None for dim in each.shape))
         result.over_batch |= dict.fromkeys(gone - batch_atoms(*shape), step)
-    elif step.has(Trait.ELEMENTWISE) or step.has(Trait.KEEPS_AXES):
+    elif Trait.ELEMENTWISE in step.traits or Trait.KEEPS_AXES in step.traits:
         result.fold = next((each.fold for each in inputs if each.fold and len(each.strands) == len(shape)), None)
-    elif step.has(Trait.VIEWS):
+    elif Trait.VIEWS in step.traits:
         result.turned = inputs[0].fold
-        result.is_flattened = step.has(Trait.DIVIDES_EXACTLY) and len(step.arguments) == 1
+        result.is_flattened = Trait.DIVIDES_EXACTLY in step.traits and len(step.arguments) == 1
     return result
 
 
@@ -143,33 +145,35 @@ def _inherited(step: Step, shape: Dims, inputs: Sequence[Lineage]) -> dict[int, 
     """For axes of the result, the strands that they continue."""
     source, strands = step.operands[0].shape, inputs[0].strands
     found: dict[int, list[Strand]] = {}
-    if step.has(Trait.ELEMENTWISE) or step.has(Trait.KEEPS_AXES):
-        for operand, lineage in zip(step.operands, inputs if step.has(Trait.ELEMENTWISE) else inputs[:1], strict=False):
+    if Trait.ELEMENTWISE in step.traits or Trait.KEEPS_AXES in step.traits:
+        for operand, lineage in zip(
+            step.operands, inputs if Trait.ELEMENTWISE in step.traits else inputs[:1], strict=False
+        ):
             for axis, strand in enumerate(lineage.strands, len(shape) - operand.rank):
                 if axis >= 0 and is_literal(operand.shape[axis - len(shape)], 1) == is_literal(shape[axis], 1):
                     found.setdefault(axis, []).append(strand)
-    elif step.has(Trait.KEEPS_ALL_BUT_LAST) or step.has(Trait.KEEPS_FIRST):
-        is_first = step.has(Trait.KEEPS_FIRST)
+    elif Trait.KEEPS_ALL_BUT_LAST in step.traits or Trait.KEEPS_FIRST in step.traits:
+        is_first = Trait.KEEPS_FIRST in step.traits
         kept = strands[: 1 if is_first else -1] if is_first or len(source) == len(shape) else ()
         found = {axis: [strand] for axis, strand in enumerate(kept)}
         if is_literal(getattr(step.arguments.get("layer"), "Out", None), 1):
             found[1 if is_first else len(shape) - 1] = [Strand(is_unit=True)]
-    elif step.has(Trait.REDUCES):
+    elif Trait.REDUCES in step.traits:
         axes = step.axes()
         after = [Strand(is_unit=True) if axis in axes else strand for axis, strand in enumerate(strands)]
         kept = tuple(each for axis, each in enumerate(after) if len(shape) == len(source) or axis not in axes)
         found = {axis: [strand] for axis, strand in enumerate(kept)}
-    elif step.has(Trait.TILES) or step.has(Trait.INTERLEAVES):
-        (along,), copies = step.axes(), step.argument("n" if step.has(Trait.TILES) else "count")
+    elif Trait.TILES in step.traits or Trait.INTERLEAVES in step.traits:
+        (along,), copies = step.axes(), step.argument("n" if Trait.TILES in step.traits else "count")
         own = strands[along].factors or (source[along],)
         found = {axis: [strand] for axis, strand in enumerate(strands)}
-        found[along] = [_merged((copies, *own) if step.has(Trait.TILES) else (*own, copies))]
-    elif step.has(Trait.CONCATENATES):
+        found[along] = [_merged((copies, *own) if Trait.TILES in step.traits else (*own, copies))]
+    elif Trait.CONCATENATES in step.traits:
         found = _concatenated(step)
-    elif step.has(Trait.REARRANGES):
+    elif Trait.REARRANGES in step.traits:
         found = _rearranged(step, strands)
-    elif step.has(Trait.RESHAPES) or step.has(Trait.MOVES_AXES):
-        for axis, group in (_neighbours(source, shape) if step.has(Trait.RESHAPES) else _probed(step)).items():
+    elif Trait.RESHAPES in step.traits or Trait.MOVES_AXES in step.traits:
+        for axis, group in (_neighbours(source, shape) if Trait.RESHAPES in step.traits else _probed(step)).items():
             found[axis] = [strands[group[0]] if len(group) == 1 else _merged(expanded(source, strands, group))]
     return found
 
@@ -242,4 +246,4 @@ def _neighbours(source: Dims, target: Dims) -> dict[int, list[int]]:
 
 
 def is_size(dim: Any) -> bool:
-    return isinstance(dim, int | Polynomial)
+    return type(dim) is Polynomial or isinstance(dim, int)

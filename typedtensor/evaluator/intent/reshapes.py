@@ -17,14 +17,14 @@ def judge(step: Step, inputs: Sequence[Lineage]) -> None:
     if step.shape is None or not (inputs and step.has_ranks):
         return
     complaint = None
-    if step.has(Trait.REARRANGES):
+    if Trait.REARRANGES in step.traits:
         complaint = _pattern_out_of_order(step, inputs[0])
-    elif step.has(Trait.RESHAPES) and _scrambles(step, source := step.operands[0].shape, step.shape):
+    elif Trait.RESHAPES in step.traits and _scrambles(step, source := step.operands[0].shape, step.shape):
         complaint = (
             f"{step.op}: {show(source)} to {show(step.shape)} does not just merge or split neighbouring "
             "dimensions; did you mean permute? If not, write flatten().reshape(...)"
         )
-    elif step.has(Trait.RESHAPES) and not inputs[0].is_flattened:
+    elif Trait.RESHAPES in step.traits and not inputs[0].is_flattened:
         complaint = _split_out_of_order(step, step.shape, inputs[0])
     if complaint:
         step.report("reshape-order", complaint)

@@ -1,18 +1,21 @@
 """One op that has passed its rule, as the checks of intent see it."""
 
 import inspect
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
+from typedtensor.evaluator.values.objects import Tensor
 from typedtensor.shapes import checks, patterns
 from typedtensor.shapes.axes import name_of
-from typedtensor.shapes.dims import Dims, has_rank, show
+from typedtensor.shapes.dims import Dims, show
 from typedtensor.shapes.registry import RULES, TRAITS, Rule, op_name
 from typedtensor.shapes.spec import Spec
 from typedtensor.shapes.traits import Trait
 
 
-class Operand(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Operand:
     value: Any
     shape: Dims  # A number's is ().
     rank: int  # 0 if it is not known.
@@ -27,21 +30,18 @@ class Step:
     def __init__(self, call: Any) -> None:
         self.call, self.name, self.op, self.report = call, call.name, op_name(call.name), call.report
         self.arguments: dict[str, Any] = call.arguments
-        self._traits = TRAITS.get(call.name, Trait.NONE).value
+        self.traits = TRAITS.get(call.name, ())
         # The tensors, and then the numbers that came out of tensors.
-        groups = (each if type(each) in (tuple, list) else (each,) for each in call.arguments.values())
-        tensors: list[Any] = [each for group in groups for each in group if isinstance(each, Spec)]
-        tensors = tensors or [each for each in call.operands if isinstance(each, Spec)]
-        self.operands = [Operand(x, x.shape, len(x.shape) if has_rank(x.shape) else 0) for x in tensors]
-        self.operands += [Operand(x, (), 0) for x in call.operands if not isinstance(x, Spec) and x.lineage is not None]
-        self.has_ranks = all(has_rank(operand.shape) for operand in self.operands)
+        given = [x for each in call.arguments.values() for x in (each if type(each) in (tuple, list) else (each,))]
+        tensors = [x for x in given if type(x) is Tensor] or [x for x in call.operands if type(x) is Tensor]
+        ranks = [len(x.shape) if type(x.shape) is tuple else -1 for x in tensors]
+        self.operands = [Operand(x, x.shape, rank if rank > 0 else 0) for x, rank in zip(tensors, ranks, strict=True)]
+        self.operands += [Operand(x, (), 0) for x in call.operands if type(x) is not Tensor and x.lineage is not None]
+        self.has_ranks = -1 not in ranks
         # The result's, if that is one tensor of known rank.
         self.shape: Dims | None = None
-        if isinstance(call.result, Spec) and has_rank(call.result.shape):
+        if isinstance(call.result, Spec) and type(call.result.shape) is tuple:
             self.shape = call.result.shape
-
-    def has(self, trait: Trait) -> bool:
-        return bool(self._traits & trait._value_)
 
     def argument(self, name: str) -> Any:
         """`None` if the op has no such parameter."""
@@ -53,7 +53,7 @@ class Step:
     def axes(self) -> Dims:
         """The positions in its first tensor that the op works along. Only a reduction takes `None` for all."""
         axis = getattr(self.arguments.get("layer"), "Axis", self.argument("axis"))
-        is_last = axis is None and not self.has(Trait.REDUCES)
+        is_last = axis is None and Trait.REDUCES not in self.traits
         return checks.axes_of(self.op, self.operands[0].shape, -1 if is_last else axis)
 
     def rerun(self, first: Spec, change: Any) -> Any:

@@ -32,13 +32,13 @@ class LostWrites:
 
     def judge(self, step: Step, inputs: Sequence[Lineage]) -> Copy | None:
         """Gives the copy that the result lies in."""
-        is_view = step.has(Trait.VIEWS) and not _picks(step)
-        target = step.arguments.get("dest") if step.has(Trait.WRITES) else None
+        is_view = Trait.VIEWS in step.traits and not _picks(step)
+        target = step.arguments.get("dest") if Trait.WRITES in step.traits else None
         for position, (operand, lineage) in enumerate(zip(step.operands, inputs, strict=True)):
             if (copy := lineage.memory) is None:
                 continue
             copy.users.add(step.call.node)
-            if step.has(Trait.WRITES) and (operand.value is target if target else position == 0):
+            if Trait.WRITES in step.traits and (operand.value is target if target else position == 0):
                 copy.unread.append(step)
                 self._written[copy] = None
             elif is_view and position == 0:
@@ -46,7 +46,7 @@ class LostWrites:
                 return copy  # type: ignore[no-any-return]
             else:
                 copy.unread.clear()
-        return Copy(step) if step.has(Trait.COPIES) or _picks(step) or _converts(step) else None
+        return Copy(step) if Trait.COPIES in step.traits or _picks(step) or _converts(step) else None
 
     def finish(self) -> None:
         for copy in self._written:
@@ -66,14 +66,14 @@ class LostWrites:
 
 def _picks(step: Step) -> bool:
     """A subscript or a range gives a view, unless tensors say where."""
-    if not step.has(Trait.VIEWS):
-        return step.has(Trait.PICKS)
+    if Trait.VIEWS not in step.traits:
+        return Trait.PICKS in step.traits
     key = step.arguments.get("key", step.arguments.get("start"))
     return any(isinstance(part, Spec | list) for part in (key if type(key) is tuple else (key,)))
 
 
 def _converts(step: Step) -> bool:
-    if not (step.has(Trait.ELEMENTWISE) and "dtype" in step.arguments):
+    if not (Trait.ELEMENTWISE in step.traits and "dtype" in step.arguments):
         return False
     dtypes = {id(step.operands[0].value.dtype), id(step.call.result.dtype)}
     return len(dtypes & set(map(id, DTYPES))) == 2

@@ -27,8 +27,11 @@ from typedtensor.evaluator.values.objects import (
     Range,
     Scope,
     Super,
+    Tensor,
     Value,
     alternatives,
+    holds_tensor,
+    spelled,
 )
 from typedtensor.evaluator.values.symbols import ALWAYS, OpenShape
 from typedtensor.shapes.errors import ShapeError
@@ -40,8 +43,8 @@ def attribute(ev: Machine, value: Value, name: str) -> Value:
     kind = type(value)
     if kind is Instance:
         found = _of_instance(ev, value, name)
-        if type(found) is int:
-            ev.chosen.add(found)
+        if type(found) in (int, Tensor):
+            ev.note_chosen(found)
         return found
     if kind is Choice:
         return ev.each(ev.used(value), lambda each: attribute(ev, each, name))
@@ -69,9 +72,13 @@ def attribute(ev: Machine, value: Value, name: str) -> Value:
             return Method(External("object.__init__" if name == "__init__" else f"object.{name}"), value.receiver)
         return _bound(ev, found, None if cls is value.receiver else value.receiver, cls)
     if kind is Function:
-        return _or_unknown(ev, ev.read(value, name))
+        # An inner function may be a wrapper, which takes another's name.
+        is_named = name == "__name__" and value.name.isidentifier() and name not in value.cells
+        return value.name if is_named else _or_unknown(ev, ev.read(value, name))
     if kind is Applied:
         return attribute(ev, value.origin, name)
+    if kind is tuple and not hasattr(tuple, name) and ev.is_certain and holds_tensor(value):
+        ev.report("attr-defined", f"This is the tuple {spelled(value)}, which has no {name}; take one tensor out of it")
     if kind in (slice, Range) and name in ("start", "stop", "step"):
         return getattr(value, name)
     return (
@@ -113,6 +120,10 @@ def lookup(cls: Class, name: str, after: Class | None = None) -> Value:
         if name in each.cells:
             return each.cells[name]
     return MISSING
+
+
+def is_module(value: Value) -> bool:
+    return type(value) is Instance and any(c.name == "Module" and c.scope.source.is_library for c in value.cls.order)
 
 
 def _bound(ev: Machine, found: Value, instance: Value, cls: Class) -> Value:

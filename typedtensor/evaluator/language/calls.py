@@ -45,6 +45,9 @@ Keywords = dict[Any, Value]  # It has the key `OTHERS` if there may be more.
 def call(ev: Machine, callee: Value, arguments: Value = (), keywords: Keywords | None = None) -> Value:
     """`arguments` is a tuple, or a `Many` if it is not known how many there are."""
     kind, keywords = type(callee), keywords or {}
+    if keywords and type(others := keywords.get(OTHERS)) is Choice and present(others, (MISSING,)) is not others:
+        named = {name: value for name, value in keywords.items() if name is not OTHERS}
+        return ev.each(others, lambda each: call(ev, callee, arguments, named | _unless_missing(ev, each)))
     if kind is Method:
         return call(ev, callee.function, sequences.concatenated(ev, (callee.receiver,), arguments), keywords)
     if kind is Function:
@@ -81,6 +84,10 @@ def call(ev: Machine, callee: Value, arguments: Value = (), keywords: Keywords |
         is_harmless,
         (callee.parts.get(Instance), callee.parts.get(Method)) if kind is Opaque else None,
     )
+
+
+def _unless_missing(ev: Machine, others: Value) -> Keywords:
+    return {} if others is MISSING else {OTHERS: ev.unknown() if type(others) is Choice else others}
 
 
 def unfollowed(
@@ -191,6 +198,7 @@ def follow(ev: Machine, function: Function, arguments: Value, keywords: Keywords
         return unfollowed(ev, arguments, keywords, function.scope.source.is_library)
     receiver = arguments[0] if function.owner and type(arguments) is tuple and arguments else None
     scope = new_scope(ev, function, receiver)
+    ev.followed.add(function)
     forms, node = annotations_of(ev, function), ev.node
     if forms:
         matcher = Matcher(
@@ -224,7 +232,7 @@ def follow(ev: Machine, function: Function, arguments: Value, keywords: Keywords
             is_harmless,
         )
         return _declared_result(ev, forms["return"], scope.variables, result) if "return" in forms else result
-    ev.stack.append(Activation(function, ev.scope, node, ev.knowledge, receiver, passes_tensors))
+    ev.stack.append(Activation(function, ev.scope, node, ev.knowledge, receiver, passes_tensors, ev.loop))
     try:
         return run_body(ev, function, scope)
     finally:
@@ -256,7 +264,7 @@ def _may_enter(ev: Machine, function: Function, receiver: Value) -> bool:
     if len(ev.stack) >= limits.CALL_DEPTH or ev.is_spent(function.scope.source):
         return False
     same = [each for each in ev.stack if each.function is function and each.receiver is receiver]
-    is_decided = all(each.knowledge.truths is ev.knowledge.truths for each in same)
+    is_decided = all(each.knowledge.truths is ev.knowledge.truths and each.loop is ev.loop for each in same)
     return len(same) < (limits.RECURSION if is_decided else 2)
 
 

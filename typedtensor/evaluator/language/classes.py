@@ -37,6 +37,7 @@ from typedtensor.evaluator.values.objects import (
     Opaque,
     Scope,
     Value,
+    equal,
     key_of,
 )
 from typedtensor.evaluator.values.symbols import Birth, Kind, Symbol, new_size
@@ -109,6 +110,10 @@ def construct(ev: Machine, cls: Class, arguments: Value, keywords: dict[Any, Val
         return ev.each(arguments[0], lambda size: _named(ev, cls.axis, size))
     if cls.record == "typeddict":
         return ev.call(External("builtins.dict"), arguments, keywords)
+    if cls.record == "enum" and type(arguments) is tuple and [*map(type, arguments)] in ([int], [str]):
+        for member in cls.cells.values():
+            if equal(member.cells.get("value") if type(member) is Instance else member, arguments[0]):
+                return member
     if cls.record == "enum" or attributes.lookup(cls, "__new__") is not MISSING:
         return calls.unfollowed(ev, arguments, keywords, cls.record == "enum")
     instance = new_instance(ev, cls)

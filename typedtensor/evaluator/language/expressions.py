@@ -9,7 +9,7 @@ from typedtensor.evaluator.annotations.forms import annotations_of, arguments_of
 from typedtensor.evaluator.language import calls, definitions, modules, operators, sequences, statements
 from typedtensor.evaluator.language.attributes import attribute
 from typedtensor.evaluator.language.loops import NORMAL
-from typedtensor.evaluator.language.numbers import negation
+from typedtensor.evaluator.language.numbers import formatted, negation
 from typedtensor.evaluator.language.operators import truth
 from typedtensor.evaluator.state.machine import Machine
 from typedtensor.evaluator.values.choices import present
@@ -63,26 +63,25 @@ OPERATORS = {
 
 
 def evaluate(ev: Machine, node: ast.expr) -> Value:
-    handler = _HANDLERS.get(type(node))
-    value = handler(ev, node) if handler else ev.unknown()
+    value = _HANDLERS[type(node)](ev, node) if type(node) in _HANDLERS else ev.unknown()
     if type(value) in (Tensor, Choice, tuple):
         record(ev, node, value)
     return value
 
 
 def record(ev: Machine, node: ast.AST, value: Value) -> None:
-    if ev.silence or ev.scope.source is not ev.source or not holds_tensor(value):
+    if ev.silence or ev.scope.source is not ev.source or not (type(value) is Tensor or holds_tensor(value)):
         return
     if ev.stack:
         if node not in ev.called or (not is_known(ev.called[node]) and is_known(value)):
             ev.called[node] = value
-    elif not equal(old := ev.own.setdefault(node, value), value):
+    elif (old := ev.own.setdefault(node, value)) is not value and not equal(old, value):
         ev.own[node] = ev.summary()(old, value)
 
 
 def variable(ev: Machine, name: str) -> Value:
     scope: Any = ev.scope
-    scope = scope.outer.get(name, scope)
+    scope = scope.outer.get(name, scope) if scope.outer else scope
     while scope.parent is not None and name not in scope.cells:
         scope = scope.parent
     value = ev.read(scope, name)
@@ -93,8 +92,9 @@ def variable(ev: Machine, name: str) -> Value:
     if kind is Import or kind is Choice:
         value = modules.resolved(ev, value)
         return ev.unknown() if value is MISSING else value
-    if (kind is int or kind is tuple) and name not in scope.finals and not scope.source.is_library:
-        ev.chosen.update([value] if kind is int else [each for each in value if type(each) is int])
+    is_weight = kind is Tensor and scope.parent is None and scope is not ev.scope
+    if (kind is int or kind is tuple or is_weight) and name not in scope.finals and not scope.source.is_library:
+        ev.note_chosen(value)
     return value
 
 
@@ -169,7 +169,7 @@ def _conditional(ev: Machine, node: ast.IfExp) -> Value:
 
 def display(ev: Machine, nodes: list[ast.expr]) -> Value:
     """A tuple, unless a star makes it a `Many`, an open shape or a `Choice`."""
-    if not any(type(each) is ast.Starred for each in nodes):
+    if ast.Starred not in map(type, nodes):
         return tuple([evaluate(ev, each) for each in nodes])
     items: Value = ()
     for each in nodes:
@@ -253,11 +253,10 @@ def _comprehension(ev: Machine, node: Any) -> Value:
     scope.is_comprehension = True
     with ev.inside(scope):
         level(0)
-    return ev.unknown() if type(node) is ast.SetComp else made
+    return set_of(ev, sequences.items_of(ev, made)) if type(node) is ast.SetComp else made
 
 
-def _set(ev: Machine, node: ast.Set) -> Value:
-    items = display(ev, node.elts)
+def set_of(ev: Machine, items: Value) -> Value:
     is_plain = type(items) is tuple and all(map(sequences.is_key, items))
     return sequences.new_list(ev, tuple(dict.fromkeys(items)), "set") if is_plain else ev.unknown()
 
@@ -266,8 +265,11 @@ def _text(ev: Machine, node: ast.JoinedStr) -> Value:
     parts = []
     for each in node.values:
         value = evaluate(ev, each.value if isinstance(each, ast.FormattedValue) else each)
-        is_plain = not isinstance(each, ast.FormattedValue) or (each.conversion < 0 and not each.format_spec)
-        parts.append(str(value) if is_plain and type(value) in (str, int) else None)
+        if isinstance(each, ast.FormattedValue):
+            style = evaluate(ev, each.format_spec) if each.format_spec else ""
+            is_plain = each.conversion < 0 and type(style) is str
+            value = formatted(ev, str.format, f"{{:{style}}}", value) if is_plain else None
+        parts.append(value if type(value) is str else None)
     ev.node = node
     return "".join(parts) if None not in parts and sum(map(len, parts)) < limits.TEXT else ev.unknown(str)  # type: ignore[arg-type]
 
@@ -310,7 +312,7 @@ _HANDLERS: dict[type, Callable[[Machine, Any], Value]] = {
     ast.IfExp: _conditional,
     ast.Tuple: lambda ev, node: display(ev, node.elts),
     ast.List: lambda ev, node: sequences.new_list(ev, display(ev, node.elts)),
-    ast.Set: _set,
+    ast.Set: lambda ev, node: set_of(ev, display(ev, node.elts)),
     ast.Dict: _dict,
     ast.Call: _call,
     ast.ListComp: _comprehension,

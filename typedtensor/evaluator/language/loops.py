@@ -25,7 +25,8 @@ from typedtensor.evaluator.values.objects import (
     equal,
 )
 from typedtensor.evaluator.values.symbols import Kind, Loop, Symbol, new_size, symbols_in
-from typedtensor.shapes.polynomials import Atom, Polynomial, Size, rebuilt, same
+from typedtensor.shapes.facts import rebuilt
+from typedtensor.shapes.polynomials import Atom, Polynomial, Size, same
 
 # How a block ends. Where that depends on a test, it is a `Choice` of these.
 NORMAL, BREAK, CONTINUE, RETURN = map(Marker, ("normal", "break", "continue", "return"))

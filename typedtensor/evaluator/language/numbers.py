@@ -1,7 +1,9 @@
 """Arithmetic, comparison and truth for what is not a tensor."""
 
 import operator
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from math import prod
 from numbers import Real
@@ -29,25 +31,10 @@ from typedtensor.evaluator.values.objects import (
     key_of,
 )
 from typedtensor.evaluator.values.symbols import ALWAYS, Birth, Kind, OpenShape, Symbol, new_size, symbols_in
-from typedtensor.shapes.dims import UNKNOWN, Symbolic, Unknown
+from typedtensor.shapes.dims import PLAIN_INT, UNKNOWN, Symbolic, Unknown
 from typedtensor.shapes.errors import ShapeError
-from typedtensor.shapes.polynomials import PLAIN_INT, Polynomial, Size
+from typedtensor.shapes.polynomials import Polynomial, Size
 
-SIGNS = {
-    "add": "+",
-    "sub": "-",
-    "mul": "*",
-    "truediv": "/",
-    "floordiv": "//",
-    "mod": "%",
-    "pow": "**",
-    "lshift": "<<",
-    "rshift": ">>",
-    "and": "&",
-    "or": "|",
-    "xor": "^",
-    "matmul": "@",
-}
 _OF_SIZES = ("add", "sub", "mul", "floordiv", "mod", "pow", "lshift", "rshift")
 CONSTANTS = (int, float, complex, str, bytes, type(None), type(Ellipsis))
 
@@ -136,12 +123,10 @@ def _of_constants(ev: Machine, name: str, a: Any, b: Any) -> Value:
     growth = {"pow": b, "lshift": b, "mul": b if isinstance(a, str | bytes) else a if isinstance(b, str | bytes) else 0}
     if isinstance(count := growth.get(name), int) and count > limits.TEXT:
         return ev.unknown(object)
+    if name == "mod" and isinstance(a, str | bytes):
+        return formatted(ev, str.__mod__, a, b) if type(a) is str else ev.unknown(object)
     try:
-        result = (
-            getattr(operator, f"__{name}__")(a, b)
-            if name != "mod" or not isinstance(a, str | bytes)
-            else _formatted(ev, a, b)
-        )
+        result = getattr(operator, f"__{name}__")(a, b)
     except (ArithmeticError, TypeError, ValueError):
         return ev.unknown(object)
     if (
@@ -155,8 +140,13 @@ def _of_constants(ev: Machine, name: str, a: Any, b: Any) -> Value:
     return result
 
 
-def _formatted(ev: Machine, template: Any, value: Any) -> Value:
-    return template % value if isinstance(template, str) and not any(map(str.isdigit, template)) else ev.unknown(str)
+def formatted(ev: Machine, fill: Callable[..., str], template: str, *values: Value) -> Value:
+    """A template, filled with numbers and strings. A width of thousands would only take memory."""
+    parts = [part for each in values for part in (each if type(each) is tuple else (each,))]
+    if all(type(each) in (int, float, str) for each in parts) and not re.search(r"\d{4}|\*|{[^}]*{", template):
+        with suppress(TypeError, ValueError, LookupError, AttributeError, ArithmeticError):
+            return text if len(text := fill(template, *values)) <= limits.TEXT else ev.unknown(str)
+    return ev.unknown(str)
 
 
 def _of_sizes(ev: Machine, name: str, a: Size, b: Size) -> Size:

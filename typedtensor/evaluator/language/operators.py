@@ -29,10 +29,12 @@ from typedtensor.evaluator.values.objects import (
     Value,
     alternatives,
     equal,
+    holds_tensor,
     is_size,
+    spelled,
 )
 from typedtensor.evaluator.values.symbols import OpenShape
-from typedtensor.shapes.polynomials import PLAIN_INT
+from typedtensor.shapes.dims import PLAIN_INT
 from typedtensor.shapes.registry import RULES
 from typedtensor.shapes.rules.host import only_element
 
@@ -190,6 +192,9 @@ def subscript(ev: Machine, value: Value, key: Value) -> Value:
         return sequences.looked_up(ev, value, key)
     if kind is Array:
         return ev.call(External("numpy.<subscript>"), (value, key))
+    if kind is tuple and (complaint := _bad_subscript(ev, value, key)):
+        ev.report("shape", complaint)
+        return FAILED
     if kind in (*_SEQUENCES, Range, Instance, str):
         return sequences.indexed(ev, value, key)
     value = attributes.as_value(ev, value)
@@ -199,6 +204,16 @@ def subscript(ev: Machine, value: Value, key: Value) -> Value:
         return attributes.stored(ev, value, f"[{key!r}]")
     made = numbers.derived(ev, "item", (value, key), value.kind) if is_size(key) or type(key) is Opaque else None
     return made or ev.unknown(value.kind)
+
+
+def _bad_subscript(ev: Machine, items: tuple[Value, ...], key: Value) -> str | None:
+    is_outside = type(key) is int and not -len(items) <= key < len(items)
+    if not ((is_outside or type(key) is tuple) and ev.is_certain):
+        return None
+    if id(items) in ev.shapes:
+        return f"the shape {spelled(items)} has no axis {key}" if is_outside else None
+    advice = f"which has no item {key}" if is_outside else "and no tensor; take one out of it"
+    return f"getitem: this is the tuple {spelled(items)}, {advice}" if holds_tensor(items) else None
 
 
 def _is_generic(value: External) -> bool:

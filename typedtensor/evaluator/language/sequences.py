@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
+from numbers import Real
 from typing import Any
 
 from typedtensor.evaluator import limits
@@ -32,7 +33,7 @@ from typedtensor.evaluator.values.objects import (
     Value,
     equal,
 )
-from typedtensor.evaluator.values.symbols import Kind, OpenShape, Symbol, new_size
+from typedtensor.evaluator.values.symbols import OpenShape
 from typedtensor.shapes.dims import UNKNOWN, VARYING
 from typedtensor.shapes.polynomials import Size
 
@@ -71,7 +72,7 @@ def items_of(ev: Machine, value: Value) -> Value:
     if kind is TypeVariable:
         return (value,)
     if kind is Opaque and not value.is_failed:
-        return Many(any_item(ev, object if value.kind else None), length(ev, value))
+        return Many(any_item(ev, Real if value.item_kind else object if value.kind else None), length(ev, value))
     return Many(FAILED, UNKNOWN) if value is FAILED else unknown_items(ev)
 
 
@@ -102,11 +103,7 @@ def length(ev: Machine, value: Value) -> Size:
             (start - stop - step - 1) // -step if type(step) is int and step < 0 else (stop - start + step - 1) // step
         )
     if kind is Opaque:
-        if value.is_failed:
-            return UNKNOWN
-        if len not in value.parts:
-            value.parts[len] = new_size(f"len({value})", Symbol(Kind.OPEN, value.birth, least=0))
-        return value.parts[len]
+        return UNKNOWN if value.is_failed else value.length()
     if kind is Instance and value.cls.record != "namedtuple":
         return mapped(attributes.call_special(ev, value, "__len__"), size_of)
     if kind is str:
@@ -122,7 +119,7 @@ def at_turn(ev: Machine, item: Value, turn: Size) -> Value:
         return tuple(at_turn(ev, each, turn) for each in item)
     if type(item) is Opaque and item.birth.is_many:
         made = Opaque(ev.birth(), "", item.kind)
-        made.is_harmless = item.is_harmless
+        made.is_harmless, made.item_kind = item.is_harmless, item.item_kind
         return made
     return item
 
@@ -173,6 +170,8 @@ def new_list(ev: Machine, items: Value, kind: str = "list") -> List:
 
 def combined(ev: Machine, name: str, a: Value, b: Value) -> Value:
     """`a + b`, or `a * b`, where one is a sequence."""
+    if type(a) is str and type(b) is tuple and name == "mod":
+        return numbers.formatted(ev, str.__mod__, a, b)
     is_list = List in (type(a), type(b))
     if any(type(each) is List and each.kind == "set" for each in (a, b)) or type(a) is str:
         return ev.unknown(str if type(a) is str else None)

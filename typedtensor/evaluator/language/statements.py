@@ -34,6 +34,7 @@ from typedtensor.evaluator.values.objects import (
     List,
     Opaque,
     Value,
+    holds_tensor,
     spelled,
 )
 from typedtensor.evaluator.values.symbols import lone_symbol
@@ -95,10 +96,14 @@ def assign(ev: Machine, target: ast.expr, value: Value) -> None:
 def _assign(ev: Machine, node: ast.Assign) -> None:
     value = ev.evaluate(node.value)
     for target in node.targets:
-        if isinstance(target, ast.Name) and f"{ev.scope.source.name}.{target.id}" in TYPE_FUNCTIONS:
+        if (
+            ev.scope.parent is None
+            and isinstance(target, ast.Name)
+            and f"{ev.scope.source.name}.{target.id}" in TYPE_FUNCTIONS
+        ):
             value = External(f"{ev.scope.source.name}.{target.id}")
-        elif isinstance(target, ast.Tuple) and _mentions(node.value, "shape"):
-            _require_rank(ev, node, target, value)
+        elif isinstance(target, ast.Tuple):
+            _require_count(ev, node, target, value)
         elif isinstance(target, ast.Attribute) and type(value) is Instance and not (ev.stack or ev.silence):
             old = ev.evaluate(target.value)
             ev.node = node.value
@@ -111,20 +116,18 @@ def _mentions(node: ast.AST, *names: str) -> bool:
     return any(isinstance(each, ast.Attribute) and each.attr in names for each in ast.walk(node))
 
 
-def _require_rank(ev: Machine, node: ast.Assign, target: ast.Tuple, value: Value) -> None:
-    def check(shape: Value) -> None:
-        if (
-            type(shape) is tuple
-            and len(shape) != len(target.elts)
-            and not any(isinstance(each, ast.Starred) for each in target.elts)
-        ):
-            ev.node = node.value
-            ev.report(
-                "shape",
-                f"{ast.unparse(node.value)} is {spelled(shape)}, which does not unpack into {len(target.elts)} names",
-            )
+def _require_count(ev: Machine, node: ast.Assign, target: ast.Tuple, value: Value) -> None:
+    """A shape, or a tuple of tensors, must have an item for each name."""
 
-    ev.each(value, check)
+    def check(items: Value) -> None:
+        if type(items) is not tuple or len(items) == len(target.elts) or ast.Starred in map(type, target.elts):
+            return
+        if _mentions(node.value, "shape") or (ev.is_certain and (id(items) in ev.shapes or holds_tensor(items))):
+            ev.node, written = node.value, ast.unparse(node.value)
+            ev.report("shape", f"{written} is {spelled(items)}, which does not unpack into {len(target.elts)} names")
+
+    if type(value) is tuple or _mentions(node.value, "shape"):
+        ev.each(value, check)
 
 
 def _annotated(ev: Machine, node: ast.AnnAssign) -> None:
@@ -187,13 +190,27 @@ def _raise(ev: Machine, node: ast.AST | None = None) -> Value:
     raise Raised
 
 
-def _require(ev: Machine, holds: Value, test: ast.expr, complaint: str) -> None:
-    """Report a program's own check of a shape, if it is sure to fail."""
-    if ev.resolved(holds) is False and not (ev.guesses or ev.handlers) and _mentions(test, "shape", "ndim"):
-        shapes = [each for each in ast.walk(test) if isinstance(each, ast.Attribute) and each.attr in ("shape", "ndim")]
-        values = dict.fromkeys(f"{ast.unparse(each)} is {spelled(ev.evaluate(each))}" for each in shapes)
-        ev.node = test
-        ev.report("shape", f"{complaint.format(ast.unparse(test))}: {', '.join(values)}")
+def _require(ev: Machine, holds: Value, test: ast.expr, complaint: str, may_be_of_sizes: bool = True) -> None:
+    """Report a program's own check of a shape or of two sizes, if it is sure to fail."""
+    if ev.resolved(holds) is not False or ev.guesses or ev.handlers:
+        return
+    parts = [each for each in ast.walk(test) if isinstance(each, ast.Attribute) and each.attr in ("shape", "ndim")]
+    values = {ast.unparse(each): ev.evaluate(each) for each in parts} or (may_be_of_sizes and _sizes_in(ev, test))
+    if values:
+        ev.node, facts = test, ", ".join(f"{text} is {spelled(value)}" for text, value in values.items())
+        ev.report("shape", f"{complaint.format(ast.unparse(test))}: {facts}")
+
+
+def _sizes_in(ev: Machine, test: ast.expr) -> dict[str, Value]:
+    """The numbers that a test holds equal or unequal, in a call that was given tensors and depends on no flag."""
+    is_of_tensors = ev.stack and ev.stack[-1].passes_tensors and not ev.forked
+    if not (is_of_tensors and all(each.equation for each in ev.knowledge.truths)):
+        return {}
+    if not (isinstance(test, ast.Compare) and [*map(type, test.ops)] in ([ast.Eq], [ast.NotEq])):
+        return {}
+    sides = [each for each in (test.left, *test.comparators) if not isinstance(each, ast.Constant)]
+    found = ev.trial(lambda: {ast.unparse(each): ev.evaluate(each) for each in sides})
+    return found.value if found and all(type(each) is int for each in found.value.values()) else {}
 
 
 def _assert(ev: Machine, node: ast.Assert) -> Value:
@@ -205,7 +222,8 @@ def _assert(ev: Machine, node: ast.Assert) -> Value:
 def _if(ev: Machine, node: ast.If) -> Value:
     holds = expressions.test(ev, node.test)
     if isinstance(node.body[0], ast.Raise):
-        _require(ev, numbers.negation(holds), node.test, "this raises, since {}")
+        error = getattr(getattr(node.body[0].exc, "func", None), "id", "")
+        _require(ev, numbers.negation(holds), node.test, "this raises, since {}", error in ("ValueError", "ShapeError"))
     return ev.branch(holds, lambda: execute(ev, node.body), lambda: execute(ev, node.orelse))
 
 
@@ -296,7 +314,9 @@ def _with(ev: Machine, node: ast.With) -> Value:
     for item in node.items:
         managers.append(manager := ev.evaluate(item.context_expr))
         entered = attributes.call_special(ev, manager, "__enter__") if type(manager) is Instance else ev.unknown()
-        if type(manager) is Opaque:
+        if type(manager) is List:  # A progress bar, or a file of rows.
+            entered = manager
+        elif type(manager) is Opaque:
             entered.is_harmless = manager.is_harmless
         if item.optional_vars:
             assign(ev, item.optional_vars, entered)

@@ -1,18 +1,21 @@
 """NumPy's arrays, as far as it takes to know the shape and dtype of a tensor made of one. Nothing is reported."""
 
+import math
+from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 from typedtensor.evaluator.annotations.forms import path_of
-from typedtensor.evaluator.language import numbers
+from typedtensor.evaluator.language import numbers, sequences
 from typedtensor.evaluator.language.natives import NATIVES, attributes_of, native
 from typedtensor.evaluator.library.tensors import shape_attribute
 from typedtensor.evaluator.ops.running import apply
 from typedtensor.evaluator.state.machine import Machine
-from typedtensor.evaluator.values.objects import Array, External, Method, Opaque, Tensor, Value, equal, is_size
+from typedtensor.evaluator.values.objects import Array, External, Many, Method, Opaque, Tensor, Value, equal, is_size
 from typedtensor.evaluator.values.symbols import any_shape
 from typedtensor.shapes.checks import is_kind
 from typedtensor.shapes.dims import UNKNOWN
-from typedtensor.shapes.dtypes import DTYPES, Floating, bool_, f32, f64, i64
+from typedtensor.shapes.dtypes import DTYPES, Floating, Integer, bool_, f32, f64, i64
 
 _DTYPES = {f"numpy.{each.numpy_name}": each for each in DTYPES} | {
     "builtins.float": f64,
@@ -122,29 +125,109 @@ for _path in _DTYPES:
         _scalar(_path)
 
 
-@native(*(f"numpy.{name}" for name in ("sqrt", "exp", "log", "log2", "sin", "cos", "tanh")))
-def _function(ev: Machine, x: Value) -> Value:
-    if type(x) is Array:
-        return Array(
-            x.shape, x.dtype if is_kind(x.dtype, Floating) else f64 if x.dtype is i64 else UNKNOWN, x.is_scalar
-        )
-    is_number = is_size(x) or type(x) is float or (type(x) is Opaque and x.is_number)
-    return numbers.derived(ev, ev.unknown().__repr__(), (x,), float) if is_number else NotImplemented
+def _function(name: str) -> None:
+    is_rounding = name in ("ceil", "floor")  # What it makes of an integer differs between versions.
+
+    @native(f"numpy.{name}")
+    def run(ev: Machine, x: Value) -> Value:
+        if type(x) is Array:
+            widened = f64 if x.dtype is i64 and not is_rounding else UNKNOWN
+            return Array(x.shape, x.dtype if is_kind(x.dtype, Floating) else widened, x.is_scalar)
+        if type(x) is float or (type(x) is int and not is_rounding):
+            with suppress(ValueError, OverflowError):
+                return float(getattr(math, name)(x))
+        is_number = is_size(x) or type(x) is float or (type(x) is Opaque and x.is_number)
+        return numbers.derived(ev, name, (x,), Real if is_rounding else float) if is_number else NotImplemented
+
+
+for _name in ("sqrt", "exp", "log", "log2", "sin", "cos", "tanh", "ceil", "floor"):
+    _function(_name)
+
+
+@native("numpy.random.permutation", "generator.permutation")
+def _permutation(ev: Machine, x: Value) -> Value:
+    return _filled(ev, (x,), i64) if is_size(x) else x if type(x) is Array else NotImplemented
 
 
 @native("numpy.<operator>", apart=0)
 def _operator(ev: Machine, name: str, a: Value, b: Value) -> Value:
     array, other = (a, b) if type(a) is Array else (b, a)
-    if name == "matmul" or not (
-        isinstance(other, int | float) or is_size(other) or (type(other) is Array and equal(other.shape, array.shape))
-    ):
+    if type(other) is Array:
+        dtype = array.dtype if other.dtype is array.dtype and is_kind(array.dtype, Floating) else UNKNOWN
+        if name != "matmul" and equal(other.shape, array.shape):
+            return Array(array.shape, dtype, array.is_scalar)
+        rule = "Tensor.__matmul__" if name == "matmul" else "Tensor.__add__"
+        made = _by_rule(ev, rule, dtype, Array(a.shape, f32), Array(b.shape, f32))
+        return made if type(made.shape) is tuple and made.shape else ev.unknown()
+    if name == "matmul" or not (isinstance(other, int | float) or is_size(other)):
         return ev.unknown()
-    is_kept = is_kind(array.dtype, Floating) and (type(other) is not Array or other.dtype is array.dtype)
-    return Array(array.shape, array.dtype if is_kept else UNKNOWN, array.is_scalar)
+    is_widened = is_kind(array.dtype, Integer) and (name == "truediv" or type(other) is float)
+    dtype = array.dtype if is_kind(array.dtype, Floating) else f64 if is_widened else UNKNOWN
+    return Array(array.shape, dtype, array.is_scalar)
+
+
+def _joining(name: str, rule: str, axes: dict[int, int] | None = None) -> None:
+    """`axes` has the axis for each rank, if the function takes none."""
+
+    @native(f"numpy.{name}")
+    def run(ev: Machine, arrays: Value, axis: Value = 0) -> Value:
+        items = ev.joined(sequences.items_of(ev, arrays))
+        parts = items if type(items) is tuple else (*items.before, items.item, *items.after)
+        if not parts or not all(type(each) is Array and type(each.shape) is tuple for each in parts):
+            return NotImplemented
+        if type(axis := axis if axes is None else axes.get(len(parts[0].shape))) is not int:
+            return NotImplemented
+        dtype = parts[0].dtype if all(each.dtype is parts[0].dtype for each in parts) else UNKNOWN
+        tensors = tuple(Tensor(each.shape, f32) for each in parts)
+        given = tensors if type(items) is tuple else Many(ev.summary().all(tensors), items.length)
+        return _by_rule(ev, rule, dtype, given, axis)
+
+
+_joining("stack", "stack")
+_joining("concatenate", "concat")
+_joining("hstack", "concat", {1: 0, 2: 1, 3: 1, 4: 1})
+_joining("vstack", "concat", {2: 0, 3: 0, 4: 0})
+
+
+def _reduction(name: str) -> None:
+    @native(f"numpy.{name}", f"numpy.ndarray.{name}")
+    def run(ev: Machine, array: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
+        if type(array) is not Array or type(array.shape) is not tuple:
+            return NotImplemented
+        dtype = array.dtype if is_kind(array.dtype, Floating) else UNKNOWN
+        made = _by_rule(ev, "Tensor.sum", dtype, Array(array.shape, f32), axis, keepdims)
+        made.is_scalar = made.shape == ()
+        return made
+
+
+for _name in ("sum", "mean", "std", "var", "max", "min"):
+    _reduction(_name)
+
+
+@native("numpy.expand_dims")
+def _expand_dims(ev: Machine, array: Value, axis: Value) -> Value:
+    return _by_rule(ev, "Tensor.unsqueeze", array.dtype, array, axis) if type(array) is Array else NotImplemented
+
+
+@native("numpy.transpose", "numpy.ndarray.transpose")
+def _transpose(ev: Machine, array: Value, /, *axes: Value) -> Value:
+    if type(array) is not Array:
+        return NotImplemented
+    order = sequences.items_of(ev, axes[0]) if len(axes) == 1 else axes
+    if type(order) is not tuple:
+        return Array(any_shape(ev.birth()), array.dtype)
+    return _by_rule(ev, "Tensor.permute", array.dtype, array, *order) if order else _attribute(ev, array, "T")
+
+
+@native("numpy.ndarray.flatten", "numpy.ndarray.ravel")
+def _flatten(ev: Machine, array: Array) -> Value:
+    return _by_rule(ev, "Tensor.flatten", array.dtype, array)
 
 
 @native("numpy.<subscript>", apart=0)
 def _subscript(ev: Machine, array: Array, key: Value) -> Value:
+    if type(key) is Array and key.dtype is i64:
+        return _by_rule(ev, "Tensor.__getitem__", array.dtype, array, key)
     parts = key if type(key) is tuple else (key,)
     if not all(is_size(each) or each is None or each is Ellipsis or type(each) is slice for each in parts):
         return Array(any_shape(ev.birth()), array.dtype)

@@ -144,6 +144,8 @@ _extreme("max")
 
 @native("builtins.list")
 def _list(ev: Machine, values: Value = (), /) -> Value:
+    if type(values) is List and values.kind == "set":  # Its order is not known.
+        return new_list(ev, Many(sequences.any_of(ev, ev.joined(items_of(ev, values))), ev.joined(_len(ev, values))))
     return new_list(ev, sequences.spread(ev, values))
 
 

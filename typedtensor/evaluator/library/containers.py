@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from typedtensor.evaluator.language import expressions, operators, sequences
+from typedtensor.evaluator.language import expressions, numbers, operators, sequences
 from typedtensor.evaluator.language.natives import native
 from typedtensor.evaluator.language.sequences import items_of, new_list
 from typedtensor.evaluator.state.machine import Machine
@@ -68,9 +68,21 @@ def _copy(ev: Machine, holder: List) -> Value:
     return new_list(ev, items_of(ev, holder))
 
 
-@native("list.index", "tuple.index", "list.count", "tuple.count")
-def _some_position(ev: Machine, holder: Value, value: Value) -> Value:
+@native("list.index", "tuple.index", apart=2)
+def _index(ev: Machine, holder: Value, value: Value) -> Value:
+    items = items_of(ev, holder)
+    is_known = type(items) is tuple and all(type(each) in (int, str) for each in (*items, value))
+    return items.index(value) if is_known and value in items else ev.unknown(object)
+
+
+@native("list.count", "tuple.count")
+def _some_count(ev: Machine, holder: Value, value: Value) -> Value:
     return ev.unknown(object)
+
+
+@native("builtins.set", "builtins.frozenset")
+def _set(ev: Machine, values: Value) -> Value:
+    return expressions.set_of(ev, items_of(ev, values))
 
 
 @native("builtins.dict", "collections.OrderedDict")
@@ -138,7 +150,7 @@ _view("items", lambda key, value: (key, value))
 def _text_method(name: str) -> None:
     @native(f"str.{name}", apart=3)
     def run(ev: Machine, text: str, /, *arguments: Value) -> Value:
-        if not all(type(each) in (str, int) for each in arguments) or (name == "format" and ":" in text):
+        if not all(type(each) in (str, int) for each in arguments):
             return ev.unknown(object)
         try:
             result = getattr(text, name)(*arguments)
@@ -147,19 +159,12 @@ def _text_method(name: str) -> None:
         return new_list(ev, tuple(result)) if type(result) is list else result
 
 
-for _name in [
-    "lower",
-    "upper",
-    "strip",
-    "lstrip",
-    "rstrip",
-    "split",
-    "startswith",
-    "endswith",
-    "removeprefix",
-    "removesuffix",
-    "replace",
-    "format",
-    "isdigit",
-]:
+for _name in ("lower", "upper", "strip", "lstrip", "rstrip", "split", "replace", "removeprefix", "removesuffix"):
     _text_method(_name)
+for _name in ("startswith", "endswith", "isdigit", "find", "count"):
+    _text_method(_name)
+
+
+@native("str.format", apart=3)
+def _format(ev: Machine, template: str, /, *values: Value) -> Value:
+    return numbers.formatted(ev, str.format, template, *values)

@@ -1,5 +1,8 @@
 """Our layers, each of which is its two rules, and what the model of `Module` needs."""
 
+import ast
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from typedtensor.evaluator.annotations.forms import ANY, path_of, read_type, variables_in
@@ -7,22 +10,40 @@ from typedtensor.evaluator.annotations.making import Maker
 from typedtensor.evaluator.language import attributes, classes, operators, sequences
 from typedtensor.evaluator.language.natives import native, ours
 from typedtensor.evaluator.library.package import bound_to_rule, call_by_name, declared
-from typedtensor.evaluator.library.spellings import advise_on_keywords
+from typedtensor.evaluator.library.spellings import advise_on_keywords, advise_on_method
 from typedtensor.evaluator.ops.meetings import Meetings
 from typedtensor.evaluator.ops.running import apply, run_rule
 from typedtensor.evaluator.state.effects import holders_in
 from typedtensor.evaluator.state.machine import Machine
+from typedtensor.evaluator.syntax import changes_in_module
 from typedtensor.evaluator.values.choices import mapped
-from typedtensor.evaluator.values.objects import FAILED, LAYER, MISSING, Class, Instance, Many, Tensor, Value
+from typedtensor.evaluator.values.objects import (
+    FAILED,
+    ITEMS,
+    LAYER,
+    MISSING,
+    Class,
+    Dict,
+    Instance,
+    List,
+    Many,
+    Opaque,
+    Tensor,
+    Value,
+    alternatives,
+)
 from typedtensor.evaluator.values.symbols import ALWAYS, Kind, Symbol, any_shape, new_size
 from typedtensor.shapes.checks import is_kind
 from typedtensor.shapes.dims import UNKNOWN
 from typedtensor.shapes.dtypes import Floating, f32
+from typedtensor.shapes.errors import Undecided
 from typedtensor.shapes.polynomials import Polynomial, same
 from typedtensor.shapes.registry import RULES, type_arguments_of
 from typedtensor.shapes.rules.elementwise import matching
 from typedtensor.shapes.rules.nets import BATCH_NAME
 from typedtensor.shapes.spec import Spec
+
+_WIDTHS = ("In", "Out", "Width")
 
 
 def _rule_of(cls: Class) -> str:
@@ -44,6 +65,7 @@ def _initialise(ev: Machine, layer: Value, /, *arguments: Value, **keywords: Val
         advise_on_keywords(ev, rule, ["inplace"])
     if rule in RULES and (bound := bound_to_rule(ev, rule, arguments, keywords)) is not None:
         record = run_rule(ev, rule, bound)
+        ev.note_widths([getattr(record, name, None) for name in _WIDTHS])
         for name, value in bound.items():
             ev.write(layer, "has_bias" if name == "bias" else name, value)
     ev.write(
@@ -96,7 +118,7 @@ def made_up_layer(
     for name, form in zip(getattr(record, "_fields", ()), [*forms, *[MISSING] * len(record)], strict=False):
         if name == "E":
             value = (f32 if forms else UNKNOWN) if form is MISSING else maker.dtype(form)
-        elif name in ("In", "Out", "Width"):
+        elif name in _WIDTHS:
             value = maker.dim(ANY if form is MISSING else form, f"{label}.{name}")
         else:
             value = maker.dim(form, label) if path_of(form) == "typing.Literal" else UNKNOWN
@@ -176,6 +198,38 @@ def _unknown(ev: Machine, /, *arguments: Value, **keywords: Value) -> Value:
     made = ev.unknown()
     made.is_harmless = True
     return made
+
+
+@native("evaluator.lacking", apart=0)
+def _lacking(ev: Machine, module: Value, name: Value) -> Value:
+    """An attribute that a module was not seen to get. It may be one of PyTorch's methods."""
+    changes = changes_in_module(ev.source.tree)
+    is_written_out = isinstance(ev.stack[-1].node, ast.Attribute) and not ev.guesses
+    is_for_subclasses = name == "forward" and getattr(module, "is_generic", True)
+    if is_written_out and not is_for_subclasses and name not in changes.inside | changes.outside:
+        advise_on_method(ev, name)
+    return _unknown(ev)
+
+
+@native("evaluator.children")
+def _children(ev: Machine, module: Value) -> Value:
+    """`named_children()`, if it is known of all that a module holds whether it is one."""
+
+    def named(name: str, value: Value) -> Iterator[tuple[str, Value]]:
+        if attributes.is_module(value):
+            yield name, value
+        elif type(value) is Dict or type(items := ev.read(value, ITEMS) if type(value) is List else value) is tuple:
+            for key, each in sequences.entries(ev, value).items() if type(value) is Dict else enumerate(items):
+                yield from named(f"{name}.{key}", each)
+        elif holders_in(value) or any(type(each) is Opaque and not each.kind for each in alternatives(value)):
+            raise Undecided
+
+    with suppress(Undecided):
+        if type(module) is Instance and LAYER not in module.cells and not module.is_generic:
+            found = [each for cell in sequences.entries(ev, module).items() for each in named(*cell)]
+            if len({child for _, child in found}) == len(found):
+                return sequences.new_list(ev, tuple(found))
+    return _unknown(ev)
 
 
 @native("evaluator.rule")

@@ -7,6 +7,7 @@ from typedtensor.evaluator.state.effects import forget
 from typedtensor.evaluator.state.machine import Machine
 from typedtensor.evaluator.values.objects import (
     MISSING,
+    OTHERS,
     Array,
     Class,
     Dict,
@@ -139,6 +140,22 @@ def _vars(ev: Machine, value: Value) -> Value:
     if type(value) is not Instance:
         return value if type(value) is Opaque else NotImplemented
     return Dict(value.birth, value.cells)
+
+
+@native("builtins.globals")
+def _globals(ev: Machine) -> Value:
+    """Its functions and classes, which is how a model is picked by its name."""
+    cells = ev.scope.module.cells
+    ev.note_keys(ev.scope.module)
+    return Dict(ev.birth(), {k: v for k, v in cells.items() if type(v) in (Function, Class)} | {OTHERS: ev.unknown()})
+
+
+@native("builtins.locals")
+def _locals(ev: Machine) -> Value:
+    scope = ev.scope.parent if ev.scope.is_comprehension else ev.scope  # Where its first iterable is worked out.
+    if scope is None or scope.function is None:
+        return NotImplemented
+    return Dict(ev.birth(), {name: value for name, value in scope.cells.items() if type(name) is str and name})
 
 
 @native("object.__init__")

@@ -21,3 +21,9 @@ def advise_on_keywords(ev: Machine, public: str, keywords: Iterable[object]) -> 
     """For a call whose arguments do not fit."""
     if found := [advice for each in keywords if (advice := names.keyword_advice(_row(public), str(each)))]:
         ev.report("call-arg", f"{public.rpartition('.')[2]}: {', and '.join(found)}")
+
+
+def advise_on_method(ev: Machine, name: str) -> None:
+    """For one that a module lacks. An attribute that is no method may well be given to it elsewhere."""
+    if any(row.parameters is not None for row in names.rows(f"module.{name}")):
+        ev.report("attr-defined", f"A module has no {name}; use {names.advice(f'module.{name}')}")

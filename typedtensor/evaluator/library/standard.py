@@ -2,7 +2,9 @@
 
 import ast
 import copy
+import json
 import math
+from contextlib import suppress
 from functools import reduce
 from numbers import Real
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 from typedtensor.evaluator.language import attributes, calls, classes, modules, numbers, operators, sequences
 from typedtensor.evaluator.language.natives import native
 from typedtensor.evaluator.library.builtins import to_int
-from typedtensor.evaluator.state.effects import holders_in
+from typedtensor.evaluator.state.effects import holders_in, unknown_items
 from typedtensor.evaluator.state.machine import Machine
 from typedtensor.evaluator.values.choices import mapped
 from typedtensor.evaluator.values.objects import (
@@ -98,9 +100,27 @@ def _choice(ev: Machine, values: Value) -> Value:
 @native("json.load", "json.loads", "tomllib.load", "tomllib.loads", "yaml.safe_load", "yaml.load", "evaluator.setting")
 def _settings(ev: Machine, /, *arguments: Value, **keywords: Value) -> Value:
     """Data in which each field is a symbol."""
+    if len(arguments) == 1 and type(arguments[0]) is str and not keywords:
+        with suppress(ValueError):
+            return _data(ev, json.loads(arguments[0]))
     made = ev.unknown(None if "object_hook" in keywords else object)
     made.is_input = True
     return made
+
+
+def _data(ev: Machine, value: Any) -> Value:
+    if type(value) is dict:
+        return Dict(ev.birth(), {key: _data(ev, each) for key, each in value.items()})
+    return sequences.new_list(ev, tuple(_data(ev, each) for each in value)) if type(value) is list else value
+
+
+@native("evaluator.at_some_point")
+def _at_some_point(ev: Machine, function: Value) -> Value:
+    """The result of a call that is stopped half-way, so that it is not known which of its changes are made."""
+    outcome = ev.trial(lambda: ev.call(function))
+    for holder, key in outcome.changes if outcome else ():
+        ev.write(holder, key, unknown_items(ev) if key is ITEMS else ev.unknown())
+    return outcome.value if outcome else ev.unknown()
 
 
 @native("evaluator.option")
@@ -238,6 +258,15 @@ def _namedtuple(ev: Machine, name: Value, fields: Value) -> Value:
 
 def _values(ev: Machine, record: Instance) -> dict[str, Value]:
     return {name: attributes.attribute(ev, record, name) for name in attributes.fields_of(record.cls)}
+
+
+@native("dataclasses.fields")
+def _fields(ev: Machine, record: Value) -> Value:
+    cls = record.cls if type(record) is Instance else record
+    if type(cls) is not Class or cls.foreign:
+        return NotImplemented
+    namespace = modules.external(ev, "types.SimpleNamespace")
+    return tuple(ev.call(namespace, (), {"name": name}) for name in attributes.fields_of(cls))
 
 
 @native("dataclasses.replace", "namedtuple._replace", "attrs.evolve")

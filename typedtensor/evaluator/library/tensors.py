@@ -38,6 +38,8 @@ _PROPERTIES = ("T", "mT", "real", "imag")
 def shape_attribute(ev: Machine, value: Tensor | Array, name: str) -> Value:
     """`shape`, `ndim` or `size`."""
     shape = ev.knowledge.shape(value.shape)
+    if name == "shape" and type(value) is Tensor and type(shape) is tuple and shape:
+        ev.shapes[id(shape)] = shape
     if name == "size":
         return prod(shape) if type(shape) is tuple else UNKNOWN
     return shape if name == "shape" else sequences.length(ev, shape)
@@ -140,7 +142,7 @@ def _tensor(ev: Machine, data: Value, dtype: Value = None, device: Value = None)
 
 def _has_unknown(ev: Machine, data: Value) -> bool:
     if type(data) not in (tuple, Many, List):
-        return type(data) is Opaque or data is UNKNOWN
+        return (type(data) is Opaque and data.item_kind is not int) or data is UNKNOWN
     items = ev.joined(sequences.items_of(ev, data))
     return any(
         _has_unknown(ev, each) for each in (items if type(items) is tuple else (items.item, items.before, items.after))

@@ -118,11 +118,14 @@ def _batches(
             return any_item(ev)
         return Tensor(OpenShape((rows,), any_shape(ev.birth()).lead).around(leaf.shape), leaf.dtype)
 
+    batch: Value
     first: Value = ev.joined(data[0]) if len(data) == 1 else None
     if type(first) is Instance and attributes.lookup(first.cls, "__getitem__") is not MISSING:
         item = operators.subscript(ev, first, VARYING)
-        parts = item if type(item) is tuple else None
-        batch = stacked(item) if parts is None else tuple(stacked(ev.joined(each)) for each in parts)
+        if type(item) is Dict:
+            batch = Dict(ev.birth(), {key: stacked(ev.joined(each)) for key, each in item.cells.items()})
+        else:
+            batch = tuple(stacked(ev.joined(each)) for each in item) if type(item) is tuple else stacked(item)
     elif type(first) in (List, Opaque):
         batch = any_item(ev)
     else:

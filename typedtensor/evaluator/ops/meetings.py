@@ -5,7 +5,7 @@ from itertools import combinations
 
 from typedtensor.evaluator.state.knowledge import Verdict, settling_assert, verdict
 from typedtensor.evaluator.state.machine import Machine
-from typedtensor.evaluator.values.symbols import lone_symbol
+from typedtensor.evaluator.values.symbols import Kind, lone_symbol
 from typedtensor.shapes.dims import Dims, is_literal
 from typedtensor.shapes.polynomials import Polynomial, Size, same
 
@@ -18,12 +18,14 @@ class Meetings:
         self.knowledge = ev.knowledge
         self.shapes: list[Dims] = []  # The operands'.
         self.required: list[tuple[Size, Size, Verdict]] = []
+        self.channels: Size = None  # Those that a layer takes, of which one is as likely as any other number.
         self.reason = ""  # For a refusal that rests on an earlier op.
 
     def __call__(self, left: Size, right: Size) -> bool:
         # Sizes that lie side by side in every operand are two axes of the same data, and not a layer's width.
         are_axes = len(self.shapes) > 1 and all(_has_both(shape, left, right) for shape in self.shapes)
-        is_lenient = (self.has_chosen_numbers or self.ev.depth > 0) and not are_axes
+        is_width = self.ev.may_take(left, right) or self.ev.may_take(right, left)
+        is_lenient = (self.has_chosen_numbers or is_width or self.ev.depth > 0) and not are_axes
         # A method's annotations may hold for only some settings of its object, as with `batch_first`.
         is_rigid = not any(map(self.ev.is_setting, self.ev.forked))
         found = verdict(left, right, self.knowledge, self.may_stretch, is_lenient, is_rigid)
@@ -33,6 +35,8 @@ class Meetings:
             and self._is_count_beside(left, right)
         ):
             found = Verdict.DIFFERENT
+        if found is Verdict.DIFFERENT and is_width and self._is_one_channel(left, right):
+            found = Verdict.TAKEN
         if found is Verdict.TAKEN or found is Verdict.ASSUMED:
             self.required.append((left, right, found))
             self.knowledge = self.knowledge.requiring(left, right)
@@ -41,6 +45,12 @@ class Meetings:
             earlier = [f"{size} to be {value}" for size, value in values if not same(size, value)]
             self.reason = f"; earlier lines need {' and '.join(earlier)}" if earlier else ""
         return found is not Verdict.DIFFERENT
+
+    def _is_one_channel(self, left: Size, right: Size) -> bool:
+        size, other = (right, left) if is_literal(left, 1) else (left, right)
+        symbol = lone_symbol(self.knowledge.implied.applied(size))
+        is_one = is_literal(other, 1) and is_literal(self.channels, 1)
+        return is_one and symbol is not None and symbol.kind is Kind.DECLARED
 
     def _is_count_beside(self, left: Size, right: Size) -> bool:
         """Whether the number of rows that a mask picks is asked to be their width, which only luck would make it."""

@@ -42,10 +42,11 @@ class Role(Enum):
     SHAPE = auto()
     KEY = auto()
     LAYER = auto()
+    DATA = auto()  # Numbers in nested lists.
     OTHER = auto()
 
 
-_ROLES = {"shape": Role.SHAPE, "key": Role.KEY, "layer": Role.LAYER} | dict.fromkeys(
+_ROLES = {"shape": Role.SHAPE, "key": Role.KEY, "layer": Role.LAYER, "data": Role.DATA} | dict.fromkeys(
     ("kernel", "stride", "padding", "output_padding", "dilation", "factor", "offset"), Role.SIZE
 )
 
@@ -53,7 +54,7 @@ _ROLES = {"shape": Role.SHAPE, "key": Role.KEY, "layer": Role.LAYER} | dict.from
 class Parameters(NamedTuple):
     positional: list[str]
     roles: dict[str, Role]
-    required: list[str]
+    required: frozenset[str]
     rest: str | None  # The name of `*args`.
     takes_any_keyword: bool
     gives_tensor: bool
@@ -67,7 +68,7 @@ def parameters_of(rule: Rule) -> Parameters:
     return Parameters(
         [each.name for each in named if each.kind is not each.KEYWORD_ONLY],
         {each.name: _role(each) for each in every},
-        [each.name for each in named if each.default is each.empty],
+        frozenset(each.name for each in named if each.default is each.empty),
         next((each.name for each in every if each.kind is each.VAR_POSITIONAL), None),
         any(each.kind is each.VAR_KEYWORD for each in every),
         inspect.formatannotation(signature.return_annotation).strip("'").rpartition(".")[2] == "Spec",
@@ -110,6 +111,8 @@ class Reader:
         self.is_vague = False  # Whether some argument may not be of the kind that the rule is written for.
 
     def read(self, value: Value, role: Role, is_optional: bool = False) -> Any:
+        if type(value) is Tensor:
+            return self._tensor(value)
         found = self._read(value, role, is_optional)
         if type(found) is not Tensor and (
             role is Role.TENSOR or (isinstance(found, Symbolic | str | None) and type(found) is not Polynomial)
@@ -119,8 +122,6 @@ class Reader:
 
     def _read(self, value: Value, role: Role, is_optional: bool) -> Any:
         kind = type(value)
-        if kind is Tensor:
-            return self._tensor(value)
         if kind is int:
             self.numbers.append(value)
             return value
@@ -189,7 +190,7 @@ class Reader:
     def _sequence(self, items: Value, role: Role, make: type) -> Any:
         inner = {Role.SHAPE: Role.SIZE, Role.TENSORS: Role.TENSOR}.get(role, role)
         if type(items) is tuple:
-            return make([self.read(each, inner, role in (Role.KEY, Role.OTHER)) for each in items])
+            return make([self.read(each, inner, role in (Role.KEY, Role.DATA, Role.OTHER)) for each in items])
         if role is Role.SHAPE:
             before, after = (self._sequence(each, role, tuple) for each in (items.before, items.after))
             self.has_open_shape = True
@@ -201,7 +202,9 @@ class Reader:
         self.operands.append(value)
         if role is Role.SIZE or (role is Role.KEY and int in value.parts):
             return value.as_size()
-        if value.kind is float and role in (Role.OPERAND, Role.OTHER):
+        if role is Role.DATA and value.item_kind:
+            return Repeated(value.item_kind(1), value.length())
+        if value.kind is float and role in (Role.OPERAND, Role.DATA, Role.OTHER):
             return 1.0
         if value.kind is Real or (role is Role.OPERAND and value.is_number and not value.is_tensor):
             return UNKNOWN

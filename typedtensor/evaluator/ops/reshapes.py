@@ -24,7 +24,8 @@ def floors_in(value: Any) -> set[Atom]:
         return floors_in(value.shape)
     if type(value) in (tuple, list):
         return {atom for member in value for atom in floors_in(member)}
-    return {atom for atom in value.atoms() if isinstance(atom.source, Floor)} if type(value) is Polynomial else set()
+    has_floors = type(value) is Polynomial and value.has_floors
+    return {atom for atom in value.atoms() if isinstance(atom.source, Floor)} if has_floors else set()
 
 
 def true_floors(x: Any) -> set[Atom]:

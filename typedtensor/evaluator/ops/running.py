@@ -18,7 +18,8 @@ from typedtensor.shapes.dims import ANYTHING, UNKNOWN, Fresh, Repeated, Symbolic
 from typedtensor.shapes.dtypes import bool_
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
 from typedtensor.shapes.facts import Facts
-from typedtensor.shapes.polynomials import refereed
+from typedtensor.shapes.polynomials import Polynomial
+from typedtensor.shapes.referee import refereed
 from typedtensor.shapes.registry import RULES, TRAITS, Rule, op_name
 from typedtensor.shapes.rules.layout import written_shape
 from typedtensor.shapes.spec import Spec
@@ -57,7 +58,7 @@ def bind(wanted: Parameters, arguments: Sequence[Value], keywords: dict[str, Val
         if name in bound or not (name in wanted.roles or (wanted.takes_any_keyword and name.isidentifier())):
             return None
         bound[name] = value
-    return bound if all(name in bound for name in wanted.required) else None
+    return bound if bound.keys() >= wanted.required else None
 
 
 def apply(ev: Machine, name: str, *arguments: Value, **keywords: Value) -> Value:
@@ -101,13 +102,13 @@ def run_rule(ev: Machine, name: str, bound: dict[str, Value], rule: Rule | None 
         return _undecided(ev, name, bound, reader, wanted)
     if not ev.chosen.isdisjoint(reader.numbers) and isinstance(result, Spec) and type(result.shape) is tuple:
         ev.chosen.update(dim for dim in result.shape if type(dim) is int and dim > 1 and dim not in reader.numbers)
+    if type(result) is Spec and type(result.shape) is tuple:
+        ev.note_neighbours(result.shape)
     if not (ev.stack or ev.silence):
         ev.passed.add(ev.node)
     lineage = judged(ev, name, given, reader.operands, result)
     masks = [each for each in reader.operands[1:] if type(each) is Tensor and each.dtype is bool_]
-    is_counted = Trait.COUNTS_MASK in TRAITS.get(name, Trait.NONE) or (
-        len(masks) == 1 and masks[0] is reader.operands[-1]
-    )
+    is_counted = Trait.COUNTS_MASK in TRAITS.get(name, ()) or (len(masks) == 1 and masks[0] is reader.operands[-1])
     counted = reader.operands[-1] if is_counted else None
     value = _Writer(ev, lineage, counted).value(result)
     if ev.is_strict:
@@ -131,7 +132,7 @@ def _undecided(ev: Machine, name: str, bound: dict[str, Value], reader: Reader, 
 class _Attempt:
     def __init__(self, ev: Machine, name: str, rule: Rule, reader: Reader, may_learn: bool) -> None:
         self.ev, self.name, self.rule, self.reader, self.may_learn = ev, name, rule, reader, may_learn
-        self.traits, self.wanted = TRAITS.get(name, Trait.NONE), parameters_of(rule)
+        self.traits, self.wanted = TRAITS.get(name, ()), parameters_of(rule)
 
     def run(self, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """The rule's result, and the arguments that it was got from."""
@@ -194,6 +195,8 @@ class _Attempt:
         meetings = Meetings(self.ev, op_name(self.name), Trait.STRETCHES in self.traits, is_chosen)
         meetings.shapes = [each.shape for each in self.reader.tensors if type(each.shape) is tuple]
         given, positional = dict(zip(self.given, values, strict=True)), []
+        if Trait.KEEPS_FIRST in self.traits:
+            meetings.channels = getattr(given.get("layer"), "In", None)
         if self.wanted.rest:
             positional = [*(given.pop(name) for name in self.wanted.positional), *given.pop(self.wanted.rest)]
         try:
@@ -214,7 +217,7 @@ class _Writer:
         if isinstance(result, Spec):
             shape: Any = result.shape
             if type(shape) is tuple:
-                shape = tuple([dim if type(dim) is int else self._dim(dim) for dim in shape])
+                shape = tuple([dim if type(dim) in (int, Polynomial) else self._dim(dim) for dim in shape])
             elif type(shape) is not OpenShape:
                 shape = any_shape(self.ev.birth())
             return Tensor(shape, UNKNOWN if result.dtype is ANYTHING else result.dtype, self.lineage)

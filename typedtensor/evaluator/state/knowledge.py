@@ -4,45 +4,51 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from functools import reduce
 from math import gcd
-from typing import Any
+from typing import Any, NamedTuple
 
 from typedtensor.evaluator import limits
 from typedtensor.evaluator.values.objects import Choice, Condition, Value
 from typedtensor.evaluator.values.symbols import Kind, OpenShape, lone_symbol, symbols_in
 from typedtensor.shapes.axes import are_named_apart, name_of
-from typedtensor.shapes.dims import MAX_RANK, is_literal
+from typedtensor.shapes.dims import MAX_RANK, PLAIN_INT, is_literal
 from typedtensor.shapes.facts import Equation, Facts, is_positive, never_equal
-from typedtensor.shapes.polynomials import (
-    PLAIN_INT,
-    Floor,
-    Polynomial,
-    Size,
-    exact_quotient,
-    is_whole,
-    same,
-    without_floors,
-)
+from typedtensor.shapes.polynomials import Floor, Polynomial, Size, exact_quotient, is_whole, same, without_floors
 
 Path = tuple[tuple[Condition, bool], ...]
 Exclusions = dict[Condition, tuple[Path, ...]]
 
 
+class Lesson(NamedTuple):
+    """An equation that a branch showed or required, which holds again wherever its tests go the same way."""
+
+    path: Path
+    equation: Equation
+    is_asserted: bool
+
+
 class Knowledge:
     """It never changes: what adds to it gives another."""
 
-    def __init__(self, truths: dict[Condition, bool], excluded: Exclusions, asserted: Facts, implied: Facts) -> None:
-        self.truths = truths
+    def __init__(
+        self,
+        truths: dict[Condition, bool],
+        excluded: Exclusions,
+        asserted: Facts,
+        implied: Facts,
+        lessons: tuple[Lesson, ...] = (),
+    ) -> None:
+        self.truths, self.lessons = truths, lessons
         self.excluded = excluded  # For each test, the ways that it and others have not all gone.
         self.asserted = asserted
         self.implied = implied  # Those, and the requirements: what must hold for the ops so far to have run.
         self._decided: dict[Condition, bool | None] = {}
 
     def is_same(self, other: "Knowledge") -> bool:
-        is_same_path = self.truths is other.truths and self.excluded is other.excluded
+        is_same_path = self.truths is other.truths and self.excluded is other.excluded and self.lessons is other.lessons
         return is_same_path and self.asserted is other.asserted and self.implied is other.implied
 
     def with_facts(self, asserted: Facts, implied: Facts) -> "Knowledge":
-        return Knowledge(self.truths, self.excluded, asserted, implied)
+        return Knowledge(self.truths, self.excluded, asserted, implied, self.lessons)
 
     def decides(self, condition: Condition) -> bool | None:
         if condition in self.truths:
@@ -85,11 +91,39 @@ class Knowledge:
             for path in (path for path, leaf in _paths(test) if leaf is not outcome):
                 for condition, _ in path:
                     excluded[condition] = (*excluded.get(condition, ())[-limits.ALTERNATIVES :], path)
-        known = Knowledge(self.truths | shared, excluded, self.asserted, self.implied)
+        truths = self.truths | shared
+        for path in [path for condition in shared for path in excluded.get(condition, ())]:
+            left_open = [(each, way) for each, way in path if truths.get(each) is not way]
+            if len(left_open) == 1 and left_open[0][0] not in truths:
+                shared[left_open[0][0]] = truths[left_open[0][0]] = not left_open[0][1]
+        known = Knowledge(truths, excluded, self.asserted, self.implied, self.lessons)
         for condition, way in shared.items():
             if equation := _equation_of(condition, way):
                 known = known.asserting(*equation)
+        for lesson in self.lessons:
+            if all(truths.get(each) is way and not each.birth.is_many for each, way in lesson.path):
+                known = known._learning(lesson)
         return known
+
+    def after(self, test: Value, way: bool, start: "Knowledge", end: "Knowledge", other: "Knowledge") -> "Knowledge":
+        """With what one way of a branch learnt from its `start` to its `end`. The second way ended with `other`."""
+        if end.implied is start.implied and end.lessons is start.lessons:
+            return self
+        learnt = [each for each in end.lessons if not any(each is old for old in start.lessons)]
+        learnt += [Lesson((), each, True) for each in end.asserted.equations[len(start.asserted.equations) :]]
+        learnt += [Lesson((), each, False) for each in end.implied.equations[len(start.implied.equations) :]]
+        known, lessons, ways = self, [*self.lessons], [path for path, leaf in _paths(test) if leaf is way]
+        for each in learnt:
+            if not each.path and (other.asserted if each.is_asserted else other.implied).show_equal(*each.equation):
+                known = known._learning(each)
+            elif len(ways) == 1:
+                lessons.append(each._replace(path=(*ways[0], *each.path)))
+        return Knowledge(self.truths, self.excluded, known.asserted, known.implied, tuple(lessons[-limits.LESSONS :]))
+
+    def _learning(self, lesson: Lesson) -> "Knowledge":
+        if lesson.is_asserted:
+            return self.asserting(*lesson.equation)
+        return self if self.implied.show_equal(*lesson.equation) else self.requiring(*lesson.equation)
 
     def asserting(self, left: Size, right: Size) -> "Knowledge":
         if self.asserted.show_equal(left, right):

@@ -5,13 +5,12 @@ and leaves a `Choice` wherever the two differ. So the work grows with the progra
 """
 
 import ast
-import os
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typedtensor.evaluator import limits
-from typedtensor.evaluator.findings import Place, span_to_blame
+from typedtensor.evaluator.findings import Place, describe_fault, span_to_blame
 from typedtensor.evaluator.state.knowledge import Knowledge, nothing_known
 from typedtensor.evaluator.values.choices import conditions_in, given, is_free, mapped, present
 from typedtensor.evaluator.values.joins import Join, Summary
@@ -30,6 +29,7 @@ from typedtensor.evaluator.values.objects import (
     is_size,
 )
 from typedtensor.evaluator.values.symbols import ALWAYS, Birth, Loop
+from typedtensor.shapes.polynomials import Polynomial
 
 if TYPE_CHECKING:
     from typedtensor.evaluator.sources import Finder, Source
@@ -49,6 +49,7 @@ class Activation(NamedTuple):
     knowledge: Knowledge
     receiver: Value
     passes_tensors: bool
+    loop: Loop | None = None
 
 
 class Report(NamedTuple):
@@ -56,6 +57,13 @@ class Report(NamedTuple):
     message: str
     places: tuple[Place, ...]  # The calls, and last the op.
     annotation: str | None
+
+
+class Width(NamedTuple):
+    """A number that a layer or a weight has, or the same beside some dim in a tensor."""
+
+    number: int
+    beside: Hashable = None
 
 
 class Outcome(NamedTuple):
@@ -85,6 +93,7 @@ class Machine:
         self.time, self.is_importing = 0, False
         self.loop: Loop | None = None
         self.steps = self.last_op = 0  # Statements and ops so far, and at the latest op.
+        self.tryout_steps = 3 * limits.TRYOUT_STEPS  # Those that are left.
         self.handlers = 0  # That are waiting to drop an exception.
         self.forks = 1  # The cases that the running operation has been split into.
         self.turns = self.loop_depth = self.guesses = self.silence = self.nesting = 0
@@ -96,8 +105,10 @@ class Machine:
         self.importing: set[Value] = set()
         self.declarations: dict[str, Function] = {}  # Users' functions that have a rule.
         self.functions: dict[ast.AST, Function] = {}  # Of this source, to be checked alone.
+        self.followed: set[Function] = set()  # Those that the program calls.
+        self.shapes: dict[int, Value] = {}  # The tuples that are tensors' shapes, by identity.
         self.derived: dict[Hashable, Value] = {}  # Unknown results, so that one computation gives one of them.
-        self.chosen: set[int] = set()  # The numbers that have come out of variables, and were not written out.
+        self.chosen: set[int | Width] = set()  # The numbers that were not written out where they are used.
 
         self.log: list[tuple[Holder, Any, Value]] = []
         self.mark = ALWAYS.time  # What was born after this is not there to be restored.
@@ -126,6 +137,29 @@ class Machine:
 
     def unknown(self, kind: type | None = None) -> Opaque:
         return Opaque(self.birth(), self.node if isinstance(self.node, ast.expr) else "", kind)
+
+    def note_chosen(self, value: Value) -> None:
+        """A value has come out of a variable or a layer."""
+        if type(value) is int:
+            self.chosen.add(value)
+        elif type(value) is tuple:
+            self.chosen.update([each for each in value if type(each) is int])
+        elif type(value) is Tensor and type(value.shape) is tuple:
+            self.note_widths(value.shape)
+
+    def note_widths(self, sizes: Iterable[Value]) -> None:
+        self.chosen.update([Width(each) for each in sizes if type(each) is int])
+
+    def note_neighbours(self, shape: tuple[Value, ...]) -> None:
+        """A dim that lies beside a width is another axis, such as the batch, and may not take that width."""
+        numbers = [each for each in shape if type(each) is int and each != 1]
+        if numbers and (others := [each.key for each in shape if type(each) is Polynomial]):
+            self.chosen.update([Width(number, other) for number in numbers for other in others])
+
+    def may_take(self, size: Value, number: Value) -> bool:
+        """Whether a declared dim may be asked to be a number, since that is a layer's width or a weight's."""
+        is_pair = type(number) is int and type(size) is Polynomial
+        return is_pair and Width(number) in self.chosen and Width(number, size.key) not in self.chosen
 
     def flag(self) -> Choice:
         return Choice(Condition(self.birth()), True, False)
@@ -208,12 +242,14 @@ class Machine:
         """`test` is a bool, or a `Choice` of them."""
         if type(test := self.resolved(test)) is not Choice:
             return if_true() if test else if_false()
-        is_guess, self.steps = not is_free(test), self.steps + 1
+        self.steps += limits.BRANCH_STEPS
+        self.last_op -= limits.IDLE_BRANCH_STEPS - limits.BRANCH_STEPS
+        is_guess = not is_free(test)
         is_silent = is_guess and any(each.is_taken_for_granted for each in conditions_in(test))
         self.guesses, self.silence = self.guesses + is_guess, self.silence + is_silent
         try:
-            yes = self.trial(if_true, self.knowledge.assuming(test, True))
-            no = self.trial(if_false, self.knowledge.assuming(test, False))
+            yes = self.trial(if_true, if_yes := self.knowledge.assuming(test, True))
+            no = self.trial(if_false, if_no := self.knowledge.assuming(test, False))
         finally:
             self.guesses, self.silence = self.guesses - is_guess, self.silence - is_silent
         if yes is None or no is None:
@@ -222,6 +258,8 @@ class Machine:
             self.commit(only.changes)
             self.knowledge = only.knowledge
             return only.value
+        known = self.knowledge.after(test, True, if_yes, yes.knowledge, no.knowledge)
+        self.knowledge = known.after(test, False, if_no, no.knowledge, yes.knowledge)
         for cell in yes.changes | no.changes:
             holder, key = cell
             old = holder.cells.get(key, MISSING)
@@ -340,6 +378,11 @@ class Machine:
         flags = (each for each in others if each.is_free and not each.equation)
         return not condition.equation and any(not (is_setting and self.is_setting(each)) for each in flags)
 
+    @property
+    def is_certain(self) -> bool:
+        """Whether this line is reached with these very values, and nothing waits for it to raise."""
+        return not (self.guesses or self.forked or self.handlers)
+
     def is_setting(self, condition: Condition) -> bool:
         """Whether it was fixed when the object whose method is being checked was made."""
         return 0 < condition.birth.time <= self.constructed
@@ -393,6 +436,8 @@ class Machine:
     @property
     def depth(self) -> int:
         """The calls of the user's own functions that are under way."""
+        if not self.stack:
+            return 0
         functions = (each.function for each in self.stack)
         return sum(not (each.scope.source.is_library or isinstance(each.node, ast.Lambda)) for each in functions)
 
@@ -419,11 +464,8 @@ class Machine:
 
     def report_fault(self, error: Exception) -> None:
         """A bug of ours, or of a rule, is never hidden."""
-        if os.environ.get("TYPEDTENSOR_PLUGIN_DEBUG"):
-            raise error
+        message = describe_fault(error)
         is_placed = hasattr(self.node, "lineno") and (self.stack or self.scope.source is self.source)
         with self.inside(self.scope if is_placed else Scope(ALWAYS, self.source, None, "<module>")):
             self.node = self.node if is_placed else self.source.tree.body[0]
-            self.report(
-                "checker-fault", f"This was not checked, since typedtensor's checker or a rule failed with {error!r}"
-            )
+            self.report("checker-fault", message)

@@ -94,6 +94,7 @@ class Opaque:
     is_harmless = False  # Whether calling it, or a part of it, is known to change no argument.
     is_tensor = False  # Whether an op has taken it for one.
     truth: Callable[[], Value] | None = None  # Gives its truth, if it is the result of a comparison.
+    item_kind: type | None = None  # `int` or `float`, if it is declared to be a sequence of those.
     quotient: tuple[Size, Size] | None = None  # If it is one size over another.
     formula: Callable[[], Size] | None = None  # Gives its size, if it was computed from others.
 
@@ -128,6 +129,11 @@ class Opaque:
             )
             self.parts[int] = self.formula() if self.formula else new_size(str(self) or "size", symbol)
         return self.parts[int]
+
+    def length(self) -> Size:
+        if len not in self.parts:
+            self.parts[len] = new_size(f"len({self})", Symbol(Kind.OPEN, self.birth, least=0))
+        return self.parts[len]
 
     def as_tensor(self) -> Tensor:
         if Tensor not in self.parts or self.birth.is_many:
@@ -325,8 +331,12 @@ FAILED = Opaque(ALWAYS)
 FAILED.is_failed = True
 
 
+_SIZES = (int, Polynomial, Unknown)
+
+
 def is_size(value: Value) -> bool:
-    return isinstance(value, int | Polynomial | Unknown) and not isinstance(value, bool)
+    kind = type(value)
+    return kind is int or kind is Polynomial or (kind is not bool and isinstance(value, _SIZES))
 
 
 def key_of(value: Value) -> Hashable:
@@ -339,7 +349,7 @@ def key_of(value: Value) -> Hashable:
             value.key = (Tensor, key_of(value.shape), id(value.dtype), value.lineage, value.is_sparse)
         return value.key  # type: ignore[no-any-return]
     if kind is tuple:
-        return tuple([key_of(each) for each in value])
+        return tuple([each if type(each) is int else key_of(each) for each in value])
     if kind is Polynomial:
         return value.key  # type: ignore[no-any-return]
     if kind is Named:
@@ -375,9 +385,9 @@ def what_is_lost(value: Value) -> str | None:
     if type(value) is not Tensor:
         return None
     shape: Any = value.shape
-    if isinstance(shape, OpenShape) and not shape.lead.is_declared:
+    if type(shape) is OpenShape and not shape.lead.is_declared:
         return "the rank"
-    if isinstance(shape, tuple) and any(dim is UNKNOWN for dim in shape):
+    if type(shape) is tuple and [dim for dim in shape if dim is UNKNOWN]:
         return f"a dim, and leaves {show(shape)}"
     return "the dtype" if value.dtype is UNKNOWN and not value.is_sparse else None
 

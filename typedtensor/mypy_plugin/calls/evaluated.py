@@ -12,7 +12,8 @@ from typedtensor.mypy_plugin.types.trees import is_tensor, parts
 from typedtensor.shapes.axes import SymbolicName, name_of
 from typedtensor.shapes.dims import UNKNOWN
 from typedtensor.shapes.dtypes import DTYPES
-from typedtensor.shapes.polynomials import Atom, Polynomial, Size, rebuilt
+from typedtensor.shapes.facts import rebuilt
+from typedtensor.shapes.polynomials import Atom, Polynomial, Size
 from typedtensor.shapes.spec import Spec
 
 

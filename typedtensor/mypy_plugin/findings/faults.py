@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from mypy.plugin import AnalyzeTypeContext
 
-from typedtensor.evaluator.reports import describe_fault
+from typedtensor.evaluator.findings import describe_fault
 from typedtensor.mypy_plugin.findings.codes import FAULT
 from typedtensor.mypy_plugin.internals import Analyzer, Checker
 

@@ -13,7 +13,7 @@ from mypy.options import Options
 from typedtensor.evaluator import Analysis, Project
 from typedtensor.evaluator.findings import Finding, Place, Span
 from typedtensor.evaluator.reports import is_installed, lines_in
-from typedtensor.evaluator.settings import SettingsError, load_rules, project_settings
+from typedtensor.evaluator.settings import SettingsError, load_rules, project_settings, search_path
 from typedtensor.evaluator.sources import contents, digest_of
 from typedtensor.mypy_plugin.findings.records import Records
 from typedtensor.mypy_plugin.findings.verdicts import Verdicts
@@ -33,8 +33,7 @@ class Session:
         except SettingsError as error:
             raise CompileError([str(error)]) from error
         self._options, self._is_strict = options, is_strict or settings.strict_shapes
-        folders = [*os.environ.get("MYPYPATH", "").split(os.pathsep), *options.mypy_path, os.curdir]
-        self._roots = [Path(os.path.abspath(folder)) for folder in folders if folder]
+        self._roots = search_path(Path.cwd(), options.mypy_path)
         self.project = Project(self._roots, self._is_strict, dict(unsaved or {}))
         self.records = Records(options.cache_dir, self.project)
         self._verdicts: dict[str, Verdicts] = {}

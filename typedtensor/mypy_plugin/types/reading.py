@@ -28,9 +28,9 @@ from typedtensor.mypy_plugin.types import names
 from typedtensor.mypy_plugin.types.trees import ANY, is_carrier, is_inferred_size, is_tensor, merged, parts, unwrapped
 from typedtensor.shapes import dtypes
 from typedtensor.shapes.axes import SymbolicName
-from typedtensor.shapes.dims import ANYTHING, UNKNOWN, AnyRank, Dims, Repeated, Symbolic, show
+from typedtensor.shapes.dims import ANYTHING, PLAIN_INT, UNKNOWN, AnyRank, Dims, Repeated, Symbolic, show
 from typedtensor.shapes.errors import DTypeError, ShapeError, Undecided
-from typedtensor.shapes.polynomials import MAX_WEIGHT, PLAIN_INT, Polynomial, Size, named, weight_of
+from typedtensor.shapes.polynomials import MAX_WEIGHT, Polynomial, Size, named, weight_of
 from typedtensor.shapes.registry import TYPE_FUNCTIONS
 from typedtensor.shapes.spec import Spec
 

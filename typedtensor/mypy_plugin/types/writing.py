@@ -26,8 +26,8 @@ from typedtensor.mypy_plugin.types.trees import (
     rewritten,
 )
 from typedtensor.shapes.axes import SymbolicName, Tagged
-from typedtensor.shapes.dims import Repeated
-from typedtensor.shapes.polynomials import PLAIN_INT, Atom, Floor, Polynomial, is_whole, same
+from typedtensor.shapes.dims import PLAIN_INT, Repeated
+from typedtensor.shapes.polynomials import Atom, Floor, Polynomial, is_whole, same
 from typedtensor.shapes.spec import Spec
 
 # A longer tuple is typed by its members alone.

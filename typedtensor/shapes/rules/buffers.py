@@ -87,7 +87,7 @@ def add_unary_grad(op: str, x: Spec, x_grad: Spec, out_grad: Spec, df: object = 
 
 
 # These take any tensor, and so have no rule.
-TRAITS["Tensor.clone"] = Trait.KEEPS_AXES | Trait.LINEAR | Trait.COPIES
-TRAITS["Tensor.detach"] = Trait.KEEPS_AXES | Trait.LINEAR | Trait.VIEWS
-TRAITS["Tensor.to"] = Trait.KEEPS_AXES | Trait.LINEAR
-TRAITS["Tensor.clear"] = Trait.WRITES
+TRAITS["Tensor.clone"] = frozenset(Trait.KEEPS_AXES | Trait.LINEAR | Trait.COPIES)
+TRAITS["Tensor.detach"] = frozenset(Trait.KEEPS_AXES | Trait.LINEAR | Trait.VIEWS)
+TRAITS["Tensor.to"] = frozenset(Trait.KEEPS_AXES | Trait.LINEAR)
+TRAITS["Tensor.clear"] = frozenset(Trait.WRITES)

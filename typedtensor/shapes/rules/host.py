@@ -22,8 +22,8 @@ def ragged(op: str) -> ShapeError:
 def nested_shape(op: str, data: Any, kinds: set[object]) -> Dims:
     """The shape of nested lists, whose members' dtypes are added to `kinds`. At run time NumPy reads them."""
     if isinstance(data, Repeated):
-        # Annotations have never had to agree with the length of a list, so only an inferred one is kept.
-        return (data.count if getattr(data.count, "vagueness", 0) else VARYING, *nested_shape(op, data.member, kinds))
+        # Annotations need not agree with the length of a list, so a declared dim is not kept as one.
+        return (data.count if getattr(data.count, "vagueness", 1) else VARYING, *nested_shape(op, data.member, kinds))
     if isinstance(data, list | tuple):
         first, *others = [nested_shape(op, row, kinds) for row in data] or [()]
         for shape in others:

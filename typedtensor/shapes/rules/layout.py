@@ -80,17 +80,20 @@ def reshape(op: str, x: Spec, shape: Any, *sizes: int) -> Spec:
     if len(free) > 1:
         raise ShapeError(f"{op}: only one size may be -1, got {show(target)}")
     count = merged(x.shape) if has_rank(x.shape) else UNKNOWN
-    complaint = f"{op}: {show(x.shape)} has {show(count)} elements, which do not fill {show(target)}"
+
+    def complaint() -> str:
+        return f"{op}: {show(x.shape)} has {show(count)} elements, which do not fill {show(target)}"
+
     if free:
         others = checks.replaced(target, free[0])
-        size = divide_exactly(count, prod(others), complaint)
+        size = divide_exactly(count, prod(others), complaint())
         name = first_name(target[free[0]], _left_over(x.shape, others))
         size = size.under(name) if name is not None and isinstance(size, Symbolic) else named_as(size, name)
         target = checks.replaced(target, free[0], size)
     else:
         _require_no_renaming(op, x.shape, target)
         if merged(target) != count:
-            raise ShapeError(f"{complaint} with {merged(target)}")
+            raise ShapeError(f"{complaint()} with {merged(target)}")
     return Spec(checks.within_limits(op, target), x.dtype)
 
 

@@ -53,11 +53,6 @@ def parts_of(key: Any) -> tuple[Any, ...]:
     return key if isinstance(key, tuple) else (key,)
 
 
-def is_basic(key: Any) -> bool:
-    """Whether the key gives a view."""
-    return not any(isinstance(part, _PICKING) for part in parts_of(key))
-
-
 def _index_spec(op: str, part: Any) -> Spec:
     if not isinstance(part, Spec):
         kinds: set[object] = set()

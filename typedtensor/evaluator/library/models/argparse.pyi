@@ -9,7 +9,9 @@ class ArgumentParser:
     def __init__(self, *arguments, **options):
         self.options = {}
 
-    def add_argument(self, *names, dest=None, default=None, action="store", required=False, **options):
+    def add_argument(self, *names, dest=None, default=None, action="store", required=False, type=None, **options):
+        if isinstance(default, str) and type in (int, float):
+            default = type(default)
         name = [*(each for each in names if each.startswith("--")), names[0]][0]
         is_flag = action in ("store_true", "store_false") or action is BooleanOptionalAction
         is_given = required or not name.startswith("-") or action != "store"
@@ -22,8 +24,7 @@ class ArgumentParser:
     def add_argument_group(self, *arguments, **options):
         return self
 
-    def add_mutually_exclusive_group(self, **options):
-        return setting()
+    add_mutually_exclusive_group = add_argument_group
 
     def add_subparsers(self, **options):
         return setting()

@@ -1,5 +1,18 @@
 # mypy: ignore-errors
-from evaluator import batch, convert, dry_run, failed, has_failed, links_fail, residual, rule, set_training, unknown
+from evaluator import (
+    batch,
+    children,
+    convert,
+    dry_run,
+    failed,
+    has_failed,
+    lacking,
+    links_fail,
+    residual,
+    rule,
+    set_training,
+    unknown,
+)
 
 BATCH = batch()
 
@@ -19,7 +32,9 @@ class Module:
         return unknown()
 
     def __getattr__(self, name):
-        return unknown()
+        return lacking(self, name)
+    def named_children(self):
+        return children(self)
 
     def train(self, mode=True):
         set_training(self, mode)
@@ -63,6 +78,7 @@ class PReLU(Identity):
         pass
 
 class Sequential(Module):
+    _places = {}  # noqa: RUF012
     def __init__(self, *layers):
         if len(layers) == 1 and isinstance(layers[0], dict):
             self.layers, self._has_failed = [], False
@@ -73,8 +89,20 @@ class Sequential(Module):
             self._has_failed = links_fail(layers)
 
     def append(self, layer, name=None):
+        if name is not None:
+            self._places = {**self._places, name: len(self.layers)}
         self.layers.append(layer)
         return self
+    def __getattr__(self, name):
+        return self.layers[self._places[name]] if name in self._places else lacking(self, name)
+    def __setattr__(self, name, value):
+        if name not in ("layers", "_places", "_has_failed") and name in self._places:
+            self.layers[self._places[name]] = value
+        else:
+            object.__setattr__(self, name, value)
+    def named_children(self):
+        names = {place: name for name, place in self._places.items()}
+        return [(names.get(place, str(place)), layer) for place, layer in enumerate(self.layers)]
 
     def __setitem__(self, index, layer):
         self.layers[index] = layer
