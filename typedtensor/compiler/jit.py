@@ -17,6 +17,7 @@ from typedtensor.compiler.compiled import Compiled, Template
 from typedtensor.compiler.dynamic.sizing import Sizing
 from typedtensor.compiler.dynamic.symbols import Annotations, VaryingDims
 from typedtensor.core.dispatch import STATE
+from typedtensor.core.state.functions import CAPTURERS, Capturer
 from typedtensor.core.state.tree import Wrapper
 from typedtensor.pickling import restore
 from typedtensor.runtime import forking, settings
@@ -187,6 +188,12 @@ class _Traces:
         if not self._has_warned:
             self._has_warned = True
             warnings.warn(f"jit: {self._name} {complaint}", RuntimeWarning, stacklevel=5)
+
+
+# Traces keep the addresses of what the function captured, so one that is made around other layers starts with none.
+CAPTURERS[_Traces] = Capturer(
+    lambda old: (old._function, old._on_trace), lambda old, f, on_trace: _Traces(f, old._is_dynamic, on_trace)
+)
 
 
 class Jitted(Wrapper):

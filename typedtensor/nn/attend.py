@@ -94,6 +94,7 @@ class MultiHeadAttention(Layer, Generic[Width, Heads, E]):
         self.in_proj_bias = constant((3 * width,), 0, dtype, device) if bias else NO_WEIGHT
         self.out_proj = Linear(width, width, bias=False, dtype=dtype, device=device)
         if bias:
+            self.out_proj._configure(width, width, True, dtype=dtype)  # The bias starts at zero, and draws no numbers.
             self.out_proj.bias = constant((width,), 0, dtype, device)
 
     def _project(self, query: AnyTensor, key: AnyTensor, value: AnyTensor) -> Any:

@@ -2,13 +2,14 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 from warnings import warn
 
 from typedtensor.core.advice import advise_on
 from typedtensor.core.autograd.backward import Gradients
 from typedtensor.core.dispatch import assigning, no_grad, require_data
+from typedtensor.core.state.functions import deep_copy
 from typedtensor.core.state.parameters import become, convert, is_frozen, move, owned_identity, set_frozen
 from typedtensor.core.state.state_dicts import State, Unmatched, overwrite
 from typedtensor.core.tensor import AnyTensor
@@ -75,6 +76,13 @@ class Module(Owner, Restorable):
         def __delattr__(self, name):
             super().__delattr__(name)
             forget(self, name)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin: Self = deep_copy(self, memo)
+        return twin
+
+    def _named_tensors(self) -> Iterator[tuple[str, Any]]:
+        return ((name, value) for name, value, role in members_of(self) if role != "module")
 
     def _describe(self) -> str:
         """This module's label in a summary."""

@@ -18,7 +18,7 @@ from typedtensor.shapes.dtypes import Inexact
 from typedtensor.shapes.errors import DTypeError
 from typedtensor.shapes.rules import transforms as rules
 from typedtensor.transforms.signatures import Jacobian
-from typedtensor.transforms.trees import as_member, flat_tree, leaves_like, shaped_like, trains
+from typedtensor.transforms.trees import as_member, flat_tree, leaves_like, rebuilt, shaped_like, trains
 from typedtensor.transforms.vmap import mapped_call
 from typedtensor.transforms.wrapping import require_function, transformed
 
@@ -58,7 +58,7 @@ class _Linearised:
         self.variables = [variable(leaves[at]) for at in self.positions]
         for at, x in zip(self.positions, self.variables, strict=True):
             leaves[at] = shaped_like(x, leaves[at])  # A handle of its own, whose history a write may change.
-        argument = self.inputs.structure.unflatten(leaves)
+        argument = rebuilt(op, self.inputs, leaves, trains)
         if modules:
             flat_tree(argument, copies)
         attributes = [dict(vars(copy)) for copy in copies]

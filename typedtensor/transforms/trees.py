@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from typedtensor.compiler.capture.watching import unheard
 from typedtensor.core.autograd.views import current
 from typedtensor.core.base import link_view, wrap
 from typedtensor.core.dispatch import STATE
-from typedtensor.core.state.parameters import give_role, is_parameter, names_of, role_of
+from typedtensor.core.state.parameters import give_role, is_parameter, is_quantized, names_of, role_of
 from typedtensor.core.state.tree import MISSING, Flat, Stateful, flatten, is_owned, is_table, is_tensor, lookup, spelt
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.runtime.addresses import owner_of
@@ -78,6 +79,22 @@ def _is_module(value: object) -> bool:
     return issubclass(type(value), Stateful)
 
 
+def rebuilt(op: str, flat: Flat, leaves: Sequence[Any], must_be_new: Callable[[Any], bool]) -> Any:
+    """The tree around `leaves`. It is refused if a module in it would keep an old tensor that `must_be_new`."""
+    tree = flat.structure.unflatten(leaves)
+    if flat.structure.functions is not None:
+        own = set(map(id, leaves))
+        with unheard():
+            for module in flatten(tree, _is_module).leaves:
+                for name, tensor in module._named_tensors():
+                    if id(tensor) not in own and must_be_new(tensor):
+                        raise TypeError(
+                            f"{op}: {type(module).__name__} reaches {name} only through a function, so it cannot be "
+                            "replaced; keep its layer in an attribute of a module, and use it from there"
+                        )
+    return tree
+
+
 def _member(value: AnyTensor, sources: Sequence[AnyTensor]) -> AnyTensor:
     """`value` as a new module's parameter or buffer. It trains if any of those that it was made from does."""
     if not STATE.differentiating:
@@ -98,7 +115,7 @@ def tree_map(f: Callable[..., Any], tree: _Tree, *others: Any) -> _Tree:
 
     A mapped module is a whole new module. Its parameters are its own, as if `nn.parameter` had made them; only inside
     `tt.grad` or another derivative do gradients flow on to those that they were made from. A count that it keeps, as
-    batch norm does, is carried over if `f` is for floats alone.
+    batch norm does, is carried over if `f` is for floats alone. A quantised matrix is always carried over.
 
     >>> halved = tt.tree_map(lambda p: p / 2, nn.Linear(3, 2))
     >>> list(halved.state_dict()), len(halved.parameters())
@@ -111,11 +128,11 @@ def tree_map(f: Callable[..., Any], tree: _Tree, *others: Any) -> _Tree:
     leaves = []
     for sources in zip(flat.leaves, *columns, strict=True):
         try:
-            value = f(*sources)
+            value = sources[0] if is_quantized(sources[0]) else f(*sources)
         except DTypeError:
             if id(sources[0]) not in members or sources[0].dtype.kind not in "iub":
                 raise
             value = sources[0]
         leaves.append(_member(value, sources) if id(sources[0]) in members and is_tensor(value) else value)
-    mapped: _Tree = flat.structure.unflatten(leaves)
+    mapped: _Tree = rebuilt("tree_map", flat, leaves, is_owned)
     return mapped

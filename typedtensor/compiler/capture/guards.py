@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from operator import call, is_
 from typing import Any
+from weakref import ProxyTypes
 
 from typedtensor.compiler.capture.cache_keys import Values, leaf_difference, tensor_key
 from typedtensor.compiler.capture.sources import Place, Source
@@ -19,7 +20,9 @@ def _same(now: Any, before: Any) -> bool:
         return now is before
     if issubclass(kind, tuple):
         return len(now) == len(before) and all(map(_same, now, before))
-    return not (tree_node_of(kind) or issubclass(kind, Expr)) and params_key([now]) == params_key([before])
+    if tree_node_of(kind) or issubclass(kind, Expr) or kind in ProxyTypes:  # What a proxy stood for may be gone.
+        return False
+    return params_key([now]) == params_key([before])
 
 
 def _all_same(now: Sequence[Any], before: Sequence[Any]) -> bool:

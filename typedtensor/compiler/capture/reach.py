@@ -11,16 +11,33 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, MethodWrapperType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any, NoReturn
 
 import numpy as np
 
 from typedtensor.compiler.capture.bytecode import ANY_KEY, WHOLE, Action, Use
 from typedtensor.compiler.capture.guards import same_keys
-from typedtensor.compiler.capture.origins import ARRAYS, LARGEST_ARRAY, is_immutable, is_users, reads_the_world
-from typedtensor.compiler.capture.sources import SLOT, Place, Scope, Source, items_scope, keeps
+from typedtensor.compiler.capture.origins import (
+    ARRAYS,
+    LARGEST_ARRAY,
+    Origin,
+    is_immutable,
+    is_users,
+    origin_of,
+    reads_the_world,
+)
+from typedtensor.compiler.capture.sources import CELL, SLOT, Place, Scope, Source, items_scope, keeps
 from typedtensor.compiler.capture.tracer import Traced, Uncompilable
+from typedtensor.core.state.functions import Rebinding
 from typedtensor.core.state.tree import (
     ATOMS,
     MISSING,
@@ -42,6 +59,7 @@ MOST_SOURCES = 100_000
 
 WALK = Use((), Action.WALK)
 _VIEWS = (MappingProxyType, frozenset, *map(type, ({}.keys(), {}.values(), {}.items())))
+_CAPTURED = {MethodType: ("__func__", "__self__"), partial: ("func", "args", "keywords", "__dict__")}
 _REFLECTORS = (getattr, hasattr, setattr, delattr, vars, operator.attrgetter, operator.methodcaller)
 
 
@@ -52,6 +70,23 @@ class Unfollowable(Uncompilable):
 def _holds_tensors(value: object) -> bool:
     found = flatten(value, lambda x: is_tensor(x) or isinstance(x, Stateful), enters=lambda x: not is_table(x))
     return bool(found.leaves)
+
+
+def _origin(function: FunctionType) -> Origin:
+    return origin_of(function.__globals__.get("__name__"), function.__code__.co_filename)
+
+
+def _is_rebuilt(value: Any) -> bool:
+    """Whether it is a function that a transform makes again with the tree that holds it."""
+    if (kind := type(value)) not in (FunctionType, MethodType, partial, weakref.ref):
+        return False
+    if kind is FunctionType and (_origin(value) not in (Origin.USER, Origin.LIBRARY) or "traces" in vars(value)):
+        return False  # It holds more than the model: another package's state, or a compiled function's traces.
+    return bool(Rebinding([value], lambda x: is_tensor(x) or issubclass(type(x), Stateful)).replaced)
+
+
+def _cell_at(function: Any, at: int) -> Any:
+    return function.__closure__[at]
 
 
 def _bytes_of(value: Any) -> tuple[object, ...]:
@@ -142,6 +177,14 @@ class Reach:
                 self._take(value)
         elif node is not None and kind is not MappingProxyType:
             self._use_node(first, node, use)
+        elif (
+            not is_walk
+            and first.parent
+            and first.is_passed
+            and not first.is_constant
+            and (first.read is _cell_at or _is_rebuilt(value))
+        ):
+            self._use_captured(first, use)
         elif not is_walk:
             first.is_constant = True
             self._use_opaque(first, use)
@@ -179,6 +222,8 @@ class Reach:
             return all(self._is_fixed(item, owner) for item in value)
         if is_tensor(value):
             return keeps(owner, value)
+        if owner is None and _is_rebuilt(value):
+            return False
         return owner is not None if issubclass(kind, Stateful) else tree_node_of(kind) is None
 
     def snapshot(self, source: Source) -> dict[Any, Any]:
@@ -248,6 +293,29 @@ class Reach:
             self._measure(source)
             for at, item in self.snapshot(source).items():
                 self.use(self.child(source, node.base.__getitem__, at, item, f"{source.path}[{at}]"), each)
+
+    def _use_captured(self, source: Source, use: Use) -> None:
+        """Guard a function by what it captures, and not by which object it is."""
+        value, kind, path = source.value, source.kind, source.path
+        if kind is FunctionType:
+            if not source.is_whole:
+                source.is_whole, variables = True, value.__globals__
+                source.tests.append(lambda now: now.__globals__ is variables)
+                self.use(self.child(source, getattr, "__code__", value.__code__, f"{path}.__code__"), WHOLE)
+                for at, cell in enumerate(value.__closure__ or ()):
+                    self.use(self.child(source, _cell_at, at, cell, value.__code__.co_freevars[at]), WHOLE)
+                for name in ("__defaults__", "__kwdefaults__", "__dict__"):
+                    self.use(self.child(source, getattr, name, getattr(value, name), f"{path}.{name}"), WHOLE)
+            if _origin(value) is Origin.USER:
+                self.use_scope(source, use)
+        elif not source.is_whole:
+            source.is_whole = True
+            if kind is CellType:
+                self.touch(self.place(source, CELL, "cell_contents", path), WHOLE)
+            elif kind is weakref.ref:
+                self._enter(source)
+            for name in _CAPTURED.get(kind, ()):
+                self.use(self.child(source, getattr, name, getattr(value, name), f"{path}.{name}"), WHOLE)
 
     def _use_opaque(self, source: Source, use: Use) -> None:
         value, kind, path = source.value, source.kind, source.path

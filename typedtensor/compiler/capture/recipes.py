@@ -14,8 +14,9 @@ from typedtensor.core.autograd.tape import Leaf, Record, is_source
 from typedtensor.core.autograd.views import Lineage
 from typedtensor.core.base import COPIED, link_view, wrap
 from typedtensor.core.dispatch import apply, recording
+from typedtensor.core.state.functions import Rebinding, may_capture
 from typedtensor.core.state.parameters import Owned
-from typedtensor.core.state.tree import ATOMS, LEAF, Contents, flatten, is_owned, tree_node_of
+from typedtensor.core.state.tree import ATOMS, LEAF, Contents, Functions, flatten, is_owned, tree_node_of
 from typedtensor.core.tensor import Tensor
 from typedtensor.shapes.varying import VARYING
 
@@ -36,6 +37,16 @@ Recipe: TypeAlias = Callable[[Frame], Any]
 
 def _constant(value: object) -> Recipe:
     return lambda _: value
+
+
+def _is_closed(value: Any) -> bool:
+    return type(value) is FunctionType and not (value.__closure__ or value.__defaults__ or value.__kwdefaults__)
+
+
+def _can_be_shared(value: Any) -> bool:
+    """Whether every call may give this very object."""
+    kind = type(value)
+    return kind in ATOMS or _is_closed(value) or (kind is not MethodType and is_immutable(value))
 
 
 def _history_of(tensor: Recipe) -> Recipe:
@@ -70,18 +81,37 @@ class Recipes:
 
     def _is_leaf(self, value: Any) -> bool:
         node = tree_node_of(type(value))
-        if node is None or id(value) in self._known:
+        if id(value) in self._known:
             return True
+        if node is None:
+            return not may_capture(value) or _is_closed(value)
         return issubclass(node.base, dict | set) and not ATOMS.issuperset(map(type, node.base.__iter__(value)))
 
     def tree(self, value: object) -> Recipe:
         leaves, structure = flatten(value, self._is_leaf)
+        if structure.functions is not None and (outside := self._captured(structure.functions)):
+            whole = self.tree((value, outside))
+            return lambda frame: whole(frame)[0]
         cells = [x._data for x in leaves if type(x) is Tensor and isinstance(x._data, Traced)]
         self._views.update(cell.lineage()[0] for cell in cells)
         parts = list(map(self._leaf, leaves))
         if structure.key == (LEAF,):
             return parts[0]
         return lambda frame: structure.unflatten([part(frame) for part in parts])
+
+    def _captured(self, functions: Functions) -> list[Any]:
+        """What new functions capture that was there before the call, and is not in their tree."""
+        places = functions.places
+        rebinding = Rebinding(functions.held.values(), lambda x: id(x) in places or id(x) in self._known)
+        for key, each in rebinding.met.items():
+            is_inert = type(each) is tuple or (type(each) is dict and not each)  # A function's defaults and attributes.
+            if (
+                key not in rebinding.on_the_way
+                and not is_inert
+                and (tree_node_of(type(each)) or type(each) is Tensor or not _can_be_shared(each))
+            ):
+                raise Uncompilable  # Such as a closure over tensors that have no data.
+        return [rebinding.met[key] for key in rebinding.replaced if key not in places]
 
     def _leaf(self, value: Any) -> Recipe:
         kind = type(value)
@@ -99,10 +129,9 @@ class Recipes:
             return lambda frame: node.made(lambda: Contents(*map(dict, inside(frame))), id)
         if isinstance(value, ARRAYS) and id(getattr(value, "base", None)) not in self._known:
             return lambda _: copy.copy(value)
-        is_closed = kind is FunctionType and not (value.__closure__ or value.__defaults__ or value.__kwdefaults__)
-        if kind in ATOMS or is_closed or (kind is not MethodType and is_immutable(value)):
+        if _can_be_shared(value):
             return _constant(value)
-        raise Uncompilable  # Such as a generator, or a closure over tensors that have no data.
+        raise Uncompilable  # Such as a generator.
 
     def _found(self, source: Source) -> Recipe:
         if (position := self._positions.get(source)) is not None:

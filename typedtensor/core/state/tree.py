@@ -1,257 +1,54 @@
-"""How Python objects hold tensors: `flatten`, the one walk that modules, `tt.jit`, batches and transforms share.
+"""How Python objects hold tensors: `flatten`, the one walk that modules, `tt.jit`, batches and transforms share."""
 
-A tree node is a container, or an object whose whole state is its attributes. It is read, changed and copied beneath any
-methods that its class overrides, so none of the user's code runs.
-"""
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, Final, NamedTuple, TypeAlias
 
-import dataclasses
-import gc
-import sys
-import threading
-from collections import OrderedDict, deque
-from collections.abc import Callable, Iterator, Sequence
-from enum import Enum
-from functools import lru_cache, wraps
-from types import BuiltinFunctionType, MappingProxyType, MemberDescriptorType, MethodType, SimpleNamespace
-from typing import Any, ClassVar, Final, NamedTuple, Protocol, TypeAlias
-
-from typedtensor.core.autograd.tape import Leaf, Record
 from typedtensor.core.base import TensorBase
+from typedtensor.core.state.functions import Rebinding, may_capture
+from typedtensor.core.state.nodes import (
+    ATOMS,
+    MISSING,
+    WALKS,
+    Contents,
+    Stateful,
+    TreeNode,
+    WalkObserver,
+    Wrapper,
+    is_owned,
+    is_standard,
+    is_table,
+    tree_node_of,
+)
 from typedtensor.expr.nodes import Expr
-from typedtensor.primitives.base import Primitive
-from typedtensor.runtime.devices import Device
-from typedtensor.shapes.varying import Varying
 
-MISSING: Final = object()  # In place of an attribute that is not there.
-_attribute = object.__getattribute__
-ATOMS: Final = frozenset({int, float, bool, complex, str, bytes, type(None)})
-
-
-class Stateful:
-    """A module or an optimiser. A compiled function keeps the addresses of its parameters."""
-
-    # Whether its tensors are only ever written in place, so that a trace may keep their addresses.
-    _keeps_tensors: ClassVar[bool] = False
-
-
-class Wrapper:
-    """Stands in for another object, whose attributes it shows as its own. To the walk it holds that object."""
-
-    __slots__ = ("__weakref__", "__wrapped__")
-    __wrapped__: Any
-    _caches: ClassVar[tuple[str, ...]] = ()  # Slots that the walk passes over, and that a copy starts without.
-
-    def __init__(self, wrapped: object) -> None:
-        object.__setattr__(self, "__wrapped__", wrapped)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") and name not in ("__name__", "__qualname__", "__dict__"):
-            raise AttributeError(name)  # Such as `__deepcopy__`, which would drop the wrapper.
-        found, wrapped = getattr(self.__wrapped__, name), self.__wrapped__
-        if not isinstance(found, MethodType) or found.__self__ is not wrapped:
-            return found
-        if name == "evaluate" and found.__module__.startswith("typedtensor."):
-            return MethodType(found.__func__, self)
-
-        @wraps(found)
-        def chained(*args: Any, **kwargs: Any) -> Any:  # So that `tt.jit(model).eval()` is still compiled.
-            result = found(*args, **kwargs)
-            return self if result is wrapped else result
-
-        return chained
-
-    def __setattr__(self, name: str, value: object) -> None:
-        setattr(self.__wrapped__, name, value)
-
-    def __delattr__(self, name: str) -> None:
-        delattr(self.__wrapped__, name)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self.__wrapped__)
-
-    def __len__(self) -> int:
-        return len(self.__wrapped__)
-
-    def __bool__(self) -> bool:
-        return bool(self.__wrapped__)
-
-    def __iter__(self) -> Iterator[Any]:
-        yield from self.__wrapped__
-
-    def __getitem__(self, key: object) -> Any:
-        return self.__wrapped__[key]
-
-    def __str__(self) -> str:
-        return str(self.__wrapped__)
-
-
-def is_owned(value: object) -> bool:
-    """Whether `value` is a parameter or a buffer: a tensor that is written, and never replaced."""
-    return isinstance(value, TensorBase) and getattr(getattr(value, "_identity", None), "role", None) is not None
-
-
-class WalkObserver(Protocol):
-    """The walk passes beneath `__getattribute__`, so `tt.jit` hears of it in this way."""
-
-    def walked(self, value: object) -> None:
-        """An object's attributes are about to be listed."""
-
-    def copied(self, kind: type) -> None:
-        """An instance is about to be made, perhaps from the attributes of another."""
-
-
-class _Walks(threading.local):
-    observer: WalkObserver | None = None
-
-
-WALKS = _Walks()
-
-
-class Contents(NamedTuple):
-    items: dict[Any, Any]  # By key or position. A set's members are its keys.
-    attributes: dict[str, Any]
-
-    def values(self) -> list[Any]:
-        return [*self.items.values(), *self.attributes.values()]
-
-    def mapped(self, function: Callable[[Any], Any]) -> "Contents":
-        return Contents(*({key: function(value) for key, value in part.items()} for part in self))
-
-
-class TreeNode:
-    """The way into the instances of `kind`, which is built on `base`."""
-
-    def __init__(self, kind: Any, base: Any) -> None:
-        self.kind, self.base = kind, base
-        self.is_mutable = base not in (tuple, MappingProxyType)
-        # Whether an instance is known by what it holds, and not by which object it is.
-        self.is_record = base is not object or dataclasses.is_dataclass(kind)
-        self._has_dict = bool(kind.__dictoffset__)
-        self.slots = {
-            name: slot
-            for owner in reversed(kind.__mro__)
-            for name, slot in vars(owner).items()
-            if isinstance(slot, MemberDescriptorType) and name not in ("__dict__", "__weakref__")
-        }
-        if issubclass(kind, Wrapper):
-            self.slots = {name: slot for name, slot in self.slots.items() if name not in kind._caches}
-        self.has_attributes = self._has_dict or bool(self.slots)
-
-    def items(self, value: Any) -> dict[Any, Any]:
-        base = self.base
-        if base in (tuple, list, deque):
-            return dict(enumerate(base.__iter__(value)))
-        if base is set:
-            return dict.fromkeys(set.__iter__(value))
-        return {} if base in (object, SimpleNamespace) else dict(base.items(value))
-
-    def attributes(self, value: Any) -> dict[str, Any]:
-        if not self.has_attributes:
-            return {"maxlen": value.maxlen} if self.base is deque else {}
-        if WALKS.observer is not None:
-            WALKS.observer.walked(value)
-        own = _attribute(value, "__dict__") if self._has_dict else {}
-        found = {"__dict__": value} if own is value else dict(own)  # A dict may be its own attributes.
-        for name, slot in self.slots.items():
-            try:
-                found[name] = slot.__get__(value)
-            except AttributeError:
-                continue
-        if self.base is deque:
-            found["maxlen"] = value.maxlen
-        return found
-
-    def contents(self, value: Any) -> Contents:
-        return Contents(self.items(value), self.attributes(value))
-
-    def set_items(self, value: Any, items: dict[Any, Any]) -> None:
-        base = self.base
-        if base in (object, SimpleNamespace):
-            return
-        base.clear(value)
-        if base in (list, deque):
-            base.extend(value, items.values())
-        elif base is set:
-            set.update(value, items)
-        else:
-            for key, item in items.items():
-                base.__setitem__(value, key, item)
-
-    def set_attribute(self, value: Any, name: str, attribute: object) -> None:
-        """`MISSING` deletes it."""
-        if name in self.slots:
-            slot = self.slots[name]
-            slot.__delete__(value) if attribute is MISSING else slot.__set__(value, attribute)
-        elif name == "__dict__":
-            object.__setattr__(value, name, attribute)
-        elif name == "maxlen" and self.base is deque:
-            deque.__init__(value, list(value), attribute)  # type: ignore[call-overload]
-        elif attribute is MISSING:
-            del _attribute(value, "__dict__")[name]
-        else:
-            _attribute(value, "__dict__")[name] = attribute
-
-    def made(self, contents: Callable[[], Contents], begun: Callable[[Any], object]) -> Any:
-        """A new instance. `begun` is given it as early as can be, so that `contents` may lead back to it."""
-        if WALKS.observer is not None:
-            WALKS.observer.copied(self.kind)
-        if self.is_mutable:
-            begun(value := self.base.__new__(self.kind))
-            items, attributes = contents()
-            self.set_items(value, items)
-        else:
-            items, attributes = contents()
-            value = tuple.__new__(self.kind, items.values()) if self.base is tuple else MappingProxyType(items)
-            begun(value)
-        for name, attribute in attributes.items():
-            self.set_attribute(value, name, attribute)
-        return value
-
-
-_BASES = (OrderedDict, dict, list, deque, set, tuple, MappingProxyType, SimpleNamespace, object)
-_LEAVES = (TensorBase, Leaf, Record, Device, Primitive, Expr, Enum, Varying)
-# The standard library's other classes, such as loggers and queues, keep state that attributes do not show.
-_PLAIN_MODULES = ("collections", "types", "argparse")
-
-
-def is_standard(module: str) -> bool:
-    return module.partition(".")[0] in sys.stdlib_module_names
-
-
-def _tree_node_of(kind: type) -> TreeNode | None:
-    """How instances of `kind` hold other values, or `None` if they are leaves."""
-    base = next(base for base in _BASES if issubclass(kind, base))
-    allocator = next(owner for owner in kind.__mro__ if isinstance(vars(owner).get("__new__"), BuiltinFunctionType))
-    if allocator not in _BASES or issubclass(kind, _LEAVES):
-        return None
-    if base is object:
-        has_attributes = kind.__dictoffset__ or hasattr(kind, "__slots__")
-        if not has_attributes or (is_standard(kind.__module__) and kind.__module__ not in _PLAIN_MODULES):
-            return None
-    return TreeNode(kind, base)
-
-
-tree_node_of: Callable[[type], TreeNode | None] = lru_cache(maxsize=4096)(_tree_node_of)
-
-
-_CONTAINERS = frozenset({tuple, list, dict, set, OrderedDict})
-
-
-def is_table(value: Any) -> bool:
-    """Whether it is a long container with only numbers and text in it, as a vocabulary is, found with no Python loop.
-
-    A walk that looks for tensors or layers may pass over it.
-    """
-    if type(value) not in _CONTAINERS or len(value) < 32:
-        return False
-    level = [value]
-    for _ in range(2):  # Its items, and theirs. Deeper ones could be shared so often that a walk is quicker.
-        level = gc.get_referents(*level)
-        kinds = set(map(type, level))
-        if kinds <= ATOMS or not kinds <= ATOMS | _CONTAINERS:
-            break
-    return kinds <= ATOMS
+__all__ = [
+    "ATOMS",
+    "EXACT",
+    "LEAF",
+    "MISSING",
+    "WALKS",
+    "Attribute",
+    "Contents",
+    "Flat",
+    "Functions",
+    "Path",
+    "Stateful",
+    "Structure",
+    "TreeNode",
+    "WalkObserver",
+    "Wrapper",
+    "dotted",
+    "flatten",
+    "is_owned",
+    "is_standard",
+    "is_table",
+    "is_tensor",
+    "lookup",
+    "never",
+    "spelt",
+    "tree_node_of",
+]
 
 
 class Attribute(str):
@@ -287,6 +84,41 @@ def lookup(value: Any, path: Path) -> Any:
     return value
 
 
+class Functions:
+    """The constants of a structure that are functions or hold some, and the value's parts, which they may capture."""
+
+    def __init__(self, held: dict[int, Any], leaves: list[Any], nodes: list[Any]) -> None:
+        self.held = held  # By position among the constants.
+        self._parts = (SAME_NODE, nodes), (SAME_LEAF, tuple(leaves))
+
+    @cached_property
+    def places(self) -> dict[int, Key]:
+        """By id, where each leaf and node first is."""
+        parts = [(x, mark, at) for mark, each in self._parts for at, x in enumerate(each) if type(x) not in ATOMS]
+        return {id(x): (mark, at) for x, mark, at in reversed(parts)}
+
+    @cached_property
+    def rebinding(self) -> Rebinding:
+        places = self.places
+        return Rebinding(self.held.values(), lambda value: id(value) in places)
+
+    def rebound(self, constants: list[Any], leaves: Sequence[Any], blanks: dict[int, Any]) -> list[Any]:
+        """`constants` for a value with these leaves. `blanks` gains the nodes that they capture, yet to be filled."""
+
+        def replacement(old: Any) -> Any:
+            mark, at = self.places[id(old)]
+            if mark is SAME_LEAF:
+                return leaves[at]
+            node: Any = tree_node_of(type(old))
+            return blanks.setdefault(at, node.blank())
+
+        if (observer := WALKS.observer) is not None:  # It must know the functions before it hears of their insides.
+            for kind in dict.fromkeys(map(type, self._parts[0][1])):
+                observer.copied(kind)
+        made: dict[int, Any] = {}
+        return [self.rebinding.of(x, replacement, made) if at in self.held else x for at, x in enumerate(constants)]
+
+
 class Structure:
     """All of a value but its leaves. It can be hashed and compared, and builds the value again around other leaves.
 
@@ -294,10 +126,10 @@ class Structure:
     that cannot be hashed is equal only to itself.
     """
 
-    __slots__ = ("_constants", "key", "size")
+    __slots__ = ("_constants", "functions", "key", "size")
 
-    def __init__(self, key: Key, constants: list[Any], size: int) -> None:
-        self.key, self._constants, self.size = key, constants, size
+    def __init__(self, key: Key, constants: list[Any], size: int, functions: Functions | None) -> None:
+        self.key, self._constants, self.size, self.functions = key, constants, size, functions
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Structure) and self.key == other.key
@@ -306,10 +138,12 @@ class Structure:
         return hash(self.key)
 
     def unflatten(self, leaves: Sequence[Any]) -> Any:
-        """A new value with `leaves` in it, as they are. No constructor runs."""
+        """A new value with `leaves` in it, as they are. No constructor runs. Its functions capture its own parts."""
         if len(leaves) != self.size:
             raise ValueError(f"unflatten: the structure has {self.size} leaves, got {len(leaves)}")
-        unused, constants, nodes = iter(leaves), iter(self._constants), list[Any]()
+        blanks: dict[int, Any] = {}
+        kept = self._constants if self.functions is None else self.functions.rebound(self._constants, leaves, blanks)
+        unused, constants, nodes = iter(leaves), iter(kept), list[Any]()
 
         def build(key: Key) -> Any:
             mark = key[0]
@@ -327,6 +161,7 @@ class Structure:
             return node.made(
                 lambda: Contents(*(dict(zip(each, children, strict=False)) for each in steps)),
                 nodes.append if node.is_mutable else id,
+                blanks.get(len(nodes)) if blanks else None,
             )
 
         try:
@@ -392,7 +227,8 @@ def flatten(
 
     What is neither a leaf nor a tree node is a constant, which the structure keeps as it is. So is a node that `enters`
     refuses, and a plain object with no leaf or module in it. A leaf or a node that is met again is listed once, and
-    stays one in what is built, if `ties` holds for it; otherwise each place counts apart. Cycles are always kept.
+    stays one in what is built, if `ties` holds for it; otherwise each place counts apart. Cycles are always kept. A
+    function is a constant too, but one that leads to a leaf or a node is made again around the new one.
 
     >>> w = tt.ones((2,))
     >>> flat = flatten({"a": [w, 3], "b": w})
@@ -403,6 +239,7 @@ def flatten(
     constants: list[Any] = []
     nodes: list[Any] = []
     known: dict[int, Key] = {}
+    functions: dict[int, Any] = {}
     parts = 0  # How many leaves, modules and ways back have been met.
 
     def visit(value: Any) -> Key:
@@ -417,14 +254,21 @@ def flatten(
             parts += 1
             return (LEAF,)
         node = tree_node_of(type(value))
-        if node is not None and enters(value):
-            before, first_node, first_constant = parts, len(nodes), len(constants)
+        if node is None:
+            if type(value) not in ATOMS and may_capture(value):
+                functions[len(constants)] = value
+        elif enters(value):
+            before, first_node, first_constant, first_function = parts, len(nodes), len(constants), len(functions)
             key = visit_node(value, node)
             if node.is_record or parts > before:
                 return key
             for each in nodes[first_node:]:
                 known.pop(id(each), None)
             del nodes[first_node:], constants[first_constant:]
+            if len(functions) > first_function:
+                while len(functions) > first_function:
+                    functions.popitem()
+                functions[first_constant] = value
         constants.append(value)
         return _constant_key(value)
 
@@ -437,6 +281,8 @@ def flatten(
         items, attributes = node.contents(value)
         constants.append(keys := tuple(items))
         if not EXACT.issuperset(map(type, keys)):
+            if any(map(may_capture, keys)):
+                functions[len(constants) - 1] = keys
             keys = tuple((OBJECT, id(key)) if is_tensor(key) else key for key in keys)  # Its `==` gives no bool.
         key = node.kind, keys, tuple(attributes), *map(visit, items.values()), *map(visit, attributes.values())
         if node.is_mutable and not ties(value):
@@ -444,6 +290,8 @@ def flatten(
         return key
 
     try:
-        return Flat(leaves, Structure(visit(value), constants, len(leaves)))
+        key = visit(value)
+        held = Functions(functions, leaves, nodes) if functions else None
+        return Flat(leaves, Structure(key, constants, len(leaves), held))
     finally:
         visit = id  # type: ignore[assignment]  # Its cycle would keep the value alive.
