@@ -59,6 +59,7 @@ def test_what_is_no_tensor_stays(body):
         ("def f(optimizer):\n    for loss in x:\n        loss.backward()\n        optimizer.step()", "no zero_grad()"),
         ("layer = nn.LSTM(4, 4)", "batch first now"),
         ("a = x.numpy()\na[0] = 1\nprint(x)", "gives a copy"),
+        ("class M(nn.Module):\n    def __init__(self):\n        self.a = [nn.ReLU()]", "in a plain list"),
         ("torch.set_grad_enabled(False)", "no such switch"),
         ("with torch.autocast('cuda'):\n    x @ x", "full precision"),
         ("import random\nrandom.choice([x]).std()", "cannot tell whether this is a tensor"),
@@ -129,6 +130,14 @@ def test_a_folder_is_ported_past_a_file_that_does_not_parse(tmp_path, capsys):
     now = [(tmp_path / name).read_text(encoding="utf-8") for name in ("a.py", "b.py", ".venv/d.py")]
     assert now == [files["a.py"], WANTED, SAMPLE]
     assert (tmp_path / "b.py").stat().st_mode & 0o777 == 0o755
+
+
+def test_a_read_only_file_is_left(tmp_path, capsys):
+    (path := tmp_path / "a.py").write_text(SAMPLE, encoding="utf-8")
+    path.chmod(0o444)
+    assert main(["port", "--write", str(path)]) == 2
+    assert "it is read-only" in capsys.readouterr().err
+    assert path.read_text(encoding="utf-8") == SAMPLE
 
 
 def test_it_prints_without_running_the_file_or_importing_pytorch(tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -25,7 +26,7 @@ def _files(path: Path) -> Iterator[Path]:
 def _replace(path: Path, source: bytes) -> None:
     """Whole or not at all."""
     path = path.resolve()
-    if not os.access(path, os.W_OK):
+    if not (os.access(path, os.W_OK) and path.stat().st_mode & stat.S_IWUSR):  # Root has access to any file.
         raise PermissionError(0, "it is read-only")
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".port") as folder:
         new = Path(folder, path.name)

@@ -8,8 +8,9 @@ import libcst as cst
 from typedtensor.porting import names, sequences
 from typedtensor.porting.files import File
 from typedtensor.porting.inference import SHARED
-from typedtensor.porting.kinds import NUMBERS, OF_FLOATS, Kind
+from typedtensor.porting.kinds import OF_FLOATS, STATE, Kind
 from typedtensor.porting.names import Row
+from typedtensor.porting.promotion import promoted
 from typedtensor.porting.special import SPECIAL
 from typedtensor.porting.steps import Steps
 from typedtensor.porting.syntax import Node, can_repeat, code, elements, index_of, keyword, literal, method_of, walk
@@ -29,10 +30,20 @@ _OF_MODULES = {"parameters", "named_parameters", "modules", "children", "train",
 _OF_MODULES |= {"load_state_dict", "requires_grad_", *_CONVERSIONS}
 
 
+def _written_by(node: Node) -> Node:
+    """The value that an operator or a method changes in place."""
+    if isinstance(node, cst.AugAssign):
+        return node.target
+    if isinstance(node, cst.AssignTarget) and isinstance(node.target, cst.Subscript):
+        return node.target.value
+    return node.func.value if (method_of(node) or "").endswith("_") else None
+
+
 class Calls:
     def __init__(self, file: File) -> None:
         self.file, self.kinds, self.steps = file, file.kinds, Steps(file)
         self.picked: set[Node] = set()  # The calls that give only the item which their parent takes.
+        self.writes_state = any(self.kinds[_written_by(each)].name == STATE.name for each in file.nodes)
         self.has_ignored_label = any(
             isinstance(each, cst.Integer) and each.value == "100" and isinstance(file.parents[each], cst.UnaryOperation)
             for each in file.nodes
@@ -259,6 +270,8 @@ class Calls:
     def _of_module(self, node: Node, name: str, module: Argument, arguments: list[Argument]) -> Node:
         if name in _CONVERSIONS:
             return self._by_rows(node, names.rows(f"x.{name}"), arguments, {"x": module})
+        if name == "state_dict" and self.writes_state and not self.steps.is_optimizer(node.func.value):
+            return self.write(node, "torchlike.state_dict(module)", module=module.value)
         rows = [] if name == "forward" else names.rows(f"module.{name}")
         if not rows or rows[0].parameters is None or (not module.kind and name in ("apply", "parameters", "buffers")):
             return None
@@ -305,7 +318,7 @@ class Calls:
         if x.kind.is_whole and name in OF_FLOATS:
             x = replace(x, value=self.write(node.func, "x.astype(tt.f32)", x=x.value))
         if arguments and name.removesuffix("_") in _ARITHMETIC:
-            sides = self.promoted(node.func, "div" in name, x, arguments[0])
+            sides = promoted(self.file, node.func, "div" in name, x, arguments[0])
             x, arguments = replace(x, value=sides[0]), [replace(arguments[0], value=sides[1]), *arguments[1:]]
         if name in ("normal_", "uniform_") and method_of(x.value) == "detach":
             x = replace(x, value=x.value.func.value)
@@ -373,34 +386,3 @@ class Calls:
             ported = self._changed_in_place(node, node.args[0].value, result, is_quiet=True)
             return self._as_statement(node, result, ported) if isinstance(ported, cst.BaseSmallStatement) else ported
         return result
-
-    def promoted(self, node: Node, divides: bool, *sides: Argument) -> list[Node]:
-        """Two operands, with the conversions that PyTorch makes unasked."""
-        values = []
-        for own, other in (sides, sides[::-1]):
-            dtype = other.kind.what if other.kind.what in NUMBERS else other.kind.dtype
-            is_plain = (
-                other.kind.is_tensor and isinstance(other.value, cst.Name | cst.Attribute) and can_repeat(other.value)
-            )
-            template = "x"
-            if (
-                is_plain
-                and dtype == "float"
-                and own.kind.is_tensor
-                and not own.kind.dtype
-                and "mask" in code(own.value)
-            ):
-                template = "x.astype(other.dtype)"  # Probably of bools, and this changes nothing if not.
-            elif own.kind.is_whole:
-                if is_plain and not other.kind.is_whole and (dtype or not divides):
-                    template = "x.astype(other.dtype)"
-                elif (
-                    dtype == "float" or divides or (own.kind.dtype == "bool" and dtype is None and other.kind.is_tensor)
-                ):
-                    template = "x.astype(tt.f32)"
-                elif own.kind.dtype == "bool" and dtype == "int":
-                    template = "x.astype(tt.i64)"
-            if other.kind.is_column and own.kind.rank == 1:  # Here a vector never stretches a column.
-                template += "[None]"
-            values.append(self.write(node, template, x=own.value, other=other.value))
-        return values

@@ -46,6 +46,7 @@ UNKNOWN, MIXED, NONE, OTHER, ARRAY, MODULE = map(Kind, ("unknown", "mixed", "non
 INT, FLOAT, BOOL, STR = map(Kind, ("int", "float", "bool", "str"))
 TENSOR, FLOATS, INTS, BOOLS = (Kind("tensor", dtype) for dtype in (None, "float", "int", "bool"))
 PARAMETER = Kind("tensor", "float", is_parameter=True)
+STATE = Kind("tensor", name="of a state_dict", is_shared=True)
 NUMBERS = ("bool", "int", "float")
 
 

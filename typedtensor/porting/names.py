@@ -58,6 +58,7 @@ def _by_name() -> dict[str, list[Row]]:
 
 def short(path: str) -> str:
     """One of PyTorch's full names, as the table spells it."""
+    path = re.sub(r"^torch\.nn\.modules\.[a-z]+\.(?=[A-Z])", "torch.nn.", path)  # Where a layer is defined.
     for prefix, spelling in _PREFIXES.items():
         if f"{path}.".startswith(f"{prefix}."):
             return spelling + path.removeprefix(prefix)

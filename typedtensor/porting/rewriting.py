@@ -4,11 +4,12 @@ import re
 
 import libcst as cst
 
-from typedtensor.porting import names, sequences
+from typedtensor.porting import members, names, sequences
 from typedtensor.porting.calls import Calls
 from typedtensor.porting.files import File
 from typedtensor.porting.kinds import PAIR, Kind, numbers_in
 from typedtensor.porting.layout import Lines, annotated
+from typedtensor.porting.promotion import promoted
 from typedtensor.porting.special import SPECIAL
 from typedtensor.porting.syntax import Node, can_repeat, code, index_of, keyword, literal, method_of, walk
 from typedtensor.porting.templates import Argument, Site, written
@@ -16,7 +17,7 @@ from typedtensor.porting.templates import Argument, Site, written
 _ARITHMETIC = (cst.Add, cst.Subtract, cst.Multiply, cst.Divide, cst.Power, cst.Modulo, cst.FloorDivide)
 _HINTS_FOR_JIT = {
     f"torch.jit.{name}" for name in ("script", "script_method", "ignore", "unused", "export", "interface")
-}
+} | {"torch.fx.wrap"}
 # Other packages' models and functions of tensors. Their datasets need no mark, since a loader converts the items.
 _BUILT_ON_PYTORCH = re.compile(
     r"torchvision\.(models|ops|utils)\.[a-z]\w+|timm\.create_model"
@@ -43,6 +44,7 @@ class Rewriter(Lines):
         targets = (each for each in file.nodes if isinstance(each, cst.Attribute) and each not in file.kinds.kinds)
         self._set_attributes = {each.attr.value for each in targets}
         sequences.mark_layers_never_called(file)
+        members.mark_plain_containers(file)
 
     def on_visit(self, node: Node) -> bool:
         if isinstance(node, cst.ImportFrom) and isinstance(node.names, cst.ImportStar) and "torch" in code(node):
@@ -145,6 +147,9 @@ class Rewriter(Lines):
         if code(node.func) == "next" and node.args and _LISTS_NOW.fullmatch(method_of(node.args[0].value) or ""):
             first = updated.args[0].with_changes(value=self.write(node.func, "iter(x)", x=updated.args[0].value))
             return updated.with_changes(args=[first, *updated.args[1:]])
+        if code(node.func) == "dict" and keyword(node, "params") and all(each.keyword for each in node.args):
+            entries = {each.keyword.value: each.value for each in updated.args}
+            return self._group(node, updated, entries) if len(entries) > 1 else updated
         if code(node.func) == "range":
             pairs = zip(node.args, updated.args, strict=True)
             return updated.with_changes(args=[self._as_int(old.value, new) for old, new in pairs])
@@ -194,7 +199,7 @@ class Rewriter(Lines):
         return updated.with_changes(**{name: self.write(node, "int(x)", x=getattr(updated, name)) for name in bounds})
 
     def _operands(self, node: Node, divides: bool, *pairs: tuple[Node, Node]) -> list[Node]:
-        return self.calls.promoted(node, divides, *(Argument(new, self.kinds[old]) for old, new in pairs))
+        return promoted(self.file, node, divides, *(Argument(new, self.kinds[old]) for old, new in pairs))
 
     def _binaryoperation(self, node: Node, updated: Node) -> Node:
         if not isinstance(node.operator, _ARITHMETIC):
@@ -247,9 +252,14 @@ class Rewriter(Lines):
             if entries.keys() & {"lr", "weight_decay", "momentum", "betas"}:
                 self.file.mark(node, "use optim.Group, which has only its own lr_scale and weight_decay")
             return updated
-        template = "optim.Group(params" + ", weight_decay=weight_decay" * ("weight_decay" in entries)
+        is_one = any(
+            self.kinds[each].is_tensor and self.file.ported.get(each) is entries["params"] for each in walk(node)
+        )
+        template = ("optim.Group([params]" if is_one else "optim.Group(params") + ", weight_decay=weight_decay" * (
+            "weight_decay" in entries
+        )
         if "lr" in entries:
-            call = self.file.enclosing(node, cst.Call)
+            call = self.file.enclosing(self.file.parents[node], cst.Call)
             if not (call and self.kinds[call].what == "optimizer"):
                 self.file.mark(node, "use optim.Group, whose lr_scale multiplies the optimiser's lr")
                 return updated
@@ -278,6 +288,8 @@ class Rewriter(Lines):
         if owner.node is cls and owner.name == "nn.Sequential" and self.kinds[node.value].what == "module":
             template = f'module.append(value, "{old.attr.value}")'
             return cst.Expr(self.write(node, template, module=new.value, value=updated.value))
+        if owner.node is cls and owner.what == "module" and cls and members.is_unregistered(self.file, node):
+            return updated.with_changes(value=self.write(node, "nn.buffer(x, persistent=False)", x=updated.value))
         if isinstance(old, cst.Subscript) and can_repeat(new.value):
             into, value = self.kinds[old.value], self.kinds[node.value]
             if into.is_tensor and value.is_tensor and into.dtype and value.dtype not in (None, into.dtype):
@@ -309,7 +321,10 @@ class Rewriter(Lines):
         if isinstance(target, cst.Attribute) and target.attr.value == "data" and kind.is_tensor:
             value = self.calls.detached(node, value) if self.kinds[node.value].is_tensor else value
             return updated.with_changes(target=self.write(node, "x.detach()[...]", x=target.value), value=value)
-        is_element = isinstance(target, cst.Subscript) and self.kinds[node.target.value].what not in ("list", "dict")
+        is_element = isinstance(node.target, cst.Subscript) and self.kinds[node.target.value].what not in (
+            "list",
+            "dict",
+        )
         is_step = any(self.calls.steps.is_grad(each) and each.value.deep_equals(node.target) for each in walk(node))
         if (kind.is_shared or is_step) and not kind.is_parameter and not is_element:
             target = self.write(node, "x[...]", x=target)

@@ -123,7 +123,7 @@ x.size(dim) -> x.shape[dim]
 x.size() -> x.shape
 x.<dim|ndimension>() -> x.ndim
 x.<numel|nelement>() -> x.size
-x.<view|reshape>(dtype: dtype) -> # no call reads one dtype's bits as another's
+x.<view|reshape>(dtype: dtype) -> # NumPy's view, since no call here reads one dtype's bits as another's
 x.<view|reshape>(shape) -> x.reshape(shape)
 x.<view|reshape>(*shape) -> x.reshape(*shape)
 x.<view_as|reshape_as>(other) -> x.reshape(other.shape)
@@ -194,6 +194,9 @@ x.lt(other) -> x < other
 x.le(other) -> x <= other
 x.gt(other) -> x > other
 x.ge(other) -> x >= other
+x.bitwise_and(other) -> x & other
+x.bitwise_or(other) -> x | other
+x.bitwise_not() -> ~x
 x.logical_not() -> x == 0
 x.logical_and(other) -> (x != 0) & (other != 0)
 x.logical_or(other) -> (x != 0) | (other != 0)
@@ -367,6 +370,7 @@ nn.<Max|Avg>Pool1d(kernel_size, stride=kernel_size, padding=0) -> nn.Sequential(
     nn.<>Pool2d((1, kernel_size), (1, stride), (0, padding)), lambda line: line.squeeze(2))
 nn.AdaptiveAvgPool2d(output_size) -> nn.AdaptiveAvgPool2d(..., size=output_size)
 nn.AdaptiveAvgPool1d(output_size: 1) -> nn.Sequential(lambda line: line.mean(-1, keepdims=True))
+nn.AdaptiveAvgPool3d(output_size: 1) -> nn.Sequential(lambda clip: clip.mean((-3, -2, -1), keepdims=True))
 nn.AdaptiveMaxPool1d(output_size: 1) -> nn.Sequential(lambda line: line.max(-1, keepdims=True))
 nn.AdaptiveMaxPool2d(output_size: 1) -> nn.Sequential(lambda image: image.max((-2, -1), keepdims=True))
 nn.Upsample(*, scale_factor: int, mode="nearest") -> nn.Upsample(scale_factor)

@@ -85,7 +85,7 @@ def _signature(parameters: str) -> ast.arguments:
 def _satisfies(argument: Argument, wanted: ast.expr) -> bool:
     if not isinstance(wanted, ast.Name):
         value, given = ast.literal_eval(wanted), literal(argument.value)
-        return bool(given == value or given == (value, value))
+        return bool(given == value or given in ((value, value), (value, value, value)))
     return {
         "any": True,
         "Tensor": argument.kind.is_tensor,

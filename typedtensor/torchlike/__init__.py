@@ -14,6 +14,7 @@ from typedtensor.torchlike.functions import (
     pad_sequence,
     pixel_shuffle,
     requires_grad_,
+    state_dict,
 )
 from typedtensor.torchlike.layers import RNN, Pad
 from typedtensor.torchlike.loading import DataLoader, Subset, random_split
@@ -71,4 +72,5 @@ __all__ = [
     "random_split",
     "requires_grad_",
     "save",
+    "state_dict",
 ]

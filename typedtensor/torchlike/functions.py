@@ -7,6 +7,7 @@ import typedtensor as tt
 from typedtensor import nn, optim
 from typedtensor.core.state.parameters import role_of
 from typedtensor.core.tensor import AnyTensor
+from typedtensor.nn.members import members_of
 
 _PADDINGS: dict[str, Any] = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _SAMPLINGS: dict[str, Any] = {"nearest": "nearest", "bicubic": "cubic"}
@@ -76,6 +77,13 @@ def requires_grad_(x: Any, requires_grad: bool = True) -> Any:
         return nn.freeze(x, not requires_grad)
     x._node = x.trace()._node if requires_grad else None
     return x
+
+
+def state_dict(owner: Any) -> dict[str, Any]:
+    """A module's own tensors, so that a write to one changes it. Its `state_dict` gives copies."""
+    state = dict(owner.state_dict())
+    members = members_of(owner) if isinstance(owner, nn.Module) else []
+    return state | {each.name: each.value.detach() for each in members if each.name in state}
 
 
 def _listed(tensors: Any) -> list[Any]:

@@ -35,7 +35,13 @@ from typedtensor.porting.kinds import (
 )
 from typedtensor.porting.syntax import COMPREHENSIONS, Node, children, code, index_of, literal, method_of
 
-_ATTRIBUTES = {"shape": SHAPE, "ndim": INT, "dtype": Kind("dtype"), "device": STR, "grad": FLOATS}
+_ATTRIBUTES = {
+    "shape": SHAPE,
+    "ndim": INT,
+    "dtype": Kind("dtype"),
+    "device": STR,
+    "grad": replace(FLOATS, is_shared=True),
+}
 
 
 class Expressions(Facts, ABC):

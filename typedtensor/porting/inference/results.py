@@ -18,6 +18,7 @@ from typedtensor.porting.kinds import (
     OTHER,
     PARAMETER,
     SHAPE,
+    STATE,
     STR,
     TENSOR,
     UNKNOWN,
@@ -46,7 +47,7 @@ _OF_MODULES = {
     "named_parameters": list_of(tuple_of(STR, PARAMETER)),
     **dict.fromkeys(("modules", "children"), list_of(MODULE)),
     **dict.fromkeys(("named_modules", "named_children"), list_of(tuple_of(STR, MODULE))),
-    "state_dict": Kind("dict", parts=(TENSOR,), name="state_dict"),
+    "state_dict": Kind("dict", parts=(STATE,), name="state_dict"),
 }
 
 

@@ -85,7 +85,8 @@ class Inference(Results):
             case cst.AugAssign():
                 before = self._kind(node.target, scope)
                 after = promoted(before, self._kind(node.value, scope))
-                self._bind(node.target, before if before.is_tensor and before.dtype else after, scope)
+                kept = replace(before, dtype=before.dtype or after.dtype)
+                self._bind(node.target, kept if before.is_tensor else after, scope)
                 self.kinds[node.target] = before
             case cst.Return(value=value) if value:
                 self._learn(self._function, "return", self._kind(value, scope))
