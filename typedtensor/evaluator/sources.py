@@ -14,6 +14,8 @@ from pathlib import Path
 PACKAGE = "typedtensor"
 _HOME = Path(__file__).parent.parent
 MODELS = Path(__file__).parent / "library" / "models"
+# Our modules that have no rules, and are plain Python on the public ops.
+FOLLOWED = {f"{PACKAGE}.torchlike.{name}" for name in ("functions", "layers", "transformers")}
 _FILES_TO_SEARCH = 40  # Of an installed package, for a sign that it uses us.
 _MODULES_TO_SEARCH = 200  # Of those that a module imports, for one that does.
 _IMPORT = re.compile(r"^\ufeff?[ \t]*(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?import[ \t]*(\([^)]*|.*)", re.MULTILINE)
@@ -27,7 +29,9 @@ class Source:
         self.digest = digest_of(data)
         self.names_us = PACKAGE in data if isinstance(data, str) else PACKAGE.encode() in data
         self.package = name if path.stem == "__init__" else name.rpartition(".")[0]
-        self.is_declaration = is_library and path.parent != MODELS  # Of our real source, only signatures are read.
+        self.is_model = is_library and path.parent == MODELS
+        # Of most of our real source, only signatures are read.
+        self.is_declaration = is_library and not self.is_model and name not in FOLLOWED
         self._data = data
 
     @cached_property

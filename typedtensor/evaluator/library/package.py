@@ -7,7 +7,7 @@ from typedtensor.evaluator.language.natives import ours
 from typedtensor.evaluator.library.spellings import advise_on_keywords, advise_on_name
 from typedtensor.evaluator.ops.operands import parameters_of
 from typedtensor.evaluator.ops.running import bind, run_rule
-from typedtensor.evaluator.sources import PACKAGE, library_source
+from typedtensor.evaluator.sources import FOLLOWED, PACKAGE, library_source
 from typedtensor.evaluator.state.machine import Machine
 from typedtensor.evaluator.syntax import parameters_of as written_parameters
 from typedtensor.evaluator.values.objects import (
@@ -44,6 +44,8 @@ def named(ev: Machine, path: str) -> Value:
         return External(path)
     if is_kind(getattr(dtypes, name, None), dtypes.DType):
         return getattr(dtypes, name)
+    if owner == f"{PACKAGE}.torchlike" and type(found := declaration(ev, owner, name)) in (Class, Function):
+        return found if found.scope.source.name in FOLLOWED else External(path)
     source = library_source(owner, False) if owner.count(".") > 1 else None
     if source is None or source.package == owner:
         return External(path)

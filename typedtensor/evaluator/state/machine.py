@@ -435,11 +435,11 @@ class Machine:
 
     @property
     def depth(self) -> int:
-        """The calls of the user's own functions that are under way."""
+        """The calls of real functions that are under way."""
         if not self.stack:
             return 0
         functions = (each.function for each in self.stack)
-        return sum(not (each.scope.source.is_library or isinstance(each.node, ast.Lambda)) for each in functions)
+        return sum(not (each.scope.source.is_model or isinstance(each.node, ast.Lambda)) for each in functions)
 
     def reporter(self, node: ast.AST | None = None) -> Callable[..., None]:
         """A function that reports a fault of the present operation, at once or later."""
