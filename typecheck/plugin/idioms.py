@@ -161,3 +161,17 @@ def displays_in_a_loop(x: Matrix[B, L[3]], n: int) -> None:
     for _ in range(n):
         parts = [x, x[:, :1]]
         x = tt.concat(parts, 1)[:, : x.shape[1] + n]
+
+
+def layers_by_a_flag(is_last: bool) -> nn.Sequential:
+    layers = [nn.Conv2d(3, 4, 1)]
+    layers.extend([nn.Tanh()] if is_last else [nn.BatchNorm2d(4), nn.ReLU()])
+    return nn.Sequential(*layers)
+
+
+def tuples_taken_for_tensors(x: Matrix[B, L[4]]) -> None:
+    _ = x.shape[2]  # error
+    _ = x.topk(2, 1)[:, 0]  # error
+    _, _, _ = x.split(2, 1)  # error
+    x.topk(2, 1).sum()  # error: take one tensor out of it
+    nn.Linear(4, 2).modules()  # error: named_modules

@@ -100,10 +100,7 @@ def grown(call: Call, container: Instance, method: str) -> CallableType | None:
     variable = variable_of(call.checker, holder)
     if variable is None or not is_unannotated(variable) or variable.is_argument:
         return None
-    items = [added]
-    if method in ("extend", "__iadd__"):
-        is_display = isinstance(given[0], nodes.ListExpr) and not any(map(_is_star, given[0].items))
-        items = list(map(call.type_of, getattr(given[0], "items", ())) if is_display else _items_in(added))
+    items = _each_of(call, given[0]) if method in ("extend", "__iadd__") else [added]
     if (item := _one_type(call.names, [old, *items])) is None:
         return None
     wider = container.copy_modified(args=[*container.args[:-1], item])
@@ -113,6 +110,14 @@ def grown(call: Call, container: Instance, method: str) -> CallableType | None:
     if is_own and wider != container and get_proper_type(variable.type) == container:
         call.checker.redeclare(variable, wider, holder)
     return relaxed.copy_modified(ret_type=variable.type) if method == "__iadd__" and variable.type else relaxed
+
+
+def _each_of(call: Call, collection: nodes.Expression) -> list[Type]:
+    if isinstance(collection, nodes.ConditionalExpr):
+        return [*_each_of(call, collection.if_expr), *_each_of(call, collection.else_expr)]
+    if isinstance(collection, nodes.ListExpr) and not any(map(_is_star, collection.items)):
+        return list(map(call.type_of, collection.items))
+    return list(_items_in(call.type_of(collection)))
 
 
 def _one_type(names: Names, types: Sequence[Type]) -> Type | None:

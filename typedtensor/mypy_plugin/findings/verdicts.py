@@ -19,6 +19,7 @@ _OF_SPELLINGS = {"attr-defined", "call-arg", "operator"}
 _FAILURES = {"shape", "dtype", *_MISFITS}
 # A layer's last type argument is its dtype.
 _NAMES_A_SHAPE = re.compile(rf"\b(?:Tensor|Sparse|Literal)\[|\b(?:{'|'.join(map(str, DTYPES))})\]")
+_OF_A_TUPLE = re.compile(r'^Tuple index out of range|values? to unpack|"__getitem__" of "tuple"')
 
 
 class Verdicts:
@@ -90,7 +91,8 @@ class Verdicts:
 
 
 def _is_misfit(error: ErrorInfo) -> bool:
-    return error.code is not None and error.code.code in _MISFITS and bool(_NAMES_A_SHAPE.search(error.message))
+    is_ours_too = _NAMES_A_SHAPE.search(error.message) or _OF_A_TUPLE.search(error.message)
+    return error.code is not None and error.code.code in _MISFITS and bool(is_ours_too)
 
 
 def _code(finding: Finding, tree: nodes.MypyFile, lines: Sequence[int]) -> str:
