@@ -2,6 +2,7 @@
 
 CALL_DEPTH = 48
 BLIND_DEPTH = 3  # Of a call none of whose arguments is known.
+GUESSES = 12  # Tests of unknown values, one within another, under which a call is still followed.
 RECURSION = 12  # Activations of one function, while the tests that end it are decided. Otherwise it gets two.
 STEPS = 30_000  # Statements and ops, for each function that is checked, with all that it calls.
 IDLE_STEPS = 4_000  # With no op among them. Code in a module that does not import us gets a twentieth.

@@ -261,7 +261,7 @@ def keep_variables(ev: Machine, function: Function, receiver: Value, scope: Scop
 
 
 def _may_enter(ev: Machine, function: Function, receiver: Value) -> bool:
-    if len(ev.stack) >= limits.CALL_DEPTH or ev.is_spent(function.scope.source):
+    if len(ev.stack) >= limits.CALL_DEPTH or ev.guesses > limits.GUESSES or ev.is_spent(function.scope.source):
         return False
     same = [each for each in ev.stack if each.function is function and each.receiver is receiver]
     is_decided = all(each.knowledge.truths is ev.knowledge.truths and each.loop is ev.loop for each in same)
