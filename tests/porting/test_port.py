@@ -37,6 +37,11 @@ def ported(body):
         "def f(torch):\n    return torch.zeros(1, 2)",
         "s = 'torch.cat(x, dim=1)'  # x.view(1)",
         "def f(table, reply):\n    return table.drop('a', inplace=True), reply.data",
+        "def f(step, text, opt):\n    step += 1\n    text += 'a'\n    opt.lr *= 0.1\n    return step, text",
+        "def f(g, rows):\n    for row in rows:\n        loss = g(row)\n        loss += g(row)\n        rows = [loss]",
+        "def f(rows):\n    total = 0\n    for row in rows:\n        total += row\n    return total",
+        "def f(opt, args):\n    opt.lr = args.stride = 2",
+        "class M(nn.Module):\n    def f(self):\n        self.stride = 2\nM().stride",
     ],
 )
 def test_what_is_no_tensor_stays(body):
@@ -65,6 +70,22 @@ def test_what_is_no_tensor_stays(body):
         ("import random\nrandom.choice([x]).std()", "cannot tell whether this is a tensor"),
         ("from torchvision import models\nmodels.resnet18()", "torchvision.models.resnet18 works on PyTorch's"),
         ("def f(y: torch.Tensor):\n    y.unsqueeze_(0)", "changed y in place"),
+        ("def f(y):\n    y += 1", "if y is a tensor"),
+        ("def f(y, z):\n    y *= z\n    return y", "if y is a tensor"),
+        ("def f(ys):\n    for y in ys:\n        y -= 1", "if y is a tensor"),
+        ("def f(box):\n    y = box.total\n    y += x\n    return y", "if y is a tensor"),
+        ("def f(box):\n    box.total += x", "if box.total is a tensor"),
+        ("def f(g, ys):\n    y = g()\n    while g():\n        y += g()\n        ys.append(y)", "if y is a tensor"),
+        ("sgd = torch.optim.SGD([x])\nsgd.lr = 0.1", "ignored this attribute"),
+        ("def f(optimizer):\n    a, optimizer.momentum = 1, 0.5", "ignored this attribute"),
+        ("class M(nn.Module):\n    def f(self):\n        self.n, self.a = 1, [nn.ReLU()]", "in a plain list"),
+        ("class M(nn.Module):\n    def f(self):\n        self.a: list = [[nn.ReLU()]]", "in a plain list"),
+        ("class M(nn.Module):\n    def f(self):\n        self.a = [nn.Parameter(x)]", "parameters in a plain list"),
+        ("conv = nn.Conv2d(1, 1, 3)\nconv.stride[0]", "no such attribute"),
+        ("nn.MaxPool2d(2).kernel_size", "no such attribute"),
+        ("def f(model):\n    model.layer[0].conv.stride = (1, 1)", "no such attribute"),
+        ("nn.BatchNorm2d(4, momentum=None)", "momentum=None"),
+        ("nn.BatchNorm1d(4, 1e-5, None)", "momentum=None"),
     ],
 )
 def test_a_doubt_is_marked(body, reason):
@@ -146,6 +167,30 @@ def test_it_prints_without_running_the_file_or_importing_pytorch(tmp_path):
     printed = subprocess.check_output([sys.executable, "-m", "typedtensor", "port", "a.py"], cwd=tmp_path)
     assert printed.decode() == f"{WANTED}raise SystemExit(8)\n"
     assert (tmp_path / "a.py").read_text(encoding="utf-8").startswith(SAMPLE)
+
+
+@pytest.mark.parametrize(
+    ("expression", "wanted"),
+    [
+        ("torch.tensor([np.float64(0.1)]).tolist()", [0.1]),
+        ("torch.tensor(np.float64(0.1)).item()", 0.1),
+        ("torch.tensor([[1.0, np.mean([0.1])]], device='cpu').tolist()", [[1.0, 0.1]]),
+        ("torch.tensor([np.float32(1), 2.0, np.int64(3)]).dtype.name", "float32"),
+        ("torch.as_tensor([np.int32(1)]).dtype.name", "int32"),
+        ("torch.tensor([np.float64(1)], dtype=torch.float32).dtype.name", "float32"),
+        ("[each.tolist() for each in torch.arange(5).chunk(2)]", [[0, 1, 2], [3, 4]]),
+        ("[each.shape for each in torch.chunk(x, 3, dim=-1)]", [(4, 2), (4, 2)]),
+    ],
+)
+def test_a_ported_expression_gives_what_it_gave(expression, wanted):
+    result, scope = port(f"{HEAD}found = {expression}\n".encode()), {}
+    exec(result.source, scope)
+    assert (scope["found"], result.marks) == (wanted, [])
+
+
+def test_module_lists_set_together_need_no_mark():
+    body = "class M(nn.Module):\n    def f(self):\n        self.a, self.b = nn.ModuleList([nn.ReLU()]), [1]"
+    assert "# port:" not in ported(body)
 
 
 def test_every_name_of_ours_in_the_table_exists():

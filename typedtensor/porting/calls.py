@@ -160,6 +160,10 @@ class Calls:
             if len(widths := getattr(first.value, "elements", [])) != 1:
                 raise MisfitError("it works along the last axis only, and takes that width")
             return [replace(first, value=widths[0].value), *arguments[1:]]
+        elif name.startswith("nn.BatchNorm"):
+            given = [each for at, each in enumerate(arguments) if (each.keyword or at) in ("momentum", 2)]
+            if given and literal(given[0].value) is None:
+                self.file.mark(node, "momentum=None averaged all batches alike, and has no counterpart; give a number")
         elif name == "torch.save" and first and first.kind.what == "module":
             self.file.mark(node, "a checkpoint holds no code; save the module's state_dict()")
         elif name.endswith("autocast"):

@@ -73,18 +73,18 @@ class File:
         uses = [
             each for each in walk(scope) if isinstance(each, cst.Name) and each.value == name.value and each is not name
         ]
-        uses = [each for each in uses if each in self.kinds.kinds or self._is_target(each)]
+        uses = [each for each in uses if each in self.kinds.kinds or self.is_target(each)]
         own = [each for each in uses if self.enclosing(each, cst.BaseSmallStatement) is statement]
-        if any(not self._is_target(each) and self._order[each] > self._order[name] for each in own):
+        if any(not self.is_target(each) and self._order[each] > self._order[name] for each in own):
             return True
-        if isinstance(statement, cst.Return) or any(map(self._is_target, own)):
+        if isinstance(statement, cst.Return) or any(map(self.is_target, own)):
             return False
         later = [each for each in uses if self._order[each] > self._order[name]]
         if loop := self.enclosing(name, LOOPS):
             later += [each for each in (*uses, name) if loop in self.ancestors(each)]
         first = self.enclosing(later[0], (cst.BaseSmallStatement, cst.BaseStatement)) if later else None
         return any(
-            not self._is_target(each)
+            not self.is_target(each)
             for each in later
             if self.enclosing(each, (cst.BaseSmallStatement, cst.BaseStatement)) is first
         )
@@ -107,10 +107,10 @@ class File:
 
     def is_ever_read(self, name: Node) -> bool:
         uses = (each for each in walk(self.scope(name)) if isinstance(each, cst.Name) and each.value == name.value)
-        return any(each in self.kinds.kinds and not self._is_target(each) for each in uses)
+        return any(each in self.kinds.kinds and not self.is_target(each) for each in uses)
 
-    def _is_target(self, name: Node) -> bool:
+    def is_target(self, name: Node) -> bool:
         parent = self.parents[name]
         if isinstance(parent, cst.Element):
-            return self._is_target(self.parents[parent])
+            return self.is_target(self.parents[parent])
         return isinstance(parent, cst.AssignTarget | cst.For) and parent.target is name

@@ -148,6 +148,11 @@ def named(path: str) -> Kind:
     return Kind("dtype", dtype, name=name) if dtype else Kind("torch", name=name)
 
 
+def innermost(kind: Kind) -> Kind:
+    """What containers hold, however deep they nest."""
+    return innermost(kind.item) if kind.what in ("list", "tuple", "dict") else kind
+
+
 def numbers_in(data: Kind) -> str | None:
     if data.what in ("list", "tuple"):
         return numbers_in(data.item)

@@ -6,14 +6,27 @@ from collections.abc import Iterator
 import libcst as cst
 
 from typedtensor.porting.files import File
+from typedtensor.porting.kinds import Kind, innermost
 from typedtensor.porting.syntax import Node, literal, method_of, walk
 
 
-def _assignments(file: File, cls: Node) -> Iterator[tuple[str, Node]]:
+def _bound(target: Node, kind: Kind) -> Iterator[tuple[Node, Kind]]:
+    if not isinstance(target, cst.Tuple | cst.List):
+        yield target, kind
+        return
+    is_matched = kind.what == "tuple" and len(kind.parts) == len(target.elements)
+    for at, each in enumerate(target.elements):
+        yield from _bound(each.value, kind.parts[at] if is_matched else kind.item)
+
+
+def _assignments(file: File, cls: Node) -> Iterator[tuple[str, Node, Kind]]:
+    """Each attribute that a class sets, with the statement and the kind of the value."""
     for node in walk(cls):
-        match node:
-            case cst.Assign(targets=[cst.AssignTarget(cst.Attribute(owner, name))]) if file.kinds[owner].node is cls:
-                yield name.value, node
+        if isinstance(node, cst.Assign | cst.AnnAssign) and node.value:
+            targets = [each.target for each in node.targets] if isinstance(node, cst.Assign) else [node.target]
+            for target, kind in (pair for each in targets for pair in _bound(each, file.kinds[node.value])):
+                if isinstance(target, cst.Attribute) and file.kinds[target.value].node is cls:
+                    yield target.attr.value, node, kind
 
 
 def is_unregistered(file: File, assignment: Node) -> bool:
@@ -39,10 +52,13 @@ def _read(value: Node) -> Iterator[Node]:
 def mark_plain_containers(file: File) -> None:
     for cls in filter(file.kinds.is_module, file.kinds.bases):
         by_name = defaultdict(list)
-        for name, node in _assignments(file, cls):
-            by_name[name].append(node)
-        for name, nodes in by_name.items():
-            held = file.kinds.member(cls, name)
-            is_plain = not any(file.kinds[each.value].name for each in nodes)
-            if is_plain and held.what in ("list", "tuple", "dict") and held.item.what == "module":
-                file.mark(nodes[0], f"PyTorch did not train or save the layers in a plain {held.what}, and this does")
+        for name, node, kind in _assignments(file, cls):
+            by_name[name].append((node, kind))
+        for name, found in by_name.items():
+            held, first = file.kinds.member(cls, name), found[0][0]
+            if held.what not in ("list", "tuple", "dict") or any(kind.name for _, kind in found):
+                continue
+            is_made_here = any(file.kinds[each].name == "nn.Parameter" for each in walk(first))
+            if (item := innermost(held)).what == "module" or (item.is_parameter and is_made_here):
+                what = "parameters" if item.is_parameter else "layers"
+                file.mark(first, f"PyTorch did not train or save the {what} in a plain {held.what}, and this does")

@@ -4,7 +4,7 @@ import re
 
 import libcst as cst
 
-from typedtensor.porting import members, names, sequences
+from typedtensor.porting import aliases, members, names, sequences, settings
 from typedtensor.porting.calls import Calls
 from typedtensor.porting.files import File
 from typedtensor.porting.kinds import PAIR, Kind, numbers_in
@@ -45,6 +45,7 @@ class Rewriter(Lines):
         self._set_attributes = {each.attr.value for each in targets}
         sequences.mark_layers_never_called(file)
         members.mark_plain_containers(file)
+        settings.mark_settings(file)
 
     def on_visit(self, node: Node) -> bool:
         if isinstance(node, cst.ImportFrom) and isinstance(node.names, cst.ImportStar) and "torch" in code(node):
@@ -328,6 +329,9 @@ class Rewriter(Lines):
         is_step = any(self.calls.steps.is_grad(each) and each.value.deep_equals(node.target) for each in walk(node))
         if (kind.is_shared or is_step) and not kind.is_parameter and not is_element:
             target = self.write(node, "x[...]", x=target)
+        elif aliases.may_write_through(self.file, node):
+            name = " ".join(code(node.target).split())
+            self.file.mark(node, f"if {name} is a tensor, this changed it in place; to keep that, write {name}[...]")
         return updated.with_changes(target=target, value=value)
 
     def _for(self, node: Node, updated: Node) -> Node:

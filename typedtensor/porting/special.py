@@ -46,6 +46,15 @@ def _split(site: Site) -> str:
     return f"x.split(sizes={sizes}, axis=dim)"
 
 
+@_writes("x.chunk")
+def _chunk(site: Site) -> str:
+    """Features that are unpacked into names, as in `q, k, v`, stay a `split`, whose shapes the checker follows."""
+    match site.file.parents[site.node]:
+        case cst.Assign(targets=[cst.AssignTarget(target=target)]) if elements(target) and site.literal("dim") != 0:
+            return "x.split(chunks, axis=dim)"
+    return "torchlike.chunk(x, chunks, dim=dim)" if "dim" in site.given else "torchlike.chunk(x, chunks)"
+
+
 @_writes("x.roll")
 def _roll(site: Site) -> str:
     shifts, dims = (elements(site.given[name].value) for name in ("shifts", "dims"))

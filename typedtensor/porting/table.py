@@ -82,6 +82,7 @@ torch.full(size, fill_value, *, dtype, device=...) -> tt.full(size, fill_value, 
 torch.full(size, fill_value: float, *, device=...) -> tt.full(size, fill_value, device=device)
 torch.full(size, fill_value, *, device=...) -> tt.full(size, fill_value, tt.tensor(fill_value).dtype, device=device)
 torch.tensor(data: Tensor, dtype=..., device=...) -> tt.tensor(data.detach(), dtype=dtype, device=device)
+torch.<tensor|as_tensor>(data: numpy_items, *, device=...) -> torchlike.tensor(...)
 torch.<tensor|as_tensor>(data, dtype=..., device=...) -> tt.tensor(...)
 torch.<Tensor|FloatTensor>(*size: int) -> tt.zeros(size)
 torch.<Tensor|FloatTensor>(data) -> tt.tensor(data, tt.f32)
@@ -145,7 +146,7 @@ x.tile(*repeats) -> # x.tile(n, axis) for each axis
 x.repeat(*repeats) -> # x.tile(n, axis) for each axis
 x.repeat_interleave(repeats, dim) -> x.repeat_interleave(repeats, axis=dim)
 x.repeat_interleave(repeats) -> x.flatten().repeat_interleave(repeats, 0)
-x.chunk(chunks, dim=...) -> x.split(chunks, axis=dim)
+x.chunk(chunks, dim=0) -> # x.split(chunks, axis) for equal parts, or torchlike.chunk(x, chunks, dim)
 x.split(split_size: tuple, dim=...) -> x.split(axis=dim, sizes=split_size)
 x.split(split_size, dim=0) -> # x.split(sizes=(a, b), axis=1), since x.split(n) gives n equal parts
 x.unbind(dim=0) -> tuple(x)

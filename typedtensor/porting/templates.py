@@ -9,7 +9,7 @@ from typing import Any
 import libcst as cst
 
 from typedtensor.porting.files import IMPORTS, File
-from typedtensor.porting.kinds import UNKNOWN, Kind
+from typedtensor.porting.kinds import UNKNOWN, Kind, innermost
 from typedtensor.porting.names import Row
 from typedtensor.porting.syntax import COMPREHENSIONS, Node, can_repeat, code, elements, literal, parenthesised, walk
 from typedtensor.porting.table import IGNORED
@@ -90,6 +90,7 @@ def _satisfies(argument: Argument, wanted: ast.expr) -> bool:
         "any": True,
         "Tensor": argument.kind.is_tensor,
         "tuple": argument.is_sequence,
+        "numpy_items": bool(argument.kind.parts) and innermost(argument.kind).what in ("array", "mixed"),
         "single": len(elements(argument.value) or ()) == 1,
         "display": isinstance(argument.value, cst.List | cst.ListComp | cst.Dict | cst.DictComp)
         or argument.kind.what == "dict",

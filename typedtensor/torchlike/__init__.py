@@ -5,6 +5,7 @@
 
 from typedtensor.torchlike.distributions import Categorical, Normal
 from typedtensor.torchlike.functions import (
+    chunk,
     clip_grad_norm_,
     clip_grad_value_,
     diag,
@@ -15,6 +16,7 @@ from typedtensor.torchlike.functions import (
     pixel_shuffle,
     requires_grad_,
     state_dict,
+    tensor,
 )
 from typedtensor.torchlike.layers import RNN, Pad
 from typedtensor.torchlike.loading import DataLoader, Subset, random_split
@@ -60,6 +62,7 @@ __all__ = [
     "TransformerEncoder",
     "TransformerEncoderLayer",
     "attend",
+    "chunk",
     "clip_grad_norm_",
     "clip_grad_value_",
     "diag",
@@ -73,4 +76,5 @@ __all__ = [
     "requires_grad_",
     "save",
     "state_dict",
+    "tensor",
 ]

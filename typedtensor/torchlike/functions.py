@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 import typedtensor as tt
 from typedtensor import nn, optim
 from typedtensor.core.state.parameters import role_of
@@ -22,6 +24,28 @@ def _mode(op: str, modes: dict[str, Any], mode: str) -> Any:
 
 def _each(value: Any, count: int) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, Sequence) else (value,) * count
+
+
+def _dtypes(data: Any) -> set[np.dtype[Any]]:
+    if isinstance(data, list | tuple):
+        return set().union(*map(_dtypes, data))
+    return {data.dtype if hasattr(data, "dtype") else tt.tensor(data).dtype}
+
+
+def tensor(data: Any, *, device: str | None = None) -> AnyTensor:
+    """NumPy's numbers keep their dtype in a list too. The widest of the highest kind is taken."""
+    found = _dtypes(data)
+    floats = {each for each in found if each.kind not in "iub"}
+    dtype: Any = np.result_type(*(floats or found)) if found else None
+    return tt.tensor(data, dtype, device)
+
+
+def chunk(input: AnyTensor, chunks: int, dim: int = 0) -> tuple[AnyTensor, ...]:
+    """The last part may be smaller, and there may be fewer than `chunks`."""
+    if chunks < 1 or (length := input.shape[dim]) % chunks == 0:
+        return tuple(input.split(chunks, axis=dim))
+    size = -(-length // chunks)
+    return tuple(input.narrow(dim, start, min(size, length - start)) for start in range(0, length, size))
 
 
 def pad(input: AnyTensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> AnyTensor:
