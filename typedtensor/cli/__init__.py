@@ -1,6 +1,7 @@
 """The `typedtensor` command."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -48,9 +49,14 @@ def _check(parsed: argparse.Namespace, for_mypy: list[str]) -> int:
 
 
 def _shapes(parsed: argparse.Namespace) -> int:
-    from typedtensor.cli.listing import print_shapes
+    gc.disable()  # The process ends before there is much to collect, and need not look as it ends.
+    try:
+        from typedtensor.cli.listing import print_shapes
 
-    return print_shapes(parsed.file, parsed.strict_shapes, as_json=parsed.output == "json")
+        return print_shapes(parsed.file, parsed.strict_shapes, as_json=parsed.output == "json")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _port(parsed: argparse.Namespace) -> int:

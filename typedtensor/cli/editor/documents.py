@@ -1,6 +1,7 @@
 """The files that an editor has open, and keeping their findings abreast of their text."""
 
 import asyncio
+import gc
 import os
 from collections.abc import Callable, Iterable, Sequence
 from difflib import SequenceMatcher
@@ -13,6 +14,7 @@ from typedtensor.evaluator.settings import SETTINGS_FILES
 
 # Files that import the edited one wait for this long a pause in the typing, so as not to hold up the next key.
 PAUSE_SECONDS = 0.5
+_ANSWERED_SECONDS = 0.1  # By then the editor has had its hints.
 
 
 class Document:
@@ -106,6 +108,7 @@ class Documents:
             texts = self._texts(document)
             answer = await asyncio.to_thread(self._inspector.inspect, document.path, document.folder, texts)
             document.accept(answer, texts[document.path])
+            asyncio.get_running_loop().call_later(_ANSWERED_SECONDS, gc.collect)
             if self._is_latest(document):
                 document.is_current.set()
                 self._publish(document)

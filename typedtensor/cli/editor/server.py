@@ -1,5 +1,6 @@
 """`typedtensor lsp`: the language server."""
 
+import gc
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,13 +39,13 @@ class Server(LanguageServer):
             path = [*workspaces, Path.cwd()][0] / f"unsaved_{zlib.crc32(uri.encode()):x}.py"
         return Document(uri, path, project_folder(path, workspaces))
 
-    def range_of(self, span: Span, document: Document) -> types.Range:
-        codec = self.workspace.position_codec
-        start, end = (
-            ServerTextPosition(span.line - 1, span.column),
-            ServerTextPosition(span.end_line - 1, span.end_column),
+    def position_of(self, line: int, column: int, document: Document) -> types.Position:
+        return self.workspace.position_codec.position_to_client_units(
+            document.lines, ServerTextPosition(line - 1, column)
         )
-        return types.Range(*(codec.position_to_client_units(document.lines, each) for each in (start, end)))
+
+    def range_of(self, span: Span, document: Document) -> types.Range:
+        return types.Range(self.position_of(*span[:2], document), self.position_of(*span[2:], document))
 
     def _publish(self, document: Document) -> None:
         reports = [*document.findings.reports, *filter(None, [document.obstacle])]
@@ -97,9 +98,8 @@ def _files_changed(server: Server, _: object) -> None:
 async def _hints(server: Server, params: types.InlayHintParams) -> list[types.InlayHint] | None:
     if (document := await server.documents.current(params.text_document.uri)) is None:
         return None
-    places = (
-        (server.range_of(each.span, document).end, each.text) for each in document.findings.shapes if each.has_hint
-    )
+    ends = ((each.span, each.text) for each in document.findings.shapes if each.has_hint)
+    places = ((server.position_of(span.end_line, span.end_column, document), text) for span, text in ends)
     return [
         types.InlayHint(position, text, kind=types.InlayHintKind.Type, padding_left=True)
         for position, text in places
@@ -139,5 +139,7 @@ def serve(is_strict: bool, for_mypy: Sequence[str] | None) -> int:
     server.feature(types.TEXT_DOCUMENT_INLAY_HINT)(_hints)
     server.feature(types.TEXT_DOCUMENT_HOVER)(_hover)
     server.feature(types.SHUTDOWN)(_shut_down)
+    gc.freeze()
+    gc.disable()  # A check's many objects are collected once it has been answered, and not while someone waits.
     server.start_io()
     return int(not server.was_shut_down)  # As the protocol asks.
