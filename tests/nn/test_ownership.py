@@ -4,6 +4,7 @@ import copy
 import threading
 import types
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -255,3 +256,20 @@ def test_small_updates_to_narrow_weights_add_up(wrap, dtype):
     for _ in range(64):
         net.apply_gradient_step(2.0**-11, [()])
     assert net.get().item() == 4 + 2.0**-5
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [lambda x: x, lambda x: [{"a": (x,)}], lambda x: SimpleNamespace(inner=[x]), lambda x: lambda: x, tt.jit],
+    ids=["attribute", "containers", "helper", "closure", "jit"],
+)
+def test_evaluate_reaches_a_layer_however_it_is_held(hold):
+    class Holder(nn.Module):
+        def __call__(self, look):
+            return look()
+
+    model, layer = Holder(), nn.Dropout()
+    assert model.evaluate(lambda: layer.training)
+    model.held = hold(layer)
+    assert not model.evaluate(lambda: layer.training)
+    assert layer.training

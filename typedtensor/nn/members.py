@@ -24,7 +24,7 @@ from typedtensor.core.type_variables import E, S
 from typedtensor.nn.arguments import flag
 from typedtensor.shapes.errors import DTypeError
 
-_FUNCTIONS = (FunctionType, MethodType, partial)
+FUNCTIONS = (FunctionType, MethodType, partial)
 
 
 def parameter(t: Tensor[S, E]) -> Tensor[S, E]:
@@ -226,7 +226,7 @@ class _Search:
             if is_tensor(value):
                 self.add(name, value)
                 self.referred |= {name} if is_referred else set()
-            elif issubclass(kind, _FUNCTIONS):
+            elif issubclass(kind, FUNCTIONS):
                 parts = parts_of(_captured(value, with_globals))
                 parts = [(inner, part) for inner, part in parts if id(part) not in seen and not self._holds_root(part)]
                 late += [_Aside(_joined(name, at.lstrip(".")), part, with_globals, True, True) for at, part in parts]

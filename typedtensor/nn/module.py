@@ -8,16 +8,17 @@ from warnings import warn
 
 from typedtensor.core.advice import advise_on
 from typedtensor.core.autograd.backward import Gradients
-from typedtensor.core.dispatch import assigning, no_grad, require_data
+from typedtensor.core.dispatch import assigning, is_tracing, no_grad, require_data
 from typedtensor.core.state.functions import deep_copy
 from typedtensor.core.state.parameters import become, convert, is_frozen, move, owned_identity, set_frozen
 from typedtensor.core.state.state_dicts import State, Unmatched, overwrite
+from typedtensor.core.state.tree import Wrapper
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.arguments import flag
 from typedtensor.nn.assignment import assigned, forget, require_none_lost
 from typedtensor.nn.members import Member, Owner, change_tensors, members_of, referred_names
-from typedtensor.nn.modes import evaluating
+from typedtensor.nn.modes import evaluating, plainly_held
 from typedtensor.nn.quantizing import as_stored, nothing_to_store, quantized_matrices, store_as_floats
 from typedtensor.nn.saving import load_state, saved_state
 from typedtensor.nn.summary import dry_run, summarize
@@ -341,7 +342,8 @@ class Module(Owner, Restorable):
 
         def evaluate(self, *args, **kwargs):
             """Call the module in `eval` mode with nothing recorded, and put its mode back."""
-            with no_grad(), evaluating([module for _, module in self.named_modules()]):
+            modules = None if is_tracing() else plainly_held(self.__wrapped__ if isinstance(self, Wrapper) else self)
+            with no_grad(), evaluating(modules or [module for _, module in self.named_modules()]):
                 return self(*args, **kwargs)
 
     def check(self, *args: object, **kwargs: object) -> Any:
