@@ -1,12 +1,14 @@
 """How a call's tensors share memory and identity. A trace holds only for calls that share them as its own did."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from typedtensor.core.base import TensorBase, identity_of
-from typedtensor.runtime.addresses import is_borrowed, meet, owner_of, span
+from typedtensor.runtime.addresses import AddressRange, is_borrowed, owner_of, span
 from typedtensor.runtime.devices import ABSENT, Array
 
 
@@ -21,6 +23,17 @@ def any_overlap(written: Collection[Array], arrays: Collection[Array]) -> bool:
             written_until = max(written_until, high)
         read_until = max(read_until, high)
     return False
+
+
+class _Spans:
+    """The memory of many arrays, to be searched by halving."""
+
+    def __init__(self, arrays: Sequence[Array]) -> None:
+        spans = sorted(map(span, arrays))
+        self._starts, self._ends = [low for low, _ in spans], [0, *accumulate((high for _, high in spans), max)]
+
+    def meet(self, extent: AddressRange) -> bool:
+        return self._ends[bisect_left(self._starts, extent[1])] > extent[0]
 
 
 class Aliasing:
@@ -39,8 +52,8 @@ class Aliasing:
         self._captured, self._written, self._written_positions = captured, written, written_positions
         self._arrays = {id(array): ~at for at, array in enumerate(captured)}
         self._identities = {identity: ~at for at, identity in enumerate(identities)}
-        self._spans = list(map(span, captured)) if written_positions else []
-        self._written_spans = list(map(span, written))
+        self._spans = _Spans(captured if written_positions else ())
+        self._written_spans = _Spans(written)
         self._owners = {id(owner_of(array)) for array in captured}
         self._taken = {*self._owners, *identities}
         self._borrows = any(is_borrowed(owner_of(array)) for array in captured)
@@ -86,7 +99,5 @@ class Aliasing:
         given = {id(array): array for array in arrays if id(array) not in self._arrays}
         written = {id(arrays[at]) for at in self._written_positions}
         return any_overlap([arrays[at] for at in self._written_positions], given.values()) or any(
-            meet(extent, other)
-            for key, extent in zip(given, map(span, given.values()), strict=True)
-            for other in (self._spans if key in written else self._written_spans)
+            (self._spans if key in written else self._written_spans).meet(span(array)) for key, array in given.items()
         )
