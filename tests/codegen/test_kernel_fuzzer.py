@@ -14,6 +14,7 @@ import pytest
 
 import typedtensor as tt
 from typedtensor import codegen, nn
+from typedtensor.core import planning
 from typedtensor.core.ops import layers
 from typedtensor.shapes.rules.windows import Window
 
@@ -112,6 +113,16 @@ def rows(draw):
     return draw.one_of(*ops), [draw.floats(count, width, whole=False), draw.floats(width)]
 
 
+def along_axes(draw):
+    draw.is_spoilt, draw.tolerance = False, 2e-4
+    shape = draw.sizes(draw.one_of(2, 3, 4))
+    axes = tuple(axis for axis in range(len(shape)) if draw.chance()) or (0,)
+    thin = [size if draw.chance() else 1 for size in shape]
+    ops = [lambda x: x.softmax(axes[0]), lambda x: x.var(axes), lambda x: x.logsumexp(axes), lambda x: x.mean(axes)]
+    op = draw.one_of(*ops)
+    return lambda x, w: op(x * w), [draw.floats(*shape, whole=False), draw.floats(*thin)]
+
+
 def products(draw):
     while True:
         stack, rows, depth, columns = draw.sizes(4, 32 * MOST_ELEMENTS)
@@ -150,6 +161,13 @@ def convolutions(draw):
         channels, outputs, groups = draw.one_of(32, 48, 64, 144), draw.one_of(32, 64, 80, 144), 1
     x, w = draw.floats(images, groups * channels, *size), draw.floats(groups * outputs, channels, *window.kernel)
     return lambda x, w: layers.convolve(x, w, window, groups), [x, w]
+
+
+def depthwise(draw):
+    window, images, size = window_and_image(draw, MOST_ELEMENTS // 64)
+    channels = draw.size(64, 1)
+    x, w = draw.floats(images, channels, *size), draw.floats(channels, 1, *window.kernel)
+    return lambda x, w: layers.convolve(x, w, window, channels), [x, w]
 
 
 def pooling(draw):
@@ -209,9 +227,11 @@ def recurrences(draw):
 FAMILIES = {
     formulas: ["fused", "ir/sweep", "kernels/ordering"],
     rows: ["fused", "ir/sweep"],
+    along_axes: ["fused"],
     products: ["kernels/matmul", "kernels/packing"],
     stored_products: ["kernels/matmul", "kernels/packing"],
     convolutions: ["kernels/convolution", "kernels/blocks"],
+    depthwise: ["kernels/convolution/planes"],
     pooling: ["kernels/convolution"],
     attention: ["kernels/attention"],
     indexing: ["kernels/indexing"],
@@ -233,7 +253,9 @@ def with_gradients(function):
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
-def test_generated_kernels_agree_with_the_array_kernels(family):
+def test_generated_kernels_agree_with_the_array_kernels(family, monkeypatch):
+    monkeypatch.setattr(planning, "_LOWERING", 0)
+    monkeypatch.setattr(planning, "_COMPILING", 0)
     numbers = numbers_in("ir/targets", "program/steps", *FAMILIES[family])
     for seed in range(FIRST_SEED, FIRST_SEED + EXAMPLES):
         draw = Draw(seed, numbers)
@@ -242,9 +264,14 @@ def test_generated_kernels_agree_with_the_array_kernels(family):
             step, g = with_gradients(function), draw.floats(*function(*inputs).shape)
             tt.seed(seed)
             wanted = step(g, *inputs)
-        with tt.use_kernels("compiled"), tt.matmul_precision(draw.precision):
-            tt.seed(seed)
-            found = (tt.jit(step) if draw.chance(0.3) else step)(g, *inputs)
+        way = draw.one_of("compiled", "jit", "auto")
+        with tt.use_kernels("auto" if way == "auto" else "compiled"), tt.matmul_precision(draw.precision):
+            runs = []
+            for _ in range(3 if way == "auto" else 1):  # By the third run, every call that can has changed its kernel.
+                tt.seed(seed)
+                runs.append(found := (tt.jit(step) if way == "jit" else step)(g, *inputs))
+        for cold, hot in zip(runs[0], found, strict=True):
+            np.testing.assert_array_equal(cold.numpy(), hot.numpy(), err_msg=f"KERNEL_SEED={seed}")
         for at, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
             ours, theirs = (x.numpy().astype(float) for x in (ours, theirs))
             if family is attention and at:  # An infinity that is seen spoils a gradient, as itself or as NaN.

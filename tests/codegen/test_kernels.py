@@ -14,11 +14,24 @@ import pytest
 from scipy import special
 
 import typedtensor as tt
-from typedtensor.codegen.cpu import compiling, machine_code
+from typedtensor.codegen.cpu import compiling, machine_code, routines
+from typedtensor.expr.evaluate import evaluator
+from typedtensor.expr.exact import exactly
+from typedtensor.expr.nodes import variable
+from typedtensor.runtime.dtypes import marker
 
 FUNCTIONS = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "sigmoid": special.expit, "erf": special.erf}
 FUNCTIONS |= {"expm1": np.expm1, "log1p": np.log1p, "sin": np.sin, "cos": np.cos}
+FUNCTIONS |= {name: getattr(np, name) for name in ("tan", "log2", "log10", "sinh", "cosh")}
+FUNCTIONS |= {f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
 EDGES = [0, -0.0, math.inf, -math.inf, math.nan, 88.72, 88.73, -87.4, -103.9, -104.1, 1e-45, -1, 3.4e38, -3.4e38]
+
+
+def on_numpy_exactly(name, x):
+    """As a small tensor gets it."""
+    root = exactly(getattr(variable(0, marker(x.dtype)), name)())
+    with np.errstate(all="ignore"):
+        return evaluator(np, [root], 1)(x)[0]
 
 
 def check_accuracy(name, stride=4099):
@@ -29,8 +42,9 @@ def check_accuracy(name, stride=4099):
         exact = FUNCTIONS[name](x.astype(np.float64))
         rounded = exact.astype(np.float32)
     finite = np.isfinite(rounded)
-    np.testing.assert_array_equal(ours[~finite], rounded[~finite])
-    assert (np.abs(ours[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))).max() <= 4
+    for each in (ours, on_numpy_exactly(name, x)):
+        np.testing.assert_array_equal(each[~finite], rounded[~finite])
+        assert (np.abs(each[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))).max() <= 4
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -38,16 +52,45 @@ def test_vector_functions_are_within_4_ulp_of_the_exact_value(name):
     check_accuracy(name)
 
 
-@pytest.mark.parametrize("name", ["exp", "log", "tanh"])
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf", "sin", "cos"])
 def test_wide_vector_functions_are_within_4_ulp_of_numpys(name):
     random, edges = np.random.default_rng(0), [*EDGES, 709.78, 709.79, -745.1, -745.2, 5e-324, 1.7e308]
     anywhere = random.integers(0, 2**64, 10**5, np.uint64).view(np.float64)
-    x = np.concatenate([anywhere, random.normal(size=10**5), random.uniform(-750, 750, 10**5), edges])
+    x = np.concatenate(
+        [
+            anywhere,
+            random.normal(size=10**5),
+            random.uniform(-750, 750, 10**5),
+            np.arange(0, 10**6, 7) * np.pi / 2,
+            edges,
+        ]
+    )
     with tt.use_kernels("compiled"), np.errstate(all="ignore"):
         ours, wanted = getattr(tt.tensor(x), name)().numpy(), FUNCTIONS[name](x)
     finite = np.isfinite(wanted)
-    np.testing.assert_array_equal(ours[~finite], wanted[~finite])
-    np.testing.assert_array_max_ulp(ours[finite], wanted[finite], 4)
+    for each in (ours, *([] if name in ("sin", "cos") else [on_numpy_exactly(name, x)])):
+        np.testing.assert_array_equal(each[~finite], wanted[~finite])
+        np.testing.assert_array_max_ulp(each[finite], wanted[finite], 4)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(pow, pow), (tt.atan2, np.arctan2)])
+def test_functions_of_two_floats_are_within_an_ulp(ours, theirs):
+    random, edges = np.random.default_rng(0), np.float32([*EDGES, 1, 2, 3, -3, 0.5, -0.5, 2.5])
+    a, b = np.float32(random.normal(size=(2, 10**4)) * [[9], [20]])
+    b[::2] = b[::2].round()
+    a[: len(edges) ** 2], b[: len(edges) ** 2] = (x.ravel() for x in np.meshgrid(edges, edges))
+    with tt.use_kernels("compiled"), np.errstate(all="ignore"):
+        ours, wanted = ours(tt.tensor(a), tt.tensor(b)).numpy(), np.float32(theirs(a.astype(float), b))
+    np.testing.assert_allclose(ours, wanted, rtol=2**-23, atol=1e-45)
+    assert np.array_equal(np.signbit(ours[wanted == 0]), np.signbit(wanted[wanted == 0]))
+
+
+def test_the_remainder_of_floats_is_exact():
+    random = np.random.default_rng(0)
+    a, b = random.integers(0, 2**32, (2, 10**5), np.uint32).view(np.float32)
+    a[: len(EDGES) ** 2], b[: len(EDGES) ** 2] = (x.ravel() for x in np.meshgrid(EDGES, EDGES))
+    with tt.use_kernels("compiled"), np.errstate(all="ignore"):
+        np.testing.assert_array_equal(tt.tensor(a) % tt.tensor(b), a % b)
 
 
 @pytest.mark.parametrize("shape", [(1024, 3), (1089, 31), (4161, 2), (40, 33, 5), (300, 129)])
@@ -131,7 +174,7 @@ def test_small_tensors_never_wait_for_a_compiler(tmp_path):
 def test_the_cache_survives_a_race_and_damage(tmp_path):
     assert [LOADER, PRINTER] in list(map(loaded_by, [start(tmp_path), start(tmp_path)]))
     assert loaded_by(start(tmp_path)) == [LOADER]
-    first, second = tmp_path.iterdir()
+    first, second, *_ = tmp_path.iterdir()
     first.write_bytes(first.read_bytes()[:100])
     second.write_bytes(second.read_bytes()[:-1] + b"?")
     assert loaded_by(start(tmp_path)) == [LOADER, PRINTER]
@@ -145,7 +188,7 @@ def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
 
 def test_an_entry_for_another_kernel_or_a_folder_in_its_place(tmp_path):
     loaded_by(start(tmp_path))
-    first, second = tmp_path.iterdir()
+    first, second, *_ = tmp_path.iterdir()
     first.write_bytes(second.read_bytes())
     second.unlink()
     second.mkdir()
@@ -198,7 +241,8 @@ def test_many_new_kernels_are_compiled_side_by_side(monkeypatch, tmp_path, pytho
     monkeypatch.setattr(sys, "executable", python)
     monkeypatch.setattr(compiling, "thread_count", lambda: 2)
     here, compile_here = [], machine_code.object_code
-    compiling.runner()
+    for routine in (routines.RUNNER, routines.ENTRY):
+        compiling.address_of(routine)
     monkeypatch.setattr(compiling, "_toolchain", python.encode)  # So that every kernel is new.
     monkeypatch.setattr(compiling, "_entry_points", {})
     monkeypatch.setattr(machine_code, "object_code", lambda *given: here.append(1) or compile_here(*given))

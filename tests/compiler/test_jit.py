@@ -332,7 +332,11 @@ def test_an_interrupt_leaves_everything_usable(monkeypatch, moment):
 
     w = tt.ones((512, 512))
     function = tt.jit(lambda x: x @ w + 1)
-    place = {"tracing": (Tracer, "run"), "compiling": (compiling, "entry_points"), "running": (executable, "_word")}
+    place = {
+        "tracing": (Tracer, "run"),
+        "compiling": (compiling, "entry_points"),
+    }
+    place["running"] = executable.Executable, "_run"
     if moment == "running":
         function(w * 1)
     with monkeypatch.context() as patch:

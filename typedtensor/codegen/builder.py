@@ -6,12 +6,14 @@ from functools import cache
 
 from typedtensor.codegen.cpu.features import processor
 from typedtensor.codegen.cuda.batches import side_by_side
-from typedtensor.codegen.fused.launching import Output, launch_fused
+from typedtensor.codegen.fused.along import launch_along, launch_formulas
+from typedtensor.codegen.fused.launching import Output
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.targets import CUDA, Target
 from typedtensor.codegen.program.program import Executable, Program
 from typedtensor.codegen.program.steps import ArrayStep, Launch, StepList
-from typedtensor.expr.nodes import variable
+from typedtensor.expr.exact import Order
+from typedtensor.expr.nodes import Expr, variable
 from typedtensor.runtime.devices import Array, Device
 from typedtensor.runtime.forking import NO_FORK
 from typedtensor.shapes.dims import Dims
@@ -56,7 +58,19 @@ class Builder(StepList):
 
     def fuse(self, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output], follow: bool = False) -> None:
         """Formulas of `inputs`, which broadcast to `domain`. With `follow`, they may join a product just launched."""
-        launch_fused(self, domain, inputs, outputs, follow)
+        launch_formulas(self, domain, inputs, outputs, follow)
+
+    def fuse_along(
+        self,
+        domain: Dims,
+        axes: Dims,
+        inputs: Sequence[View],
+        outputs: Sequence[tuple[Expr, View]],
+        order: Order,
+        keeps_order: bool,
+    ) -> None:
+        """Formulas whose row reductions run along `axes`. On the CPU only."""
+        launch_along(self, domain, axes, inputs, outputs, order, keeps_order)
 
     def copy(self, source: View, destination: View) -> None:
         if issubclass(source.dtype, Complex):

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from typedtensor.core.autograd.writes import require_lasting, write
 from typedtensor.core.base import wrap
 from typedtensor.core.dispatch import no_grad
 from typedtensor.core.ops.random import next_key
-from typedtensor.primitives.launching import allocate, given_view
+from typedtensor.primitives.launching import allocate, allocator, given_view
 from typedtensor.runtime import index_errors, settings
 from typedtensor.runtime.devices import BY_VALUE, META, Array, placed
 from typedtensor.runtime.interrupts import uninterrupted
@@ -123,6 +124,7 @@ class Compiled:
             views[own[node]] = given_view(at, own[node].spec, tensors[at]._data.strides if tensors[at:] else None)
         self.program, undoable = lower(graph, self.groups, self._device, views, len(tensors) + len(template.keys))
         self._undoable = [(node, template.graph.inputs[graph.inputs.index(target)]) for node, target in undoable]
+        self._allocators = list(map(allocator, [*self._outputs, *(node.inputs[1].spec for node, _ in undoable)]))
         self._executable = load_program(self.program)
 
     def _replay(self, tensors: Sequence[Any], keys: Sequence[int]) -> list[Array]:
@@ -157,12 +159,12 @@ class Compiled:
             return self._replay(tensors, keys)
         if self._device.runs_ahead:
             index_errors.raise_any(self._device)
-        outputs = list(map(allocate, self._outputs))
+        fresh = list(map(call, self._allocators))
+        outputs, parts = fresh[: len(self._outputs)], fresh[len(self._outputs) :]
         arrays = [*[tensor._data for tensor in tensors], *map(np.int64, keys), *outputs]
         if self._undoable:
             starts = allocate(placed((len(self._undoable),), i64, self._device))
             starts.fill(-1)
-            parts = [allocate(node.inputs[1].spec) for node, _ in self._undoable]
             arrays += [starts, *parts]
         arena = workspace.borrow(self._device, self.program.arena_size)
         try:

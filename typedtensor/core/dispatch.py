@@ -76,12 +76,16 @@ STATE = _State()
 _is_recording = RECORDING.get
 _new = object.__new__
 _quiet = QUIET.copy
+_GROUPS = (tuple, list)
+_verdicts: dict[object, Any] = {}  # What rules have given for arguments that passed.
 
 
 def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARAMS) -> Tensor[Any, Any]:
     """Check, run and record one op. Operands are tensors and Python numbers."""
     interpreter, given = STATE.interpreter, operands
     if interpreter is not None:
+        if primitive.is_eager_only:
+            return primitive.decomposed(apply, operands)  # type: ignore[no-any-return]
         operands = interpreter.operands(operands)  # type: ignore[assignment]
     key: tuple[object, ...] = (params_key(params),) if params else ()
     arrays: list[Any] = []
@@ -210,14 +214,27 @@ def _described(value: Any) -> Any:
     """An argument as a rule sees it."""
     if isinstance(value, TensorBase):
         return value._spec
-    if type(value) in (tuple, list):
+    if type(value) in _GROUPS:
         return type(value)(map(_described, value))
     return _plain(value)
 
 
 def run_rule(rule_name: str, *arguments: Any) -> Any:
     """Run a registered rule. A composite op does this first, so that its errors carry its own name."""
-    return RULES[rule_name](*map(_described, arguments))
+    rule = RULES[rule_name]
+    if STATE.interpreter is not None:  # A trace learns what it must guard from the questions that a rule asks.
+        return rule(*map(_described, arguments))
+    key = params_key(
+        [x._spec if isinstance(x, TensorBase) else _described(x) if type(x) in _GROUPS else x for x in arguments]
+    )
+    try:
+        return _verdicts[rule, key]
+    except KeyError:
+        pass
+    if len(_verdicts) >= MOST_CALLS:
+        _verdicts.clear()
+    result = _verdicts[rule, key] = rule(*map(_described, arguments))
+    return result
 
 
 @contextmanager

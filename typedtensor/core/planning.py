@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextvars import Context
 from importlib import import_module
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from typedtensor.shapes import axes, checks
 from typedtensor.shapes.varying import bare
 
 MOST_CALLS = 2048
+# Seconds on NumPy before a call gets a generated kernel: its own, and all calls', so a short script waits for none.
+_LOWERING, _COMPILING = 2e-4, 0.03
 
 # Kernels run in a copy of this context. Overflow gives inf and 0 / 0 gives NaN without a warning, on
 # every device alike, and entering a context costs a tenth of what np.errstate does.
@@ -56,7 +59,10 @@ def _checked(primitive: Primitive[Params], operands: Sequence[Any], params: Para
     )
     device = primitive.device(operands, params)
     outputs = tuple([placed(spec.shape, spec.dtype, device) for spec in results])
-    call = Call(primitive, inputs, params, Bundle.of(outputs) if results is result else outputs[0])
+    return runnable(Call(primitive, inputs, params, Bundle.of(outputs) if results is result else outputs[0]))
+
+
+def runnable(call: Call[Params]) -> Call[Params]:
     call.run = _First(call)
     return call
 
@@ -98,15 +104,46 @@ def _dense(result: Array) -> Array:
     return result if result is None or result.flags.c_contiguous else result.copy()
 
 
+def _generated_kernel(call: Call) -> ArrayFunction:
+    kernel: ArrayFunction = import_module("typedtensor.primitives.launching").generated_kernel(call)
+    return kernel
+
+
+class _WarmingUp:
+    """Runs a call's twin on NumPy until that has cost enough, and then as a generated kernel. Only the time changes."""
+
+    spent_in_all = 0.0
+
+    def __init__(self, call: Call, twin: Call) -> None:
+        self._call, self._twin, self._kernel = call, twin, array_kernel(twin)
+        self._runs, self._spent = 0, 0.0
+
+    def __call__(self, *arrays: Array) -> Array:
+        if self._runs >= 2 and self._spent > _LOWERING and _WarmingUp.spent_in_all > _COMPILING:
+            is_allowed = settings.allows_generated(CPU)
+            self._call.run = _generated_kernel(self._twin) if is_allowed else array_kernel(self._call)
+            self._call.may_stride &= not is_allowed
+            return self._call.run(*arrays)
+        started = perf_counter()
+        result = self._kernel(*arrays)
+        spent = perf_counter() - started
+        self._runs, self._spent = self._runs + 1, self._spent + spent
+        _WarmingUp.spent_in_all += spent
+        return result
+
+
 def _choose_kernel(call: Call) -> ArrayFunction:
     primitive, device = call.primitive, call.output.device
-    may_generate = device is not META and not call.is_complex
-    if may_generate and settings.wants_generated(device, primitive.work(call)) and primitive.generates(call):
-        kernel: ArrayFunction = import_module("typedtensor.primitives.launching").generated_kernel(call)
-        return kernel
+    kernel: ArrayFunction | None = None
+    if device is not META and not call.is_complex and primitive.generates(call):
+        work = primitive.work(call)
+        if settings.warms_up(device, primitive.size(call), work) and (twin := primitive.twin(call)) is not None:
+            kernel = _WarmingUp(call, twin)
+        elif settings.wants_generated(device, work):
+            return _generated_kernel(call)
     # Every result is dense, whichever kernel makes it, so whether a later reshape is a view never depends on that.
     call.may_stride = device is CPU and len(call.output.shape) > 1 and not primitive.is_view
-    return array_kernel(call)
+    return kernel or array_kernel(call)
 
 
 def out_of_memory(what: str, device: object) -> MemoryError:

@@ -42,6 +42,39 @@ def _push(root: Expr, target: Expr, seed: Expr) -> Expr | None:
     return tangents[root].astype(target.dtype) if root in tangents else None
 
 
+def _terms(x: Expr) -> list[tuple[Expr, Expr]]:
+    """`x` as a sum of products, each of a factor that a whole row shares and of one that it does not."""
+    one = x._like(1)
+    if x.level != ELEMENT:
+        return [(x, one)]
+    if x.op == "negative":
+        return [(-shared, own) for shared, own in _terms(x.operands[0])]
+    if x.op == "add":
+        return _terms(x.operands[0]) + _terms(x.operands[1])
+    if x.op == "divide" and x.operands[1].level != ELEMENT:
+        return [(shared / x.operands[1], own) for shared, own in _terms(x.operands[0])]
+    if x.op != "multiply":
+        return [(one, x)]
+    left, right = map(_terms, x.operands)
+    if len(left) > 1 and x.operands[1].level == ELEMENT:  # Multiplied out, the terms could be very many.
+        left = [(one, x.operands[0])]
+    if len(right) > 1 and x.operands[0].level == ELEMENT:
+        right = [(one, x.operands[1])]
+    return [(_times(a, c), _times(b, d)) for a, b in left for c, d in right]
+
+
+def _times(a: Expr, b: Expr) -> Expr:
+    return b if a is a._like(1) else a if b is b._like(1) else a * b
+
+
+def factored_sum(x: Expr) -> Expr:
+    """`row_sum(x)`, with what a row shares taken outside. It then waits for fewer other sums, and so saves passes."""
+    factors: dict[Expr, list[Expr]] = {}
+    for shared, own in _terms(x):
+        factors.setdefault(own, []).append(shared)
+    return reduce(add, [_times(reduce(add, shared), row_sum(own)) for own, shared in factors.items()])
+
+
 def gradient(root: Expr, target: Expr, seed: Expr) -> Expr | None:
     """The gradient that reaches `target` when `seed` arrives at `root`, or `None` if it is always zero."""
     if any(map(is_complex, walk([root]))):
@@ -55,7 +88,7 @@ def gradient(root: Expr, target: Expr, seed: Expr) -> Expr | None:
             if (term := _push(top, node, incoming)) is not None:
                 terms[level == ELEMENT and node.level == ROW].append(term)
         spread = _total(terms[True])
-        return _total(terms[False] + ([] if spread is None else [row_sum(spread)]))
+        return _total(terms[False] + ([] if spread is None else [factored_sum(spread)]))
 
     for node in reversed(walk([root])):
         if node.op == "row_sum" and (incoming := arriving(node)) is not None:

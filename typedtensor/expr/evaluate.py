@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import methodcaller
-from typing import Any
+from typing import Any, NamedTuple
 
+from typedtensor.expr.exact import Order, summing_in_order
 from typedtensor.expr.integers import saturated_array, saturates
 from typedtensor.expr.nodes import ROW_OPS, Expr, integer_range
 from typedtensor.expr.rewrite import walk
@@ -38,32 +39,55 @@ def summing(dtype: ElementType, shape: Dims, axes: Dims, keepdims: bool) -> Call
     )
 
 
-def _row_function(xp: Any, node: Expr, shape: Dims) -> Callable[[Any], Any]:
-    if not shape[-1]:
-        empty = identity_of(ROW_OPS[node.op], node.dtype)
-        return lambda x: xp.full((*shape[:-1], 1), empty, node.dtype)
-    if node.op == "row_sum":
-        fold = summing(node.dtype, shape, (len(shape) - 1,), True)
+class Folding(NamedTuple):
+    """Where a formula's row reductions run. With an `order`, its sums are taken in that."""
+
+    domain: Dims
+    axes: Dims
+    order: Order | None = None
+
+    @staticmethod
+    def last(domain: Dims) -> "Folding":
+        return Folding(domain, (len(domain) - 1,))
+
+
+_NO_ROWS = Folding((), ())
+
+
+def _row_function(xp: Any, node: Expr, folding: Folding) -> Callable[[Any], Any]:
+    shape, axes, order = folding
+    if not math.prod([shape[axis] for axis in axes]):
+        kept = [1 if axis in axes else size for axis, size in enumerate(shape)]
+        return lambda x: xp.full(kept, identity_of(ROW_OPS[node.op], node.dtype), node.dtype)
+    fold: Callable[[Any], Any]
+    if node.op != "row_sum":
+        extreme = methodcaller(node.op.removeprefix("row_"), axes, keepdims=True)
+        # Of two zeros, which is the larger would depend on the order. Adding 0 leaves only one.
+        fold = (lambda x: extreme(x) + 0) if order and issubclass(node.dtype, Floating) else extreme
+    elif order:
+        fold = summing_in_order(xp, node.dtype, shape, axes, order)
     else:
-        fold = methodcaller(node.op.removeprefix("row_"), -1, keepdims=True)
+        fold = summing(node.dtype, shape, axes, True)
     return lambda x: fold(x if x.shape == shape else xp.broadcast_to(x, shape))
 
 
-def array_function(xp: Any, node: Expr, shape: Dims) -> Callable[..., Any]:
-    """The function of `xp` that computes `node` from its operands, within a tensor of `shape`."""
+def array_function(xp: Any, node: Expr, folding: Folding) -> Callable[..., Any]:
+    """The function of `xp` that computes `node` from its operands."""
     if node.op == "cast":
         if saturates(node.operands[0].dtype, node.dtype):
             return partial(saturated_array, xp, node.dtype)
         dtype = xp.dtype(node.dtype)
         return lambda x: x.astype(dtype)
     if node.op in ROW_OPS:
-        return _row_function(xp, node, shape)
+        return _row_function(xp, node, folding)
+    if node.op == "reinterpret":
+        return methodcaller("view", xp.dtype(node.dtype))
     numpy = FUNCTIONS[node.op].numpy
     function: Callable[..., Any] = partial(numpy, xp) if callable(numpy) else getattr(xp, str(numpy))
     return function
 
 
-def evaluator(xp: Any, roots: Sequence[Expr], count: int, shape: Dims) -> Callable[..., list[Any]]:
+def evaluator(xp: Any, roots: Sequence[Expr], count: int, folding: Folding = _NO_ROWS) -> Callable[..., list[Any]]:
     """A function from `count` arrays, one for each variable, to the value of each root."""
     nodes = walk(roots)
     computed = [node for node in nodes if node.op != "variable"]
@@ -75,7 +99,7 @@ def evaluator(xp: Any, roots: Sequence[Expr], count: int, shape: Dims) -> Callab
     steps = [
         (
             slots[node],
-            array_function(xp, node, shape),
+            array_function(xp, node, folding),
             [slots[operand] for operand in node.operands],
             [slot for slot in map(slots.__getitem__, node.operands) if last_use[slot] is node and slot not in results],
         )

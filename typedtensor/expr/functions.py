@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from typedtensor.expr import vector_math, wide_vector_math
 from typedtensor.expr.scalars import NO_GRADIENT, ScalarFunction
+from typedtensor.expr.wide_vector_math import atan2, narrowly, odd
 
 if TYPE_CHECKING:
     from typedtensor.expr.nodes import Expr
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
 
 def _special(xp: Any) -> Any:
     return import_module("scipy.special" if xp.__name__ == "numpy" else "cupyx.scipy.special")
+
+
+def _is_modest(x: Expr) -> Expr:
+    return x.abs() <= wide_vector_math.LARGEST_ANGLE
 
 
 def _sign(x: Expr) -> Expr:
@@ -156,7 +161,11 @@ class ScalarMethods:
         return self._function("log1p")
 
     @ScalarFunction(
-        numpy="log2", slopes=(lambda t, y, x: t / (x * math.log(2)),), cuda="log2", onnx=lambda x: x.log() / math.log(2)
+        numpy="log2",
+        slopes=(lambda t, y, x: t / (x * math.log(2)),),
+        float32=narrowly(lambda x: x.log() / math.log(2)),
+        cuda="log2",
+        onnx=lambda x: x.log() / math.log(2),
     )
     def log2(self) -> Self:
         """The logarithm to base 2.
@@ -169,6 +178,7 @@ class ScalarMethods:
     @ScalarFunction(
         numpy="log10",
         slopes=(lambda t, y, x: t / (x * math.log(10)),),
+        float32=narrowly(lambda x: x.log() / math.log(10)),
         cuda="log10",
         onnx=lambda x: x.log() / math.log(10),
     )
@@ -203,7 +213,14 @@ class ScalarMethods:
         """
         return self._function("rsqrt")
 
-    @ScalarFunction(numpy="sin", slopes=(lambda t, y, x: t * x.cos(),), float32=vector_math.sin, cuda="sin", onnx="Sin")
+    @ScalarFunction(
+        numpy="sin",
+        slopes=(lambda t, y, x: t * x.cos(),),
+        float32=vector_math.sin,
+        usually=(_is_modest, wide_vector_math.sin),
+        cuda="sin",
+        onnx="Sin",
+    )
     def sin(self) -> Self:
         """The sine, of radians.
 
@@ -213,7 +230,12 @@ class ScalarMethods:
         return self._function("sin")
 
     @ScalarFunction(
-        numpy="cos", slopes=(lambda t, y, x: -t * x.sin(),), float32=vector_math.cos, cuda="cos", onnx="Cos"
+        numpy="cos",
+        slopes=(lambda t, y, x: -t * x.sin(),),
+        float32=vector_math.cos,
+        usually=(_is_modest, wide_vector_math.cos),
+        cuda="cos",
+        onnx="Cos",
     )
     def cos(self) -> Self:
         """The cosine, of radians.
@@ -223,7 +245,13 @@ class ScalarMethods:
         """
         return self._function("cos")
 
-    @ScalarFunction(numpy="tan", slopes=(lambda t, y, x: t * (1 + y * y),), cuda="tan", onnx="Tan")
+    @ScalarFunction(
+        numpy="tan",
+        slopes=(lambda t, y, x: t * (1 + y * y),),
+        float32=lambda x: x.sin() / x.cos(),
+        cuda="tan",
+        onnx="Tan",
+    )
     def tan(self) -> Self:
         """The tangent, of radians.
 
@@ -232,7 +260,13 @@ class ScalarMethods:
         """
         return self._function("tan")
 
-    @ScalarFunction(numpy="arcsin", slopes=(lambda t, y, x: t / ((1 - x) * (1 + x)).sqrt(),), cuda="asin", onnx="Asin")
+    @ScalarFunction(
+        numpy="arcsin",
+        slopes=(lambda t, y, x: t / ((1 - x) * (1 + x)).sqrt(),),
+        float32=narrowly(lambda x: atan2(x, ((1 - x) * (1 + x)).sqrt())),
+        cuda="asin",
+        onnx="Asin",
+    )
     def asin(self) -> Self:
         """The inverse sine, from -π/2 to π/2.
 
@@ -241,7 +275,13 @@ class ScalarMethods:
         """
         return self._function("asin")
 
-    @ScalarFunction(numpy="arccos", slopes=(lambda t, y, x: -t / ((1 - x) * (1 + x)).sqrt(),), cuda="acos", onnx="Acos")
+    @ScalarFunction(
+        numpy="arccos",
+        slopes=(lambda t, y, x: -t / ((1 - x) * (1 + x)).sqrt(),),
+        float32=narrowly(lambda x: atan2(((1 - x) * (1 + x)).sqrt(), x)),
+        cuda="acos",
+        onnx="Acos",
+    )
     def acos(self) -> Self:
         """The inverse cosine, from 0 to π.
 
@@ -250,7 +290,13 @@ class ScalarMethods:
         """
         return self._function("acos")
 
-    @ScalarFunction(numpy="arctan", slopes=(lambda t, y, x: t / (1 + x * x),), cuda="atan", onnx="Atan")
+    @ScalarFunction(
+        numpy="arctan",
+        slopes=(lambda t, y, x: t / (1 + x * x),),
+        float32=narrowly(lambda x: atan2(x, x._like(1))),
+        cuda="atan",
+        onnx="Atan",
+    )
     def atan(self) -> Self:
         """The inverse tangent, from -π/2 to π/2.
 
@@ -259,7 +305,13 @@ class ScalarMethods:
         """
         return self._function("atan")
 
-    @ScalarFunction(numpy="sinh", slopes=(lambda t, y, x: t * x.cosh(),), cuda="sinh", onnx="Sinh")
+    @ScalarFunction(
+        numpy="sinh",
+        slopes=(lambda t, y, x: t * x.cosh(),),
+        float32=odd(lambda x: (x.exp() - 1 / x.exp()) * 0.5),
+        cuda="sinh",
+        onnx="Sinh",
+    )
     def sinh(self) -> Self:
         """The hyperbolic sine.
 
@@ -268,7 +320,13 @@ class ScalarMethods:
         """
         return self._function("sinh")
 
-    @ScalarFunction(numpy="cosh", slopes=(lambda t, y, x: t * x.sinh(),), cuda="cosh", onnx="Cosh")
+    @ScalarFunction(
+        numpy="cosh",
+        slopes=(lambda t, y, x: t * x.sinh(),),
+        float32=narrowly(lambda x: (x.exp() + 1 / x.exp()) * 0.5),
+        cuda="cosh",
+        onnx="Cosh",
+    )
     def cosh(self) -> Self:
         """The hyperbolic cosine.
 
@@ -293,7 +351,13 @@ class ScalarMethods:
         """
         return self._function("tanh")
 
-    @ScalarFunction(numpy="arcsinh", slopes=(lambda t, y, x: t / y.cosh(),), cuda="asinh", onnx="Asinh")
+    @ScalarFunction(
+        numpy="arcsinh",
+        slopes=(lambda t, y, x: t / y.cosh(),),
+        float32=odd(lambda x: (x + (x * x + 1).sqrt()).log()),
+        cuda="asinh",
+        onnx="Asinh",
+    )
     def asinh(self) -> Self:
         """The inverse hyperbolic sine.
 
@@ -303,7 +367,11 @@ class ScalarMethods:
         return self._function("asinh")
 
     @ScalarFunction(
-        numpy="arccosh", slopes=(lambda t, y, x: t / ((x - 1).sqrt() * (x + 1).sqrt()),), cuda="acosh", onnx="Acosh"
+        numpy="arccosh",
+        slopes=(lambda t, y, x: t / ((x - 1).sqrt() * (x + 1).sqrt()),),
+        float32=narrowly(lambda x: (x + (x - 1).sqrt() * (x + 1).sqrt()).log()),
+        cuda="acosh",
+        onnx="Acosh",
     )
     def acosh(self) -> Self:
         """The inverse hyperbolic cosine.
@@ -313,7 +381,13 @@ class ScalarMethods:
         """
         return self._function("acosh")
 
-    @ScalarFunction(numpy="arctanh", slopes=(lambda t, y, x: t / ((1 - x) * (1 + x)),), cuda="atanh", onnx="Atanh")
+    @ScalarFunction(
+        numpy="arctanh",
+        slopes=(lambda t, y, x: t / ((1 - x) * (1 + x)),),
+        float32=odd(lambda x: ((1 + x) / (1 - x)).log() * 0.5),
+        cuda="atanh",
+        onnx="Atanh",
+    )
     def atanh(self) -> Self:
         """The inverse hyperbolic tangent.
 
@@ -354,6 +428,7 @@ class ScalarMethods:
     @ScalarFunction(
         numpy=lambda xp, x: _special(xp).erf(x),
         slopes=(lambda t, y, x: t * (2 / math.sqrt(math.pi) * (-(x * x)).exp()),),
+        vector=wide_vector_math.erf,
         float32=vector_math.erf,
         cuda="erf",
         cost=32,

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from typedtensor.expr import vector_math
+from typedtensor.expr import vector_math, wide_vector_math
 from typedtensor.expr.scalars import NO_GRADIENT, ScalarFunction, Spelling
 from typedtensor.shapes.dtypes import Floating, bool_, u8
 
@@ -43,9 +43,11 @@ def _dividing(name: str, sign: str) -> Callable[[Any, Any, Any], Any]:
     return divide
 
 
-def _spelt(numpy: str | Callable[..., Any], spelling: Spelling, slopes: tuple[Spelling, ...]) -> ScalarFunction:
+def _spelt(
+    numpy: str | Callable[..., Any], spelling: Spelling, slopes: tuple[Spelling, ...], cost: int = 1
+) -> ScalarFunction:
     """A function that neither machine has with NumPy's results."""
-    return ScalarFunction(numpy=numpy, slopes=slopes, vector=spelling, cuda=spelling)
+    return ScalarFunction(numpy=numpy, slopes=slopes, vector=spelling, cuda=spelling, cost=cost)
 
 
 def _extreme(numpy: str, onnx: str, beats: Spelling) -> ScalarFunction:
@@ -140,11 +142,14 @@ OPERATORS = {
         numpy="divide", onnx="Div", slopes=(lambda t, y, a, b: t / b, lambda t, y, a, b: -(t * y) / b)
     ),
     "negative": ScalarFunction(numpy="negative", onnx="Neg", slopes=(lambda t, y, x: -t,)),
-    "floor_divide": _spelt(_dividing("floor_divide", "//"), lambda a, b: _divide_and_remainder(a, b)[0], NO_GRADIENT),
+    "floor_divide": _spelt(
+        _dividing("floor_divide", "//"), lambda a, b: _divide_and_remainder(a, b)[0], NO_GRADIENT, cost=32
+    ),
     "remainder": _spelt(
         _dividing("remainder", "%"),
         lambda a, b: _divide_and_remainder(a, b)[1],
         (lambda t, y, a, b: t, lambda t, y, a, b: -t * (a // b)),
+        cost=32,
     ),
     "power": ScalarFunction(
         numpy=_power,
@@ -152,6 +157,7 @@ OPERATORS = {
             lambda t, y, a, b: (b == 0).where(0, t * (b * a ** (b - 1))),
             lambda t, y, a, b: ((a == 0) & (b >= 0)).where(0, t * (y * a.log())),
         ),
+        float32=wide_vector_math.power,
         cuda="pow",
         onnx="Pow",
     ),
@@ -160,6 +166,7 @@ OPERATORS = {
     "atan2": ScalarFunction(
         numpy="arctan2",
         slopes=(lambda t, y, a, b: t * _over_square_radius(b, a), lambda t, y, a, b: -t * _over_square_radius(a, b)),
+        float32=wide_vector_math.narrowly(wide_vector_math.atan2),
         cuda="atan2",
         onnx=_atan2,
     ),
@@ -179,10 +186,13 @@ OPERATORS = {
     "detach": ScalarFunction(numpy=lambda xp, x: x, slopes=NO_GRADIENT, onnx=lambda x: x),
     "cast": ScalarFunction(slopes=(lambda t, y, x: t.astype(y.dtype),)),
     "where": ScalarFunction(numpy="where", cost=6, onnx="Where"),  # Its two tangents are chosen between, and not added.
-    "truncated_remainder": ScalarFunction(cuda="fmod", onnx="Mod"),
+    "truncated_remainder": ScalarFunction(numpy="fmod", float32=vector_math.remainder, cuda="fmod", onnx="Mod"),
     "truncated_divide": ScalarFunction(onnx="Div"),
     "multiply_add": ScalarFunction(vector="fmuladd", cuda="fma"),
-    "copy_sign": ScalarFunction(vector="copysign", cuda="copysign"),
+    "larger": ScalarFunction(vector=lambda a, b: (a > b).where(a, b)),  # As the processor's own, which may drop NaN.
+    "smaller": ScalarFunction(vector=lambda a, b: (a < b).where(a, b)),
+    "shift_right_signed": ScalarFunction(numpy="right_shift"),
+    "copy_sign": ScalarFunction(numpy="copysign", vector="copysign", cuda="copysign"),
     "scale": ScalarFunction(float32=vector_math.scale),
     "scale_in_range": ScalarFunction(float32=vector_math.scale_in_range),
     "exp_in_range": ScalarFunction(numpy="exp", float32=vector_math.exp_in_range, cuda="exp"),

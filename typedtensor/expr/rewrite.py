@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from typedtensor.expr.nodes import UNIFORM, Expr, build, variable
+from typedtensor.expr.nodes import ELEMENT, ROW, UNIFORM, Expr, build, variable
 
 
 def walk(roots: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> list[Expr]:
@@ -26,6 +26,11 @@ def variables(roots: Iterable[Expr]) -> list[Expr]:
     return [node for node in walk(roots) if node.op == "variable"]
 
 
+def shared_parts(*roots: Expr) -> list[Expr]:
+    """The largest parts of formulas of elements that a whole row shares."""
+    return [x for x in walk(roots, stop=lambda node: node.level != ELEMENT) if x.level == ROW and x.operands]
+
+
 def substitute(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
     new = dict(replacements)
     for node in walk(roots, stop=replacements.__contains__):
@@ -34,6 +39,8 @@ def substitute(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list
         operands = [new[operand] for operand in node.operands]
         if node.op == "cast":
             new[node] = operands[0].astype(node.dtype)
+        elif node.op == "reinterpret":
+            new[node] = operands[0]._reinterpreted(node.dtype)
         else:
             new[node] = build(node.op, *operands) if operands else node
     return [new[root] for root in roots]

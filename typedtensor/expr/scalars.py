@@ -28,6 +28,7 @@ class ScalarFunction:
     - `vector`: for the CPU, an LLVM intrinsic's name or a spelling. If it is left out, each lane calls the C
       library's function that `cuda` names.
     - `float32`: a spelling for the CPU that takes the place of that for `f32`.
+    - `usually`: for `f64` on the CPU, a test and a spelling that serves wherever that holds.
     - `cuda`: its name in CUDA's C library, or a spelling.
     - `onnx`: the name of ONNX's operator, or a spelling. If it is left out, a spelling for CUDA or the CPU serves.
     - `cost`: roughly how many additions' time NumPy takes for it.
@@ -38,6 +39,7 @@ class ScalarFunction:
     slopes: tuple[Spelling, ...] | None = None
     vector: str | Spelling | None = None
     float32: Spelling | None = None
+    usually: tuple[Spelling, Spelling] | None = None
     cuda: str | Spelling | None = None
     onnx: str | Spelling | None = None
     cost: int = 1
@@ -51,7 +53,7 @@ class ScalarFunction:
         return self.float32 if self.float32 and dtype is f32 else self.vector
 
     def goes_lane_by_lane(self, dtype: ElementType) -> bool:
-        return self.on_cpu(dtype) is None and isinstance(self.cuda, str)
+        return self.on_cpu(dtype) is None and isinstance(self.cuda, str) and not self.usually
 
 
 # By the name that an `Expr` has as its `op`.

@@ -4,14 +4,17 @@ from typing import Any, Generic, Literal
 
 from typing_extensions import TypeVar
 
+from typedtensor.core.dispatch import apply
+from typedtensor.core.methods.formulas import apply_formula
 from typedtensor.core.ops import layers
-from typedtensor.core.ops.functions import where
 from typedtensor.core.ops.makers import ones
 from typedtensor.core.tensor import Tensor
 from typedtensor.expr.nodes import Expr
 from typedtensor.nn.arguments import finite, probability
 from typedtensor.nn.layer import F, Layer, S, constant
 from typedtensor.nn.module import Module
+from typedtensor.primitives.elementwise import MULTIPLY
+from typedtensor.primitives.formulas import Formula
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.dtypes import f32
@@ -132,6 +135,10 @@ class GELU(Layer):
         return x.gelu(self.approximate)
 
 
+def _leaky(v: Expr, slope: Expr) -> Expr:
+    return (v > 0).where(v, slope * v)
+
+
 class LeakyReLU(Layer):
     """x where it is positive, and `negative_slope` · x elsewhere.
 
@@ -144,8 +151,10 @@ class LeakyReLU(Layer):
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
-        slope = self.negative_slope
-        return x.unary_ew(lambda v: (v > 0).where(v, slope * v))
+        return apply_formula("LeakyReLU", _leaky, x, float(self.negative_slope))
+
+
+_PARAMETRIC = Formula("PReLU", MULTIPLY.rule, _leaky)
 
 
 class PReLU(Module):
@@ -160,8 +169,12 @@ class PReLU(Module):
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         slopes = self.weight.reshape(() if len(self.weight) == 1 else (1, -1, *(1 for _ in x.shape[2:])))
-        result: Tensor[S, F] = where(x > 0, x, x * slopes)
+        result: Tensor[S, F] = apply(_PARAMETRIC, x, slopes)
         return result
+
+
+def _elu(v: Expr, alpha: Expr) -> Expr:
+    return (v > 0).where(v, alpha * ((v > 0).where(0, v).exp() - 1))
 
 
 class ELU(Layer):
@@ -176,8 +189,7 @@ class ELU(Layer):
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
-        alpha = self.alpha
-        return x.unary_ew(lambda v: (v > 0).where(v, alpha * ((v > 0).where(0, v).exp() - 1)))
+        return apply_formula("ELU", _elu, x, float(self.alpha))
 
 
 class Softplus(Layer):
@@ -196,6 +208,18 @@ def _up_to_six(v: Expr) -> Expr:
     return (v <= 0).where(0, (v >= 6).where(6, v))
 
 
+def _hard_sigmoid(v: Expr) -> Expr:
+    return _up_to_six(v + 3) / 6
+
+
+def _hard_swish(v: Expr) -> Expr:
+    return v * _up_to_six(v + 3) / 6
+
+
+def _mish(v: Expr) -> Expr:
+    return v * v.softplus().tanh()
+
+
 class ReLU6(Layer):
     """clamp(x, 0, 6).
 
@@ -205,7 +229,7 @@ class ReLU6(Layer):
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
-        return x.unary_ew(_up_to_six)
+        return apply_formula("ReLU6", _up_to_six, x)
 
 
 class Hardsigmoid(Layer):
@@ -217,7 +241,7 @@ class Hardsigmoid(Layer):
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
-        return x.unary_ew(lambda v: _up_to_six(v + 3) / 6)
+        return apply_formula("Hardsigmoid", _hard_sigmoid, x)
 
 
 class Hardswish(Layer):
@@ -229,7 +253,7 @@ class Hardswish(Layer):
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
-        return x.unary_ew(lambda v: v * _up_to_six(v + 3) / 6)
+        return apply_formula("Hardswish", _hard_swish, x)
 
 
 class Mish(Layer):
@@ -241,7 +265,7 @@ class Mish(Layer):
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
-        return x.unary_ew(lambda v: v * v.softplus().tanh())
+        return apply_formula("Mish", _mish, x)
 
 
 class Softmax(Layer, Generic[Axis]):

@@ -3,25 +3,28 @@
 On narrow floats the elements stay wide until they are reduced, since one may overflow where the mean does not.
 """
 
-from math import inf
+from collections.abc import Callable
+from functools import cache
+from math import inf, prod
 from typing import Any, Literal, TypeAlias, overload
 
 from typedtensor.core.arguments import nonnegative
 from typedtensor.core.base import require_tensor
-from typedtensor.core.dispatch import apply, run_rule
+from typedtensor.core.dispatch import run_rule
+from typedtensor.core.methods.formulas import apply_along_axes, apply_formula
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.ops import layers
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.expr.nodes import Expr
 from typedtensor.nn.arguments import positive, probability
 from typedtensor.nn.layer import F, S
-from typedtensor.primitives.elementwise import SQUARED_ERROR
-from typedtensor.primitives.formulas import Formula
+from typedtensor.primitives import rows
+from typedtensor.primitives.elementwise import squared_error
 from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import Rank0
 from typedtensor.shapes.dtypes import i64
-from typedtensor.shapes.rules.elementwise import matching
 from typedtensor.shapes.rules.losses import classes_last
+from typedtensor.shapes.varying import bare
 
 _Total: TypeAlias = Literal["mean", "sum"]
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
@@ -44,18 +47,29 @@ def _floored_log(p: Expr) -> Expr:
     return is_zero.where(-100, is_zero.where(1, p).log())
 
 
-_PLAIN_BCE = Formula(
-    "bce", lambda p, t: matching("bce", p, t), lambda p, t: -(t * _floored_log(p) + (1 - t) * _floored_log(1 - p))
-)
-_ABSOLUTE_ERROR = Formula("l1_loss", lambda x, t: matching("l1_loss", x, t), lambda x, t: (x - t).abs())
-_HUBER = Formula("huber", lambda prediction, target, delta: matching("huber_loss", prediction, target), _huber)
-_BCE = Formula("bce_with_logits", lambda x, t: matching("bce_with_logits", x, t), lambda x, t: x.softplus() - x * t)
-_WEIGHTED_BCE = Formula(
-    "bce_with_logits",
-    lambda x, t, weight: matching("bce_with_logits", x, t),
-    lambda x, t, weight: weight * t * (-x).softplus() + (1 - t) * x.softplus(),
-)
-_KL = Formula("kl_div", lambda x, t: matching("kl_div", x, t), _kl_term)
+def _plain_bce(p: Expr, t: Expr) -> Expr:
+    return -(t * _floored_log(p) + (1 - t) * _floored_log(1 - p))
+
+
+def _absolute_error(x: Expr, t: Expr) -> Expr:
+    return (x - t).abs()
+
+
+def _bce(x: Expr, t: Expr, *weight: Expr) -> Expr:
+    return weight[0] * t * (-x).softplus() + (1 - t) * x.softplus() if weight else x.softplus() - x * t
+
+
+@cache
+def _averaged(term: Callable[..., Expr]) -> Callable[..., Expr]:
+    return lambda *operands: rows.mean(term(*operands[:-1]), operands[-1])
+
+
+def _loss(op: str, term: Callable[..., Expr], reduction: Reduction, x: AnyTensor, *others: Any) -> AnyTensor:
+    """A formula of each element and its reduction, as one op."""
+    if reduction == "none":
+        return apply_formula(op, term, x, *others)
+    count = bare(prod(x._spec.shape)) if reduction == "mean" else 1
+    return apply_along_axes(op, _averaged(term), tuple(range(x.ndim)), x, *others, count, keepdims=False)
 
 
 def _reduced(losses: AnyTensor, reduction: Reduction) -> AnyTensor:
@@ -78,7 +92,7 @@ def mse_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: Reduc
     [1.0, 9.0]
     """
     run_rule("nn.mse_loss", prediction, target, reduction)
-    return _reduced(apply(SQUARED_ERROR, widen(prediction), widen(target)), reduction).astype(prediction.dtype)
+    return _loss("mse_loss", squared_error, reduction, prediction, target)
 
 
 @overload
@@ -94,7 +108,7 @@ def l1_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: Reduct
     2.0
     """
     run_rule("nn.l1_loss", prediction, target, reduction)
-    return _reduced(apply(_ABSOLUTE_ERROR, widen(prediction), widen(target)), reduction).astype(prediction.dtype)
+    return _loss("l1_loss", _absolute_error, reduction, prediction, target)
 
 
 @overload
@@ -116,9 +130,7 @@ def huber_loss(
     1.5
     """
     run_rule("nn.huber_loss", prediction, target, delta, reduction)
-    return _reduced(
-        apply(_HUBER, widen(prediction), widen(target), positive("huber_loss", "delta", delta)), reduction
-    ).astype(prediction.dtype)
+    return _loss("huber_loss", _huber, reduction, prediction, target, float(positive("huber_loss", "delta", delta)))
 
 
 @overload
@@ -154,14 +166,12 @@ def bce_with_logits(
     250.0
     """
     run_rule("nn.bce_with_logits", logits, target, pos_weight, reduction)
-    if pos_weight is None:
-        losses = apply(_BCE, widen(logits), widen(target))
-    elif isinstance(pos_weight, Tensor):
-        losses = apply(_WEIGHTED_BCE, widen(logits), widen(target), widen(pos_weight).broadcast_to(logits.shape))
-    else:
-        weight = nonnegative("bce_with_logits", "pos_weight", pos_weight)
-        losses = apply(_WEIGHTED_BCE, widen(logits), widen(target), weight)
-    return _reduced(losses, reduction).astype(logits.dtype)
+    weights: list[Any] = []
+    if isinstance(pos_weight, Tensor):
+        weights = [pos_weight.broadcast_to(logits.shape)]
+    elif pos_weight is not None:
+        weights = [float(nonnegative("bce_with_logits", "pos_weight", pos_weight))]
+    return _loss("bce_with_logits", _bce, reduction, logits, target, *weights)
 
 
 def bce(probabilities: Tensor[S, F], target: Tensor[S, F], *, reduction: Reduction = "mean") -> Tensor[Any, F]:
@@ -171,7 +181,7 @@ def bce(probabilities: Tensor[S, F], target: Tensor[S, F], *, reduction: Reducti
     2.0
     """
     run_rule("nn.bce", probabilities, target, reduction)
-    return _reduced(apply(_PLAIN_BCE, widen(probabilities), widen(target)), reduction).astype(probabilities.dtype)
+    return _loss("bce", _plain_bce, reduction, probabilities, target)
 
 
 @overload
@@ -192,7 +202,7 @@ def kl_div(log_probabilities: Tensor[S, F], target: Tensor[S, F], *, reduction: 
     1.5
     """
     run_rule("nn.kl_div", log_probabilities, target, reduction)
-    return _reduced(apply(_KL, widen(log_probabilities), widen(target)), reduction).astype(log_probabilities.dtype)
+    return _loss("kl_div", _kl_term, reduction, log_probabilities, target)
 
 
 @overload
@@ -287,12 +297,12 @@ def nll_loss(
     2.5
     """
     run_rule("nn.nll_loss", log_probabilities, labels, ignore_index, reduction, axis)
-    rows, labels = _classes_last("nll_loss", log_probabilities, labels.astype(i64), axis)
+    scores, labels = _classes_last("nll_loss", log_probabilities, labels.astype(i64), axis)
     if ignore_index is None:
-        return _reduced(-widen(rows.select(labels)), reduction).astype(rows.dtype)
+        return _reduced(-widen(scores.select(labels)), reduction).astype(scores.dtype)
     ignored = labels == checks.whole_number("nll_loss", "ignore_index", ignore_index)
-    losses = -widen(rows.select(labels.masked_fill(ignored, 0)))
-    return _counted(losses.masked_fill(ignored, 0), ~ignored, reduction).astype(rows.dtype)
+    losses = -widen(scores.select(labels.masked_fill(ignored, 0)))
+    return _counted(losses.masked_fill(ignored, 0), ~ignored, reduction).astype(scores.dtype)
 
 
 def _classes_last(op: str, scores: AnyTensor, labels: AnyTensor, axis: int) -> tuple[AnyTensor, AnyTensor]:

@@ -7,19 +7,23 @@ from typing import Any, Generic
 from typedtensor.core.arguments import nonnegative
 from typedtensor.core.autograd.writes import update, write
 from typedtensor.core.dispatch import run_rule
+from typedtensor.core.methods.formulas import apply_along_axes, apply_formula
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.ops import layers
 from typedtensor.core.ops.functions import where
 from typedtensor.core.ops.makers import ones, zeros
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.core.type_variables import DTypeLike
+from typedtensor.expr.nodes import Expr
 from typedtensor.nn.arguments import probability
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, E, F, Layer, S, Width, constant
 from typedtensor.nn.members import buffer
+from typedtensor.primitives import rows
 from typedtensor.runtime.interrupts import uninterrupted
 from typedtensor.shapes.aliases import Rank0, Rank1
 from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import ElementType, i64
+from typedtensor.shapes.varying import bare
 
 
 def layer_norm(
@@ -92,9 +96,14 @@ class RMSNorm(Layer, Generic[Width, E]):
         return layers.rms_norm(x, self.weight, self.eps)
 
 
-def _per_channel(values: AnyTensor, x: AnyTensor) -> AnyTensor:
-    """A value for each channel, widened and shaped to broadcast against (batch, channels, ...)."""
-    return widen(values).reshape((1, x.shape[1], *(1 for _ in x.shape[2:])))
+def _per_channel(x: AnyTensor, *values: AnyTensor) -> list[AnyTensor]:
+    """Those of some vectors that the layer has, each shaped to broadcast against (batch, channels, ...)."""
+    shape = (x.shape[1], *[1] * (x.ndim - 2))
+    return [each.reshape(shape) if shape[1:] else each for each in values if each is not NO_WEIGHT]
+
+
+def _affine(x: Expr, weight: Expr, bias: Expr) -> Expr:
+    return x * weight + bias
 
 
 class GroupNorm(Layer, Generic[Width, E]):
@@ -128,7 +137,7 @@ class GroupNorm(Layer, Generic[Width, E]):
         grouped = widen(x).reshape((shape[0], self.groups, prod(shape[1:]) // self.groups))
         result = layers.layer_norm(grouped, None, None, self.eps).reshape(shape)
         if self.weight is not NO_WEIGHT:
-            result = result * _per_channel(self.weight, result) + _per_channel(self.bias, result)
+            result = apply_formula("GroupNorm", _affine, result, *_per_channel(x, self.weight, self.bias))
         return result.astype(x.dtype)
 
 
@@ -176,27 +185,22 @@ class _BatchNorm(Layer, Generic[Width, E]):
 
     def _normalize(self, x: AnyTensor) -> Tensor[Any, E]:
         self._check(x)
-        dtype, x = x.dtype, widen(x)
-        if self.training:
-            others = (0, *range(2, x.ndim))
-            count = x.size // x.shape[1]
-            if count < 2:
-                name = type(self).__name__
-                raise ValueError(
-                    f"{name}: training needs two or more values a channel, got {show(x.shape)}; use eval()"
-                )
-            mean = x.mean(others)
-            centered = x - _per_channel(mean, x)
-            variance = centered.square().mean(others)
-            self._track(mean.detach(), variance.detach(), count)
-        else:
-            centered, variance = x - _per_channel(self.running_mean, x), widen(self.running_var)
+        others, affine = (0, *range(2, x.ndim)), _per_channel(x, self.weight, self.bias)
+        if not self.training:
+            variance = self.running_var
             if self._wide:  # A variance overflows f16 long before its inputs do.
-                variance = where(variance.isfinite(), variance, _unrounded(self.running_var, self._wide[1]))
-        scale = (variance + self.eps).sqrt().reciprocal()
-        if self.weight is NO_WEIGHT:
-            return (centered * _per_channel(scale, x)).astype(dtype)
-        return (centered * _per_channel(scale * widen(self.weight), x) + _per_channel(self.bias, x)).astype(dtype)
+                variance = where(variance.isfinite(), widen(variance), _unrounded(variance, self._wide[1]))
+            statistics = _per_channel(x, self.running_mean, variance)
+            return apply_along_axes("batch_norm", rows.standardised, others, x, *statistics, self.eps, *affine)
+        count = prod([x.shape[at] for at in others])
+        if count < 2:
+            name = type(self).__name__
+            raise ValueError(f"{name}: training needs two or more values a channel, got {show(x.shape)}; use eval()")
+        count, plain = bare(count), widen(x.detach())
+        mean = apply_along_axes("batch_norm", rows.mean, others, plain, count, keepdims=False)
+        variance = apply_along_axes("batch_norm", rows.variance, others, plain, count, count, keepdims=False)
+        self._track(mean, variance, count)
+        return apply_along_axes("batch_norm", rows.batch_norm, others, x, count, self.eps, *affine)
 
     def _track(self, mean: AnyTensor, variance: AnyTensor, count: int) -> None:
         running = self.running_mean, self.running_var

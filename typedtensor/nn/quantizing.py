@@ -10,7 +10,7 @@ import numpy as np
 
 from typedtensor.core.base import wrap
 from typedtensor.core.dispatch import apply, no_grad, require_data
-from typedtensor.core.methods.reductions import apply_row_formula
+from typedtensor.core.methods.formulas import apply_formula
 from typedtensor.core.state.parameters import become, convert, is_frozen
 from typedtensor.core.state.state_dicts import State
 from typedtensor.core.state.unloaded import Unloaded, unloaded
@@ -69,8 +69,8 @@ def _lines(layout: Quantized, rows: np.ndarray[Any, Any]) -> np.ndarray[Any, Any
     padded = np.pad(rows, [(0, -len(rows) % PANEL), (0, -layout.columns % GROUP)]).reshape(-1, BLOCK)
     blocks = wrap(padded, placed(padded.shape, f32, CPU))
     best_scale, codes_for = _FORMULAS[layout.bits]
-    scales = apply_row_formula("quantize", best_scale, blocks)
-    codes = apply_row_formula("quantize", codes_for, blocks, scales)
+    scales = apply_formula("quantize", best_scale, blocks)
+    codes = apply_formula("quantize", codes_for, blocks, scales)
     return layout.laid_out(codes._data, scales._data)
 
 

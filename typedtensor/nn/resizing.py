@@ -55,7 +55,8 @@ class AvgPool2d(Layer, Generic[Kernel, Stride, Padding, Ceil]):
         shape = self._check(x).shape
         window = self._window
         batch, channels, height, width = shape
-        if window.kernel == window.stride and not any(window.before):
+        # The CPU is quicker to convolve than to sum rows that are much shorter than a vector.
+        if window.kernel == window.stride and not any(window.before) and (x.device != "cpu" or window.kernel[1] > 8):
             tall, wide = window.kernel
             covered = x[:, :, : height * tall, : width * wide]
             return covered.reshape((batch, channels, height, tall, width, wide)).mean((3, 5))

@@ -9,7 +9,8 @@ from typing import Any, Literal, TypeAlias
 from typedtensor.codegen.kernels.indexing.resampling import FEWEST_FOR_LANES, SAMPLES
 from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.composing import positions
-from typedtensor.core.methods.reductions import apply_row_formula, widen
+from typedtensor.core.methods.formulas import apply_formula
+from typedtensor.core.methods.reductions import widen
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import E
 from typedtensor.expr.interpolation import REACH, kernel_weight
@@ -135,8 +136,8 @@ def grid_sample(
     points = widen(grid)._named(tuple(map(bare, grid.shape))).reshape((batch, 1, count, rank))
     coordinates = [points[..., axis].clone() for axis in range(rank)]
     taps = positions(sampling.width**rank, x).reshape((1, -1, 1))
-    weights = apply_row_formula(op, sampling.weight, taps, *coordinates, *sizes[::-1])
-    places = apply_row_formula(op, sampling.place, taps, *coordinates, *sizes[::-1])
+    weights = apply_formula(op, sampling.weight, taps, *coordinates, *sizes[::-1])
+    places = apply_formula(op, sampling.place, taps, *coordinates, *sizes[::-1])
     image = widen(x)._named((batch, channels, *sizes)).reshape((batch, channels, prod(sizes))).transpose(1, 2)
     if at_present(channels) >= FEWEST_FOR_LANES:  # Both passes read it with its channels last.
         image = image.clone()

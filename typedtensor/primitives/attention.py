@@ -47,7 +47,7 @@ class Options(NamedTuple):
 @cache
 def _dropout_on_arrays(xp: Any, dtype: ElementType) -> ArrayFunction:
     inputs = [variable(at, kind) for at, kind in enumerate([dtype] * 3 + [i64] * 3)]
-    return evaluator(xp, [random.dropout(*inputs)], len(inputs), ())
+    return evaluator(xp, [random.dropout(*inputs)], len(inputs))
 
 
 def _attending(call: Call[Options], q: Array, k: Array, v: Array, offset: Array, key: Array, *mask: Array) -> Attending:

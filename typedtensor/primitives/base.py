@@ -29,6 +29,7 @@ Params = TypeVar("Params", bound=tuple[Any, ...], default=Any)
 NoParams: TypeAlias = tuple[()]
 NO_PARAMS: Any = ()
 
+A_CALL = 3000  # Additions that take as long as calling NumPy does.
 OUTPUT = -1  # Among a step's values, the position of the op's own result.
 
 
@@ -81,6 +82,7 @@ class Call(Generic[Params]):
         "output",
         "params",
         "primitive",
+        "replays",
         "run",
         "unneeded",
     )
@@ -92,6 +94,7 @@ class Call(Generic[Params]):
         self.params = params
         self.output = self.named_output = output
         self.unneeded: dict[int, tuple[int, ...]] = {}  # By which inputs record: the values that the tape can drop.
+        self.replays: dict[tuple[bool, ...], Any] = {}  # Likewise: its backward step, as a function of arrays.
         self.keeps_position = False  # Whether the tape keeps an integer of rank 0 for it.
         self.may_stride = False  # Whether its kernel may lay the result out as an input is, and not densely.
         self.derived: dict[object, object] = {}  # See `once_per_call`.
@@ -138,6 +141,14 @@ class RecordedCall(NamedTuple, Generic[Params]):
     call: Call[Params]
     values: Sequence[Any]
     apply: Apply
+
+
+class Pullback(NamedTuple):
+    """A call that gives the gradients at `positions`. It takes the output's gradient, and then the values `used`."""
+
+    call: Call
+    used: Sequence[int]
+    positions: Sequence[int]
 
 
 class Part(NamedTuple):
@@ -187,6 +198,9 @@ class Primitive(Generic[Params]):
 
     checks_indices = False  # Whether running it can meet a bad index or divisor, so that it is never dead code.
     is_view = False  # Whether its result may share its first input's memory.
+    is_exact = False  # Whether its array kernel and its generated kernel give the same bits.
+    is_eager_only = False  # Whether a trace gets other ops in its place.
+    is_replayable = False  # Whether its gradient only applies primitives, and which ones depends on the call alone.
     is_pure = True  # Whether the same inputs always give the same result, so that one call may stand for two.
 
     # The traits from which `vmap` works out a batching rule. With none, and no `batched`, it loops over the examples.
@@ -246,9 +260,25 @@ class Primitive(Generic[Params]):
         """Whether the generated kernel can write a result to a view that is not dense."""
         return False
 
-    def work(self, call: Call[Params]) -> int:
-        """Roughly how many element operations the call takes."""
+    def size(self, call: Call[Params]) -> int:
+        """How many elements the call ranges over."""
         return max([prod(spec.shape) for spec in (*call.inputs, call.output)])
+
+    def work(self, call: Call[Params]) -> int:
+        """Roughly how many additions' time the array kernel takes."""
+        return self.size(call)
+
+    def twin(self, call: Call[Params]) -> Call | None:
+        """A call that does the same, and whose array kernel gives the very bits that its generated kernel does."""
+        return call if self.is_exact else None
+
+    def decomposed(self, apply: Apply, operands: Sequence[Any]) -> Any:
+        """The result, by way of other primitives. Only called if `is_eager_only`."""
+        raise NotImplementedError
+
+    def gradients(self, call: Call[Params], positions: Sequence[int]) -> Pullback | None:
+        """One call that gives the gradients of some of the inputs at `positions`, for an eager pass on the CPU."""
+        return None
 
     def recheck(self, call: Call[Params], arrays: Sequence[Array]) -> None:
         """Raise the error that a generated kernel could only flag. Only called if `checks_indices`."""

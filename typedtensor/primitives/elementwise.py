@@ -22,6 +22,10 @@ def _method(name: str, function: Callable[..., ExprLike], backward: Callable[...
     return _op(f"Tensor.{name}", function, backward)
 
 
+def squared_error(x: Expr, target: Expr) -> Expr:
+    return (x - target) ** 2
+
+
 ADD = _method("__add__", operator.add)
 SUBTRACT = _method("__sub__", operator.sub)
 MULTIPLY = _method("__mul__", operator.mul)
@@ -57,7 +61,7 @@ IS_FINITE = _method("isfinite", Expr.isfinite)
 SQUARE = _method("square", lambda x: x * x, lambda g, y, x: g * (x + x))
 RECIPROCAL = _method("reciprocal", lambda x: 1 / x, lambda g, y, x: -g * y * y)
 SILU = _method("silu", lambda x: x * x.sigmoid())
-SQUARED_ERROR = _method("squared_error", lambda x, t: (x - t) ** 2)
+SQUARED_ERROR = _method("squared_error", squared_error)
 COMPLEX = _op("complex", complex_numbers.joined)
 REAL = _method("real", complex_numbers.real)
 IMAG = _method("imag", complex_numbers.imag)

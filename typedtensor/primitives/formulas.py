@@ -7,15 +7,15 @@ from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from itertools import zip_longest
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from typedtensor.expr.complex_numbers import is_complex
 from typedtensor.expr.differentiate import gradient
-from typedtensor.expr.evaluate import array_function, evaluator
+from typedtensor.expr.evaluate import Folding, array_function, evaluator
+from typedtensor.expr.exact import exactly
 from typedtensor.expr.integers import may_divide_by_zero
-from typedtensor.expr.nodes import ELEMENT, ROW, ROW_OPS, UNIFORM, Expr, ExprLike, as_expr, fit_number, variable
+from typedtensor.expr.nodes import ELEMENT, ROW, UNIFORM, Expr, ExprLike, as_expr, variable
 from typedtensor.expr.rewrite import substitute, variables, walk, widened
-from typedtensor.expr.scalars import FUNCTIONS
 from typedtensor.primitives.base import (
     OUTPUT,
     ArrayFunction,
@@ -23,19 +23,20 @@ from typedtensor.primitives.base import (
     Call,
     NoParams,
     Primitive,
+    Pullback,
     RecordedCall,
     TensorLike,
     once_per_call,
 )
-from typedtensor.primitives.reductions import MOST_PASSES, by_rows, unbroadcast
+from typedtensor.primitives.fused import Fused, Result, can_generate, kept_shape, with_numbers, work_of
+from typedtensor.primitives.reductions import BROADCAST, unbroadcast
 from typedtensor.runtime.devices import BY_VALUE, Array, Placed
-from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.dims import Dims, better_known, show
 from typedtensor.shapes.dtypes import ElementType, Floating, bool_, f32, i64
 from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import Rule
 from typedtensor.shapes.spec import Operand, Spec
-from typedtensor.shapes.varying import bare, shape_key
+from typedtensor.shapes.varying import alike, bare, shape_key
 
 if TYPE_CHECKING:
     from typedtensor.codegen.builder import Builder
@@ -61,45 +62,12 @@ def input_variables(inputs: Sequence[Placed]) -> list[Expr]:
     ]
 
 
-def can_generate(roots: Sequence[Expr]) -> bool:
-    # NumPy raises on a negative integer power, which a generated kernel cannot do.
-    return not any(node.op == "power" and not issubclass(node.dtype, Floating) for node in walk(roots))
-
-
 def can_fail(call: Call) -> bool:
     """Whether a call's generated kernels may flag an index or a divisor."""
     primitive = call.primitive
     if primitive.checks_indices and isinstance(primitive, Formula):
         return any(map(may_divide_by_zero, walk([primitive.expression(call)[1]])))
     return primitive.checks_indices
-
-
-def _cost(node: Expr) -> int:
-    if node.op == "cast" and (node.dtype.is_narrow or node.operands[0].dtype.is_narrow):
-        return 8  # NumPy converts these one at a time.
-    return FUNCTIONS[node.op].cost if node.op in FUNCTIONS else bool(node.operands)
-
-
-def passes(roots: Sequence[Expr]) -> int:
-    """Roughly how many additions' time NumPy takes for each element. It is capped, so small tensors stay small."""
-    return max(1, min(sum(map(_cost, walk(roots))), MOST_PASSES))
-
-
-def with_numbers(call: Call, kernel: ArrayFunction) -> ArrayFunction:
-    """`kernel`, with each Python number among its arguments first turned into a NumPy scalar."""
-    numbers = [(at, spec.dtype) for at, spec in enumerate(call.inputs) if spec.device is BY_VALUE]
-    if not numbers:
-        return kernel
-    name = call.primitive.name
-
-    def run(*arguments: Any) -> Array:
-        arrays = list(arguments)
-        for position, dtype in numbers:
-            if isinstance(arrays[position], int | float):  # A program hands over its numbers as arrays.
-                arrays[position] = NUMPY_DTYPES[dtype].type(fit_number(name, arrays[position], dtype))
-        return kernel(*arrays)
-
-    return run
 
 
 @lru_cache(maxsize=4096)
@@ -110,12 +78,39 @@ def _built(function: Callable[..., ExprLike], dtype: ElementType, *inputs: Expr)
     return result.astype(dtype) if isinstance(result, Expr) else as_expr(result, dtype)
 
 
+@lru_cache(maxsize=4096)
+def _slope(
+    root: Expr, inputs: tuple[Expr, ...], position: int, backward: Callable[..., Expr] | None
+) -> tuple[Expr, Expr, list[Expr]] | None:
+    target, level = inputs[position], ROW if root.level == ROW else ELEMENT
+    g, output = variable("g", root.dtype, level), variable(OUTPUT, root.dtype, level)
+    if backward is not None and not is_complex(root):
+        slope: Expr | None = backward(*map(widened, (g, output, *inputs)))
+    else:
+        wide_root = root.operands[0] if root.op == "cast" and root.dtype.is_narrow else root
+        wide_target = widened(target) if any(node is widened(target) for node in walk([root])) else target
+        slope = gradient(wide_root, wide_target, widened(g))
+        if slope is not None and root.operands:
+            (slope,) = substitute([slope], {root: output})
+    if slope is None:
+        return None
+    return slope.astype(target.dtype.working), g, [node for node in variables([slope]) if node is not g]
+
+
+def numbered(inputs: Sequence[Expr], roots: Sequence[Expr]) -> tuple[tuple[Expr, ...], list[Expr]]:
+    """Variables that are named by their positions in place of `inputs`, and the formulas in terms of them."""
+    new = tuple([variable(position, node.dtype, node.level) for position, node in enumerate(inputs)])
+    return new, substitute(roots, dict(zip(inputs, new, strict=True)))
+
+
 class Formula(Primitive[NoParams]):
     """An op given by `function`, from one `Expr` for each operand to the result's.
 
     The gradient is derived, unless `backward(g, output, *inputs)` gives it for the first operand.
     `is_gradient` promises that it is linear in its first operand, so the compiler may skip where that is zero.
     """
+
+    is_replayable = True
 
     def __init__(
         self,
@@ -147,15 +142,17 @@ class Formula(Primitive[NoParams]):
         inputs, root = self.expression(call)
         xp, shape, domain = call.xp, call.output.shape, domain_of(call.inputs)
         if list(map(id, root.operands)) == list(map(id, inputs)) and root.op != "detach":
-            return with_numbers(call, array_function(xp, root, domain))
-        evaluate = evaluator(xp, [root], len(inputs), domain)
+            return with_numbers(call, array_function(xp, root, Folding.last(domain)))
+        evaluate = evaluator(xp, [root], len(inputs), Folding.last(domain))
         computes = any(node.operands and node.op != "detach" for node in walk([root]))
 
         def run(*arrays: Array) -> Array:
             (result,) = evaluate(*arrays)
             if computes and result.shape == shape:
                 return result
-            return xp.broadcast_to(xp.asarray(result), shape).copy()
+            copy = xp.empty(shape, result.dtype)
+            copy[...] = result
+            return copy
 
         return with_numbers(call, run)
 
@@ -165,38 +162,42 @@ class Formula(Primitive[NoParams]):
     def recheck(self, call: Call, arrays: Sequence[Array]) -> None:
         self.kernel(call)(*arrays)
 
+    def row_axes(self, call: Call) -> Dims:
+        """The axes that its row reductions run along, if it or its operands have any notion of a row."""
+        has_rows = any(node.level == ROW for node in walk([self.expression(call)[1]]))
+        return (len(domain_of(call.inputs)) - 1,) if has_rows else ()
+
+    def fused(self, call: Call) -> Fused:
+        shapes, result = [spec.shape for spec in call.inputs], Result(self.expression(call)[1], (), call.output)
+        return Fused(self.name, domain_of(call.inputs), self.row_axes(call), shapes, [result])
+
+    def size(self, call: Call) -> int:
+        return prod(domain_of(call.inputs))
+
     def work(self, call: Call) -> int:
-        root, domain = self.expression(call)[1], domain_of(call.inputs)
-        nodes = walk([root])
-        records = [FUNCTIONS[x.op] for x in nodes if x.op in FUNCTIONS and FUNCTIONS[x.op].goes_lane_by_lane(x.dtype)]
-        if records and all(record.cost == 1 for record in records):
-            return 0  # NumPy has vector code for it, and we have not.
-        is_flat = all(spec.shape in ((), domain) for spec in call.inputs) and not any(x.op in ROW_OPS for x in nodes)
-        return prod(domain) * min(passes([root]) * (1 if is_flat else by_rows(domain)), MOST_PASSES)
+        return work_of([self.expression(call)[1]], domain_of(call.inputs), [spec.shape for spec in call.inputs])
+
+    def twin(self, call: Call) -> Call | None:
+        root = self.expression(call)[1]
+        return call if exactly(root) is root and not self.row_axes(call) else self.fused(call).twin(call)
 
     def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
         builder.fuse(domain_of(call.inputs), inputs, [(self.expression(call)[1], output, None)])
 
+    def slope(self, call: Call, position: int) -> tuple[Expr, Expr, list[Expr]] | None:
+        """One input's gradient before it is rounded, the variable `g` in it, and its other variables."""
+        inputs, root = self.expression(call)
+        return _slope(root, tuple(inputs), position, self.backward)
+
     @once_per_call
     def derivative(self, call: Call, position: int) -> tuple[Formula | None, list[int]] | None:
         """The formula of one input's gradient, and which values it takes after `g`. No formula means `g` itself."""
-        inputs, root = self.expression(call)
-        target, level = inputs[position], ROW if root.level == ROW else ELEMENT
-        g, output = variable("g", root.dtype, level), variable(OUTPUT, root.dtype, level)
-        if self.backward is not None and not is_complex(root):
-            slope: Expr | None = self.backward(*map(widened, (g, output, *inputs)))
-        else:
-            wide_root = root.operands[0] if root.op == "cast" and root.dtype.is_narrow else root
-            wide_target = widened(target) if any(node is widened(target) for node in walk([root])) else target
-            slope = gradient(wide_root, wide_target, widened(g))
-            if slope is not None and root.operands:
-                (slope,) = substitute([slope], {root: output})
-        if slope is None:
+        if (found := self.slope(call, position)) is None:
             return None
-        slope = slope.astype(target.dtype)
-        if slope is g:
+        slope, g, used = found
+        if slope is widened(g) and g.dtype is call.inputs[position].dtype:
             return None, []
-        used = [node for node in variables([slope]) if node is not g]
+        slope = slope.astype(call.inputs[position].dtype)
         return fixed_formula(f"{self.name}'", slope, [g, *used], is_gradient=True), [node.value for node in used]
 
     def needs(self, call: Call, position: int) -> Collection[int]:
@@ -210,7 +211,44 @@ class Formula(Primitive[NoParams]):
         formula, used = found
         if formula is not None:
             g = step.apply(formula, g, *[step.values[at] for at in used])
+        target, domain = self.expression(step.call)[0][position], domain_of(step.call.inputs)
+        if target.level == ELEMENT and not alike(g.shape, domain):  # It is the same all along a row.
+            g = step.apply(BROADCAST, g, params=(domain,))
         return unbroadcast(step.apply, g, step.call.inputs[position].shape)
+
+    def gradients(self, call: Call, positions: Sequence[int]) -> Pullback | None:
+        """Those that need arithmetic on every element share one sweep, which also sums for a stretched input."""
+        domain, axes, (inputs, root) = domain_of(call.inputs), self.row_axes(call), self.expression(call)
+        kept = kept_shape(domain, axes)
+        results: dict[int, Result] = {}
+        for position in positions:
+            spec, found = call.inputs[position], self.slope(call, position)
+            if found is None or found[0].level != inputs[position].level:
+                continue
+            slope, padded = found[0], (1,) * (len(domain) - len(spec.shape)) + spec.shape
+            summed = tuple(
+                at for at, size in enumerate(domain if slope.level == ELEMENT else kept) if size != padded[at]
+            )
+            if (summed or slope is not widened(found[1])) and (slope.level == ELEMENT or not summed):
+                results[position] = Result(slope if summed else slope.astype(spec.dtype), summed, spec)
+        if not results or (len(results) == 1 and not axes and not any(x.summed for x in results.values())):
+            return None
+        g = variable("g", root.dtype, ROW if root.level == ROW else ELEMENT)
+        used = [node for node in variables([result.root for result in results.values()]) if node is not g]
+        specs = [call.output, *((*call.inputs, call.output)[node.value] for node in used)]
+        shapes = [
+            kept if x.level == ROW and x.value in ("g", OUTPUT) else spec.shape
+            for x, spec in zip([g, *used], specs, strict=True)
+        ]
+        roots = numbered([g, *used], [result.root for result in results.values()])[1]
+        fused = Fused(
+            f"{self.name}'",
+            domain,
+            axes,
+            shapes,
+            [x._replace(root=y) for x, y in zip(results.values(), roots, strict=True)],
+        )
+        return Pullback(fused.call(specs), [node.value for node in used], list(results))
 
     def batched(self, batch: Batch) -> TensorLike:
         call = batch.call
@@ -221,7 +259,7 @@ class Formula(Primitive[NoParams]):
         return batch.apply(_stretching(self, call.output.dtype, self.expression(call)[1].level), *operands)
 
 
-def _broadcast_result(operands: Sequence[Operand], dtype: ElementType, level: int) -> Spec:
+def broadcast_result(operands: Sequence[Operand], dtype: ElementType, level: int) -> Spec:
     domain = list(map(bare, domain_of(operands)))
     for spec in operands:
         for axis, dim in enumerate(spec.shape, -len(spec.shape)) if isinstance(spec, Spec) else ():
@@ -234,7 +272,7 @@ def _broadcast_result(operands: Sequence[Operand], dtype: ElementType, level: in
 def _stretching(formula: Formula, dtype: ElementType, level: int) -> Formula:
     """The same op under NumPy's broadcasting, for a call on which its own rule has had its say."""
     twin = copy.copy(formula)
-    Primitive.__init__(twin, formula.name, lambda *operands: _broadcast_result(operands, dtype, level))
+    Primitive.__init__(twin, formula.name, lambda *operands: broadcast_result(operands, dtype, level))
     return twin
 
 
@@ -249,7 +287,7 @@ class Fixed(Formula):
         self.checks_indices = any(map(may_divide_by_zero, walk([root])))
 
     def _rule(self, *operands: Operand) -> Spec:
-        return _broadcast_result(operands, self.root.dtype, self.root.level)
+        return broadcast_result(operands, self.root.dtype, self.root.level)
 
     def number_dtype(self, position: int, operands: Sequence[Operand], output: Spec) -> ElementType:
         return self.inputs[position].dtype
@@ -265,9 +303,8 @@ def fixed_formula(
     name: str, root: Expr, inputs: Sequence[Expr], slope: Expr | None = None, *, is_gradient: bool = False
 ) -> Formula:
     """The primitive that computes `root` from operands for `inputs`. `slope` is its derivative in the first."""
-    numbered = tuple(variable(position, node.dtype, node.level) for position, node in enumerate(inputs))
-    root, *slopes = substitute([root] if slope is None else [root, slope], dict(zip(inputs, numbered, strict=True)))
-    return _fixed(name, root, numbered, slopes[0] if slopes else None, is_gradient)
+    own, (root, *slopes) = numbered(inputs, [root] if slope is None else [root, slope])
+    return _fixed(name, root, own, slopes[0] if slopes else None, is_gradient)
 
 
 def typed_formula(name: str, function: Callable[..., Expr], *operands: object) -> Formula:

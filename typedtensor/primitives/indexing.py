@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from typedtensor.codegen.kernels.indexing import gathering as kernels
 from typedtensor.codegen.kernels.indexing import scattering
 from typedtensor.primitives.base import (
+    A_CALL,
     Apply,
     ArrayFunction,
     Batch,
@@ -43,7 +44,7 @@ class Take(Primitive[NoParams]):
     `axis` gives the length of p from the index's rank.
     """
 
-    checks_indices = True
+    checks_indices = is_exact = True
 
     def __init__(self, name: str, rule: Rule, axis: Callable[[int], int]) -> None:
         super().__init__(name, rule)
@@ -68,9 +69,12 @@ class Take(Primitive[NoParams]):
     def generates(self, call: Call) -> bool:
         return prod(call.output.shape) > 0 and prod(call.inputs[0].shape) > 0
 
+    def size(self, call: Call) -> int:
+        return prod(call.output.shape)
+
     def work(self, call: Call) -> int:
         # Only the elements that are read count, but each lookup costs NumPy several operations.
-        return prod(call.output.shape) + 32 * prod(call.inputs[1].shape)
+        return prod(call.output.shape) + 32 * prod(call.inputs[1].shape) + 8 * A_CALL
 
     def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
         kernels.take(builder, inputs[0], inputs[1], output, self.axis(call))
@@ -119,7 +123,7 @@ class _Scattered:
 class ScatterAdd(Primitive[tuple[Dims]]):
     """The transpose of a `Take`: zeros of its source's shape, with each value added where it was read from."""
 
-    checks_indices = True
+    checks_indices = is_exact = True
 
     def __init__(self, take: Take) -> None:
         super().__init__(f"{take.name}'", lambda values, index, shape: Spec(shape, values.dtype))
@@ -141,7 +145,7 @@ class ScatterAdd(Primitive[tuple[Dims]]):
         return prod(call.inputs[0].shape) > 0 and prod(call.output.shape) > 0
 
     def work(self, call: Call[tuple[Dims]]) -> int:
-        return prod(call.output.shape) + 8 * prod(call.inputs[0].shape)
+        return prod(call.output.shape) + 8 * prod(call.inputs[0].shape) + 16 * A_CALL
 
     def lower(self, call: Call[tuple[Dims]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         with builder.accumulating(output) as sums:
@@ -163,7 +167,7 @@ class ScatterAdd(Primitive[tuple[Dims]]):
 class CheckRange(Primitive[tuple[str, int, int]]):
     """Raises unless every element is in `range(low, high)`. Parameters: the op's name, `low` and `high`."""
 
-    checks_indices = True
+    checks_indices = is_exact = True
 
     def recheck(self, call: Call[tuple[str, int, int]], arrays: Sequence[Array]) -> None:
         op, low, high = call.params
@@ -178,6 +182,9 @@ class CheckRange(Primitive[tuple[str, int, int]]):
 
     def generates(self, call: Call[tuple[str, int, int]]) -> bool:
         return True
+
+    def work(self, call: Call[tuple[str, int, int]]) -> int:
+        return self.size(call) + 8 * A_CALL
 
     def lower(self, call: Call[tuple[str, int, int]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         kernels.check_range(builder, inputs[0], *call.params[1:])

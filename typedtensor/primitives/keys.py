@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from typedtensor.runtime.devices import Device, Gpu
+from typedtensor.runtime.devices import Device, Gpu, Placed
 from typedtensor.shapes.axes import Axis, Tagged, name_of
 from typedtensor.shapes.dtypes import f32
 from typedtensor.shapes.varying import VARYING
 
-_OWN_KEYS = frozenset({int, str, type(None), type(...), type(f32), type(Axis), Device, Gpu})
+_OWN_KEYS = frozenset({int, str, type(None), type(...), type(f32), type(Axis), Device, Gpu, Placed})
 _TRUE, _FALSE = object(), object()
 
 

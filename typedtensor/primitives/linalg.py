@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from numpy.linalg import LinAlgError
 
 from typedtensor.codegen.cpu import blas
+from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, NoParams, Params, Primitive, RecordedCall
 from typedtensor.primitives.formulas import Formula
 from typedtensor.primitives.products import GEMM
@@ -26,7 +27,7 @@ from typedtensor.shapes.spec import Spec
 Matrices: TypeAlias = Any  # A tensor.
 
 # Below this many operations, SciPy's threads gain little, and on a busy machine they wait for each other for long.
-_WORTH_THREADS = 1 << 27
+_WORTH_THREADS, _WORTH_TWO_THREADS = 1 << 27, 1 << 32
 _SINGULAR = "is singular"
 _NOT_FINITE = "holds NaN or infinity, or LAPACK did not converge on it"
 
@@ -111,7 +112,8 @@ class Routine(Primitive[Params]):
 
         *_, rows, columns = call.inputs[0].shape
         work = rows * columns * max(spec.shape[-1] for spec in call.inputs)
-        is_middling = call.output.device.has_host_memory and linalg.LARGE**2 <= work < _WORTH_THREADS
+        most = _WORTH_THREADS if thread_count() > 2 else _WORTH_TWO_THREADS
+        is_middling = call.output.device.has_host_memory and linalg.LARGE**2 <= work < most
 
         def run(*arrays: Array) -> Any:
             try:

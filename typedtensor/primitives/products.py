@@ -52,6 +52,8 @@ class Product(Primitive[Transposes]):
     Where the rule allows it, the second is a matrix that is only stored narrow, and is decoded a piece at a time.
     """
 
+    is_replayable = True
+
     def layout(self, call: Call[Transposes]) -> Quantized | None:
         return next((x for x in call.params if isinstance(x, Quantized)), None)
 
@@ -91,6 +93,8 @@ class Product(Primitive[Transposes]):
         matmul: ArrayFunction = call.xp.matmul
         if not call.output.device.has_host_memory and issubclass(call.output.dtype, Integer):
             matmul = _integer_product if len(b_shape) > 2 or transpose_a else matmul
+        if self.depth(call) == 1:  # NumPy's own outer product is ten times slower.
+            matmul = call.xp.multiply
         flat = len(a_shape) > len(b_shape) == 2 and not transpose_a
         matmul = computed_wide(matmul, call.output.dtype)
         if not (transpose_a or transpose_b or flat):
@@ -108,7 +112,8 @@ class Product(Primitive[Transposes]):
 
     def work(self, call: Call[Transposes]) -> int:
         decoding = 8 if self.layout(call) else 1
-        return prod(call.output.shape) * self.depth(call) // 32 + decoding * prod(call.inputs[1].shape)
+        products = prod(call.output.shape) * self.depth(call) // 32 + decoding * prod(call.inputs[1].shape)
+        return max(products, self.size(call))
 
     def can_fill(self, call: Call[Transposes], output: View) -> bool:
         return (

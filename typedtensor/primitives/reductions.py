@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from math import prod
 from typing import TYPE_CHECKING, TypeAlias, TypeVar, cast
 
+from typedtensor.codegen.ir.memory import Buffer, View
 from typedtensor.expr.evaluate import summing
-from typedtensor.expr.nodes import Expr, variable
+from typedtensor.expr.nodes import ROW_OP_OF, Expr, build, variable
 from typedtensor.primitives.base import (
     Apply,
     ArrayFunction,
@@ -18,8 +19,10 @@ from typedtensor.primitives.base import (
     TensorLike,
     once_per_call,
 )
+from typedtensor.primitives.fused import Fused, Result
 from typedtensor.primitives.views import PERMUTE, RESHAPE, Viewing
 from typedtensor.runtime.array_kernels.order import place_of_extreme
+from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
@@ -29,20 +32,15 @@ from typedtensor.shapes.varying import alike
 
 if TYPE_CHECKING:
     from typedtensor.codegen.builder import Builder
-    from typedtensor.codegen.ir.memory import View
 
 _Tensor = TypeVar("_Tensor", bound=TensorLike)
 Reduction: TypeAlias = tuple[int | Dims | None, bool]  # `axis` and `keepdims`.
-MOST_PASSES = 32
-
-
-def by_rows(shape: Dims) -> int:
-    """How many times slower NumPy is for starting its loop again at each row."""
-    return 1 + MOST_PASSES // max(shape[-1], 1) if shape else 1
 
 
 class Reduce(Primitive[Reduction]):
     """Folds some axes with the `Expr` op `combine`."""
+
+    is_replayable = True
 
     def __init__(self, name: str, combine: str) -> None:
         super().__init__(name, RULES[f"Tensor.{name}"])
@@ -72,10 +70,21 @@ class Reduce(Primitive[Reduction]):
     def generates(self, call: Call[Reduction]) -> bool:
         return True
 
+    def _fused(self, call: Call[Reduction]) -> Fused:
+        (source,) = call.inputs
+        root = build(ROW_OP_OF[self.combine], self.term(call, variable(0, source.dtype))).astype(call.output.dtype)
+        return Fused(
+            self.name, source.shape, tuple(sorted(self.axes(call))), [source.shape], [Result(root, (), call.output)]
+        )
+
+    def size(self, call: Call[Reduction]) -> int:
+        return prod(call.inputs[0].shape)
+
     def work(self, call: Call[Reduction]) -> int:
-        (source,), is_whole = call.inputs, prod(call.output.shape) == 1
-        passes = (8 if source.dtype.is_narrow else 1) * (1 if is_whole else 3 * by_rows(source.shape))
-        return prod(source.shape) * min(passes, MOST_PASSES)
+        return self._fused(call).work(call)
+
+    def twin(self, call: Call[Reduction]) -> Call | None:
+        return self._fused(call).twin(call) if self.axes(call) else None
 
     def lower(self, call: Call[Reduction], builder: Builder, inputs: Sequence[View], output: View) -> None:
         term = self.term(call, variable(0, call.inputs[0].dtype))
@@ -95,11 +104,19 @@ class Reduce(Primitive[Reduction]):
 class Broadcast(Viewing[tuple[Dims]]):
     def kernel(self, call: Call[tuple[Dims]]) -> ArrayFunction:
         xp, shape, device = call.xp, call.output.shape, call.output.device
-        if call.inputs[0].shape or not device.has_host_memory:
+        if not device.has_host_memory or not all(shape):
             return lambda x: device.read_only(xp.broadcast_to(x, shape))
-        # Every backward pass starts by spreading a scalar, and np.broadcast_to is slow to call.
-        strides = (0,) * len(shape)
-        return lambda x: xp.ndarray(shape, x.dtype, x, 0, strides)
+        strides = View.of(Buffer(), call.output.dtype, call.inputs[0].shape).broadcast(shape).strides
+        strides = tuple([step * call.output.dtype.itemsize for step in strides])
+
+        def broadcast(x: Array) -> Array:  # np.broadcast_to is slow to call.
+            if not x.flags.c_contiguous:
+                return xp.broadcast_to(x, shape)
+            view = xp.ndarray(shape, x.dtype, x, 0, strides)
+            view.setflags(False)
+            return view
+
+        return broadcast
 
     def view(self, call: Call[tuple[Dims]], source: View) -> View:
         return source.broadcast(call.output.shape)

@@ -1,6 +1,7 @@
 """A recurrent cell over a whole sequence, and its gradient, as primitives. All their operands have one dtype."""
 
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ from typedtensor.codegen.builder import Builder
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.kernels.rnn import Formulas, Recurrence, members, parts, recur
 from typedtensor.expr.evaluate import evaluator
-from typedtensor.primitives.base import ArrayFunction, Call, Primitive, Rows
+from typedtensor.primitives.base import A_CALL, ArrayFunction, Call, Primitive, Rows
 from typedtensor.primitives.cells import CELLS, backwards, forwards
 from typedtensor.runtime.devices import Array
 from typedtensor.shapes.spec import Spec
@@ -64,7 +65,7 @@ def split(x: Any, width: int) -> list[Any]:
 
 def _on_arrays(call: Call[Options]) -> Unrolled:
     xp = call.xp
-    return Unrolled(xp, lambda each: evaluator(xp, each.roots, len(each.variables), ()), Options(*call.params))
+    return Unrolled(xp, cache(lambda each: evaluator(xp, each.roots, len(each.variables))), Options(*call.params))
 
 
 def _in_runs(builder: Builder, view: View, units: int) -> list[View]:
@@ -80,7 +81,7 @@ class _OverTime(Primitive[Options]):
     def work(self, call: Call[Options]) -> int:
         # Each step of the array kernel takes some thirty calls, however few its elements.
         (batch, steps, _), weight = call.inputs[0].shape, call.inputs[self.weight_position].shape
-        return steps * (4096 + batch * (8 * weight[0] + prod(weight) // 32))
+        return steps * (12 * A_CALL + batch * (8 * weight[0] + prod(weight) // 32))
 
 
 def _results(from_input: Spec, weight: Spec, bias: Spec, initial: Spec, *params: Any) -> tuple[Spec, ...]:
@@ -106,7 +107,7 @@ class RecurrenceKernels(_OverTime):
         return forwards(CELLS[cell], call.output.dtype, keeps)
 
     def kernel(self, call: Call[Options]) -> ArrayFunction:
-        return lambda *arrays: _on_arrays(call).forward(self.formulas(call), *arrays)
+        return partial(_on_arrays(call).forward, self.formulas(call))
 
     def lower_all(self, call: Call[Options], builder: Builder, inputs: Sequence[View], outputs: Sequence[View]) -> None:
         (from_input, weight, bias, initial), (output, final, *kept) = inputs, outputs
@@ -130,7 +131,7 @@ class RecurrenceGradient(_OverTime):
         return backwards(CELLS[call.params[0]], call.output.dtype)
 
     def kernel(self, call: Call[Options]) -> Callable[..., Array]:
-        return lambda *arrays: _on_arrays(call).backward(self.formulas(call), *arrays)
+        return partial(_on_arrays(call).backward, self.formulas(call))
 
     def lower_all(self, call: Call[Options], builder: Builder, inputs: Sequence[View], outputs: Sequence[View]) -> None:
         (g, g_final, terms, before, weight), (slopes, carried) = inputs, outputs

@@ -1,10 +1,42 @@
-"""Formulas over whole rows of the last axis. Each is one fused kernel."""
+"""Formulas over whole rows: those of the last axis, or of the axes that they are applied along."""
 
 import math
 
 from typedtensor.expr.nodes import Expr, row_max, row_sum
 from typedtensor.primitives.formulas import Formula
 from typedtensor.shapes.registry import RULES
+
+
+def mean(x: Expr, count: Expr) -> Expr:
+    return row_sum(x) / count.astype(x.dtype)
+
+
+def variance(x: Expr, count: Expr, divisor: Expr) -> Expr:
+    centered = x - mean(x, count)
+    return row_sum(centered * centered) / divisor.astype(x.dtype)
+
+
+def _root(x: Expr) -> Expr:
+    """Its slope at 0 is 0."""
+    return (x == 0).where(0, (x == 0).where(1, x).sqrt())
+
+
+def deviation(x: Expr, count: Expr, divisor: Expr) -> Expr:
+    return _root(variance(x, count, divisor))
+
+
+def length(x: Expr) -> Expr:
+    return _root(row_sum(x * x))
+
+
+def standardised(x: Expr, center: Expr, spread: Expr, eps: Expr, *affine: Expr) -> Expr:
+    """`affine` is nothing, or a weight and a bias for each row."""
+    scale = 1 / (spread + eps).sqrt()
+    return (x - center) * (scale * affine[0]) + affine[1] if affine else (x - center) * scale
+
+
+def batch_norm(x: Expr, count: Expr, eps: Expr, *affine: Expr) -> Expr:
+    return standardised(x, mean(x, count), variance(x, count, count), eps, *affine)
 
 
 def _shift(x: Expr) -> Expr:

@@ -12,14 +12,14 @@ from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.program.steps import chunks_for
 from typedtensor.expr.nodes import Expr, as_expr
-from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, Primitive, RecordedCall, TensorLike
+from typedtensor.primitives.base import A_CALL, OUTPUT, ArrayFunction, Call, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.elementwise import MULTIPLY
 from typedtensor.primitives.sources import FULL
 from typedtensor.primitives.views import CONCAT, NARROW
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes import checks
-from typedtensor.shapes.dtypes import ElementType
+from typedtensor.shapes.dtypes import ElementType, Floating
 
 Direction: TypeAlias = tuple[int, bool]  # The axis, and whether to run from its end.
 
@@ -32,11 +32,11 @@ class Scan(Primitive[Direction]):
     Nothing divides, so the gradient of a product is right at zeros, to every order.
     """
 
-    stacks, axis_params = True, (0,)
+    stacks, axis_params, is_replayable = True, (0,), True
 
     def __init__(self, name: str, *roles: str) -> None:
         super().__init__(name, lambda first, *_: first)
-        self.roles = roles
+        self.roles, self.is_exact = roles, len(roles) == 1
         self.start = 0 if "terms" in roles else 1  # What comes before the first position.
 
     def kernel(self, call: Call[Direction]) -> ArrayFunction:
@@ -59,7 +59,7 @@ class Scan(Primitive[Direction]):
         return target_of(call.output.device).is_cpu and prod(call.output.shape) > 0
 
     def work(self, call: Call[Direction]) -> int:
-        return prod(call.output.shape) * (4 if len(self.roles) == 1 else 16)  # NumPy takes one element at a time.
+        return prod(call.output.shape) * (16 if self.is_exact else 128) + 3 * A_CALL  # NumPy takes one at a time.
 
     def lower(self, call: Call[Direction], builder: Builder, inputs: Sequence[View], output: View) -> None:
         (axis, reverse), target = call.params, builder.target
@@ -78,7 +78,7 @@ class Scan(Primitive[Direction]):
         wide = output.dtype.accumulator(length)
         kernel = _describe(self, target, output.dtype, wide, inner > 1, streams)
         arguments |= {"strip": strip, "strips": strips, "carried": builder.temporary((chunks, strip), wide)}
-        builder.launch(kernel, outer * strips, chunks, **arguments).has_long_chunks = chunks_for(output.size, 4) == 4
+        builder.launch(kernel, outer * strips, chunks, **arguments)
 
     def needs(self, call: Call[Direction], position: int) -> Collection[int]:
         return (0, OUTPUT) if "factors" in self.roles else ()
@@ -134,9 +134,10 @@ def _describe(
             value = value * operand if role == "factors" else value + operand
         return value
 
+    start = -0.0 if issubclass(wide, Floating) and not scan.start else scan.start  # It leaves either zero as it is.
     with loops.items() as item:
         if not in_strips:
-            last = loops.declare(as_expr(scan.start, wide), varying=False)
+            last = loops.declare(as_expr(start, wide), varying=False)
             with loops.range(0, size("length")) as position:
                 value = advanced(last, [offset(role, item, position) for role in scan.roles])
                 loops.store(output, offset("output", item, position), value)
@@ -147,13 +148,13 @@ def _describe(
             width = loops.value(size("strip").minimum(size("inner") - first))
             carried, own = loops.array("carried", wide), loops.value(loops.chunk * size("strip"))
             with loops.lanes(0, width) as lane:
-                loops.store(carried, own + lane, scan.start)
+                loops.store(carried, own + lane, start)
             with loops.range(0, size("length")) as position:
                 *rows, row = (loops.value(offset(role, outer, position) + first) for role in (*scan.roles, "output"))
-                for role, start in zip(scan.roles, rows, strict=True):
-                    loops.prefetch(loops.array(role, dtype), start + 2 * size(f"{role}_step"), width)
+                for role, line in zip(scan.roles, rows, strict=True):
+                    loops.prefetch(loops.array(role, dtype), line + 2 * size(f"{role}_step"), width)
                 with loops.lanes(0, width) as lane:
-                    value = advanced(loops.load(carried, own + lane), [start + lane for start in rows])
+                    value = advanced(loops.load(carried, own + lane), [line + lane for line in rows])
                     loops.store(carried, own + lane, value)
                     loops.store(output, row + lane, value, streams)
     return loops.finish()

@@ -6,7 +6,16 @@ from math import prod
 from typedtensor.codegen.builder import Builder
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.kernels.indexing.scattering import scatter
-from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, NoParams, Primitive, RecordedCall, TensorLike
+from typedtensor.primitives.base import (
+    A_CALL,
+    OUTPUT,
+    ArrayFunction,
+    Call,
+    NoParams,
+    Primitive,
+    RecordedCall,
+    TensorLike,
+)
 from typedtensor.primitives.elementwise import DIVIDE, EQUAL, MAXIMUM, WHERE, cast
 from typedtensor.primitives.indexing import GATHER
 from typedtensor.primitives.overwrites import zeros_view
@@ -27,7 +36,7 @@ _BASE, _INDEX, _VALUES = range(3)
 class Scatter(Primitive[NoParams]):
     """`out = base`, and then `out[p, index[p, z], q]` is combined with `values[p, z, q]` for each z in turn."""
 
-    checks_indices = stacks = True
+    checks_indices = stacks = is_exact = True
 
     def __init__(self, name: str, combine: Combine) -> None:
         super().__init__(name, lambda *operands: scattering.scatter(name, *operands))
@@ -61,7 +70,7 @@ class Scatter(Primitive[NoParams]):
         return prod(call.inputs[_VALUES].shape) > 0 and prod(call.output.shape) > 0
 
     def work(self, call: Call) -> int:
-        return prod(call.output.shape) + 8 * prod(call.inputs[_VALUES].shape)
+        return prod(call.output.shape) + 8 * prod(call.inputs[_VALUES].shape) + 16 * A_CALL
 
     def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
         (base, index, values), dtype = inputs, self.combining_dtype(call)
@@ -95,6 +104,8 @@ class Scatter(Primitive[NoParams]):
 
 class Put(Primitive[NoParams]):
     """`index_copy` in place, in a dense base on the host, for an index that is in range. Its result is empty."""
+
+    is_exact = True
 
     def kernel(self, call: Call) -> ArrayFunction:
         axis = len(call.inputs[_INDEX].shape) - 1

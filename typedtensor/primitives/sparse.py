@@ -10,7 +10,7 @@ from typedtensor.codegen.kernels.indexing import sparse as kernels
 from typedtensor.expr.evaluate import evaluator
 from typedtensor.expr.nodes import Expr, as_expr, variable
 from typedtensor.expr.rewrite import widened
-from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, Primitive, RecordedCall, TensorLike
+from typedtensor.primitives.base import A_CALL, OUTPUT, ArrayFunction, Call, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.elementwise import ACTIVATIONS, CLAMP_BELOW, LESS, MASKED_FILL, MULTIPLY, cast
 from typedtensor.primitives.formulas import Formula
 from typedtensor.primitives.indexing import EMBEDDING
@@ -56,7 +56,7 @@ class SparseAffine(Primitive[tuple[Affine]]):
 
     def kernel(self, call: Call[tuple[Affine]]) -> ArrayFunction:
         xp, affine, output = call.xp, call.params[0], call.output
-        activate = evaluator(xp, [affine.activated(output.dtype)], 1, output.shape)
+        activate = evaluator(xp, [affine.activated(output.dtype)], 1)
 
         def product(*arrays: Array) -> Array:
             self.recheck(call, arrays)
@@ -74,7 +74,8 @@ class SparseAffine(Primitive[tuple[Affine]]):
         return all(prod(spec.shape) for spec in call.inputs)
 
     def work(self, call: Call[tuple[Affine]]) -> int:
-        return prod(call.inputs[0].shape) * call.output.shape[1]
+        (rows, slots), width = call.inputs[0].shape, call.output.shape[1]
+        return 8 * slots * (rows * width + A_CALL)  # The array kernel takes a slot at a time.
 
     def lower(self, call: Call[tuple[Affine]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         affine = call.params[0]
@@ -125,7 +126,7 @@ class SparseTranspose(Primitive[tuple[int]]):
         return all(prod(spec.shape) for spec in (*call.inputs, call.output))
 
     def work(self, call: Call[tuple[int]]) -> int:
-        return max(prod(call.inputs[0].shape), call.output.shape[0]) * call.output.shape[1]
+        return max(16 * prod(call.inputs[0].shape), call.output.shape[0]) * call.output.shape[1]
 
     def lower(self, call: Call[tuple[int]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         with builder.accumulating(output) as sums:

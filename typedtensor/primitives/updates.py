@@ -7,9 +7,10 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from typedtensor.expr.evaluate import evaluator
+from typedtensor.expr.exact import exactly
 from typedtensor.expr.nodes import Expr
 from typedtensor.primitives.base import ArrayFunction, Call, NoParams, Primitive
-from typedtensor.primitives.formulas import can_generate, passes, with_numbers
+from typedtensor.primitives.fused import can_generate, with_numbers, work_of
 from typedtensor.runtime.devices import Array
 from typedtensor.shapes.dtypes import ElementType, bool_
 from typedtensor.shapes.rules.elementwise import stretch
@@ -23,10 +24,10 @@ if TYPE_CHECKING:
 class Update(Primitive[NoParams]):
     """Writes `roots[i]` over operand i. Every root sees the old values. The result is empty."""
 
-    def __init__(self, name: str, roots: tuple[Expr, ...], dtypes: tuple[ElementType, ...]) -> None:
+    def __init__(self, name: str, roots: tuple[Expr, ...], inputs: tuple[Expr, ...]) -> None:
         super().__init__(name, self._rule)
         self.roots = roots
-        self.dtypes = dtypes
+        self.inputs = inputs
 
     def _rule(self, first: Spec, *others: Operand) -> Spec:
         for position, other in enumerate(others, 1):
@@ -37,10 +38,10 @@ class Update(Primitive[NoParams]):
         return Spec((0,), bool_)
 
     def number_dtype(self, position: int, operands: Sequence[Operand], output: Spec) -> ElementType:
-        return self.dtypes[position]
+        return self.inputs[position].dtype
 
     def kernel(self, call: Call) -> ArrayFunction:
-        evaluate = evaluator(call.xp, self.roots, len(call.inputs), call.inputs[0].shape)
+        evaluate = evaluator(call.xp, self.roots, len(call.inputs))
 
         def update(*arrays: Array) -> None:
             # A root that is just a variable is the very array that an earlier root may overwrite.
@@ -56,7 +57,13 @@ class Update(Primitive[NoParams]):
         return can_generate(self.roots)
 
     def work(self, call: Call) -> int:
-        return super().work(call) * passes(self.roots)
+        return work_of(self.roots, call.inputs[0].shape, [spec.shape for spec in call.inputs])
+
+    def twin(self, call: Call) -> Call | None:
+        roots = tuple([spelt for root in self.roots if (spelt := exactly(root)) is not None])
+        if len(roots) < len(self.roots):
+            return None
+        return Call(update_primitive(self.name, roots, self.inputs), call.inputs, (), call.output)
 
     def lower(self, call: Call, builder: Builder, inputs: Sequence[View], output: View) -> None:
         builder.fuse(inputs[0].shape, inputs, [(root, inputs[at], None) for at, root in enumerate(self.roots)])

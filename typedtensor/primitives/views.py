@@ -43,7 +43,7 @@ class Viewing(Primitive[Params]):
     """The base of the primitives whose result shares its input's memory."""
 
     overlaps = False  # Whether an element can occur twice although no stride is 0, so that writes must be refused.
-    is_view = True
+    is_view = is_replayable = True
 
     def __init__(self, name: str) -> None:
         super().__init__(name.strip("_"), RULES[f"Tensor.{name}"])
@@ -133,6 +133,8 @@ def unsliced(apply: Apply, whole: Spec, parts: Sequence[Part]) -> TensorLike:
 class Unslice(Primitive[Places]):
     """The transpose of slicing: zeros of a shape, with each input added at its key."""
 
+    is_exact = is_replayable = True
+
     def kernel(self, call: Call[Places]) -> ArrayFunction:
         shape, keys = call.params
         xp, dtype = call.xp, NUMPY_DTYPES[call.output.dtype]
@@ -170,6 +172,7 @@ class Unslice(Primitive[Places]):
 
 class Concat(Primitive[tuple[int]]):
     stacks, axis_params = True, (0,)
+    is_exact = is_replayable = True
 
     @once_per_call
     def bounds(self, call: Call[tuple[int]]) -> tuple[int, list[int]]:

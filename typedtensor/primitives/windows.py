@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from typedtensor.codegen.builder import target_of
 from typedtensor.codegen.kernels.convolution import direct as convolution
-from typedtensor.codegen.kernels.convolution import pooling, unfolding
+from typedtensor.codegen.kernels.convolution import planes, unfolding
 from typedtensor.expr.evaluate import identity_of
-from typedtensor.primitives.base import ArrayFunction, Batch, Call, Primitive, RecordedCall, Rows, TensorLike
+from typedtensor.primitives.base import A_CALL, ArrayFunction, Batch, Call, Primitive, RecordedCall, Rows, TensorLike
 from typedtensor.primitives.products import has_generated_products
 from typedtensor.primitives.reductions import moved, reshaped
 from typedtensor.runtime.array_kernels.order import place_of_extreme
-from typedtensor.runtime.array_kernels.windows import fold, unfold
+from typedtensor.runtime.array_kernels.windows import cells_of, fold, unfold
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import computed_wide
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import f32, f64
+from typedtensor.shapes.dtypes import Floating
 from typedtensor.shapes.rules.windows import Window
 from typedtensor.shapes.spec import Spec
 
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 IMAGE, FILTERS, FEATURES = range(3)
 Convolving: TypeAlias = tuple[Window, int, Dims]  # The window, the number of groups, and the result's shape.
+_JOBS: tuple[planes.Job, ...] = ("image", "filters", "features")
 _MOST_CELLS = 1 << 22  # The array kernels unfold as many images at a time as fit in this, or else one.
 
 
@@ -39,6 +40,8 @@ class Convolution(Primitive[Convolving]):
     other's gradients.
     """
 
+    is_replayable = True
+
     def __init__(self, name: str, result: int) -> None:
         super().__init__(name, lambda a, b, window, groups, shape: Spec(shape, a.dtype))
         self.result = result
@@ -48,7 +51,30 @@ class Convolution(Primitive[Convolving]):
         shapes.insert(self.result, call.output.shape)
         return shapes
 
+    def by_planes(self, call: Call[Convolving]) -> bool:
+        """Whether it is a depthwise convolution that the CPU's kernel for those takes."""
+        (image, filters, _), (window, groups, _) = self.shapes(call), call.params
+        is_depthwise = image[1] == filters[0] == groups and image[0] * groups >= planes.FEWEST_PLANES
+        return is_depthwise and call.output.device.has_host_memory and planes.suits(image, window)
+
+    def _depthwise_kernel(self, call: Call[Convolving]) -> ArrayFunction:
+        xp, (window, groups, shape) = call.xp, call.params
+
+        def to_features(x: Array, w: Array) -> Array:
+            weights = w.reshape(groups, -1, 1, 1).swapaxes(0, 1)
+            return reduce(xp.add, map(xp.multiply, weights, cells_of(xp, x, window)))
+
+        def to_image(w: Array, y: Array) -> Array:
+            return fold(xp, w.reshape(groups, -1, 1, 1) * y[:, :, None], window, shape[2:])
+
+        return computed_wide(to_image if self.result == IMAGE else to_features, call.output.dtype)
+
+    def twin(self, call: Call[Convolving]) -> Call | None:
+        return call if self.result != FILTERS and self.by_planes(call) else None
+
     def kernel(self, call: Call[Convolving]) -> ArrayFunction:
+        if self.twin(call):
+            return self._depthwise_kernel(call)
         xp, (window, groups, shape) = call.xp, call.params
         image, filters, features = self.shapes(call)
         places, width, depth = math.prod(features[2:]), filters[0] // groups, math.prod(filters[1:])
@@ -87,9 +113,14 @@ class Convolution(Primitive[Convolving]):
 
     def work(self, call: Call[Convolving]) -> int:
         _, filters, features = self.shapes(call)
-        return math.prod(features) * math.prod(filters[1:]) // 16
+        terms = math.prod(features) * math.prod(filters[1:])
+        return 4 * terms + A_CALL * math.prod(filters[2:]) if self.by_planes(call) else terms // 16
 
     def lower(self, call: Call[Convolving], builder: Builder, inputs: Sequence[View], output: View) -> None:
+        if self.by_planes(call):
+            trio = [*inputs[: self.result], output, *inputs[self.result :]]
+            planes.convolve(builder, _JOBS[self.result], trio[IMAGE], trio[FILTERS], trio[FEATURES], call.params[0])
+            return
         kernels = convolution if builder.target.is_cpu else unfolding
         lower = (kernels.convolve_image, kernels.convolve_filters, kernels.convolve_features)[self.result]
         if kernels is unfolding:  # It keeps narrow floats narrow.
@@ -140,6 +171,7 @@ class _Pooling(Primitive[tuple[Window]]):
     """The first operand decides which pixel wins each window: the first of the largest."""
 
     rows = Rows((0, 0), (0,))
+    is_exact = is_replayable = True
 
     def cells(self, call: Call[tuple[Window]], x: Array) -> Array:
         return unfold(call.xp, x, call.params[0], identity_of("maximum", call.output.dtype))
@@ -152,12 +184,12 @@ class _Pooling(Primitive[tuple[Window]]):
         return winner[:, :, None] == xp.arange(cells.shape[2])[:, None, None]
 
     def generates(self, call: Call[tuple[Window]]) -> bool:
-        small = math.prod(call.params[0].kernel) <= 64  # The CPU's kernel has a few lines for each cell of the window.
-        suits_chunks = small and call.output.dtype in (f32, f64)
-        return (suits_chunks or not target_of(call.output.device).is_cpu) and all(call.inputs[0].shape)
+        image = call.inputs[0].shape
+        suits_cpu = issubclass(call.output.dtype, Floating) and planes.suits(image, call.params[0])
+        return (suits_cpu or not target_of(call.output.device).is_cpu) and all(image)
 
     def work(self, call: Call[tuple[Window]]) -> int:
-        return 8 * super().work(call)  # The array kernels unfold the image first.
+        return 8 * (self.size(call) + A_CALL)  # The array kernels unfold the image first.
 
     def needs(self, call: Call[tuple[Window]], position: int) -> Collection[int]:
         return (0,)
@@ -165,10 +197,10 @@ class _Pooling(Primitive[tuple[Window]]):
 
 class MaxPool(_Pooling):
     def kernel(self, call: Call[tuple[Window]]) -> ArrayFunction:
-        return lambda x: self.cells(call, x).max(2)
+        return lambda x: self.cells(call, x).max(2) + x.dtype.type(0)  # One zero, as the generated kernel gives.
 
     def lower(self, call: Call[tuple[Window]], builder: Builder, inputs: Sequence[View], output: View) -> None:
-        (pooling if builder.target.is_cpu else unfolding).max_pool(builder, inputs[0], output, call.params[0])
+        (planes if builder.target.is_cpu else unfolding).max_pool(builder, inputs[0], output, call.params[0])
 
     def gradient(self, step: RecordedCall[tuple[Window]], position: int, g: TensorLike) -> TensorLike:
         return step.apply(ROUTE, step.values[0], g, params=step.call.params)
@@ -185,7 +217,7 @@ class Route(_Pooling):
         )
 
     def lower(self, call: Call[tuple[Window]], builder: Builder, inputs: Sequence[View], output: View) -> None:
-        kernels = pooling if builder.target.is_cpu else unfolding
+        kernels = planes if builder.target.is_cpu else unfolding
         kernels.route_to_winners(builder, inputs[0], inputs[1], output, call.params[0])
 
     def gradient(self, step: RecordedCall[tuple[Window]], position: int, g: TensorLike) -> TensorLike | None:

@@ -34,14 +34,14 @@ def meet(a: AddressRange, b: AddressRange) -> bool:
 
 def owner_of(array: Array) -> Array:
     """The array that all views of some memory lead back to."""
-    while hasattr(base := array.base, "base"):
+    while (base := array.base) is not None and hasattr(base, "base"):
         array = base
     return array
 
 
 def is_borrowed(owner: Array) -> bool:
     """Whether an owner's memory is really another library's, so that other owners may lie in it too."""
-    if owner.base is not None or not hasattr(owner, "get"):  # Only CuPy's arrays have `get`.
+    if type(owner) is np.ndarray or owner.base is not None or not hasattr(owner, "get"):  # Only CuPy's have `get`.
         return owner.base is not None
     return type(getattr(owner.data, "mem", None)).__name__ in ("DLPackMemory", "UnownedMemory")
 

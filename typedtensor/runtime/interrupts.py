@@ -1,7 +1,9 @@
 """Holding Ctrl-C back, for work that must be done whole or not begun."""
 
-import signal
 import threading
+
+# The module `signal` would try each handler as an enum, which takes longer than a small step.
+from _signal import SIGINT, getsignal, raise_signal, signal  # type: ignore[import-not-found]
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,15 +11,15 @@ from contextlib import contextmanager
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """Hold Ctrl-C back until the block ends, and then deliver it. Python interrupts only the main thread."""
-    previous = signal.getsignal(signal.SIGINT)
+    previous = getsignal(SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(previous):
         yield
         return
     arrived: list[int] = []
     try:
-        signal.signal(signal.SIGINT, lambda number, _: arrived.append(number))
+        signal(SIGINT, lambda number, _: arrived.append(number))
         yield
     finally:
-        signal.signal(signal.SIGINT, previous)
+        signal(SIGINT, previous)
         if arrived:
-            signal.raise_signal(signal.SIGINT)
+            raise_signal(SIGINT)

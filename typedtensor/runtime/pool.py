@@ -5,6 +5,9 @@ reference count tells whether anything at all, tensor, NumPy view or DLPack caps
 """
 
 import sys
+from collections.abc import Callable
+from ctypes import c_int64
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -20,6 +23,11 @@ CACHE_LINE = 64
 # A load waits for any pending store to the same place in another page. So if a kernel's output started just
 # after its input, counting within pages, each vector would wait for the one before. Large arrays start on a page.
 PAGE = 4096
+
+
+def word_of(array: Any) -> int:
+    """An array's address, or a scalar's bits. `array.ctypes.data` would take longer than a small kernel."""
+    return c_int64.from_address(id(array) + object.__basicsize__).value
 
 
 def _references(blocks: list[Any], position: int) -> int:
@@ -66,7 +74,7 @@ forking.in_every_child(POOL.reset)
 
 
 def _on_a_page(block: Any, shape: Dims, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
-    return np.ndarray(shape, dtype, block, -block.ctypes.data % PAGE)
+    return np.ndarray(shape, dtype, block, -word_of(block) % PAGE)
 
 
 def fresh(shape: Dims, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
@@ -78,3 +86,8 @@ def empty(shape: Dims, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     """An uninitialised array, from the pool if it is large."""
     size = prod(shape) * dtype.itemsize
     return np.empty(shape, dtype) if size < SMALLEST else _on_a_page(POOL.take(size + PAGE), shape, dtype)
+
+
+def allocator(shape: Dims, dtype: np.dtype[Any]) -> Callable[[], np.ndarray[Any, Any]]:
+    """`empty`, for one who will ask many times."""
+    return partial(np.empty if prod(shape) * dtype.itemsize < SMALLEST else empty, shape, dtype)

@@ -12,8 +12,8 @@ from typedtensor.runtime.forking import NO_FORK
 
 Kernels: TypeAlias = Literal["auto", "numpy", "compiled"]
 
-# Below this many element operations, NumPy finishes before threads would have woken.
-LARGE = 1 << 18
+# Element operations that repay compiling a kernel at once, and that repay launching one which is compiled.
+LARGE, WORTH_A_LAUNCH = 1 << 18, 1 << 13
 
 on_change: list[Callable[[], None]] = []
 
@@ -56,9 +56,13 @@ class use_kernels:
         _choose(self._previous)
 
 
+def _has_runner() -> bool:
+    return sys.platform.startswith(("linux", "darwin", "freebsd")) and sys.maxsize > 2**32
+
+
 def _obstacle() -> str | None:
     """Why the CPU cannot run generated code. It is asked each time, since a process may lock itself down later."""
-    if not sys.platform.startswith(("linux", "darwin", "freebsd")) or sys.maxsize <= 2**32:
+    if not _has_runner():
         return f"need 64-bit Linux, macOS or FreeBSD; on {sys.platform}"
     with NO_FORK:
         from llvmlite import binding
@@ -87,3 +91,10 @@ def allows_generated(device: Device) -> bool:
 def wants_generated(device: Device, work: int) -> bool:
     """Whether an eager op of `work` element operations should use a generated kernel."""
     return (current == "compiled" or work >= LARGE or not device.has_host_memory) and allows_generated(device)
+
+
+def warms_up(device: Device, size: int, work: int) -> bool:
+    """Whether an eager op over `size` elements starts on NumPy, and gets a generated kernel if it is used much."""
+    return (
+        current == "auto" and device.has_host_memory and 0 < size < LARGE and work >= WORTH_A_LAUNCH and _has_runner()
+    )

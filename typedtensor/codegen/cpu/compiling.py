@@ -140,7 +140,7 @@ def _source_of(kernel: Kernel, symbol: str) -> str:
 
 def entry_points(kernels: Iterable[Kernel]) -> dict[Kernel, int]:
     if processor().is_x86 and not processor().has("f16c"):
-        _load({"half conversions": partial(routines.HALF_CONVERSIONS.replace, "SYMBOL")})
+        address_of(routines.HALF_CONVERSIONS)
     wanted = dict.fromkeys(kernels)
     texts = {kernel: kernel.text() for kernel in wanted if kernel not in _entry_points}
     functions: dict[str, Callable[[str], str]] = {text: partial(_source_of, kernel) for kernel, text in texts.items()}
@@ -150,16 +150,12 @@ def entry_points(kernels: Iterable[Kernel]) -> dict[Kernel, int]:
 
 
 @cache
-def runner() -> Any:
-    """`routines.RUNNER`, as a Python function that releases the interpreter lock."""
-    word, pointer = ctypes.c_int64, ctypes.c_void_p
-    (address,) = _load({"runner": partial(routines.RUNNER.replace, "SYMBOL")})
-    return ctypes.CFUNCTYPE(None, pointer, word, word, pointer, pointer, pointer)(address)
+def address_of(routine: str) -> int:
+    """Where the machine code of one of `routines` is."""
+    return _load({routine: partial(routine.replace, "SYMBOL")})[0]
 
 
 @cache
-def repeater() -> Any:
-    """`routines.REPEATER`, likewise."""
-    word, pointer = ctypes.c_int64, ctypes.c_void_p
-    (address,) = _load({"repeater": partial(routines.REPEATER.replace, "SYMBOL")})
-    return ctypes.CFUNCTYPE(None, pointer, pointer, word, pointer, word, word, word, pointer, pointer)(address)
+def function_of(routine: str, *parameters: Any) -> Any:
+    """One of `routines`, as a Python function that releases the interpreter lock."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *parameters)(address_of(routine))

@@ -96,6 +96,8 @@ class Instructions:
         if op in FUNCTIONS and callable(spelling := FUNCTIONS[op].on_cpu(source)):
             return self._spelt(spelling, operands)
         codes = [self.spread(operand.code) if varying else operand.code for operand in operands]
+        if op in FUNCTIONS and (usually := FUNCTIONS[op].usually):
+            return Register(self._usually(op, *usually, operands, codes), dtype)
         if op == "where":
             chosen = self.builder.select(*codes)
             chosen.set_metadata("unpredictable", self.builder.module.add_metadata([]))  # Or it may become a branch.
@@ -112,6 +114,22 @@ class Instructions:
         return Register(
             self._floating(op, codes) if issubclass(source, Floating) else self._integer(op, codes, source), dtype
         )
+
+    def _usually(
+        self, op: str, test: Spelling, spelling: Spelling, operands: Sequence[Register], codes: list[Any]
+    ) -> Any:
+        """The C library is called only for a vector that has a lane which fails the test, and serves only those."""
+        builder, quick = self.builder, self._spelt(spelling, operands).code
+        holds = everywhere = self.compute("cast", [self._spelt(test, operands)], bool_).code
+        if isinstance(holds.type, ir.VectorType):
+            everywhere = self.call(f"llvm.vector.reduce.and.v{self.lanes}i1", ir.IntType(1), holds)
+        before = builder.block
+        with builder.if_then(builder.not_(everywhere), likely=False):
+            mixed, inside = builder.select(holds, quick, self._floating(op, codes)), builder.block
+        result = builder.phi(quick.type)
+        result.add_incoming(quick, before)
+        result.add_incoming(mixed, inside)
+        return result
 
     def _dot(self, op: str, operands: Sequence[Register]) -> Register:
         dot = self.target.pair_dot if op == "dot_pairs" else self.target.byte_dot

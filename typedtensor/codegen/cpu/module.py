@@ -11,12 +11,22 @@ from typing import Any
 from llvmlite import ir
 
 from typedtensor.codegen.cpu.instructions import INT32, INT64, POINTER, Instructions, Register, llvm_type
-from typedtensor.codegen.ir.loops import Kernel, Parameter, Statement, varies
+from typedtensor.codegen.ir.loops import Kernel, Parameter, Statement, index, varies
 from typedtensor.expr.nodes import Expr
 from typedtensor.runtime.pool import CACHE_LINE
 from typedtensor.shapes.dtypes import ElementType, Floating, f64, i64
 
 _SIGNATURE = ir.FunctionType(ir.VoidType(), [INT64] * 6)
+_MOST_PRINTED_TWICE = 40  # Statements. In a longer loop masks cost little, and a second copy is slow to compile.
+
+
+def _is_short_run_of_vectors(loop: Statement, lanes: int) -> bool:
+    """Whether `Loops.lanes` made it, with a short body."""
+    if len(loop.body) != 1 or loop.body[0].kind != "vector" or loop.operands[2] is not index(lanes):
+        return False
+    vector = loop.body[0]
+    is_run = list(map(id, vector.operands)) == [id(loop.target), id(loop.operands[1])]
+    return is_run and len(vector.body) <= _MOST_PRINTED_TWICE and not any(each.body for each in vector.body)
 
 
 class _Printer:
@@ -109,12 +119,25 @@ class _Printer:
             case "if":
                 with builder.if_then(words[0]):
                     self._block(body, count)
+            case "range" if _is_short_run_of_vectors(statement, code.lanes):
+                self._vectors(target, body[0], *words[:2])
             case "items" | "range":
                 span = words or [self._fixed["first_item"], self._fixed["last_item"], INT64(1)]
                 with self._loop(*span) as self._fixed[target.value]:
                     self._block(body, count)
             case _:
                 raise NotImplementedError(f"the CPU has no statement {kind!r}")
+
+    def _vectors(self, first: Expr, vector: Statement, start: Any, stop: Any) -> None:
+        """The whole vectors of a run, which need no masks, and then the rest."""
+        builder, lanes = self.builder, INT64(self.code.lanes)
+        length = builder.sub(stop, start)
+        whole = builder.sub(stop, builder.srem(length, lanes))
+        with self._loop(start, whole, lanes) as self._fixed[first.value]:
+            self._statement(vector._replace(operands=vector.operands[:1]), None)
+        with builder.if_then(builder.icmp_signed("<", whole, stop)):
+            self._fixed[first.value] = whole
+            self._statement(vector, None)
 
     @contextmanager
     def _loop(self, start: Any, stop: Any, step: Any) -> Iterator[Any]:

@@ -1,9 +1,11 @@
 """The threads that help with a program.
 
-They are plain Python threads, asleep on a queue between programs and in compiled code during one. Work is claimed,
-never assigned, so a program finishes on the calling thread alone if its helpers are late, busy or gone.
+They are plain Python threads, asleep on a queue until they are invited. Then they stay in compiled code, and watch a
+board for jobs, for as long as those keep coming. Work is claimed, never assigned, so a program finishes on the calling
+thread alone if its helpers are late, busy or gone.
 """
 
+import ctypes
 import os
 import threading
 from collections.abc import Callable
@@ -45,9 +47,12 @@ def thread_count() -> int:
 class _Helpers:
     def __init__(self) -> None:
         self._lock = forking.Lock()
+        self.board = (ctypes.c_int64 * 4)()  # See `routines.py`.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.board))  # A helper may still watch it as Python shuts down.
         self.reset()
 
     def reset(self) -> None:
+        self.board[:] = [0] * len(self.board)
         self._jobs: SimpleQueue[tuple[Callable[..., object], tuple[Any, ...]]] = SimpleQueue()
         self._started = 0
 

@@ -1,21 +1,56 @@
 """The loops of a fused kernel."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from typedtensor.codegen.ir.loops import Kernel, Loops
 from typedtensor.codegen.ir.sweep import Cursor, Form
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.expr.nodes import ROW_OP_OF, ROW_OPS, Expr, build
 from typedtensor.expr.rewrite import substitute, walk
-from typedtensor.shapes.dtypes import ElementType, f32
+from typedtensor.shapes.dtypes import ElementType, f32, f64
 
 
-class _Row:
+class Walker(Protocol):
+    """What a `Row` needs of a cursor."""
+
+    loops: Loops
+
+    def moves(self, at: int) -> bool: ...
+    def load(self, at: int, lane: Expr | None = None) -> Expr: ...
+    def lanes(self) -> AbstractContextManager[Expr]: ...
+    def across(self, op: str, total: Expr) -> Expr: ...
+
+
+class _Total:
+    """A row reduction under way. On a CPU a float's extreme watches for NaN apart, so that no step waits for two."""
+
+    def __init__(self, loops: Loops, node: Expr, f32_total: ElementType) -> None:
+        self._loops, self._op, self._dtype = loops, ROW_OPS[node.op], node.dtype
+        self._total = loops.accumulator(self._op, f32_total if (self._op, node.dtype) == ("add", f32) else node.dtype)
+        self._nans = None
+        if self._op != "add" and loops.target.is_cpu and node.dtype in (f32, f64):
+            self._op, self._nans = (
+                {"maximum": "larger", "minimum": "smaller"}[self._op],
+                loops.accumulator("add", node.dtype),
+            )
+
+    def take(self, term: Expr) -> None:
+        self._loops.accumulate(self._total, self._op, term.astype(self._total.dtype))
+        if self._nans is not None:
+            self._loops.assign(self._nans, (term != term).where(term, self._nans))
+
+    def result(self, cursor: Walker) -> Expr:
+        total = cursor.across(self._op, self._total).astype(self._dtype)
+        return self._loops.value(total if self._nans is None else total + cursor.across("add", self._nans))
+
+
+class Row:
     """Computes formulas along one item, with one pass for each depth of row reduction."""
 
-    def __init__(self, cursor: Cursor, roots: Sequence[Expr], f32_total: ElementType) -> None:
+    def __init__(self, cursor: Walker, roots: Sequence[Expr], f32_total: ElementType) -> None:
         self.cursor, self.loops, self.f32_total = cursor, cursor.loops, f32_total
         nodes = walk(roots)
         self.known = {x: cursor.load(x.value) for x in nodes if x.op == "variable" and not cursor.moves(x.value)}
@@ -26,18 +61,11 @@ class _Row:
             self._reduce([node for node in nodes if node.op in ROW_OPS and depths[node] == depth])
 
     def _reduce(self, reductions: list[Expr]) -> None:
-        totals = [
-            self.loops.accumulator(
-                ROW_OPS[node.op], self.f32_total if (node.op, node.dtype) == ("row_sum", f32) else node.dtype
-            )
-            for node in reductions
-        ]
+        totals = [_Total(self.loops, node, self.f32_total) for node in reductions]
         with self.cursor.lanes() as lane:
-            terms = self.values([node.operands[0] for node in reductions], lane)
-            for node, total, term in zip(reductions, totals, terms, strict=True):
-                self.loops.accumulate(total, ROW_OPS[node.op], term.astype(total.dtype))
-        for node, total in zip(reductions, totals, strict=True):
-            self.known[node] = self.loops.value(self.loops.across(ROW_OPS[node.op], total).astype(node.dtype))
+            for total, term in zip(totals, self.values([node.operands[0] for node in reductions], lane), strict=True):
+                total.take(term)
+        self.known |= {node: total.result(self.cursor) for node, total in zip(reductions, totals, strict=True)}
 
     def values(self, roots: Sequence[Expr], lane: Expr | None) -> list[Expr]:
         """Every load comes before the caller's stores, so an output may lie over an input."""
@@ -51,9 +79,9 @@ class _Result(NamedTuple):
     combine: str | None
 
 
-def _store(row: _Row, results: Sequence[_Result], lane: Expr | None) -> None:
+def _store(cursor: Cursor, row: Row, results: Sequence[_Result], lane: Expr | None) -> None:
     """A result that is folded goes into its chunk's own copy."""
-    cursor, loops = row.cursor, row.loops
+    loops = cursor.loops
     for (at, _, combine), value in zip(results, row.values([result.root for result in results], lane), strict=True):
         offset = cursor.offset(at, lane, loops.chunk * loops.size(f"x{at}_partial") if combine else None)
         if combine:
@@ -77,9 +105,9 @@ def describe(
             _Result(at, build(ROW_OP_OF[combine], root) if combine and not cursor.moves(at) else root, combine)
             for at, (root, combine) in enumerate(zip(roots, combines, strict=True), len(form.operands) - len(roots))
         ]
-        row = _Row(cursor, [result.root for result in results], f32_total)
+        row = Row(cursor, [result.root for result in results], f32_total)
         if moving := [result for result in results if cursor.moves(result.operand)]:
             with cursor.lanes() as lane:
-                _store(row, moving, lane)
-        _store(row, [result for result in results if not cursor.moves(result.operand)], None)
+                _store(cursor, row, moving, lane)
+        _store(cursor, row, [result for result in results if not cursor.moves(result.operand)], None)
     return loops.finish()

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from typedtensor.codegen.fused.description import describe
 from typedtensor.codegen.fused.folds import fold_copies
+from typedtensor.codegen.fused.transposing import is_transposed, launch_transposing
 from typedtensor.codegen.fused.trees import Fold, launch_folds
 from typedtensor.codegen.ir.memory import Buffer, View, merge_axes
 from typedtensor.codegen.ir.sweep import Sweep
@@ -26,7 +27,7 @@ LONGEST_ROW = 1 << 14  # A longer sum is cut into pieces, for accuracy and for t
 _MOST_PARTIAL_SUMS = 16
 _GROUP, _FEWEST_TO_GROUP = 64, 1024  # Short rows that make one long one, and how many rows repay the extra launches.
 _SIDE_BY_SIDE = 4  # Registers to a vector, in a kernel whose steps mostly wait for each other.
-_CHAINS = {"sigmoid", *(name for name, record in FUNCTIONS.items() if record.float32)}
+_CHAINS = {"sigmoid", "reinterpret", *(name for name, record in FUNCTIONS.items() if record.float32)}
 
 
 def launch_fused(
@@ -41,6 +42,9 @@ def launch_fused(
         _fold_apart(steps, domain, inputs, outputs)
         return
     if not outputs:
+        return
+    if steps.target.is_cpu and not follow and any(is_transposed(view, outputs[0][1]) for view in inputs):
+        _turning_first(steps, domain, inputs, outputs)
         return
     roots, _, combines = zip(*outputs, strict=True)
     nodes, has_rows, has_chains = _survey(roots)
@@ -85,6 +89,22 @@ def _as_row_formula(output: Output, domain: Dims) -> Output:
     if combine and view.shape[:-1] == domain[:-1] and 0 < domain[-1] <= LONGEST_ROW:
         return build(ROW_OP_OF[combine], root), view, None
     return output
+
+
+def _turning_first(steps: StepList, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output]) -> None:
+    """Inputs that lie across the first output are copied to lie as it does, which is quicker than gathering them."""
+    root, output, combine = outputs[0]
+    is_copy = len(outputs) == 1 and root.op == "variable" and not combine and root.dtype is output.dtype
+    if is_copy and is_transposed(inputs[root.value], output):
+        launch_transposing(steps, inputs[root.value], output)
+        return
+    order = sorted(range(len(output.shape)), key=lambda axis: -abs(output.strides[axis]))
+    turned = {view: view for view in inputs}
+    for view in [view for view in turned if is_transposed(view, output)]:
+        copy = steps.temporary(view.permuted(order).shape, view.dtype)
+        turned[view] = copy.permuted(list(map(order.index, range(len(order)))))
+        launch_transposing(steps, view, turned[view])
+    launch_fused(steps, domain, [turned[view] for view in inputs], outputs)
 
 
 def _in_groups_of_rows(steps: StepList, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output]) -> bool:

@@ -223,6 +223,8 @@ class Loops:
     def store(self, array: Expr, offset: ExprLike, value: ExprLike, streams: bool = False) -> None:
         access, offset = self._access(offset)
         value = value.astype(array.dtype) if isinstance(value, Expr) else as_expr(value, array.dtype)
+        if access == "one" and varies(value) and self.target.is_cpu:
+            raise ValueError(f"{self.name}: a vector does not fit one element of {array.value}")
         self._add("stream" if streams and access == "run" else "store", None, (array, offset, value), access)
 
     def load_run(self, array: Expr, start: Expr, count: Expr | None = None) -> Expr:

@@ -42,8 +42,13 @@ Axis: TypeAlias = tuple[int, Dims]  # Its size, and each view's stride.
 
 
 def _by_locality(shape: Dims, strides: Sequence[Dims], stored: int) -> list[Axis]:
-    """The axes, with those last along which most views are contiguous. A store counts more, as scattering is slower."""
+    """The axes, with those last along which most views are contiguous.
+
+    A store counts more, as scattering is slower. A view that is stretched counts less, as it stays in the cache.
+    """
     weights = [2] * (len(strides) - stored) + [3] * stored
+    for at, steps in enumerate(strides):
+        weights[at] = 1 if any(size > 1 and not step for size, step in zip(shape, steps, strict=True)) else weights[at]
 
     def closeness(axis: int) -> tuple[int, int]:
         steps = [abs(each[axis]) for each in strides]
@@ -180,6 +185,9 @@ class Cursor:
         if motion == "number":
             return self.loops.number(f"x{at}", dtype)
         return self.loops.load(self.array(at), self.offset(at, lane))
+
+    def across(self, op: str, total: Expr) -> Expr:
+        return self.loops.across(op, total)
 
     @contextmanager
     def lanes(self) -> Iterator[Expr]:

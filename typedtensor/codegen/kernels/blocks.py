@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from typedtensor.codegen.ir.loops import Kernel, Loops, divided, index, unsigned_divide
 from typedtensor.codegen.ir.memory import View
+from typedtensor.codegen.ir.shuffles import transposed
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.kernels.factors import strided
 from typedtensor.codegen.kernels.packing import copy_words
-from typedtensor.codegen.kernels.shuffles import transposed
 from typedtensor.codegen.kernels.tiles import PAIRS, PLAIN, Arithmetic, Grid, Tile, multiply_add, tile_product
 from typedtensor.codegen.program.steps import StepList, chunks_for
 from typedtensor.expr.nodes import Expr, ExprLike, as_expr

@@ -202,5 +202,4 @@ def order(builder: Builder, x: View, output: View, descending: bool) -> None:
         "glanced": builder.temporary((chunks, 4 * _GLANCE), keys.bits),  # Spaced out, so as to share no cache line.
     }
     kernel = (_describe_insertion if inserts else _describe_radix)(keys, position_dtype)
-    launch = builder.launch(kernel, rows, chunks, **given, **buffers, count=count, half=half, output=output)
-    launch.has_long_chunks = chunks_for(work, MOST_CHUNKS) >= 4 * chunks
+    builder.launch(kernel, rows, chunks, **given, **buffers, count=count, half=half, output=output)

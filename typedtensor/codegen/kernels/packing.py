@@ -10,9 +10,9 @@ from typedtensor.codegen.builder import Builder
 from typedtensor.codegen.ir.loops import Kernel, Loops, Matrix, divided, index
 from typedtensor.codegen.ir.matrices import lines_of
 from typedtensor.codegen.ir.memory import View
+from typedtensor.codegen.ir.shuffles import transposed
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.kernels.factors import Codes, QuantizedView, Source, strided
-from typedtensor.codegen.kernels.shuffles import transposed
 from typedtensor.codegen.kernels.tiles import Arithmetic, Grid
 from typedtensor.codegen.program.steps import chunks_for
 from typedtensor.expr.nodes import Expr, ExprLike, as_expr, build, variable

@@ -148,7 +148,7 @@ def _in_one_launch(builder: Builder, recurrence: Recurrence) -> None:
         for at, view in enumerate(views):
             arguments |= {f"{kind}{at}": view, f"{kind}{at}_row": view.strides[0], f"{kind}{at}_time": view.strides[1]}
     kernel, items = _describe(target, formulas, len(reads), heights, tile_columns), -(-batch // sum(heights))
-    builder.launch(kernel, items, min(chunks, items), **arguments).has_long_chunks = True
+    builder.launch(kernel, items, min(chunks, items), **arguments)
 
 
 def _step_by_step(builder: Builder, recurrence: Recurrence) -> None:

@@ -35,7 +35,6 @@ class Launch:
         self.views = [argument for argument in self.arguments if isinstance(argument, View)]
         self.label: int | None = None
         self.by_rows: View | None = None  # Its output, if the items are that output's rows.
-        self.has_long_chunks = False  # Even one is worth waking a thread for.
         self.follows = False  # Each chunk runs straight after the previous launch's, while that is in cache.
         self.joins = False  # It has the previous launch's kernel and no data in common, so one grid runs both.
         self.in_place: list[tuple[Buffer, Buffer]] = []  # Inputs that an output may be written over.

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import filterfalse
 from math import prod
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
+from typedtensor.core.autograd.modes import RECORDING
+from typedtensor.core.autograd.replays import replay_of
 from typedtensor.core.autograd.rewinding import Rewinder
 from typedtensor.core.autograd.tape import WRITES, DeadEnd, Leaf, Record
 from typedtensor.core.autograd.views import current
 from typedtensor.core.autograd.writes import ASSIGN, write
-from typedtensor.core.base import TensorBase, identity_of, require_tensor, wrap
-from typedtensor.core.dispatch import STATE, apply, is_tracing, recording, run_rule
+from typedtensor.core.base import TensorBase, identity_of, not_a_tensor, wrap
+from typedtensor.core.dispatch import STATE, apply, is_tracing, run_rule
+from typedtensor.core.planning import QUIET, out_of_memory
 from typedtensor.core.type_variables import E, S
 from typedtensor.primitives.base import ArrayFunction, Batch, Bundle, Call, Part, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.elementwise import ADD, CLONE, cast
@@ -23,7 +27,7 @@ from typedtensor.primitives.sources import FULL
 from typedtensor.primitives.views import SUBSCRIPT, unsliced
 from typedtensor.runtime.addresses import owner_of
 from typedtensor.runtime.devices import BY_VALUE, META, Array, DeviceError, Placed, placed
-from typedtensor.shapes.dtypes import ElementType, bool_
+from typedtensor.shapes.dtypes import ElementType, Inexact, bool_
 from typedtensor.shapes.errors import MissingGradientError
 from typedtensor.shapes.spec import Spec
 from typedtensor.shapes.varying import at_present
@@ -56,7 +60,8 @@ class Gradients:
         self._by_identity = {} if by_identity is None else by_identity
 
     def __getitem__(self, tensor: Tensor[S, E]) -> Tensor[S, E]:
-        require_tensor("Gradients", tensor)
+        if not isinstance(tensor, TensorBase):
+            raise not_a_tensor("Gradients", tensor)
         gradient: Tensor[S, E] | None = self._by_identity.get(identity_of(tensor))
         if gradient is None:
             raise MissingGradientError(
@@ -124,6 +129,8 @@ def constant(spec: Placed, value: float) -> Any:
 
 class _Routes:
     """The part of the tape behind `roots`. What would stop the pass is raised here, before it frees a thing."""
+
+    __slots__ = ("_within", "reached", "uses")
 
     def __init__(self, roots: list[Record | Leaf], within: Container[object] | None, rewinder: Rewinder) -> None:
         self._within = within
@@ -252,7 +259,19 @@ def _step(node: Record, arrays: list[Any] | None) -> RecordedCall:
     return RecordedCall(call, values, apply)
 
 
+def _gradients(step: RecordedCall, parents: Sequence[object], g: Any, is_scratch: bool) -> Iterable[tuple[int, Any]]:
+    """The position of each input that has a parent, and its gradient."""
+    primitive = step.call.primitive
+    if primitive is ASSIGN and parents[0] is not None:
+        g = Scratch(g if is_scratch else apply(CLONE, g))
+    g = primitive.shared_gradient(step, g)
+    return ((at, primitive.gradient(step, at, g)) for at, parent in enumerate(parents) if parent is not None)
+
+
 def _seed(output: TensorBase[Any, Any], seed: TensorBase[Any, Any] | None) -> Any:
+    spec = output._spec
+    if getattr(seed, "_spec", None) is spec and spec._bare is None and issubclass(spec.dtype, Inexact):
+        return seed
     run_rule("Tensor.backward", output, seed)
     if seed is not None and seed.device != output.device and not is_tracing():
         raise DeviceError(f'backward: the result is on "{output.device}" and the seed on "{seed.device}"')
@@ -261,15 +280,18 @@ def _seed(output: TensorBase[Any, Any], seed: TensorBase[Any, Any] | None) -> An
     return seed if seed._spec.bare is seed._spec else apply(AS_SHAPE, seed, params=(seed._spec.bare.shape,))
 
 
-def _independent(found: dict[Any, Any], seeds: list[Any]) -> dict[Any, Any]:
+def _independent(found: dict[Any, Any], seeded: Iterable[tuple[object, Any]]) -> dict[Any, Any]:
     """Copy the gradients that share memory or are broadcast, so that each can be written on its own."""
-    owners = {id(owner_of(seed._data)) for seed in seeds}
+    owners = set()
+    for _, seed in seeded:
+        owners.add(id(owner_of(seed._data)))
     for identity, gradient in found.items():
-        owner = id(owner_of(gradient._data))
-        if gradient._spec.device is not META and (owner in owners or 0 in getattr(gradient._data, "strides", ())):
+        data = gradient._data
+        owner = id(owner_of(data))
+        if gradient._spec.device is not META and (owner in owners or 0 in getattr(data, "strides", ())):
             found[identity] = apply(CLONE, gradient)
         elif gradient._views is not None:
-            found[identity] = wrap(gradient._data, gradient._spec, gradient._node)
+            found[identity] = wrap(data, gradient._spec, gradient._node)
         owners.add(owner)
     return found
 
@@ -293,14 +315,16 @@ def propagate(
     """
     arrived: dict[Record | Leaf, Any] = {}
     found: dict[Record | Leaf, Any] = {}
-    with recording(create_graph):
+    mode = RECORDING.set(create_graph)
+    try:
         for output, seed in seeded:
             if (root := current(output)._node) is not None:
-                arrived[root] = _added(arrived.get(root), seed, output._spec)
+                arrived[root] = _added(arrived[root], seed, output._spec) if root in arrived else seed
         rewinder = Rewinder()
         routes = _Routes(list(arrived), within, rewinder)
         uses, changed = routes.uses, rewinder.changed
-        ready = [root for root in arrived if not uses[root]]
+        may_replay, quietly = not create_graph and STATE.interpreter is None, QUIET.copy().run
+        ready = list(filterfalse(uses.__getitem__, arrived))
         while ready:
             node = ready.pop()
             g = arrived.pop(node)
@@ -316,20 +340,31 @@ def propagate(
                 continue
             if hasattr(node, "retained"):
                 found[node], is_scratch = g, False
-            step = _step(node, rewinder.arrays(node) if changed and node in changed else node.arrays)
-            primitive = node.call.primitive
-            if primitive is ASSIGN and node.parents[0] is not None:
-                g = Scratch(g if is_scratch else apply(CLONE, g))
-            g = primitive.shared_gradient(step, g)
-            parents = routes.reached.pop(node, node.parents)
-            for position, parent in enumerate(parents):
-                if parent is not None:
-                    spec = node.call.inputs[position]
-                    arrived[parent] = _added(arrived.get(parent), primitive.gradient(step, position, g), spec)
-                    uses[parent] -= 1
-                    if not uses[parent]:
-                        ready.append(parent)
+            arrays: Any = rewinder.arrays(node) if changed and node in changed else node.arrays
+            call, parents = node.call, routes.reached.pop(node, node.parents)
+            replay = None
+            if may_replay and call.primitive.is_replayable and parents is node.parents:
+                records = (*map(bool, parents),)
+                replay = call.replays.get(records) or replay_of(call, records)
+            if replay is None:
+                gradients = _gradients(_step(node, arrays), parents, g, is_scratch)
+            else:
+                try:
+                    gradients = quietly(replay, arrays, g._data)
+                except MemoryError as error:
+                    raise out_of_memory(f"{call.primitive.name}: its gradient", call.output.device) from error
+            for position, gradient in gradients:
+                parent: Any = parents[position]
+                if isinstance(gradient, TensorBase) and parent not in arrived:
+                    arrived[parent] = gradient
+                else:
+                    arrived[parent] = _added(arrived.get(parent), gradient, call.inputs[position])
+                uses[parent] -= 1
+                if not uses[parent]:
+                    ready.append(parent)
             # A bundle is left for its other results, and goes with the last of them.
             if parents is node.parents and not (keep_graph or create_graph):
                 node.arrays, node.parents, node.backup = None, [], None
-        return Gradients(_independent(found, [seed for _, seed in seeded]))
+        return Gradients(_independent(found, seeded))
+    finally:
+        RECORDING.reset(mode)

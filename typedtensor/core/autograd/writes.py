@@ -50,7 +50,8 @@ def require_lasting(op: str, target: TensorBase[Any, Any]) -> None:
     """Raise unless a write to `target` reaches all that it seems to."""
     require_tensor(op, target)
     data = target._data
-    if any(size > 1 and not stride for size, stride in zip(target.shape, getattr(data, "strides", ()), strict=False)):
+    strides = getattr(data, "strides", ())
+    if 0 in strides and any(size > 1 and not stride for size, stride in zip(target.shape, strides, strict=False)):
         if target.size:
             raise ValueError(f"{op}: cannot write into a broadcast view of shape {show(target.shape)}; clone it first")
     elif not is_writable(data):
@@ -86,8 +87,10 @@ def _apart(source: Any, targets: Sequence[TensorBase[Any, Any]]) -> Any:
     if not isinstance(source, TensorBase):
         return source
     plain = wrap(source._data, source._spec)
-    overlaps = any(target._data is not source._data and overlap(target._data, source._data) for target in targets)
-    return apply(CLONE, plain) if overlaps else plain
+    for target in targets:
+        if target._data is not source._data and overlap(target._data, source._data):
+            return apply(CLONE, plain)
+    return plain
 
 
 def write(target: TensorBase[Any, Any], source: TensorBase[Any, Any], op: str = "write") -> None:
@@ -283,13 +286,13 @@ def update(
                 _remembered.clear()
             found = _remembered[key] = _formulas(function, targets, operands)
         roots, inputs, numbers = found
-    with no_grad():
-        if STATE.interpreter is not None:
+    if STATE.interpreter is not None:
+        with no_grad():
             values = [apply(fixed_formula(op, root, inputs), *targets, *operands, *numbers) for root in roots]
             for target, value in zip(targets, values, strict=True):
                 write(target, value, op)
-            return
-        primitive = update_primitive(op, roots, tuple([node.dtype for node in inputs]))
-        sources = [_apart(operand, targets) for operand in operands]
-        _about_to_write(targets)
-        apply(primitive, *targets, *sources, *numbers)
+        return
+    primitive = update_primitive(op, roots, inputs)
+    sources = [_apart(operand, targets) for operand in operands]
+    _about_to_write(targets)
+    apply(primitive, *targets, *sources, *numbers)  # Its result is of bools, so it is not recorded.

@@ -45,7 +45,7 @@ class LayoutMethods(TensorBase[S, E]):
 
     def _named(self, shape: Dims) -> Tensor[Any, E]:
         """This tensor under just the names in `shape`."""
-        if placed(shape, self._spec.dtype, self._spec.device) is self._spec:
+        if shape is self._spec.shape or placed(shape, self._spec.dtype, self._spec.device) is self._spec:
             return self  # type: ignore[return-value]
         return apply(AS_SHAPE, self, params=(shape,))
 
@@ -176,7 +176,11 @@ class LayoutMethods(TensorBase[S, E]):
         >>> [part.tolist() for part in tt.arange(4).split(sizes=(1, 3))]
         [[0], [1, 2, 3]]
         """
-        specs = RULES["Tensor.split"](self._spec, parts, axis, sizes=sizes)
+        specs = (
+            run_rule("Tensor.split", self, parts, axis)
+            if sizes is None
+            else RULES["Tensor.split"](self._spec, parts, axis, sizes=sizes)
+        )
         axis = axis_of("split", self._spec.shape, axis)
         lengths = [bare(spec.shape[axis]) for spec in specs]
         starts = accumulate(lengths, initial=0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from math import inf, prod
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -10,18 +9,19 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.composing import apply_along, as_tensor, spelt_as
+from typedtensor.core.methods.formulas import apply_along_axes
 from typedtensor.core.type_variables import E, S
-from typedtensor.expr.nodes import Expr
 from typedtensor.primitives import rows
-from typedtensor.primitives.elementwise import SUBTRACT, cast
+from typedtensor.primitives.elementwise import cast
 from typedtensor.primitives.extremes import MAX, MIN
-from typedtensor.primitives.formulas import Formula, typed_formula
+from typedtensor.primitives.formulas import Formula
 from typedtensor.primitives.reductions import ARGMAX, ARGMIN, SUM
 from typedtensor.primitives.scans import CUMPROD, CUMSUM, Scan
 from typedtensor.primitives.views import PERMUTE
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import AxisLike
-from typedtensor.shapes.dtypes import bool_, i64
+from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import Floating, bool_, i64
 from typedtensor.shapes.varying import bare
 
 if TYPE_CHECKING:
@@ -29,11 +29,6 @@ if TYPE_CHECKING:
 
 
 Axes: TypeAlias = AxisLike | tuple[AxisLike, ...] | None
-
-
-def apply_row_formula(op: str, function: Callable[..., Expr], *operands: Any) -> Tensor[Any, Any]:
-    specs = [operand._spec if isinstance(operand, TensorBase) else operand for operand in operands]
-    return apply(typed_formula(op, function, *specs), *operands)
 
 
 def widen(x: TensorBase[Any, Any]) -> Tensor[Any, Any]:
@@ -53,10 +48,14 @@ class ReductionMethods(TensorBase[S, E]):
         """
         return apply_along(SUM, self, params=(axis, keepdims))
 
-    def _count(self, rule_name: str, axis: Axes, *arguments: object) -> int:
-        """Run the rule, and return how many elements go into each result."""
+    def _folded(self, rule_name: str, axis: Axes, *arguments: object) -> tuple[Dims, int]:
+        """Run the rule, and return the axes in order and how many elements go into each result."""
         run_rule(rule_name, self, axis, *arguments)
-        return bare(prod([self._spec.shape[at] for at in checks.axes_of(rule_name, self._spec.shape, axis)]))
+        shape = self._spec.shape
+        if type(axis) is int and -len(shape) <= axis < len(shape):
+            return (axis % len(shape),), bare(shape[axis])
+        axes = tuple(sorted(checks.axes_of(rule_name, shape, axis)))
+        return axes, bare(prod([shape[at] for at in axes]))
 
     def _scanned(self, scan: Scan, axis: AxisLike) -> Tensor[S, Any]:
         dtype = run_rule(f"Tensor.{scan.name}", self, axis).dtype
@@ -103,10 +102,8 @@ class ReductionMethods(TensorBase[S, E]):
         >>> tt.tensor([[1.0, 2.0], [3.0, 4.0]]).mean(1, keepdims=True).tolist()
         [[1.5], [3.5]]
         """
-        count = self._count("Tensor.mean", axis, keepdims)
-        if self._spec.dtype.is_narrow:  # Its sum could overflow where its mean does not.
-            return widen(self).mean(axis, keepdims).astype(self.dtype)
-        return apply_along(SUM, self, params=(axis, keepdims)) / count
+        axes, count = self._folded("Tensor.mean", axis, keepdims)
+        return apply_along_axes("mean", rows.mean, axes, self, count, keepdims=keepdims)
 
     def var(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor[Any, E]:
         """The variance. As in NumPy, it divides by the count less `ddof`.
@@ -114,10 +111,8 @@ class ReductionMethods(TensorBase[S, E]):
         >>> tt.tensor([1.0, 3.0]).var().item()
         1.0
         """
-        count = self._count("Tensor.var", axis, keepdims, ddof)
-        if self._spec.dtype.is_narrow:
-            return widen(self).var(axis, keepdims, ddof).astype(self.dtype)
-        return apply(SUBTRACT, self, self.mean(axis, True)).square().sum(axis, keepdims) / max(count - ddof, 0)
+        axes, count = self._folded("Tensor.var", axis, keepdims, ddof)
+        return apply_along_axes("var", rows.variance, axes, self, count, max(count - ddof, 0), keepdims=keepdims)
 
     def std(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor[Any, E]:
         """The square root of `var`. Where it is 0, so is its gradient.
@@ -125,8 +120,8 @@ class ReductionMethods(TensorBase[S, E]):
         >>> tt.tensor([1.0, 5.0]).std().item()
         2.0
         """
-        run_rule("Tensor.std", self, axis, keepdims, ddof)
-        return widen(self).var(axis, keepdims, ddof).abs_pow(0.5).astype(self.dtype)
+        axes, count = self._folded("Tensor.std", axis, keepdims, ddof)
+        return apply_along_axes("std", rows.deviation, axes, self, count, max(count - ddof, 0), keepdims=keepdims)
 
     @spelt_as("takes keywords only, since elsewhere p comes first; write x.norm(axis=1) or x.norm(p=1)")
     def norm(self, *, axis: Axes = None, keepdims: bool = False, p: float = 2) -> Tensor[Any, E]:
@@ -135,9 +130,11 @@ class ReductionMethods(TensorBase[S, E]):
         >>> tt.tensor([3.0, -4.0]).norm().item()
         5.0
         """
-        count = self._count("Tensor.norm", axis, keepdims, p)
+        axes, count = self._folded("Tensor.norm", axis, keepdims, p)
         if isinstance(p, bool) or not isinstance(p, Real) or not p > 0:
             raise ValueError(f"norm: p must be a positive number or inf, got {p!r}")
+        if p == 2 and issubclass(self._spec.dtype, Floating):
+            return apply_along_axes("norm", rows.length, axes, self, keepdims=keepdims)
         x = widen(self)
         if p == inf:
             result = x.abs().max(axis, keepdims) if count else x.sum(axis, keepdims)
@@ -151,7 +148,7 @@ class ReductionMethods(TensorBase[S, E]):
         >>> tt.tensor([[0, 2], [0, 0]]).any(1).tolist()
         [True, False]
         """
-        count, truths = self._count("Tensor.any", axis, keepdims), as_tensor(self).astype(bool_)
+        count, truths = self._folded("Tensor.any", axis, keepdims)[1], as_tensor(self).astype(bool_)
         return truths.max(axis, keepdims) if count else truths.sum(axis, keepdims) > 0
 
     def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, bool_]:
@@ -160,7 +157,7 @@ class ReductionMethods(TensorBase[S, E]):
         >>> tt.tensor([[0, 2], [1, 3]]).all(1).tolist()
         [False, True]
         """
-        count, truths = self._count("Tensor.all", axis, keepdims), as_tensor(self).astype(bool_)
+        count, truths = self._folded("Tensor.all", axis, keepdims)[1], as_tensor(self).astype(bool_)
         return truths.min(axis, keepdims) if count else truths.sum(axis, keepdims) == 0
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, E]:
@@ -201,19 +198,17 @@ class ReductionMethods(TensorBase[S, E]):
         >>> tt.tensor([1000.0, -float("inf")]).logsumexp().item()
         1000.0
         """
-        shape = run_rule("Tensor.logsumexp", self, axis, keepdims).shape
-        return apply_row_formula("logsumexp", rows.logsumexp, self._as_rows("logsumexp", axis)).reshape(shape)
+        axes, _ = self._folded("Tensor.logsumexp", axis, keepdims)
+        return apply_along_axes("logsumexp", rows.logsumexp, axes, self, keepdims=keepdims)
 
     def _along(self, formula: Formula, axis: AxisLike) -> Tensor[Any, Any]:
         if type(axis) is int and axis == -1:
             return apply(formula, self)
-        run_rule(f"Tensor.{formula.name}", self, axis)
-        axis = checks.axis_of(formula.name, self._spec.shape, axis)
-        if axis == self.ndim - 1:
+        axes, _ = self._folded(f"Tensor.{formula.name}", axis)
+        if axes == (self.ndim - 1,):
             return apply(formula, self)
-        # The other axes keep their order, so that neighbouring rows share cache lines.
-        order = (*range(axis), *range(axis + 1, self.ndim), axis)
-        return apply(formula, apply(PERMUTE, self, params=order)).permute(*map(order.index, range(self.ndim)))
+        function: Any = formula.function
+        return apply_along_axes(formula.name, function, axes, self, backward=formula.backward)
 
     def softmax(self, axis: AxisLike = -1) -> Tensor[S, E]:
         """exp(x) / sum(exp(x)) along an axis, without overflow. A row of nothing but -inf gives zeros.

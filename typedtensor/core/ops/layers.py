@@ -4,7 +4,7 @@ from typing import Any
 
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply
-from typedtensor.core.methods.reductions import apply_row_formula
+from typedtensor.core.methods.formulas import apply_formula
 from typedtensor.core.ops.functions import gemm
 from typedtensor.core.ops.makers import arange
 from typedtensor.core.ops.random import draw, dropout_key
@@ -69,7 +69,7 @@ def _normalised(
     op: str, function: Any, x: Tensor[S, E], eps: float, *affine: TensorBase[Any, E] | None
 ) -> Tensor[S, E]:
     present = [operand for operand in affine if operand is not None]
-    return apply_row_formula(op, function, x, 1 / max(x.shape[-1], 1), float(eps), *present)
+    return apply_formula(op, function, x, 1 / max(x.shape[-1], 1), float(eps), *present)
 
 
 def layer_norm(x: Tensor[S, E], weight: Tensor[Any, E] | None, bias: Tensor[Any, E] | None, eps: float) -> Tensor[S, E]:
@@ -91,7 +91,7 @@ def label_losses(
         CHECK_RANGE, labels if ignored is None else labels.masked_fill(ignored, 0), params=("cross_entropy", 0, classes)
     )
     labels = labels.astype(i64) if ignored is None else labels.masked_fill(ignored, -1)
-    losses: Tensor[Any, E] = apply_row_formula(
+    losses: Tensor[Any, E] = apply_formula(
         "cross_entropy",
         rows.label_loss if ignored is None else rows.label_loss_ignoring,
         logits,

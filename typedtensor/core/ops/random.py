@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from math import inf, prod, sqrt
 from typing import Any, Literal, overload
 
@@ -24,6 +24,7 @@ from typedtensor.runtime import forking
 from typedtensor.runtime.devices import META, device_named
 from typedtensor.runtime.dtypes import marker, translated
 from typedtensor.shapes.aliases import Shape
+from typedtensor.shapes.axes import name_of
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import Complex, f32, i64
 from typedtensor.shapes.rules.elementwise import matching
@@ -165,14 +166,23 @@ def dropout_key(shape: Dims, device: str) -> Any:
     return full((), _rank * prod(shape), i64, device=device) * random.STRIDE + key if _rank else key
 
 
+def _places(shape: Dims, device: str, _names: object) -> tuple[Any, Any]:
+    """Where each row starts, and the columns. A named size equals a bare one, so a cache needs the names too."""
+    width = shape[-1] if shape else 1
+    rows = (arange(prod(shape[:-1]), device=device) * width).reshape((*shape[:-1], 1) if shape else ())
+    return rows, arange(width, device=device).reshape(shape[-1:])
+
+
+_kept_places, _LONGEST_KEPT = lru_cache(maxsize=32)(_places), 1 << 13
+
+
 def draw(
     op: str, function: Callable[..., Expr], shape: Dims, device: str, *leading: Any, key: Any = None
 ) -> Tensor[Any, Any]:
     """`function` of the `leading` operands, a key (fresh unless given), and each element's row start and column."""
     key = fresh_key(device) if key is None else key
-    width = shape[-1] if shape else 1
-    rows = (arange(prod(shape[:-1]), device=device) * width).reshape((*shape[:-1], 1) if shape else ())
-    operands = (*leading, key, rows, arange(width, device=device).reshape(shape[-1:]))
+    is_kept = device == "cpu" and STATE.interpreter is None and max(prod(shape[:-1]), *shape[-1:], 0) <= _LONGEST_KEPT
+    operands = (*leading, key, *(_kept_places if is_kept else _places)(shape, device, tuple(map(name_of, shape))))
     formula = typed_formula(op, function, *(x._spec if isinstance(x, TensorBase) else x for x in operands))
     return apply(formula, *operands)
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import reduce
 from math import prod
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typedtensor.codegen.ir.memory import Buffer, View
 from typedtensor.codegen.kernels.indexing import resampling as kernels
 from typedtensor.codegen.kernels.indexing.resampling import FEWEST_FOR_LANES, IMAGE, SAMPLES, WEIGHTS
-from typedtensor.primitives.base import ArrayFunction, Call, Primitive, RecordedCall, Rows, TensorLike
+from typedtensor.primitives.base import A_CALL, ArrayFunction, Call, Primitive, RecordedCall, Rows, TensorLike
 from typedtensor.primitives.elementwise import CLONE
 from typedtensor.runtime.array_kernels.indexing import scatter_add
 from typedtensor.runtime.array_kernels.taps import Filter, taps
@@ -28,6 +29,7 @@ Resizing: TypeAlias = tuple[int, int, Filter, bool]
 
 class Resample(Primitive[Resizing]):
     stacks, axis_params = True, (0,)
+    is_exact = is_replayable = True
 
     def tables(self, call: Call[Resizing]) -> tuple[Array, Array | None]:
         """The places and weights of the taps, on the host. There are no weights if pixels are only picked."""
@@ -46,13 +48,18 @@ class Resample(Primitive[Resizing]):
         if weights is None:
             return lambda x: x.take(places[0], axis)
         factors = weights.reshape(*weights.shape, *[1] * (len(call.output.shape) - axis - 1))
-        return lambda x: xp.where(factors != 0, x.take(places, axis) * factors, 0).sum(axis).astype(x.dtype, copy=False)
+
+        def resample(x: Array) -> Array:
+            terms = xp.moveaxis(xp.where(factors != 0, x.take(places, axis) * factors, 0), axis, 0)
+            return reduce(xp.add, terms, terms.dtype.type(0)).astype(x.dtype, copy=False)
+
+        return resample
 
     def generates(self, call: Call[Resizing]) -> bool:
         return prod(call.output.shape) > 0
 
     def work(self, call: Call[Resizing]) -> int:
-        return 32 * super().work(call)  # The array kernel makes several passes for each tap.
+        return 32 * self.size(call) + 8 * A_CALL  # The array kernel makes several passes for each tap.
 
     def lower(self, call: Call[Resizing], builder: Builder, inputs: Sequence[View], output: View) -> None:
         places, weights = self._uploaded(call)

@@ -21,19 +21,24 @@ def _interior(window: Window, image: Dims) -> tuple[Any, ...]:
     return (..., *(slice(before, before + size) for before, size in zip(window.before, image, strict=True)))
 
 
-def unfold(xp: Any, x: Array, window: Window, padding: float = 0) -> Array:
-    """(batch, channel, *image) -> (batch, channel, cell of the window, *places)."""
+def cells_of(xp: Any, x: Array, window: Window, padding: float = 0) -> list[Array]:
+    """For each cell of the window, the pixels that it passes over, as (batch, channel, *places)."""
     image = x.shape[2:]
     if window.padded(image) != image:
         padded = xp.full((*x.shape[:2], *window.padded(image)), padding, x.dtype)
         padded[_interior(window, image)] = x
         x = padded
-    return xp.stack([x[tap] for tap in _taps(window, window.positions("unfold", image))], axis=2)
+    return [x[tap] for tap in _taps(window, window.positions("unfold", image))]
+
+
+def unfold(xp: Any, x: Array, window: Window, padding: float = 0) -> Array:
+    """(batch, channel, *image) -> (batch, channel, cell of the window, *places)."""
+    return xp.stack(cells_of(xp, x, window, padding), axis=2)
 
 
 def fold(xp: Any, cells: Array, window: Window, image: Dims) -> Array:
-    """The transpose of `unfold`: each cell is added back to the pixel that it came from."""
+    """The transpose of `unfold`: each cell is added back to the pixel that it came from, window after window."""
     padded = xp.zeros((*cells.shape[:2], *window.padded(image)), cells.dtype)
-    for position, tap in enumerate(_taps(window, cells.shape[3:])):
+    for position, tap in reversed(list(enumerate(_taps(window, cells.shape[3:])))):
         padded[tap] += cells[:, :, position]
     return xp.ascontiguousarray(padded[_interior(window, image)])

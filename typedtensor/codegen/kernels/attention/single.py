@@ -9,6 +9,7 @@ from typedtensor.codegen.builder import Builder
 from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.codegen.ir.loops import Kernel, Loops, divided, index
 from typedtensor.codegen.ir.memory import View
+from typedtensor.codegen.ir.shuffles import lane_sums
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.kernels.attention.heads import (
     Form,
@@ -24,7 +25,6 @@ from typedtensor.codegen.kernels.attention.heads import (
     with_dense_rows,
 )
 from typedtensor.codegen.kernels.blocks import scratch
-from typedtensor.codegen.kernels.shuffles import lane_sums
 from typedtensor.codegen.program.steps import chunks_for
 from typedtensor.expr.nodes import Expr, as_expr, build, row_max, row_sum, variable
 from typedtensor.runtime.pool import CACHE_LINE

@@ -11,7 +11,7 @@ from typedtensor.codegen.ir.loops import Kernel, Loops, divided, unsigned_divide
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.kernels.blocks import Watch
-from typedtensor.codegen.kernels.convolution import depthwise, winograd
+from typedtensor.codegen.kernels.convolution import by_rows, winograd
 from typedtensor.codegen.kernels.convolution.implicit_products import implicit_product
 from typedtensor.codegen.kernels.packing import paired
 from typedtensor.codegen.kernels.tiles import PAIRS, PLAIN, Arithmetic, arithmetic_for
@@ -102,7 +102,7 @@ def _convolve(
     """Compute the features, or else the filters. Both are dense."""
     images, outputs = features.shape[:2]
     if outputs // cells.shape[0] < _FEWEST_OUTPUTS:
-        depthwise.convolve(builder, cells, filters, features, finds_filters)
+        by_rows.convolve(builder, cells, filters, features, finds_filters)
         return
     filters = filters.reshape((1, outputs, filters.size // outputs))
     features = features.reshape((images, outputs, prod(features.shape[2:])))

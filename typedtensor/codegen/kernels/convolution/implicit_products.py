@@ -15,11 +15,11 @@ from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.codegen.fused.folds import fold_copies
 from typedtensor.codegen.ir.loops import Kernel, Loops, index, unsigned_divide
 from typedtensor.codegen.ir.memory import View
+from typedtensor.codegen.ir.shuffles import transposed
 from typedtensor.codegen.ir.sweep import coordinates
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.kernels.factors import strided
 from typedtensor.codegen.kernels.packing import Panels, pack
-from typedtensor.codegen.kernels.shuffles import transposed
 from typedtensor.codegen.kernels.tiles import PLAIN, Arithmetic, Grid, Tile, choose_tile
 from typedtensor.codegen.program.steps import chunks_for
 from typedtensor.expr.nodes import Expr
@@ -152,6 +152,6 @@ def implicit_product(builder: Builder, cells: View, right: View, result: View, a
     arrays = {"image": cells, "right": right, "result": copies, "panels": panels, "sums": sums}
     arrays["row_offsets"] = offsets(builder, cells.shape[1:4], cells.strides[1:4])
     arrays["depth_offsets"] = offsets(builder, cells.shape[4:], cells.strides[4:])
-    builder.launch(_describe(target, dtype, tile, arithmetic), items, chunks, **arrays, **sizes).has_long_chunks = True
+    builder.launch(_describe(target, dtype, tile, arithmetic), items, chunks, **arrays, **sizes)
     if parts > 1:
         fold_copies(builder, copies, result)

@@ -274,7 +274,7 @@ def convolve_features(builder: Builder, image: View, filters: View, features: Vi
     if arithmetic is PAIRS:
         arguments |= room_for_pairs(builder, chunks, (run, channels, tile.columns))
     kernel = _describe_features(builder.target, tile, arithmetic)
-    builder.launch(kernel, items, chunks, **arguments, **sizes).has_long_chunks = True
+    builder.launch(kernel, items, chunks, **arguments, **sizes)
     transposed_copy(builder, result, features.reshape(result.transposed().shape))
 
 
@@ -295,7 +295,6 @@ def convolve_filters(builder: Builder, image: View, features: View, filters: Vie
     if (arithmetic := arithmetic_for(builder.target, f32)) is PAIRS:
         arguments |= room_for_pairs(builder, chunks, (height, run, _CHANNELS))
     kernel = _describe_filters(builder.target, _tile_dividing(builder.target, channels), arithmetic)
-    launch = builder.launch(kernel, items, chunks, filters=copies, axis1=down, axis2=along, **arguments, **sizes)
-    launch.has_long_chunks = True
+    builder.launch(kernel, items, chunks, filters=copies, axis1=down, axis2=along, **arguments, **sizes)
     if parts > 1:
         fold_copies(builder, copies, filters)

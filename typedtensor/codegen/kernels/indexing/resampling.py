@@ -8,7 +8,7 @@ from operator import add, mul
 from typing import Literal, TypeAlias
 
 from typedtensor.codegen.builder import Builder
-from typedtensor.codegen.ir.loops import Kernel, Loops, divided
+from typedtensor.codegen.ir.loops import Kernel, Loops, divided, index
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.program.steps import chunks_for
@@ -39,7 +39,7 @@ def _describe_resample(target: Target, dtype: ElementType, is_last: bool, picks:
                 with loops.range(0, size("taps")) as tap:
                     entry, pixel = read(tap)
                     weight = loops.load(loops.array("weights", dtype.working), entry)
-                    more = build("multiply_add", weight, pixel.astype(dtype.working), total)
+                    more = total + weight * pixel.astype(dtype.working)  # Rounded twice, as the array kernel's is.
                     loops.assign(total, (weight != 0).where(more, total))
             loops.store(loops.array("result", dtype), row * size("width") + lane, total)
     return loops.finish()
@@ -74,9 +74,17 @@ def _over(loops: Loops, start: Expr | int, stop: Expr, in_lanes: bool) -> Iterat
         yield position
 
 
+def _channels(loops: Loops, few: int) -> Iterator[Expr]:
+    if few:
+        yield from map(index, range(few))
+    else:
+        with loops.lanes(0, loops.size("channels")) as channel:
+            yield channel
+
+
 @cache
-def _describe_sample(target: Target, dtype: ElementType, result: int, taps: int, across: _Across) -> Kernel:
-    """An item is some points of one image. A place of -1 is outside the image."""
+def _describe_sample(target: Target, dtype: ElementType, result: int, taps: int, across: _Across, few: int) -> Kernel:
+    """An item is some points of one image. A place of -1 is outside the image. `few` channels are compiled in."""
     loops = Loops(("sample_image", "sample_weights", "sample")[result], target)
     size = loops.size
     image, weights, samples = (loops.array(name, dtype) for name in ("image", "weights", "samples"))
@@ -97,7 +105,7 @@ def _describe_sample(target: Target, dtype: ElementType, result: int, taps: int,
                 factors = [loops.declare(image._like(0), across != "neither") for _ in entries]
             else:
                 factors = [loops.load(weights, entry) for entry in entries]
-            with _over(loops, 0, size("channels"), across == "channels") as channel:
+            for channel in _channels(loops, few):
                 cells, own = [pixel + along("image", channel) for pixel in pixels], row + along("samples", channel)
                 if result == IMAGE:
                     sample = loops.load(samples, own)
@@ -131,7 +139,9 @@ def sample(builder: Builder, places: View, trio: Sequence[View], result: int) ->
     sizes = {"points": points, "channels": channels, "piece": piece, "pieces": -(-points // piece)}
     for name, view in (("image", image), ("samples", samples)):
         sizes |= {f"{name}{axis}": step for axis, step in enumerate(view.strides)}
-    items, kernel = batch * sizes["pieces"], _describe_sample(target, image.dtype, result, taps, across)
+    items, kernel = (
+        batch * sizes["pieces"],
+        _describe_sample(target, image.dtype, result, taps, across, 0 if across == "channels" else channels),
+    )
     arrays = {"places": builder.dense(places), "image": image, "weights": builder.dense(weights), "samples": samples}
-    launch = builder.launch(kernel, items, chunks_for(4 * taps * samples.size, items), **arrays, **sizes)
-    launch.has_long_chunks = result == IMAGE
+    builder.launch(kernel, items, chunks_for(4 * taps * samples.size, items), **arrays, **sizes)

@@ -14,7 +14,7 @@ from typedtensor.codegen.ir.loops import Kernel, Loops, index, unsigned_divide
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.kernels.indexing.gathering import AHEAD, add_atomically, check_range, outside
-from typedtensor.codegen.program.steps import MOST_CHUNKS, chunks_for
+from typedtensor.codegen.program.steps import chunks_for
 from typedtensor.expr.nodes import Expr, build
 from typedtensor.runtime.array_kernels.indexing import Combine
 from typedtensor.runtime.devices import Array
@@ -135,8 +135,7 @@ def _by_owners(builder: Builder, combine: Combine, base: View, positions: View, 
     arguments |= zip(("index", "index_table", "index_entry"), (positions, *positions.strides), strict=True)
     arguments |= zip(("values", "values_table", "values_entry", "along"), (values, *values.strides), strict=True)
     arguments["listed"] = builder.temporary((chunks, 2 * _SIFTED_AT_ONCE), i64)
-    launch = builder.launch(_describe_owned(layout), items, chunks, **arguments)
-    launch.has_long_chunks = chunks_for(work, MOST_CHUNKS) >= 4 * chunks
+    builder.launch(_describe_owned(layout), items, chunks, **arguments)
 
 
 @lru_cache(maxsize=16)

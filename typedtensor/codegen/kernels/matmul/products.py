@@ -76,6 +76,11 @@ def matrix_product(builder: Builder, a: View, b: View | QuantizedView, output: V
     """
     if not builder.target.is_cpu:
         library_product(builder, a, b, output)
+    elif isinstance(b, View) and a.shape[-1] == 1:
+        left, right = (variable(at, x.dtype).astype(output.dtype.working) for at, x in enumerate((a, b)))
+        builder.fuse(output.shape, [a, b], [(left * right, output, None)])
+    elif isinstance(b, View) and len(a.shape) == len(b.shape) == 2 and b.shape[1] == 1 < a.shape[0] and output.is_dense:
+        matrix_product(builder, b.transposed(), a.transposed(), output.transposed())  # As a row, it is a thin product.
     elif output.dtype.is_narrow:
         sums = builder.temporary(output.shape, f32)
         matrix_product(builder, a, b, sums)
@@ -171,7 +176,7 @@ def _launch(
         arguments |= integers.prepare(builder, tile, b.layout, rows, chunks)
     form = _Form(a.dtype, (lines_of(a) or (0, False))[1], None if is_packed else storage, tile, arithmetic)
     launch = builder.launch(_describe(builder.target, form), items, chunks, a=a, c=c, **arguments)
-    launch.by_rows, launch.has_long_chunks = output if by_rows else None, True
+    launch.by_rows = output if by_rows else None
 
 
 def _layout(a: View, b: View, c: View, by_rows: bool) -> dict[str, Any]:

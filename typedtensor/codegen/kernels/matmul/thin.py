@@ -9,11 +9,11 @@ from itertools import product
 
 from typedtensor.codegen.builder import Builder
 from typedtensor.codegen.cpu.threads import thread_count
-from typedtensor.codegen.ir.loops import Kernel, Loops, index
+from typedtensor.codegen.ir.loops import Kernel, Loops, index, unsigned_divide
 from typedtensor.codegen.ir.matrices import as_one_matrix
 from typedtensor.codegen.ir.memory import View
+from typedtensor.codegen.ir.shuffles import lane_sums
 from typedtensor.codegen.ir.targets import Target
-from typedtensor.codegen.kernels.shuffles import lane_sums
 from typedtensor.codegen.kernels.tiles import Tile, choose_tile
 from typedtensor.codegen.program.steps import chunks_for
 from typedtensor.expr.nodes import Expr, as_expr, build
@@ -34,6 +34,7 @@ def _describe_dotted(target: Target, dtype: ElementType, tile: Tile) -> Kernel:
     """For a matrix whose columns lie in runs, as a `Linear`'s do. An item is a few columns, dotted with every row.
 
     They are spread evenly over the chunk's, so that from item to item each goes on reading where it stopped.
+    If the rows make several tiles, the next item's columns are asked for at an even pace throughout.
     """
     loops, lanes = Loops("product", target), target.lanes
     a, b, c, sums = loops.array("a", f32), loops.array("b", dtype), loops.array("c", f32), loops.array("sums", f32)
@@ -47,6 +48,7 @@ def _describe_dotted(target: Target, dtype: ElementType, tile: Tile) -> Kernel:
         a_starts = [loops.value(row * loops.size("a_line")) for row in covered]
         own = [loops.value((left + at * gap).minimum(columns - 1)) for at in range(tile.columns)]
         b_starts = [loops.value(column * line) for column in own]
+        done = loops.value(unsigned_divide(first, tile.rows) * depth)
         totals = [loops.declare(as_expr(0, f32)) for _ in range(tile.rows * tile.columns)]
 
         def add(at: Expr, count: Expr | None = None) -> None:
@@ -57,8 +59,9 @@ def _describe_dotted(target: Target, dtype: ElementType, tile: Tile) -> Kernel:
                     loops.assign(total, build("multiply_add", x, weight, total))
 
         with loops.range(0, whole, step) as at:
+            later = loops.value(loops.size("ahead") + ((done + at) * loops.size("pace"))._call("shift_right", 16))
             for start in b_starts:
-                loops.prefetch(b, start + at + _AHEAD // dtype.itemsize, index(1), lines=1)
+                loops.prefetch(b, start + later, index(1), lines=1)
             for lane in range(0, step, lanes):
                 add(at + lane)
         with loops.range(whole, depth, lanes) as at:
@@ -115,12 +118,15 @@ def thin_product(builder: Builder, a: View, b: View, output: View) -> bool:
         # Each column is a stream from memory. One register is kept for the row that it is multiplied by.
         height = -(-rows // -(-rows // _TILE_ROWS))
         tile = choose_tile(target, f32, height=height, widths=(4, 3, 2), spare=1)
+        tile = tile._replace(columns=tile.columns // target.lanes)  # Here a column's sum takes a whole vector.
         items, kernel = -(-columns // tile.columns), _describe_dotted(target, b.dtype, tile)
         chunks = chunks_for(work, items, 2 * thread_count())
         sums = builder.temporary((chunks, 4 * CACHE_LINE), f32)
-        arguments |= {"sums": sums, "sums_line": sums.shape[1]}
+        tiles = -(-rows // tile.rows)
+        arguments |= {"sums": sums, "sums_line": sums.shape[1], "pace": (1 << 16) // tiles}
+        arguments["ahead"] = b.strides[1] if tiles > 1 else _AHEAD // b.dtype.itemsize
     else:
         items, kernel = -(-columns // _STRIP), _describe_scaled(target, b.dtype)
         chunks = chunks_for(work, items, thread_count())
-    builder.launch(kernel, items, chunks, **arguments).has_long_chunks = True
+    builder.launch(kernel, items, chunks, **arguments)
     return True

@@ -47,7 +47,7 @@ def _describe_features(target: Target, dtype: ElementType, strided: bool) -> Ker
 
     Part of a vector can be slow to store. So the end of a row runs on into what this chunk has yet to write.
     """
-    loops = Loops("depthwise_features", target)
+    loops = Loops("row_features", target)
     size, taps = loops.size, loops.array("taps", i64)
     planes, bands = divided(loops.last_item, size("axis2"))
     end = loops.value((planes * size("height") + bands * _ROWS) * size("width"))
@@ -73,7 +73,7 @@ def _describe_features(target: Target, dtype: ElementType, strided: bool) -> Ker
 @cache
 def _describe_filters(target: Target, dtype: ElementType, strided: bool) -> Kernel:
     """An item is a few weights of one output. Each strip is summed apart, so that a long sum keeps its small terms."""
-    loops = Loops("depthwise_filters", target)
+    loops = Loops("row_filters", target)
     size = loops.size
     with loops.items() as item:
         output, group = map(loops.value, divided(item, size("groups")))
