@@ -18,6 +18,9 @@ LAYOUTS = {"PyTorch": torch.channels_last, "PyTorch: channels first": torch.cont
 # Each block's input channels, output channels and stride.
 BLOCKS = [(64, 64, 1), (64, 64, 1), (64, 128, 2), (128, 128, 1)]
 BLOCKS += [(128, 256, 2), (256, 256, 1), (256, 512, 2), (512, 512, 1)]
+# MobileNetV2's stages: expansion, output channels, blocks, and the first block's stride.
+STAGES = [(1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)]
+BOTTLENECKS = [(times, outputs, 1 if at else stride) for times, outputs, count, stride in STAGES for at in range(count)]
 
 
 def _placed(array: Any, device: str, layout: Any) -> Any:
@@ -25,10 +28,10 @@ def _placed(array: Any, device: str, layout: Any) -> Any:
     return tensor.contiguous(memory_format=layout) if tensor.ndim == 4 else tensor
 
 
-def convolution(shape: tuple[int, ...], groups: int, device: str) -> Case:
+def convolution(shape: tuple[int, ...], groups: int, device: str, stride: int = 1) -> Case:
     tt.seed(0)
-    layer = nn.Conv2d(shape[1], shape[1], 3, padding=1, groups=groups, bias=False, device=device)
-    arrays = normal(*shape), normal(*shape)
+    layer = nn.Conv2d(shape[1], shape[1], 3, stride, padding=1, groups=groups, bias=False, device=device)
+    arrays = normal(*shape), normal(*shape[:2], *(-(-side // stride) for side in shape[2:]))
 
     @tt.jit
     def ours(x: Any, seed: Any) -> list[Any]:
@@ -37,20 +40,20 @@ def convolution(shape: tuple[int, ...], groups: int, device: str) -> Case:
         return [y, grads[x], grads[layer.weight]]
 
     def theirs(x: Any, seed: Any, weight: Any) -> list[Any]:
-        y = F.conv2d(x.requires_grad_(), weight.requires_grad_(), padding=1, groups=groups)
+        y = F.conv2d(x.requires_grad_(), weight.requires_grad_(), stride=stride, padding=1, groups=groups)
         return [y, *torch.autograd.grad(y, (x, weight), seed)]
 
     contenders: dict[str, Callable[[], Any]] = {OURS: partial(ours, *(tt.tensor(x, device=device) for x in arrays))}
     for name, layout in LAYOUTS.items():
         contenders[name] = partial(theirs, *(_placed(x, device, layout) for x in (*arrays, layer.weight.numpy())))
-    name = f"3 × 3 {'depthwise ' * (groups > 1)}convolution of {shape}"
-    operations, bytes_read = 6 * arrays[0].size * layer.weight[0].size, 2 * arrays[0].nbytes
+    name = f"3 × 3 {'depthwise ' * (groups > 1)}convolution of {shape}" + f", stride {stride}" * (stride > 1)
+    operations, bytes_read = 6 * arrays[1].size * layer.weight[0].size, arrays[0].nbytes + arrays[1].nbytes
     return Case(name, contenders, operations=operations, bytes_read=bytes_read)
 
 
 class Normalised(nn.Module):
-    def __init__(self, channels: int, outputs: int, kernel: int, stride: int) -> None:
-        self.convolve = nn.Conv2d(channels, outputs, kernel, stride, kernel // 2, bias=False)
+    def __init__(self, channels: int, outputs: int, kernel: int, stride: int, groups: int = 1) -> None:
+        self.convolve = nn.Conv2d(channels, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
         self.norm = nn.BatchNorm2d(outputs)
 
     def __call__(self, x: Any) -> Any:
@@ -78,12 +81,52 @@ class ResNet18(nn.Module):
         return nn.cross_entropy(self.output(x.mean((2, 3))), labels)
 
 
-def _torch_loss(w: Weights, images: Any, labels: Any) -> Any:
-    def normalised(name: str, x: Any, stride: int) -> Any:
-        weight = w[f"{name}.convolve.weight"]
-        norm = [w[f"{name}.norm.{part}"] for part in ("running_mean", "running_var", "weight", "bias")]
-        return F.batch_norm(F.conv2d(x, weight, None, stride, weight.shape[2] // 2), *norm, training=True)
+class Bottleneck(nn.Module):
+    def __init__(self, channels: int, times: int, outputs: int, stride: int) -> None:
+        wide, self.adds = times * channels, stride == 1 and channels == outputs
+        self.widen, self.activate = Normalised(channels, wide, 1, 1) if times > 1 else None, nn.ReLU6()
+        self.blur, self.narrow = Normalised(wide, wide, 3, stride, groups=wide), Normalised(wide, outputs, 1, 1)
 
+    def __call__(self, x: Any) -> Any:
+        y = self.narrow(self.activate(self.blur(x if self.widen is None else self.activate(self.widen(x)))))
+        return x + y if self.adds else y
+
+
+class MobileNetV2(nn.Module):
+    def __init__(self) -> None:
+        self.stem, self.activate = Normalised(3, 32, 3, 2), nn.ReLU6()
+        widths = [32, *(outputs for _, outputs, _ in BOTTLENECKS)]
+        self.blocks = [Bottleneck(channels, *sizes) for channels, sizes in zip(widths, BOTTLENECKS, strict=False)]
+        self.head, self.output = Normalised(320, 1280, 1, 1), nn.Linear(1280, 1000)
+
+    def __call__(self, images: Any, labels: Any) -> Any:
+        x: Any = self.activate(self.stem(images))
+        for block in self.blocks:
+            x = block(x)
+        return nn.cross_entropy(self.output(self.activate(self.head(x)).mean((2, 3))), labels)
+
+
+def _normalised(w: Weights, name: str, x: Any, stride: int = 1) -> Any:
+    weight = w[f"{name}.convolve.weight"]
+    norm = [w[f"{name}.norm.{part}"] for part in ("running_mean", "running_var", "weight", "bias")]
+    y = F.conv2d(x, weight, None, stride, weight.shape[2] // 2, groups=x.shape[1] // weight.shape[1])
+    return F.batch_norm(y, *norm, training=True)
+
+
+def _mobilenet_loss(w: Weights, images: Any, labels: Any) -> Any:
+    def activated(name: str, x: Any, stride: int = 1) -> Any:
+        return F.relu6(_normalised(w, name, x, stride), inplace=True)
+
+    x = activated("stem", images, 2)
+    for at, (times, _, stride) in enumerate(BOTTLENECKS):
+        y = activated(f"blocks.{at}.blur", activated(f"blocks.{at}.widen", x) if times > 1 else x, stride)
+        y = _normalised(w, f"blocks.{at}.narrow", y)
+        x = x + y if x.shape == y.shape else y
+    return F.cross_entropy(linear(w, "output", activated("head", x).mean((2, 3))), labels)
+
+
+def _resnet_loss(w: Weights, images: Any, labels: Any) -> Any:
+    normalised = partial(_normalised, w)
     x = F.max_pool2d(normalised("stem", images, 2).relu_(), 3, 2, 1)
     for at, (_, _, stride) in enumerate(BLOCKS):
         y = normalised(f"blocks.{at}.second", normalised(f"blocks.{at}.first", x, stride).relu_(), 1)
@@ -106,17 +149,20 @@ def _torch_step(work: Workload, device: str, layout: Any, loss_of: Callable[...,
     return step
 
 
-def resnet(batch: int, size: int, device: str) -> Case:
+def training(model: type[nn.Module], loss: Callable[..., Any], title: str, batch: int, device: str) -> Case:
     tt.seed(0)
-    work = Workload(ResNet18(), (normal(batch, 3, size, size), RANDOM.integers(0, 1000, batch)), False)
-    peers = {name: _torch_step(work, device, layout, _torch_loss) for name, layout in LAYOUTS.items()}
-    peers["torch.compile"] = _torch_step(work, device, torch.channels_last, torch.compile(_torch_loss, dynamic=False))
-    title = f"ResNet-18, batch {batch} at {size} × {size}"
+    work = Workload(model(), (normal(batch, 3, 224, 224), RANDOM.integers(0, 1000, batch)), False)
+    peers = {name: _torch_step(work, device, layout, loss) for name, layout in LAYOUTS.items()}
+    peers["torch.compile"] = _torch_step(work, device, torch.channels_last, torch.compile(loss, dynamic=False))
+    title = f"{title}, batch {batch} at 224 × 224"
     return Case(title, {OURS: work.our_step(device), **peers}, steps_compared=2, tolerance=1e-2)
 
 
 CASES: dict[str, Callable[[str], Case]] = {
     "convolution": partial(convolution, (8, 64, 56, 56), 1),
     "depthwise": partial(convolution, (8, 96, 56, 56), 96),
-    "resnet": partial(resnet, 16, 224),
+    "depthwise_strided": partial(convolution, (8, 144, 56, 56), 144, stride=2),
+    "depthwise_small": partial(convolution, (16, 960, 7, 7), 960),
+    "resnet": partial(training, ResNet18, _resnet_loss, "ResNet-18", 16),
+    "mobilenet": partial(training, MobileNetV2, _mobilenet_loss, "MobileNetV2", 16),
 }

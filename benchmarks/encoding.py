@@ -109,7 +109,7 @@ def training_costs() -> dict[str, float]:
 
 
 CASES: dict[str, Callable[[str], Case]] = {
-    "sentence": partial(sentences, 1, 8),
+    "sentence": partial(sentences, 1, 11),
     "sentences": partial(sentences, 32, 24),
     "exported": exported,
 }

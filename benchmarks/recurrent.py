@@ -17,6 +17,7 @@ def recurrent(kind: str, shape: tuple[int, int, int], units: int, compiled: bool
     tt.seed(0)
     layer = getattr(nn, kind)(shape[2], units).to(device)
     peer = getattr(torch.nn, kind)(shape[2], units, batch_first=True, device=device)
+    names = list(peer.state_dict())
     peer.load_state_dict({name: torch.tensor(value.to("cpu").numpy()) for name, value in layer.state_dict().items()})
     arrays = normal(*shape), normal(*shape[:2], units)
 
@@ -24,7 +25,7 @@ def recurrent(kind: str, shape: tuple[int, int, int], units: int, compiled: bool
         x = x.trace()
         output = layer(x)[0]
         grads = output.backward(seed)
-        return [output.detach(), grads[x], *(grads[getattr(layer, name)] for name in peer.state_dict())]
+        return [output.detach(), grads[x], *(grads[getattr(layer, name)] for name in names)]
 
     def theirs(x: Any, seed: Any) -> list[Any]:
         output = peer(x.requires_grad_())[0]

@@ -1,10 +1,12 @@
 """Every row of the op table and every layer, forward and backward, at sizes drawn from a seed. Worst first."""
 
 import argparse
+import itertools
 import math
 import re
 import statistics
 import sys
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from operator import methodcaller
@@ -107,6 +109,15 @@ def _first(result: Any) -> Any:
     return members(result)[0]
 
 
+def _own(gradient: torch.Tensor, seed: torch.Tensor) -> torch.Tensor:
+    """`autograd.grad` may give a view of the seed. Ours are dense and can be written, as those in `.grad` are."""
+    return (
+        gradient.clone(memory_format=torch.contiguous_format)
+        if gradient._base is seed or gradient is seed
+        else gradient
+    )
+
+
 def _case(row: Row, is_strided: bool) -> Case:
     ours = [_tensor(array, is_strided) for array in row.arrays]
     theirs = [torch.from_dlpack(_tensor(array, is_strided)) for array in row.arrays]
@@ -118,16 +129,18 @@ def _case(row: Row, is_strided: bool) -> Case:
     their_seed = torch.from_dlpack(seed.clone())
     leaves = [*(theirs[at].requires_grad_() for at in floats), *row.their_weights]
 
+    function, weights = row.ours, row.our_weights  # `tt.jit` could not follow PyTorch's, which the row holds too.
+
     def run_ours(seed: Any, *given: Any) -> list[Any]:
         traced = [x.trace() if at in floats else x for at, x in enumerate(given)]
-        sources, y = [*(traced[at] for at in floats), *row.our_weights], _first(row.ours(*traced))
+        sources, y = [*(traced[at] for at in floats), *weights], _first(function(*traced))
         gradients = y.backward(seed) if sources and y._node is not None else {}
         return [y.detach(), *(gradients[x] for x in sources if x in gradients)]
 
     def run_theirs() -> list[Any]:
         y = _first(row.theirs(*theirs))
         gradients = torch.autograd.grad(y, leaves, their_seed, allow_unused=True) if y.requires_grad else ()
-        return [y, *(x for x in gradients if x is not None)]
+        return [y, *(_own(x, their_seed) for x in gradients if x is not None)]
 
     contenders = {OURS: partial(run_ours, seed, *ours), "PyTorch": run_theirs}
     if row.compiles:
@@ -150,6 +163,17 @@ def cases(seed: int, pattern: str, scales: list[str]) -> Iterator[tuple[str, Cal
             yield name, lambda make=make, random=random, draws=draws: _case(make(random, *draws), random.random() < 0.2)
 
 
+def _warm(run: Callable[[], Any]) -> None:
+    """Long enough for an eager op to have got its generated kernels."""
+    spent = 0.0
+    for turn in itertools.count():
+        started = time.perf_counter()
+        run()
+        spent += min(time.perf_counter() - started, 0.002)
+        if turn >= 3 and spent > 0.008:
+            return
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sweep", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only the rows whose names match")
@@ -170,6 +194,8 @@ def main() -> None:
         except Exception as error:  # A row's fixed arguments may not suit the sizes, or PyTorch may lack the dtype.
             left_out.append(f"{name}: {type(error).__name__}: {' '.join(str(error).split())[:150]}")
             continue
+        for run in case.contenders.values():
+            _warm(run)
         times = in_turns(case.contenders, 3, lambda: None, options.turn, pause=0.003)
         timed.append(
             (times["PyTorch"] / times[OURS], times["PyTorch"] / times.get(COMPILED, math.nan), case.name, times)

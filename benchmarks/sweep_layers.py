@@ -46,6 +46,8 @@ def _table(random: Generator, elements: int) -> tuple[Any, Any]:
 
 LAYERS: dict[str, Draw] = {
     **dict.fromkeys(("ReLU", "GELU", "SiLU", "Sigmoid", "Tanh", "Softplus", "ELU", "LeakyReLU", "Dropout"), _rows()),
+    **dict.fromkeys(("ReLU6", "Mish", "PReLU", "Hardsigmoid", "Hardswish"), _rows()),
+    "Dropout2d": _images(2, lambda channels: ()),
     "Linear": _rows(lambda width: (width, 4 * math.isqrt(width))),
     "LayerNorm": _rows(lambda width: (width,)),
     "RMSNorm": _rows(lambda width: (width, 1e-5)),
