@@ -10,7 +10,7 @@ from typedtensor.codegen import builder
 from typedtensor.codegen.ir.targets import AVX2, AVX512, NEON
 from typedtensor.codegen.kernels.convolution import direct as convolution
 from typedtensor.core.ops.layers import convolve
-from typedtensor.primitives import windows
+from typedtensor.primitives.layers import windows
 from typedtensor.shapes.rules.windows import Window
 
 

@@ -23,8 +23,8 @@ from typedtensor.core.autograd.backward import propagate
 from typedtensor.core.autograd.views import Lineage
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import apply, copy_changeable, is_recording, recording, untraced
+from typedtensor.primitives.addressing.overwrites import OVERWRITE_AT
 from typedtensor.primitives.base import OUTPUT, Bundle, Call, NoParams, Primitive, RecordedCall, TensorLike
-from typedtensor.primitives.overwrites import OVERWRITE_AT
 from typedtensor.primitives.results import results_of
 from typedtensor.runtime.devices import BY_VALUE
 

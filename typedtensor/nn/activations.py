@@ -13,8 +13,8 @@ from typedtensor.expr.nodes import Expr
 from typedtensor.nn.arguments import finite, probability
 from typedtensor.nn.layer import F, Layer, S, constant
 from typedtensor.nn.module import Module
-from typedtensor.primitives.elementwise import MULTIPLY
-from typedtensor.primitives.formulas import Formula
+from typedtensor.primitives.fusible.elementwise import MULTIPLY
+from typedtensor.primitives.fusible.formulas import Formula
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.dtypes import f32

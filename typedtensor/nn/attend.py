@@ -13,7 +13,7 @@ from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.arguments import finite, flag, probability
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, E, F, Layer, S, Width, constant, uniform
 from typedtensor.nn.linear import Linear
-from typedtensor.primitives.attention import Options
+from typedtensor.primitives.layers.attention import Options
 from typedtensor.shapes.aliases import Dim, Rank0, Rank1, Rank2
 
 Heads = TypeVar("Heads", bound=Dim, default=Any)

@@ -18,8 +18,8 @@ from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.expr.nodes import Expr
 from typedtensor.nn.arguments import positive, probability
 from typedtensor.nn.layer import F, S
-from typedtensor.primitives import rows
-from typedtensor.primitives.elementwise import squared_error
+from typedtensor.primitives.fusible import rows
+from typedtensor.primitives.fusible.elementwise import squared_error
 from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import Rank0
 from typedtensor.shapes.dtypes import i64

@@ -18,7 +18,7 @@ from typedtensor.expr.nodes import Expr
 from typedtensor.nn.arguments import probability
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, E, F, Layer, S, Width, constant
 from typedtensor.nn.members import buffer
-from typedtensor.primitives import rows
+from typedtensor.primitives.fusible import rows
 from typedtensor.runtime.interrupts import uninterrupted
 from typedtensor.shapes.aliases import Rank0, Rank1
 from typedtensor.shapes.dims import show

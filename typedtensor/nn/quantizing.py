@@ -17,7 +17,7 @@ from typedtensor.core.state.unloaded import Unloaded, unloaded
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.expr.nodes import Expr, row_max, row_sum
 from typedtensor.nn.members import Member
-from typedtensor.primitives.quantized import DECODE
+from typedtensor.primitives.layers.quantized import DECODE
 from typedtensor.runtime.devices import CPU, META, placed
 from typedtensor.runtime.quantized import BLOCK, GROUP, LINE_BYTES, PANEL, Quantized
 from typedtensor.shapes.dims import Dims, show

@@ -13,7 +13,7 @@ from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.arguments import probability
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, A, B, E, In, Layer, Out, Width, fan_in_uniform
-from typedtensor.primitives.cells import CELLS
+from typedtensor.primitives.layers.cells import CELLS
 from typedtensor.shapes.aliases import Dim, Rank1, Rank2, Rank3
 from typedtensor.shapes.dims import Dims
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from typedtensor.primitives.base import OUTPUT, Call, RecordedCall, TensorLike
-from typedtensor.primitives.elementwise import DIVIDE, EQUAL, MULTIPLY, cast
+from typedtensor.primitives.fusible.elementwise import DIVIDE, EQUAL, MULTIPLY, cast
 from typedtensor.primitives.reductions import SUM, Reduce, Reduction, reshaped
 
 

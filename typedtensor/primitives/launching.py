@@ -10,8 +10,8 @@ from typedtensor.codegen.builder import Builder, load_program
 from typedtensor.codegen.ir.memory import Buffer, View
 from typedtensor.codegen.program.program import Executable
 from typedtensor.primitives.base import ArrayFunction, Bundle, Call
-from typedtensor.primitives.formulas import Formula, can_fail
-from typedtensor.primitives.fused import with_numbers
+from typedtensor.primitives.fusible.formulas import Formula, can_fail
+from typedtensor.primitives.fusible.fused import with_numbers
 from typedtensor.runtime import index_errors, pool, settings
 from typedtensor.runtime.devices import BY_VALUE, CPU, Array, Placed
 from typedtensor.runtime.dtypes import NUMPY_DTYPES

@@ -13,7 +13,7 @@ from numpy.linalg import LinAlgError
 from typedtensor.codegen.cpu import blas
 from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.primitives.base import OUTPUT, ArrayFunction, Call, NoParams, Params, Primitive, RecordedCall
-from typedtensor.primitives.formulas import Formula
+from typedtensor.primitives.fusible.formulas import Formula
 from typedtensor.primitives.products import GEMM
 from typedtensor.primitives.results import results_of
 from typedtensor.primitives.sources import ARANGE, Counting

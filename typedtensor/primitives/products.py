@@ -10,7 +10,7 @@ from typedtensor.codegen.builder import target_of
 from typedtensor.codegen.kernels.factors import QuantizedView, column_blocks
 from typedtensor.codegen.kernels.matmul.products import matrix_product
 from typedtensor.primitives.base import ArrayFunction, Batch, Call, NoParams, Primitive, RecordedCall, TensorLike
-from typedtensor.primitives.elementwise import CONJUGATE, MULTIPLY, cast
+from typedtensor.primitives.fusible.elementwise import CONJUGATE, MULTIPLY, cast
 from typedtensor.primitives.reductions import BROADCAST, SUM, moved, reshaped, unbroadcast
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import computed_wide

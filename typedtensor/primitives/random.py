@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from typedtensor.expr.nodes import Expr, as_expr, build
+from typedtensor.primitives.addressing.indexing import CHECK_RANGE, CheckRange
 from typedtensor.primitives.base import Call
-from typedtensor.primitives.indexing import CHECK_RANGE, CheckRange
 from typedtensor.runtime.array_kernels.indexing import first_outside
 from typedtensor.runtime.devices import Array
 from typedtensor.shapes.dtypes import ElementType, Floating, f64, i64

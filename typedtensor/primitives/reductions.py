@@ -19,7 +19,7 @@ from typedtensor.primitives.base import (
     TensorLike,
     once_per_call,
 )
-from typedtensor.primitives.fused import Fused, Result
+from typedtensor.primitives.fusible.fused import Fused, Result
 from typedtensor.primitives.views import PERMUTE, RESHAPE, Viewing
 from typedtensor.runtime.array_kernels.order import place_of_extreme
 from typedtensor.runtime.devices import Array

@@ -12,7 +12,7 @@ from operator import itemgetter
 from typing import Any
 
 from typedtensor.primitives.base import Apply, ArrayFunction, Bundle, Call, Part, Primitive, RecordedCall, TensorLike
-from typedtensor.primitives.elementwise import ADD
+from typedtensor.primitives.fusible.elementwise import ADD
 from typedtensor.shapes.spec import Spec
 
 

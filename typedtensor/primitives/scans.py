@@ -13,7 +13,7 @@ from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.program.steps import chunks_for
 from typedtensor.expr.nodes import Expr, as_expr
 from typedtensor.primitives.base import A_CALL, OUTPUT, ArrayFunction, Call, Primitive, RecordedCall, TensorLike
-from typedtensor.primitives.elementwise import MULTIPLY
+from typedtensor.primitives.fusible.elementwise import MULTIPLY
 from typedtensor.primitives.sources import FULL
 from typedtensor.primitives.views import CONCAT, NARROW
 from typedtensor.runtime.devices import Array

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from typedtensor.compiler.ir.graph import Graph, Node, ordered
 from typedtensor.compiler.ir.nested import Nested
 from typedtensor.primitives.base import Bundle, Primitive
-from typedtensor.primitives.formulas import Formula
+from typedtensor.primitives.fusible.formulas import Formula
 from typedtensor.primitives.sources import FULL
 from typedtensor.primitives.views import Viewing
 from typedtensor.shapes.varying import at_present

@@ -15,8 +15,8 @@ from typedtensor.core.autograd.backward import constant
 from typedtensor.core.dispatch import apply, apply_several, is_recording, is_tracing
 from typedtensor.core.ops.functions import concat, stack
 from typedtensor.primitives.base import OUTPUT, ArrayFunction, Batch, Bundle, Call, RecordedCall
-from typedtensor.primitives.elementwise import ADD, CLONE, cast
-from typedtensor.primitives.formulas import Formula
+from typedtensor.primitives.fusible.elementwise import ADD, CLONE, cast
+from typedtensor.primitives.fusible.formulas import Formula
 from typedtensor.primitives.launching import allocate
 from typedtensor.primitives.products import GEMM
 from typedtensor.primitives.reductions import SUM, moved, reshaped

@@ -17,8 +17,8 @@ from typedtensor.core.ops.random import draw, fresh_key
 from typedtensor.core.state.parameters import Role, give_role, role_of
 from typedtensor.core.state.tree import MISSING, flatten, is_tensor, tree_node_of
 from typedtensor.core.tensor import AnyTensor
+from typedtensor.primitives.addressing.overwrites import dense_view
 from typedtensor.primitives.names import AS_SHAPE
-from typedtensor.primitives.overwrites import dense_view
 from typedtensor.primitives.random import random_bits
 from typedtensor.runtime.addresses import overlap, owner_of
 from typedtensor.runtime.devices import Array, Device, Placed, device_named, placed

@@ -7,7 +7,7 @@ from math import prod
 from typedtensor.codegen.fused.launching import LONGEST_ROW
 from typedtensor.compiler.ir.graph import Graph, Node
 from typedtensor.compiler.passes.elementwise_motion import is_elementwise
-from typedtensor.primitives.formulas import Formula, can_fail, domain_of
+from typedtensor.primitives.fusible.formulas import Formula, can_fail, domain_of
 from typedtensor.primitives.products import Product
 from typedtensor.primitives.reductions import Reduce
 from typedtensor.primitives.views import Viewing

@@ -15,10 +15,10 @@ from typedtensor.compiler.ir.in_place import InPlace, memory_behind
 from typedtensor.core.planning import QUIET, array_kernel
 from typedtensor.expr.nodes import ROW_OP_OF, Expr, build, variable
 from typedtensor.expr.rewrite import substitute
+from typedtensor.primitives.addressing.overwrites import Overwrite
 from typedtensor.primitives.base import ArrayFunction, Bundle, Call
-from typedtensor.primitives.formulas import can_fail
+from typedtensor.primitives.fusible.formulas import can_fail
 from typedtensor.primitives.launching import given_view
-from typedtensor.primitives.overwrites import Overwrite
 from typedtensor.primitives.reductions import Reduce
 from typedtensor.primitives.results import RESULT
 from typedtensor.primitives.views import CONCAT, Permute, Reshape, Viewing

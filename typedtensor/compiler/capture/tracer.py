@@ -12,8 +12,8 @@ from typedtensor.core.autograd import tape
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.planning import plan
 from typedtensor.expr.nodes import fit_number
+from typedtensor.primitives.addressing.overwrites import dense_view, overwritten
 from typedtensor.primitives.base import Call, Primitive, RecordedCall, TensorLike
-from typedtensor.primitives.overwrites import dense_view, overwritten
 from typedtensor.primitives.views import Viewing
 from typedtensor.runtime.devices import ABSENT, BY_VALUE, Array, Placed, placed
 from typedtensor.shapes.dims import Dims

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from typedtensor.codegen.ir.memory import View
 from typedtensor.compiler.ir.graph import Graph, Node
-from typedtensor.primitives.overwrites import Overwrite, followed
+from typedtensor.primitives.addressing.overwrites import Overwrite, followed
 from typedtensor.primitives.views import Viewing
 from typedtensor.runtime.devices import Array
 

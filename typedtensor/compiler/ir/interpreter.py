@@ -9,8 +9,8 @@ from typedtensor.compiler.ir.graph import Graph, Node
 from typedtensor.compiler.ir.in_place import InPlace, Undo
 from typedtensor.core.base import TensorBase, wrap
 from typedtensor.core.dispatch import apply
+from typedtensor.primitives.addressing.overwrites import Overwrite
 from typedtensor.primitives.base import Call
-from typedtensor.primitives.overwrites import Overwrite
 from typedtensor.runtime.devices import BY_VALUE, META
 from typedtensor.runtime.precision import CHOSEN, matmul_precision
 

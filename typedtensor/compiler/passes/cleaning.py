@@ -6,8 +6,8 @@ from typedtensor.compiler.dynamic.sizing import varies
 from typedtensor.compiler.ir.graph import Graph, Node, make, ordered
 from typedtensor.core.planning import QUIET, array_kernel
 from typedtensor.primitives.base import Call
-from typedtensor.primitives.elementwise import CLONE
-from typedtensor.primitives.formulas import Formula
+from typedtensor.primitives.fusible.elementwise import CLONE
+from typedtensor.primitives.fusible.formulas import Formula
 from typedtensor.primitives.keys import params_key
 from typedtensor.primitives.reductions import BROADCAST, Reduce
 from typedtensor.primitives.sources import ARANGE, FULL

@@ -6,8 +6,8 @@ from typedtensor.compiler.ir.graph import Graph, Node, make
 from typedtensor.compiler.passes.cleaning import broadcast, reshape
 from typedtensor.expr.nodes import ROW
 from typedtensor.expr.rewrite import walk
-from typedtensor.primitives.formulas import Formula, fixed_formula
-from typedtensor.primitives.indexing import SELECT, ScatterAdd
+from typedtensor.primitives.addressing.indexing import SELECT, ScatterAdd
+from typedtensor.primitives.fusible.formulas import Formula, fixed_formula
 from typedtensor.primitives.products import GEMM
 from typedtensor.primitives.reductions import BROADCAST
 from typedtensor.primitives.views import CONCAT, NARROW, UNSLICE, Key, Reshape

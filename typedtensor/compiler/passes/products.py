@@ -5,11 +5,11 @@ from math import prod
 
 from typedtensor.compiler.ir.graph import Graph, Node, make
 from typedtensor.compiler.passes.cleaning import reshape
-from typedtensor.primitives.elementwise import ACTIVATIONS, ADD, MULTIPLY, cast
+from typedtensor.primitives.addressing.sparse import SPARSE_AFFINE
+from typedtensor.primitives.fusible.elementwise import ACTIVATIONS, ADD, MULTIPLY, cast
+from typedtensor.primitives.layers.quantized import DECODE
 from typedtensor.primitives.products import GEMM, STORED_PRODUCT, Product
-from typedtensor.primitives.quantized import DECODE
 from typedtensor.primitives.reductions import SUM
-from typedtensor.primitives.sparse import SPARSE_AFFINE
 from typedtensor.primitives.views import CONCAT, NARROW, Permute, Reshape
 from typedtensor.shapes.dtypes import f32, f64
 

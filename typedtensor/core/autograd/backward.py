@@ -18,10 +18,10 @@ from typedtensor.core.base import TensorBase, identity_of, not_a_tensor, wrap
 from typedtensor.core.dispatch import STATE, apply, is_tracing, run_rule
 from typedtensor.core.planning import QUIET, out_of_memory
 from typedtensor.core.type_variables import E, S
+from typedtensor.primitives.addressing.overwrites import Scratch
 from typedtensor.primitives.base import ArrayFunction, Batch, Bundle, Call, Part, Primitive, RecordedCall, TensorLike
-from typedtensor.primitives.elementwise import ADD, CLONE, cast
+from typedtensor.primitives.fusible.elementwise import ADD, CLONE, cast
 from typedtensor.primitives.names import AS_SHAPE
-from typedtensor.primitives.overwrites import Scratch
 from typedtensor.primitives.results import RESULT
 from typedtensor.primitives.sources import FULL
 from typedtensor.primitives.views import SUBSCRIPT, unsliced

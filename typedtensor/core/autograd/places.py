@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from typedtensor.core.dispatch import apply
-from typedtensor.primitives.indexing import picking
+from typedtensor.primitives.addressing.indexing import picking
+from typedtensor.primitives.addressing.scattering import PUT, Scatter
 from typedtensor.primitives.reductions import BROADCAST, reshaped
-from typedtensor.primitives.scattering import PUT, Scatter
 from typedtensor.runtime.devices import Array
 from typedtensor.shapes.dims import Dims
 

@@ -11,7 +11,7 @@ import numpy as np
 from typedtensor.core.autograd.tape import DeadEnd, Leaf, Record, is_source
 from typedtensor.core.base import TensorBase, role_of, wrap
 from typedtensor.core.dispatch import STATE, apply, recording
-from typedtensor.primitives.overwrites import Route, dense_view, followed
+from typedtensor.primitives.addressing.overwrites import Route, dense_view, followed
 
 MOST_COMPARED = 64  # Of more views than this, none is asked whether a write really touched it.
 

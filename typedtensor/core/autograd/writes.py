@@ -16,12 +16,12 @@ from typedtensor.core.dispatch import STATE, apply, no_grad, run_rule
 from typedtensor.core.planning import MOST_CALLS
 from typedtensor.expr.nodes import UNIFORM, Expr, ExprLike, as_expr, variable
 from typedtensor.expr.rewrite import lift_constants, widened
+from typedtensor.primitives.addressing.overwrites import Route, Scratch, overwritten, viewed, zeros_view
+from typedtensor.primitives.addressing.scattering import INDEX_COPY
 from typedtensor.primitives.base import Call, Primitive, RecordedCall
-from typedtensor.primitives.elementwise import CLONE, WHERE
-from typedtensor.primitives.formulas import fixed_formula
-from typedtensor.primitives.overwrites import Route, Scratch, overwritten, viewed, zeros_view
-from typedtensor.primitives.scattering import INDEX_COPY
-from typedtensor.primitives.updates import update_primitive
+from typedtensor.primitives.fusible.elementwise import CLONE, WHERE
+from typedtensor.primitives.fusible.formulas import fixed_formula
+from typedtensor.primitives.fusible.updates import update_primitive
 from typedtensor.primitives.views import NARROW, Reshape
 from typedtensor.runtime import index_errors
 from typedtensor.runtime.addresses import Layout, overlap

@@ -11,7 +11,7 @@ from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.composing import apply_along, as_tensor, positions, spread
 from typedtensor.core.type_variables import DTypeLike, E, S
-from typedtensor.primitives.indexing import CHECK_RANGE
+from typedtensor.primitives.addressing.indexing import CHECK_RANGE
 from typedtensor.primitives.signals.framing import WINDOWS
 from typedtensor.primitives.views import CONCAT
 from typedtensor.runtime.dtypes import translated

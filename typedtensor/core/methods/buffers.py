@@ -11,7 +11,7 @@ from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.interop.host import values_for
 from typedtensor.core.type_variables import E, S
-from typedtensor.primitives.elementwise import CLONE
+from typedtensor.primitives.fusible.elementwise import CLONE
 from typedtensor.primitives.views import SUBSCRIPT
 from typedtensor.runtime.devices import placed
 from typedtensor.runtime.interrupts import uninterrupted

@@ -10,7 +10,7 @@ from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply
 from typedtensor.expr.nodes import UNIFORM, Expr, ExprLike, as_expr, variable
 from typedtensor.expr.rewrite import lift_constants, walk, widened
-from typedtensor.primitives.formulas import Formula, fixed_formula
+from typedtensor.primitives.fusible.formulas import Formula, fixed_formula
 from typedtensor.shapes.registry import RULES
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from typedtensor.core.interop.numpy_protocols import require_no_gradient_dropped
 from typedtensor.core.type_variables import DTypeLike, E, OtherDType, S
 from typedtensor.moved import moved_from
 from typedtensor.pickling import restore
-from typedtensor.primitives.elementwise import cast
+from typedtensor.primitives.fusible.elementwise import cast
 from typedtensor.primitives.sources import TRANSFER
 from typedtensor.runtime import dlpack, index_errors
 from typedtensor.runtime.addresses import owner_of

@@ -9,9 +9,9 @@ from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.closures import Closure, apply_closure
 from typedtensor.core.type_variables import E, S
 from typedtensor.expr.functions import ScalarMethods
-from typedtensor.primitives import elementwise
-from typedtensor.primitives.formulas import Formula
-from typedtensor.primitives.rows import SOFTMAX_CROSSENTROPY
+from typedtensor.primitives.fusible import elementwise
+from typedtensor.primitives.fusible.formulas import Formula
+from typedtensor.primitives.fusible.rows import SOFTMAX_CROSSENTROPY
 from typedtensor.primitives.views import NARROW
 from typedtensor.runtime.devices import frozen
 from typedtensor.shapes.dtypes import bool_

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import STATE, apply
 from typedtensor.expr.nodes import ELEMENT, ROW, UNIFORM, Expr
-from typedtensor.primitives.along import along
-from typedtensor.primitives.formulas import typed_formula
+from typedtensor.primitives.fusible.along import along
+from typedtensor.primitives.fusible.formulas import typed_formula
 from typedtensor.runtime.devices import CPU
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import Floating

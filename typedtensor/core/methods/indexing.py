@@ -13,8 +13,8 @@ from typedtensor.core.dispatch import apply, is_tracing, run_rule
 from typedtensor.core.methods import subscripting
 from typedtensor.core.methods.composing import as_tensor
 from typedtensor.core.type_variables import E, OtherShape, S
-from typedtensor.primitives.elementwise import WHERE
-from typedtensor.primitives.indexing import CHECK_RANGE, GATHER, GATHER_BATCHED, SELECT
+from typedtensor.primitives.addressing.indexing import CHECK_RANGE, GATHER, GATHER_BATCHED, SELECT
+from typedtensor.primitives.fusible.elementwise import WHERE
 from typedtensor.primitives.views import RESHAPE, SUBSCRIPT
 from typedtensor.shapes.aliases import Rank0, RemoveDim, ReplaceDim
 from typedtensor.shapes.dtypes import bool_

@@ -11,9 +11,9 @@ from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.composing import apply_along, spelt_as
 from typedtensor.core.type_variables import E, S
 from typedtensor.primitives import views
-from typedtensor.primitives.elementwise import CLONE
+from typedtensor.primitives.addressing.overwrites import NARROW_AT
+from typedtensor.primitives.fusible.elementwise import CLONE
 from typedtensor.primitives.names import AS_SHAPE
-from typedtensor.primitives.overwrites import NARROW_AT
 from typedtensor.primitives.reductions import BROADCAST
 from typedtensor.runtime.devices import placed
 from typedtensor.shapes import checks

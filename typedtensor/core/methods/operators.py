@@ -10,7 +10,7 @@ from typedtensor.core.base import TensorBase, role_of
 from typedtensor.core.dispatch import apply, is_recording, recording, run_rule
 from typedtensor.core.interop.numpy_protocols import array_function, array_ufunc
 from typedtensor.core.type_variables import E, S
-from typedtensor.primitives import elementwise
+from typedtensor.primitives.fusible import elementwise
 from typedtensor.primitives.products import MATMUL
 from typedtensor.primitives.views import RESHAPE, UNSQUEEZE
 from typedtensor.shapes.dtypes import bool_

@@ -8,7 +8,7 @@ from typedtensor.core.base import TensorBase
 from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.composing import as_tensor
 from typedtensor.core.type_variables import E, S
-from typedtensor.primitives.order import ORDER
+from typedtensor.primitives.addressing.order import ORDER
 from typedtensor.shapes import checks
 from typedtensor.shapes.axes import AxisLike
 from typedtensor.shapes.dtypes import i64

@@ -11,10 +11,10 @@ from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.composing import apply_along, as_tensor, spelt_as
 from typedtensor.core.methods.formulas import apply_along_axes
 from typedtensor.core.type_variables import E, S
-from typedtensor.primitives import rows
-from typedtensor.primitives.elementwise import cast
 from typedtensor.primitives.extremes import MAX, MIN
-from typedtensor.primitives.formulas import Formula
+from typedtensor.primitives.fusible import rows
+from typedtensor.primitives.fusible.elementwise import cast
+from typedtensor.primitives.fusible.formulas import Formula
 from typedtensor.primitives.reductions import ARGMAX, ARGMIN, SUM
 from typedtensor.primitives.scans import CUMPROD, CUMSUM, Scan
 from typedtensor.primitives.views import PERMUTE

@@ -12,7 +12,7 @@ from typedtensor.core.methods.composing import as_tensor, spread
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.type_variables import E, OtherShape, S
 from typedtensor.expr.evaluate import identity_of
-from typedtensor.primitives import scattering
+from typedtensor.primitives.addressing import scattering
 from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import ReplaceDim
 from typedtensor.shapes.axes import AxisLike

@@ -17,12 +17,12 @@ from typedtensor.core.interop.host import holds_tensors, host_array, stacked, up
 from typedtensor.core.methods.composing import spread
 from typedtensor.core.methods.selection import values_of_mask
 from typedtensor.core.planning import MOST_CALLS
-from typedtensor.primitives.elementwise import WHERE
-from typedtensor.primitives.indexing import CHECK_RANGE
+from typedtensor.primitives.addressing.indexing import CHECK_RANGE
+from typedtensor.primitives.addressing.overwrites import overwritten
+from typedtensor.primitives.addressing.scattering import INDEX_ADD, INDEX_COPY
+from typedtensor.primitives.fusible.elementwise import WHERE
 from typedtensor.primitives.keys import params_key
-from typedtensor.primitives.overwrites import overwritten
 from typedtensor.primitives.reductions import reshaped
-from typedtensor.primitives.scattering import INDEX_ADD, INDEX_COPY
 from typedtensor.primitives.views import PERMUTE, SUBSCRIPT
 from typedtensor.runtime.devices import CPU, DeviceError, placed
 from typedtensor.runtime.dtypes import marker

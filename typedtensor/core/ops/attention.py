@@ -11,9 +11,9 @@ from typedtensor.core.ops.makers import arange
 from typedtensor.core.ops.random import draw, dropout_key
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.primitives import random
-from typedtensor.primitives.attention import EVERY_KEY, MASK, AttentionGradient, AttentionKernels, Options
+from typedtensor.primitives.addressing.indexing import CHECK_RANGE
 from typedtensor.primitives.base import OUTPUT, Call, RecordedCall, TensorLike
-from typedtensor.primitives.indexing import CHECK_RANGE
+from typedtensor.primitives.layers.attention import EVERY_KEY, MASK, AttentionGradient, AttentionKernels, Options
 from typedtensor.primitives.reductions import unbroadcast
 from typedtensor.primitives.results import RESULT, results_of
 from typedtensor.shapes.dtypes import bool_, i64

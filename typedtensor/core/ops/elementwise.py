@@ -8,7 +8,7 @@ from typedtensor.core.dispatch import apply
 from typedtensor.core.methods.elementwise import ElementwiseMethods
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import E, S
-from typedtensor.primitives.elementwise import COMPLEX, LOGADDEXP
+from typedtensor.primitives.fusible.elementwise import COMPLEX, LOGADDEXP
 from typedtensor.shapes.dtypes import bool_
 
 

@@ -11,7 +11,7 @@ from typedtensor.core.dispatch import apply, is_recording, run_rule
 from typedtensor.core.methods.closures import Closure, apply_closure, formula_of
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import E, S
-from typedtensor.primitives.elementwise import ATAN2, MAXIMUM, MINIMUM, WHERE
+from typedtensor.primitives.fusible.elementwise import ATAN2, MAXIMUM, MINIMUM, WHERE
 from typedtensor.primitives.products import GEMM
 from typedtensor.primitives.views import CONCAT
 from typedtensor.shapes import checks

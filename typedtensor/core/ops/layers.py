@@ -10,11 +10,12 @@ from typedtensor.core.ops.makers import arange
 from typedtensor.core.ops.random import draw, dropout_key
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import E, S
-from typedtensor.primitives import random, rows
-from typedtensor.primitives.indexing import CHECK_RANGE, EMBEDDING
+from typedtensor.primitives import random
+from typedtensor.primitives.addressing.indexing import CHECK_RANGE, EMBEDDING
+from typedtensor.primitives.fusible import rows
+from typedtensor.primitives.layers.quantized import DECODE_ROWS
+from typedtensor.primitives.layers.windows import CONVOLUTIONS, FEATURES, IMAGE, MAX_POOL
 from typedtensor.primitives.products import STORED_PRODUCT
-from typedtensor.primitives.quantized import DECODE_ROWS
-from typedtensor.primitives.windows import CONVOLUTIONS, FEATURES, IMAGE, MAX_POOL
 from typedtensor.runtime.quantized import Quantized
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import bool_, i64

@@ -18,8 +18,8 @@ from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import DTypeLike, E, OtherDType, S
 from typedtensor.expr.nodes import Expr, fit_number
 from typedtensor.primitives import random
-from typedtensor.primitives.elementwise import COMPLEX
-from typedtensor.primitives.formulas import typed_formula
+from typedtensor.primitives.fusible.elementwise import COMPLEX
+from typedtensor.primitives.fusible.formulas import typed_formula
 from typedtensor.runtime import forking
 from typedtensor.runtime.devices import META, device_named
 from typedtensor.runtime.dtypes import marker, translated

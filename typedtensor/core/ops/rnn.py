@@ -13,10 +13,10 @@ from typedtensor.core.ops.functions import concat, gemm, stack
 from typedtensor.core.ops.makers import zeros, zeros_like
 from typedtensor.core.tensor import AnyTensor
 from typedtensor.primitives.base import OUTPUT, Call, RecordedCall, TensorLike
-from typedtensor.primitives.cells import CELLS, forwards
-from typedtensor.primitives.formulas import fixed_formula
+from typedtensor.primitives.fusible.formulas import fixed_formula
+from typedtensor.primitives.layers.cells import CELLS, forwards
+from typedtensor.primitives.layers.rnn import Options, RecurrenceGradient, RecurrenceKernels, Unrolled, split
 from typedtensor.primitives.results import RESULT, results_of
-from typedtensor.primitives.rnn import Options, RecurrenceGradient, RecurrenceKernels, Unrolled, split
 
 _TENSORS = SimpleNamespace(stack=stack, concatenate=concat, zeros_like=zeros_like)
 

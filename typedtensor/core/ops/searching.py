@@ -8,8 +8,8 @@ from typedtensor.core.methods.selection import where_true
 from typedtensor.core.ops.functions import diff
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.core.type_variables import E, S
-from typedtensor.primitives.order import SEARCH
-from typedtensor.primitives.scattering import SEGMENT_SUMS
+from typedtensor.primitives.addressing.order import SEARCH
+from typedtensor.primitives.addressing.scattering import SEGMENT_SUMS
 from typedtensor.shapes.dtypes import bool_, i64
 
 

@@ -8,8 +8,8 @@ from typedtensor.core.ops.makers import arange
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import E, S
 from typedtensor.pickling import Restorable
-from typedtensor.primitives.indexing import CHECK_RANGE
-from typedtensor.primitives.sparse import PADDING, SPARSE_AFFINE, SPARSE_TRANSPOSE, Affine
+from typedtensor.primitives.addressing.indexing import CHECK_RANGE
+from typedtensor.primitives.addressing.sparse import PADDING, SPARSE_AFFINE, SPARSE_TRANSPOSE, Affine
 from typedtensor.runtime.devices import placed
 from typedtensor.shapes.axes import for_users
 from typedtensor.shapes.dtypes import i64

@@ -11,7 +11,7 @@ from typedtensor.codegen.ir.memory import Buffer, View
 from typedtensor.codegen.kernels.indexing import resampling as kernels
 from typedtensor.codegen.kernels.indexing.resampling import FEWEST_FOR_LANES, IMAGE, SAMPLES, WEIGHTS
 from typedtensor.primitives.base import A_CALL, ArrayFunction, Call, Primitive, RecordedCall, Rows, TensorLike
-from typedtensor.primitives.elementwise import CLONE
+from typedtensor.primitives.fusible.elementwise import CLONE
 from typedtensor.runtime.array_kernels.indexing import scatter_add
 from typedtensor.runtime.array_kernels.taps import Filter, taps
 from typedtensor.runtime.devices import Array

@@ -11,9 +11,9 @@ from typedtensor.expr.integers import saturated, saturates
 from typedtensor.expr.nodes import COMPARISONS, ROW, ROW_OPS, Expr
 from typedtensor.expr.rewrite import variables
 from typedtensor.expr.scalars import FUNCTIONS
-from typedtensor.primitives.elementwise import ACTIVATIONS, GELU
-from typedtensor.primitives.formulas import Formula, domain_of
-from typedtensor.primitives.rows import LOG_SOFTMAX, SOFTMAX
+from typedtensor.primitives.fusible.elementwise import ACTIVATIONS, GELU
+from typedtensor.primitives.fusible.formulas import Formula, domain_of
+from typedtensor.primitives.fusible.rows import LOG_SOFTMAX, SOFTMAX
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import Floating, bool_
 from typedtensor.shapes.spec import Spec

@@ -6,9 +6,9 @@ from typedtensor.export.onnx.forms.formulas import FormulaPrinter
 from typedtensor.export.onnx.printing import Site, form
 from typedtensor.export.onnx.writer import Value, Writer
 from typedtensor.expr.nodes import variable
-from typedtensor.primitives.indexing import ScatterAdd, Take
-from typedtensor.primitives.scattering import Scatter
-from typedtensor.primitives.sparse import SparseAffine, SparseTranspose
+from typedtensor.primitives.addressing.indexing import ScatterAdd, Take
+from typedtensor.primitives.addressing.scattering import Scatter
+from typedtensor.primitives.addressing.sparse import SparseAffine, SparseTranspose
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import bool_, i64
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from typedtensor.export.onnx.printing import Site, form
 from typedtensor.export.onnx.writer import Value, Writer
-from typedtensor.primitives import attention, rnn
+from typedtensor.primitives.layers import attention, rnn
+from typedtensor.primitives.layers.windows import CONVOLUTIONS, FEATURES, IMAGE, MaxPool
 from typedtensor.primitives.products import GEMM
 from typedtensor.primitives.views import Reshape
-from typedtensor.primitives.windows import CONVOLUTIONS, FEATURES, IMAGE, MaxPool
 from typedtensor.shapes.dtypes import bool_, i64
 from typedtensor.shapes.rules.windows import Window
 from typedtensor.shapes.varying import at_present

@@ -6,8 +6,8 @@ from math import prod
 from typedtensor.compiler.ir.graph import Node
 from typedtensor.export.onnx.printing import Site, form, printed
 from typedtensor.export.onnx.writer import Value, Writer
+from typedtensor.primitives.addressing.overwrites import NarrowAt, Overwrite
 from typedtensor.primitives.base import Call
-from typedtensor.primitives.overwrites import NarrowAt, Overwrite
 from typedtensor.primitives.reductions import Broadcast
 from typedtensor.primitives.results import Result
 from typedtensor.primitives.sources import Arange, Full, Transfer

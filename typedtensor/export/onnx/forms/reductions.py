@@ -7,10 +7,10 @@ from typing import NoReturn
 from typedtensor.export.onnx.forms.formulas import REDUCTIONS
 from typedtensor.export.onnx.printing import Site, form, refuse
 from typedtensor.export.onnx.writer import Value, Writer, computed_in
+from typedtensor.primitives.addressing.order import Order, Search
+from typedtensor.primitives.layers.quantized import Decode
 from typedtensor.primitives.linalg import LU, Routine
-from typedtensor.primitives.order import Order, Search
 from typedtensor.primitives.products import Product
-from typedtensor.primitives.quantized import Decode
 from typedtensor.primitives.reductions import ARGMAX, ARGMIN, Reduce
 from typedtensor.primitives.scans import CUMSUM, Scan
 from typedtensor.shapes.dtypes import Floating, bool_, i64

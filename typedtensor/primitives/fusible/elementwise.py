@@ -9,7 +9,7 @@ from typedtensor.expr import complex_numbers
 from typedtensor.expr.functions import ScalarMethods
 from typedtensor.expr.nodes import SIMPLE_EXPONENTS, Expr, ExprLike
 from typedtensor.expr.scalars import FUNCTIONS
-from typedtensor.primitives.formulas import Formula
+from typedtensor.primitives.fusible.formulas import Formula
 from typedtensor.shapes.dtypes import ElementType
 from typedtensor.shapes.registry import RULES, op_name
 

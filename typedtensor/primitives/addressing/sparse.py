@@ -10,10 +10,10 @@ from typedtensor.codegen.kernels.indexing import sparse as kernels
 from typedtensor.expr.evaluate import evaluator
 from typedtensor.expr.nodes import Expr, as_expr, variable
 from typedtensor.expr.rewrite import widened
+from typedtensor.primitives.addressing.indexing import EMBEDDING
 from typedtensor.primitives.base import A_CALL, OUTPUT, ArrayFunction, Call, Primitive, RecordedCall, TensorLike
-from typedtensor.primitives.elementwise import ACTIVATIONS, CLAMP_BELOW, LESS, MASKED_FILL, MULTIPLY, cast
-from typedtensor.primitives.formulas import Formula
-from typedtensor.primitives.indexing import EMBEDDING
+from typedtensor.primitives.fusible.elementwise import ACTIVATIONS, CLAMP_BELOW, LESS, MASKED_FILL, MULTIPLY, cast
+from typedtensor.primitives.fusible.formulas import Formula
 from typedtensor.primitives.reductions import SUM, unbroadcast
 from typedtensor.primitives.views import UNSQUEEZE
 from typedtensor.runtime.array_kernels import indexing

@@ -6,6 +6,8 @@ from math import prod
 from typedtensor.codegen.builder import Builder
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.kernels.indexing.scattering import scatter
+from typedtensor.primitives.addressing.indexing import GATHER
+from typedtensor.primitives.addressing.overwrites import zeros_view
 from typedtensor.primitives.base import (
     A_CALL,
     OUTPUT,
@@ -16,9 +18,7 @@ from typedtensor.primitives.base import (
     RecordedCall,
     TensorLike,
 )
-from typedtensor.primitives.elementwise import DIVIDE, EQUAL, MAXIMUM, WHERE, cast
-from typedtensor.primitives.indexing import GATHER
-from typedtensor.primitives.overwrites import zeros_view
+from typedtensor.primitives.fusible.elementwise import DIVIDE, EQUAL, MAXIMUM, WHERE, cast
 from typedtensor.primitives.reductions import BROADCAST, reshaped
 from typedtensor.primitives.sources import ARANGE, Counting
 from typedtensor.runtime.array_kernels import indexing

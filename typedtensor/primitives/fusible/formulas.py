@@ -28,7 +28,7 @@ from typedtensor.primitives.base import (
     TensorLike,
     once_per_call,
 )
-from typedtensor.primitives.fused import Fused, Result, can_generate, kept_shape, with_numbers, work_of
+from typedtensor.primitives.fusible.fused import Fused, Result, can_generate, kept_shape, with_numbers, work_of
 from typedtensor.primitives.reductions import BROADCAST, unbroadcast
 from typedtensor.runtime.devices import BY_VALUE, Array, Placed
 from typedtensor.shapes.dims import Dims, better_known, show

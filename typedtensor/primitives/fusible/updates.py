@@ -10,7 +10,7 @@ from typedtensor.expr.evaluate import evaluator
 from typedtensor.expr.exact import exactly
 from typedtensor.expr.nodes import Expr
 from typedtensor.primitives.base import ArrayFunction, Call, NoParams, Primitive
-from typedtensor.primitives.fused import can_generate, with_numbers, work_of
+from typedtensor.primitives.fusible.fused import can_generate, with_numbers, work_of
 from typedtensor.runtime.devices import Array
 from typedtensor.shapes.dtypes import ElementType, bool_
 from typedtensor.shapes.rules.elementwise import stretch

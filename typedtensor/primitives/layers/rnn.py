@@ -10,7 +10,7 @@ from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.kernels.rnn import Formulas, Recurrence, members, parts, recur
 from typedtensor.expr.evaluate import evaluator
 from typedtensor.primitives.base import A_CALL, ArrayFunction, Call, Primitive, Rows
-from typedtensor.primitives.cells import CELLS, backwards, forwards
+from typedtensor.primitives.layers.cells import CELLS, backwards, forwards
 from typedtensor.runtime.devices import Array
 from typedtensor.shapes.spec import Spec
 

@@ -3,7 +3,7 @@
 import math
 
 from typedtensor.expr.nodes import Expr, row_max, row_sum
-from typedtensor.primitives.formulas import Formula
+from typedtensor.primitives.fusible.formulas import Formula
 from typedtensor.shapes.registry import RULES
 
 

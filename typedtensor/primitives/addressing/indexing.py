@@ -22,7 +22,7 @@ from typedtensor.primitives.base import (
     RecordedCall,
     TensorLike,
 )
-from typedtensor.primitives.elementwise import cast
+from typedtensor.primitives.fusible.elementwise import cast
 from typedtensor.primitives.reductions import reshaped
 from typedtensor.primitives.views import CONCAT
 from typedtensor.runtime.array_kernels import indexing

@@ -1,0 +1,1 @@
+"""The ops that read, write or give positions."""

@@ -1,0 +1,1 @@
+"""The ops that are formulas, and so can share a kernel."""

@@ -1,0 +1,1 @@
+"""The large ops behind layers."""
