@@ -99,12 +99,13 @@ class WriteLog:
         owner = owner_of(array)
         key = id(owner)
         if key not in self._entries:
-            self._entries[key] = [0, weakref.ref(owner, partial(self._forget, key))]
+            # No Python runs in the callback, where a Ctrl-C would be dropped.
+            self._entries[key] = [0, weakref.ref(owner, partial(self._entries.pop, key))]
         return self._entries[key]
 
     def _forget(self, key: int, _: object) -> None:
-        del self._entries[key]
-        self._journals.pop(key, None)
+        """For memory that was exposed."""
+        self._entries.pop(key, None)
         self.exposed.pop(key, None)
         for snapshots in self._earlier_snapshots:
             snapshots.by_owner.pop(key, None)
@@ -134,8 +135,9 @@ class WriteLog:
 
     def expose(self, array: Array) -> None:
         """Note that another library can write to the memory, for as long as it lasts."""
-        self.entry(array)
-        self.exposed[id(owner_of(array))] += 1
+        entry, owner = self.entry(array), owner_of(array)
+        entry[1] = weakref.ref(owner, partial(self._forget, id(owner)))
+        self.exposed[id(owner)] += 1
 
     def _withdraw(self, key: int) -> None:
         self.exposed[key] -= 1

@@ -57,6 +57,8 @@ def tree_map(ev: Machine, change: Callable[..., Value], tree: Value, *others: Va
     if kind is List:
         return sequences.new_list(ev, tree_map(ev, change, sequences.items_of(ev, tree), *others, depth=depth))
     if kind is tuple:
+        # Another tree need not have what follows the last leaf.
+        others = tuple((*x, *[ev.unknown()] * (len(tree) - len(x))) if type(x) is tuple else x for x in others)
         return tuple(at(part, operators.subscript, index) for index, part in enumerate(tree))
     if kind is Many:
         return Many(at(sequences.any_of(ev, tree), operators.subscript, VARYING), tree.length)
