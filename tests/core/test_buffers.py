@@ -1,5 +1,8 @@
 """Copies and in-place writes."""
 
+import gc
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -37,6 +40,19 @@ def test_overlapping_ranges_copy_in_order(any_device, ranges):
     for read, written in pairs:
         expected[written] = expected[read]
     assert x.tolist() == expected
+
+
+def test_many_ranges_leave_nothing_behind():
+    x, dest = tt.arange(600), tt.zeros((600,), tt.i64)
+
+    def objects_after(count):
+        x.copy_slice_all(dest, [(slice(at, at + 1), slice(599 - at, 600 - at)) for at in range(count)])
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    before = objects_after(600)
+    assert objects_after(599) - before < 600
+    assert dest.tolist() == x.tolist()[::-1]
 
 
 def test_open_ends(any_device):

@@ -8,6 +8,7 @@ import typedtensor as tt
 from typedtensor import nn, optim
 from typedtensor.core import planning
 from typedtensor.primitives import launching
+from typedtensor.runtime import settings
 
 
 @pytest.fixture
@@ -68,6 +69,32 @@ def test_values_that_are_not_finite(warm):
     x = tt.tensor([[0.0, -0.0, np.nan], [-np.inf] * 3, [np.inf, 1e-42, -200.0], [-0.0, 0.0, -1.0]]).tile(700, 1)
     for function in (lambda x: x.log_softmax(-1), lambda x: x.max(1), lambda x: x.gelu(), lambda x: x.relu().log()):
         assert warm(with_gradients(function, x))[1]
+
+
+def test_the_bits_stay_where_no_kernel_may_be_generated(warm, monkeypatch):
+    monkeypatch.setattr(settings, "allows_generated", lambda device: False)
+    x = tt.randn((70, 133))
+    assert not warm(with_gradients(lambda x: x.exp().softmax(0).sum(1), x))[1]
+
+
+def test_a_result_is_dense_though_the_call_moves_on_while_it_runs(monkeypatch):
+    x, array_kernel = tt.randn((150, 140)).transpose(0, 1), planning.array_kernel
+
+    def overtaken(call):
+        def run(*arrays):  # As if another thread came meanwhile.
+            if not overtaking:
+                overtaking.append(call)
+                for _ in range(3):
+                    x + x
+            return kernel(*arrays)
+
+        kernel, overtaking = array_kernel(call), []
+        return run
+
+    for name, value in {"_LOWERING": 0, "_COMPILING": 0, "array_kernel": overtaken}.items():
+        monkeypatch.setattr(planning, name, value)
+    with tt.use_kernels("auto"):
+        assert (x + x)._data.flags.c_contiguous
 
 
 def test_training_gives_the_same_bits_cold_and_hot(warm):

@@ -77,6 +77,7 @@ _is_recording = RECORDING.get
 _new = object.__new__
 _quiet = QUIET.copy
 _GROUPS = (tuple, list)
+_LONGEST_GROUP = 32  # A longer one is data, too costly to make a key of and to keep.
 _verdicts: dict[object, Any] = {}  # What rules have given for arguments that passed.
 
 
@@ -224,9 +225,15 @@ def run_rule(rule_name: str, *arguments: Any) -> Any:
     rule = RULES[rule_name]
     if STATE.interpreter is not None:  # A trace learns what it must guard from the questions that a rule asks.
         return rule(*map(_described, arguments))
-    key = params_key(
-        [x._spec if isinstance(x, TensorBase) else _described(x) if type(x) in _GROUPS else x for x in arguments]
-    )
+    known = []
+    for x in arguments:
+        if type(x) not in _GROUPS:
+            known.append(x._spec if isinstance(x, TensorBase) else x)
+        elif len(x) <= _LONGEST_GROUP:
+            known.append(_described(x))
+        else:
+            return rule(*map(_described, arguments))
+    key = params_key(known)
     try:
         return _verdicts[rule, key]
     except KeyError:

@@ -120,30 +120,32 @@ class _WarmingUp:
 
     def __call__(self, *arrays: Array) -> Array:
         if self._runs >= 2 and self._spent > _LOWERING and _WarmingUp.spent_in_all > _COMPILING:
-            is_allowed = settings.allows_generated(CPU)
-            self._call.run = _generated_kernel(self._twin) if is_allowed else array_kernel(self._call)
-            self._call.may_stride &= not is_allowed
+            # Where no code may be generated, the twin stays: the call's own array kernel would give other bits.
+            self._call.run = _generated_kernel(self._twin) if settings.allows_generated(CPU) else self._on_numpy
             return self._call.run(*arrays)
         started = perf_counter()
-        result = self._kernel(*arrays)
+        result = self._on_numpy(*arrays)
         spent = perf_counter() - started
         self._runs, self._spent = self._runs + 1, self._spent + spent
         _WarmingUp.spent_in_all += spent
         return result
 
+    def _on_numpy(self, *arrays: Array) -> Array:
+        # Not left to `may_stride`, which would have to change while another thread is still here.
+        return _dense(self._kernel(*arrays))
+
 
 def _choose_kernel(call: Call) -> ArrayFunction:
     primitive, device = call.primitive, call.output.device
-    kernel: ArrayFunction | None = None
     if device is not META and not call.is_complex and primitive.generates(call):
         work = primitive.work(call)
         if settings.warms_up(device, primitive.size(call), work) and (twin := primitive.twin(call)) is not None:
-            kernel = _WarmingUp(call, twin)
-        elif settings.wants_generated(device, work):
+            return _WarmingUp(call, twin)
+        if settings.wants_generated(device, work):
             return _generated_kernel(call)
     # Every result is dense, whichever kernel makes it, so whether a later reshape is a view never depends on that.
     call.may_stride = device is CPU and len(call.output.shape) > 1 and not primitive.is_view
-    return kernel or array_kernel(call)
+    return array_kernel(call)
 
 
 def out_of_memory(what: str, device: object) -> MemoryError:

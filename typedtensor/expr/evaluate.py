@@ -6,7 +6,7 @@ from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
 
-from typedtensor.expr.exact import Order, summing_in_order
+from typedtensor.expr.exact import Order, kept_shape, summing_in_order
 from typedtensor.expr.integers import saturated_array, saturates
 from typedtensor.expr.nodes import ROW_OPS, Expr, integer_range
 from typedtensor.expr.rewrite import walk
@@ -57,7 +57,7 @@ _NO_ROWS = Folding((), ())
 def _row_function(xp: Any, node: Expr, folding: Folding) -> Callable[[Any], Any]:
     shape, axes, order = folding
     if not math.prod([shape[axis] for axis in axes]):
-        kept = [1 if axis in axes else size for axis, size in enumerate(shape)]
+        kept = kept_shape(shape, axes)
         return lambda x: xp.full(kept, identity_of(ROW_OPS[node.op], node.dtype), node.dtype)
     fold: Callable[[Any], Any]
     if node.op != "row_sum":

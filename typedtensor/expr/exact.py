@@ -51,6 +51,11 @@ def exactly(root: Expr) -> Expr | None:
     return spelt[root]
 
 
+def kept_shape(domain: Dims, axes: Dims) -> Dims:
+    """What a reduction over `axes` gives with `keepdims`."""
+    return tuple([1 if at in axes else size for at, size in enumerate(domain)])
+
+
 class Order(NamedTuple):
     """How a sum over some axes of a domain is taken.
 
@@ -82,7 +87,7 @@ def summing_in_order(xp: Any, dtype: ElementType, domain: Dims, axes: Dims, orde
     start, width, is_summed, turns = order
     outer = [at for at in axes if at < start]
     others = [at for at in range(start) if at not in axes]
-    kept = tuple([1 if at in axes else size for at, size in enumerate(domain)])
+    kept = kept_shape(domain, axes)
     total, spare = xp.dtype(order.total("add", dtype)), -width % LANES if is_summed else 0
 
     def summed(x: Any) -> Any:

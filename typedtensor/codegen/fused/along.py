@@ -16,7 +16,7 @@ from typedtensor.codegen.ir.memory import View, merge_axes
 from typedtensor.codegen.ir.sweep import coordinates, offset_of
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.program.steps import StepList, chunks_for
-from typedtensor.expr.exact import Order, order_of
+from typedtensor.expr.exact import Order, kept_shape, order_of
 from typedtensor.expr.nodes import ELEMENT, ROW, ROW_OP_OF, ROW_OPS, Expr, build, variable
 from typedtensor.expr.rewrite import shared_parts, substitute, variables, walk
 from typedtensor.shapes.dims import Dims
@@ -185,7 +185,7 @@ def _by_depth(
     steps: StepList, domain: Dims, axes: Dims, inputs: list[View], outputs: Sequence[tuple[Expr, View]]
 ) -> None:
     """A launch for each depth of reduction, in which threads share the terms of each result."""
-    roots, kept = [root for root, _ in outputs], tuple(1 if at in axes else size for at, size in enumerate(domain))
+    roots, kept = [root for root, _ in outputs], kept_shape(domain, axes)
 
     def work_out(nodes: list[Expr], shape: Dims, formulas: list[tuple[Expr, str | None]]) -> None:
         results = [(root, steps.temporary(kept, root.dtype), combine) for root, combine in formulas]

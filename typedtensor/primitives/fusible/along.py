@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from typedtensor.expr.exact import kept_shape
 from typedtensor.expr.nodes import ELEMENT, ROW, ROW_OPS, Expr, variable
 from typedtensor.expr.rewrite import shared_parts, substitute, walk, widened
 from typedtensor.primitives.base import Apply, ArrayFunction, Call, RecordedCall, TensorLike, once_per_call
 from typedtensor.primitives.extremes import MAX, MIN
 from typedtensor.primitives.fusible.formulas import Fixed, Formula, broadcast_result, domain_of, fixed_formula, numbered
-from typedtensor.primitives.fusible.fused import kept_shape
 from typedtensor.primitives.reductions import BROADCAST, SUM, reshaped
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType

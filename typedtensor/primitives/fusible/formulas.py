@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from typedtensor.expr.complex_numbers import is_complex
 from typedtensor.expr.differentiate import gradient
 from typedtensor.expr.evaluate import Folding, array_function, evaluator
-from typedtensor.expr.exact import exactly
+from typedtensor.expr.exact import exactly, kept_shape
 from typedtensor.expr.integers import may_divide_by_zero
 from typedtensor.expr.nodes import ELEMENT, ROW, UNIFORM, Expr, ExprLike, as_expr, variable
 from typedtensor.expr.rewrite import substitute, variables, walk, widened
@@ -28,7 +28,7 @@ from typedtensor.primitives.base import (
     TensorLike,
     once_per_call,
 )
-from typedtensor.primitives.fusible.fused import Fused, Result, can_generate, kept_shape, with_numbers, work_of
+from typedtensor.primitives.fusible.fused import Fused, Result, can_generate, with_numbers, work_of
 from typedtensor.primitives.reductions import BROADCAST, unbroadcast
 from typedtensor.runtime.devices import BY_VALUE, Array, Placed
 from typedtensor.shapes.dims import Dims, better_known, show
@@ -271,9 +271,9 @@ def broadcast_result(operands: Sequence[Operand], dtype: ElementType, level: int
 @lru_cache(maxsize=1024)
 def _stretching(formula: Formula, dtype: ElementType, level: int) -> Formula:
     """The same op under NumPy's broadcasting, for a call on which its own rule has had its say."""
-    twin = copy.copy(formula)
-    Primitive.__init__(twin, formula.name, lambda *operands: broadcast_result(operands, dtype, level))
-    return twin
+    stretching = copy.copy(formula)
+    Primitive.__init__(stretching, formula.name, lambda *operands: broadcast_result(operands, dtype, level))
+    return stretching
 
 
 class Fixed(Formula):

@@ -8,7 +8,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typedtensor.expr.evaluate import Folding, evaluator
-from typedtensor.expr.exact import Order, exactly, order_of
+from typedtensor.expr.exact import Order, exactly, kept_shape, order_of
 from typedtensor.expr.nodes import ROW, ROW_OPS, Expr, fit_number, row_sum, variable
 from typedtensor.expr.rewrite import shared_parts, substitute, variables, walk
 from typedtensor.expr.scalars import FUNCTIONS
@@ -70,10 +70,6 @@ def with_numbers(call: Call, kernel: ArrayFunction) -> ArrayFunction:
         return kernel(*arrays)
 
     return run
-
-
-def kept_shape(domain: Dims, axes: Dims) -> Dims:
-    return tuple([1 if at in axes else size for at, size in enumerate(domain)])
 
 
 class Result(NamedTuple):
