@@ -65,6 +65,13 @@ def test_along_an_axis(warm, shape, axis, dtype):
         np.testing.assert_allclose(result.astype(np.float64), wanted, rtol=1e-2 if dtype is tt.bf16 else 1e-5)
 
 
+def test_a_batch_norm_of_channels_that_never_vary_gives_zeros(warm):
+    x = tt.tensor([0.7, -3.3, 5.1, 9.9]).reshape((4, 1, 1)) + tt.zeros((64, 4, 14, 14))
+    (result,), moved = warm(lambda: [nn.BatchNorm2d(4)(x)])
+    assert moved
+    np.testing.assert_allclose(result, 0, atol=5e-4)
+
+
 def test_values_that_are_not_finite(warm):
     x = tt.tensor([[0.0, -0.0, np.nan], [-np.inf] * 3, [np.inf, 1e-42, -200.0], [-0.0, 0.0, -1.0]]).tile(700, 1)
     for function in (lambda x: x.log_softmax(-1), lambda x: x.max(1), lambda x: x.gelu(), lambda x: x.relu().log()):

@@ -69,7 +69,11 @@ class Order(NamedTuple):
     turns: int  # How many terms a lane adds.
 
     def total(self, op: str, dtype: ElementType) -> ElementType:
-        return dtype.accumulator(self.turns) if op == "add" and issubclass(dtype, Floating) else dtype
+        if op != "add" or not issubclass(dtype, Floating):
+            return dtype
+        # Over several runs all the terms count: a batch norm magnifies the error in a still channel's mean.
+        has_runs = self.is_summed and self.turns > -(-self.width // LANES)
+        return dtype.accumulator(self.turns * LANES if has_runs else self.turns)
 
 
 def order_of(domain: Dims, axes: Dims, shapes: Sequence[Dims]) -> Order:
