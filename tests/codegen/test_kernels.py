@@ -174,9 +174,8 @@ def test_small_tensors_never_wait_for_a_compiler(tmp_path):
 def test_the_cache_survives_a_race_and_damage(tmp_path):
     assert [LOADER, PRINTER] in list(map(loaded_by, [start(tmp_path), start(tmp_path)]))
     assert loaded_by(start(tmp_path)) == [LOADER]
-    first, second, *_ = tmp_path.iterdir()
-    first.write_bytes(first.read_bytes()[:100])
-    second.write_bytes(second.read_bytes()[:-1] + b"?")
+    for at, entry in enumerate(tmp_path.iterdir()):  # All of them, since a routine's needs no printer.
+        entry.write_bytes(entry.read_bytes()[:100] if at % 2 else entry.read_bytes()[:-1] + b"?")
     assert loaded_by(start(tmp_path)) == [LOADER, PRINTER]
     assert loaded_by(start(tmp_path)) == [LOADER]
 
