@@ -11,7 +11,7 @@ from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, B, C, E, F, In, Kernel, Layer, Out, Padding, Stride, fan_in_uniform
 from typedtensor.shapes.aliases import Rank1, Rank3, Rank4, Rank5
-from typedtensor.shapes.rules.image_layers import convolution_window, filters
+from typedtensor.shapes.rules.nn.image_layers import convolution_window, filters
 from typedtensor.shapes.rules.windows import Window
 
 Dilation = TypeVar("Dilation", default=Any)

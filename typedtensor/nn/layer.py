@@ -23,7 +23,7 @@ from typedtensor.shapes.axes import Axis, for_users, mapped
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType, Floating, f32
 from typedtensor.shapes.registry import RULES, type_arguments_of
-from typedtensor.shapes.rules.layers import TypeArguments
+from typedtensor.shapes.rules.nn.layers import TypeArguments
 
 # A layer's own. Constructors take plain ints, so that without the plugin these are Any and correct code stays clean.
 In = TypeVar("In", bound=Dim, default=Any)

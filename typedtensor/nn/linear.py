@@ -22,7 +22,7 @@ from typedtensor.shapes.aliases import Rank0, Rank1, Rank2, Rank3, Rank4
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import f32, i64, u8
 from typedtensor.shapes.errors import DTypeError
-from typedtensor.shapes.rules.sparse import Activation
+from typedtensor.shapes.rules.addressing.sparse import Activation
 
 if TYPE_CHECKING:
     from typedtensor.core.overloads import Unlisted

@@ -23,7 +23,7 @@ from typedtensor.primitives.fusible.elementwise import squared_error
 from typedtensor.shapes import checks
 from typedtensor.shapes.aliases import Rank0
 from typedtensor.shapes.dtypes import i64
-from typedtensor.shapes.rules.losses import classes_last
+from typedtensor.shapes.rules.nn.losses import classes_last
 from typedtensor.shapes.varying import bare
 
 _Total: TypeAlias = Literal["mean", "sum"]

@@ -29,7 +29,7 @@ from typedtensor.runtime.interrupts import uninterrupted
 from typedtensor.runtime.quantized import Quantized
 from typedtensor.shapes.dtypes import ElementType, Floating, f32
 from typedtensor.shapes.errors import DTypeError, MissingGradientError
-from typedtensor.shapes.rules.layers import weight_dtype
+from typedtensor.shapes.rules.nn.layers import weight_dtype
 
 # print(model) runs a net on a batch of this size, which no other dim is likely to be a multiple of.
 _ANY_BATCH = 1_000_003

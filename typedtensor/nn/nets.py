@@ -24,7 +24,7 @@ from typedtensor.shapes.dims import show
 from typedtensor.shapes.dtypes import ElementType, Floating
 from typedtensor.shapes.errors import DTypeError, MissingGradientError, ShapeError, kind_of
 from typedtensor.shapes.registry import RULES
-from typedtensor.shapes.rules.nets import BATCH_NAME, is_batch
+from typedtensor.shapes.rules.nn.nets import BATCH_NAME, is_batch
 
 X = TypeVar("X", default=Any)
 Y = TypeVar("Y", default=Any)

@@ -15,7 +15,7 @@ from typedtensor.nn.sampling import resized
 from typedtensor.runtime.array_kernels.taps import Filter
 from typedtensor.shapes.aliases import Rank4
 from typedtensor.shapes.axes import AxisLike
-from typedtensor.shapes.rules.image_layers import per_axis, pooling_window
+from typedtensor.shapes.rules.nn.image_layers import per_axis, pooling_window
 
 Ceil = TypeVar("Ceil", default=Any)
 Factor = TypeVar("Factor", default=Any)

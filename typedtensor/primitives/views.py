@@ -27,7 +27,8 @@ from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.registry import RULES
-from typedtensor.shapes.rules import layout, subscripts
+from typedtensor.shapes.rules import layout
+from typedtensor.shapes.rules.addressing import subscripts
 from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:

@@ -29,8 +29,8 @@ from typedtensor.runtime.dtypes import marker
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import bool_, i64
 from typedtensor.shapes.registry import op_name
-from typedtensor.shapes.rules import subscripts
-from typedtensor.shapes.rules.subscripts import Pick, Subscript
+from typedtensor.shapes.rules.addressing import subscripts
+from typedtensor.shapes.rules.addressing.subscripts import Pick, Subscript
 from typedtensor.shapes.varying import bare
 
 _plans: dict[object, Subscript] = {}

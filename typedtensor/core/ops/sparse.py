@@ -13,7 +13,7 @@ from typedtensor.primitives.addressing.sparse import PADDING, SPARSE_AFFINE, SPA
 from typedtensor.runtime.devices import placed
 from typedtensor.shapes.axes import for_users
 from typedtensor.shapes.dtypes import i64
-from typedtensor.shapes.rules.sparse import Activation
+from typedtensor.shapes.rules.addressing.sparse import Activation
 from typedtensor.shapes.spec import Spec
 
 

@@ -40,7 +40,7 @@ from typedtensor.shapes.errors import Undecided
 from typedtensor.shapes.polynomials import Polynomial, same
 from typedtensor.shapes.registry import RULES, type_arguments_of
 from typedtensor.shapes.rules.elementwise import matching
-from typedtensor.shapes.rules.nets import BATCH_NAME
+from typedtensor.shapes.rules.nn.nets import BATCH_NAME
 from typedtensor.shapes.spec import Spec
 
 _WIDTHS = ("In", "Out", "Width")

@@ -30,7 +30,7 @@ from typedtensor.runtime.devices import Array
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import bool_, i64
 from typedtensor.shapes.registry import RULES, Rule
-from typedtensor.shapes.rules.indexing import lookup
+from typedtensor.shapes.rules.addressing.indexing import lookup
 from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:

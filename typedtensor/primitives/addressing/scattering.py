@@ -27,7 +27,7 @@ from typedtensor.runtime.devices import Array, placed
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType, bool_, i64
-from typedtensor.shapes.rules import scattering
+from typedtensor.shapes.rules.addressing import scattering
 from typedtensor.shapes.spec import Spec
 
 _BASE, _INDEX, _VALUES = range(3)

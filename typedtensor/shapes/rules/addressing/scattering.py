@@ -4,8 +4,8 @@ from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims, has_rank, show
 from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import rule
+from typedtensor.shapes.rules.addressing.indexing import replace_dim
 from typedtensor.shapes.rules.elementwise import operand_dtype
-from typedtensor.shapes.rules.indexing import replace_dim
 from typedtensor.shapes.rules.reductions import total
 from typedtensor.shapes.spec import Operand, Spec
 from typedtensor.shapes.traits import Trait

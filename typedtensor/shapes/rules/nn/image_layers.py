@@ -11,8 +11,8 @@ from typedtensor.shapes.dims import UNKNOWN, Dims, Symbolic, better_known, divid
 from typedtensor.shapes.dtypes import f32
 from typedtensor.shapes.errors import ShapeError
 from typedtensor.shapes.registry import rule
-from typedtensor.shapes.rules.layers import input_dtype, weight_dtype
-from typedtensor.shapes.rules.sampling import resized_to
+from typedtensor.shapes.rules.nn.layers import input_dtype, weight_dtype
+from typedtensor.shapes.rules.nn.sampling import resized_to
 from typedtensor.shapes.rules.windows import Window
 from typedtensor.shapes.spec import Spec
 from typedtensor.shapes.traits import Trait

@@ -7,7 +7,7 @@ from typedtensor.shapes.dims import better_known, has_rank, show
 from typedtensor.shapes.dtypes import f32
 from typedtensor.shapes.errors import DTypeError, ShapeError
 from typedtensor.shapes.registry import rule
-from typedtensor.shapes.rules.layers import TypeArguments
+from typedtensor.shapes.rules.nn.layers import TypeArguments
 from typedtensor.shapes.spec import Spec
 
 # The placeholder for the caller's batch dim is known by this name: it is an object at run time and a type in mypy.

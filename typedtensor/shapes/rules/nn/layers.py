@@ -20,7 +20,8 @@ from typedtensor.shapes.dims import (
 from typedtensor.shapes.dtypes import Complex, ElementType, Inexact, Integer, bool_, f32
 from typedtensor.shapes.errors import DTypeError, ShapeError
 from typedtensor.shapes.registry import rule
-from typedtensor.shapes.rules import elementwise, indexing, layout, reductions, sparse
+from typedtensor.shapes.rules import elementwise, layout, reductions
+from typedtensor.shapes.rules.addressing import indexing, sparse
 from typedtensor.shapes.spec import Spec
 from typedtensor.shapes.traits import Trait
 from typedtensor.shapes.type_arguments import Along, Dense, MultiHead, Normalization, Recurrence, Span

@@ -1,0 +1,1 @@
+"""The rules of ops that take or give indices and masks."""
