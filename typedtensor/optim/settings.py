@@ -1,6 +1,6 @@
 """Numbers that may change between steps, and groups of parameters with numbers of their own."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, Self, TypeAlias, TypeVar, overload
 from weakref import WeakValueDictionary
 
@@ -109,7 +109,8 @@ def named_tensors(op: str, parameters: Tensors) -> tuple[tuple[AnyTensor, ...], 
     return tensors, tuple((names[each], None) for each in tensors)
 
 
-Parameters: TypeAlias = Iterable[AnyTensor | Group] | Mapping[str, AnyTensor]
+# Not one `Iterable` of both kinds, in view of which mypy rejects `filter(lambda weight: ..., weights)`.
+Parameters: TypeAlias = Tensors | Iterable[Group] | Sequence[AnyTensor | Group]
 
 
 def as_groups(op: str, parameters: Parameters) -> tuple[Group, ...]:
