@@ -38,16 +38,20 @@ def unsettle_scope(ev: Machine, scope: Scope, node: ast.AST) -> None:
     for name, value in list(scope.cells.items()):
         if name in rebound and type(value) not in (Function, Class, Import) and name != "__name__":
             ev.write(scope, name, Opaque(ev.birth(), name))
-        elif name in changed and type(value) in (List, Dict):
-            forget(ev, value)
+        elif name in changed and type(contents := attributes.contents_of(ev, value)) in (List, Dict):
+            forget(ev, contents)
     _forget_attributes(ev, list(scope.cells.values()), changes.outside | changes.inside, (Opaque,))
 
 
 def _forget_attributes(ev: Machine, values: list[Value], names: set[str], kept: tuple[type, ...]) -> None:
     for holder in holders_in(*values) if names else ():
-        for name in names & holder.cells.keys() if type(holder) is Instance else ():
-            if type(holder.cells[name]) not in kept:
-                ev.write(holder, name, Opaque(ev.birth(), name))
+        if type(holder) is not Instance:
+            continue
+        contents = attributes.contents_of(ev, holder)  # A dict's items may be its attributes.
+        for each in [holder, *[contents] * (type(contents) is Dict)]:
+            for name in names & each.cells.keys():
+                if type(each.cells[name]) not in kept:
+                    ev.write(each, name, Opaque(ev.birth(), name))
 
 
 def unsettle_object(ev: Machine, value: Value, is_argument: bool = False) -> None:

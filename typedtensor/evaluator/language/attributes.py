@@ -1,5 +1,7 @@
 """Reading and setting attributes."""
 
+from collections import OrderedDict
+
 from typedtensor.evaluator.annotations.forms import read_type
 from typedtensor.evaluator.annotations.making import Maker
 from typedtensor.evaluator.language import modules
@@ -8,6 +10,7 @@ from typedtensor.evaluator.state.machine import Machine
 from typedtensor.evaluator.values.choices import mapped, present
 from typedtensor.evaluator.values.objects import (
     BOUND,
+    CONTENTS,
     LAYER,
     MISSING,
     OTHERS,
@@ -37,6 +40,13 @@ from typedtensor.evaluator.values.symbols import ALWAYS, OpenShape
 from typedtensor.shapes.errors import ShapeError
 
 _METHODS = {List: "list", Dict: "dict", str: "str", tuple: "tuple", Many: "tuple", Property: "property"}
+_HIDDEN = {LAYER, OTHERS, CONTENTS, "__dict__"}  # With such a cell, an object has attributes that have none.
+_UNBOUND = ("layer.", "builtins.dict.")  # As in `__getattr__ = dict.get`.
+_ITS_OWN = {*dir(object), "__class_getitem__"} - {
+    "__init__",
+    "__eq__",
+    "__ne__",
+}  # A dict's that are not about its items.
 
 
 def attribute(ev: Machine, value: Value, name: str) -> Value:
@@ -68,6 +78,8 @@ def attribute(ev: Machine, value: Value, name: str) -> Value:
     if kind is Super:
         cls = value.receiver.cls if type(value.receiver) is Instance else value.receiver
         found = lookup(cls, name, value.after) if type(cls) is Class else MISSING
+        if found is MISSING and (inherited := _of_contents(ev, value.receiver, name)) is not MISSING:
+            return inherited
         if found is MISSING:
             return Method(External("object.__init__" if name == "__init__" else f"object.{name}"), value.receiver)
         return _bound(ev, found, None if cls is value.receiver else value.receiver, cls)
@@ -79,6 +91,8 @@ def attribute(ev: Machine, value: Value, name: str) -> Value:
         return attribute(ev, value.origin, name)
     if kind is tuple and not hasattr(tuple, name) and ev.is_certain and holds_tensor(value):
         ev.report("attr-defined", f"This is the tuple {spelled(value)}, which has no {name}; take one tensor out of it")
+    if kind in (int, str) and name == "value":  # It is a member of an IntEnum or a StrEnum.
+        return value
     if kind in (slice, Range) and name in ("start", "stop", "step"):
         return getattr(value, name)
     return (
@@ -137,11 +151,33 @@ def _bound(ev: Machine, found: Value, instance: Value, cls: Class) -> Value:
         return ev.each(found, lambda each: _bound(ev, each, instance, cls))
     if kind is Instance and (getter := special(ev, found, "__get__")) is not MISSING:
         return ev.call(getter, (instance, cls))
-    is_method = (kind is Opaque and Function in found.parts) or (kind is External and found.path.startswith("layer."))
+    is_method = (kind is Opaque and Function in found.parts) or (kind is External and found.path.startswith(_UNBOUND))
     return Method(found, instance) if is_method and instance is not None else found
 
 
+def contents_of(ev: Machine, value: Value) -> Value:
+    """The plain dict or list that a value is, if it is of a subclass. Any other is itself."""
+    return ev.read(value, CONTENTS) if type(value) is Instance and CONTENTS in value.cells else value
+
+
+def _of_contents(ev: Machine, value: Value, name: str) -> Value:
+    """A method that is inherited from `dict` or `list`, or `MISSING`."""
+    if (contents := contents_of(ev, value)) is value or name in _ITS_OWN:
+        return MISSING
+    base = list if "builtins.list" in value.cls.foreign else OrderedDict
+    return attribute(ev, contents, name) if hasattr(base, name) and name != "__dict__" else MISSING
+
+
+def _namespace(ev: Machine, instance: Instance) -> Value:
+    """The dict that has been made an object's `__dict__`, or `None`."""
+    return contents_of(ev, ev.read(instance, "__dict__")) if "__dict__" in instance.cells else None
+
+
 def _of_instance(ev: Machine, instance: Instance, name: str) -> Value:
+    if (namespace := _namespace(ev, instance)) is not None and name != "__dict__":
+        if type(namespace) is not Dict or (OTHERS in namespace.cells and name not in namespace.cells):
+            return _of_class(ev, instance, name) if lookup(instance.cls, name) is not MISSING else ev.unknown()
+        return ev.each(ev.read(namespace, name), lambda x: _of_class(ev, instance, name) if x is MISSING else x)
     found = ev.read(instance, name)
     if type(found) is Choice and any(each is MISSING for each in alternatives(found)):
         if lookup(instance.cls, name) is MISSING:
@@ -167,6 +203,8 @@ def _of_class(ev: Machine, instance: Instance, name: str) -> Value:
     if cls.record and f"{cls.record}.{name}" in NATIVES:
         return Method(External(f"{cls.record}.{name}"), instance)
     if LAYER in instance.cells and (found := OURS["weight_of"](ev, instance, name)) is not MISSING:
+        return found
+    if (found := _of_contents(ev, instance, name)) is not MISSING:
         return found
     if type(others) is Opaque:
         others.part(f".{name}").parts[Instance] = instance  # It may be a method, which may change it.
@@ -215,6 +253,8 @@ def fields_of(cls: Class) -> dict[str, Class]:
 def special(ev: Machine, instance: Instance, name: str) -> Value:
     """A method that an operator calls, or `MISSING`."""
     found = lookup(instance.cls, name)
+    if found is MISSING and CONTENTS in instance.cells:
+        return _of_contents(ev, instance, name)
     if found is MISSING:
         return (
             MISSING
@@ -241,7 +281,7 @@ def has_attribute(ev: Machine, value: Value, name: str) -> Value:
         return True
     found, fallback = ev.read(value, name), lookup(value.cls, "__getattr__")
     has_fallback = fallback is not MISSING and not (type(fallback) is Function and fallback.scope.source.is_library)
-    is_open = (value.is_generic and found is MISSING) or has_fallback or LAYER in value.cells or OTHERS in value.cells
+    is_open = (value.is_generic and found is MISSING) or has_fallback or not _HIDDEN.isdisjoint(value.cells)
     return mapped(found, lambda each: each is not MISSING or (is_open and ev.flag()))
 
 
@@ -255,6 +295,8 @@ def set_attribute(ev: Machine, target: Value, name: str, value: Value, is_plain:
             ev.call(setter, (name, value))
         elif type(found) is Property and found.setter is not None:
             ev.call(found.setter, (target, value))
+        elif type(namespace := _namespace(ev, target)) is Dict and name != "__dict__":
+            ev.update(namespace, name, value)
         else:
             ev.update(target, name, value)
     elif kind in (Class, Scope, Function):

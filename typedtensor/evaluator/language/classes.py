@@ -23,6 +23,7 @@ from typedtensor.evaluator.syntax import parameters_of
 from typedtensor.evaluator.values.choices import mapped, present
 from typedtensor.evaluator.values.objects import (
     BOUND,
+    CONTENTS,
     FAILED,
     MISSING,
     OTHERS,
@@ -34,6 +35,7 @@ from typedtensor.evaluator.values.objects import (
     Field,
     Function,
     Instance,
+    List,
     Opaque,
     Scope,
     Value,
@@ -55,6 +57,7 @@ _RECORDS = {
     "enum.StrEnum": "enum",
 }
 _AXES = ("typedtensor.Axis", "typedtensor.BatchAxis")
+_CONTAINERS = ("builtins.dict", "collections.OrderedDict", "builtins.list")
 _EMPTY = {"builtins.object", "typing.Generic", "typing.Protocol", "abc.ABC", *_RECORDS, *_AXES}
 
 
@@ -116,11 +119,11 @@ def construct(ev: Machine, cls: Class, arguments: Value, keywords: dict[Any, Val
                 return member
     if cls.record == "enum" or attributes.lookup(cls, "__new__") is not MISSING:
         return calls.unfollowed(ev, arguments, keywords, cls.record == "enum")
-    instance = new_instance(ev, cls)
+    instance = _new_container(ev, cls) or new_instance(ev, cls)
     initialiser = _initialiser(cls)
     if type(initialiser) is Class:
         result = fill_record(ev, instance, arguments, keywords)
-    elif initialiser is MISSING:
+    elif initialiser is MISSING and CONTENTS not in instance.cells:
         result = calls.unfollowed(ev, arguments, keywords, not cls.foreign)
     else:
         result = ev.call(attributes.special(ev, instance, "__init__"), arguments, keywords)
@@ -130,6 +133,16 @@ def construct(ev: Machine, cls: Class, arguments: Value, keywords: dict[Any, Val
 def new_instance(ev: Machine, cls: Class) -> Instance:
     birth = ev.birth()
     return Instance(birth, cls, {OTHERS: Opaque(birth, "self")} if cls.foreign else {})
+
+
+def _new_container(ev: Machine, cls: Class) -> Instance | None:
+    """An empty dict or list of a subclass, unless the methods that it inherits would call some of its own."""
+    base = min(cls.foreign) if len(cls.foreign) == 1 and not cls.record else ""
+    hooks = ("__missing__", *(("__setitem__", "__getitem__") if base.endswith("OrderedDict") else ()))
+    if base not in _CONTAINERS or any(attributes.lookup(cls, name) is not MISSING for name in hooks):
+        return None
+    birth = ev.birth()
+    return Instance(birth, cls, {CONTENTS: List(birth, ()) if base == "builtins.list" else Dict(birth, {})})
 
 
 def _initialiser(cls: Class) -> Value:

@@ -6,7 +6,7 @@ from typing import Any
 
 from typedtensor.evaluator import limits
 from typedtensor.evaluator.annotations.forms import annotations_of, arguments_of
-from typedtensor.evaluator.language import calls, definitions, modules, operators, sequences, statements
+from typedtensor.evaluator.language import attributes, calls, definitions, modules, operators, sequences, statements
 from typedtensor.evaluator.language.attributes import attribute
 from typedtensor.evaluator.language.loops import NORMAL
 from typedtensor.evaluator.language.numbers import formatted, negation
@@ -182,7 +182,7 @@ def display(ev: Machine, nodes: list[ast.expr]) -> Value:
 
 def _entries(ev: Machine, value: Value) -> dict[Any, Value]:
     """What `**value` stands for."""
-    value = present(ev.resolved(value))
+    value = attributes.contents_of(ev, present(ev.resolved(value)))
     if type(value) is Choice and all(type(each) in (Dict, Choice) for each in (value.yes, value.no)):
         yes, no, way = _entries(ev, value.yes), _entries(ev, value.no), Choice(value.condition, True, False)
         return {key: ev.choose(way, yes.get(key, MISSING), no.get(key, MISSING)) for key in yes | no}

@@ -2,11 +2,22 @@
 
 from typing import Any
 
-from typedtensor.evaluator.language import expressions, numbers, operators, sequences
+from typedtensor.evaluator.language import attributes, expressions, numbers, operators, sequences
 from typedtensor.evaluator.language.natives import native
 from typedtensor.evaluator.language.sequences import items_of, new_list
 from typedtensor.evaluator.state.machine import Machine
-from typedtensor.evaluator.values.objects import ITEMS, MISSING, OTHERS, Dict, List, Many, Opaque, Value, equal
+from typedtensor.evaluator.values.objects import (
+    ITEMS,
+    MISSING,
+    OTHERS,
+    Dict,
+    External,
+    List,
+    Many,
+    Opaque,
+    Value,
+    equal,
+)
 
 
 @native("list.append")
@@ -14,8 +25,8 @@ def _append(ev: Machine, holder: List, value: Value) -> None:
     expressions.append(ev, holder, (value,))
 
 
-@native("list.extend")
-def _extend(ev: Machine, holder: List, values: Value) -> None:
+@native("list.extend", "list.__init__")
+def _extend(ev: Machine, holder: List, values: Value = ()) -> None:
     expressions.append(ev, holder, items_of(ev, values))
 
 
@@ -104,8 +115,9 @@ def _copy_dict(ev: Machine, holder: Dict) -> Value:
     return new_dict(ev, holder)
 
 
-@native("dict.update", apart=2)
+@native("dict.update", "dict.__init__", apart=2)
 def _update(ev: Machine, holder: Dict, source: Value = (), /, **keywords: Value) -> None:
+    source = attributes.contents_of(ev, source)
     if type(source) is Dict or type(source) is Opaque:
         sequences.merge(ev, holder, sequences.entries(ev, source) if type(source) is Dict else {OTHERS: source})
     elif type(pairs := items_of(ev, source)) is tuple and all(type(each) is tuple and len(each) == 2 for each in pairs):
@@ -145,6 +157,28 @@ def _view(name: str, make: Any) -> None:
 _view("keys", lambda key, value: key)
 _view("values", lambda key, value: value)
 _view("items", lambda key, value: (key, value))
+
+
+# What a subclass inherits.
+for _kind in ("dict", "list"):
+    native(f"{_kind}.__getitem__")(operators.subscript)
+    native(f"{_kind}.__setitem__")(operators.set_subscript)
+    native(f"{_kind}.__contains__")(operators.contains)
+    native(f"{_kind}.__len__")(sequences.length)
+    native(f"{_kind}.__iter__")(lambda ev, holder: new_list(ev, items_of(ev, holder), "iterator"))
+
+
+def _unbound(name: str) -> None:
+    @native(f"builtins.dict.{name}")
+    def run(ev: Machine, holder: Value, /, *arguments: Value, **keywords: Value) -> Value:
+        if type(contents := attributes.contents_of(ev, holder)) is not Dict:
+            return NotImplemented
+        return ev.call(External(f"dict.{name}"), (contents, *arguments), keywords)
+
+
+for _name in dir(dict):
+    if _name not in ("fromkeys", "__new__", "__class_getitem__", "__setattr__", "__getattribute__"):
+        _unbound(_name)
 
 
 def _text_method(name: str) -> None:

@@ -6,9 +6,11 @@ from typedtensor.evaluator.language.natives import native
 from typedtensor.evaluator.state.effects import forget
 from typedtensor.evaluator.state.machine import Machine
 from typedtensor.evaluator.values.objects import (
+    CONTENTS,
     MISSING,
     OTHERS,
     Array,
+    Choice,
     Class,
     Dict,
     External,
@@ -63,6 +65,8 @@ def _isinstance(ev: Machine, value: Value, cls: Value) -> Value:
             )
         if value.cls.record == "namedtuple" and path in _KINDS[tuple]:
             return True
+        if path in _DISTINCT and (contents := attributes.contents_of(ev, value)) is not value:
+            return _isinstance(ev, contents, cls) if type(contents) is not Choice else ev.flag()
         return (path not in _DISTINCT or path.startswith("typing.") or bool(value.cls.foreign)) and ev.flag()
     if kind not in _KINDS or (kind is List and value.kind != "list"):
         return ev.flag()
@@ -139,6 +143,11 @@ def _vars(ev: Machine, value: Value) -> Value:
     """A dict that shares the object's cells."""
     if type(value) is not Instance:
         return value if type(value) is Opaque else NotImplemented
+    if "__dict__" in value.cells:
+        return ev.read(value, "__dict__")
+    if CONTENTS in value.cells:
+        forget(ev, value)
+        return NotImplemented
     return Dict(value.birth, value.cells)
 
 

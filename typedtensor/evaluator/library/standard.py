@@ -16,6 +16,7 @@ from typedtensor.evaluator.state.effects import holders_in, unknown_items
 from typedtensor.evaluator.state.machine import Machine
 from typedtensor.evaluator.values.choices import mapped
 from typedtensor.evaluator.values.objects import (
+    CONTENTS,
     ITEMS,
     MISSING,
     OTHERS,
@@ -311,6 +312,8 @@ def _copy_of(ev: Machine, holder: Any) -> Holder:
 
 @native("copy.copy")
 def _copy(ev: Machine, value: Value) -> Value:
+    if type(value) is Instance and CONTENTS in value.cells:
+        return ev.unknown()
     return _copy_of(ev, value) if type(value) in (List, Dict, Instance) else value
 
 

@@ -12,6 +12,7 @@ from typedtensor.evaluator.ops.running import run_rule
 from typedtensor.evaluator.state.effects import any_item, unknown_items
 from typedtensor.evaluator.state.machine import Machine
 from typedtensor.evaluator.values.objects import (
+    CONTENTS,
     FAILED,
     LAYER,
     MISSING,
@@ -52,7 +53,7 @@ def tree_map(ev: Machine, change: Callable[..., Value], tree: Value, *others: Va
         return ev.each(tree, lambda each: tree_map(ev, change, each, *others, depth=depth))
     if kind is Tensor or kind is Opaque:
         return change(tree, *others)
-    if depth > 8:
+    if depth > 8 or (kind is Instance and CONTENTS in tree.cells):
         return ev.unknown()
     if kind is List:
         return sequences.new_list(ev, tree_map(ev, change, sequences.items_of(ev, tree), *others, depth=depth))

@@ -27,6 +27,7 @@ class Marker:
 MISSING = Marker("missing")  # What a variable, an attribute or a key holds before it is set.
 # The keys of the cells that a program cannot name.
 ITEMS, OTHERS, RESULT, YIELDED, LAYER, BOUND = map(Marker, ("items", "others", "result", "yielded", "layer", "bound"))
+CONTENTS = Marker("contents")  # The dict or list that an instance of a subclass of one is.
 
 
 class Tensor(Spec):
