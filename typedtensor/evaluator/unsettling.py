@@ -39,7 +39,11 @@ def unsettle_scope(ev: Machine, scope: Scope, node: ast.AST) -> None:
         if name in rebound and type(value) not in (Function, Class, Import) and name != "__name__":
             ev.write(scope, name, Opaque(ev.birth(), name))
         elif name in changed and type(contents := attributes.contents_of(ev, value)) in (List, Dict):
+            # As a function's name does, its entry in a registry most likely keeps its meaning.
+            entries = {key: each for key, each in contents.cells.items() if type(each) in (Function, Class)}
             forget(ev, contents)
+            for key, each in entries.items():
+                ev.write(contents, key, each)
     _forget_attributes(ev, list(scope.cells.values()), changes.outside | changes.inside, (Opaque,))
 
 

@@ -56,6 +56,42 @@ def _zeros(ev: Machine, shape: Value, dtype: Value = None) -> Value:
     return _filled(ev, shape, _dtype(dtype, f64))
 
 
+@native("numpy.full", apart=2)
+def _full(ev: Machine, shape: Value, fill_value: Value, dtype: Value = None) -> Value:
+    return _filled(ev, shape, _dtype(dtype, f64 if type(fill_value) is float else UNKNOWN))
+
+
+@native("numpy.eye", "numpy.identity")
+def _eye(ev: Machine, n: Value, *, dtype: Value = None) -> Value:
+    return _filled(ev, (n, n), _dtype(dtype, f64))
+
+
+@native("numpy.zeros_like", "numpy.ones_like", "numpy.empty_like")
+def _like(ev: Machine, array: Value, dtype: Value = None) -> Value:
+    return Array(array.shape, _dtype(dtype, array.dtype)) if type(array) is Array else NotImplemented
+
+
+@native("numpy.abs", "numpy.sign", "numpy.square", "numpy.round", "numpy.nan_to_num", "numpy.copy")
+def _same_kind(ev: Machine, array: Value, /) -> Value:
+    return array if type(array) is Array and is_kind(array.dtype, Floating) else NotImplemented
+
+
+@native("numpy.clip", "numpy.ndarray.clip", "numpy.maximum", "numpy.minimum", apart=3)
+def _bounded(ev: Machine, array: Value, /, *bounds: Value) -> Value:
+    for bound in bounds:
+        if type(array) is Array and bound is not None:
+            array = _operator(ev, "add", array, bound)
+    return array if type(array) is Array else NotImplemented
+
+
+@native("numpy.dot", "numpy.ndarray.dot", "numpy.matmul", apart=2)
+def _dot(ev: Machine, a: Value, b: Value, /) -> Value:
+    are_matrices = all(
+        type(each) is Array and type(each.shape) is tuple and len(each.shape) in (1, 2) for each in (a, b)
+    )
+    return _operator(ev, "matmul", a, b) if are_matrices else NotImplemented
+
+
 @native("numpy.random.rand", "numpy.random.randn", apart=0)
 def _random(ev: Machine, /, *shape: Value) -> Value:
     return _filled(ev, shape or None, f64)
@@ -93,8 +129,10 @@ def _linspace(
 
 
 @native("numpy.arange")
-def _arange(ev: Machine, stop: Value, /, *, dtype: Value = None) -> Value:
-    return _filled(ev, (stop,), _dtype(dtype, i64)) if is_size(stop) else NotImplemented
+def _arange(ev: Machine, /, *bounds: Value, dtype: Value = None) -> Value:
+    if not 0 < len(bounds) <= 3 or not all(map(is_size, bounds)):
+        return NotImplemented
+    return _by_rule(ev, "arange", _dtype(dtype, i64), *bounds)
 
 
 @native("numpy.array", "numpy.asarray", "numpy.ascontiguousarray")
@@ -189,6 +227,23 @@ _joining("hstack", "concat", {1: 0, 2: 1, 3: 1, 4: 1})
 _joining("vstack", "concat", {2: 0, 3: 0, 4: 0})
 
 
+@native("numpy.column_stack")
+def _column_stack(ev: Machine, arrays: Value) -> Value:
+    items = ev.joined(sequences.items_of(ev, arrays))
+    if type(items) is not tuple or not all(type(each) is Array and type(each.shape) is tuple for each in items):
+        return NotImplemented
+    columns = tuple(Array((*each.shape, 1), each.dtype) if len(each.shape) == 1 else each for each in items)
+    return ev.call(External("numpy.concatenate"), (columns, 1))
+
+
+@native("numpy.meshgrid", apart=2)
+def _meshgrid(ev: Machine, x: Value, y: Value, /, *, indexing: Value = "xy") -> Value:
+    if indexing not in ("xy", "ij") or not type(x) is type(y) is Array:
+        return NotImplemented
+    sizes = tuple(shape_attribute(ev, each, "size") for each in ((y, x) if indexing == "xy" else (x, y)))
+    return tuple(_filled(ev, sizes, each.dtype) for each in (x, y))
+
+
 def _reduction(name: str) -> None:
     @native(f"numpy.{name}", f"numpy.ndarray.{name}")
     def run(ev: Machine, array: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
@@ -202,6 +257,23 @@ def _reduction(name: str) -> None:
 
 for _name in ("sum", "mean", "std", "var", "max", "min"):
     _reduction(_name)
+
+
+@native("numpy.argmax", "numpy.argmin", "numpy.ndarray.argmax", "numpy.ndarray.argmin")
+def _position(ev: Machine, array: Value, axis: Value = None) -> Value:
+    found = ev.call(External("numpy.sum"), (array, axis))
+    return Array(found.shape, i64, found.is_scalar) if type(found) is Array else NotImplemented
+
+
+@native("numpy.squeeze", "numpy.ndarray.squeeze")
+def _squeeze(ev: Machine, array: Value, axis: Value) -> Value:
+    is_known = type(array) is Array and type(axis) is int
+    return _by_rule(ev, "Tensor.squeeze", array.dtype, array, axis) if is_known else NotImplemented
+
+
+@native("numpy.swapaxes", "numpy.ndarray.swapaxes")
+def _swap_axes(ev: Machine, array: Value, i: Value, j: Value, /) -> Value:
+    return _by_rule(ev, "Tensor.transpose", array.dtype, array, i, j) if type(array) is Array else NotImplemented
 
 
 @native("numpy.expand_dims")
@@ -219,9 +291,9 @@ def _transpose(ev: Machine, array: Value, /, *axes: Value) -> Value:
     return _by_rule(ev, "Tensor.permute", array.dtype, array, *order) if order else _attribute(ev, array, "T")
 
 
-@native("numpy.ndarray.flatten", "numpy.ndarray.ravel")
-def _flatten(ev: Machine, array: Array) -> Value:
-    return _by_rule(ev, "Tensor.flatten", array.dtype, array)
+@native("numpy.ravel", "numpy.ndarray.flatten", "numpy.ndarray.ravel")
+def _flatten(ev: Machine, array: Value) -> Value:
+    return _by_rule(ev, "Tensor.flatten", array.dtype, array) if type(array) is Array else NotImplemented
 
 
 @native("numpy.<subscript>", apart=0)
@@ -255,7 +327,9 @@ def _copy(ev: Machine, array: Array) -> Value:
     return array
 
 
-@native("numpy.ndarray.reshape")
-def _reshape(ev: Machine, array: Array, /, *shape: Value) -> Value:
+@native("numpy.reshape", "numpy.ndarray.reshape")
+def _reshape(ev: Machine, array: Value, /, *shape: Value) -> Value:
+    if type(array) is not Array:
+        return NotImplemented
     is_whole = len(shape) == 1 and not is_size(shape[0])
     return _by_rule(ev, "Tensor.reshape", array.dtype, array, shape[0] if is_whole else shape)

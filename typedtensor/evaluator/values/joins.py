@@ -12,6 +12,7 @@ from typedtensor.evaluator.values.objects import (
     LAYER,
     MISSING,
     OTHERS,
+    Array,
     Choice,
     Condition,
     Dict,
@@ -79,6 +80,9 @@ class Join:
             return self._dim(a, b, self.label)
         if type(a) is Tensor:
             return self._tensors(a, b)
+        if type(a) is Array and a.is_scalar == b.is_scalar:
+            joined = self._tensors(first := Tensor(a.shape, a.dtype), Tensor(b.shape, b.dtype))
+            return a if joined is first else Array(joined.shape, joined.dtype, a.is_scalar)
         if type(a) in (tuple, Many):
             return self._sequences(a, b)
         if type(a) in (List, Dict, Instance):
