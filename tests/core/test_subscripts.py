@@ -198,6 +198,24 @@ def test_an_index_may_change_before_the_backward_pass():
     assert (x * tt.tensor([1.0, 2.0, 3.0])).sum().backward()[v].item() == 3
 
 
+def test_an_integer_of_rank_0_serves_where_python_wants_an_int(any_device):
+    data, starts = np.arange(20.0), np.array([3, 11])
+    x, ours = tt.tensor(data, device=any_device), tt.tensor(starts, device=any_device)
+    assert [x[i + 1 : i + 5].tolist() for i in ours] == [data[i + 1 : i + 5].tolist() for i in starts]
+    x[ours[0] : ours[1] : ours[0]] = data[3:11:3] = 0
+    assert x.tolist() == data.tolist()
+    assert ("abcde"[ours[0]], list(range(ours[0]))) == ("d", [0, 1, 2])
+    for bound in (ours, x[0]):
+        with pytest.raises(
+            tt.DTypeError, match="getitem: a slice bound must be an int, or an integer tensor of rank 0"
+        ):
+            x[bound:]
+        with pytest.raises(TypeError):
+            range(bound)
+    with pytest.raises(RuntimeError, match="getitem: tensors have no values"):
+        tt.jit(lambda x, i: x[i:])(x, ours[0])
+
+
 def test_names_follow_the_axes():
     class Rows(tt.Axis): ...
 

@@ -21,7 +21,7 @@ from typedtensor.runtime import dlpack, index_errors
 from typedtensor.runtime.addresses import owner_of
 from typedtensor.runtime.devices import ABSENT, META, Array, DeviceError, device_named, is_writable
 from typedtensor.runtime.dtypes import marker
-from typedtensor.shapes.rules.host import only_element
+from typedtensor.shapes.rules.host import one_integer, only_element
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
@@ -113,6 +113,10 @@ class ConversionMethods(TensorBase[S, E]):
 
     def __int__(self) -> int:
         return int(self._only("int"))
+
+    def __index__(self) -> int:
+        one_integer("index", "a position", self._spec)
+        return int(self._only("index"))
 
     def __format__(self, specification: str) -> str:
         return format(self._only("format"), specification) if specification else repr(self)

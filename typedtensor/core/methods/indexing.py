@@ -18,7 +18,7 @@ from typedtensor.primitives.fusible.elementwise import WHERE
 from typedtensor.primitives.views import RESHAPE, SUBSCRIPT
 from typedtensor.shapes.aliases import Rank0, RemoveDim, ReplaceDim
 from typedtensor.shapes.dtypes import bool_
-from typedtensor.shapes.errors import RangeError
+from typedtensor.shapes.errors import RangeError, ShapeError
 
 if TYPE_CHECKING:
     from typedtensor.core.tensor import Tensor
@@ -112,7 +112,10 @@ class IndexingMethods(TensorBase[S, E]):
         ([[4, 5]], [2, 3], [4, 5])
         """
         if type(key) in _BASIC or (type(key) is tuple and _BASIC.issuperset(map(type, key))):
-            return apply(SUBSCRIPT, self, params=(key,))
+            try:
+                return apply(SUBSCRIPT, self, params=(key,))
+            except ShapeError:  # A slice's bound may be a tensor. Any true fault is met again below.
+                pass
         result: Tensor[Any, E] = subscripting.read(self, key)
         return result
 

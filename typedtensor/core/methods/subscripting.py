@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from typedtensor.shapes.dtypes import bool_, i64
 from typedtensor.shapes.registry import op_name
 from typedtensor.shapes.rules.addressing import subscripts
 from typedtensor.shapes.rules.addressing.subscripts import Pick, Subscript
+from typedtensor.shapes.rules.host import one_integer
 from typedtensor.shapes.varying import bare
 
 _plans: dict[object, Subscript] = {}
@@ -46,8 +47,17 @@ def _described(value: Any) -> Any:
     return value._spec if isinstance(value, TensorBase) else value
 
 
+def _bound(op: str, bound: Any) -> Any:
+    if not isinstance(bound, TensorBase):
+        return bound
+    one_integer(op, "a slice bound", bound._spec)
+    return cast(Any, bound)._only(op)
+
+
 def _operand(op: str, part: Any) -> Any:
     """A part of a key, with any list in it as an array on the host, or as a tensor if it holds some."""
+    if type(part) is slice:
+        return slice(_bound(op, part.start), _bound(op, part.stop), _bound(op, part.step))
     if not isinstance(part, list | tuple | range | np.ndarray):
         return part
     if holds_tensors(part):

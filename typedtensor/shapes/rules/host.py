@@ -81,6 +81,13 @@ def only_element(op: str, x: Spec) -> None:
         raise ShapeError(f"{op}: needs a tensor of one element, got shape {show(x.shape)}{hint}")
 
 
+def one_integer(op: str, role: str, x: Spec) -> None:
+    """For a tensor in a place where Python wants an int."""
+    if len(x.shape) or not (isinstance(x.dtype, Symbolic) or checks.is_kind(x.dtype, Integer)):
+        # NumPy asks this of every index, and takes a TypeError, which this is, for a no.
+        raise DTypeError(f"{op}: {role} must be an int, or an integer tensor of rank 0, got {x}")
+
+
 @rule("Tensor.__iter__")
 def rows(op: str, x: Spec) -> Spec:
     if not len(x.shape):  # Python and NumPy know a thing that is not iterable by a TypeError, which this is.

@@ -21,7 +21,7 @@ from typedtensor.shapes.dtypes import Floating, Integer, bool_, f32, i64
 from typedtensor.shapes.errors import DTypeError, RangeError, ShapeError, Undecided, kind_of
 from typedtensor.shapes.registry import rule
 from typedtensor.shapes.rules.elementwise import broadcast, operand_dtype, stretch
-from typedtensor.shapes.rules.host import nested_shape, require_fit
+from typedtensor.shapes.rules.host import nested_shape, one_integer, require_fit
 from typedtensor.shapes.spec import Spec
 from typedtensor.shapes.traits import Trait
 from typedtensor.shapes.varying import slice_range
@@ -100,10 +100,12 @@ def expand_subscript(op: str, shape: Dims, key: Any) -> list[Any]:
 
 def _sliced(op: str, dim: int, part: slice) -> int:
     """What a slice leaves of a dim. It keeps its name, unless the bounds give another, as in `table[:time]`."""
-    start, stop, step = (
-        None if bound is None else checks.whole_number(op, "a slice bound", bound)
-        for bound in (part.start, part.stop, part.step)
-    )
+    bounds = part.start, part.stop, part.step
+    if tensors := [bound for bound in bounds if isinstance(bound, Spec)]:  # At run time their values are read first.
+        for bound in tensors:
+            one_integer(op, "a slice bound", bound)
+        return cast(int, UNKNOWN)
+    start, stop, step = (None if bound is None else checks.whole_number(op, "a slice bound", bound) for bound in bounds)
     length = _slice_length(op, dim, start, stop, step)
     if name_of(start) is None and name_of(stop) is None:
         return named_as(length, name_of(dim))
