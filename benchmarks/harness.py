@@ -4,11 +4,12 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from multiprocessing import get_context
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -88,26 +89,30 @@ def in_turns(
     wait: Callable[[], None],
     turn: float = TURN,
     pause: float = PAUSE,
+    programs: Mapping[str, Callable[[], float]] = MappingProxyType({}),
 ) -> dict[str, float]:
     """Each contender's median, over the rounds, of its mean seconds a call."""
     calls = {}
     for name, run in contenders.items():
         _turn(run, 2, wait)
         calls[name] = max(2, int(turn / _turn(run, 3, wait)))
-    times: dict[str, list[float]] = {name: [] for name in contenders}
+    times: dict[str, list[float]] = {name: [] for name in (*contenders, *programs)}
     for _ in range(rounds):
         for name, run in contenders.items():
             time.sleep(pause)
             run()
             wait()
             times[name].append(_turn(run, calls[name], wait))
+        for name, seconds in programs.items():
+            time.sleep(pause)
+            times[name].append(seconds())
     return {name: statistics.median(turns) for name, turns in times.items()}
 
 
 def measure(case: Case, rounds: int, wait: Callable[[], None]) -> dict[str, float]:
     check_agreement(case)
     best: dict[str, float] = {}
-    for name, seconds in in_turns(case.contenders, rounds, wait).items():
+    for name, seconds in in_turns(case.contenders, rounds, wait, programs=case.programs).items():
         peer = name.partition(":")[0]
         best[peer] = min(seconds, best.get(peer, seconds))
-    return best | {name: run() for name, run in case.programs.items()}
+    return best

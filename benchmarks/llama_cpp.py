@@ -1,8 +1,11 @@
 """llama.cpp's time for one token or a prompt, by its own `llama-bench`, on random weights of a model's sizes."""
 
+import atexit
 import json
+import shutil
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -42,13 +45,19 @@ def _write_model(path: Path, config: Config, storage: str) -> None:
     file.close()
 
 
+@cache
+def _model(config: Config, storage: str) -> Path:
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
+    _write_model(path := Path(folder, "random.gguf"), config, storage)
+    return path
+
+
 def _seconds(config: Config, storage: str, work: dict[str, int]) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        _write_model(path := Path(folder, "random.gguf"), config, storage)
-        options = {"-m": path, **work, "-t": torch.get_num_threads(), "-r": 7, "-o": "json"}
-        command = ["llama-bench", *(str(part) for option in options.items() for part in option)]
-        (result,) = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    return float(np.median(result["samples_ns"])) / 1e9
+    """One turn's mean, after a run to warm up."""
+    options = {"-m": _model(config, storage), **work, "-t": torch.get_num_threads(), "-r": 2, "-o": "json"}
+    command = ["llama-bench", *(str(part) for option in options.items() for part in option)]
+    (result,) = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    return float(result["avg_ns"]) / 1e9
 
 
 def seconds_a_token(config: Config, seen: int, bits: int) -> float:
