@@ -92,3 +92,24 @@ def test_shifts_by_any_count_are_numpys(device, dtype):
     )
     a, b = tt.tensor(x, device=device), tt.tensor(counts[None], device=device)
     assert ((a << b).tolist(), (a >> b).tolist()) == ((x << counts).tolist(), (x >> counts).tolist())
+
+
+def test_remainders_of_f64_are_numpys_to_the_bit(device):
+    random = np.random.default_rng(0)
+    b = random.normal(size=4000) * 2.0 ** random.integers(-60, 60, 4000)
+    near = np.floor(2.0 ** random.uniform(0, 30, 4000)) * b  # Where the quotient rounds to a whole number.
+    edges = np.array([*EDGES, 5e-324, 1e-310, 1e308])
+    a = np.concatenate([near, np.nextafter(near, 0), b * random.normal(size=4000) * 99, np.repeat(edges, len(edges))])
+    b = np.concatenate([b, b, b, np.tile(edges, len(edges))])
+    rest, whole = tt.jit(lambda a, b: (a % b, a // b))(*(tt.tensor(x, device=device) for x in (a, b)))
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(rest.numpy(), a % b)
+        np.testing.assert_allclose(whole.numpy(), a // b, rtol=1e-15)
+
+
+@pytest.mark.parametrize("name", ["log1p", "expm1"])
+def test_f64_keeps_its_digits_near_0(device, name):
+    sizes = 10.0 ** np.linspace(-20, 2.5, 3001)
+    x = np.concatenate([sizes, -sizes[sizes < 1]])
+    ours = tt.jit(getattr(tt, name))(tt.tensor(x, device=device))
+    np.testing.assert_array_max_ulp(ours.numpy(), getattr(np, name)(x), 4)

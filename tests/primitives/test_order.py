@@ -87,3 +87,18 @@ def test_argmin_agrees_with_min_on_nan(any_device):
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call(tt.ones((2, 3)))
+
+
+@pytest.mark.parametrize("dtype", [tt.f32, tt.f64, tt.bf16, tt.i64, tt.u8])
+@pytest.mark.parametrize("shape", [(5, 37, 19), (2, 1500)])
+def test_the_first_extreme_wins_and_a_nan_beats_all(device, dtype, shape):
+    random = np.random.default_rng(0)
+    x = random.integers(0, 6, shape).astype(dtype)
+    if dtype not in (tt.i64, tt.u8):
+        x = np.where(random.random(shape) < 0.03, random.choice([np.nan, np.inf, -np.inf, -0.0], shape), x).astype(
+            dtype
+        )
+    ours = tt.tensor(x, device=device)
+    for axis in range(len(shape)):
+        assert np.array_equal(ours.argmax(axis).numpy(), x.astype(float).argmax(axis))
+    assert np.array_equal(ours.mT.argmin(-1, keepdims=True).numpy(), x.astype(float).mT.argmin(-1, keepdims=True))

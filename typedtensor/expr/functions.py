@@ -123,7 +123,12 @@ class ScalarMethods:
         return self._function("exp")
 
     @ScalarFunction(
-        numpy="expm1", slopes=(lambda t, y, x: t * x.exp(),), float32=vector_math.expm1, cuda="expm1", onnx=_expm1
+        numpy="expm1",
+        slopes=(lambda t, y, x: t * x.exp(),),
+        vector=_expm1,
+        float32=vector_math.expm1,
+        cuda="expm1",
+        onnx=_expm1,
     )
     def expm1(self) -> Self:
         """eˣ − 1, accurate for small x.
@@ -150,7 +155,12 @@ class ScalarMethods:
         return self._function("log")
 
     @ScalarFunction(
-        numpy="log1p", slopes=(lambda t, y, x: t / (1 + x),), float32=vector_math.log1p, cuda="log1p", onnx=_log1p
+        numpy="log1p",
+        slopes=(lambda t, y, x: t / (1 + x),),
+        vector=_log1p,
+        float32=vector_math.log1p,
+        cuda="log1p",
+        onnx=_log1p,
     )
     def log1p(self) -> Self:
         """log(1 + x), accurate for small x.

@@ -186,7 +186,13 @@ OPERATORS = {
     "detach": ScalarFunction(numpy=lambda xp, x: x, slopes=NO_GRADIENT, onnx=lambda x: x),
     "cast": ScalarFunction(slopes=(lambda t, y, x: t.astype(y.dtype),)),
     "where": ScalarFunction(numpy="where", cost=6, onnx="Where"),  # Its two tangents are chosen between, and not added.
-    "truncated_remainder": ScalarFunction(numpy="fmod", float32=vector_math.remainder, cuda="fmod", onnx="Mod"),
+    "truncated_remainder": ScalarFunction(
+        numpy="fmod",
+        float32=vector_math.remainder,
+        usually=(wide_vector_math.has_short_quotient, wide_vector_math.remainder),
+        cuda="fmod",
+        onnx="Mod",
+    ),
     "truncated_divide": ScalarFunction(onnx="Div"),
     "multiply_add": ScalarFunction(vector="fmuladd", cuda="fma"),
     "larger": ScalarFunction(vector=lambda a, b: (a > b).where(a, b)),  # As the processor's own, which may drop NaN.

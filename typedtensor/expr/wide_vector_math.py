@@ -130,3 +130,16 @@ def sin(x: Expr) -> Expr:
 
 def cos(x: Expr) -> Expr:
     return _sine_from(x, 1)
+
+
+def has_short_quotient(a: Expr, b: Expr) -> Expr:
+    return (a.abs() < b.abs() * 2.0**26) & (b.abs() > 2.0**-900) & (b.abs() < 2.0**900)
+
+
+def remainder(a: Expr, b: Expr) -> Expr:
+    """C's `fmod`, where it `has_short_quotient`, whose products with each half of `b` are exact."""
+    rest, size = a.abs(), b.abs()
+    high = (size._reinterpreted(i64) & -(1 << 27))._reinterpreted(f64)
+    whole = (rest / size).floor()
+    rest = rest - whole * high - whole * (size - high)
+    return (rest < 0).where(rest + size, rest)._call("copy_sign", a)  # The quotient may have been rounded up.

@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from math import prod
 from typing import TYPE_CHECKING, TypeAlias, TypeVar, cast
 
+import numpy as np
+
 from typedtensor.codegen.ir.memory import Buffer, View
 from typedtensor.expr.evaluate import summing
+from typedtensor.expr.exact import LANES, kept_shape, order_of
 from typedtensor.expr.nodes import ROW_OP_OF, Expr, build, variable
 from typedtensor.primitives.base import (
     Apply,
@@ -26,6 +29,7 @@ from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims
+from typedtensor.shapes.dtypes import bool_, i32, i64
 from typedtensor.shapes.registry import RULES
 from typedtensor.shapes.rules.reductions import reduced_shape
 from typedtensor.shapes.varying import alike
@@ -35,6 +39,7 @@ if TYPE_CHECKING:
 
 _Tensor = TypeVar("_Tensor", bound=TensorLike)
 Reduction: TypeAlias = tuple[int | Dims | None, bool]  # `axis` and `keepdims`.
+_LONGEST = 1 << 20  # Of the axes whose positions a program keeps a table of.
 
 
 class Reduce(Primitive[Reduction]):
@@ -131,11 +136,39 @@ class Broadcast(Viewing[tuple[Dims]]):
 
 class PlaceOfExtreme(Primitive[tuple[int, bool]]):
     stacks, axis_params = True, (0,)
+    is_exact = True
+
+    def __init__(self, name: str, combine: str) -> None:
+        super().__init__(name, RULES[f"Tensor.{name}"])
+        self.combine = combine
+
+    def axis(self, call: Call[tuple[int, bool]]) -> int:
+        return checks.axis_of(self.name, call.inputs[0].shape, call.params[0])
 
     def kernel(self, call: Call[tuple[int, bool]]) -> ArrayFunction:
-        (source,), xp, shape = call.inputs, call.xp, call.output.shape
-        axis, working = checks.axis_of(self.name, source.shape, call.params[0]), NUMPY_DTYPES[source.dtype.working]
+        xp, shape, axis = call.xp, call.output.shape, self.axis(call)
+        working = NUMPY_DTYPES[call.inputs[0].dtype.working]
         return lambda x: place_of_extreme(xp, self.name, x.astype(working, copy=False), axis).reshape(shape)
+
+    def generates(self, call: Call[tuple[int, bool]]) -> bool:
+        (source,), axis = call.inputs, self.axis(call)
+        fills_lanes = prod(source.shape[axis + 1 :]) == 1 or prod(call.output.shape) >= LANES
+        is_cpu = call.output.device.has_host_memory
+        return is_cpu and fills_lanes and source.dtype is not bool_ and 0 < source.shape[axis] <= _LONGEST
+
+    def work(self, call: Call[tuple[int, bool]]) -> int:
+        return self.size(call) + 64 * prod(call.output.shape)  # NumPy starts its loop again for each result.
+
+    def lower(self, call: Call[tuple[int, bool]], builder: Builder, inputs: Sequence[View], output: View) -> None:
+        """The least position that holds the extreme, which is NaN if there is one."""
+        (source,), axis = inputs, self.axis(call)
+        domain, x = source.shape, variable(0, source.dtype).astype(source.dtype.working)
+        table = np.arange(domain[axis], dtype=np.int32).reshape(-1, *[1] * (len(domain) - axis - 1))
+        holds = (x == build(ROW_OP_OF[self.combine], x)) | (x != x)
+        root = build("row_min", holds.where(variable(1, i32), _LONGEST)).astype(i64)
+        views = [builder.in_memory(source), View.of(Buffer(value=table), i32, table.shape)]
+        order = order_of(domain, (axis,), [view.shape for view in views])
+        builder.fuse_along(domain, (axis,), views, [(root, output.reshape(kept_shape(domain, (axis,))))], order, False)
 
 
 def reshaped(apply: Apply, x: TensorLike, shape: Dims) -> TensorLike:
@@ -163,5 +196,5 @@ def unbroadcast(apply: Apply, g: TensorLike, shape: Dims) -> TensorLike:
 
 SUM = Reduce("sum", "add")
 BROADCAST = Broadcast("broadcast_to")
-ARGMAX = PlaceOfExtreme("argmax", RULES["Tensor.argmax"])
-ARGMIN = PlaceOfExtreme("argmin", RULES["Tensor.argmin"])
+ARGMAX = PlaceOfExtreme("argmax", "maximum")
+ARGMIN = PlaceOfExtreme("argmin", "minimum")

@@ -120,8 +120,10 @@ class Slice(Viewing[Params]):
     def view(self, call: Call[Params], source: View) -> View:
         return source.sliced(self.key(call))
 
-    def gradient(self, step: RecordedCall[Params], position: int, g: TensorLike) -> Part:
-        return Part(unsliced, self.key(step.call), g)
+    def gradient(self, step: RecordedCall[Params], position: int, g: TensorLike) -> TensorLike | Part:
+        key = self.key(step.call)
+        is_all = all(type(x) is slice and x.start is None and x.stop is None and x.step in (None, 1) for x in key)
+        return g if is_all else Part(unsliced, key, g)
 
     def batched(self, batch: Batch) -> TensorLike:
         return batch.apply(SUBSCRIPT, *batch.operands, params=((slice(None), *self.key(batch.call)),))

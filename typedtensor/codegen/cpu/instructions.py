@@ -96,7 +96,7 @@ class Instructions:
         if op in FUNCTIONS and callable(spelling := FUNCTIONS[op].on_cpu(source)):
             return self._spelt(spelling, operands)
         codes = [self.spread(operand.code) if varying else operand.code for operand in operands]
-        if op in FUNCTIONS and (usually := FUNCTIONS[op].usually):
+        if source is f64 and op in FUNCTIONS and (usually := FUNCTIONS[op].usually):
             return Register(self._usually(op, *usually, operands, codes), dtype)
         if op == "where":
             chosen = self.builder.select(*codes)

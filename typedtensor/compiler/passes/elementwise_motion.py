@@ -174,7 +174,7 @@ def join_unslices(graph: Graph) -> Graph:
                 pieces.append(reshape(part, tuple(span.length for span in spans)))
                 start += length
             if len(pieces) == len(parts) and start == size:
-                return make(CONCAT, *pieces, params=(axis,))
+                return make(CONCAT, *pieces, params=(axis,)) if pieces[1:] else pieces[0]
         return None
 
     return graph.rewritten(join)
