@@ -8,7 +8,7 @@ import pytest
 
 import typedtensor as tt
 from typedtensor import nn
-from typedtensor.testing import assert_close
+from typedtensor.testing import assert_close, check_gradients
 
 Shape = TypeVar("Shape", bound=tt.Shape)
 
@@ -59,11 +59,18 @@ def test_no_coordinate_reads_past_the_image(padding, device):
     assert np.isnan(read[0, 0, 0, 0]) and read[0, 0, 0, 1:].tolist() == [7, 7]
 
 
-@pytest.mark.parametrize("channels", [3, 21])
-def test_generated_sampling_over_many_points(channels, device):
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_sampling_has_gradients_of_any_order(mode, device):
+    tt.seed(0)
+    x, grid = tt.randn((1, 2, 4, 3), tt.f64, device=device), tt.randn((1, 2, 2, 2), tt.f64, device=device)
+    check_gradients(lambda x, grid: nn.grid_sample(x, grid, mode).sin(), x, grid * 0.5, order=2)
+
+
+@pytest.mark.parametrize(("channels", "height"), [(3, 9), (21, 9), (21, 900)])
+def test_generated_sampling_over_many_points(channels, height, device):
     def run(device):
         tt.seed(0)
-        x, grid = tt.randn((2, channels, 9, 11), device=device), tt.randn((2, 25, 23, 2), device=device)
+        x, grid = (tt.randn(shape, tt.f64, device=device) for shape in [(2, channels, height, 11), (2, 45, 23, 2)])
         y = nn.grid_sample(x.trace(), grid.trace())
         grads = y.sin().sum().backward()
         return y, grads[x], grads[grid]
@@ -71,7 +78,7 @@ def test_generated_sampling_over_many_points(channels, device):
     results = run(device)
     with tt.use_kernels("numpy"):
         for result, expected in zip(results, run("cpu"), strict=True):
-            assert_close(result, expected, rtol=1e-3, atol=1e-3)
+            assert_close(result, expected, rtol=1e-8, atol=1e-8)
 
 
 @pytest.mark.parametrize(

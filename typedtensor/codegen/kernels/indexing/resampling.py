@@ -1,18 +1,14 @@
-"""Weighted sums of a few pixels: by one table for every line of an image, or by a table for each image."""
+"""Resizing an axis: weighted sums of a few pixels, by one table for every line of an image."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, reduce
+from functools import cache
 from math import prod
-from operator import add, mul
-from typing import Literal, TypeAlias
 
 from typedtensor.codegen.builder import Builder
-from typedtensor.codegen.ir.loops import Kernel, Loops, divided, index
+from typedtensor.codegen.ir.loops import Kernel, Loops, divided
 from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.program.steps import chunks_for
-from typedtensor.expr.nodes import Expr, build
+from typedtensor.expr.nodes import Expr
 from typedtensor.shapes.dtypes import ElementType, i32, i64
 
 
@@ -58,90 +54,3 @@ def resample(builder: Builder, x: View, places: View, weights: View | None, outp
     builder.launch(
         kernel, items, chunks, source=builder.dense(x), places=places, weights=weights, result=output, **sizes
     )
-
-
-# Sampling ties three tensors together, through places of (batch, tap, point). They are an image of (batch, pixel,
-# channel), weights that are shaped as the places are, and samples of (batch, point, channel).
-IMAGE, WEIGHTS, SAMPLES = range(3)
-_Across: TypeAlias = Literal["channels", "points", "neither"]  # What the lanes lie along.
-FEWEST_FOR_LANES = 8  # Channels.
-_POINTS = 512  # To an item, on the CPU.
-
-
-@contextmanager
-def _over(loops: Loops, start: Expr | int, stop: Expr, in_lanes: bool) -> Iterator[Expr]:
-    with (loops.lanes if in_lanes else loops.range)(start, stop) as position:
-        yield position
-
-
-def _channels(loops: Loops, few: int) -> Iterator[Expr]:
-    if few:
-        yield from map(index, range(few))
-    else:
-        with loops.lanes(0, loops.size("channels")) as channel:
-            yield channel
-
-
-@cache
-def _describe_sample(target: Target, dtype: ElementType, result: int, taps: int, across: _Across, few: int) -> Kernel:
-    """An item is some points of one image. A place of -1 is outside the image. `few` channels are compiled in."""
-    loops = Loops(("sample_image", "sample_weights", "sample")[result], target)
-    size = loops.size
-    image, weights, samples = (loops.array(name, dtype) for name in ("image", "weights", "samples"))
-
-    def along(name: str, channel: Expr) -> Expr:
-        return channel if across == "channels" else channel * size(f"{name}2")
-
-    with loops.items() as item:
-        batch, piece = map(loops.value, divided(item, size("pieces")))
-        start = loops.value(piece * size("piece"))
-        with _over(loops, start, size("points").minimum(start + size("piece")), across == "points") as point:
-            entries = [(batch * taps + tap) * size("points") + point for tap in range(taps)]
-            places = [loops.load(loops.array("places", i32), entry).astype(i64) for entry in entries]
-            inside = [loops.value(place >= 0) for place in places]
-            pixels = [loops.value(batch * size("image0") + place.maximum(0) * size("image1")) for place in places]
-            row = loops.value(batch * size("samples0") + point * size("samples1"))
-            if result == WEIGHTS:
-                factors = [loops.declare(image._like(0), across != "neither") for _ in entries]
-            else:
-                factors = [loops.load(weights, entry) for entry in entries]
-            for channel in _channels(loops, few):
-                cells, own = [pixel + along("image", channel) for pixel in pixels], row + along("samples", channel)
-                if result == IMAGE:
-                    sample = loops.load(samples, own)
-                    for is_inside, cell, factor in zip(inside, cells, factors, strict=True):
-                        loops.add_to(image, cell, is_inside.where(factor * sample, 0))
-                else:
-                    read = [each.where(loops.load(image, cell), 0) for each, cell in zip(inside, cells, strict=True)]
-                    if result == SAMPLES:
-                        loops.store(samples, own, reduce(add, map(mul, factors, read)))
-                    else:
-                        sample = loops.load(samples, own)
-                        for total, pixel in zip(factors, read, strict=True):
-                            loops.assign(total, build("multiply_add", pixel, sample, total))
-            for entry, total in zip(entries, factors, strict=True) if result == WEIGHTS else ():
-                loops.store(weights, entry, loops.across("add", total) if across == "channels" else total)
-    return loops.finish()
-
-
-def sample(builder: Builder, places: View, trio: Sequence[View], result: int) -> None:
-    """Compute the one of the image, the weights and the samples that `result` names, from the other two."""
-    target, (image, weights, samples) = builder.target, map(builder.in_memory, trio)
-    (batch, taps, points), channels = places.shape, image.shape[2]
-    # A CPU's scalar loads are as quick as its gathers, and lanes of points could add into one pixel.
-    across: _Across = "channels" if channels >= FEWEST_FOR_LANES else "neither" if target.is_cpu else "points"
-    if across == "channels":
-        image, samples = (view if view.strides[2] == 1 else builder.dense(view) for view in (image, samples))
-    piece = _POINTS if target.is_cpu else target.lanes if across == "points" else 1
-    if result == IMAGE:
-        builder.fill(image, 0)
-        piece = points if target.is_cpu else piece  # One thread adds into each image.
-    sizes = {"points": points, "channels": channels, "piece": piece, "pieces": -(-points // piece)}
-    for name, view in (("image", image), ("samples", samples)):
-        sizes |= {f"{name}{axis}": step for axis, step in enumerate(view.strides)}
-    items, kernel = (
-        batch * sizes["pieces"],
-        _describe_sample(target, image.dtype, result, taps, across, 0 if across == "channels" else channels),
-    )
-    arrays = {"places": builder.dense(places), "image": image, "weights": builder.dense(weights), "samples": samples}
-    builder.launch(kernel, items, chunks_for(4 * taps * samples.size, items), **arrays, **sizes)

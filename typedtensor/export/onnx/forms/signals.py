@@ -1,10 +1,14 @@
 """Windows, resizing and sampling, each as a gather."""
 
-from typedtensor.codegen.kernels.indexing.resampling import SAMPLES
+from typedtensor.codegen.kernels.indexing.sampling import SAMPLES
+from typedtensor.export.onnx.forms.formulas import FormulaPrinter
 from typedtensor.export.onnx.printing import Site, form
 from typedtensor.export.onnx.writer import Value
+from typedtensor.expr.sampling import tap_of
 from typedtensor.primitives.signals.framing import Windows
-from typedtensor.primitives.signals.resampling import SAMPLINGS, Resample
+from typedtensor.primitives.signals.resampling import Resample
+from typedtensor.primitives.signals.sampling import SAMPLINGS
+from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import bool_, i64
 
 
@@ -29,11 +33,19 @@ def _resample(site: Site, x: Value) -> Value:
 
 
 @form(SAMPLINGS[SAMPLES])
-def _sample(site: Site, places: Value, image: Value, weights: Value) -> Value:
-    writer, places = site.writer, site.writer.unsqueezed(site.writer.cast(places, i64), -1)
+def _sample(site: Site, coordinates: Value, image: Value, factors: Value) -> Value:
+    writer, (sampling, sides), (batch, rank, points) = site.writer, site.call.params, site.call.inputs[0].shape
+
+    def row(x: Value, at: int) -> Value:
+        return writer.op("Gather", x, writer.ints([at]), axis=1)
+
+    inputs, place, weights = tap_of(sampling, image.dtype)
+    given: list[tuple[Value, Dims]] = [(writer.unsqueezed(writer.arange(sampling.taps), 1), (sampling.taps, 1))]
+    given += [(row(coordinates, axis), (batch, 1, points)) for axis in range(rank)]
+    printer = FormulaPrinter(writer, dict(zip(inputs, [*given, *((writer.number(x), ()) for x in sides)], strict=True)))
+    weight = writer.op("Sum", *(writer.op("Mul", row(factors, at), printer.value(x)) for at, x in enumerate(weights)))
+    places = writer.unsqueezed(writer.cast(printer.whole(place), i64), -1)
     is_outside = writer.op("Less", places, writer.constant(0), dtype=bool_)
     pixels = writer.op("GatherND", image, places, batch_dims=1)
     pixels = writer.op("Where", is_outside, writer.constant(0, image.dtype), pixels, dtype=image.dtype)
-    return writer.op(
-        "ReduceSum", writer.op("Mul", pixels, writer.unsqueezed(weights, -1)), writer.ints([1]), keepdims=0
-    )
+    return writer.op("ReduceSum", writer.op("Mul", pixels, writer.unsqueezed(weight, -1)), writer.ints([1]), keepdims=0)
