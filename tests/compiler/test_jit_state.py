@@ -424,3 +424,22 @@ def test_a_compiled_module_is_still_that_module():
     assert report.kernels()
     fast.note = "set through it"
     assert model.note == "set through it"
+
+
+def test_a_compiled_module_s_evaluate_follows_its_layers_and_keeps_their_modes():
+    class Model(nn.Module):
+        def __init__(self):
+            self.drop, self.norm = nn.Dropout(0.5), nn.BatchNorm1d(3).eval()
+
+        def __call__(self, x):
+            return self.norm(self.drop(x))
+
+    model, x = Model(), tt.randn((8, 3))
+    fast = tt.jit(model)
+    for _ in range(2):
+        assert fast.evaluate(x).numpy() == pytest.approx(x.numpy(), rel=1e-4)
+    assert (fast.traces, model.training, model.drop.training, model.norm.training) == (1, True, True, False)
+    model.drop, model.norm = nn.Dropout(0.9), nn.BatchNorm1d(3)
+    assert fast.evaluate(x).numpy() == pytest.approx(x.numpy(), rel=1e-4)
+    assert (model.drop.training, model.norm.training, model.norm.num_batches_tracked.item()) == (True, True, 0)
+    assert (fast(x) != fast.evaluate(x)).any()

@@ -199,10 +199,13 @@ CAPTURERS[_Traces] = Capturer(
 class Jitted(Wrapper):
     """A compiled module, method or other object. It has that object's attributes, and a copy compiles its own copy."""
 
-    __slots__ = ("_is_dynamic", "_traces")
+    __slots__ = ("_evaluations", "_is_dynamic", "_traces")
     _is_dynamic: bool
     _traces: _Traces
-    _caches = ("_traces",)
+    _evaluations: (
+        _Traces  # Of a module's `evaluate`, whose switching of modes is then traced, and not done at each call.
+    )
+    _caches = ("_traces", "_evaluations")
 
     def __init__(self, wrapped: Callable[..., Any], dynamic: bool) -> None:
         super().__init__(wrapped)
@@ -211,13 +214,20 @@ class Jitted(Wrapper):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._traces.call(args, kwargs)
 
+    def _evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        return self._evaluations.call(args, kwargs)
+
     def __getattr__(self, name: str) -> Any:
-        if name == "_traces":
-            object.__setattr__(self, name, _Traces(self.__wrapped__, self._is_dynamic))
-            return self._traces
+        if name in self._caches:
+            function = (
+                self.__wrapped__ if name == "_traces" else getattr(self.__wrapped__, "evaluate", self.__wrapped__)
+            )
+            object.__setattr__(self, name, traces := _Traces(function, self._is_dynamic))
+            return traces
         if name == "traces" and not hasattr(self.__wrapped__, name):
-            return self._traces.count
-        return super().__getattr__(name)
+            return self._traces.count + self._evaluations.count
+        found = super().__getattr__(name)
+        return self._evaluate if name == "evaluate" and getattr(found, "__self__", None) is self else found
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return restore, ("jit", self.__wrapped__, self._is_dynamic)

@@ -104,8 +104,10 @@ class Guards:
     def admit(self, given: Values) -> Values | None:
         """A call's tensors and objects, with those that its arguments do not show; or `None` if anything differs."""
         try:
-            now = list(map(call, self._reads, self._parents, self._keys))
-            if not all(map(is_, now, self._values)) and not all(map(_same, now, self._values)):
+            for is_same in (is_, _same):  # Each value is compared as it is read, while it is still in the cache.
+                if all(map(is_same, map(call, self._reads, self._parents, self._keys), self._values)):
+                    break
+            else:
                 return None
             for test, value in self._fixed_tests:
                 if not test(value):

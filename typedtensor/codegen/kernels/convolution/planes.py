@@ -114,6 +114,8 @@ class _Band:
     def _write(self, name: str, turned: _Turned, top: Expr, bottom: Expr) -> None:
         loops = self.loops
         with self._squares(turned, top, bottom) as (runs, places, count):
+            for run in runs:
+                loops.prefetch(loops.array(name, self.dtype), run + _AHEAD, index(1), lines=1)
             rows = transposed([loops.load_run(turned.array, place) for place in places])
             for run, row in list(zip(runs, rows, strict=True))[::-1]:  # So the last plane covers lanes that have none.
                 loops.store_run(loops.array(name, self.dtype), run, row.astype(self.dtype), count)
@@ -136,7 +138,8 @@ class _Band:
     def weights(self) -> list[Expr]:
         loops, planes = self.loops, self.loops.size("planes")
         array, cells = loops.array("weights", self.dtype.working), range(math.prod(self.window.kernel))
-        return [loops.load_run(array, planes * cell + self.plane, planes - self.plane) for cell in cells]
+        first = divided(self.plane, loops.size("channels"))[1]
+        return [loops.load_run(array, loops.size("repeated") * cell + first, planes - self.plane) for cell in cells]
 
     @contextmanager
     def windows(self) -> Iterator[tuple[Expr, list[Expr], tuple[Expr, Expr]]]:
@@ -231,7 +234,7 @@ def _bands(image: View, features: View, window: Window) -> tuple[int, int]:
     return -(-rows // band), band
 
 
-def _launch(builder: Builder, job: Job, image: View, features: View, window: Window, **others: View) -> None:
+def _launch(builder: Builder, job: Job, image: View, features: View, window: Window, **others: View | int) -> None:
     real = image.dtype.working
     target = builder.target._replace(lanes=max(4, builder.target.narrowed(real.itemsize).lanes))
     (height, width), (rows, columns), lanes = image.shape[2:], features.shape[2:], target.lanes
@@ -260,9 +263,12 @@ def convolve(builder: Builder, job: Job, image: View, filters: View, features: V
     """Compute the one of the three that `job` names. Each channel has one filter, and gives one channel."""
     (images, channels), cells, real = image.shape[:2], math.prod(window.kernel), image.dtype.working
     if job != "filters":
-        weights = builder.temporary((cells, images, channels), real)
+        copies = min(
+            images, 1 + -(-builder.target.lanes // channels)
+        )  # A vector of planes may go on into the next image.
+        weights = builder.temporary((cells, copies, channels), real)
         builder.copy(builder.reshaped(filters, (channels, 1, cells)).permuted((2, 1, 0)), weights)
-        _launch(builder, job, image, features, window, weights=weights)
+        _launch(builder, job, image, features, window, weights=weights, channels=channels, repeated=copies * channels)
         return
     parts = builder.temporary((_bands(image, features, window)[0], cells, images, channels), real)
     _launch(builder, job, image, features, window, weights=parts)
