@@ -82,9 +82,10 @@ class Aliasing:
         count = len(tensors)
         for tensor in tensors:
             data = tensor._data
-            if type(data) is not np.ndarray or data.base is not None:
+            owner = data if data.base is None else data.base  # A large array lies in a block of the pool's.
+            if type(owner) is not np.ndarray or owner.base is not None:
                 return False
-            seen.add(id(data))
+            seen.add(id(owner))
             if (identity := tensor._node or getattr(tensor, "_identity", None)) is not None:
                 seen.add(identity)
                 count += 1
