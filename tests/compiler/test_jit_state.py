@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import itertools
 import pickle
+import threading
 import types
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 
 import typedtensor as tt
 from typedtensor import nn, optim
+from typedtensor.compiler.capture.scopes import Scopes
 from typedtensor.compiler.jit import TRACES_BEFORE_WARNING
 from typedtensor.core.state.tree import flatten
 
@@ -443,3 +445,70 @@ def test_a_compiled_module_s_evaluate_follows_its_layers_and_keeps_their_modes()
     assert fast.evaluate(x).numpy() == pytest.approx(x.numpy(), rel=1e-4)
     assert (model.drop.training, model.norm.training, model.norm.num_batches_tracked.item()) == (True, True, 0)
     assert (fast(x) != fast.evaluate(x)).any()
+
+
+def test_a_wrapper_around_a_compiled_module_is_evaluated_too():
+    model, x = nn.Sequential(nn.Dropout(0.5), nn.Flatten()), tt.randn((2, 3, 4, 5))
+    for each in (tt.vmap(tt.jit(model)), tt.jit(tt.vmap(model))) * 2:
+        assert each.evaluate(x).tolist() == x.reshape((2, 3, 20)).tolist()
+
+
+def test_a_compiled_evaluate_depends_only_on_what_the_call_reads():
+    class Model(nn.Module):
+        def __init__(self):
+            self.drop, self.noise, self.losses = nn.Dropout(0.5), nn.Dropout(0.5), []
+
+        def __call__(self, x):
+            return self.drop(x), self.noise.train()(x)
+
+    model, x = Model(), tt.ones((64,))
+    fast = tt.jit(model)
+    for mode in (True, False, True, False):
+        model.train(mode).losses.append(x.sum())
+        assert [set(y.tolist()) for y in fast.evaluate(x)] == [{1.0}, {0.0, 2.0}]
+        assert {module.training for _, module in model.named_modules()} == {mode}
+    assert fast.traces == 1
+
+
+def test_a_compiled_evaluate_switches_a_module_that_it_is_given_only_if_that_is_its_own():
+    class Model(nn.Module):
+        def __init__(self):
+            self.drop = nn.Dropout(0.5)
+
+        def __call__(self, x, layer):
+            return layer(x)
+
+    model, x = Model(), tt.ones((64,))
+    fast = tt.jit(model)
+    for _ in range(2):
+        assert set(fast.evaluate(x, nn.Dropout(0.5)).tolist()) == {0.0, 2.0}
+        assert set(fast.evaluate(x, model.drop).tolist()) == {1.0}
+
+
+def test_a_trace_of_evaluate_keeps_the_modes_while_another_thread_evaluates(monkeypatch):
+    entered, may_leave = threading.Event(), threading.Event()
+
+    class Model(nn.Module):
+        def __init__(self):
+            self.drop = nn.Dropout(0.5)
+
+        def __call__(self, x, wait=int):
+            wait()
+            return self.drop(x) + 0 * self.drop.p
+
+    def attribute(scopes, instance, name, *rest, hear=Scopes.attribute):
+        if name == "p":  # In the middle of the trace.
+            may_leave.set()
+            other.join()
+        hear(scopes, instance, name, *rest)
+
+    monkeypatch.setattr(Scopes, "attribute", attribute)
+    model, x = Model(), tt.ones((64,))
+    other = threading.Thread(target=model.evaluate, args=(x, lambda: (entered.set(), may_leave.wait(30))))
+    other.start()
+    entered.wait(30)
+    fast = tt.jit(model)
+    for mode in (True, False):
+        assert fast.evaluate(x).tolist() == x.tolist()
+        assert (model.training, model.drop.training) == (mode, mode)
+        model.eval()

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import MethodType
 from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
 
@@ -18,7 +18,8 @@ from typedtensor.compiler.dynamic.sizing import Sizing
 from typedtensor.compiler.dynamic.symbols import Annotations, VaryingDims
 from typedtensor.core.dispatch import STATE
 from typedtensor.core.state.functions import CAPTURERS, Capturer
-from typedtensor.core.state.tree import Wrapper
+from typedtensor.core.state.nodes import Switch
+from typedtensor.core.state.tree import MISSING, Wrapper
 from typedtensor.pickling import restore
 from typedtensor.runtime import forking, settings
 from typedtensor.runtime.precision import CHOSEN
@@ -65,23 +66,31 @@ class _Traces:
         self._passed_over: set[tuple[_Key, str]] = set()
         self.count, self._costly, self._has_warned = 0, 0, False
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, args: Any, kwargs: dict[str, Any], switched: Collection[object] = (), may_run: bool = True) -> Any:
+        """The `switched` modules are in `eval` mode for this call, and will count as in it for each later one.
+
+        Unless the function's own code `may_run`, a call that no compiled trace holds for gives `MISSING`.
+        """
         if STATE.interpreter is not None:  # Inside another trace, which takes this function in.
-            return self._function(*args, **kwargs)
+            return self._function(*args, **kwargs) if may_run else MISSING
         arguments, given = cache_key((*args, *kwargs.values()) if kwargs else args, self._is_dynamic)
         key = arguments, tuple(kwargs), STATE.recording, STATE.differentiating, settings.current, CHOSEN.precision
         for _, trace, compiled in self._by_key.get(key, ()):
             if (values := trace.admit(given)) is not None:
+                if not may_run and (compiled is None or trace.needs_modes):
+                    return MISSING
                 if compiled is None:
                     return self._function(*args, **kwargs)
                 if not trace.changed:
                     return compiled.run(values, self._workspace)
                 with self._lock:
                     return compiled.run(values, self._workspace)
+        if not may_run:
+            return MISSING
         # A trace changes the user's objects and then undoes that, so no other call may change them meanwhile.
         with self._lock:
             found = self._admit(key, given) or self._resize(args, kwargs, key, given)
-            compiled, values = found or self._add(args, kwargs, key, given)
+            compiled, values = found or self._add(args, kwargs, key, given, switched)
             if compiled is not None:
                 return compiled.run(values, self._workspace)
         return self._function(*args, **kwargs)
@@ -105,7 +114,9 @@ class _Traces:
                 return compiled, values
         return None
 
-    def _add(self, args: Any, kwargs: dict[str, Any], key: _Key, given: Values) -> tuple[Compiled | None, Values]:
+    def _add(
+        self, args: Any, kwargs: dict[str, Any], key: _Key, given: Values, switched: Collection[object]
+    ) -> tuple[Compiled | None, Values]:
         named = dict(zip(self._parameter_names(len(args)), args, strict=True))
         named |= {f"**{name}" if name in named else name: value for name, value in kwargs.items()}
         cause = self._cause(key, given, list(named)) if self._newest_first else ""
@@ -118,11 +129,11 @@ class _Traces:
             varying = VaryingDims(self._annotations.varying(args, kwargs), given.tensors)
             # Whatever goes wrong with varying sizes either goes right with plain ones, or is said better with them.
             try:
-                attempt = self._trace(named, key, given, varying) if varying.values else None
+                attempt = self._trace(named, key, given, varying, switched) if varying.values else None
             except Exception as error:
                 cause = f"it cannot be traced over sizes that vary ({type(error).__name__}: {error})"
         if attempt is None or attempt[0].compiled is None:
-            attempt = self._trace(named, key, given, VaryingDims({}, []))
+            attempt = self._trace(named, key, given, VaryingDims({}, []), switched)
         entry, values = attempt
         if entry.trace.is_lasting:
             self._file(entry)
@@ -136,9 +147,11 @@ class _Traces:
                 self._warn(f"has been traced {self._costly} times, which is slow; this time because {cause}")
         return entry.compiled, values
 
-    def _trace(self, named: dict[str, Any], key: _Key, given: Values, varying: VaryingDims) -> tuple[_Entry, Values]:
+    def _trace(
+        self, named: dict[str, Any], key: _Key, given: Values, varying: VaryingDims, switched: Collection[object]
+    ) -> tuple[_Entry, Values]:
         sizes = Sizes(varying.values)
-        trace, template = Trace(given, varying.layouts(sizes), self._rebound), None
+        trace, template = Trace(given, varying.layouts(sizes), self._rebound, switched), None
         try:
             with contextlib.suppress(Uncompilable):
                 template = Template(self._name, trace, trace.run(self._function, named, key[1], self._is_dynamic), jit)
@@ -202,9 +215,7 @@ class Jitted(Wrapper):
     __slots__ = ("_evaluations", "_is_dynamic", "_traces")
     _is_dynamic: bool
     _traces: _Traces
-    _evaluations: (
-        _Traces  # Of a module's `evaluate`, whose switching of modes is then traced, and not done at each call.
-    )
+    _evaluations: _Traces  # Those that were made in `eval` mode, and are replayed in any.
     _caches = ("_traces", "_evaluations")
 
     def __init__(self, wrapped: Callable[..., Any], dynamic: bool) -> None:
@@ -214,20 +225,19 @@ class Jitted(Wrapper):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._traces.call(args, kwargs)
 
-    def _evaluate(self, *args: Any, **kwargs: Any) -> Any:
-        return self._evaluations.call(args, kwargs)
+    def _call_switched(self, switch: Switch, args: Any, kwargs: Any) -> Any:
+        if (result := self._evaluations.call(args, kwargs, may_run=False)) is not MISSING:
+            return result
+        with switch() as modules:
+            return self._evaluations.call(args, kwargs, modules)
 
     def __getattr__(self, name: str) -> Any:
         if name in self._caches:
-            function = (
-                self.__wrapped__ if name == "_traces" else getattr(self.__wrapped__, "evaluate", self.__wrapped__)
-            )
-            object.__setattr__(self, name, traces := _Traces(function, self._is_dynamic))
+            object.__setattr__(self, name, traces := _Traces(self.__wrapped__, self._is_dynamic))
             return traces
         if name == "traces" and not hasattr(self.__wrapped__, name):
             return self._traces.count + self._evaluations.count
-        found = super().__getattr__(name)
-        return self._evaluate if name == "evaluate" and getattr(found, "__self__", None) is self else found
+        return super().__getattr__(name)
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return restore, ("jit", self.__wrapped__, self._is_dynamic)

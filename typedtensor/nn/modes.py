@@ -54,7 +54,7 @@ def plainly_held(root: Owner) -> list[Any] | None:
 
 
 @contextmanager
-def evaluating(modules: list[Any]) -> Iterator[None]:
+def evaluating(modules: list[Any]) -> Iterator[list[Any]]:
     entered = []
     try:
         with _lock:
@@ -63,7 +63,7 @@ def evaluating(modules: list[Any]) -> Iterator[None]:
                 _callers[id(module)] += 1
                 entered.append(module)
                 vars(module)["training"] = False
-        yield
+        yield modules
     finally:
         with _lock:
             for module in entered:

@@ -342,9 +342,17 @@ class Module(Owner, Restorable):
 
         def evaluate(self, *args, **kwargs):
             """Call the module in `eval` mode with nothing recorded, and put its mode back."""
-            modules = None if is_tracing() else plainly_held(self.__wrapped__ if isinstance(self, Wrapper) else self)
-            with no_grad(), evaluating(modules or [module for _, module in self.named_modules()]):
-                return self(*args, **kwargs)
+            is_wrapped = isinstance(self, Wrapper)
+
+            def switch():
+                modules = None if is_tracing() else plainly_held(self.__wrapped__ if is_wrapped else self)
+                return evaluating(modules or [module for _, module in self.named_modules()])
+
+            with no_grad():
+                if is_wrapped:  # A compiled module may have no need to switch.
+                    return self._call_switched(switch, args, kwargs)
+                with switch():
+                    return self(*args, **kwargs)
 
     def check(self, *args: object, **kwargs: object) -> Any:
         """The shape of the output for these arguments, or the error. Nothing is computed, allocated or changed."""

@@ -15,7 +15,7 @@ from typedtensor.compiler.capture.origins import ARRAYS
 from typedtensor.compiler.capture.reach import held_by
 from typedtensor.compiler.capture.recipes import Recipes
 from typedtensor.compiler.capture.scopes import Scopes
-from typedtensor.compiler.capture.sources import Source
+from typedtensor.compiler.capture.sources import Place, Source
 from typedtensor.compiler.capture.tracer import Traced, Tracer, Uncompilable
 from typedtensor.compiler.capture.watching import unheard
 from typedtensor.compiler.ir.graph import Graph
@@ -36,12 +36,23 @@ def _numpy_state() -> bytes:
 class Trace:
     """It is made, `run` once, and `close`d. After that it only tells which calls it holds for."""
 
-    def __init__(self, given: Values, layouts: Mapping[int, tuple[Placed, Dims]], rebound: Collection[str]) -> None:
-        """`layouts` has, by id, the spec and strides of the given tensors that vary."""
+    def __init__(
+        self,
+        given: Values,
+        layouts: Mapping[int, tuple[Placed, Dims]],
+        rebound: Collection[str],
+        switched: Collection[object] = (),
+    ) -> None:
+        """`layouts` has, by id, the spec and strides of the given tensors that vary.
+
+        The modes of the `switched` modules are the caller's to set and to put back, so none is guarded or replayed.
+        """
         self._given, self._layouts = given, layouts
+        self._switched = {id(vars(module)) for module in switched}
         self._reach = Scopes(self._take, rebound)
         self.tracer = Tracer(self._reach)
         self._proxies: dict[int, Any] = {}  # By the id of each tensor that a later call may replace.
+        self.needs_modes = False  # Whether it met a module in training, which a later call might have to switch.
         self.is_lasting = True  # Whether its verdict holds for later calls too.
         self.changed: list[str] = []  # The paths of the Python state that the function changes.
         self._aliasing: Aliasing | None = None
@@ -80,6 +91,7 @@ class Trace:
                     reach.refuse(unreplayable)
                 if reach.unfollowed or reach.watch.was_cut_short or not self.is_lasting:
                     raise Uncompilable
+                self._forget_modes()
                 changes = effects.changes(reach)
                 self.changed = [change.path for change in changes]
                 self._fix_tensors()
@@ -147,6 +159,17 @@ class Trace:
                 if any(isinstance(x._data, Traced) for x in flatten(made).leaves):
                     cache.cache_clear()
         return changed[0] if changed else None
+
+    def _forget_modes(self) -> None:
+        for place in self._reach.sources:
+            if not (isinstance(place, Place) and isinstance(place.key, str) and place.key == "training"):
+                continue
+            if id(place.parent.value) not in self._switched:
+                self.needs_modes |= place.value is not False
+            else:
+                place.scope.store(place.parent.value, place.key, place.value)
+                place.actions.clear()
+                place.is_guarded &= not place.parent.is_constant  # Otherwise a later call may bring another module.
 
     def _fix_tensors(self) -> None:
         """Guard the tensors whose addresses the program keeps. Some looked, when first met, as if they might change."""

@@ -10,10 +10,11 @@ import sys
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from enum import Enum
 from functools import lru_cache, wraps
 from types import BuiltinFunctionType, MappingProxyType, MemberDescriptorType, MethodType, SimpleNamespace
-from typing import Any, ClassVar, Final, NamedTuple, Protocol
+from typing import Any, ClassVar, Final, NamedTuple, Protocol, TypeAlias
 
 from typedtensor.core.autograd.tape import Leaf, Record
 from typedtensor.core.base import TensorBase
@@ -36,6 +37,10 @@ class Stateful:
     def _named_tensors(self) -> Iterator[tuple[str, Any]]:
         """The tensors that it counts as its own, with those that only its functions lead to."""
         return iter(())
+
+
+# Gives a block in which a model's modules, which it lists, are in `eval` mode.
+Switch: TypeAlias = Callable[[], AbstractContextManager[list[Any]]]
 
 
 class Wrapper:
@@ -63,6 +68,10 @@ class Wrapper:
             return self if result is wrapped else result
 
         return chained
+
+    def _call_switched(self: Any, switch: Switch, args: Any, kwargs: Any) -> Any:
+        with switch():
+            return self(*args, **kwargs)
 
     def __setattr__(self, name: str, value: object) -> None:
         setattr(self.__wrapped__, name, value)
