@@ -1,6 +1,7 @@
 """What the op table does not reach in the composed ops: their edges, the makers, and all of them under `tt.jit`."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -137,3 +138,14 @@ def test_the_makers_under_jit_and_on_meta():
 def test_a_call_that_means_something_else_in_numpy_and_pytorch_is_refused(call, error, spelling):
     with pytest.raises(error, match=spelling):
         call(tt.ones((2, 2, 2)))
+
+
+def test_a_named_tuple_or_a_subclass_of_list_is_joined_as_any_other_is():
+    class Rows(list):
+        pass
+
+    rows = Rows([tt.tensor([1, 2]), tt.tensor([3, 4])])
+    assert tt.stack(NamedTuple("Pair", [("a", object), ("b", object)])(*rows)).tolist() == [[1, 2], [3, 4]]
+    assert tt.concat(rows, 0).tolist() == [1, 2, 3, 4]
+    rows.pop()
+    assert tt.concat(rows, 0).tolist() == [1, 2]

@@ -217,6 +217,8 @@ def _described(value: Any) -> Any:
         return value._spec
     if type(value) in _GROUPS:
         return type(value)(map(_described, value))
+    if isinstance(value, _GROUPS) and any(isinstance(each, TensorBase) for each in value):  # A named tuple, say.
+        return tuple(map(_described, value))
     return _plain(value)
 
 
@@ -227,7 +229,7 @@ def run_rule(rule_name: str, *arguments: Any) -> Any:
         return rule(*map(_described, arguments))
     known = []
     for x in arguments:
-        if type(x) not in _GROUPS:
+        if not isinstance(x, _GROUPS):
             known.append(x._spec if isinstance(x, TensorBase) else x)
         elif len(x) <= _LONGEST_GROUP:
             known.append(_described(x))
