@@ -42,9 +42,19 @@ def unsettle_scope(ev: Machine, scope: Scope, node: ast.AST) -> None:
             # As a function's name does, its entry in a registry most likely keeps its meaning.
             entries = {key: each for key, each in contents.cells.items() if type(each) in (Function, Class)}
             forget(ev, contents)
+            spelt = _keys_spelt(node, name) if entries else ()
             for key, each in entries.items():
-                ev.write(contents, key, each)
+                if key not in spelt:
+                    ev.write(contents, key, each)
     _forget_attributes(ev, list(scope.cells.values()), changes.outside | changes.inside, (Opaque,))
+
+
+def _keys_spelt(node: ast.AST, name: str) -> set[object]:
+    """The constants and keywords in the functions that change a variable's dict, which may replace those entries."""
+    parts = [part for each in definitions_in(node) if name in changed_by(each).objects for part in ast.walk(each)]
+    return {
+        x.value if isinstance(x, ast.Constant) else x.arg for x in parts if isinstance(x, ast.Constant | ast.keyword)
+    }
 
 
 def _forget_attributes(ev: Machine, values: list[Value], names: set[str], kept: tuple[type, ...]) -> None:
@@ -68,7 +78,7 @@ def unsettle_object(ev: Machine, value: Value, is_argument: bool = False) -> Non
     mode.condition.is_taken_for_granted = is_argument
     for instance in instances:
         if attributes.lookup(instance.cls, "training") is True:
-            ev.write(instance, "training", mode)
+            ev.write(attributes.holder_of(ev, instance), "training", mode)
         for method, names in _mutators(instance.cls):
             _run_once(ev, instance, method, names)
     # A layer that may be replaced is also used as it is. What else is set from outside may be only a placeholder.

@@ -41,12 +41,9 @@ from typedtensor.shapes.errors import ShapeError
 
 _METHODS = {List: "list", Dict: "dict", str: "str", tuple: "tuple", Many: "tuple", Property: "property"}
 _HIDDEN = {LAYER, OTHERS, CONTENTS, "__dict__"}  # With such a cell, an object has attributes that have none.
-_UNBOUND = ("layer.", "builtins.dict.")  # As in `__getattr__ = dict.get`.
-_ITS_OWN = {*dir(object), "__class_getitem__"} - {
-    "__init__",
-    "__eq__",
-    "__ne__",
-}  # A dict's that are not about its items.
+_UNBOUND = ("layer.", "builtins.dict.", "collections.OrderedDict.")  # As in `__getattr__ = dict.get`.
+# A dict's attributes that are not about its items.
+_ITS_OWN = {*dir(object), "__class_getitem__"} - {"__init__", "__eq__", "__ne__"}
 
 
 def attribute(ev: Machine, value: Value, name: str) -> Value:
@@ -173,8 +170,15 @@ def _namespace(ev: Machine, instance: Instance) -> Value:
     return contents_of(ev, ev.read(instance, "__dict__")) if "__dict__" in instance.cells else None
 
 
+def holder_of(ev: Machine, instance: Instance) -> Holder:
+    """What has the cells of an object's attributes."""
+    return namespace if type(namespace := _namespace(ev, instance)) is Dict else instance
+
+
 def _of_instance(ev: Machine, instance: Instance, name: str) -> Value:
     if (namespace := _namespace(ev, instance)) is not None and name != "__dict__":
+        if type(lookup(instance.cls, name)) is Property:
+            return _of_class(ev, instance, name)
         if type(namespace) is not Dict or (OTHERS in namespace.cells and name not in namespace.cells):
             return _of_class(ev, instance, name) if lookup(instance.cls, name) is not MISSING else ev.unknown()
         return ev.each(ev.read(namespace, name), lambda x: _of_class(ev, instance, name) if x is MISSING else x)
@@ -279,10 +283,16 @@ def has_attribute(ev: Machine, value: Value, name: str) -> Value:
         return name in dir(value) if isinstance(value, int | float | str | None) or type(value) is tuple else ev.flag()
     if lookup(value.cls, name) is not MISSING:
         return True
-    found, fallback = ev.read(value, name), lookup(value.cls, "__getattr__")
+    found, fallback = ev.read(holder_of(ev, value), name), lookup(value.cls, "__getattr__")
     has_fallback = fallback is not MISSING and not (type(fallback) is Function and fallback.scope.source.is_library)
     is_open = (value.is_generic and found is MISSING) or has_fallback or not _HIDDEN.isdisjoint(value.cells)
     return mapped(found, lambda each: each is not MISSING or (is_open and ev.flag()))
+
+
+def delete_attribute(ev: Machine, target: Instance, name: str) -> None:
+    if lookup(target.cls, "__delattr__") is not MISSING:
+        call_special(ev, target, "__delattr__", name)
+    ev.update(holder_of(ev, target), name, MISSING)
 
 
 def set_attribute(ev: Machine, target: Value, name: str, value: Value, is_plain: bool = False) -> None:
@@ -295,10 +305,8 @@ def set_attribute(ev: Machine, target: Value, name: str, value: Value, is_plain:
             ev.call(setter, (name, value))
         elif type(found) is Property and found.setter is not None:
             ev.call(found.setter, (target, value))
-        elif type(namespace := _namespace(ev, target)) is Dict and name != "__dict__":
-            ev.update(namespace, name, value)
         else:
-            ev.update(target, name, value)
+            ev.update(target if name == "__dict__" else holder_of(ev, target), name, value)
     elif kind in (Class, Scope, Function):
         ev.write(target, name, value)
         ev.memo.clear()

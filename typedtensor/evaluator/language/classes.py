@@ -57,7 +57,11 @@ _RECORDS = {
     "enum.StrEnum": "enum",
 }
 _AXES = ("typedtensor.Axis", "typedtensor.BatchAxis")
-_CONTAINERS = ("builtins.dict", "collections.OrderedDict", "builtins.list")
+_CONTAINERS = {  # Each with the methods of a subclass that its own would call.
+    "builtins.dict": ("__missing__", "__iter__"),
+    "collections.OrderedDict": ("__missing__", "__iter__", "__setitem__", "__getitem__"),
+    "builtins.list": (),
+}
 _EMPTY = {"builtins.object", "typing.Generic", "typing.Protocol", "abc.ABC", *_RECORDS, *_AXES}
 
 
@@ -138,8 +142,7 @@ def new_instance(ev: Machine, cls: Class) -> Instance:
 def _new_container(ev: Machine, cls: Class) -> Instance | None:
     """An empty dict or list of a subclass, unless the methods that it inherits would call some of its own."""
     base = min(cls.foreign) if len(cls.foreign) == 1 and not cls.record else ""
-    hooks = ("__missing__", *(("__setitem__", "__getitem__") if base.endswith("OrderedDict") else ()))
-    if base not in _CONTAINERS or any(attributes.lookup(cls, name) is not MISSING for name in hooks):
+    if base not in _CONTAINERS or any(attributes.lookup(cls, name) is not MISSING for name in _CONTAINERS[base]):
         return None
     birth = ev.birth()
     return Instance(birth, cls, {CONTENTS: List(birth, ()) if base == "builtins.list" else Dict(birth, {})})

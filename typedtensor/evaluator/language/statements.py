@@ -162,6 +162,18 @@ def _augmented(ev: Machine, node: ast.AugAssign) -> None:
         if type(each) is List and name == "add":
             expressions.append(ev, each, sequences.items_of(ev, value))
             return each
+        if type(each) is List and name == "mul" and type(made := operators.binary(ev, name, each, value)) is List:
+            ev.write(each, ITEMS, sequences.items_of(ev, made))
+            return each
+        contents = attributes.contents_of(ev, each)
+        if (
+            type(contents) in (List, Dict)
+            and contents is not each
+            and attributes.lookup(each.cls, f"__i{name}__") is MISSING
+        ):
+            if changed(contents) is not contents:
+                forget(ev, each)
+            return each
         if type(each) is Instance and (method := attributes.special(ev, each, f"__i{name}__")) is not MISSING:
             return ev.call(method, (value,))
         if type(each) is Dict:
@@ -364,7 +376,7 @@ def _delete(ev: Machine, node: ast.Delete) -> None:
             else:
                 forget(ev, owner)
         elif isinstance(target, ast.Attribute) and type(owner := ev.evaluate(target.value)) is Instance:
-            ev.update(owner, target.attr, MISSING)
+            attributes.delete_attribute(ev, owner, target.attr)
 
 
 def _expression(ev: Machine, node: ast.Expr) -> None:

@@ -1,8 +1,9 @@
 """The methods of lists, dicts, tuples and strings."""
 
+from collections import OrderedDict
 from typing import Any
 
-from typedtensor.evaluator.language import attributes, expressions, numbers, operators, sequences
+from typedtensor.evaluator.language import attributes, calls, expressions, numbers, operators, sequences
 from typedtensor.evaluator.language.natives import native
 from typedtensor.evaluator.language.sequences import items_of, new_list
 from typedtensor.evaluator.state.machine import Machine
@@ -25,8 +26,14 @@ def _append(ev: Machine, holder: List, value: Value) -> None:
     expressions.append(ev, holder, (value,))
 
 
-@native("list.extend", "list.__init__")
-def _extend(ev: Machine, holder: List, values: Value = ()) -> None:
+@native("list.__init__")
+def _fill(ev: Machine, holder: List, values: Value = ()) -> None:
+    ev.write(holder, ITEMS, ())
+    _extend(ev, holder, values)
+
+
+@native("list.extend")
+def _extend(ev: Machine, holder: List, values: Value) -> None:
     expressions.append(ev, holder, items_of(ev, values))
 
 
@@ -169,14 +176,14 @@ for _kind in ("dict", "list"):
 
 
 def _unbound(name: str) -> None:
-    @native(f"builtins.dict.{name}")
+    @native(f"builtins.dict.{name}", f"collections.OrderedDict.{name}")
     def run(ev: Machine, holder: Value, /, *arguments: Value, **keywords: Value) -> Value:
         if type(contents := attributes.contents_of(ev, holder)) is not Dict:
-            return NotImplemented
+            return calls.unfollowed(ev, (holder, *arguments), keywords)
         return ev.call(External(f"dict.{name}"), (contents, *arguments), keywords)
 
 
-for _name in dir(dict):
+for _name in dir(OrderedDict):
     if _name not in ("fromkeys", "__new__", "__class_getitem__", "__setattr__", "__getattribute__"):
         _unbound(_name)
 

@@ -131,7 +131,7 @@ def made_up_layer(
 def _set_training(ev: Machine, module: Value, mode: Value) -> None:
     for holder in holders_in(module):
         if type(holder) is Instance and LAYER not in holder.cells and attributes.lookup(holder.cls, "training") is True:
-            ev.write(holder, "training", mode)
+            ev.write(attributes.holder_of(ev, holder), "training", mode)
 
 
 @native("evaluator.convert", apart=2)

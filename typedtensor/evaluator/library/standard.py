@@ -310,11 +310,18 @@ def _copy_of(ev: Machine, holder: Any) -> Holder:
     return made
 
 
+def _with_own_dict(ev: Machine, made: Holder) -> Holder:
+    """A copy's `__dict__` is a new dict, even if the original's was the object itself."""
+    if type(made) is Instance and type(shared := attributes.contents_of(ev, made.cells.get("__dict__"))) is Dict:
+        made.cells["__dict__"] = _copy_of(ev, shared)
+    return made
+
+
 @native("copy.copy")
 def _copy(ev: Machine, value: Value) -> Value:
     if type(value) is Instance and CONTENTS in value.cells:
         return ev.unknown()
-    return _copy_of(ev, value) if type(value) in (List, Dict, Instance) else value
+    return _with_own_dict(ev, _copy_of(ev, value)) if type(value) in (List, Dict, Instance) else value
 
 
 @native("copy.deepcopy", apart=0)
@@ -337,6 +344,8 @@ def _deep_copy(ev: Machine, value: Value) -> Value:
     for old, made in copies.items():
         made.birth = made.birth._replace(loop=old.birth.loop) if old.birth.is_many else made.birth
         made.cells = {key: mapped(each, copied) for key, each in made.cells.items()}
+    for made in copies.values():
+        _with_own_dict(ev, made)
     return mapped(value, copied)
 
 
