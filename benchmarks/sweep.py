@@ -28,6 +28,7 @@ SCALES = {"small": (100, 1_000), "middling": (10_000, 200_000), "large": (1_000_
 TOLERANCES = {tt.f64: 1e-6, tt.f32: 2e-3, tt.f16: 5e-2, tt.bf16: 2e-1}
 ALONG_AN_AXIS = "sum mean max var logsumexp softmax log_softmax cumsum argmax"
 COMPILED = "compiled"
+_PAUSE = 0.012  # Seconds, after which PyTorch's threads have stopped spinning.
 
 
 class Row(NamedTuple):
@@ -196,7 +197,7 @@ def main() -> None:
             continue
         for run in case.contenders.values():
             _warm(run)
-        times = in_turns(case.contenders, 3, lambda: None, options.turn, pause=0.003)
+        times = in_turns(case.contenders, 3, lambda: None, options.turn, pause=_PAUSE)
         timed.append(
             (times["PyTorch"] / times[OURS], times["PyTorch"] / times.get(COMPILED, math.nan), case.name, times)
         )
