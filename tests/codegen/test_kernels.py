@@ -105,8 +105,15 @@ def test_short_rows_and_transposed_operands(shape, is_transposed):
         z = x * row + y
         return z, z.sum(leading), x.max(leading), x * 2
 
-    for found, wanted in zip(tt.jit(work)(ours, tt.tensor(y), tt.tensor(row)), work(x, y, row), strict=True):
-        np.testing.assert_allclose(found.numpy(), wanted, rtol=1e-10, atol=1e-10)
+    def only_sums(x, y, row):
+        return (x * row).sum(-1), (x * y).sum(leading)
+
+    def after_a_product(x, y, row):
+        return (y @ (row[:, None] * row[None]) + x,)
+
+    for each in (work, only_sums, after_a_product):
+        for found, wanted in zip(tt.jit(each)(ours, tt.tensor(y), tt.tensor(row)), each(x, y, row), strict=True):
+            np.testing.assert_allclose(found.numpy(), wanted, rtol=1e-10, atol=1e-10)
 
 
 @pytest.mark.parametrize("width", [128, 600])

@@ -155,3 +155,15 @@ def test_axes_of_one_element(warm, shape):
     (result, _), moved = warm(with_gradients(lambda x: x.softmax(0).sum(-1), x))
     assert moved
     np.testing.assert_allclose(result, softmax(x.numpy(), 0).sum(-1), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [tt.f32, tt.f64, tt.bf16])
+def test_remainders_and_overlapping_windows(warm, dtype):
+    x, y = (tt.randn((60, 150)) * 1e3 ** tt.randn((60, 150))).astype(dtype), tt.randn((60, 150)).astype(dtype)
+    (rest, *_), moved = warm(with_gradients(lambda x, y: x % y, x, y))
+    assert moved
+    np.testing.assert_array_equal(
+        rest, (x.numpy().astype(dtype.working) % y.numpy().astype(dtype.working)).astype(dtype)
+    )
+    for size, step in [(3, 2), (20, 1), (140, 5)]:
+        assert warm(with_gradients(lambda y, size=size, step=step: y.windows(size, step, 1), y))[1]

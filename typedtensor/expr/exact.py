@@ -17,9 +17,9 @@ from typedtensor.shapes.dtypes import ElementType, Floating, bool_, f32
 
 LANES = 16
 
-_ARITHMETIC = "add subtract multiply divide negative sqrt abs floor ceil round copy_sign where detach"
+_ARITHMETIC = "add subtract multiply divide truncated_remainder negative sqrt abs floor ceil round copy_sign"
 _ON_BITS = "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift shift_right shift_right_signed reinterpret"
-_EXACT = frozenset([*_ARITHMETIC.split(), *_ON_BITS.split(), *COMPARISONS, *ROW_OPS])
+_EXACT = frozenset([*_ARITHMETIC.split(), *_ON_BITS.split(), "where", "detach", *COMPARISONS, *ROW_OPS])
 
 
 def _is_exact(node: Expr) -> bool:

@@ -188,7 +188,7 @@ OPERATORS = {
     "where": ScalarFunction(numpy="where", cost=6, onnx="Where"),  # Its two tangents are chosen between, and not added.
     "truncated_remainder": ScalarFunction(
         numpy="fmod",
-        float32=vector_math.remainder,
+        float32=wide_vector_math.narrowly(lambda a, b: a._call("truncated_remainder", b)),
         usually=(wide_vector_math.has_short_quotient, wide_vector_math.remainder),
         cuda="fmod",
         onnx="Mod",

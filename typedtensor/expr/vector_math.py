@@ -150,12 +150,3 @@ def sin(x: Expr) -> Expr:
 
 def cos(x: Expr) -> Expr:
     return _sine(0.5 - _half_turns(x).abs())
-
-
-def remainder(a: Expr, b: Expr) -> Expr:
-    """C's `fmod`, by long division in float64. Each digit has 28 bits, so that its product with `b` is exact."""
-    rest, size = a.abs().astype(f64), b.abs().astype(f64)
-    for digit in reversed(range(10)):
-        divisor = size * 2.0 ** (28 * digit)
-        rest = (rest < divisor).where(rest, rest - (rest / divisor).floor() * divisor)
-    return _with_sign_of(a, rest.astype(f32))

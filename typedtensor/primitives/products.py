@@ -38,6 +38,11 @@ def has_generated_products(call: Call) -> bool:
     return call.output.dtype.working in (f32, f64) and 0 < min(sizes) <= max(sizes) < _BLAS_LIMIT
 
 
+def widening_work(call: Call) -> int:
+    """What an array kernel spends on converting narrow floats, which NumPy does one at a time."""
+    return sum(4 * prod(spec.shape) for spec in (*call.inputs, call.output) if spec.dtype.is_narrow)
+
+
 def _integer_product(a: Array, b: Array) -> Array:
     """CuPy multiplies stacks in floating point, which rounds large integers and does not wrap."""
     total = (a[..., :1, None] * b[..., None, :1, :]).sum(-2, a.dtype)
@@ -113,7 +118,7 @@ class Product(Primitive[Transposes]):
     def work(self, call: Call[Transposes]) -> int:
         decoding = 8 if self.layout(call) else 1
         products = prod(call.output.shape) * self.depth(call) // 32 + decoding * prod(call.inputs[1].shape)
-        return max(products, self.size(call))
+        return max(products, self.size(call)) + widening_work(call)
 
     def can_fill(self, call: Call[Transposes], output: View) -> bool:
         return (

@@ -43,11 +43,10 @@ def launch_fused(
         return
     if not outputs:
         return
-    if steps.target.is_cpu and not follow and any(is_transposed(view, outputs[0][1]) for view in inputs):
-        _turning_first(steps, domain, inputs, outputs)
-        return
     roots, _, combines = zip(*outputs, strict=True)
     nodes, has_rows, has_chains = _survey(roots)
+    if steps.target.is_cpu and _turning_first(steps, domain, inputs, outputs, has_rows):
+        return
     leader = _leader(steps, domain, inputs) if follow else None
     whole_rows = leader is not None or has_rows
     if steps.target.is_cpu and not whole_rows and _in_groups_of_rows(steps, domain, inputs, outputs):
@@ -91,13 +90,20 @@ def _as_row_formula(output: Output, domain: Dims) -> Output:
     return output
 
 
-def _turning_first(steps: StepList, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output]) -> None:
-    """Inputs that lie across the first output are copied to lie as it does, which is quicker than gathering them."""
-    root, output, combine = outputs[0]
-    is_copy = len(outputs) == 1 and root.op == "variable" and not combine and root.dtype is output.dtype
+def _turning_first(
+    steps: StepList, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output], has_rows: bool
+) -> bool:
+    """Inputs that lie across the sweep, if any do, are copied to lie along it, which is quicker than gathering them."""
+    output = next((view for _, view, _ in outputs if view.shape == domain), None)
+    if output is None and has_rows:
+        output = steps.temporary(domain, f32)  # Rows are swept as those of a dense result would be.
+    if output is None or not any(is_transposed(view, output) for view in inputs):
+        return False
+    (root, first, _), *others = outputs
+    is_copy = not others and first is output and root.op == "variable" and root.dtype is output.dtype
     if is_copy and is_transposed(inputs[root.value], output):
         launch_transposing(steps, inputs[root.value], output)
-        return
+        return True
     order = sorted(range(len(output.shape)), key=lambda axis: -abs(output.strides[axis]))
     turned = {view: view for view in inputs}
     for view in [view for view in turned if is_transposed(view, output)]:
@@ -105,6 +111,7 @@ def _turning_first(steps: StepList, domain: Dims, inputs: Sequence[View], output
         turned[view] = copy.permuted(list(map(order.index, range(len(order)))))
         launch_transposing(steps, view, turned[view])
     launch_fused(steps, domain, [turned[view] for view in inputs], outputs)
+    return True
 
 
 def _in_groups_of_rows(steps: StepList, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output]) -> bool:

@@ -97,6 +97,9 @@ class Recipes:
         parts = list(map(self._leaf, leaves))
         if structure.key == (LEAF,):
             return parts[0]
+        kind, children = structure.key[0], structure.key[3:]
+        if kind in (tuple, list) and all(child == (LEAF,) for child in children):  # As most functions' results are.
+            return lambda frame: kind([part(frame) for part in parts])
         return lambda frame: structure.unflatten([part(frame) for part in parts])
 
     def _captured(self, functions: Functions) -> list[Any]:

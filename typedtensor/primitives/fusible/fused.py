@@ -16,7 +16,7 @@ from typedtensor.primitives.base import A_CALL, ArrayFunction, Bundle, Call, NoP
 from typedtensor.runtime.devices import BY_VALUE, Array, placed
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import Floating
+from typedtensor.shapes.dtypes import Floating, f64
 from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:
@@ -36,7 +36,10 @@ def _cost(node: Expr) -> int:
         return 8  # NumPy converts these one at a time.
     if node.op not in FUNCTIONS:
         return 3 * bool(node.operands)
-    return max(FUNCTIONS[node.op].cost, 4 if FUNCTIONS[node.op].float32 else 1)
+    function = FUNCTIONS[node.op]
+    if function.usually and node.dtype is f64:
+        return MOST_PASSES  # NumPy calls the C library for each element.
+    return max(function.cost, 4 if function.float32 else 1)
 
 
 def work_of(roots: Sequence[Expr], domain: Dims, shapes: Sequence[Dims]) -> int:

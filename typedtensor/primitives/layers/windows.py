@@ -12,7 +12,7 @@ from typedtensor.codegen.kernels.convolution import direct as convolution
 from typedtensor.codegen.kernels.convolution import planes, unfolding
 from typedtensor.expr.evaluate import identity_of
 from typedtensor.primitives.base import A_CALL, ArrayFunction, Batch, Call, Primitive, RecordedCall, Rows, TensorLike
-from typedtensor.primitives.products import has_generated_products
+from typedtensor.primitives.products import has_generated_products, widening_work
 from typedtensor.primitives.reductions import moved, reshaped
 from typedtensor.runtime.array_kernels.order import place_of_extreme
 from typedtensor.runtime.array_kernels.windows import cells_of, fold, unfold
@@ -113,8 +113,11 @@ class Convolution(Primitive[Convolving]):
 
     def work(self, call: Call[Convolving]) -> int:
         _, filters, features = self.shapes(call)
-        terms = math.prod(features) * math.prod(filters[1:])
-        return 4 * terms + A_CALL * math.prod(filters[2:]) if self.by_planes(call) else terms // 16
+        terms, taps = math.prod(features) * math.prod(filters[1:]), math.prod(filters[2:])
+        if self.by_planes(call):
+            return 4 * terms + A_CALL * taps
+        cells = terms * call.params[1] // filters[0]  # Of the unfolded image, which cost more than the product does.
+        return terms // 16 + 4 * cells + A_CALL * taps + widening_work(call)
 
     def lower(self, call: Call[Convolving], builder: Builder, inputs: Sequence[View], output: View) -> None:
         if self.by_planes(call):

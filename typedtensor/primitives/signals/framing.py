@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from typedtensor.expr.nodes import variable
-from typedtensor.primitives.base import ArrayFunction, Call, Primitive, RecordedCall, TensorLike
+from typedtensor.primitives.base import A_CALL, ArrayFunction, Call, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.views import Viewing
 from typedtensor.runtime.devices import Array, Device, frozen
 from typedtensor.runtime.dtypes import computed_wide
@@ -55,6 +55,7 @@ class Windows(Viewing[Framing]):
 class OverlapAdd(Primitive[Framing]):
     """Its size is the length of the result's axis."""
 
+    is_exact = True
     stacks, axis_params = True, (2,)
 
     def parts(self, call: Call[Framing]) -> list[tuple[slice, ...]]:
@@ -79,6 +80,9 @@ class OverlapAdd(Primitive[Framing]):
 
     def generates(self, call: Call[Framing]) -> bool:
         return call.inputs[0].shape[-1] <= _MOST_LAUNCHES * call.params[1]
+
+    def work(self, call: Call[Framing]) -> int:
+        return 8 * self.size(call) + 2 * A_CALL * len(self.parts(call))  # NumPy adds each part through its strides.
 
     def lower(self, call: Call[Framing], builder: Builder, inputs: Sequence[View], output: View) -> None:
         (terms,) = inputs
