@@ -178,6 +178,12 @@ def test_small_tensors_never_wait_for_a_compiler(tmp_path):
     assert loaded_by(start(tmp_path, size=1000)) == []
 
 
+def test_a_small_net_never_waits_for_a_compiler(tmp_path):
+    step = "tt.nn.MaxPool2d(2)(tt.nn.Conv2d(2, 4, 3)(tt.ones((2, 2, 6, 6)))).cumsum(0) @ tt.ones((2, 3))"
+    program = PROGRAM.replace("assert", f"({step}).sum().backward()\nassert")
+    assert loaded_by(start(tmp_path, program, size=1000)) == []
+
+
 def test_the_cache_survives_a_race_and_damage(tmp_path):
     assert [LOADER, PRINTER] in list(map(loaded_by, [start(tmp_path), start(tmp_path)]))
     assert loaded_by(start(tmp_path)) == [LOADER]

@@ -138,8 +138,8 @@ class _WarmingUp:
 def _choose_kernel(call: Call) -> ArrayFunction:
     primitive, device = call.primitive, call.output.device
     if device is not META and not call.is_complex and primitive.generates(call):
-        work = primitive.work(call)
-        if settings.warms_up(device, primitive.size(call), work) and (twin := primitive.twin(call)) is not None:
+        work, may_wait = primitive.work(call), 0 < primitive.size(call) < primitive.patience * settings.LARGE
+        if may_wait and settings.warms_up(device, work) and (twin := primitive.twin(call)) is not None:
             return _WarmingUp(call, twin)
         if settings.wants_generated(device, work):
             return _generated_kernel(call)

@@ -199,6 +199,7 @@ class Primitive(Generic[Params]):
     checks_indices = False  # Whether running it can meet a bad index or divisor, so that it is never dead code.
     is_view = False  # Whether its result may share its first input's memory.
     is_exact = False  # Whether its array kernel and its generated kernel give the same bits.
+    patience = 1  # How many times the usual size may still start on NumPy, for a kernel that is slow to compile.
     is_eager_only = False  # Whether a trace gets other ops in its place.
     is_replayable = False  # Whether its gradient only applies primitives, and which ones depends on the call alone.
     is_pure = True  # Whether the same inputs always give the same result, so that one call may stand for two.

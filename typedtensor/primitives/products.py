@@ -6,7 +6,6 @@ from collections.abc import Collection, Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from typedtensor.codegen.builder import target_of
 from typedtensor.codegen.kernels.factors import QuantizedView, column_blocks
 from typedtensor.codegen.kernels.matmul.products import matrix_product
 from typedtensor.primitives.base import ArrayFunction, Batch, Call, NoParams, Primitive, RecordedCall, TensorLike
@@ -32,7 +31,7 @@ _WIDE_AT_ONCE = 1 << 20  # Elements of a matrix that is stored narrow.
 
 def has_generated_products(call: Call) -> bool:
     """Whether generated code can take this call's products. On a GPU it always can."""
-    if not target_of(call.output.device).is_cpu:
+    if call.output.device.is_cuda:
         return True
     sizes = [prod(spec.shape) for spec in (*call.inputs, call.output)]
     return call.output.dtype.working in (f32, f64) and 0 < min(sizes) <= max(sizes) < _BLAS_LIMIT

@@ -5,7 +5,7 @@ from functools import cache
 from math import prod
 from typing import Any, TypeAlias
 
-from typedtensor.codegen.builder import Builder, target_of
+from typedtensor.codegen.builder import Builder
 from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.codegen.ir.loops import Kernel, Loops, unsigned_divide
 from typedtensor.codegen.ir.memory import View
@@ -56,7 +56,7 @@ class Scan(Primitive[Direction]):
 
     def generates(self, call: Call[Direction]) -> bool:
         # One thread a row would idle a GPU.
-        return target_of(call.output.device).is_cpu and prod(call.output.shape) > 0
+        return not call.output.device.is_cuda and prod(call.output.shape) > 0
 
     def work(self, call: Call[Direction]) -> int:
         return prod(call.output.shape) * (16 if self.is_exact else 128) + 3 * A_CALL  # NumPy takes one at a time.

@@ -93,8 +93,6 @@ def wants_generated(device: Device, work: int) -> bool:
     return (current == "compiled" or work >= LARGE or not device.has_host_memory) and allows_generated(device)
 
 
-def warms_up(device: Device, size: int, work: int) -> bool:
-    """Whether an eager op over `size` elements starts on NumPy, and gets a generated kernel if it is used much."""
-    return (
-        current == "auto" and device.has_host_memory and 0 < size < LARGE and work >= WORTH_A_LAUNCH and _has_runner()
-    )
+def warms_up(device: Device, work: int) -> bool:
+    """Whether an eager op that is not large starts on NumPy, and gets a generated kernel if it is used much."""
+    return current == "auto" and device.has_host_memory and work >= WORTH_A_LAUNCH and _has_runner()

@@ -81,7 +81,7 @@ class _OverTime(Primitive[Options]):
     def work(self, call: Call[Options]) -> int:
         # Each step of the array kernel takes some thirty calls, however few its elements.
         (batch, steps, _), weight = call.inputs[0].shape, call.inputs[self.weight_position].shape
-        return steps * (30 * A_CALL + batch * (8 * weight[0] + prod(weight) // 32))
+        return steps * (12 * A_CALL + batch * (8 * weight[0] + prod(weight) // 32))
 
 
 def _results(from_input: Spec, weight: Spec, bias: Spec, initial: Spec, *params: Any) -> tuple[Spec, ...]:

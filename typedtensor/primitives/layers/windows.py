@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, TypeAlias
 
-from typedtensor.codegen.builder import target_of
 from typedtensor.codegen.kernels.convolution import direct as convolution
 from typedtensor.codegen.kernels.convolution import planes, unfolding
 from typedtensor.expr.evaluate import identity_of
@@ -116,8 +115,8 @@ class Convolution(Primitive[Convolving]):
         terms, taps = math.prod(features) * math.prod(filters[1:]), math.prod(filters[2:])
         if self.by_planes(call):
             return 4 * terms + A_CALL * taps
-        cells = terms * call.params[1] // filters[0]  # Of the unfolded image, which cost more than the product does.
-        return terms // 16 + 4 * cells + A_CALL * taps + widening_work(call)
+        cells = terms * call.params[1] // filters[0]  # Of the unfolded image. With few filters, they are the cost.
+        return max(terms // 16, cells) + widening_work(call)
 
     def lower(self, call: Call[Convolving], builder: Builder, inputs: Sequence[View], output: View) -> None:
         if self.by_planes(call):
@@ -175,6 +174,7 @@ class _Pooling(Primitive[tuple[Window]]):
 
     rows = Rows((0, 0), (0,))
     is_exact = is_replayable = True
+    patience = 8
 
     def cells(self, call: Call[tuple[Window]], x: Array) -> Array:
         return unfold(call.xp, x, call.params[0], identity_of("maximum", call.output.dtype))
@@ -189,7 +189,7 @@ class _Pooling(Primitive[tuple[Window]]):
     def generates(self, call: Call[tuple[Window]]) -> bool:
         image = call.inputs[0].shape
         suits_cpu = issubclass(call.output.dtype, Floating) and planes.suits(image, call.params[0])
-        return (suits_cpu or not target_of(call.output.device).is_cpu) and all(image)
+        return (suits_cpu or call.output.device.is_cuda) and all(image)
 
     def work(self, call: Call[tuple[Window]]) -> int:
         return 8 * (self.size(call) + A_CALL)  # The array kernels unfold the image first.
