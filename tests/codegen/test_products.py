@@ -61,7 +61,15 @@ def test_a_few_rows_times_a_matrix(monkeypatch, target, dtype, rows, columns, de
         np.testing.assert_array_equal(apply(STORED_PRODUCT, tt.from_numpy(a), weights, params=(False, False)), a @ b)
 
 
-@pytest.mark.parametrize(("rows", "columns", "transposed"), [(1, 64, False), (2, 3, True), (5, 5, False)])
+@pytest.mark.parametrize(("rows", "columns", "depth"), [(9, 2111, 1003), (301, 1003, 2111), (67, 53, 41_001)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_matrix_too_large_to_copy_whole(rows, columns, depth, transposed):
+    a, b = fenced(rows, depth), fenced(columns, depth).T if transposed else fenced(depth, columns)
+    with tt.use_kernels("compiled"):
+        np.testing.assert_array_equal(tt.from_numpy(a) @ tt.from_numpy(b), a @ b)
+
+
+@pytest.mark.parametrize(("rows", "columns", "transposed"), [(1, 64, False), (2, 3, True), (5, 5, False), (50, 50, False)])
 def test_a_very_long_sum_keeps_its_small_terms(rows, columns, transposed):
     depth, tenth = 10_000_001 // columns, tt.tensor(0.1)
     b = tt.ones((columns, depth)).transpose(0, 1) if transposed else tt.ones((depth, columns))

@@ -24,7 +24,7 @@ _LANES = AVX512.lanes
 _DEPTHS = {PLAIN: 384, PAIRS: 256}
 _BAND = 96  # Rows of `a` that are copied at a time, if it must be. Lanes and every tile's rows divide it.
 _CALL = 50_000  # Multiplications that take as long as calling BLAS does.
-LARGEST = 1 << 21  # Elements of `b`. Past this BLAS's own blocking wins, unless we have a quicker arithmetic.
+LARGEST = 1 << 21  # Elements of `b`. A larger one is never copied whole: each chunk copies the block that it is at.
 
 
 def tile_for(target: Target, rows: int, columns: int) -> Tile:
@@ -33,7 +33,7 @@ def tile_for(target: Target, rows: int, columns: int) -> Tile:
 
 
 def beats_blas(target: Target, arithmetic: Arithmetic, rows: int, columns: int, depth: int) -> bool:
-    if rows < 5 or depth < 8 or (columns * depth > LARGEST and arithmetic is PLAIN):
+    if rows < 5 or depth < 8:
         return False
     cost = tile_for(target, rows, columns).cost(target, rows, columns) / arithmetic.terms
     return cost < rows * columns + _CALL / depth

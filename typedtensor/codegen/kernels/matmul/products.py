@@ -155,9 +155,8 @@ def _launch(
     total = prod(c.shape[:-2]) * length
     grain = 1 if by_rows or tile is None else PANEL if in_bytes else tile.columns
     items = -(-total // grain)
-    is_wide = isinstance(b, View) and not b.dtype.is_narrow
     is_shared = tile is not None and by_rows and len(b.shape) == 2 and not in_bytes
-    can_pack = is_shared and (is_wide or b.size <= panels.LARGEST)
+    can_pack = is_shared and b.size <= panels.LARGEST
     tall = _TALL if tile is None or is_shared != can_pack or (in_bytes and not by_rows) else _TALL_WITH_TILES
     tall = integers.BAND // 2 if in_bytes and by_rows else tall  # So that a chunk is one band.
     wanted = 1 if threads == 1 and tile is None else min(threads * max(1, total // (tall * threads)), MOST_CHUNKS)
