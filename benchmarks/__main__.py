@@ -68,7 +68,8 @@ def table(cases: list[Callable[[str], Case]], device: str, rounds: int, say: Cal
         cells.append(f"**{ratios[case.name]:.2f}×**")
         if device == "cpu":  # Beside each row, since what a shared machine can do changes by the minute.
             reached.append(limits.measured())
-            cells.append(f"{limits.least_seconds(case, reached[-1]) / times[OURS]:.0%}")
+            is_in_f32 = not case.accuracy  # The limit is that of `f32`, which narrow arithmetic can pass.
+            cells.append(f"{limits.least_seconds(case, reached[-1]) / times[OURS]:.0%}" if is_in_f32 else "")
         label = f"{case.name} ({case.accuracy})" if case.accuracy else case.name
         say(f"| {label} | {' | '.join(cells)} |")
     if reached:

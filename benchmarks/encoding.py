@@ -50,6 +50,10 @@ def pooled(states: Any) -> list[Any]:
     return [means / (means * means).sum(1, keepdims=True) ** 0.5]
 
 
+def weights_in_layers() -> int:
+    return sum(weight.size for block in encoder().blocks for weight in block.parameters())
+
+
 def sentences(rows: int, length: int, device: str) -> Case:
     from transformers import AutoModel
 
@@ -64,8 +68,7 @@ def sentences(rows: int, length: int, device: str) -> Case:
         "PyTorch": torch.inference_mode()(lambda: pooled(theirs(**given).last_hidden_state)),
         "ONNX Runtime": lambda: pooled(session.run(None, feed)[0]),
     }
-    layers = sum(weight.size for block in model.blocks for weight in block.parameters())
-    name = f"MiniLM, {rows} × {length} tokens"
+    name, layers = f"MiniLM, {rows} × {length} tokens", weights_in_layers()
     return Case(name, contenders, operations=2 * layers * rows * length, bytes_read=4 * layers)
 
 
@@ -86,7 +89,8 @@ def exported(device: str) -> Case:
         OURS: partial(ours.run, None, {"tokens": ids, "real": real.numpy()}),
         "ONNX Runtime": lambda: pooled(theirs.run(None, feed)[0]),
     }
-    return Case("MiniLM, 32 × 24 tokens, our export in ONNX Runtime", contenders, operations=0)
+    name = "MiniLM, 32 × 24 tokens, our export in ONNX Runtime"
+    return Case(name, contenders, operations=2 * weights_in_layers() * tokens.size)
 
 
 def training_costs() -> dict[str, float]:

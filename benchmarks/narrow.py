@@ -72,7 +72,7 @@ def least_cosine(embed: Callable[[Any, Any], Any]) -> float:
 
 def sentences(rows: int, length: int, device: str) -> Case:
     model = encoding.encoder()
-    layers = sum(weight.size for block in model.blocks for weight in block.parameters())
+    layers = encoding.weights_in_layers()
     ours, theirs = tt.jit(model.freeze().quantize(8)), partial(_embedded, encoding.onnx_session(quantized=True))
     batch = encoding.random_batch(rows, length)
     return Case(

@@ -69,7 +69,9 @@ def test_a_matrix_too_large_to_copy_whole(rows, columns, depth, transposed):
         np.testing.assert_array_equal(tt.from_numpy(a) @ tt.from_numpy(b), a @ b)
 
 
-@pytest.mark.parametrize(("rows", "columns", "transposed"), [(1, 64, False), (2, 3, True), (5, 5, False), (50, 50, False)])
+@pytest.mark.parametrize(
+    ("rows", "columns", "transposed"), [(1, 64, False), (2, 3, True), (5, 5, False), (50, 50, False)]
+)
 def test_a_very_long_sum_keeps_its_small_terms(rows, columns, transposed):
     depth, tenth = 10_000_001 // columns, tt.tensor(0.1)
     b = tt.ones((columns, depth)).transpose(0, 1) if transposed else tt.ones((depth, columns))
