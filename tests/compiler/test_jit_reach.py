@@ -18,7 +18,8 @@ import pytest
 import scipy.special
 
 import typedtensor as tt
-from typedtensor import nn
+from typedtensor import nn, optim
+from typedtensor.compiler.capture.reach import Reach
 
 
 @pytest.fixture(autouse=True)
@@ -223,3 +224,17 @@ def test_threads_that_trace_at_once_lose_no_changes():
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(work, (1, 3)))
     assert sorted(each.tolist() for each in results) == [[2] * size for size in (1, 1, 2, 3, 3, 4)]
+
+
+def test_tracing_an_optimiser_takes_work_in_proportion_to_its_parameters(monkeypatch):
+    uses, use = [], Reach.use
+    monkeypatch.setattr(Reach, "use", lambda *arguments: uses.append(None) or use(*arguments))
+
+    def uses_for(count):
+        model = nn.Sequential(*[nn.Linear(2, 2) for _ in range(count)])
+        optimizer = optim.AdamW(model.parameters(), lr=0.1)
+        uses.clear()
+        tt.jit(lambda x: optimizer.step(model(x).sum().backward()))(tt.ones((1, 2)))
+        return len(uses)
+
+    assert 0 < uses_for(40) < 5 * uses_for(10)

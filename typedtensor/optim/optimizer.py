@@ -323,8 +323,9 @@ class Optimizer(Tunable):
         If any gradient is missing or misshapen, nothing moves. Ctrl-C waits until the step is whole.
         """
         gradients, kind = self._gradients(grads), type(self)
-        # A user's formula may read anything, so it serves for one step.
-        formulas = (kind, self._slot_names) if kind.update.__module__.startswith("typedtensor.") else object()
+        # A user's formula may read anything, and a trace must see what ours reads. Either serves for one step.
+        lasts = kind.update.__module__.startswith("typedtensor.") and not is_tracing()
+        formulas = (kind, self._slot_names) if lasts else object()
         with no_grad(), uninterrupted():
             self._follow_parameters()
             rows, gates = self._rows(), self._gates(grads, gradients)
@@ -347,7 +348,7 @@ class Optimizer(Tunable):
                         [weight, *kept.values()],
                         gradients[position],
                         *(each if isinstance(each, float) else each.to(weight.device) for each in scalars),
-                        key=None if is_tracing() else (formulas, number, layout),
+                        key=(formulas, number, layout),
                     )
             if self._steps is not None and steps is not None:
                 write(self._steps, steps)

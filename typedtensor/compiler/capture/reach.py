@@ -107,6 +107,7 @@ class Reach:
         self.unfollowed: str | None = None
         self.copied_arguments: set[int] = set()  # The ids of containers for which the function got copies.
         self._entered: set[int] = set()
+        self._fixed: set[tuple[int, type[Stateful] | None, bool]] = set()  # The uses of constant tuples so far.
 
     def refuse(self, what: str) -> NoReturn:
         self.unfollowed = self.unfollowed or what
@@ -208,11 +209,21 @@ class Reach:
         self.use_instance(source, use)
         if issubclass(kind, dict):
             self._use_dict(source, use)
-        elif issubclass(kind, tuple) and self._is_fixed(source.value, source.owner):
-            source.is_constant |= use.action is not Action.WALK or _holds_tensors(source.value)
+        elif issubclass(kind, tuple):
+            self._use_tuple(source, node, use)
+        elif node.base in (list, deque, set):
+            self._use_sequence(source, node, use)
+
+    def _use_tuple(self, source: Source, node: TreeNode, use: Use) -> None:
+        is_walk = use.action is Action.WALK
+        if (seen := (id(source), source.owner, is_walk)) in self._fixed:  # A loop may read it for each of its items.
+            return
+        if self._is_fixed(source.value, source.owner):
+            self._fixed.add(seen)
+            source.is_constant |= not is_walk or _holds_tensors(source.value)
             for at, item in enumerate(() if is_table(source.value) else source.value):
-                self.root(item, f"{source.path}[{at}]", WALK if use.action is Action.WALK else WHOLE, source.owner)
-        elif node.base in (tuple, list, deque, set):
+                self.root(item, f"{source.path}[{at}]", WALK if is_walk else WHOLE, source.owner)
+        else:
             self._use_sequence(source, node, use)
 
     def _is_fixed(self, value: Any, owner: type[Stateful] | None) -> bool:
