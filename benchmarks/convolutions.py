@@ -4,13 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
 import typedtensor as tt
-from benchmarks.harness import OURS, Case
+from benchmarks.harness import HAS_JAX, OURS, Case
 from benchmarks.models import RATE, Workload
-from benchmarks.ops import RANDOM, normal
+from benchmarks.ops import RANDOM, Op, normal, with_jax
 from benchmarks.torch_models import Weights, linear
 from typedtensor import nn
 
@@ -28,8 +29,22 @@ def _placed(array: Any, device: str, layout: Any) -> Any:
     return tensor.contiguous(memory_format=layout) if tensor.ndim == 4 else tensor
 
 
+def _jax_convolution(images: Any, seed: Any, weight: Any, stride: int, groups: int) -> Callable[[], list[Any]]:
+    """In XLA's own layouts. Its results are turned back as views, which takes no time."""
+    from jax.lax import conv_general_dilated
+
+    def convolve(x: Any, weight: Any) -> Any:
+        layouts = "NHWC", "HWIO", "NHWC"
+        return conv_general_dilated(x, weight, (stride, stride), [(1, 1)] * 2, None, None, layouts, groups)
+
+    run = with_jax(convolve, [images.transpose(0, 2, 3, 1), weight.transpose(2, 3, 1, 0)], seed.transpose(0, 2, 3, 1))
+    turns = (0, 3, 1, 2), (0, 3, 1, 2), (3, 2, 0, 1)
+    return lambda: [np.asarray(result).transpose(axes) for result, axes in zip(run(), turns, strict=True)]
+
+
 def convolution(shape: tuple[int, ...], groups: int, device: str, stride: int = 1) -> Case:
     tt.seed(0)
+    torch.compiler.reset()  # Past eight shapes of one function, it would run eagerly.
     layer = nn.Conv2d(shape[1], shape[1], 3, stride, padding=1, groups=groups, bias=False, device=device)
     arrays = normal(*shape), normal(*shape[:2], *(-(-side // stride) for side in shape[2:]))
 
@@ -39,13 +54,21 @@ def convolution(shape: tuple[int, ...], groups: int, device: str, stride: int = 
         grads = y.backward(seed)
         return [y, grads[x], grads[layer.weight]]
 
-    def theirs(x: Any, seed: Any, weight: Any) -> list[Any]:
-        y = F.conv2d(x.requires_grad_(), weight.requires_grad_(), stride=stride, padding=1, groups=groups)
+    def convolve(x: Any, weight: Any) -> Any:
+        return F.conv2d(x, weight, stride=stride, padding=1, groups=groups)
+
+    def theirs(op: Op, x: Any, seed: Any, weight: Any) -> list[Any]:
+        y = op(x.requires_grad_(), weight.requires_grad_())
         return [y, *torch.autograd.grad(y, (x, weight), seed)]
 
     contenders: dict[str, Callable[[], Any]] = {OURS: partial(ours, *(tt.tensor(x, device=device) for x in arrays))}
     for name, layout in LAYOUTS.items():
-        contenders[name] = partial(theirs, *(_placed(x, device, layout) for x in (*arrays, layer.weight.numpy())))
+        given = [_placed(x, device, layout) for x in (*arrays, layer.weight.numpy())]
+        contenders[name] = partial(theirs, convolve, *given)
+        compiled = torch.compile(convolve, dynamic=False)
+        contenders[name.replace("PyTorch", "torch.compile")] = partial(theirs, compiled, *given)
+    if device == "cpu" and HAS_JAX:
+        contenders["jax.jit"] = _jax_convolution(*arrays, layer.weight.numpy(), stride, groups)
     name = f"3 × 3 {'depthwise ' * (groups > 1)}convolution of {shape}" + f", stride {stride}" * (stride > 1)
     operations, bytes_read = 6 * arrays[1].size * layer.weight[0].size, arrays[0].nbytes + arrays[1].nbytes
     return Case(name, contenders, operations=operations, bytes_read=bytes_read)

@@ -9,15 +9,24 @@ import torch
 import torch.nn.functional as F
 
 import typedtensor as tt
-from benchmarks.harness import OURS, Case, in_turns
+from benchmarks.harness import HAS_JAX, OURS, Case, in_turns
 from benchmarks.llama_cpp import seconds_a_token
-from benchmarks.ops import normal
+from benchmarks.ops import Op, normal, with_jax
 from examples.llama import Config, Llama
 from typedtensor import nn
+
+if HAS_JAX:
+    import jax
 
 SMOLLM2 = Config(49_152, 576, 1536, 30, 9, 3, 64, 8192, 1e-5, 100_000, tie_word_embeddings=True)
 SEEN, CAPACITY = 128, 2048  # Tokens in the cache, and room for them.
 STORAGE = {32: "f32", 16: "store_as(bf16)", 8: "8 bits", 4: "4 bits"}
+
+
+def _jax_attention(q: Any, k: Any, v: Any, is_causal: bool) -> Any:
+    """XLA has no fused attention for the CPU, and `jax.nn.dot_product_attention` would need the heads moved."""
+    scores = q @ k.mT * q.shape[-1] ** -0.5
+    return jax.nn.softmax(scores, where=jax.numpy.tri(*scores.shape[-2:], dtype=bool) if is_causal else None) @ v
 
 
 def causal_attention(shape: tuple[int, int, int, int], device: str, is_narrow: bool = False) -> Case:
@@ -33,13 +42,19 @@ def causal_attention(shape: tuple[int, int, int, int], device: str, is_narrow: b
         grads = output.backward(g)
         return [output.detach(), grads[q], grads[k], grads[v]]
 
-    def flash() -> list[Any]:
-        output = F.scaled_dot_product_attention(*leaves, is_causal=True)
+    def flash(q: Any, k: Any, v: Any) -> Any:
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    def theirs(attend: Op) -> list[Any]:
+        output = attend(*leaves)
         return [output, *torch.autograd.grad(output, leaves, seed)]
 
     # Two products forward and five backward, each over half of the square.
     operations = 7 * arrays[0].size * shape[2]
-    contenders = {OURS: partial(both_ways, *ours), "PyTorch": flash}
+    contenders = {OURS: partial(both_ways, *ours), "PyTorch": partial(theirs, flash)}
+    contenders["torch.compile"] = partial(theirs, torch.compile(flash, dynamic=False))
+    if device == "cpu" and HAS_JAX:
+        contenders["jax.jit"] = with_jax(partial(_jax_attention, is_causal=True), arrays[:3], arrays[3])
     name = f"causal attention {shape}{' in bf16' * is_narrow}, with gradient"
     return Case(name, contenders, tolerance=3e-2 if is_narrow else 1e-3, operations=operations)
 
@@ -70,11 +85,21 @@ def one_query(seen: int, device: str) -> Case:
     q, k, v = (torch.tensor(x, device=device) for x in arrays)
     attend = tt.jit(lambda q, k, v, at: [nn.attention(q, k, v, causal=True, offset=at, grouped=True)])
     k, v = k[:, :, :seen], v[:, :, :seen]
+
+    def groups_as_rows(attend: Op, q: Any, k: Any, v: Any) -> list[Any]:
+        return [attend(q.reshape(1, 8, 4, 128), k, v).reshape(q.shape)]
+
+    flash = partial(groups_as_rows, F.scaled_dot_product_attention)
     contenders = {
         OURS: partial(attend, *ours),
         "PyTorch": lambda: [F.scaled_dot_product_attention(q, k, v, enable_gqa=True)],
-        "PyTorch: groups as rows": lambda: [F.scaled_dot_product_attention(q.view(1, 8, 4, 128), k, v).view(q.shape)],
+        "PyTorch: groups as rows": partial(flash, q, k, v),
+        "torch.compile": partial(torch.compile(flash, dynamic=False), q, k, v),
     }
+    if device == "cpu" and HAS_JAX:
+        compiled = jax.jit(partial(groups_as_rows, partial(_jax_attention, is_causal=False)))
+        placed = jax.device_put([x.numpy() for x in (q, k, v)])
+        contenders["jax.jit"] = lambda: jax.block_until_ready(compiled(*placed))
     name = f"one query of 32 heads against {seen:,} keys of 8"
     return Case(name, contenders, operations=4 * q.numel() * seen, bytes_read=k.nbytes + v.nbytes)
 

@@ -1,6 +1,6 @@
 """Single ops, forward and backward, run eagerly on our side."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,18 @@ Op = Callable[..., Any]
 
 def normal(*shape: int) -> np.ndarray[Any, Any]:
     return RANDOM.standard_normal(shape, np.float32)
+
+
+def with_jax(op: Op, floats: Sequence[Any], seed: Any, *others: Any) -> Callable[[], list[Any]]:
+    """One compiled call that gives `op(*floats, *others)`, and the gradients of the floats."""
+
+    @jax.jit
+    def forward_and_backward(floats: list[Any], seed: Any, others: Any) -> list[Any]:
+        y, pull_back = jax.vjp(lambda *floats: op(*floats, *others), *floats)
+        return [y, *pull_back(seed)]
+
+    arguments = jax.device_put((floats, seed, others))
+    return lambda: jax.block_until_ready(forward_and_backward(*arguments))
 
 
 def both_ways(
@@ -60,14 +72,7 @@ def both_ways(
             f"torch.compile: {way}": with_torch(torch.compile(op, dynamic=False)),
         }
     if device == "cpu" and HAS_JAX and jaxs is not None:
-
-        @jax.jit
-        def forward_and_backward(inputs: list[Any], index: Any, seed: Any) -> list[Any]:
-            y, pull_back = jax.vjp(lambda *inputs: jaxs(*inputs, index), *inputs)
-            return [y, *pull_back(seed)]
-
-        arguments = jax.device_put((floats, index, seed))
-        contenders["jax.jit"] = lambda: jax.block_until_ready(forward_and_backward(*arguments))
+        contenders["jax.jit"] = with_jax(jaxs, floats, seed, index)
     return Case(name, contenders, bytes_read=seed.nbytes)
 
 
