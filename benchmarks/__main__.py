@@ -61,6 +61,7 @@ def table(cases: list[Callable[[str], Case]], device: str, rounds: int, say: Cal
     say(f"| {' | '.join(headings)} |\n|{'---|' * len(headings)}")
     ratios, reached = {}, []
     for make in cases:
+        torch.compiler.reset()  # Past eight shapes of one function, it would run eagerly.
         case = make(device)
         times = measure(case, rounds, wait)
         ratios[case.name] = min(seconds for who, seconds in times.items() if who != OURS) / times[OURS]

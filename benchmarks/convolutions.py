@@ -11,7 +11,7 @@ import torch.nn.functional as F
 import typedtensor as tt
 from benchmarks.harness import HAS_JAX, OURS, Case
 from benchmarks.models import RATE, Workload
-from benchmarks.ops import RANDOM, Op, normal, with_jax
+from benchmarks.ops import RANDOM, normal, with_jax, with_torch
 from benchmarks.torch_models import Weights, linear
 from typedtensor import nn
 
@@ -44,7 +44,6 @@ def _jax_convolution(images: Any, seed: Any, weight: Any, stride: int, groups: i
 
 def convolution(shape: tuple[int, ...], groups: int, device: str, stride: int = 1) -> Case:
     tt.seed(0)
-    torch.compiler.reset()  # Past eight shapes of one function, it would run eagerly.
     layer = nn.Conv2d(shape[1], shape[1], 3, stride, padding=1, groups=groups, bias=False, device=device)
     arrays = normal(*shape), normal(*shape[:2], *(-(-side // stride) for side in shape[2:]))
 
@@ -57,16 +56,11 @@ def convolution(shape: tuple[int, ...], groups: int, device: str, stride: int = 
     def convolve(x: Any, weight: Any) -> Any:
         return F.conv2d(x, weight, stride=stride, padding=1, groups=groups)
 
-    def theirs(op: Op, x: Any, seed: Any, weight: Any) -> list[Any]:
-        y = op(x.requires_grad_(), weight.requires_grad_())
-        return [y, *torch.autograd.grad(y, (x, weight), seed)]
-
     contenders: dict[str, Callable[[], Any]] = {OURS: partial(ours, *(tt.tensor(x, device=device) for x in arrays))}
     for name, layout in LAYOUTS.items():
-        given = [_placed(x, device, layout) for x in (*arrays, layer.weight.numpy())]
-        contenders[name] = partial(theirs, convolve, *given)
-        compiled = torch.compile(convolve, dynamic=False)
-        contenders[name.replace("PyTorch", "torch.compile")] = partial(theirs, compiled, *given)
+        x, seed, weight = (_placed(each, device, layout) for each in (*arrays, layer.weight.numpy()))
+        leaves = x.requires_grad_(), weight.requires_grad_()
+        contenders |= with_torch(convolve, leaves, seed, way=name.partition(": ")[2])
     if device == "cpu" and HAS_JAX:
         contenders["jax.jit"] = _jax_convolution(*arrays, layer.weight.numpy(), stride, groups)
     name = f"3 × 3 {'depthwise ' * (groups > 1)}convolution of {shape}" + f", stride {stride}" * (stride > 1)

@@ -50,8 +50,8 @@ def pooled(states: Any) -> list[Any]:
     return [means / (means * means).sum(1, keepdims=True) ** 0.5]
 
 
-def weights_in_layers() -> int:
-    return sum(weight.size for block in encoder().blocks for weight in block.parameters())
+def weights_in_layers(model: minilm.Encoder) -> int:
+    return sum(weight.size for block in model.blocks for weight in block.parameters())
 
 
 def sentences(rows: int, length: int, device: str) -> Case:
@@ -68,7 +68,7 @@ def sentences(rows: int, length: int, device: str) -> Case:
         "PyTorch": torch.inference_mode()(lambda: pooled(theirs(**given).last_hidden_state)),
         "ONNX Runtime": lambda: pooled(session.run(None, feed)[0]),
     }
-    name, layers = f"MiniLM, {rows} × {length} tokens", weights_in_layers()
+    name, layers = f"MiniLM, {rows} × {length} tokens", weights_in_layers(model)
     return Case(name, contenders, operations=2 * layers * rows * length, bytes_read=4 * layers)
 
 
@@ -79,9 +79,9 @@ def exported(device: str) -> Case:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     theirs = onnxruntime.InferenceSession(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), options)
-    tokens, real = random_batch(32, 24)
+    model, (tokens, real) = encoder(), random_batch(32, 24)
     with tempfile.TemporaryDirectory() as folder:
-        tt.export_onnx(encoder(), (tokens, real), path := f"{folder}/minilm.onnx", dynamic=True)
+        tt.export_onnx(model, (tokens, real), path := f"{folder}/minilm.onnx", dynamic=True)
         ours = onnxruntime.InferenceSession(path, options)
     ids = tokens.numpy()
     feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
@@ -90,7 +90,7 @@ def exported(device: str) -> Case:
         "ONNX Runtime": lambda: pooled(theirs.run(None, feed)[0]),
     }
     name = "MiniLM, 32 × 24 tokens, our export in ONNX Runtime"
-    return Case(name, contenders, operations=2 * weights_in_layers() * tokens.size)
+    return Case(name, contenders, operations=2 * weights_in_layers(model) * tokens.size)
 
 
 def training_costs() -> dict[str, float]:

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 import typedtensor as tt
 from benchmarks.harness import HAS_JAX, OURS, Case, in_turns
 from benchmarks.llama_cpp import seconds_a_token
-from benchmarks.ops import Op, normal, with_jax
+from benchmarks.ops import Op, normal, with_jax, with_torch
 from examples.llama import Config, Llama
 from typedtensor import nn
 
@@ -45,14 +45,9 @@ def causal_attention(shape: tuple[int, int, int, int], device: str, is_narrow: b
     def flash(q: Any, k: Any, v: Any) -> Any:
         return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
-    def theirs(attend: Op) -> list[Any]:
-        output = attend(*leaves)
-        return [output, *torch.autograd.grad(output, leaves, seed)]
-
     # Two products forward and five backward, each over half of the square.
     operations = 7 * arrays[0].size * shape[2]
-    contenders = {OURS: partial(both_ways, *ours), "PyTorch": partial(theirs, flash)}
-    contenders["torch.compile"] = partial(theirs, torch.compile(flash, dynamic=False))
+    contenders = {OURS: partial(both_ways, *ours), **with_torch(flash, leaves, seed)}
     if device == "cpu" and HAS_JAX:
         contenders["jax.jit"] = with_jax(partial(_jax_attention, is_causal=True), arrays[:3], arrays[3])
     name = f"causal attention {shape}{' in bf16' * is_narrow}, with gradient"

@@ -72,7 +72,7 @@ def least_cosine(embed: Callable[[Any, Any], Any]) -> float:
 
 def sentences(rows: int, length: int, device: str) -> Case:
     model = encoding.encoder()
-    layers = encoding.weights_in_layers()
+    layers = encoding.weights_in_layers(model)
     ours, theirs = tt.jit(model.freeze().quantize(8)), partial(_embedded, encoding.onnx_session(quantized=True))
     batch = encoding.random_batch(rows, length)
     return Case(

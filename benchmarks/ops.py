@@ -1,6 +1,7 @@
 """Single ops, forward and backward, run eagerly on our side."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,19 @@ Op = Callable[..., Any]
 
 def normal(*shape: int) -> np.ndarray[Any, Any]:
     return RANDOM.standard_normal(shape, np.float32)
+
+
+def with_torch(
+    op: Op, leaves: Sequence[Any], seed: Any, *others: Any, way: str = ""
+) -> dict[str, Callable[[], list[Any]]]:
+    """Two contenders, eager and compiled, that give `op(*leaves, *others)` and the gradients of the leaves."""
+
+    def run(op: Op) -> list[Any]:
+        y = op(*leaves, *others)
+        return [y, *torch.autograd.grad(y, leaves, seed)]
+
+    forms = {"PyTorch": op, "torch.compile": torch.compile(op, dynamic=False)}
+    return {f"{peer}: {way}" if way else peer: partial(run, form) for peer, form in forms.items()}
 
 
 def with_jax(op: Op, floats: Sequence[Any], seed: Any, *others: Any) -> Callable[[], list[Any]]:
@@ -54,23 +68,9 @@ def both_ways(
     leaves = [torch.tensor(x, device=device, requires_grad=True) for x in floats]
     torch_index, torch_seed = torch.tensor(index, device=device), torch.tensor(seed, device=device)
 
-    def with_torch(op: Op) -> Callable[[], list[Any]]:
-        def run() -> list[Any]:
-            y = op(*leaves, torch_index)
-            return [y, *torch.autograd.grad(y, leaves, torch_seed)]
-
-        return run
-
-    contenders = {
-        OURS: run_ours,
-        "PyTorch": with_torch(theirs),
-        "torch.compile": with_torch(torch.compile(theirs, dynamic=False)),
-    }
+    contenders = {OURS: run_ours, **with_torch(theirs, leaves, torch_seed, torch_index)}
     for way, op in ways.items():
-        contenders |= {
-            f"PyTorch: {way}": with_torch(op),
-            f"torch.compile: {way}": with_torch(torch.compile(op, dynamic=False)),
-        }
+        contenders |= with_torch(op, leaves, torch_seed, torch_index, way=way)
     if device == "cpu" and HAS_JAX and jaxs is not None:
         contenders["jax.jit"] = with_jax(jaxs, floats, seed, index)
     return Case(name, contenders, bytes_read=seed.nbytes)

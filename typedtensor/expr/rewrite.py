@@ -32,6 +32,8 @@ def shared_parts(*roots: Expr) -> list[Expr]:
 
 
 def substitute(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
+    if all(old is now for old, now in replacements.items()):
+        return list(roots)
     new = dict(replacements)
     for node in walk(roots, stop=replacements.__contains__):
         if node in new:

@@ -107,7 +107,7 @@ class Reach:
         self.unfollowed: str | None = None
         self.copied_arguments: set[int] = set()  # The ids of containers for which the function got copies.
         self._entered: set[int] = set()
-        self._fixed: set[tuple[int, type[Stateful] | None, bool]] = set()  # The uses of constant tuples so far.
+        self._fixed: set[tuple[Source, type[Stateful] | None, bool]] = set()  # The uses of constant tuples so far.
 
     def refuse(self, what: str) -> NoReturn:
         self.unfollowed = self.unfollowed or what
@@ -216,7 +216,7 @@ class Reach:
 
     def _use_tuple(self, source: Source, node: TreeNode, use: Use) -> None:
         is_walk = use.action is Action.WALK
-        if (seen := (id(source), source.owner, is_walk)) in self._fixed:  # A loop may read it for each of its items.
+        if (seen := (source, source.owner, is_walk)) in self._fixed:  # A loop may read it for each of its items.
             return
         if self._is_fixed(source.value, source.owner):
             self._fixed.add(seen)

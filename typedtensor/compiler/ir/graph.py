@@ -167,12 +167,8 @@ class Graph:
             if (inputs := tuple([new[operand] for operand in node.inputs])) != node.inputs:
                 node = node.reading(inputs)
             with matmul_precision(original.precision):
-                new[original] = node = rule(node, original) or node
-            if node not in listed and listed.issuperset(node.inputs):  # As most are, and then no search is needed.
-                listed.add(node)
-                nodes.append(node)
-            else:
-                nodes += ordered([node], listed)
+                new[original] = rule(node, original) or node
+            nodes += ordered([new[original]], listed)
         writes = {target: new[value] for target, value in self.writes.items()}
         return Graph(self.inputs, nodes, [new[x] for x in self.outputs], writes, [new[x] for x in self.checks])
 

@@ -100,8 +100,7 @@ def _slope(
 def numbered(inputs: Sequence[Expr], roots: Sequence[Expr]) -> tuple[tuple[Expr, ...], list[Expr]]:
     """Variables that are named by their positions in place of `inputs`, and the formulas in terms of them."""
     new = tuple([variable(position, node.dtype, node.level) for position, node in enumerate(inputs)])
-    renamed = {old: now for old, now in zip(inputs, new, strict=True) if old is not now}
-    return new, substitute(roots, renamed) if renamed else list(roots)
+    return new, substitute(roots, dict(zip(inputs, new, strict=True)))
 
 
 class Formula(Primitive[NoParams]):
