@@ -110,6 +110,10 @@ def _first(result: Any) -> Any:
     return members(result)[0]
 
 
+def _forward_of(function: Callable[..., Any]) -> Callable[..., list[Any]]:
+    return lambda *given: [_first(function(*given))]
+
+
 def _own(gradient: torch.Tensor, seed: torch.Tensor) -> torch.Tensor:
     """`autograd.grad` may give a view of the seed. Ours are dense and can be written, as those in `.grad` are."""
     return (
@@ -143,9 +147,11 @@ def _case(row: Row, is_strided: bool) -> Case:
         gradients = torch.autograd.grad(y, leaves, their_seed, allow_unused=True) if y.requires_grad else ()
         return [y, *(_own(x, their_seed) for x in gradients if x is not None)]
 
-    contenders = {OURS: partial(run_ours, seed, *ours), "PyTorch": run_theirs}
+    step, operands = (run_ours, [seed, *ours]) if leaves else (_forward_of(function), ours)
+    their_step = run_theirs if leaves else partial(_forward_of(row.theirs), *theirs)
+    contenders = {OURS: partial(step, *operands), "PyTorch": their_step}
     if row.compiles:
-        contenders[COMPILED] = partial(tt.jit(run_ours), seed, *ours)
+        contenders[COMPILED] = partial(tt.jit(step), *operands)
     shapes = " ".join(str(array.shape).replace(",)", ")") for array in row.arrays)
     name = f"{row.name} of {ours[0]._spec.dtype} {shapes}{', strided' * is_strided}"
     return Case(name, contenders, tolerance=TOLERANCES.get(ours[0]._spec.dtype, 2e-1))

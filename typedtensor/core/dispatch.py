@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -63,9 +63,18 @@ class Interpreter(Protocol):
         """Raise: `op` needs real data, and there is none."""
 
 
+class Logged(NamedTuple):
+    """An op that has run."""
+
+    call: Call
+    operands: Sequence[Any]
+    result: Any
+
+
 class _State(threading.local):
     differentiating = False  # Whether this is inside `tt.grad` or another derivative.
     interpreter: Interpreter | None = None
+    log: list[Logged] | None = None
 
     @property
     def recording(self) -> bool:
@@ -111,7 +120,7 @@ def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARA
             return apply(primitive, *[bare(x) if isinstance(x, Tagged) else _plain(x) for x in operands], params=params)
         if any(type(operand) is complex for operand in operands) and (placed := _made_complex(primitive, given)):
             return apply(primitive, *placed, params=params)
-        call = _planned(primitive, key, operands, params)
+        call = _planned(primitive, key, list(map(_described, operands)), params)
     if recording and not _is_recording():
         recording = 0
     try:
@@ -128,6 +137,8 @@ def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARA
     result._data = data
     result._spec = call.named_output
     result._node = result._views = None
+    if STATE.log is not None:
+        STATE.log.append(Logged(call, operands, result))
     if primitive.is_view:
         source = arrays[0]
         if data.base is source or source is ABSENT or owner_of(data) is owner_of(source):
@@ -191,8 +202,14 @@ def _made_complex(primitive: Primitive[Any], operands: Sequence[Any]) -> list[An
 def _planned(primitive: Primitive[Params], key: tuple[object, ...], operands: Sequence[Any], params: Params) -> Call:
     if len(primitive.calls) >= MOST_CALLS:
         primitive.calls.clear()
-    call = primitive.calls[key] = plan(primitive, list(map(_described, operands)), params)
+    call = primitive.calls[key] = plan(primitive, operands, params)
     return call
+
+
+def call_of(primitive: Primitive[Params], operands: Sequence[Any], params: Params) -> Call:
+    """The call that `apply` makes, given specs in place of tensors."""
+    key = *([params_key(params)] if params else []), *[x if isinstance(x, Placed) else type(x) for x in operands]
+    return primitive.calls.get(key) or _planned(primitive, key, operands, params)
 
 
 def apply_several(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARAMS) -> tuple[Any, ...]:
@@ -278,6 +295,12 @@ def differentiating() -> AbstractContextManager[None]:
 
 def interpreting(interpreter: Interpreter | None) -> AbstractContextManager[None]:
     return _setting("interpreter", interpreter)
+
+
+@contextmanager
+def logging() -> Iterator[list[Logged]]:
+    with _setting("log", log := list[Logged]()):
+        yield log
 
 
 def untraced() -> AbstractContextManager[None]:

@@ -5,12 +5,14 @@ from typing import Any, Generic, Literal, TypeAlias
 
 from typing_extensions import TypeVar
 
+from typedtensor.core.composites import composite
 from typedtensor.core.dispatch import run_rule
 from typedtensor.core.ops import layers
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.core.type_variables import DTypeLike
 from typedtensor.nn.layer import FLOAT32, NO_WEIGHT, B, C, E, F, In, Kernel, Layer, Out, Padding, Stride, fan_in_uniform
 from typedtensor.shapes.aliases import Rank1, Rank3, Rank4, Rank5
+from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.rules.nn.image_layers import convolution_window, filters
 from typedtensor.shapes.rules.windows import Window
 
@@ -37,6 +39,7 @@ def _as_image(line: Window) -> Window:
     return Window(*((across, *along) for across, along in zip((1, 1, 0, 0, 1), line, strict=True)))
 
 
+@composite
 def _convolved(x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None, window: Window, groups: int) -> AnyTensor:
     """Lines and volumes are convolved as images. For a line, `window` is already an image's."""
     if x.ndim == 3:
@@ -51,6 +54,17 @@ def _convolved(x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None, window: 
     return images.reshape((*planes.shape[:2], *images.shape[1:])).transpose(1, 2)
 
 
+@composite
+def _transposed(
+    x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None, window: Window, groups: int, sides: Dims
+) -> AnyTensor:
+    """`sides` are the result's. For a line, `window` is already an image's."""
+    if x.ndim == 3:
+        return _transposed(x.unsqueeze(2), weight.unsqueeze(2), bias, window, groups, (1, *sides)).squeeze(2)
+    return _biased(layers.convolve_transposed(x, weight, window, groups, sides), bias)
+
+
+@composite
 def _with_weight(op: str, x: AnyTensor, weight: AnyTensor, bias: AnyTensor | None, *settings: Any) -> AnyTensor:
     shape = run_rule(f"nn.{op}", x, weight, bias, *settings).shape
     window = convolution_window(op, filters(op, weight._spec, *settings))
@@ -250,9 +264,7 @@ class ConvTranspose1d(Layer, Generic[In, Out, Kernel, Stride, Padding, OutputPad
         self.weight, self.bias = _weight_and_bias(shape, out_channels, bias, dtype, device)
 
     def __call__(self, x: Tensor[Rank3[B, In, Any], E]) -> Tensor[Rank3[B, Out, Any], E]:
-        row, weight = (1, self._check(x).shape[2]), self.weight.unsqueeze(2)
-        image = layers.convolve_transposed(x.unsqueeze(2), weight, self._window, self.groups, row)
-        return _biased(image, self.bias).squeeze(2)
+        return _transposed(x, self.weight, self.bias, self._window, self.groups, self._check(x).shape[2:])
 
 
 class ConvTranspose2d(Layer, Generic[In, Out, Kernel, Stride, Padding, OutputPadding, Dilation, E]):
@@ -291,5 +303,4 @@ class ConvTranspose2d(Layer, Generic[In, Out, Kernel, Stride, Padding, OutputPad
         self.weight, self.bias = _weight_and_bias(shape, out_channels, bias, dtype, device)
 
     def __call__(self, x: Tensor[Rank4[B, In, Any, Any], E]) -> Tensor[Rank4[B, Out, Any, Any], E]:
-        image = self._check(x).shape[2:]
-        return _biased(layers.convolve_transposed(x, self.weight, self._window, self.groups, image), self.bias)
+        return _transposed(x, self.weight, self.bias, self._window, self.groups, self._check(x).shape[2:])

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias, overload
 
 from typedtensor.core.arguments import nonnegative
 from typedtensor.core.base import require_tensor
+from typedtensor.core.composites import composite
 from typedtensor.core.dispatch import run_rule
 from typedtensor.core.methods.formulas import apply_along_axes, apply_formula
 from typedtensor.core.methods.reductions import widen
@@ -83,6 +84,7 @@ def mse_loss(prediction: Tensor[S, F], target: Tensor[S, F], /) -> Tensor[Rank0,
 def mse_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: _Total = "mean") -> Tensor[Rank0, F]: ...
 @overload
 def mse_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: Literal["none"]) -> Tensor[S, F]: ...
+@composite
 def mse_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: Reduction = "mean") -> Tensor[Any, F]:
     """The mean of (prediction − target)².
 
@@ -101,6 +103,7 @@ def l1_loss(prediction: Tensor[S, F], target: Tensor[S, F], /) -> Tensor[Rank0, 
 def l1_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: _Total = "mean") -> Tensor[Rank0, F]: ...
 @overload
 def l1_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: Literal["none"]) -> Tensor[S, F]: ...
+@composite
 def l1_loss(prediction: Tensor[S, F], target: Tensor[S, F], *, reduction: Reduction = "mean") -> Tensor[Any, F]:
     """The mean of |prediction − target|.
 
@@ -121,6 +124,7 @@ def huber_loss(
 def huber_loss(
     prediction: Tensor[S, F], target: Tensor[S, F], delta: float = 1.0, *, reduction: Literal["none"]
 ) -> Tensor[S, F]: ...
+@composite
 def huber_loss(
     prediction: Tensor[S, F], target: Tensor[S, F], delta: float = 1.0, *, reduction: Reduction = "mean"
 ) -> Tensor[Any, F]:
@@ -151,6 +155,7 @@ def bce_with_logits(
     pos_weight: Tensor[Any, F] | float | None = None,
     reduction: Literal["none"],
 ) -> Tensor[S, F]: ...
+@composite
 def bce_with_logits(
     logits: Tensor[S, F],
     target: Tensor[S, F],
@@ -174,6 +179,7 @@ def bce_with_logits(
     return _loss("bce_with_logits", _bce, reduction, logits, target, *weights)
 
 
+@composite
 def bce(probabilities: Tensor[S, F], target: Tensor[S, F], *, reduction: Reduction = "mean") -> Tensor[Any, F]:
     """`bce_with_logits`, for a model that ends in a sigmoid. It is less exact near 0 and 1.
 
@@ -192,6 +198,7 @@ def kl_div(
 ) -> Tensor[Rank0, F]: ...
 @overload
 def kl_div(log_probabilities: Tensor[S, F], target: Tensor[S, F], *, reduction: Literal["none"]) -> Tensor[S, F]: ...
+@composite
 def kl_div(log_probabilities: Tensor[S, F], target: Tensor[S, F], *, reduction: Reduction = "mean") -> Tensor[Any, F]:
     """The mean of target · (log target − log_probabilities).
 
@@ -239,6 +246,7 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     reduction: Literal["none"],
 ) -> Tensor[S, F]: ...
+@composite
 def cross_entropy(
     logits: Tensor[Any, F],
     labels: Tensor[Any, Any],
@@ -283,6 +291,7 @@ def cross_entropy(
     return _counted(losses, counts, reduction).astype(logits.dtype)
 
 
+@composite
 def nll_loss(
     log_probabilities: Tensor[Any, F],
     labels: Tensor[Any, Any],

@@ -6,6 +6,7 @@ from typing import Any, Generic
 
 from typedtensor.core.arguments import nonnegative
 from typedtensor.core.autograd.writes import update, write
+from typedtensor.core.composites import composite
 from typedtensor.core.dispatch import run_rule
 from typedtensor.core.methods.formulas import apply_along_axes, apply_formula
 from typedtensor.core.methods.reductions import widen
@@ -21,7 +22,7 @@ from typedtensor.nn.members import buffer
 from typedtensor.primitives.fusible import rows
 from typedtensor.runtime.interrupts import uninterrupted
 from typedtensor.shapes.aliases import Rank0, Rank1
-from typedtensor.shapes.dims import show
+from typedtensor.shapes.dims import Dims, show
 from typedtensor.shapes.dtypes import ElementType, i64
 from typedtensor.shapes.varying import bare
 
@@ -106,6 +107,15 @@ def _affine(x: Expr, weight: Expr, bias: Expr) -> Expr:
     return x * weight + bias
 
 
+@composite
+def _by_group(x: AnyTensor, shape: Dims, groups: int, eps: float, weight: AnyTensor, bias: AnyTensor) -> AnyTensor:
+    grouped = widen(x).reshape((shape[0], groups, prod(shape[1:]) // groups))
+    result = layers.layer_norm(grouped, None, None, eps).reshape(shape)
+    if weight is not NO_WEIGHT:
+        result = apply_formula("GroupNorm", _affine, result, *_per_channel(x, weight, bias))
+    return result.astype(x.dtype)
+
+
 class GroupNorm(Layer, Generic[Width, E]):
     """Standardises each example of (B, C, ...) over each group of neighbouring channels, then scales each channel.
 
@@ -133,12 +143,28 @@ class GroupNorm(Layer, Generic[Width, E]):
         self.bias = constant((width,), 0, dtype, device) if affine else NO_WEIGHT
 
     def __call__(self, x: Tensor[S, E]) -> Tensor[S, E]:
-        shape = self._check(x).shape
-        grouped = widen(x).reshape((shape[0], self.groups, prod(shape[1:]) // self.groups))
-        result = layers.layer_norm(grouped, None, None, self.eps).reshape(shape)
-        if self.weight is not NO_WEIGHT:
-            result = apply_formula("GroupNorm", _affine, result, *_per_channel(x, self.weight, self.bias))
-        return result.astype(x.dtype)
+        return _by_group(x, self._check(x).shape, self.groups, self.eps, self.weight, self.bias)
+
+
+def _others(x: AnyTensor) -> Dims:
+    """All axes but the channels'."""
+    return 0, *range(2, x.ndim)
+
+
+@composite
+def _by_statistics(x: AnyTensor, mean: AnyTensor, variance: AnyTensor, eps: float, *affine: AnyTensor) -> AnyTensor:
+    operands = *_per_channel(x, mean, variance), eps, *_per_channel(x, *affine)
+    return apply_along_axes("batch_norm", rows.standardised, _others(x), x, *operands)
+
+
+@composite
+def _by_batch(x: AnyTensor, count: int, eps: float, *affine: AnyTensor) -> tuple[AnyTensor, AnyTensor, AnyTensor]:
+    """The result, and the batch's mean and variance, which do not record."""
+    plain, others = widen(x.detach()), _others(x)
+    mean = apply_along_axes("batch_norm", rows.mean, others, plain, count, keepdims=False)
+    variance = apply_along_axes("batch_norm", rows.variance, others, plain, count, count, keepdims=False)
+    result = apply_along_axes("batch_norm", rows.batch_norm, others, x, count, eps, *_per_channel(x, *affine))
+    return result, mean, variance
 
 
 class _BatchNorm(Layer, Generic[Width, E]):
@@ -185,22 +211,18 @@ class _BatchNorm(Layer, Generic[Width, E]):
 
     def _normalize(self, x: AnyTensor) -> Tensor[Any, E]:
         self._check(x)
-        others, affine = (0, *range(2, x.ndim)), _per_channel(x, self.weight, self.bias)
         if not self.training:
             variance = self.running_var
             if self._wide:  # A variance overflows f16 long before its inputs do.
                 variance = where(variance.isfinite(), widen(variance), _unrounded(variance, self._wide[1]))
-            statistics = _per_channel(x, self.running_mean, variance)
-            return apply_along_axes("batch_norm", rows.standardised, others, x, *statistics, self.eps, *affine)
-        count = prod([x.shape[at] for at in others])
+            return _by_statistics(x, self.running_mean, variance, self.eps, self.weight, self.bias)
+        count = prod((x.shape[0], *x.shape[2:]))
         if count < 2:
             name = type(self).__name__
             raise ValueError(f"{name}: training needs two or more values a channel, got {show(x.shape)}; use eval()")
-        count, plain = bare(count), widen(x.detach())
-        mean = apply_along_axes("batch_norm", rows.mean, others, plain, count, keepdims=False)
-        variance = apply_along_axes("batch_norm", rows.variance, others, plain, count, count, keepdims=False)
+        result, mean, variance = _by_batch(x, count := bare(count), self.eps, self.weight, self.bias)
         self._track(mean, variance, count)
-        return apply_along_axes("batch_norm", rows.batch_norm, others, x, count, self.eps, *affine)
+        return result
 
     def _track(self, mean: AnyTensor, variance: AnyTensor, count: int) -> None:
         running = self.running_mean, self.running_var

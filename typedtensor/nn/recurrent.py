@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Generic
 
 from typing_extensions import TypeVar
 
+from typedtensor.core.composites import composite
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.ops import layers
 from typedtensor.core.ops.functions import concat, stack
@@ -124,6 +125,18 @@ class GRU(_Recurrent[In, Width, Layers, Directions, E]):
         return output._named(steps.shape), hidden._named(final.shape)
 
 
+@composite
+def _advanced(name: str, shape: Dims, x: AnyTensor, *weights_and_carry: Any) -> Carry:
+    """It takes the weight and the bias of the input, those of the hidden state, and then any state."""
+    cell, carry = CELLS[name], weights_and_carry[4:]
+    carry = carry or (zeros(shape, x.dtype, x.device),) * cell.carried
+    from_input = widen(layers.linear(x, *weights_and_carry[:2])).split(cell.gates, -1)
+    from_hidden = widen(layers.linear(carry[0], *weights_and_carry[2:4])).split(cell.gates, -1)
+    # The cell's formulas use only what tensors have too.
+    carried: Any = cell.advance(*cell.terms(from_input, from_hidden), *map(widen, carry))
+    return tuple(part.astype(x.dtype)._named(shape) for part in carried)
+
+
 class _Cell(Layer, Generic[In, Out, E]):
     _cell: ClassVar[str]
 
@@ -151,13 +164,7 @@ class _Cell(Layer, Generic[In, Out, E]):
         self.bias_ih, self.bias_hh = (drawn(), drawn()) if bias else (NO_WEIGHT, NO_WEIGHT)
 
     def _step(self, x: AnyTensor, carry: Carry | None, shape: Dims) -> Carry:
-        cell = CELLS[self._cell]
-        carry = (zeros(shape, x.dtype, x.device),) * cell.carried if carry is None else carry
-        from_input = widen(layers.linear(x, self.weight_ih, self.bias_ih)).split(cell.gates, -1)
-        from_hidden = widen(layers.linear(carry[0], self.weight_hh, self.bias_hh)).split(cell.gates, -1)
-        # The cell's formulas use only what tensors have too.
-        carried: Any = cell.advance(*cell.terms(from_input, from_hidden), *map(widen, carry))
-        return tuple(part.astype(x.dtype)._named(shape) for part in carried)
+        return _advanced(self._cell, shape, x, self.weight_ih, self.bias_ih, self.weight_hh, self.bias_hh, *carry or ())
 
 
 class LSTMCell(_Cell[In, Out, E]):

@@ -5,6 +5,7 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
+from typedtensor.core.composites import composite
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.ops import layers
 from typedtensor.core.ops.makers import full
@@ -15,7 +16,9 @@ from typedtensor.nn.sampling import resized
 from typedtensor.runtime.array_kernels.taps import Filter
 from typedtensor.shapes.aliases import Rank4
 from typedtensor.shapes.axes import AxisLike
+from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.rules.nn.image_layers import per_axis, pooling_window
+from typedtensor.shapes.rules.windows import Window
 
 Ceil = TypeVar("Ceil", default=Any)
 Factor = TypeVar("Factor", default=Any)
@@ -41,6 +44,19 @@ class MaxPool2d(Layer, Generic[Kernel, Stride, Padding, Ceil]):
         return layers.max_pool(x, self._window)
 
 
+@composite
+def _window_means(x: Tensor[Any, F], window: Window, shape: Dims) -> Tensor[Any, F]:
+    batch, channels, height, width = shape
+    # The CPU is quicker to convolve than to sum rows that are much shorter than a vector.
+    if window.kernel == window.stride and not any(window.before) and (x.device != "cpu" or window.kernel[1] > 8):
+        tall, wide = window.kernel
+        covered = x[:, :, : height * tall, : width * wide]
+        return covered.reshape((batch, channels, height, tall, width, wide)).mean((3, 5))
+    planes: Tensor[Any, F] = widen(x).reshape((batch * channels, 1, *x.shape[2:]))
+    evenly: Tensor[Any, F] = full((1, 1, *window.kernel), 1 / prod(window.kernel), planes.dtype, device=x.device)
+    return layers.convolve(planes, evenly, window, 1).reshape(shape).astype(x.dtype)
+
+
 class AvgPool2d(Layer, Generic[Kernel, Stride, Padding, Ceil]):
     """The mean of each window of (B, C, H, W), with padding counted as zeros. The stride is the kernel unless given.
 
@@ -52,17 +68,7 @@ class AvgPool2d(Layer, Generic[Kernel, Stride, Padding, Ceil]):
         self._window = pooling_window("AvgPool2d", self._configure(kernel, stride, padding))
 
     def __call__(self, x: Tensor[Rank4[B, C, Any, Any], F]) -> Tensor[Rank4[B, C, Any, Any], F]:
-        shape = self._check(x).shape
-        window = self._window
-        batch, channels, height, width = shape
-        # The CPU is quicker to convolve than to sum rows that are much shorter than a vector.
-        if window.kernel == window.stride and not any(window.before) and (x.device != "cpu" or window.kernel[1] > 8):
-            tall, wide = window.kernel
-            covered = x[:, :, : height * tall, : width * wide]
-            return covered.reshape((batch, channels, height, tall, width, wide)).mean((3, 5))
-        planes: Tensor[Any, F] = widen(x).reshape((batch * channels, 1, *x.shape[2:]))
-        evenly: Tensor[Any, F] = full((1, 1, *window.kernel), 1 / prod(window.kernel), planes.dtype, device=x.device)
-        return layers.convolve(planes, evenly, window, 1).reshape(shape).astype(x.dtype)
+        return _window_means(x, self._window, self._check(x).shape)
 
 
 class AdaptiveAvgPool2d(Layer, Generic[Size]):

@@ -4,6 +4,7 @@ from math import prod
 from typing import Any
 
 from typedtensor.codegen.kernels.indexing.sampling import FEWEST_FOR_LANES, SAMPLES
+from typedtensor.core.composites import composite
 from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.tensor import Tensor
@@ -17,6 +18,7 @@ from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.varying import at_present, bare
 
 
+@composite
 def resized(x: Tensor[Any, E], shape: Dims, how: Filter) -> Tensor[Any, E]:
     """One axis at a time. The last costs most for each pixel, so it is resized while the image is at its smallest."""
     last = x.ndim - 1
@@ -50,6 +52,7 @@ def interpolate(
     return resized(x, shape, Filter(mode, bool(align_corners), bool(antialias)))
 
 
+@composite
 def grid_sample(
     x: Tensor[Any, E],
     grid: Tensor[Any, E],

@@ -58,7 +58,7 @@ def generated_kernel(call: Call) -> ArrayFunction:
             if len(executables) >= MOST_LAYOUTS:
                 executables.clear()
             executable = executables[key] = load(key[:-1])
-        outputs = tuple(map(called, allocators))
+        outputs = tuple(map(called, allocators)) if is_bundle else (allocators[0](),)
         if not executable.run(arrays + outputs):
             primitive.recheck(call, arrays)
             raise IndexError(f"{primitive.name}: Index out of bounds: another thread changed the index during the op")

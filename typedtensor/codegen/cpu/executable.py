@@ -71,6 +71,9 @@ class Executable:
         )
         self._calls_blas = any(isinstance(step, Launch) and step.kernel.calls_blas for step in steps)
         self._enter = compiling.function_of(routines.ENTRY, _POINTER, ctypes.py_object)
+        # A small op's program is one call on this thread, and the way there is most of its time.
+        is_brief = len(self._segments) == 1 and not (self._segments[0].helpers or self._calls_blas)
+        self._brief_plan = self._segments[0].plan if is_brief else None
 
     def _place(self, view: View) -> tuple[int, int]:
         """The slot of the view's buffer, and the view's byte offset from that slot's address."""
@@ -125,7 +128,9 @@ class Executable:
             arena = pool.empty((self.program.arena_size,), _BYTES) if self.program.arena_size else _NO_ARENA
         given = (arena, *arrays)
         if times is None:
-            return self._run(self._segments, given)
+            if self._brief_plan is None or (failed := self._enter(self._brief_plan, given)) < 0:
+                return self._run(self._segments, given)
+            return not failed
         for segment in self._cut([step.follows for step in self.program.steps]):
             started = time.perf_counter()
             if not self._run([segment], given):

@@ -173,7 +173,7 @@ class Recipes:
         lineage, is_recorded = Lineage(tensor), isinstance(node, Record)
         is_alone = not isinstance(cell, Traced) or (may_copy and self._is_alone(cell))
         is_linked = not is_alone and tensor is not lineage.root and id(lineage.root) not in self._tracer.rebound
-        is_copied = tensor._views is not None and lineage.root._origin is COPIED
+        is_copied = lineage.is_copied()
         history = self._identity(node) if isinstance(node, Leaf) else None
         if is_linked:
             data = self._linked(tensor)

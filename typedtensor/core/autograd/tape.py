@@ -52,6 +52,9 @@ class Record:
     backup: Snapshots | Journal | None  # Old values, which are kept for as long as some record may need them.
     retained: bool  # Set only by trace(), so that recording need not.
 
+    def free(self) -> None:
+        self.arrays, self.parents, self.backup = None, [], None
+
 
 class Snapshots:
     """Shared by the records made between two exports of memory. It has a copy of what has been exported since."""

@@ -9,7 +9,7 @@ from weakref import ref
 import numpy as np
 
 from typedtensor.core.autograd.tape import DeadEnd, Leaf, Record, is_source
-from typedtensor.core.base import TensorBase, role_of, wrap
+from typedtensor.core.base import COPIED, TensorBase, role_of, wrap
 from typedtensor.core.dispatch import STATE, apply, recording
 from typedtensor.primitives.addressing.overwrites import Route, dense_view, followed
 
@@ -35,6 +35,10 @@ class Lineage:
     @property
     def route(self) -> Route:
         return tuple([call for view in self.tensors[1:] if (call := view._origin[1]) is not None])
+
+    def is_copied(self) -> bool:
+        """Whether it comes from a reshape that could not be a view."""
+        return self.root._views is not None and self.root._origin is COPIED
 
     def is_leaf(self) -> bool:
         """Whether gradients are filed under one of these tensors, whose values are then a starting point."""

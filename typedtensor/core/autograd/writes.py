@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 from typedtensor.core.autograd.places import Index
 from typedtensor.core.autograd.tape import WRITES, DeadEnd, Journal, Leaf, Record, Undo
 from typedtensor.core.autograd.views import Lineage, current
-from typedtensor.core.base import COPIED, TensorBase, require_tensor, role_of, wrap
+from typedtensor.core.base import TensorBase, require_tensor, role_of, wrap
 from typedtensor.core.dispatch import STATE, apply, no_grad, run_rule
 from typedtensor.core.planning import MOST_CALLS
 from typedtensor.expr.nodes import UNIFORM, Expr, ExprLike, as_expr, variable
@@ -56,7 +56,7 @@ def require_lasting(op: str, target: TensorBase[Any, Any]) -> None:
             raise ValueError(f"{op}: cannot write into a broadcast view of shape {show(target.shape)}; clone it first")
     elif not is_writable(data):
         raise ValueError(f"{op}: the tensor's memory is read-only, or it is a broadcast view; clone it first")
-    if target._views is not None and Lineage(target).root._origin is COPIED:
+    if target._views is not None and Lineage(target).is_copied():
         raise ValueError(
             f"{op}: this tensor comes from a reshape that had to copy, so a write would not reach the tensor that was "
             "reshaped; write to that one, or to a clone() of this one"

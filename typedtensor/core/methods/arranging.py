@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from typing_extensions import TypeVar
 
 from typedtensor.core.base import TensorBase
+from typedtensor.core.composites import composite
 from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.composing import apply_along, as_tensor, positions, spread
 from typedtensor.core.type_variables import DTypeLike, E, S
@@ -42,6 +43,7 @@ class ArrangingMethods(TensorBase[S, E]):
         flipped = checks.axes_of("flip", self.shape, axis)
         return as_tensor(self)[tuple(slice(None, None, -1 if at in flipped else None) for at in range(self.ndim))]
 
+    @composite
     def roll(self, shift: int, axis: AxisLike) -> Tensor[S, E]:
         """Each element `shift` places later along an axis. Those that leave one end come in at the other.
 
@@ -54,6 +56,7 @@ class ArrangingMethods(TensorBase[S, E]):
         moved = int(shift) % max(length, 1)
         return apply(CONCAT, x.narrow(axis, length - moved, moved), x.narrow(axis, 0, length - moved), params=(axis,))
 
+    @composite
     def pad(
         self, axis: AxisLike, before: int, after: int, value: float = 0, mode: Padding = "constant"
     ) -> Tensor[Any, E]:
@@ -91,6 +94,7 @@ class ArrangingMethods(TensorBase[S, E]):
         """
         return apply_along(WINDOWS, self, params=(size, step, axis))
 
+    @composite
     def repeat_interleave(self, count: int, axis: AxisLike) -> Tensor[Any, E]:
         """Each position of an axis `count` times in a row. `tile` repeats the whole axis.
 
@@ -108,6 +112,7 @@ class ArrangingMethods(TensorBase[S, E]):
         rows, columns = (positions(size, self) for size in self.shape[-2:])
         return columns.unsqueeze(0), (rows + max(-MAX_ELEMENTS, min(int(diagonal), MAX_ELEMENTS))).unsqueeze(1)
 
+    @composite
     def tril(self, diagonal: int = 0) -> Tensor[S, E]:
         """Each matrix with zeros above a diagonal: the main one, or one that many places above it.
 
@@ -116,6 +121,7 @@ class ArrangingMethods(TensorBase[S, E]):
         """
         return as_tensor(self).masked_fill(gt(*self._grid("tril", diagonal)), 0)
 
+    @composite
     def triu(self, diagonal: int = 0) -> Tensor[S, E]:
         """Each matrix with zeros below a diagonal: the main one, or one that many places above it.
 
@@ -133,6 +139,7 @@ class ArrangingMethods(TensorBase[S, E]):
         shape = run_rule("Tensor.diagonal", self).shape
         return as_tensor(self).flatten(-2)[..., :: self.shape[-1] + 1].narrow(-1, 0, shape[-1])
 
+    @composite
     def one_hot(self, count: int, dtype: DTypeLike[Chosen] = _F32) -> Tensor[Any, Chosen]:
         """A new last axis of `count`, with 1 at the position that each element names and 0 elsewhere.
 

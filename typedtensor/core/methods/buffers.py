@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from typedtensor.core.autograd import writes
 from typedtensor.core.autograd.backward import constant
 from typedtensor.core.base import TensorBase
+from typedtensor.core.composites import composite
 from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.interop.host import values_for
 from typedtensor.core.type_variables import E, S
@@ -72,6 +73,7 @@ class BufferMethods(TensorBase[S, E]):
         """
         writes.write_at(self, axis_of("write_at", self._spec.shape, axis), start, values)
 
+    @composite
     def copy_slice(self, rows: slice) -> Tensor[Any, E]:
         """An independent copy of a range of axis 0. The range is never clamped.
 

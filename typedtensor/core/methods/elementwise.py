@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal
 
 from typedtensor.core.base import TensorBase
+from typedtensor.core.composites import composite
 from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.closures import Closure, apply_closure
 from typedtensor.core.type_variables import E, S
@@ -195,6 +196,7 @@ class ElementwiseMethods(TensorBase[S, E], ScalarMethods):
         """
         return apply_closure("unary_ew", self, f, df)
 
+    @composite
     def pairwise_mul(self) -> Tensor[Any, E]:
         """(..., 2H) -> (..., H): the first half of the last axis times the second.
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 import numpy as np
 
 from typedtensor.core.base import TensorBase
+from typedtensor.core.composites import composite
 from typedtensor.core.dispatch import apply, is_tracing, run_rule
 from typedtensor.core.methods import subscripting
 from typedtensor.core.methods.composing import as_tensor
@@ -94,6 +95,7 @@ class IndexingMethods(TensorBase[S, E]):
         """
         return apply(GATHER_BATCHED, self, index)
 
+    @composite
     def select_bucket(self, buckets: Tensor[Any, Any], count: int) -> Tensor[Any, E]:
         """(B, count · H) -> (B, H): block `buckets[b]` of each row.
 

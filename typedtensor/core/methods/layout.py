@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from typedtensor.core.base import TensorBase
+from typedtensor.core.composites import composite
 from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.composing import apply_along, spelt_as
 from typedtensor.core.type_variables import E, S
@@ -187,6 +188,7 @@ class LayoutMethods(TensorBase[S, E]):
         pieces = [self.narrow(axis, start, length) for start, length in zip(starts, lengths, strict=False)]
         return tuple([piece._named(spec.shape) for piece, spec in zip(pieces, specs, strict=True)])
 
+    @composite
     @spelt_as("needs a count and an axis; write x.tile(n, axis=0), or axis=-1 for what NumPy's tile(x, n) does")
     def tile(self, n: int, axis: AxisLike) -> Tensor[Any, E]:
         """`n` whole copies, end to end along an axis.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from typedtensor.core.autograd.writes import write
 from typedtensor.core.base import TensorBase, role_of
+from typedtensor.core.composites import composite
 from typedtensor.core.dispatch import apply, is_recording, recording, run_rule
 from typedtensor.core.interop.numpy_protocols import array_function, array_ufunc
 from typedtensor.core.type_variables import E, S
@@ -147,6 +148,11 @@ class OperatorMethods(TensorBase[S, E]):
         """
         if isinstance(other, TensorBase) and len(self._spec.shape) > 1 and len(other._spec.shape) > 1:
             return apply(MATMUL, self, other)
+        return self._times_vector(other)
+
+    @composite
+    def _times_vector(self, other: Tensor[Any, E]) -> Tensor[Any, E]:
+        """Either operand may be the vector."""
         shape = run_rule("Tensor.__matmul__", self, other).shape
         left = apply(UNSQUEEZE, self, params=(0,)) if self.ndim == 1 else self
         right = apply(UNSQUEEZE, other, params=(1,)) if other.ndim == 1 else other

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from typedtensor.core.base import TensorBase
+from typedtensor.core.composites import composite
 from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.composing import as_tensor
 from typedtensor.core.type_variables import E, S
@@ -29,6 +30,7 @@ class OrderMethods(TensorBase[S, E]):
         positions = apply(ORDER, rows, params=(count, bool(descending)))
         return _swapped(rows.gather(positions), axis), _swapped(positions, axis)
 
+    @composite
     def topk(self, k: int, axis: AxisLike = -1, largest: bool = True) -> tuple[Tensor[Any, E], Tensor[Any, i64]]:
         """The `k` largest or smallest along an axis, best first, and their positions. Of equals, the earlier wins.
 
@@ -40,6 +42,7 @@ class OrderMethods(TensorBase[S, E]):
         axis = checks.axis_of("topk", self.shape, axis)
         return self._first(shape[axis], axis, largest)
 
+    @composite
     def sort(self, axis: AxisLike = -1, descending: bool = False) -> Tensor[S, E]:
         """The values in order along an axis. NaN counts as the largest. `argsort` gives the positions.
 
@@ -50,6 +53,7 @@ class OrderMethods(TensorBase[S, E]):
         axis = checks.axis_of("sort", self.shape, axis)
         return self._first(self.shape[axis], axis, descending)[0]
 
+    @composite
     def argsort(self, axis: AxisLike = -1, descending: bool = False) -> Tensor[S, i64]:
         """The positions that `sort` reads from. Equal elements keep their order, descending too.
 

@@ -7,6 +7,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typedtensor.core.base import TensorBase
+from typedtensor.core.composites import composite
 from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.composing import apply_along, as_tensor, spelt_as
 from typedtensor.core.methods.formulas import apply_along_axes
@@ -57,6 +58,7 @@ class ReductionMethods(TensorBase[S, E]):
         axes = tuple(sorted(checks.axes_of(rule_name, shape, axis)))
         return axes, bare(prod([shape[at] for at in axes]))
 
+    @composite
     def _scanned(self, scan: Scan, axis: AxisLike) -> Tensor[S, Any]:
         dtype = run_rule(f"Tensor.{scan.name}", self, axis).dtype
         axis = checks.axis_of(scan.name, self._spec.shape, axis)
@@ -78,6 +80,7 @@ class ReductionMethods(TensorBase[S, E]):
         """
         return self._scanned(CUMPROD, axis)
 
+    @composite
     def prod(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, Any]:
         """The product over some axes, or all. Bools and integers give `i64`.
 
@@ -96,6 +99,7 @@ class ReductionMethods(TensorBase[S, E]):
         merged = (*(shape[at] for at in kept), prod(shape[at] for at in folded))
         return apply(PERMUTE, self, params=(*kept, *folded)).reshape(merged)
 
+    @composite
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, E]:
         """The average over some axes, or all.
 
@@ -105,6 +109,7 @@ class ReductionMethods(TensorBase[S, E]):
         axes, count = self._folded("Tensor.mean", axis, keepdims)
         return apply_along_axes("mean", rows.mean, axes, self, count, keepdims=keepdims)
 
+    @composite
     def var(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor[Any, E]:
         """The variance. As in NumPy, it divides by the count less `ddof`.
 
@@ -114,6 +119,7 @@ class ReductionMethods(TensorBase[S, E]):
         axes, count = self._folded("Tensor.var", axis, keepdims, ddof)
         return apply_along_axes("var", rows.variance, axes, self, count, max(count - ddof, 0), keepdims=keepdims)
 
+    @composite
     def std(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor[Any, E]:
         """The square root of `var`. Where it is 0, so is its gradient.
 
@@ -123,6 +129,7 @@ class ReductionMethods(TensorBase[S, E]):
         axes, count = self._folded("Tensor.std", axis, keepdims, ddof)
         return apply_along_axes("std", rows.deviation, axes, self, count, max(count - ddof, 0), keepdims=keepdims)
 
+    @composite
     @spelt_as("takes keywords only, since elsewhere p comes first; write x.norm(axis=1) or x.norm(p=1)")
     def norm(self, *, axis: Axes = None, keepdims: bool = False, p: float = 2) -> Tensor[Any, E]:
         """(Σ|x|ᵖ)^(1/p) over some axes, or all, for any positive `p` or `inf`. Where it is 0, so is its gradient.
@@ -142,6 +149,7 @@ class ReductionMethods(TensorBase[S, E]):
             result = (x.square() if p == 2 else x.abs_pow(p)).sum(axis, keepdims).abs_pow(1 / p)
         return result.astype(self.dtype)
 
+    @composite
     def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, bool_]:
         """Whether any element is not 0, over some axes or all.
 
@@ -151,6 +159,7 @@ class ReductionMethods(TensorBase[S, E]):
         count, truths = self._folded("Tensor.any", axis, keepdims)[1], as_tensor(self).astype(bool_)
         return truths.max(axis, keepdims) if count else truths.sum(axis, keepdims) > 0
 
+    @composite
     def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, bool_]:
         """Whether no element is 0, over some axes or all.
 
@@ -192,6 +201,7 @@ class ReductionMethods(TensorBase[S, E]):
         """
         return apply_along(ARGMIN, self, params=(axis, keepdims))
 
+    @composite
     def logsumexp(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any, E]:
         """log(sum(exp(x))), without overflow.
 
@@ -204,6 +214,10 @@ class ReductionMethods(TensorBase[S, E]):
     def _along(self, formula: Formula, axis: AxisLike) -> Tensor[Any, Any]:
         if type(axis) is int and axis == -1:
             return apply(formula, self)
+        return self._along_another(formula, axis)
+
+    @composite
+    def _along_another(self, formula: Formula, axis: AxisLike) -> Tensor[Any, Any]:
         axes, _ = self._folded(f"Tensor.{formula.name}", axis)
         if axes == (self.ndim - 1,):
             return apply(formula, self)
@@ -226,6 +240,7 @@ class ReductionMethods(TensorBase[S, E]):
         """
         return self._along(rows.LOG_SOFTMAX, axis)
 
+    @composite
     def normalize(self, axis: AxisLike | None = None) -> Tensor[S, E]:
         """Each vector along an axis divided by its length, or by 1e-12 if that is more.
 

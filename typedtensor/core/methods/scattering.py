@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from typedtensor.core.advice import takes_no_axis
 from typedtensor.core.base import TensorBase
+from typedtensor.core.composites import composite
 from typedtensor.core.dispatch import apply, run_rule
 from typedtensor.core.methods.composing import as_tensor, spread
 from typedtensor.core.methods.reductions import widen
@@ -47,6 +48,7 @@ def _maxima(op: str, x: Tensor[Any, E], ids: Tensor[Any, Any], count: int) -> Te
 class ScatteringMethods(TensorBase[S, E]):
     __slots__ = ()
 
+    @composite
     @takes_no_axis
     def scatter(
         self, index: Tensor[OtherShape, Any], values: Tensor[ReplaceDim[S, OtherShape], E] | float
@@ -61,6 +63,7 @@ class ScatteringMethods(TensorBase[S, E]):
         run_rule("Tensor.scatter", self, index, values)
         return _written(scattering.SCATTER, self, index, values)
 
+    @composite
     @takes_no_axis
     def scatter_add(
         self, index: Tensor[OtherShape, Any], values: Tensor[ReplaceDim[S, OtherShape], E] | float
@@ -73,6 +76,7 @@ class ScatteringMethods(TensorBase[S, E]):
         run_rule("Tensor.scatter_add", self, index, values)
         return _written(scattering.SCATTER_ADD, self, index, values)
 
+    @composite
     def _by_position(
         self, primitive: scattering.Scatter, axis: AxisLike, index: Tensor[Any, Any], values: Any
     ) -> Tensor[S, E]:
@@ -96,6 +100,7 @@ class ScatteringMethods(TensorBase[S, E]):
         """
         return self._by_position(scattering.INDEX_ADD, axis, index, values)
 
+    @composite
     def segment_sum(self, ids: Tensor[Any, Any], count: int) -> Tensor[Any, Any]:
         """(E, ...) -> (count, ...): the sum of the rows with each id, or 0. As in `sum`, integers give `i64`.
 
@@ -105,6 +110,7 @@ class ScatteringMethods(TensorBase[S, E]):
         spec = run_rule("Tensor.segment_sum", self, ids, count)
         return _sums("segment_sum", as_tensor(self).astype(spec.dtype), ids, spec.shape[0])
 
+    @composite
     def segment_mean(self, ids: Tensor[Any, Any], count: int) -> Tensor[Any, E]:
         """(E, ...) -> (count, ...): the average of the rows with each id, or 0 if there are none.
 
@@ -114,6 +120,7 @@ class ScatteringMethods(TensorBase[S, E]):
         op, x, count = "segment_mean", widen(self), run_rule("Tensor.segment_mean", self, ids, count).shape[0]
         return (_sums(op, x, ids, count) / _members(op, x, ids, count).clamp(1).astype(x.dtype)).astype(self.dtype)
 
+    @composite
     def segment_max(self, ids: Tensor[Any, Any], count: int) -> Tensor[Any, E]:
         """(E, ...) -> (count, ...): the largest of the rows with each id, or 0. Ties share the gradient.
 
@@ -123,6 +130,7 @@ class ScatteringMethods(TensorBase[S, E]):
         op, x, count = "segment_max", widen(self), run_rule("Tensor.segment_max", self, ids, count).shape[0]
         return _maxima(op, x, ids, count).masked_fill(_members(op, x, ids, count) == 0, 0).astype(self.dtype)
 
+    @composite
     def segment_softmax(self, ids: Tensor[Any, Any], count: int) -> Tensor[S, E]:
         """`softmax` down the rows with each id, which is attention over a graph's edges. All -inf gives zeros.
 

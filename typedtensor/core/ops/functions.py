@@ -7,6 +7,7 @@ from typedtensor.core.advice import with_advice
 from typedtensor.core.autograd.views import current
 from typedtensor.core.autograd.writes import update, write
 from typedtensor.core.base import require_tensor
+from typedtensor.core.composites import composite
 from typedtensor.core.dispatch import apply, is_recording, run_rule
 from typedtensor.core.methods.closures import Closure, apply_closure, formula_of
 from typedtensor.core.tensor import Tensor
@@ -86,6 +87,13 @@ def stack(tensors: Sequence[Tensor[Any, E]], axis: AxisLike = 0) -> Tensor[Any, 
     >>> tt.stack((tt.arange(2), tt.arange(2)), axis=1).tolist()
     [[0, 0], [1, 1]]
     """
+    if not isinstance(tensors, tuple | list):
+        run_rule("stack", tensors, axis)
+    return _stacked(axis, *tensors)
+
+
+@composite
+def _stacked(axis: AxisLike, *tensors: Tensor[Any, E]) -> Tensor[Any, E]:
     shape = run_rule("stack", tensors, axis).shape
     if isinstance(axis, type):  # The new axis goes before the named one.
         axis = position_of("stack", shape[1:], axis)
@@ -108,6 +116,7 @@ def add_unary_grad(x: Tensor[S, E], x_grad: Tensor[S, E], out_grad: Tensor[S, E]
     update(op, lambda total, value, g: total + g * formula_of(op, df, value), [x_grad], x, out_grad)
 
 
+@composite
 def outer(a: Tensor[Any, E], b: Tensor[Any, E]) -> Tensor[tuple[Any, Any], E]:
     """(M) and (N) -> (M, N): the product of each pair of elements.
 
@@ -118,6 +127,7 @@ def outer(a: Tensor[Any, E], b: Tensor[Any, E]) -> Tensor[tuple[Any, Any], E]:
     return a.unsqueeze(1) * b.unsqueeze(0)
 
 
+@composite
 def diff(x: Tensor[Any, E], n: int = 1, axis: AxisLike = -1) -> Tensor[Any, E]:
     """Each element less the one before it along an axis, `n` times over. For bools, whether the two differ.
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from typedtensor.core.base import TensorBase
+from typedtensor.core.composites import composite
 from typedtensor.core.dispatch import apply
 from typedtensor.core.methods.formulas import apply_formula
 from typedtensor.core.ops.functions import gemm
@@ -73,12 +74,14 @@ def _normalised(
     return apply_formula(op, function, x, 1 / max(x.shape[-1], 1), float(eps), *present)
 
 
+@composite
 def layer_norm(x: Tensor[S, E], weight: Tensor[Any, E] | None, bias: Tensor[Any, E] | None, eps: float) -> Tensor[S, E]:
     if weight is None and bias is not None:
         return layer_norm(x, None, None, eps) + bias
     return _normalised("layer_norm", rows.layer_norm, x, eps, weight, bias)
 
 
+@composite
 def rms_norm(x: Tensor[S, E], weight: Tensor[Any, E] | None, eps: float) -> Tensor[S, E]:
     return _normalised("rms_norm", rows.rms_norm, x, eps, weight)
 

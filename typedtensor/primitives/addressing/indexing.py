@@ -44,7 +44,7 @@ class Take(Primitive[NoParams]):
     `axis` gives the length of p from the index's rank.
     """
 
-    checks_indices = is_exact = True
+    checks_indices = is_exact = is_replayable = True
 
     def __init__(self, name: str, rule: Rule, axis: Callable[[int], int]) -> None:
         super().__init__(name, rule)
@@ -123,7 +123,7 @@ class _Scattered:
 class ScatterAdd(Primitive[tuple[Dims]]):
     """The transpose of a `Take`: zeros of its source's shape, with each value added where it was read from."""
 
-    checks_indices = is_exact = True
+    checks_indices = is_exact = is_replayable = True
 
     def __init__(self, take: Take) -> None:
         super().__init__(f"{take.name}'", lambda values, index, shape: Spec(shape, values.dtype))

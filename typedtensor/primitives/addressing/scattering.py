@@ -36,7 +36,7 @@ _BASE, _INDEX, _VALUES = range(3)
 class Scatter(Primitive[NoParams]):
     """`out = base`, and then `out[p, index[p, z], q]` is combined with `values[p, z, q]` for each z in turn."""
 
-    checks_indices = stacks = is_exact = True
+    checks_indices = stacks = is_exact = is_replayable = True
 
     def __init__(self, name: str, combine: Combine) -> None:
         super().__init__(name, lambda *operands: scattering.scatter(name, *operands))

@@ -49,7 +49,7 @@ class Affine(NamedTuple):
 class SparseAffine(Primitive[tuple[Affine]]):
     """`activation(sparse @ w + bias)`."""
 
-    checks_indices = True
+    checks_indices = is_replayable = True
 
     def recheck(self, call: Call[tuple[Affine]], arrays: Sequence[Array]) -> None:
         indexing.check_range("Sparse", arrays[0], PADDING, call.inputs[1].shape[0])
@@ -104,7 +104,7 @@ class SparseAffine(Primitive[tuple[Affine]]):
 class SparseTranspose(Primitive[tuple[int]]):
     """`sparse.T @ g`, for a sparse matrix whose width is the one parameter."""
 
-    checks_indices = True
+    checks_indices = is_replayable = True
 
     def recheck(self, call: Call[tuple[int]], arrays: Sequence[Array]) -> None:
         indexing.check_range("Sparse", arrays[0], PADDING, call.output.shape[0])

@@ -66,7 +66,7 @@ def with_numbers(call: Call, kernel: ArrayFunction) -> ArrayFunction:
         arrays = list(arguments)
         for position, dtype, scalar in numbers:
             number = arrays[position]
-            if type(number) is float and dtype in floats:
+            if dtype in floats and (type(number) is float or (type(number) is int and 0 <= number < 1 << 53)):
                 arrays[position] = scalar(number)
             elif isinstance(number, int | float):  # A program hands over its numbers as arrays.
                 arrays[position] = scalar(fit_number(name, number, dtype))

@@ -55,7 +55,7 @@ class Windows(Viewing[Framing]):
 class OverlapAdd(Primitive[Framing]):
     """Its size is the length of the result's axis."""
 
-    is_exact = True
+    is_exact = is_replayable = True
     stacks, axis_params = True, (2,)
 
     def parts(self, call: Call[Framing]) -> list[tuple[slice, ...]]:

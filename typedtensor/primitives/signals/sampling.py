@@ -34,7 +34,7 @@ class Sample(Primitive[Reading]):
     the one that `result` names. So the three ops are each other's gradients, and give the coordinates' too.
     """
 
-    rows = Rows((0, 0, 0), (0,))
+    rows, is_replayable = Rows((0, 0, 0), (0,)), True
 
     def __init__(self, name: str, result: int) -> None:
         super().__init__(name, self._rule)

@@ -1,0 +1,135 @@
+"""An op that is composed of others, as a replay.
+
+Most of a small composite's time would go to rules, dispatch and the tensors between its parts. So its first eager call
+for some specs is logged, and later ones make the same calls and leave the same records on the tape.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, TypeVar
+
+from typedtensor.core.autograd.modes import RECORDING
+from typedtensor.core.autograd.tape import WRITES, Record
+from typedtensor.core.autograd.views import Lineage
+from typedtensor.core.base import COPIED, TensorBase, wrap
+from typedtensor.core.dispatch import STATE, Logged, copy_changeable, logging
+from typedtensor.core.planning import MOST_CALLS
+from typedtensor.core.replay import Picker, Replay, picker
+from typedtensor.primitives.base import Call
+from typedtensor.primitives.keys import params_key
+from typedtensor.runtime import settings
+from typedtensor.runtime.devices import CPU
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_LARGEST = 1 << 19  # Elements of an operand. A log keeps every part's result, and on more the time saved is nothing.
+_UNSEEN: Any = object()
+_is_recording = RECORDING.get
+
+
+class _Composite:
+    """One logged call. Arrays and nodes are told apart by their ids, as a detached tensor shares just one."""
+
+    def __init__(self, tensors: Sequence[Any], log: Sequence[Logged], result: Any) -> None:
+        self._replay = replay = Replay(len(tensors))
+        arrays = {id(x._data): at for at, x in enumerate(tensors)} | {id(None): replay.constant(None)}
+        nodes = {id(x._node): at for at, x in enumerate(tensors, 1)} | {id(None): 0}
+        kept: set[int] = set()
+        self._records: list[tuple[Call, Picker, Picker]] = []
+        for call, operands, made in log:
+            positions = [arrays[id(x._data)] if isinstance(x, TensorBase) else replay.constant(x) for x in operands]
+            arrays[id(made._data)] = output = replay.add(call, positions)[0].position
+            if isinstance(record := made._node, Record):
+                saved = zip([*positions, output], record.arrays or (), strict=True)
+                positions = [arrays[id(None)] if array is None else at for at, array in saved]
+                parents = picker([nodes[id(parent)] for parent in record.parents])
+                nodes[id(record)] = 1 + len(tensors) + len(self._records)
+                self._records.append((call, picker(positions), parents))
+                kept.update(positions)
+        self._is_tuple = type(result) is tuple
+        self._results = [
+            (arrays[id(x._data)], x._spec, nodes[id(x._node)], Lineage(x).is_copied())
+            for x in (result if self._is_tuple else [result])
+        ]
+        replay.finish({*kept, *(at for at, *_ in self._results)})
+
+    def __call__(self, values: list[Any], nodes: list[Any]) -> Any:
+        """It takes each tensor's array, and after a `None` each one's node."""
+        self._replay.run(values)
+        for call, saved, parents in self._records:
+            node = Record()
+            node.call, node.clock, node.backup = call, WRITES.clock, WRITES.snapshots
+            node.arrays, node.parents = [*saved(values)], [*parents(nodes)]
+            if WRITES.exposed or call.keeps_position:
+                copy_changeable(call, node.arrays)
+            nodes.append(node)
+        results = []
+        for data, spec, at, is_copied in self._results:
+            results.append(result := wrap(values[data], spec, nodes[at]))
+            if is_copied:
+                result._origin, result._views = COPIED, []
+        return tuple(results) if self._is_tuple else results[0]
+
+
+_known: dict[object, _Composite | None] = {}  # Not in a closure, where `tt.jit` would guard it.
+settings.on_change.append(_known.clear)
+
+
+def _are_distinct(tensors: Sequence[Any]) -> bool:
+    parts = [part for x in tensors for part in (x._data, x._node) if part is not None]
+    return len(set(map(id, parts))) == len(parts)
+
+
+def _uses_just(tensors: Sequence[Any], log: Sequence[Logged]) -> bool:
+    """Whether the calls took these tensors and each other's results, all of them and no others."""
+    used = {id(x._data) for _, operands, _ in log for x in operands if isinstance(x, TensorBase)}
+    return used - {id(made._data) for _, _, made in log} == {id(x._data) for x in tensors}
+
+
+def _has_new_results(log: Sequence[Logged], result: Any) -> bool:
+    """Whether each has memory of its own, whatever the operands' strides. A replay could not link a view."""
+    origins: dict[int, int | None] = {}
+    for at, (call, operands, made) in enumerate(log):
+        origins[id(made._data)] = origins.get(id(operands[0]._data)) if call.primitive.is_view else at
+    found = [origins.get(id(x._data)) for x in (result if type(result) is tuple else [result])]
+    return None not in found and len(set(found)) == len(found)
+
+
+def composite(function: _Function) -> _Function:
+    """For a function that gives new tensors by applying primitives, and does nothing else.
+
+    Which ones must depend only on its tensors' specs, on whether they record, and on its other arguments.
+    """
+
+    @wraps(function)
+    def composed(*arguments: Any, **named: Any) -> Any:
+        if STATE.interpreter is not None or STATE.log is not None:
+            return function(*arguments, **named)
+        key: list[Any] = [function, _is_recording(), *named]
+        arrays: list[Any] = []
+        nodes: list[Any] = [None]
+        for x in (*arguments, *named.values()) if named else arguments:
+            if isinstance(x, TensorBase):
+                key += x._spec, x._node is None
+                arrays.append(x._data)
+                nodes.append(x._node)
+            else:
+                key.append(x if type(x) is int or x is None else params_key((x,)))
+        found = _known.get(signature := tuple(key), _UNSEEN)
+        if found is not _UNSEEN:
+            return function(*arguments, **named) if found is None else found(arrays, nodes)
+        tensors = [x for x in (*arguments, *named.values()) if isinstance(x, TensorBase)]
+        if not _are_distinct(tensors):
+            return function(*arguments, **named)
+        if len(_known) >= MOST_CALLS:
+            _known.clear()
+        if any(x._spec.device is not CPU or x.size > _LARGEST for x in tensors):
+            _known[signature] = None
+            return function(*arguments, **named)
+        with logging() as log:
+            result = function(*arguments, **named)
+        suits = _uses_just(tensors, log) and _has_new_results(log, result)
+        _known[signature] = _Composite(tensors, log, result) if suits else None
+        return result
+
+    return composed  # type: ignore[return-value]
