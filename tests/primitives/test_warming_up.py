@@ -167,3 +167,21 @@ def test_remainders_and_overlapping_windows(warm, dtype):
     )
     for size, step in [(3, 2), (20, 1), (140, 5)]:
         assert warm(with_gradients(lambda y, size=size, step=step: y.windows(size, step, 1), y))[1]
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: nn.LSTM(5, 19, bidirectional=True), (7, 9, 5)),
+        (lambda: nn.GRU(3, 2), (1, 2, 3)),
+    ],
+)
+def test_recurrences(warm, make, shape):
+    layer = make()
+    step = with_gradients(layer, tt.randn(shape), weights=layer.parameters())
+    with tt.use_kernels("numpy"):
+        wanted = step()
+    results, moved = warm(step)
+    assert moved >= 2
+    for result, each in zip(results, wanted, strict=True):
+        np.testing.assert_allclose(result, each.detach(), rtol=1e-4, atol=1e-5)

@@ -2,8 +2,8 @@
 
 import gc
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from operator import call
+from contextlib import contextmanager
+from operator import attrgetter, call
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ from typedtensor.runtime.progress import showing_progress
 from typedtensor.shapes.dtypes import i64
 from typedtensor.shapes.varying import Sizes
 
-_AT_ONCE = nullcontext()
+_data_of = attrgetter("_data")
 _MOST_OPTIMISED = 8
 
 
@@ -124,7 +124,8 @@ class Compiled:
             views[own[node]] = given_view(at, own[node].spec, tensors[at]._data.strides if tensors[at:] else None)
         self.program, undoable = lower(graph, self.groups, self._device, views, len(tensors) + len(template.keys))
         self._undoable = [(node, template.graph.inputs[graph.inputs.index(target)]) for node, target in undoable]
-        self._allocators = list(map(allocator, [*self._outputs, *(node.inputs[1].spec for node, _ in undoable)]))
+        self._allocators = list(map(allocator, self._outputs))
+        self._undo_allocators = [allocator(node.inputs[1].spec) for node, _ in undoable]
         self._executable = load_program(self.program)
 
     def _replay(self, tensors: Sequence[Any], keys: Sequence[int]) -> list[Array]:
@@ -159,11 +160,11 @@ class Compiled:
             return self._replay(tensors, keys)
         if self._device.runs_ahead:
             index_errors.raise_any(self._device)
-        fresh = list(map(call, self._allocators))
-        outputs, parts = fresh[: len(self._outputs)], fresh[len(self._outputs) :]
-        arrays = [*[tensor._data for tensor in tensors], *map(np.int64, keys), *outputs]
+        outputs = [*map(call, self._allocators)]
+        arrays = [*map(_data_of, tensors), *(keys and map(np.int64, keys)), *outputs]
         if self._undoable:
             starts = allocate(placed((len(self._undoable),), i64, self._device))
+            parts = [*map(call, self._undo_allocators)]
             starts.fill(-1)
             arrays += [starts, *parts]
         arena = workspace.borrow(self._device, self.program.arena_size)
@@ -190,22 +191,28 @@ class Compiled:
             frame.outputs[at]._node = result._node
 
     def run(self, values: Values, workspace: Workspace) -> Any:
-        template, tensors = self._template, values.tensors
+        template = self._template
         for at in template.written:
-            require_lasting(self.name, tensors[at])
+            require_lasting(self.name, values.tensors[at])
         keys = [next_key() for _ in template.keys] if template.keys else ()
-        with uninterrupted() if self._holds_interrupts else _AT_ONCE:
-            outputs = self._execute(tensors, keys, workspace)
-            frame = Frame(
-                tensors, values.objects, list(map(wrap, outputs, self._results)), template.identity, self._sizing, {}
-            )
-            if self._recorded:
-                self._record(self._recorded, outputs, template.inputs(tensors, keys), frame)
-            for where, is_cleared in template.ended:
-                end_history(tensors[where] if type(where) is int else where, is_cleared)
-            if not template.changes:
-                return template.result(frame)
-            result, *arguments = template.result(frame)
-            for make, each in zip(template.changes, arguments, strict=True):
-                make(*each)
+        if not self._holds_interrupts:
+            return self._run(values, keys, workspace)
+        with uninterrupted():
+            return self._run(values, keys, workspace)
+
+    def _run(self, values: Values, keys: Sequence[int], workspace: Workspace) -> Any:
+        template, tensors = self._template, values.tensors
+        outputs = self._execute(tensors, keys, workspace)
+        frame = Frame(
+            tensors, values.objects, [*map(wrap, outputs, self._results)], template.identity, self._sizing, {}
+        )
+        if self._recorded:
+            self._record(self._recorded, outputs, template.inputs(tensors, keys), frame)
+        for where, is_cleared in template.ended:
+            end_history(tensors[where] if type(where) is int else where, is_cleared)
+        if not template.changes:
+            return template.result(frame)
+        result, *arguments = template.result(frame)
+        for make, each in zip(template.changes, arguments, strict=True):
+            make(*each)
         return result

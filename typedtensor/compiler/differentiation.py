@@ -207,16 +207,10 @@ class CompiledResults(Primitive[NoParams]):
 
     def record(self, results: Sequence[Any], arrays: Sequence[Any], parents: list[Any]) -> tuple[Any, ...]:
         """Tensors over the arrays in `results`, on the tape as this op of `arrays`."""
-        record, arrays = tape.Record(), list(arrays)
-        record.backup = tape.WRITES.snapshots
+        arrays = [*arrays, None]
         if tape.WRITES.exposed:
             copy_changeable(self._call, arrays)
-        record.call, record.parents, record.arrays, record.clock = (
-            self._call,
-            parents,
-            [*arrays, None],
-            tape.WRITES.clock,
-        )
+        record = tape.Record(self._call, parents, arrays)
         with recording(True):
             tensors = results_of(apply, wrap(tuple(results), self._call.output, record))
         if self._inner:

@@ -16,6 +16,7 @@ from typedtensor.compiler.capture.tracer import Uncompilable
 from typedtensor.compiler.compiled import Compiled, Template
 from typedtensor.compiler.dynamic.sizing import Sizing
 from typedtensor.compiler.dynamic.symbols import Annotations, VaryingDims
+from typedtensor.core.autograd.modes import RECORDING
 from typedtensor.core.dispatch import STATE
 from typedtensor.core.state.functions import CAPTURERS, Capturer
 from typedtensor.core.state.nodes import Switch
@@ -74,7 +75,7 @@ class _Traces:
         if STATE.interpreter is not None:  # Inside another trace, which takes this function in.
             return self._function(*args, **kwargs) if may_run else MISSING
         arguments, given = cache_key((*args, *kwargs.values()) if kwargs else args, self._is_dynamic)
-        key = arguments, tuple(kwargs), STATE.recording, STATE.differentiating, settings.current, CHOSEN.precision
+        key = arguments, tuple(kwargs), RECORDING.get(), STATE.differentiating, settings.current, CHOSEN.precision
         for _, trace, compiled in self._by_key.get(key, ()):
             if (values := trace.admit(given)) is not None:
                 if not may_run and (compiled is None or trace.needs_modes):

@@ -27,7 +27,7 @@ class TensorBase(Generic[S, E]):
     _data: Array
     _spec: Placed
     _node: Record | Leaf | None  # Where its gradient goes, if it is recording.
-    _identity: Leaf  # Unset until something needs it.
+    _identity: Leaf | None  # None until something needs it.
     _views: list[ref[TensorBase[Any, Any]]] | None  # One list for a tensor and all its views, once it has any.
     _origin: Any  # Set with `_views`: the tensor that this one views and the call that gives it, `None`, or `COPIED`.
 
@@ -66,7 +66,7 @@ def wrap(data: Array, spec: Placed, node: Record | Leaf | None = None) -> Tensor
     tensor._data = data
     tensor._spec = spec
     tensor._node = node
-    tensor._views = None
+    tensor._views = tensor._identity = None
     return tensor
 
 
@@ -86,13 +86,12 @@ def link_view(view: TensorBase[Any, Any], source: TensorBase[Any, Any], call: Ca
 
 def identity_of(tensor: TensorBase[Any, Any]) -> Record | Leaf | None:
     """What the tensor's gradient is filed under, if it has ever been traced."""
-    return tensor._node or getattr(tensor, "_identity", None)
+    return tensor._node or tensor._identity
 
 
 def role_of(tensor: TensorBase[Any, Any]) -> str | None:
     """Whether the tensor is a parameter or a buffer."""
-    identity: Leaf | None = getattr(tensor, "_identity", None)
-    return None if identity is None else identity.role
+    return None if tensor._identity is None else tensor._identity.role
 
 
 def not_a_tensor(op: str, value: object) -> DTypeError:

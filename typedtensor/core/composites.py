@@ -35,7 +35,7 @@ class _Composite:
         arrays = {id(x._data): at for at, x in enumerate(tensors)} | {id(None): replay.constant(None)}
         nodes = {id(x._node): at for at, x in enumerate(tensors, 1)} | {id(None): 0}
         kept: set[int] = set()
-        self._records: list[tuple[Call, Picker, Picker]] = []
+        self._records: list[tuple[Call, Picker, Picker, bool]] = []
         for call, operands, made in log:
             positions = [arrays[id(x._data)] if isinstance(x, TensorBase) else replay.constant(x) for x in operands]
             arrays[id(made._data)] = output = replay.add(call, positions)[0].position
@@ -44,7 +44,8 @@ class _Composite:
                 positions = [arrays[id(None)] if array is None else at for at, array in saved]
                 parents = picker([nodes[id(parent)] for parent in record.parents])
                 nodes[id(record)] = 1 + len(tensors) + len(self._records)
-                self._records.append((call, picker(positions), parents))
+                keeps_input = any(array is not None for array in (record.arrays or ())[:-1])
+                self._records.append((call, picker(positions), parents, keeps_input))
                 kept.update(positions)
         self._is_tuple = type(result) is tuple
         self._results = [
@@ -56,13 +57,11 @@ class _Composite:
     def __call__(self, values: list[Any], nodes: list[Any]) -> Any:
         """It takes each tensor's array, and after a `None` each one's node."""
         self._replay.run(values)
-        for call, saved, parents in self._records:
-            node = Record()
-            node.call, node.clock, node.backup = call, WRITES.clock, WRITES.snapshots
-            node.arrays, node.parents = [*saved(values)], [*parents(nodes)]
-            if WRITES.exposed or call.keeps_position:
-                copy_changeable(call, node.arrays)
-            nodes.append(node)
+        for call, saved, parents, keeps_input in self._records:
+            arrays = [*saved(values)]
+            if keeps_input and (WRITES.exposed or call.keeps_position):
+                copy_changeable(call, arrays)
+            nodes.append(Record(call, [*parents(nodes)], arrays))
         results = []
         for data, spec, at, is_copied in self._results:
             results.append(result := wrap(values[data], spec, nodes[at]))

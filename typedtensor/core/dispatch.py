@@ -136,7 +136,7 @@ def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARA
     result: Tensor[Any, Any] = _new(TensorBase._concrete)
     result._data = data
     result._spec = call.named_output
-    result._node = result._views = None
+    result._node = result._views = result._identity = None
     if STATE.log is not None:
         STATE.log.append(Logged(call, operands, result))
     if primitive.is_view:
@@ -157,12 +157,7 @@ def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARA
             arrays[position] = None
         if WRITES.exposed or call.keeps_position:
             copy_changeable(call, arrays)
-        result._node = node = Record()
-        node.call = call
-        node.parents = parents
-        node.arrays = arrays
-        node.clock = WRITES.clock
-        node.backup = WRITES.snapshots
+        result._node = Record(call, parents, arrays)
     return result
 
 

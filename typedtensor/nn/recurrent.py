@@ -60,8 +60,8 @@ class _Recurrent(Layer, Generic[In, Width, Layers, Directions, E]):
 
         # The input's share of every step is one product.
         from_input = layers.linear(x, own("weight_ih"), None)
-        biases = [] if own("bias_ih") is None else [own("bias_ih"), own("bias_hh")]
-        return recur(self._cell, from_input, own("weight_hh"), biases, carry, reverse=bool(direction))
+        weights = map(own, ("weight_hh", "bias_ih", "bias_hh"))
+        return recur(self._cell, bool(direction), from_input, *weights, *carry or ())
 
     def _run(self, x: AnyTensor, state: Carry | None) -> tuple[AnyTensor, Carry]:
         finals: list[AnyTensor] = []

@@ -28,7 +28,8 @@ def params_key(params: Iterable[Any]) -> tuple[Hashable, ...]:
         elif kind is float:
             key += ((float, value.hex()),)  # -0.0 is not 0.0, and NaN is itself.
         elif kind is slice:
-            key += ((slice, params_key((value.start, value.stop, value.step))),)
+            bounds = value.start, value.stop, value.step
+            key += ((slice, bounds if _OWN_KEYS.issuperset(map(type, bounds)) else params_key(bounds)),)
         else:
             key += ((kind, _key_within(kind, value)),)
     return key

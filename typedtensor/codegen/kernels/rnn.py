@@ -5,7 +5,7 @@ for another. Otherwise each step is two launches.
 """
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from typedtensor.codegen.builder import Builder
@@ -15,8 +15,9 @@ from typedtensor.codegen.ir.memory import View
 from typedtensor.codegen.ir.targets import Target
 from typedtensor.codegen.kernels.matmul.products import matrix_product
 from typedtensor.codegen.kernels.packing import packed
-from typedtensor.codegen.kernels.tiles import PLAIN, Grid, choose_tile, tile_product
+from typedtensor.codegen.kernels.tiles import PLAIN, UNFUSED, Grid, choose_tile, tile_product
 from typedtensor.codegen.program.steps import MOST_CHUNKS, chunks_for
+from typedtensor.expr.exact import exactly
 from typedtensor.expr.nodes import Expr, variable
 from typedtensor.expr.rewrite import substitute
 from typedtensor.shapes.dtypes import ElementType
@@ -30,14 +31,31 @@ _CHUNK_ROWS = 32  # More would push the matrix out of the cache.
 class Formulas:
     """One step for one unit. Its variables are what it reads, what was carried to it, and its parts of the product.
 
-    `factors`, side by side, are the rows that the next step multiplies the matrix by.
+    `factors`, side by side, are the rows that the next step multiplies the matrix by. If it `is_exact`, that product
+    is summed in order, and each term is rounded.
     """
 
-    def __init__(self, count: int, written: Sequence[Expr], carried: Sequence[Expr], factors: Sequence[Expr]) -> None:
+    def __init__(
+        self,
+        count: int,
+        written: Sequence[Expr],
+        carried: Sequence[Expr],
+        factors: Sequence[Expr],
+        is_exact: bool = False,
+    ) -> None:
+        self.is_exact = is_exact
         self.written, self.carried, self.factors = written, carried, factors
         self.roots = [*written, *carried, *factors]
         self.dtype = self.roots[0].dtype
         self.variables = [variable(at, self.dtype) for at in range(count)]
+
+    @cached_property
+    def exact(self) -> "Formulas | None":
+        """The same step in a form that NumPy computes to the same bits, if there is one."""
+        groups = [list(map(exactly, group)) for group in (self.written, self.carried, self.factors)]
+        written, carried, factors = ([root for root in group if root is not None] for group in groups)
+        is_whole = len(written + carried + factors) == len(self.roots)
+        return Formulas(len(self.variables), written, carried, factors, is_exact=True) if is_whole else None
 
     def of(self, values: Sequence[Expr]) -> list[Expr]:
         return substitute(self.roots, dict(zip(self.variables, values, strict=True)))
@@ -73,14 +91,14 @@ def _describe(target: Target, formulas: Formulas, reads: int, heights: tuple[int
     factors, panels, product, carry = (loops.array(name, dtype) for name in ("factors", "panels", "product", "carry"))
     steps, units, depth, count = map(size, ("steps", "units", "depth", "panel_count"))
     top, bottom = loops.first_item * sum(heights), (loops.last_item * sum(heights)).minimum(size("batch"))
-    vectors = range(0, tile_columns, target.lanes)
+    vectors, arithmetic = range(0, tile_columns, target.lanes), UNFUSED if formulas.is_exact else PLAIN
 
     def multiply(panel: Expr, first: Expr, height: int) -> None:
         # A short tile repeats its last row.
         rows = [loops.value((first + at).minimum(bottom - 1)) for at in range(height)]
         a = Grid(factors, index(0), size("factors_line"), index(1))
         b = Grid(panels, panel * size("height") * tile_columns, index(tile_columns), index(1))
-        found = tile_product(loops, list(map(a.starting_at, rows)), b, depth, len(vectors))
+        found = tile_product(loops, list(map(a.starting_at, rows)), b, depth, len(vectors), arithmetic)
         for row, totals in zip(rows, found, strict=True):
             for at, total in zip(vectors, totals, strict=True):
                 loops.store_run(product, row * size("product_line") + panel * tile_columns + at, total)
@@ -172,5 +190,5 @@ def recur(builder: Builder, recurrence: Recurrence) -> None:
     is_large = matrix.size * matrix.dtype.itemsize > 2 * target.second_cache
     # With few rows, threads do better to share out a large matrix, and meet after every step.
     shares_matrix = is_large and thread_count() > 1 and batch < _FEWEST_ROWS * thread_count()
-    is_one_launch = target.is_cpu and steps >= _FEWEST_STEPS and not shares_matrix
+    is_one_launch = recurrence.formulas.is_exact or (target.is_cpu and steps >= _FEWEST_STEPS and not shares_matrix)
     (_in_one_launch if is_one_launch else _step_by_step)(builder, recurrence)

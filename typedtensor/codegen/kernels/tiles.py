@@ -30,6 +30,8 @@ class Arithmetic(NamedTuple):
 
 
 PLAIN = Arithmetic(1, multiply_add)
+# It rounds twice, as NumPy must.
+UNFUSED = Arithmetic(1, lambda a, b, total: total + a * b)
 # Two `bf16` in the bits of one `f32`, so that all which only moves words serves both.
 PAIRS = Arithmetic(2, lambda a, b, total: build("dot_pairs", a, b, total))
 

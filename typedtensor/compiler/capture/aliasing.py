@@ -78,18 +78,17 @@ class Aliasing:
 
     def _are_strangers(self, tensors: Sequence[TensorBase[Any, Any]]) -> bool:
         """The usual case, told quickly: each has NumPy memory and an identity that are all its own."""
-        seen: set[object] = set()
-        count = len(tensors)
+        seen: list[object] = []
         for tensor in tensors:
-            data = tensor._data
-            owner = data if data.base is None else data.base  # A large array lies in a block of the pool's.
-            if type(owner) is not np.ndarray or owner.base is not None:
+            owner = tensor._data
+            if (block := owner.base) is not None:  # A large array lies in a block of the pool's.
+                owner = block
+            if type(owner) is not np.ndarray or (block is not None and block.base is not None):
                 return False
-            seen.add(id(owner))
-            if (identity := tensor._node or getattr(tensor, "_identity", None)) is not None:
-                seen.add(identity)
-                count += 1
-        return len(seen) == count and seen.isdisjoint(self._taken) and not self._borrows
+            seen.append(id(owner))
+            if identity := tensor._node or tensor._identity:
+                seen.append(identity)
+        return len({*seen}) == len(seen) and self._taken.isdisjoint(seen) and not self._borrows
 
     def _writes_overlap(self, arrays: list[Array]) -> bool:
         owners = list(map(owner_of, arrays))

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from types import SimpleNamespace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from typedtensor.core.state.tree import ATOMS, EXACT, Flat, Stateful, flatten, spelt, tree_node_of
 from typedtensor.core.tensor import Tensor
@@ -13,7 +13,8 @@ from typedtensor.core.tensor import Tensor
 CacheKey: TypeAlias = tuple[Any, ...]
 
 
-class Values(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Values:
     """One call's tensors, and the containers and other objects that its trace may change or return."""
 
     tensors: list[Any]
@@ -21,7 +22,7 @@ class Values(NamedTuple):
 
 
 def tensor_key(tensor: Any) -> tuple[Any, ...]:
-    identity = getattr(tensor, "_identity", None)
+    identity = tensor._identity
     return tensor._spec, getattr(tensor._data, "strides", None), type(tensor._node), identity and identity.role
 
 

@@ -4,8 +4,9 @@ import copy
 import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from typedtensor.compiler.capture.origins import ARRAYS, is_immutable
 from typedtensor.compiler.capture.sources import Source
@@ -21,7 +22,8 @@ from typedtensor.core.tensor import Tensor
 from typedtensor.shapes.varying import VARYING
 
 
-class Frame(NamedTuple):
+@dataclass(slots=True)
+class Frame:
     """The values of one compiled call."""
 
     tensors: list[Any]  # Those that it was given.
@@ -153,7 +155,7 @@ class Recipes:
         key = id(tensor._data), tensor._node, tensor._spec
         if key not in self._outputs:
             position = len(self.outputs)
-            self.retained += [position] if hasattr(tensor._node, "retained") else []
+            self.retained += [position] if getattr(tensor._node, "retained", False) else []
             self.outputs.append(tensor.clone())
             self._outputs[key] = lambda frame: frame.outputs[position]
             if isinstance(tensor._data, Traced):
@@ -164,7 +166,7 @@ class Recipes:
         """It shares memory with the call's other tensors as it does eagerly, and has the same layout and history."""
         if (source := self._known.get(id(tensor))) is not None:
             return self._found(source)
-        cell, node, identity = tensor._data, tensor._node, getattr(tensor, "_identity", None)
+        cell, node, identity = tensor._data, tensor._node, tensor._identity
         if not isinstance(cell, Traced):
             if id(cell) in self._memory:
                 cell = self._tracer.cell(cell, tensor._spec)

@@ -196,7 +196,7 @@ class Trace:
         self.position_of: dict[object, int] = {}
         for at, tensor in enumerate(self.values.tensors):
             proxy = self._proxies[id(tensor)]
-            own = identity_of(tensor), identity_of(proxy), getattr(tensor, "_identity", None)
+            own = identity_of(tensor), identity_of(proxy), tensor._identity
             self.position_of |= dict.fromkeys(own, at)
             if isinstance(proxy._node, tape.Record):
                 self.position_of[proxy._node.parents[0]] = at
@@ -221,7 +221,7 @@ class Trace:
         self.unfollowed = self._reach.unfollowed
         if hasattr(self, "values"):
             tracer, tensors, written = self.tracer, self.values.tensors, self.tracer.writes()
-            own = {each for tensor in tensors for each in (identity_of(tensor), getattr(tensor, "_identity", None))}
+            own = {each for tensor in tensors for each in (identity_of(tensor), tensor._identity)}
             self._aliasing = Aliasing(
                 list(tracer.captured.values()),
                 [*self._keys, *self._fixed, *(leaf for leaf in tracer.leaves if leaf not in own)],

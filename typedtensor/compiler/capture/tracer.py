@@ -146,9 +146,8 @@ class Tracer:
 
     def _boundary(self, node: tape.Record, spec: Placed) -> tape.Record:
         if node not in self._stand_ins:
-            stand_in, leaf = tape.Record(), tape.Leaf()
-            stand_in.call, stand_in.parents, stand_in.arrays = plan(_BOUNDARY, [spec.bare], ()), [leaf], [None, None]
-            stand_in.clock = 0
+            stand_in = tape.Record(plan(_BOUNDARY, [spec.bare], ()), [leaf := tape.Leaf()], [None, None])
+            stand_in.clock, stand_in.backup = 0, None
             self._stand_ins[node], self.origins[leaf] = stand_in, node
         return self._stand_ins[node]
 
@@ -161,7 +160,7 @@ class Tracer:
         proxy = wrap(cell, spec, node)
         self._given[proxy] = len(self.arguments) - 1
         self._argument_cells.add(cell)
-        if hasattr(tensor, "_identity"):
+        if tensor._identity is not None:
             proxy._identity = tensor._identity
         return proxy
 
@@ -198,7 +197,7 @@ class Tracer:
                 node = proxy._node if isinstance(node, tape.Record) else node
                 used[at] = operand = wrap(proxy._data, operand._spec, node)
             elif not isinstance(operand._data, Traced):
-                if hasattr(operand, "_identity"):  # A module's tensor, which may be moved or frozen.
+                if getattr(operand, "_identity", None) is not None:  # A module's tensor, which may be moved or frozen.
                     self.observe(operand, "_data", operand._data)
                     self.observe(operand, "_node", node)
                 if isinstance(node, tape.Record) and node not in self._stand_ins.values():

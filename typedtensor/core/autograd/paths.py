@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from typedtensor.core.autograd.backward import propagate
-from typedtensor.core.autograd.tape import WRITES, Record
+from typedtensor.core.autograd.tape import Record
 from typedtensor.core.autograd.views import current
 from typedtensor.core.base import wrap
 from typedtensor.core.dispatch import apply, is_recording, recording
@@ -15,9 +15,8 @@ from typedtensor.runtime.devices import Placed
 
 def starting_record(spec: Placed) -> Record:
     """A node with nothing behind it. Unlike a leaf, it is a value that writes can change."""
-    record = Record()
-    record.call, record.clock = plan(AS_SHAPE, [spec.bare], (spec.bare.shape,)), WRITES.clock
-    record.parents, record.arrays, record.backup = [None], [None, None], None
+    record = Record(plan(AS_SHAPE, [spec.bare], (spec.bare.shape,)), [None], [None, None])
+    record.backup = None
     return record
 
 
@@ -62,7 +61,7 @@ class Paths:
             record.retained = True
         grads = propagate(seeded, keeps, records, self._within)
         for record in ends:
-            del record.retained  # A later pass that comes this way is not to list them.
+            record.retained = False  # A later pass that comes this way is not to list them.
         return [bare(grads[x]) if x in grads else None for x in self._variables]
 
 

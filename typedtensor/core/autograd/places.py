@@ -28,10 +28,11 @@ class Index(NamedTuple):
         return (*[slice(None)] * self.start, *([positions] if len(sizes) == 1 else np.unravel_index(positions, sizes)))
 
     def _operands(self, x: Any) -> tuple[Any, Any]:
-        before, after = x.shape[: self.start], x.shape[self.stop :]
-        merged = reshaped(apply, x, (*before, prod(x.shape[self.start : self.stop]), *after))
+        before = x.shape[: self.start]
+        if self.stop != self.start + 1:
+            x = reshaped(apply, x, (*before, prod(x.shape[self.start : self.stop]), *x.shape[self.stop :]))
         shape = (*before, *self.positions.shape)
-        return merged, apply(BROADCAST, self.positions, params=(shape,)) if before else self.positions
+        return x, apply(BROADCAST, self.positions, params=(shape,)) if before else self.positions
 
     def picked(self, x: Any) -> Any:
         return apply(picking(self.start), *self._operands(x))

@@ -126,28 +126,25 @@ class _Tapes:
 _TAPES = _Tapes()
 
 
-def _is_rewound(record: Record) -> bool:
-    rewinder = Rewinder()
-    rewinder.check(record)
-    return bool(rewinder.changed)
-
-
 def replayed_pass(root: Record, seed: Array, keep_graph: bool) -> dict[Record | Leaf, Any] | None:
     """The gradient of each leaf; or `None`, with nothing done, if the tape has no replay."""
     nodes: list[Any] = [root]
     numbers: dict[object, int] = {None: -1}
     form: list[object] = []  # For each node, its call and the numbers of its parents.
     records, values, clock = [], [seed], WRITES.clock
+    rewinder: Rewinder | None = None
     for node in nodes:
         if type(node) is not Record:
             if type(node) is DeadEnd:
                 return None
             form.append(None)
             continue
-        if not node.call.primitive.is_replayable or node.arrays is None or hasattr(node, "retained"):
+        if not node.call.primitive.is_replayable or node.arrays is None or node.retained:
             return None
-        if node.clock != clock and _is_rewound(node):
-            return None
+        if node.clock != clock:
+            (rewinder := rewinder or Rewinder()).check(node)
+            if rewinder.changed:
+                return None
         form.append(node.call)
         records.append(node)
         values += node.arrays

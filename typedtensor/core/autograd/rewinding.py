@@ -38,13 +38,12 @@ class Rewinder:
 
     def check(self, record: Record) -> None:
         """Raise if data that the record keeps has been written beyond recall."""
-        *inputs, output = record.arrays or [None]
-        backup = getattr(record, "backup", None)
-        snapshots = backup.by_owner if isinstance(backup, Snapshots) else {}
-        for array in (*inputs, *(output if isinstance(output, tuple) else [output])):
-            if not hasattr(array, "base"):
+        arrays, backup = record.arrays or [None], record.backup
+        snapshots = backup.by_owner if type(backup) is Snapshots else None
+        for array in (*arrays[:-1], *arrays[-1]) if type(arrays[-1]) is tuple else arrays:
+            if array is None or not hasattr(array, "base"):
                 continue
-            written, old = snapshots.get(id(owner_of(array))) or (WRITES.last_write(array), None)
+            written, old = (snapshots and snapshots.get(id(owner_of(array)))) or (WRITES.last_write(array), None)
             if written > record.clock:
                 old = WRITES.journal(array) if old is None else None
                 if old is None or old.since > record.clock:

@@ -78,7 +78,7 @@ class Routes:
             if isinstance(node, Leaf):
                 found[node] = g
                 continue
-            if hasattr(node, "retained"):
+            if node.retained:
                 found[node], is_scratch = g, False
             parents: Any = self.reached.pop(node, node.parents)
             for position, gradient in pull(node, parents, g, is_scratch):

@@ -45,12 +45,14 @@ class Record:
 
     __slots__ = ("arrays", "backup", "call", "clock", "parents", "retained")
 
-    call: Call
-    parents: list[Record | Leaf | None]
-    arrays: list[Any] | None  # None once a backward pass has freed the node.
-    clock: int
-    backup: Snapshots | Journal | None  # Old values, which are kept for as long as some record may need them.
-    retained: bool  # Set only by trace(), so that recording need not.
+    def __init__(self, call: Call, parents: list[Record | Leaf | None], arrays: list[Any]) -> None:
+        self.call = call
+        self.parents = parents
+        self.arrays: list[Any] | None = arrays  # None once a backward pass has freed the node.
+        self.clock = WRITES.clock
+        # Old values, which are kept for as long as some record may need them.
+        self.backup: Snapshots | Journal | None = WRITES.snapshots
+        self.retained = False  # Whether a backward pass gives its gradient, as it does a leaf's.
 
     def free(self) -> None:
         self.arrays, self.parents, self.backup = None, [], None

@@ -198,9 +198,8 @@ def _store_recorded(lineage: Lineage, old: Record | Leaf | None, source: Any, in
     has_data = root._spec.device is not META
     journal = WRITES.open_journal(root._data) if has_data else None
     if STATE.interpreter is None and has_data and _can_assign(lineage):
-        node: Any = Record()
-        node.call = Call(ASSIGN, (root._spec.bare, source._spec.bare), (route, index), root._spec.bare)
-        node.parents, node.arrays, node.clock = [old, source._node], [None] * 3, WRITES.clock
+        call = Call(ASSIGN, (root._spec.bare, source._spec.bare), (route, index), root._spec.bare)
+        node: Any = Record(call, [old, source._node], [None] * 3)
     else:
         whole = overwritten(apply, _plain(root, old), route, _plain(source, source._node), at)
         whole = whole if at or lineage.tensors[-1].size != root.size else apply(CLONE, whole)
@@ -227,7 +226,12 @@ class _Assign(Primitive[tuple[Route, Index | None]]):
             part = apply(WHERE, wrap(stays, placed(stays.shape, bool_, CPU)).broadcast_to(part.shape), part, 0)
         if type(g) is Scratch:
             zeros: Any = zeros_view(apply, part._spec)
-            write(place, zeros, "backward") if index is None else write_picked("backward", place, index, zeros)
+            if not STATE.recording and STATE.interpreter is None:  # No history depends on a scratch's values.
+                _store(place, zeros, index, None)
+            elif index is None:
+                write(place, zeros, "backward")
+            else:
+                write_picked("backward", place, index, zeros)
         return g, part
 
     def gradient(self, step: RecordedCall[tuple[Route, Index | None]], position: int, g: Any) -> Any:

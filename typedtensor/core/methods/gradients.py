@@ -43,7 +43,7 @@ class GradientMethods(TensorBase[S, E]):
         if isinstance(node, Record):
             node.retained = True
         elif node is None or type(node) is DeadEnd:
-            if not hasattr(self, "_identity"):
+            if self._identity is None:
                 self._identity = Leaf()
             node = self._identity
         handle = wrap(used._data, used._spec, node)

@@ -1,6 +1,6 @@
 """A recurrent cell over a sequence of tensors: the primitive, and its gradient."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from typedtensor.codegen.kernels.rnn import Formulas
 from typedtensor.core.autograd.backward import constant
 from typedtensor.core.autograd.paths import gradients_through
+from typedtensor.core.composites import composite
 from typedtensor.core.dispatch import apply, apply_several, is_recording
 from typedtensor.core.ops.functions import concat, gemm, stack
 from typedtensor.core.ops.makers import zeros, zeros_like
@@ -83,13 +84,14 @@ RECURRENCE = _Recurrence()
 RECURRENCE_GRADIENT = _RecurrenceGradient("recurrence_gradient", lambda g, g_final, terms, *_: (terms, g_final))
 
 
+@composite
 def recur(
-    cell: str, from_input: Any, weight: Any, biases: Sequence[Any], state: Sequence[Any] | None, reverse: bool
+    cell: str, reverse: bool, from_input: Any, weight: Any, input_bias: Any, hidden_bias: Any, *state: Any
 ) -> tuple[AnyTensor, AnyTensor]:
     """The hidden state after every step, and the final state as (carried, B, H). Axes lose their names.
 
-    `from_input` is the input's share of the gates, (B, T, gates · H). `biases` are the input's and the hidden
-    state's, or none. Narrow floats are worked in `f32`, and rounded only on the way out.
+    `from_input` is the input's share of the gates, (B, T, gates · H). Both biases may be `None`, and the state
+    left out. Narrow floats are worked in `f32`, and rounded only on the way out.
     """
     dtype, kind, device = from_input._spec.dtype, CELLS[cell], from_input.device
 
@@ -99,11 +101,11 @@ def recur(
 
     from_input, weight = plain(from_input), plain(weight)
     batch, units = from_input.shape[0], weight.shape[1]
-    if biases:
-        bias = concat(kind.terms(*(split(plain(each), units) for each in biases)))
+    if input_bias is not None:
+        bias = concat(kind.terms(*(split(plain(each), units) for each in (input_bias, hidden_bias))))
     else:
         bias = zeros((kind.term_count * units,), dtype.working, device=device)
-    if state is None:
+    if not state:
         initial = zeros((kind.carried, batch, units), dtype.working, device=device)
     else:
         initial = stack(list(map(plain, state)))

@@ -101,7 +101,7 @@ class Wrapper:
 
 def is_owned(value: object) -> bool:
     """Whether `value` is a parameter or a buffer: a tensor that is written, and never replaced."""
-    return isinstance(value, TensorBase) and getattr(getattr(value, "_identity", None), "role", None) is not None
+    return isinstance(value, TensorBase) and getattr(value._identity, "role", None) is not None
 
 
 class WalkObserver(Protocol):

@@ -75,7 +75,7 @@ def role_of(value: object) -> Role | None:
 
 
 def owned_identity(tensor: AnyTensor) -> Owned | None:
-    identity = getattr(tensor, "_identity", None)
+    identity = tensor._identity
     return identity if isinstance(identity, Owned) else None
 
 

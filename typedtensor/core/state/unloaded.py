@@ -92,7 +92,7 @@ class Unloaded(Tensor[Any, Any]):
         return f"Tensor(not loaded, shape={self.shape}, dtype={self._spec.dtype}, device={self.device!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        role = self._identity.role if hasattr(self, "_identity") else None
+        role = self._identity.role if self._identity is not None else None
         return restore, ("Tensor", None, self.shape, self._spec.dtype, self.device, role, self._node is not None)
 
 

@@ -143,6 +143,9 @@ class Formula(Primitive[NoParams]):
         xp, shape, domain = call.xp, call.output.shape, domain_of(call.inputs)
         if list(map(id, root.operands)) == list(map(id, inputs)) and root.op != "detach":
             return with_numbers(call, array_function(xp, root, Folding.last(domain)))
+        if len(inputs) == 1 and list(map(id, root.operands)) == [id(inputs[0])] * 2:
+            function = array_function(xp, root, Folding.last(domain))
+            return with_numbers(call, lambda x: function(x, x))
         evaluate = evaluator(xp, [root], len(inputs), Folding.last(domain))
         computes = any(node.operands and node.op != "detach" for node in walk([root]))
 

@@ -1,9 +1,13 @@
 """A recurrent cell over a whole sequence, and its gradient, as primitives. All their operands have one dtype."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cache, partial
 from math import prod
+from operator import matmul
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from typedtensor.codegen.builder import Builder
 from typedtensor.codegen.ir.memory import View
@@ -34,9 +38,10 @@ class Unrolled(NamedTuple):
         """What each formula wrote, as (batch, time, units), and what the last step carried out."""
         evaluate, (_, steps, units), written = self.evaluator(formulas), reads[0].shape, []
         carry, order = [carry[at] for at in range(len(formulas.carried))], -1 if reverse else 1
+        multiply = _summed_in_order if formulas.is_exact else matmul
         for time in range(steps)[::order]:
             now = [x if x.ndim == 1 else x[:, time] for x in reads]
-            values = evaluate(*now, *carry, *split(factors @ matrix, units))
+            values = evaluate(*now, *carry, *split(multiply(factors, matrix), units))
             written.append(values[: len(formulas.written)])
             carry = values[len(formulas.written) : -len(formulas.factors)]
             factors = self.xp.concatenate(values[-len(formulas.factors) :], 1)
@@ -63,6 +68,11 @@ def split(x: Any, width: int) -> list[Any]:
     return [x[..., at : at + width] for at in range(0, x.shape[-1], width)]
 
 
+def _summed_in_order(rows: Array, matrix: Array) -> Array:
+    """Their product. NumPy adds along a first axis in turn."""
+    return np.add.reduce(np.multiply(rows.T[:, :, None], matrix[:, None], order="C"), 0, initial=0)
+
+
 def _on_arrays(call: Call[Options]) -> Unrolled:
     xp = call.xp
     return Unrolled(xp, cache(lambda each: evaluator(xp, each.roots, len(each.variables))), Options(*call.params))
@@ -74,6 +84,27 @@ def _in_runs(builder: Builder, view: View, units: int) -> list[View]:
 
 class _OverTime(Primitive[Options]):
     weight_position: int
+    patience = 32
+
+    def usual_formulas(self, call: Call[Options]) -> Formulas:
+        raise NotImplementedError
+
+    def formulas(self, call: Call[Options]) -> Formulas:
+        return (self.is_exact and self.usual_formulas(call).exact) or self.usual_formulas(call)
+
+    def twin(self, call: Call[Options]) -> Call | None:
+        (batch, _, _), weight = call.inputs[0].shape, call.inputs[self.weight_position].shape
+        # Of a single column NumPy would add the terms in pairs.
+        if batch * weight[1] == 1 or self.usual_formulas(call).exact is None:
+            return None
+        twin = copy(self)
+        twin.is_exact = True
+        return Call(twin, call.inputs, call.params, call.output)
+
+    def size(self, call: Call[Options]) -> int:
+        """The terms of all its products, and what its calls of NumPy are worth."""
+        (batch, steps, _), weight = call.inputs[0].shape, call.inputs[self.weight_position].shape
+        return steps * (40 * A_CALL + batch * prod(weight))
 
     def generates(self, call: Call[Options]) -> bool:
         return all(all(spec.shape) for spec in call.inputs)
@@ -91,7 +122,7 @@ def _results(from_input: Spec, weight: Spec, bias: Spec, initial: Spec, *params:
 
 
 class RecurrenceKernels(_OverTime):
-    """Its gradient is in `core/recurrence.py`.
+    """Its gradient is in `core/ops/rnn.py`.
 
     It takes the input's shares (B, T, gates · H), the weight (gates · H, H), the terms' biases and the initial state
     (carried, B, H). It gives the output (B, T, H) and the final state, and perhaps every step's terms and state.
@@ -102,7 +133,7 @@ class RecurrenceKernels(_OverTime):
     def __init__(self) -> None:
         super().__init__("recurrence", _results)
 
-    def formulas(self, call: Call[Options]) -> Formulas:
+    def usual_formulas(self, call: Call[Options]) -> Formulas:
         cell, _, keeps = call.params
         return forwards(CELLS[cell], call.output.dtype, keeps)
 
@@ -127,7 +158,7 @@ class RecurrenceGradient(_OverTime):
 
     weight_position, rows = 4, Rows((0, 1, 0, 1, None), (0, 1))
 
-    def formulas(self, call: Call[Options]) -> Formulas:
+    def usual_formulas(self, call: Call[Options]) -> Formulas:
         return backwards(CELLS[call.params[0]], call.output.dtype)
 
     def kernel(self, call: Call[Options]) -> Callable[..., Array]:
