@@ -266,3 +266,30 @@ def test_many_new_kernels_are_compiled_side_by_side(monkeypatch, tmp_path, pytho
     for result, wanted in zip(tt.jit(iterated)(*inputs), iterated(*map(np.array, inputs)), strict=True):
         np.testing.assert_allclose(result, wanted, rtol=1e-5)
     assert len(here) == (6 if Path(python).exists() else 12)
+
+
+@pytest.mark.parametrize("dtype", [tt.f64, tt.f32, tt.bf16, tt.i8, tt.bool_])
+@pytest.mark.parametrize("shape", [(300, 131), (3, 17, 260), (513, 5)])
+def test_formulas_of_operands_that_lie_every_way(shape, dtype):
+    def made(shape):
+        return np.random.default_rng(len(shape)).integers(-9, 9, shape).astype(dtype)
+
+    def work(across, backwards, stepped, column):
+        return (across > 0) & (column > 0), (across > 0) ^ (backwards > 0) ^ (stepped > 0), across[...]
+
+    def operands(wrap):
+        across = wrap(made((*shape[:-2], shape[-1], shape[-2])))
+        across = across.transpose(-1, -2) if isinstance(across, tt.Tensor) else across.swapaxes(-1, -2)
+        stepped = wrap(made((*shape[:-1], 3 * shape[-1])))[..., ::3]
+        return across, wrap(made(shape))[..., ::-1], stepped, wrap(made((*shape[:-1], 1)))
+
+    def on_tensors(across, *others):
+        *tests, _ = work(across.astype(tt.f32), *(x.astype(tt.f32) for x in others))
+        return *tests, across.clone(), tt.stack([across, *others[:2]], -1)
+
+    arrays = operands(np.asarray)
+    wanted = *work(*(x.astype(float) for x in arrays)), np.stack(arrays[:3], -1)
+    with tt.use_kernels("compiled"):
+        for function in (on_tensors, tt.jit(on_tensors)):
+            for found, each in zip(function(*operands(tt.tensor)), wanted, strict=True):
+                np.testing.assert_array_equal(found.numpy().astype(float), each.astype(float))

@@ -255,6 +255,7 @@ class _Result(tape.Record):
     __slots__ = ("__weakref__", "_family", "_is_retained")
 
     def __init__(self, record: Any, family: "list[weakref.ref[_Result]] | None") -> None:
+        self._is_retained = False
         self.become(record, family)
 
     def become(self, record: tape.Record, family: "list[weakref.ref[_Result]] | None") -> None:
@@ -268,6 +269,6 @@ class _Result(tape.Record):
     @retained.setter
     def retained(self, value: bool) -> None:
         self._is_retained = value
-        if self._family is not None and self.arrays is not None:
+        if value and self._family is not None and self.arrays is not None:
             whole: Any = self.parents[0]
             whole.call.primitive.unfold(whole, [each() for each in self._family])

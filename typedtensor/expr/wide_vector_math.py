@@ -133,7 +133,8 @@ def cos(x: Expr) -> Expr:
 
 
 def has_short_quotient(a: Expr, b: Expr) -> Expr:
-    return (a.abs() < b.abs() * 2.0**26) & (b.abs() > 2.0**-900) & (b.abs() < 2.0**900)
+    """A divisor of 0, as the unused lanes of a short vector have, counts too: it gives NaN either way."""
+    return ((a.abs() < b.abs() * 2.0**26) & (b.abs() > 2.0**-900) & (b.abs() < 2.0**900)) | (b == 0)
 
 
 def remainder(a: Expr, b: Expr) -> Expr:

@@ -1,17 +1,17 @@
 """Layers that standardise their input."""
 
-from collections.abc import Iterable
-from math import prod
+from collections.abc import Callable, Iterable
+from functools import cache
+from math import inf, prod
 from typing import Any, Generic
 
 from typedtensor.core.arguments import nonnegative
-from typedtensor.core.autograd.writes import update, write
+from typedtensor.core.autograd.writes import update
 from typedtensor.core.composites import composite
 from typedtensor.core.dispatch import run_rule
 from typedtensor.core.methods.formulas import apply_along_axes, apply_formula
 from typedtensor.core.methods.reductions import widen
 from typedtensor.core.ops import layers
-from typedtensor.core.ops.functions import where
 from typedtensor.core.ops.makers import ones, zeros
 from typedtensor.core.tensor import AnyTensor, Tensor
 from typedtensor.core.type_variables import DTypeLike
@@ -214,7 +214,8 @@ class _BatchNorm(Layer, Generic[Width, E]):
         if not self.training:
             variance = self.running_var
             if self._wide:  # A variance overflows f16 long before its inputs do.
-                variance = where(variance.isfinite(), widen(variance), _unrounded(variance, self._wide[1]))
+                finite = _finite_variance(variance._spec.dtype)
+                variance = apply_formula("batch_norm", finite, widen(variance), self._wide[1])
             return _by_statistics(x, self.running_mean, variance, self.eps, self.weight, self.bias)
         count = prod((x.shape[0], *x.shape[2:]))
         if count < 2:
@@ -225,26 +226,35 @@ class _BatchNorm(Layer, Generic[Width, E]):
         return result
 
     def _track(self, mean: AnyTensor, variance: AnyTensor, count: int) -> None:
-        running = self.running_mean, self.running_var
+        running = self.running_mean, self.running_var, *self._wide
+        blend = _narrow_blend(running[0]._spec.dtype) if self._wide else _blend
         with uninterrupted():
-            for kept, wide in zip(running, self._wide, strict=False):
-                write(wide, _unrounded(kept, wide))
-            unbias = count / (count - 1)
-            update(
-                "running_statistics", _blend, self._wide or running, mean, variance, self.momentum, unbias, key=_blend
-            )
-            for kept, wide in zip(running, self._wide, strict=False):
-                write(kept, wide.astype(kept.dtype))
+            update("running_statistics", blend, running, mean, variance, self.momentum, count / (count - 1), key=blend)
             update("count_batch", _increment, (self.num_batches_tracked,), key=_increment)
 
 
-def _unrounded(kept: AnyTensor, wide: AnyTensor) -> AnyTensor:
+def _unrounded(kept: Expr, wide: Expr, dtype: ElementType) -> Expr:
     """The wide copy of a statistic, except where the statistic has since been loaded or written."""
-    return where(wide.astype(kept.dtype) == kept, wide, widen(kept))
+    return (wide.astype(dtype).astype(wide.dtype) == kept).where(wide, kept)
 
 
 def _blend(mean: Any, variance: Any, new_mean: Any, new_variance: Any, momentum: Any, unbias: Any) -> tuple[Any, Any]:
     return mean + momentum * (new_mean - mean), variance + momentum * (unbias * new_variance - variance)
+
+
+@cache
+def _narrow_blend(dtype: ElementType) -> Callable[..., tuple[Expr, ...]]:
+    """`_blend`, of the narrow statistics and then their wide copies."""
+
+    def blend(mean: Expr, variance: Expr, wide_mean: Expr, wide_variance: Expr, *rest: Expr) -> tuple[Expr, ...]:
+        return 2 * _blend(_unrounded(mean, wide_mean, dtype), _unrounded(variance, wide_variance, dtype), *rest)
+
+    return blend
+
+
+@cache
+def _finite_variance(dtype: ElementType) -> Callable[[Expr, Expr], Expr]:
+    return lambda kept, wide: (kept.abs() < inf).where(kept, _unrounded(kept, wide, dtype))
 
 
 def _increment(count: Any) -> tuple[Any]:

@@ -1,6 +1,6 @@
 """The LLVM instructions behind each op of a loop description, for one value or a vector of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -221,7 +221,9 @@ class Instructions:
         if bf16 in (source, dtype):
             return self._spelt(_to_bf16 if dtype is bf16 else _from_bf16, [Register(code, source)]).code
         if from_float and to_float:
-            return (builder.fpext if dtype.itemsize > source.itemsize else builder.fptrunc)(code, kind)
+            code = (builder.fpext if dtype.itemsize > source.itemsize else builder.fptrunc)(code, kind)
+            # Without the fence LLVM would move some functions back into `f16`, where they go a lane at a time.
+            return self.call(f"llvm.arithmetic.fence.{_suffix(kind)}", kind, code) if source is f16 else code
         if to_float:
             return (builder.uitofp if unsigned else builder.sitofp)(code, kind)
         if from_float:
@@ -270,6 +272,53 @@ class Instructions:
             with as_usual:
                 self.access(address, stored.dtype, count, stored)
 
+    def _by_fullness(self, count: Any, full: Callable[[], Any], partial: Callable[[], Any]) -> Any:
+        """One way for a vector whose lanes are all live, and another for the rest. Gives what the way does."""
+        builder, outcomes = self.builder, []
+        with builder.if_else(builder.icmp_signed(">=", count, INT64(self.lanes)), likely=True) as branches:
+            for branch, way in zip(branches, (full, partial), strict=True):
+                with branch:
+                    outcomes.append((way(), builder.block))
+        return None if outcomes[0][0] is None else self._merged(outcomes)
+
+    def _merged(self, outcomes: Sequence[tuple[Any, Any]]) -> Any:
+        """The value that came from whichever block this one was entered from."""
+        result = self.builder.phi(outcomes[0][0].type)
+        for outcome in outcomes:
+            result.add_incoming(*outcome)
+        return result
+
+    def strided(
+        self, array: Any, start: Any, step: Any, dtype: ElementType, count: Any, stored: Register | None
+    ) -> Any:
+        """`access` of lanes that lie `step` apart. One at a time is quicker than a gather, and much than a scatter."""
+        builder, lanes = self.builder, self.lanes
+        vector = None if stored is None else self.spread(stored.code)
+
+        def backwards() -> Any:
+            address, order = self.address(array, builder.sub(start, INT64(lanes - 1)), dtype), range(lanes)[::-1]
+            turned = None if vector is None else Register(self.shuffle(vector, vector, order), dtype)
+            loaded = self.access(address, dtype, INT64(lanes), turned)
+            return loaded and self.shuffle(loaded, loaded, order)
+
+        def one_by_one() -> Any:
+            loaded, offset, end = ir.Constant(llvm_type(dtype, lanes), None), start, builder.append_basic_block()
+            exits = []
+            for lane in range(lanes):
+                exits.append((loaded, builder.block))
+                builder.cbranch(builder.icmp_signed(">", count, INT64(lane)), live := builder.append_basic_block(), end)
+                builder.position_at_end(live)
+                one = None if vector is None else Register(builder.extract_element(vector, INT32(lane)), dtype)
+                if (element := self.access(self.address(array, offset, dtype), dtype, None, one)) is not None:
+                    loaded = builder.insert_element(loaded, element, INT32(lane))
+                offset = builder.add(offset, step)
+            exits.append((loaded, builder.block))
+            builder.branch(end)
+            builder.position_at_end(end)
+            return self._merged(exits) if vector is None else None
+
+        return self._by_fullness(count, backwards, one_by_one) if getattr(step, "constant", 0) == -1 else one_by_one()
+
     def access(self, address: Any, dtype: ElementType, count: Any, stored: Register | None) -> Any:
         """Load, or store `stored`: one element if `count` is `None`, or else the first `count` lanes."""
         builder, varying = self.builder, count is not None
@@ -279,7 +328,10 @@ class Instructions:
             code = builder.zext(code, kind)
 
         def plain() -> Any:
-            return builder.load(address, typ=kind, align=1) if code is None else builder.store(code, address, align=1)
+            if code is None:
+                return builder.load(address, typ=kind, align=1)
+            builder.store(code, address, align=1)
+            return None
 
         def masked() -> Any:
             scattered = isinstance(address.type, ir.VectorType)
@@ -287,22 +339,15 @@ class Instructions:
             name = f"llvm.masked.{name}.{_suffix(kind)}.{_suffix(address.type)}"
             if code is None:
                 return self.call(name, kind, address, INT32(1), self.mask(count), ir.Constant(kind, None))
-            return self.call(name, ir.VoidType(), code, address, INT32(1), self.mask(count))
+            self.call(name, ir.VoidType(), code, address, INT32(1), self.mask(count))
+            return None
 
         if not varying:
             result = plain()
         elif self.target.has_masks or isinstance(address.type, ir.VectorType):
             result = masked()
         else:  # Here a masked access is slow, so full vectors branch round it.
-            outcomes = []
-            with builder.if_else(builder.icmp_signed(">=", count, INT64(self.lanes)), likely=True) as branches:
-                for branch, way in zip(branches, (plain, masked), strict=True):
-                    with branch:
-                        outcomes.append((way(), builder.block))
-            if code is None:
-                result = builder.phi(kind)
-                for outcome in outcomes:
-                    result.add_incoming(*outcome)
+            result = self._by_fullness(count, plain, masked)
         if code is not None:
             return None
         return builder.icmp_unsigned("!=", result, ir.Constant(kind, None)) if dtype is bool_ else result

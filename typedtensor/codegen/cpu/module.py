@@ -87,6 +87,10 @@ class _Printer:
         match kind:
             case "compute":
                 self._fixed[target.value] = code.compute(detail, operands, target.dtype).code
+            case "load" if detail == "strided":
+                self._fixed[target.value] = code.strided(words[0], words[1], words[2], target.dtype, count, None)
+            case "store" if detail == "strided":
+                code.strided(words[0], words[1], words[3], operands[2].dtype, count, operands[2])
             case "load":
                 live = None if detail == "one" else words[2] if words[2:] else count
                 address = code.address(words[0], words[1], target.dtype)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from typedtensor.codegen.fused.description import Row
 from typedtensor.codegen.fused.launching import Output, launch_fused
-from typedtensor.codegen.ir.loops import Kernel, Loops, divided
+from typedtensor.codegen.ir.loops import Kernel, Loops, divided, index
 from typedtensor.codegen.ir.memory import View, merge_axes
 from typedtensor.codegen.ir.sweep import coordinates, offset_of
 from typedtensor.codegen.ir.targets import Target
@@ -19,9 +19,11 @@ from typedtensor.codegen.program.steps import StepList, chunks_for
 from typedtensor.expr.exact import Order, kept_shape, order_of
 from typedtensor.expr.nodes import ELEMENT, ROW, ROW_OP_OF, ROW_OPS, Expr, build, variable
 from typedtensor.expr.rewrite import shared_parts, substitute, variables, walk
+from typedtensor.runtime.pool import CACHE_LINE
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType, f32
 
+_AHEAD = 512  # Bytes along a row.
 _FEWEST_ITEMS = 4  # For threads to share.
 _WIDEST, _MOST_STREAMS = 64, 32
 _SIDE_BY_SIDE = 4  # Cache lines of each row that an item takes, where every lane is a result.
@@ -47,8 +49,9 @@ class _Form(NamedTuple):
 class _Cursor:
     """One item: a result, whose lanes go along the run; or, if the run is not summed, the vector of them at `lane`."""
 
-    def __init__(self, loops: Loops, form: _Form, result: Expr, lane: Expr | None) -> None:
-        self.loops, self._form, self._lane = loops, form, lane
+    def __init__(self, loops: Loops, form: _Form, result: Expr, first: Expr | None, lane: Expr | None) -> None:
+        self.loops, self._form, self._first, self._lane = loops, form, first, lane
+        self._fetched: set[int] = set()
         place = coordinates(loops, result, "kept", form.kept_rank)
         self._bases = [loops.value(offset_of(loops, place, f"x{at}_kept")) for at in range(len(form.operands))]
 
@@ -65,6 +68,12 @@ class _Cursor:
         operand = self._form.operands[at]
         if operand.by_value:
             return self.loops.number(f"x{at}", operand.dtype)
+        if at not in self._fetched and operand.follows_run and operand.follows_folds and not self._form.is_summed:
+            # A strip's rows are too many for the processor to follow.
+            self._fetched.add(at)
+            lanes, (array, start) = self.loops.target.lanes, self._place(at, self._first)
+            lines = -(-lanes * operand.dtype.itemsize // CACHE_LINE)
+            self.loops.prefetch(array, start + max(lanes, _AHEAD // operand.dtype.itemsize), index(lanes), lines)
         return self.loops.load(*self._place(at, lane))
 
     def store(self, at: int, lane: Expr | None, value: Expr) -> None:
@@ -93,12 +102,11 @@ def _describe(target: Target, form: _Form, roots: tuple[Expr, ...]) -> Kernel:
     loops = Loops("along", target)
     with loops.items() as item, ExitStack() as strip:
         if form.is_summed:
-            cursor = _Cursor(loops, form, item, None)
+            cursor = _Cursor(loops, form, item, None, None)
         else:
             result, at = divided(item, loops.size("strips"))
-            cursor = _Cursor(
-                loops, form, result, strip.enter_context(loops.vector(at * target.lanes, loops.size("width")))
-            )
+            first = loops.value(at * target.lanes)
+            cursor = _Cursor(loops, form, result, first, strip.enter_context(loops.vector(first, loops.size("width"))))
         row = Row(cursor, roots, form.f32_total)
         places = dict(enumerate(roots, len(form.operands) - len(roots)))
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from typedtensor.codegen.fused.description import describe
 from typedtensor.codegen.fused.folds import fold_copies
-from typedtensor.codegen.fused.transposing import is_transposed, launch_transposing
+from typedtensor.codegen.fused.transposing import is_transposed, launch_transposing, turned
 from typedtensor.codegen.fused.trees import Fold, launch_folds
 from typedtensor.codegen.ir.memory import Buffer, View, merge_axes
 from typedtensor.codegen.ir.sweep import Sweep
@@ -93,24 +93,19 @@ def _as_row_formula(output: Output, domain: Dims) -> Output:
 def _turning_first(
     steps: StepList, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output], has_rows: bool
 ) -> bool:
-    """Inputs that lie across the sweep, if any do, are copied to lie along it, which is quicker than gathering them."""
+    """Inputs that lie across the sweep, if any do, are turned to lie along it, which is quicker than gathering them."""
     output = next((view for _, view, _ in outputs if view.shape == domain), None)
     if output is None and has_rows:
         output = steps.temporary(domain, f32)  # Rows are swept as those of a dense result would be.
     if output is None or not any(is_transposed(view, output) for view in inputs):
         return False
-    (root, first, _), *others = outputs
-    is_copy = not others and first is output and root.op == "variable" and root.dtype is output.dtype
-    if is_copy and is_transposed(inputs[root.value], output):
-        launch_transposing(steps, inputs[root.value], output)
+    is_plain = not has_rows and all(view.shape == domain for _, view, _ in outputs)
+    if is_plain and launch_transposing(steps, inputs, [(root, view) for root, view, _ in outputs]):
         return True
-    order = sorted(range(len(output.shape)), key=lambda axis: -abs(output.strides[axis]))
-    turned = {view: view for view in inputs}
-    for view in [view for view in turned if is_transposed(view, output)]:
-        copy = steps.temporary(view.permuted(order).shape, view.dtype)
-        turned[view] = copy.permuted(list(map(order.index, range(len(order)))))
-        launch_transposing(steps, view, turned[view])
-    launch_fused(steps, domain, [turned[view] for view in inputs], outputs)
+    copies = {view: turned(steps, view, output) for view in dict.fromkeys(inputs) if is_transposed(view, output)}
+    if all(copy is view for view, copy in copies.items()):
+        return False
+    launch_fused(steps, domain, [copies.get(view, view) for view in inputs], outputs)
     return True
 
 

@@ -31,7 +31,8 @@ class Statement(NamedTuple):
 
     - `compute`: target = the `Expr` op named by `detail`, of the operands
     - `load`, `store`, `atomic_add`: operands are an array, an offset and any value; `detail` is the access:
-      `one` element, a `run` from the offset, or `scattered` by an offset for each lane
+      `one` element, a `run` from the offset, `scattered` by an offset for each lane, or on the CPU `strided`
+      from the offset by a last operand
     - `stream`: a `store` that need not pass through the cache
     - `declare`, `assign`: target = operand, for a variable that changes
     - `across`: target = the operand's lanes folded by `detail`
@@ -202,30 +203,37 @@ class Loops:
         with self.range(start, stop, self.target.lanes) as first, self.vector(first, stop) as lane:
             yield lane
 
-    def _access(self, offset: ExprLike) -> tuple[str, Expr]:
+    def _access(self, offset: ExprLike) -> tuple[str, Expr, tuple[Expr, ...]]:
+        """Its kind, its offset, and any stride."""
         offset = index(offset)
         if not varies(offset) or self._lane is None:
-            return "one", offset
+            return "one", offset, ()
         lane, first = self._lane
         if offset is lane:
-            return "run", first
-        if offset.op == "add" and offset.operands[1] is lane and not varies(offset.operands[0]):
-            return "run", offset.operands[0] + first
-        return "scattered", offset
+            return "run", first, ()
+        if offset.op == "add" and not varies(base := offset.operands[0]):
+            term = offset.operands[1]
+            if term is lane:
+                return "run", base + first, ()
+            is_multiple = term.op == "multiply" and term.operands[0] is lane and not varies(term.operands[1])
+            if is_multiple and self.target.is_cpu:
+                return "strided", base + first * term.operands[1], term.operands[1:]
+        return "scattered", offset, ()
 
     def load(self, array: Expr, offset: ExprLike) -> Expr:
         """An offset written as `uniform + lane` is one contiguous access."""
-        access, offset = self._access(offset)
+        access, offset, stride = self._access(offset)
         result = self._fresh(array.dtype, access != "one")
-        self._add("load", result, (array, offset), access)
+        self._add("load", result, (array, offset, *stride), access)
         return result
 
     def store(self, array: Expr, offset: ExprLike, value: ExprLike, streams: bool = False) -> None:
-        access, offset = self._access(offset)
+        access, offset, stride = self._access(offset)
         value = value.astype(array.dtype) if isinstance(value, Expr) else as_expr(value, array.dtype)
         if access == "one" and varies(value) and self.target.is_cpu:
             raise ValueError(f"{self.name}: a vector does not fit one element of {array.value}")
-        self._add("stream" if streams and access == "run" else "store", None, (array, offset, value), access)
+        kind = "stream" if streams and access == "run" else "store"
+        self._add(kind, None, (array, offset, value, *stride), access)
 
     def load_run(self, array: Expr, start: Expr, count: Expr | None = None) -> Expr:
         """One vector of neighbouring elements, with zeros after the first `count`. On the CPU only."""
@@ -245,7 +253,7 @@ class Loops:
     def add_to(self, array: Expr, offset: ExprLike, value: Expr) -> None:
         """Atomic on a GPU. On the CPU, no other chunk may touch the element."""
         if not self.target.is_cpu:
-            access, offset = self._access(offset)
+            access, offset, _ = self._access(offset)
             self._add("atomic_add", None, (array, offset, value.astype(array.dtype)), access)
         else:
             self.store(array, offset, self.load(array, offset) + value.astype(array.dtype))

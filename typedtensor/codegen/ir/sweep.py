@@ -13,9 +13,10 @@ from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType
 
 # How an operand moves along a row: passed by value, one element for the whole kernel, one for each row,
-# contiguous, strided, or by a stride for each axis of a flat sweep.
-Motion: TypeAlias = Literal["number", "fixed", "still", "unit", "strided", "flat"]
+# contiguous, contiguous backwards, strided, or by a stride for each axis of a flat sweep.
+Motion: TypeAlias = Literal["number", "fixed", "still", "unit", "backward", "strided", "flat"]
 
+_NEIGHBOURING: dict[int, Motion] = {1: "unit", -1: "backward"}
 _TILE = 128  # Elements of a row at a time, where each lies in a cache line that the next rows need too.
 _HELD = 4  # Lanes to a thread of a GPU, in a kernel that waits for memory.
 
@@ -100,7 +101,7 @@ class Sweep:
             self.arguments |= {f"x{at}": view, f"x{at}_along": along[at]}
             self.arguments |= {f"x{at}_stride{axis}": steps[at] for axis, (_, steps) in enumerate(outer)}
             resting: Motion = "number" if view.buffer.by_value else "still" if any(strides[at]) else "fixed"
-            motion: Motion = "unit" if along[at] == 1 else "strided" if along[at] else resting
+            motion = _NEIGHBOURING.get(along[at], "strided") if along[at] else resting
             if flat and any(strides[at]):
                 motion = "unit" if view.broadcast(shape).is_dense else "flat"
                 self.arguments |= {f"x{at}_flat{axis}": steps[at] for axis, (_, steps) in enumerate(flat)}
@@ -108,6 +109,7 @@ class Sweep:
         rows_start_on_lines = width % target.lanes == 0 or outer == [(1, still)]
         written = range(len(views) - stored, len(views)) if target.has_cache_hints and rows_start_on_lines else ()
         streamed = tuple(at for at in written if _is_worth_streaming(target, views[at], views))
+        whole_rows |= target.is_cpu and pieces == 1 and outer != [(1, still)]  # That saves a division for each row.
         self.form = Form(len(outer), whole_rows, tuple(motions), streamed, len(flat), is_tiled)
 
     def fitted(self, target: Target, is_light: bool = True) -> Target:
@@ -165,7 +167,7 @@ class Cursor:
         ]
 
     def moves(self, at: int) -> bool:
-        return self.form.operands[at][1] in ("unit", "strided", "flat")
+        return self.form.operands[at][1] in ("unit", "backward", "strided", "flat")
 
     def array(self, at: int) -> Expr:
         return self.loops.array(f"x{at}", self.form.operands[at][0])
@@ -178,7 +180,9 @@ class Cursor:
             return base + offset_of(
                 self.loops, coordinates(self.loops, lane, "flat", self.form.flat_rank), f"x{at}_flat"
             )
-        return base + (lane if self.form.operands[at][1] == "unit" else lane * self.loops.size(f"x{at}_along"))
+        if self.form.operands[at][1] == "unit":
+            return base + lane
+        return base + lane * (-1 if self.form.operands[at][1] == "backward" else self.loops.size(f"x{at}_along"))
 
     def load(self, at: int, lane: Expr | None = None) -> Expr:
         dtype, motion = self.form.operands[at]

@@ -197,7 +197,7 @@ def backward(
 ) -> Gradients:
     # A `tt.grad` around this call has yet to make its own pass.
     seeded, keep_graph = [(output, _seed(output, seed))], keep_graph or STATE.differentiating
-    if not create_graph and STATE.interpreter is None and type(root := output._node) is Record:
+    if not create_graph and STATE.interpreter is None and isinstance(root := output._node, Record):
         found = replayed_pass(root, seeded[0][1]._data, keep_graph)
         if found is not None:
             return Gradients(_independent(found, seeded))

@@ -134,7 +134,7 @@ def replayed_pass(root: Record, seed: Array, keep_graph: bool) -> dict[Record | 
     records, values, clock = [], [seed], WRITES.clock
     rewinder: Rewinder | None = None
     for node in nodes:
-        if type(node) is not Record:
+        if not isinstance(node, Record):
             if type(node) is DeadEnd:
                 return None
             form.append(None)
