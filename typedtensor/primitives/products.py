@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from typedtensor.codegen.kernels.factors import QuantizedView, column_blocks
 from typedtensor.codegen.kernels.matmul.products import matrix_product
+from typedtensor.expr.nodes import variable
+from typedtensor.expr.rewrite import widened
 from typedtensor.primitives.base import ArrayFunction, Batch, Call, NoParams, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.fusible.elementwise import CONJUGATE, MULTIPLY, cast
 from typedtensor.primitives.reductions import BROADCAST, SUM, moved, reshaped, unbroadcast
@@ -119,6 +121,12 @@ class Product(Primitive[Transposes]):
         products = prod(call.output.shape) * self.depth(call) // 32 + decoding * prod(call.inputs[1].shape)
         return max(products, self.size(call)) + widening_work(call)
 
+    def _is_outer(self, call: Call[Transposes]) -> bool:
+        return self.depth(call) == 1 and not self.is_stored(call)
+
+    def twin(self, call: Call[Transposes]) -> Call | None:
+        return call if self._is_outer(call) else None
+
     def can_fill(self, call: Call[Transposes], output: View) -> bool:
         return (
             self.generates(call)
@@ -131,6 +139,9 @@ class Product(Primitive[Transposes]):
         a, b = (view.transposed() if flag else view for view, flag in zip(inputs, self.flags(call), strict=True))
         if (layout := self.layout(call)) is not None:
             matrix_product(builder, a, QuantizedView(builder.dense(inputs[1]), layout, self.flags(call)[1]), output)
+        elif self._is_outer(call) and builder.target.is_cpu:
+            left, right = (widened(variable(at, output.dtype)) for at in range(2))
+            builder.fuse(output.shape, [a, b], [((left * right).astype(output.dtype), output, None)])
         else:
             matrix_product(builder, a, b, output)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from typedtensor.runtime.devices import Array
+from typedtensor.runtime.pool import word_of
 
 AddressRange: TypeAlias = tuple[int, int]  # The first byte's address, and the one after the last.
 
@@ -12,6 +13,8 @@ _NOWHERE = (0, 0)
 
 
 def _address(array: Array) -> int:
+    if type(array) is np.ndarray:
+        return word_of(array)
     return int(array.data.ptr if hasattr(array, "get") else array.ctypes.data)
 
 
@@ -48,6 +51,8 @@ def is_borrowed(owner: Array) -> bool:
 
 def overlap(a: Array, b: Array) -> bool:
     """Whether two arrays might share an element. It may say yes of interleaved ones that do not."""
+    if a.base is None and b.base is None and type(a) is type(b) is np.ndarray:  # Each has memory of its own.
+        return a is b and a.size > 0
     first, second = owner_of(a), owner_of(b)
     return (first is second or is_borrowed(first) or is_borrowed(second)) and meet(span(a), span(b))
 

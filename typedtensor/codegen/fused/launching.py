@@ -75,9 +75,11 @@ def launch_fused(
 
 @lru_cache(maxsize=1024)
 def _survey(roots: tuple[Expr, ...]) -> tuple[int, bool, bool]:
-    """How many nodes some formulas have, whether they reduce rows, and whether they have long chains of steps."""
+    """How many nodes some formulas have, whether they reduce rows, and whether they are a few long chains of steps."""
     nodes = walk(roots)
-    return len(nodes), any(x.op in ROW_OPS for x in nodes), any(x.op in _CHAINS and x.dtype is f32 for x in nodes)
+    chains = {x.op for x in nodes if x.op in _CHAINS and x.dtype is f32}
+    most = 192 if "reinterpret" in chains else 64  # A function that is spelt out has dozens of nodes.
+    return len(nodes), any(x.op in ROW_OPS for x in nodes), bool(chains) and len(nodes) <= most
 
 
 def _as_row_formula(output: Output, domain: Dims) -> Output:
@@ -230,7 +232,7 @@ def _widened(target: Target, nodes: int, has_chains: bool, sweep: Sweep) -> Targ
     lanes, width = _SIDE_BY_SIDE * target.lanes, sweep.arguments["width"]
     fills = width % lanes == 0 or width >= 8 * lanes
     has_room = target.registers >= 32 * target.registers_for(f32.itemsize)
-    return target._replace(lanes=lanes) if has_chains and nodes <= 64 and fills and has_room else target
+    return target._replace(lanes=lanes) if has_chains and fills and has_room else target
 
 
 def _reusable(

@@ -4,17 +4,17 @@ from typing import Any, Generic
 
 from typedtensor.core.autograd.backward import constant
 from typedtensor.core.dispatch import apply, run_rule
-from typedtensor.core.ops.makers import arange
 from typedtensor.core.tensor import Tensor
 from typedtensor.core.type_variables import E, S
 from typedtensor.pickling import Restorable
 from typedtensor.primitives.addressing.indexing import CHECK_RANGE
-from typedtensor.primitives.addressing.sparse import PADDING, SPARSE_AFFINE, SPARSE_TRANSPOSE, Affine
+from typedtensor.primitives.addressing.sparse import PADDING, SPARSE_AFFINE, Affine
 from typedtensor.runtime.devices import placed
 from typedtensor.shapes.axes import for_users
 from typedtensor.shapes.dtypes import i64
 from typedtensor.shapes.rules.addressing.sparse import Activation
 from typedtensor.shapes.spec import Spec
+from typedtensor.shapes.varying import bare
 
 
 class Sparse(Restorable, Generic[S, E]):
@@ -70,16 +70,15 @@ class Sparse(Restorable, Generic[S, E]):
         >>> tt.Sparse(tt.tensor([[1]]), 2, tt.tensor([[0.5]])).to_dense().tolist()
         [[0.0, 0.5]]
         """
-        spec, indices = run_rule("Sparse.to_dense", self._matrix), self.indices.astype(i64)
-        (rows, width), slots = spec.shape, indices.size
+        spec, device = run_rule("Sparse.to_dense", self._matrix), self.indices._spec.device
+        rows, width = spec.shape
         apply(CHECK_RANGE, self.indices, params=("Sparse", PADDING, width))  # They may have been written since.
-        starts = (arange(rows, device=self.device) * width).unsqueeze(1)
-        flat = (indices + starts).masked_fill(indices < 0, PADDING).reshape((slots, 1))
-        entries = (
-            constant(placed(indices.shape, spec.dtype, indices._spec.device), 1) if self.values is None else self.values
-        )
-        dense: Tensor[S, E] = apply(SPARSE_TRANSPOSE, flat, entries.reshape((slots, 1)), params=(rows * width,))
-        return dense.reshape(spec.shape)
+        # Padding goes to a first column, which is then dropped.
+        wider = constant(placed((bare(rows), bare(width) + 1), spec.dtype, device), 0)
+        places = self.indices._named(self.indices._spec.bare.shape)
+        values = 1 if self.values is None else self.values._named(places.shape)
+        dense: Tensor[S, E] = wider.scatter_add(places.astype(i64) - PADDING, values)
+        return dense[:, 1:].clone()._named(spec.shape)
 
     def _affine(
         self, rule_name: str, w: Tensor[Any, E], bias: Tensor[Any, E] | None, activation: str | None

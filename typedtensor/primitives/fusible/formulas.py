@@ -312,19 +312,25 @@ def fixed_formula(
 
 def typed_formula(name: str, function: Callable[..., Expr], *operands: object) -> Formula:
     """`function` as a primitive for operands like these: specs, or Python numbers that keep their own kind."""
+    return _typed(name, function, *[x if isinstance(x, Spec) else isinstance(x, int) for x in operands])
+
+
+@lru_cache(maxsize=4096)
+def _typed(name: str, function: Callable[..., Expr], *operands: Spec | bool) -> Formula:
+    """A number is given as whether it is whole."""
     floats = [spec.dtype for spec in operands if isinstance(spec, Spec) and issubclass(spec.dtype, Floating)]
     dtype = floats[0] if floats else f32
     kinds = tuple(
         (spec.dtype, ELEMENT if getattr(spec, "device", None) is not BY_VALUE else UNIFORM)
         if isinstance(spec, Spec)
-        else (i64 if isinstance(spec, int) else dtype.working, UNIFORM)
+        else (i64 if spec else dtype.working, UNIFORM)
         for spec in operands
     )
-    return _typed(name, function, kinds, dtype)
+    return _of_kinds(name, function, kinds, dtype)
 
 
 @lru_cache(maxsize=1024)
-def _typed(
+def _of_kinds(
     name: str, function: Callable[..., Expr], kinds: tuple[tuple[ElementType, int], ...], dtype: ElementType
 ) -> Formula:
     inputs = [variable(position, *kind) for position, kind in enumerate(kinds)]
