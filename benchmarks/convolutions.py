@@ -171,6 +171,10 @@ def training(model: type[nn.Module], loss: Callable[..., Any], title: str, batch
     work = Workload(model(), (normal(batch, 3, 224, 224), RANDOM.integers(0, 1000, batch)), False)
     peers = {name: _torch_step(work, device, layout, loss) for name, layout in LAYOUTS.items()}
     peers["torch.compile"] = _torch_step(work, device, torch.channels_last, torch.compile(loss, dynamic=False))
+    if device == "cpu" and HAS_JAX:
+        from benchmarks.jax_models import jax_step
+
+        peers["jax.jit"] = jax_step(title, work)
     title = f"{title}, batch {batch} at 224 × 224"
     return Case(title, {OURS: work.our_step(device), **peers}, steps_compared=2, tolerance=1e-2)
 

@@ -12,7 +12,8 @@ import torch
 from huggingface_hub import hf_hub_download
 
 import typedtensor as tt
-from benchmarks.harness import OURS, Case
+from benchmarks.harness import HAS_JAX, OURS, Case
+from benchmarks.ops import inferring
 from examples import minilm
 from typedtensor import optim
 
@@ -63,11 +64,20 @@ def sentences(rows: int, length: int, device: str) -> Case:
     feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     given = {name: torch.tensor(value) for name, value in feed.items()}
 
+    def in_torch() -> list[Any]:
+        return pooled(theirs(**given).last_hidden_state)
+
     contenders = {
         OURS: lambda: [model.evaluate(tokens, real)],
-        "PyTorch": torch.inference_mode()(lambda: pooled(theirs(**given).last_hidden_state)),
+        **inferring(in_torch),
         "ONNX Runtime": lambda: pooled(session.run(None, feed)[0]),
     }
+    if HAS_JAX:
+        from benchmarks.jax_models import bert
+
+        state, config = {key: x.numpy() for key, x in theirs.state_dict().items()}, theirs.config
+        states = bert(state, config.num_hidden_layers, config.num_attention_heads)
+        contenders["jax.jit"] = lambda: pooled(np.asarray(states(ids)))
     name, layers = f"MiniLM, {rows} × {length} tokens", weights_in_layers(model)
     return Case(name, contenders, operations=2 * layers * rows * length, bytes_read=4 * layers)
 

@@ -5,13 +5,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from torch.utils._pytree import tree_map
 
 import typedtensor as tt
 from benchmarks.harness import HAS_JAX, OURS, Case, in_turns
 from benchmarks.llama_cpp import seconds_a_token
-from benchmarks.ops import Op, normal, with_jax, with_torch
+from benchmarks.ops import Op, inferring, normal, with_jax, with_torch
 from examples.llama import Config, Llama
 from typedtensor import nn
 
@@ -99,32 +101,34 @@ def one_query(seen: int, device: str) -> Case:
     return Case(name, contenders, operations=4 * q.numel() * seen, bytes_read=k.nbytes + v.nbytes)
 
 
-def _torch_token(model: Llama, caches: list[Any], dtype: torch.dtype) -> Callable[[], list[Any]]:
-    """The same step with a static cache, and with q, k and v, and the gate and its partner, as one product each."""
-    config = model.config
-    heads, shared, width = config.num_attention_heads, config.num_key_value_heads, config.head_dim
+def _joined(model: Llama, caches: list[Any]) -> Any:
+    """The weights and the caches as arrays, with q, k and v, and the gate and its partner, as one matrix each."""
 
-    def joined(*tensors: Any) -> torch.Tensor:
-        return torch.cat([torch.tensor(x.detach().numpy()) for x in tensors]).to(dtype)
+    def joined(*layers: Any) -> Any:
+        return np.concatenate([layer.weight.detach().numpy() for layer in layers])
 
     layers = []
-    for block, cache in zip(model.layers, caches, strict=True):
+    for block in model.layers:
         attention, mlp = block.self_attn, block.mlp
         groups = [block.input_layernorm], [attention.q_proj, attention.k_proj, attention.v_proj], [attention.o_proj]
         groups += [block.post_attention_layernorm], [mlp.gate_proj, mlp.up_proj], [mlp.down_proj]
-        weights = [joined(*(layer.weight for layer in group)) for group in groups]
-        layers.append((*weights, joined(cache.keys)[0], joined(cache.values)[0]))
-    table, last_gain = joined(model.embed_tokens.weight), joined(model.norm.weight)
-    angles = SEEN * torch.tensor(model.rates.numpy()).flatten()
-    cos, sin = angles.cos().to(dtype), angles.sin().to(dtype)
+        layers.append([joined(*group) for group in groups])
+    angles = SEEN * model.rates.numpy().flatten()
+    weights = layers, joined(model.embed_tokens), joined(model.norm), np.cos(angles), np.sin(angles)
+    return weights, [(cache.keys.numpy()[0], cache.values.numpy()[0]) for cache in caches]
+
+
+def _torch_token(config: Config, arrays: Any, dtype: torch.dtype) -> Callable[[], list[Any]]:
+    """The same step, with a static cache."""
+    heads, shared, width = config.num_attention_heads, config.num_key_value_heads, config.head_dim
+    (layers, table, last_gain, cos, sin), caches = tree_map(lambda x: torch.tensor(x).to(dtype), arrays)
 
     def norm(x: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
         return F.rms_norm(x, x.shape, gain, config.rms_norm_eps)
 
-    @torch.inference_mode()
     def step() -> list[Any]:
         x = table[1]
-        for first_gain, qkv, merge, second_gain, widen, narrow, keys, values in layers:
+        for (first_gain, qkv, merge, second_gain, widen, narrow), (keys, values) in zip(layers, caches, strict=True):
             qk, values[:, SEEN] = (qkv @ norm(x, first_gain)).view(-1, width).split([heads + shared, shared])
             q, keys[:, SEEN] = (qk * cos + qk.roll(width // 2, 1) * sin).split([heads, shared])
             seen = keys[None, :, : SEEN + 1], values[None, :, : SEEN + 1]
@@ -147,9 +151,14 @@ def token(bits: int, device: str) -> Case:
     count = sum(weight.size for weight in model.parameters())
     if bits < 16:  # First, so that the peers have the rounded values.
         model.quantize(bits)
-    peers = {"PyTorch": _torch_token(model, caches, torch.float32)}
-    if narrow := bits < 32:
-        peers["PyTorch: all in bf16"] = _torch_token(model, caches, torch.bfloat16)
+    arrays, narrow = _joined(model, caches), bits < 32
+    peers = inferring(_torch_token(SMOLLM2, arrays, torch.float32))
+    if narrow:
+        peers |= inferring(_torch_token(SMOLLM2, arrays, torch.bfloat16), "all in bf16")
+    if HAS_JAX:
+        from benchmarks import jax_models
+
+        peers["jax.jit"] = jax_models.token(arrays, SMOLLM2.num_attention_heads, SEEN, SMOLLM2.rms_norm_eps)
     if bits == 16:
         model.store_as(tt.bf16)
     step = tt.jit(lambda tokens, position: [model.lm_head(model(tokens, position, caches))[0, 0]])

@@ -18,6 +18,7 @@ from benchmarks import encoding, language
 from benchmarks.harness import OURS, Case
 from benchmarks.llama_cpp import seconds_a_prompt
 from benchmarks.models import Gpt, Workload
+from benchmarks.ops import inferring
 from benchmarks.torch_models import torch_step
 from examples import llama, minilm
 from typedtensor import nn
@@ -46,7 +47,9 @@ def training_loss(width: int) -> str:
 
 def training(width: int, device: str) -> Case:
     work, autocast = _gpt(width), torch.autocast("cpu", torch.bfloat16)
-    peers = {"PyTorch": autocast(torch_step("gpt", work, device, compiled=False))}
+    peers = {
+        peer: autocast(torch_step("gpt", work, device, peer != "PyTorch")) for peer in ("PyTorch", "torch.compile")
+    }
     return Case(
         f"GPT, 4 layers, width {width}, 16 × 128 tokens, bf16 products against autocast",
         {OURS: _in_bf16(work.our_step(device)), **peers},
@@ -124,7 +127,7 @@ def prompt(device: str) -> Case:
     step = tt.jit(lambda tokens, position: [model.lm_head(model(tokens, position, caches)[:, -1])])
     contenders = {
         OURS: partial(step, tokens, tt.tensor(0)),
-        "PyTorch": torch.inference_mode()(lambda: [theirs(given, logits_to_keep=1).logits[:, 0]]),
+        **inferring(lambda: [theirs(given, logits_to_keep=1).logits[:, 0]]),
     }
     return Case(
         f"SmolLM2-135M, a prompt of {PROMPT} tokens, 8 bits",

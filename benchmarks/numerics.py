@@ -40,6 +40,14 @@ def grid_sample(shape: tuple[int, ...], device: str) -> Case:
     # No point is near a pixel's centre, where the slope jumps and rounding would decide between two.
     pixels = np.floor((even + 1) / 2 * (width, height) + 2 * normal(batch, height, width, 2))
     pixels += 0.5 + 0.4 * np.tanh(normal(batch, height, width, 2))
+
+    def with_jax(x: Any, grid: Any, _: Any) -> Any:
+        def read(plane: Any, points: Any) -> Any:
+            places = ((points + 1) * jnp.array([width, height]) - 1) / 2
+            return jax.scipy.ndimage.map_coordinates(plane, [places[..., 1], places[..., 0]], order=1)
+
+        return jax.vmap(jax.vmap(read, (0, None)))(x, grid)
+
     return both_ways(
         f"grid_sample of {shape}",
         device,
@@ -47,7 +55,7 @@ def grid_sample(shape: tuple[int, ...], device: str) -> Case:
         0,
         lambda x, grid, _: nn.grid_sample(x, grid),
         lambda x, grid, _: F.grid_sample(x, grid, align_corners=False),
-        None,
+        with_jax,
     )
 
 

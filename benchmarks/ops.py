@@ -37,6 +37,13 @@ def with_torch(
     return {f"{peer}: {way}" if way else peer: partial(run, form) for peer, form in forms.items()}
 
 
+def inferring(step: Callable[[], list[Any]], way: str = "") -> dict[str, Callable[[], list[Any]]]:
+    """Two contenders, eager and compiled, that record nothing. The compiler may fold and pack the weights."""
+    compiled = torch.compile(step, dynamic=False, options={"freezing": True})
+    forms = {"PyTorch": torch.inference_mode()(step), "torch.compile": torch.no_grad()(compiled)}
+    return {f"{peer}: {way}" if way else peer: form for peer, form in forms.items()}
+
+
 def with_jax(op: Op, floats: Sequence[Any], seed: Any, *others: Any) -> Callable[[], list[Any]]:
     """One compiled call that gives `op(*floats, *others)`, and the gradients of the floats."""
 

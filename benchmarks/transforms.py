@@ -21,9 +21,14 @@ if HAS_JAX:
     import jax.numpy as jnp
 
 
-def _case(name: str, arrays: list[Any], ours: Any, in_torch: Any, in_jax: Any, operations: float) -> Case:
+def _case(
+    name: str, arrays: list[Any], ours: Any, in_torch: Any, in_jax: Any, operations: float, loops: bool = False
+) -> Case:
+    """`torch.compile` would unroll all the steps of one that `loops`."""
     tensors = list(map(torch.tensor, arrays))
     contenders = {OURS: partial(tt.jit(ours), *map(tt.tensor, arrays)), "PyTorch": partial(in_torch, *tensors)}
+    if not loops:
+        contenders["torch.compile"] = partial(torch.compile(in_torch, dynamic=False), *tensors)
     if HAS_JAX:
         compiled, inputs = jax.jit(in_jax), list(map(jnp.asarray, arrays))
         contenders["jax.jit"] = lambda: jax.block_until_ready(compiled(*inputs))
@@ -136,6 +141,7 @@ def recurrent_scan(steps: int, batch: int, width: int, device: str) -> Case:
         partial(_recurrent, torch.func, _looped, torch.tanh),
         lambda *given: _recurrent(jax, jax.lax.scan, jnp.tanh, *given),
         2 * steps * batch * width * (3 * width + 2 * 16),
+        loops=True,
     )
 
 
@@ -147,6 +153,7 @@ def oscillator_scan(steps: int, count: int, device: str) -> Case:
         partial(_oscillator, torch.func, _looped, torch.sin),
         lambda *given: _oscillator(jax, jax.lax.scan, jnp.sin, *given),
         0,
+        loops=True,
     )
 
 
