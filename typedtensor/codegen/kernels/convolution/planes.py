@@ -99,11 +99,15 @@ class _Band:
             ]
             yield runs, places, loops.value(count - pixel)
 
+    def _fetch_ahead(self, name: str, turned: _Turned, runs: list[Expr]) -> None:
+        ahead = self.loops.size("image_ahead" if turned.is_padded else "features_ahead")
+        for run in runs:
+            self.loops.prefetch(self.loops.array(name, self.dtype), run + ahead, index(1), lines=1)
+
     def _read(self, name: str, turned: _Turned, top: Expr, bottom: Expr) -> _Turned:
         loops = self.loops
         with self._squares(turned, top, bottom) as (runs, places, count):
-            for run in runs:
-                loops.prefetch(loops.array(name, self.dtype), run + _AHEAD, index(1), lines=1)
+            self._fetch_ahead(name, turned, runs)
             rows = [
                 loops.load_run(loops.array(name, self.dtype), run, count).astype(self.dtype.working) for run in runs
             ]
@@ -114,8 +118,7 @@ class _Band:
     def _write(self, name: str, turned: _Turned, top: Expr, bottom: Expr) -> None:
         loops = self.loops
         with self._squares(turned, top, bottom) as (runs, places, count):
-            for run in runs:
-                loops.prefetch(loops.array(name, self.dtype), run + _AHEAD, index(1), lines=1)
+            self._fetch_ahead(name, turned, runs)
             rows = transposed([loops.load_run(turned.array, place) for place in places])
             for run, row in list(zip(runs, rows, strict=True))[::-1]:  # So the last plane covers lanes that have none.
                 loops.store_run(loops.array(name, self.dtype), run, row.astype(self.dtype), count)
@@ -247,6 +250,8 @@ def _launch(builder: Builder, job: Job, image: View, features: View, window: Win
     tall = seen * window.stride[0] + window.reach()[0] - 1
     sizes = {"planes": planes, "height": height, "width": width, "rows": rows, "columns": columns, "line": line}
     sizes |= {"image_room": (tall * line + 1) * lanes, "features_room": (seen * columns + 1) * lanes}
+    for name, view in (("image", image), ("features", features)):  # Of small planes, the next item's are fetched.
+        sizes[f"{name}_ahead"] = _AHEAD if (area := math.prod(view.shape[2:])) > 4 * _AHEAD else area * lanes
     items = -(-planes // lanes) * bands
     chunks = chunks_for(4 * (image.size + features.size), items, 4 * thread_count())
     pixels = np.arange(tall * width + lanes)
