@@ -1,7 +1,11 @@
 """A composite op or a backward pass that has been met before is replayed. Only the time may change."""
 
 import contextlib
+import sys
+import tracemalloc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import numpy as np
 import pytest
@@ -19,7 +23,7 @@ TURNS = range(4)  # Enough for each thing to be met, to be worked out, and to be
 
 @contextlib.contextmanager
 def op_by_op():
-    with pytest.MonkeyPatch.context() as patch, dispatch.logging():
+    with pytest.MonkeyPatch.context() as patch, dispatch.listening(lambda *_: None):
         patch.setattr(backward, "replayed_pass", lambda *_: None)
         yield
 
@@ -165,3 +169,46 @@ def test_eager_calls_do_not_disturb_a_trace_that_was_given_the_composite():
         assert step(nn.mse_loss, tt.ones((2,))).item() == 1
         nn.mse_loss(tt.ones((size,)), tt.ones((size,)))
     assert step.traces == 1
+
+
+def test_a_result_that_is_a_view_of_a_part_is_one_when_replayed():
+    for _ in TURNS:
+        x = tt.arange(12, tt.f32).reshape((3, 4)).trace()
+        ordered = x.sort(0)
+        first = ordered.T.reshape((-1,))[:1]
+        ordered[1] = 0.0
+        assert first.sum().backward()[x].flatten().tolist() == [1] + [0] * 11
+
+
+def test_long_and_large_composites_keep_nothing():
+    x, rows = tt.randn((1 << 16,)), [tt.ones((2,)) for _ in range(300)]
+    tt.diff(x, 200), tt.stack(rows)
+    known = len(composites._known)
+    tracemalloc.start()
+    for _ in TURNS:
+        tt.diff(x, 200), tt.stack(rows)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 50 * 4 * x.size and len(composites._known) == known
+
+
+def test_threads_that_meet_new_shapes_together():
+    barrier, interval = Barrier(4, timeout=60), sys.getswitchinterval()
+
+    def work(_):
+        for size in range(3001, 3080):
+            barrier.wait()
+            for _ in TURNS:
+                x, y = tt.ones((size,)).trace(), tt.full((size,), 2.0).trace()
+                try:
+                    assert nn.mse_loss(x * y, y * y).backward()[x][0].item() == pytest.approx(-8 / size)
+                except BaseException:
+                    barrier.abort()
+                    raise
+
+    sys.setswitchinterval(1e-6)
+    try:
+        with tt.use_kernels("numpy"), ThreadPoolExecutor(4) as pool:
+            list(pool.map(work, range(4)))
+    finally:
+        sys.setswitchinterval(interval)

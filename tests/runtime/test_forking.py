@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import typedtensor as tt
-from typedtensor.runtime import forking
+from typedtensor import forking
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 

@@ -14,8 +14,8 @@ from typedtensor.codegen.program.program import Executable, Program
 from typedtensor.codegen.program.steps import ArrayStep, Launch, StepList
 from typedtensor.expr.exact import Order
 from typedtensor.expr.nodes import Expr, variable
+from typedtensor.forking import NO_FORK
 from typedtensor.runtime.devices import Array, Device
-from typedtensor.runtime.forking import NO_FORK
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import Complex
 

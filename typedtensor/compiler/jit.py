@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from types import MethodType
 from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
 
+from typedtensor import forking
 from typedtensor.checking.annotations import signature_of
 from typedtensor.compiler.backend.workspace import Workspace
 from typedtensor.compiler.capture.cache_keys import CacheKey, Values, cache_key, difference
@@ -22,7 +23,7 @@ from typedtensor.core.state.functions import CAPTURERS, Capturer
 from typedtensor.core.state.nodes import Switch
 from typedtensor.core.state.tree import MISSING, Wrapper
 from typedtensor.pickling import restore
-from typedtensor.runtime import forking, settings
+from typedtensor.runtime import settings
 from typedtensor.runtime.precision import CHOSEN
 from typedtensor.shapes import checks
 from typedtensor.shapes.varying import Sizes

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
@@ -63,18 +63,11 @@ class Interpreter(Protocol):
         """Raise: `op` needs real data, and there is none."""
 
 
-class Logged(NamedTuple):
-    """An op that has run."""
-
-    call: Call
-    operands: Sequence[Any]
-    result: Any
-
-
 class _State(threading.local):
     differentiating = False  # Whether this is inside `tt.grad` or another derivative.
     interpreter: Interpreter | None = None
-    log: list[Logged] | None = None
+    # Is told of each op: its call, its operands and its result.
+    listener: Callable[[Call, Sequence[Any], Any], None] | None = None
 
     @property
     def recording(self) -> bool:
@@ -137,8 +130,8 @@ def apply(primitive: Primitive[Params], *operands: Any, params: Params = NO_PARA
     result._data = data
     result._spec = call.named_output
     result._node = result._views = result._identity = None
-    if STATE.log is not None:
-        STATE.log.append(Logged(call, operands, result))
+    if STATE.listener is not None:
+        STATE.listener(call, operands, result)
     if primitive.is_view:
         source = arrays[0]
         if data.base is source or source is ABSENT or owner_of(data) is owner_of(source):
@@ -292,10 +285,8 @@ def interpreting(interpreter: Interpreter | None) -> AbstractContextManager[None
     return _setting("interpreter", interpreter)
 
 
-@contextmanager
-def logging() -> Iterator[list[Logged]]:
-    with _setting("log", log := list[Logged]()):
-        yield log
+def listening(listener: Callable[[Call, Sequence[Any], Any], None]) -> AbstractContextManager[None]:
+    return _setting("listener", listener)
 
 
 def untraced() -> AbstractContextManager[None]:

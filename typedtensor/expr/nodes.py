@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 from typedtensor.expr.functions import ScalarMethods
 from typedtensor.expr.operators import OPERATORS
 from typedtensor.expr.scalars import FUNCTIONS
+from typedtensor.forking import interned
 from typedtensor.shapes import checks
 from typedtensor.shapes.dtypes import DTYPES, Complex, ElementType, Floating, Inexact, bool_, complex_of, u8
 from typedtensor.shapes.errors import DTypeError
@@ -266,7 +267,7 @@ def intern(op: str, operands: tuple[Expr, ...], value: Any, dtype: ElementType, 
     if node is None:
         node = object.__new__(Expr)
         node.op, node.operands, node.value, node.dtype, node.level = op, operands, value, dtype, level
-        _interned[key] = node
+        node = interned(_interned, key, node)
     return node
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from typedtensor import forking
 from typedtensor.core.state.tree import ATOMS, MISSING, Stateful, tree_node_of
 from typedtensor.core.tensor import Tensor
 from typedtensor.nn.members import FUNCTIONS, Owner
-from typedtensor.runtime import forking
 from typedtensor.shapes.dtypes import f32
 
 # Threads may evaluate one model at once. The first to come notes each module's mode, and the last to go puts it back.

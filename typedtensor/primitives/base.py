@@ -10,6 +10,7 @@ from weakref import WeakSet, WeakValueDictionary
 
 from typing_extensions import TypeVar
 
+from typedtensor.forking import interned
 from typedtensor.primitives.keys import params_key
 from typedtensor.runtime import settings
 from typedtensor.runtime.devices import BY_VALUE, Array, Device, DeviceError, Placed
@@ -58,7 +59,7 @@ class Bundle(Placed):
 
     @staticmethod
     def of(results: tuple[Placed, ...]) -> Bundle:
-        return _bundles.setdefault(results, Bundle(results))
+        return interned(_bundles, results, Bundle(results))
 
     def __repr__(self) -> str:
         return ", ".join(map(repr, self.results))

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from typedtensor.forking import interned
 from typedtensor.pickling import Restorable
 from typedtensor.runtime import pool
 from typedtensor.shapes import varying
@@ -235,8 +236,9 @@ def placed(shape: Dims, dtype: ElementType, device: Device) -> Placed:
 def _without_names(key: tuple[object, ...], shape: Dims, dtype: ElementType, device: Device) -> Placed:
     spec = _interned.get((key, dtype, device))
     if spec is None:
-        spec = _interned[key, dtype, device] = Placed(shape, dtype)
+        spec = Placed(shape, dtype)
         spec.device = device
+        spec = interned(_interned, (key, dtype, device), spec)
     return spec
 
 
@@ -247,6 +249,7 @@ def _with_names(shape: Dims, bare: Placed) -> Placed:
         return bare
     spec = _interned.get((bare, names))
     if spec is None:
-        spec = _interned[bare, names] = Placed(tuple(map(for_rules, shape)), bare.dtype, bare)
+        spec = Placed(tuple(map(for_rules, shape)), bare.dtype, bare)
         spec.device = bare.device
+        spec = interned(_interned, (bare, names), spec)
     return spec

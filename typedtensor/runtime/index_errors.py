@@ -13,7 +13,7 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any
 
-from typedtensor.runtime import forking
+from typedtensor import forking
 from typedtensor.runtime.devices import Array, Device
 
 MOST_UNCHECKED = 256

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from typedtensor.runtime import forking
+from typedtensor import forking
 from typedtensor.shapes.dims import Dims
 
 SMALLEST = 1 << 18

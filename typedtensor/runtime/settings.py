@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Literal, TypeAlias, get_args
 
+from typedtensor.forking import NO_FORK
 from typedtensor.runtime.devices import Device
-from typedtensor.runtime.forking import NO_FORK
 
 Kernels: TypeAlias = Literal["auto", "numpy", "compiled"]
 

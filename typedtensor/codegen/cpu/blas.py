@@ -10,7 +10,7 @@ import threading
 from functools import cache
 from typing import Any
 
-from typedtensor.runtime import forking
+from typedtensor import forking
 from typedtensor.shapes.dtypes import ElementType, f32
 
 _NUMPYS_OWN = re.compile(r"/numpy(\.libs|/\.dylibs)/")

@@ -22,7 +22,7 @@ from typedtensor.codegen.cpu import machine_code, routines
 from typedtensor.codegen.cpu.features import processor
 from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.codegen.ir.loops import Kernel
-from typedtensor.runtime.forking import NO_FORK
+from typedtensor.forking import NO_FORK
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _FEWEST_A_PROCESS, _MOST_PROCESSES = 6, 8  # Starting one takes as long as a few kernels.

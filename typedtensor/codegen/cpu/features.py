@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from typedtensor.codegen.ir import targets
 from typedtensor.codegen.ir.targets import AVX2, AVX512, NEON, Dot, Target
-from typedtensor.runtime.forking import NO_FORK
+from typedtensor.forking import NO_FORK
 
 _X86_LADDER = ("sse3", "ssse3", "sse4.1", "sse4.2", "avx", "f16c", "fma", "avx2", "avx512f")
 # The features that each needs, with the quickest first.

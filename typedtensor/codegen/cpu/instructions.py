@@ -272,11 +272,11 @@ class Instructions:
             with as_usual:
                 self.access(address, stored.dtype, count, stored)
 
-    def _by_fullness(self, count: Any, full: Callable[[], Any], partial: Callable[[], Any]) -> Any:
+    def _by_fullness(self, count: Any, full: Callable[[], Any], short: Callable[[], Any]) -> Any:
         """One way for a vector whose lanes are all live, and another for the rest. Gives what the way does."""
         builder, outcomes = self.builder, []
         with builder.if_else(builder.icmp_signed(">=", count, INT64(self.lanes)), likely=True) as branches:
-            for branch, way in zip(branches, (full, partial), strict=True):
+            for branch, way in zip(branches, (full, short), strict=True):
                 with branch:
                     outcomes.append((way(), builder.block))
         return None if outcomes[0][0] is None else self._merged(outcomes)
@@ -299,7 +299,7 @@ class Instructions:
             address, order = self.address(array, builder.sub(start, INT64(lanes - 1)), dtype), range(lanes)[::-1]
             turned = None if vector is None else Register(self.shuffle(vector, vector, order), dtype)
             loaded = self.access(address, dtype, INT64(lanes), turned)
-            return loaded and self.shuffle(loaded, loaded, order)
+            return None if loaded is None else self.shuffle(loaded, loaded, order)
 
         def one_by_one() -> Any:
             loaded, offset, end = ir.Constant(llvm_type(dtype, lanes), None), start, builder.append_basic_block()

@@ -16,7 +16,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from typedtensor.runtime import forking
+from typedtensor import forking
 
 MOST_THREADS = 64
 CGROUP = Path("/sys/fs/cgroup")

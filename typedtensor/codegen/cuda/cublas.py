@@ -8,9 +8,9 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from typedtensor import forking
 from typedtensor.codegen.ir.matrices import lines_of
 from typedtensor.codegen.program.steps import ProductStep
-from typedtensor.runtime import forking
 from typedtensor.runtime.devices import Device, DeviceError
 from typedtensor.shapes.dtypes import ElementType, bf16, f16, f32, f64
 

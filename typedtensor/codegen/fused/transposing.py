@@ -44,7 +44,7 @@ def _describe(target: Target, rank: int, operands: tuple[_Operand, ...], roots: 
     """
     loops, lanes = Loops("transpose", target), target.lanes
     size, used = loops.size, variables(roots)
-    is_copy = _is_copy(operands, roots)
+    is_copy = len(roots) == 1 and roots[0].op == "variable" and roots[0].dtype is operands[-1].dtype
 
     def row_of(at: int, row: Expr) -> tuple[Expr, Expr]:
         """An array, and where a row of the whole operand would start in it."""
@@ -90,10 +90,6 @@ def _describe(target: Target, rank: int, operands: tuple[_Operand, ...], roots: 
     return loops.finish()
 
 
-def _is_copy(operands: Sequence[_Operand], roots: Sequence[Expr]) -> bool:
-    return len(roots) == 1 and roots[0].op == "variable" and roots[0].dtype is operands[-1].dtype
-
-
 def _axes(source: View, views: Sequence[View]) -> list[Axis]:
     """The views' merged axes, ending with the source's contiguous one and the last view's. Empty if those are one."""
     result = views[-1]
@@ -134,7 +130,8 @@ def launch_transposing(steps: StepList, inputs: Sequence[View], outputs: Sequenc
     for at, view in enumerate(views):
         arguments |= {f"x{at}": view, f"x{at}_down": downs[at], f"x{at}_along": alongs[at]}
         arguments |= {f"x{at}_stride{axis}": strides[at] for axis, (_, strides) in enumerate(outer)}
-        arguments[f"strip{at}"] = steps.temporary((chunks, lanes, _WIDE), view.dtype)
+        if operands[at].is_turned:
+            arguments[f"strip{at}"] = steps.temporary((chunks, lanes, _WIDE), view.dtype)
     steps.launch(_describe(steps.target._replace(lanes=lanes), len(outer), operands, roots), items, chunks, **arguments)
     return True
 

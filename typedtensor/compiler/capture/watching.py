@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
+from typedtensor import forking
 from typedtensor.compiler.capture.bytecode import WHOLE, Action, Use, accesses
 from typedtensor.compiler.capture.origins import Origin, origin_of
 from typedtensor.core.state.tree import WALKS, WalkObserver
-from typedtensor.runtime import forking
 
 _STORE = Use((), Action.STORE)
 

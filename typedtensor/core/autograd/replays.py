@@ -24,9 +24,8 @@ MOST_RECORDS = 1 << 16  # In all the tapes that are remembered. One tape may hav
 
 def _pullback(call: Call, positions: tuple[int, ...]) -> Pullback | None:
     if (key := (_pullback, positions)) not in call.derived:
-        call.derived[key] = pullback = call.primitive.gradients(call, positions)
-        if pullback is not None:
-            runnable(pullback.call)
+        pullback = call.primitive.gradients(call, positions)
+        call.derived[key] = pullback and pullback._replace(call=runnable(pullback.call))
     return call.derived[key]  # type: ignore[return-value]
 
 
@@ -108,7 +107,11 @@ class _Tapes:
     def __init__(self) -> None:
         self.by_form: dict[tuple[object, ...], _TapeReplay | None] = {}
         self._records = 0
-        settings.on_change.append(self.by_form.clear)
+        settings.on_change.append(self._forget)
+
+    def _forget(self) -> None:
+        self.by_form.clear()
+        self._records = 0
 
     def meet(self, form: tuple[object, ...], nodes: list[Record | Leaf]) -> _TapeReplay | None:
         if form in self.by_form:
@@ -116,8 +119,7 @@ class _Tapes:
             return found
         if len(nodes) <= MOST_RECORDS // 4 and all(_suits(x.call) for x in nodes if isinstance(x, Record)):
             if self._records > MOST_RECORDS:
-                self.by_form.clear()
-                self._records = 0
+                self._forget()
             self.by_form[form] = None
             self._records += len(nodes)
         return None

@@ -10,6 +10,7 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
+from typedtensor import forking
 from typedtensor.core.base import TensorBase, require_tensor
 from typedtensor.core.dispatch import STATE, apply, require_data, run_rule
 from typedtensor.core.methods.reductions import widen
@@ -20,7 +21,6 @@ from typedtensor.expr.nodes import Expr, fit_number
 from typedtensor.primitives import random
 from typedtensor.primitives.fusible.elementwise import COMPLEX
 from typedtensor.primitives.fusible.formulas import typed_formula
-from typedtensor.runtime import forking
 from typedtensor.runtime.devices import META, device_named
 from typedtensor.runtime.dtypes import marker, translated
 from typedtensor.shapes.aliases import Shape

@@ -7,10 +7,10 @@ from importlib import import_module
 from math import prod
 from typing import Any, Literal, TypeAlias
 
+from typedtensor import forking
 from typedtensor.codegen.cpu.threads import thread_count
 from typedtensor.primitives.base import ArrayFunction, Batch, Call, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.sources import ARANGE, Counting
-from typedtensor.runtime import forking
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes import checks
 from typedtensor.shapes.dims import Dims

@@ -10,7 +10,8 @@ from typing import Any
 
 from numpy.linalg import LinAlgError
 
-from typedtensor.runtime import forking, pool
+from typedtensor import forking
+from typedtensor.runtime import pool
 from typedtensor.runtime.devices import Array
 
 

@@ -6,7 +6,10 @@ A fork copies every lock, but only the thread that forked. A lock that another t
 import os
 import threading
 from collections.abc import Callable
-from weakref import WeakSet
+from typing import Any, TypeVar
+from weakref import WeakSet, WeakValueDictionary
+
+_Value = TypeVar("_Value")
 
 
 class Lock:
@@ -34,6 +37,15 @@ _every_lock: WeakSet[Lock] = WeakSet()
 # A fork waits while this is held. It guards work that a child could neither finish nor redo: a late import, or a
 # call into LLVM, which has locks of its own. Take no other lock inside it.
 NO_FORK = threading.RLock()
+
+
+_interning = Lock()
+
+
+def interned(table: WeakValueDictionary[Any, _Value], key: object, value: _Value) -> _Value:
+    """The one value for a key, which is this unless another thread has just filed its own."""
+    with _interning:
+        return table.setdefault(key, value)
 
 
 def in_every_child(function: Callable[[], None]) -> None:
