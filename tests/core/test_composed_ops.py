@@ -149,3 +149,28 @@ def test_a_named_tuple_or_a_subclass_of_list_is_joined_as_any_other_is():
     assert tt.concat(rows, 0).tolist() == [1, 2, 3, 4]
     rows.pop()
     assert tt.concat(rows, 0).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(("stride", "groups"), [(1, 1), (2, 2)])
+def test_many_small_images_are_convolved_as_each_is_alone(stride, groups):
+    layer, x = tt.nn.Conv2d(4, 6, (3, 2), stride, 1, groups=groups, dtype=tt.f64), tt.randn((11, 4, 5, 3), tt.f64)
+
+    def results(y):
+        gradients = y.sin().sum().backward()
+        return y.detach(), gradients[x], gradients[layer.weight]
+
+    with tt.use_kernels("numpy"):
+        alone = results(tt.concat([layer(x.trace()[at : at + 1]) for at in range(len(x))]))
+        for found, wanted in zip(results(layer(x.trace())), alone, strict=True):
+            np.testing.assert_allclose(found, wanted, atol=1e-12)
+
+
+def test_a_large_reshape_is_a_view_where_it_can_be_and_else_a_copy(kernels):
+    array = np.arange(40 * 30 * 20, dtype=np.float32).reshape(40, 30, 20)
+    x = tt.tensor(array)
+    copied = x.permute(2, 1, 0).flatten(1)
+    np.testing.assert_array_equal(copied, array.T.reshape(20, -1))
+    with pytest.raises(ValueError, match="had to copy"):
+        copied.clear()
+    x.permute(2, 0, 1).flatten(1).clear()
+    assert not x.any().item()

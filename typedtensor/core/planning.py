@@ -10,6 +10,8 @@ import numpy as np
 
 from typedtensor.core.base import not_a_tensor
 from typedtensor.primitives.base import ArrayFunction, Bundle, Call, Params, Primitive
+from typedtensor.primitives.fusible.elementwise import CLONE
+from typedtensor.primitives.views import Reshape
 from typedtensor.runtime import settings
 from typedtensor.runtime.devices import ABSENT, BY_VALUE, CPU, META, Array, Placed, placed
 from typedtensor.shapes import axes, checks
@@ -135,6 +137,19 @@ class _WarmingUp:
         return _dense(self._kernel(*arrays))
 
 
+def _reshaping(call: Call) -> ArrayFunction:
+    """Where no view can have the shape, the copy is ours, which is quicker across strides than NumPy's."""
+    shape, clone = call.output.shape, runnable(Call(CLONE, call.inputs, (), call.inputs[0]))
+
+    def reshape(x: Array) -> Array:
+        try:
+            return x.reshape(shape, copy=False)
+        except ValueError:
+            return clone.run(x).reshape(shape)
+
+    return reshape
+
+
 def _choose_kernel(call: Call) -> ArrayFunction:
     primitive, device = call.primitive, call.output.device
     if device is not META and not call.is_complex and primitive.generates(call):
@@ -143,6 +158,8 @@ def _choose_kernel(call: Call) -> ArrayFunction:
             return _WarmingUp(call, twin)
         if settings.wants_generated(device, work):
             return _generated_kernel(call)
+    if device is CPU and isinstance(primitive, Reshape) and primitive.size(call) >= settings.WORTH_A_LAUNCH:
+        return _reshaping(call)
     # Every result is dense, whichever kernel makes it, so whether a later reshape is a view never depends on that.
     call.may_stride = device is CPU and len(call.output.shape) > 1 and not primitive.is_view
     return array_kernel(call)

@@ -80,17 +80,31 @@ class Convolution(Primitive[Convolving]):
         step = max(1, _MOST_CELLS // max(1, groups * depth * places))
         batches = [slice(first, first + step) for first in range(0, max(1, image[0]), step)]
 
+        # NumPy is slow over short rows, so many small images are laid out with the batch last, and are one product.
+        is_batch_last = min(step, image[0]) > 2 * features[3]
+        order, back = ((1, 2, 3, 0), (3, 0, 1, 2)) if is_batch_last else ((0, 1, 2, 3),) * 2
+
+        def stack_of(count: int, height: int) -> Dims:
+            return (1, groups, height, places * count) if is_batch_last else (count, groups, height, places)
+
         def columns(x: Array) -> Array:
-            return unfold(xp, x, window).reshape(len(x), groups, depth, places)
+            cells = cells_of(xp, xp.ascontiguousarray(x.transpose(order)).transpose(back), window)
+            return xp.stack([cell.transpose(order) for cell in cells], back[1] + 1).reshape(stack_of(len(x), depth))
 
         def rows(y: Array) -> Array:
-            return y.reshape(len(y), groups, width, places)
+            return y.transpose(order).reshape(stack_of(len(y), width))
+
+        def as_images(matrices: Array, count: int, channels: int) -> Array:
+            return matrices.reshape([(count, channels, *features[2:])[axis] for axis in order]).transpose(back)
 
         def joined(parts: list[Array]) -> Array:
-            return (xp.concatenate(parts) if parts[1:] else parts[0]).reshape(shape)
+            return xp.ascontiguousarray(xp.concatenate(parts) if parts[1:] else parts[0])
 
         def to_features(x: Array, w: Array) -> Array:
-            return joined([xp.matmul(w.reshape(groups, width, depth), columns(x[some])) for some in batches])
+            def part(x: Array) -> Array:
+                return as_images(xp.matmul(w.reshape(groups, width, depth), columns(x)), len(x), filters[0])
+
+            return joined([part(x[some]) for some in batches])
 
         def to_filters(x: Array, y: Array) -> Array:
             parts = (xp.matmul(rows(y[some]), columns(x[some]).swapaxes(2, 3)).sum(0) for some in batches)
@@ -98,8 +112,11 @@ class Convolution(Primitive[Convolving]):
 
         def to_image(w: Array, y: Array) -> Array:
             def part(y: Array) -> Array:
-                cells = xp.matmul(w.reshape(groups, width, depth).swapaxes(1, 2), rows(y))
-                cells = cells.reshape(len(y), image[1], math.prod(window.kernel), *features[2:])
+                taps, cells = (
+                    math.prod(window.kernel),
+                    xp.matmul(w.reshape(groups, width, depth).swapaxes(1, 2), rows(y)),
+                )
+                cells = as_images(cells, len(y), image[1] * taps).reshape(len(y), image[1], taps, *features[2:])
                 return fold(xp, cells, window, image[2:])
 
             return joined([part(y[some]) for some in batches])

@@ -1,4 +1,4 @@
-"""Array kernels for windows that slide over (batch, channel, height, width) images."""
+"""Array kernels for windows that slide over (batch, channel, height, width) images. Padding keeps their layout."""
 
 from itertools import product
 from typing import Any
@@ -25,7 +25,7 @@ def cells_of(xp: Any, x: Array, window: Window, padding: float = 0) -> list[Arra
     """For each cell of the window, the pixels that it passes over, as (batch, channel, *places)."""
     image = x.shape[2:]
     if window.padded(image) != image:
-        padded = xp.full((*x.shape[:2], *window.padded(image)), padding, x.dtype)
+        padded = xp.full_like(x, padding, shape=(*x.shape[:2], *window.padded(image)))
         padded[_interior(window, image)] = x
         x = padded
     return [x[tap] for tap in _taps(window, window.positions("unfold", image))]
@@ -38,7 +38,7 @@ def unfold(xp: Any, x: Array, window: Window, padding: float = 0) -> Array:
 
 def fold(xp: Any, cells: Array, window: Window, image: Dims) -> Array:
     """The transpose of `unfold`: each cell is added back to the pixel that it came from, window after window."""
-    padded = xp.zeros((*cells.shape[:2], *window.padded(image)), cells.dtype)
+    padded = xp.zeros_like(cells[:, :, 0], shape=(*cells.shape[:2], *window.padded(image)))
     for position, tap in reversed(list(enumerate(_taps(window, cells.shape[3:])))):
         padded[tap] += cells[:, :, position]
     return xp.ascontiguousarray(padded[_interior(window, image)])
