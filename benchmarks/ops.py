@@ -24,6 +24,11 @@ def normal(*shape: int) -> np.ndarray[Any, Any]:
     return RANDOM.standard_normal(shape, np.float32)
 
 
+def _entered(way: str, contenders: dict[str, Callable[[], list[Any]]]) -> dict[str, Callable[[], list[Any]]]:
+    """The contenders under the names that `Case` gives to one of a peer's several ways."""
+    return {f"{peer}: {way}" if way else peer: run for peer, run in contenders.items()}
+
+
 def with_torch(
     op: Op, leaves: Sequence[Any], seed: Any, *others: Any, way: str = ""
 ) -> dict[str, Callable[[], list[Any]]]:
@@ -33,15 +38,14 @@ def with_torch(
         y = op(*leaves, *others)
         return [y, *torch.autograd.grad(y, leaves, seed)]
 
-    forms = {"PyTorch": op, "torch.compile": torch.compile(op, dynamic=False)}
-    return {f"{peer}: {way}" if way else peer: partial(run, form) for peer, form in forms.items()}
+    compiled = torch.compile(op, dynamic=False)
+    return _entered(way, {"PyTorch": partial(run, op), "torch.compile": partial(run, compiled)})
 
 
 def inferring(step: Callable[[], list[Any]], way: str = "") -> dict[str, Callable[[], list[Any]]]:
     """Two contenders, eager and compiled, that record nothing. The compiler may fold and pack the weights."""
     compiled = torch.compile(step, dynamic=False, options={"freezing": True})
-    forms = {"PyTorch": torch.inference_mode()(step), "torch.compile": torch.no_grad()(compiled)}
-    return {f"{peer}: {way}" if way else peer: form for peer, form in forms.items()}
+    return _entered(way, {"PyTorch": torch.inference_mode()(step), "torch.compile": torch.no_grad()(compiled)})
 
 
 def with_jax(op: Op, floats: Sequence[Any], seed: Any, *others: Any) -> Callable[[], list[Any]]:

@@ -139,7 +139,7 @@ def _case(row: Row, is_strided: bool) -> Case:
     def run_ours(seed: Any, *given: Any) -> list[Any]:
         traced = [x.trace() if at in floats else x for at, x in enumerate(given)]
         sources, y = [*(traced[at] for at in floats), *weights], _first(function(*traced))
-        gradients = y.backward(seed) if sources and y._node is not None else {}
+        gradients = y.backward(seed) if y._node is not None else {}
         return [y.detach(), *(gradients[x] for x in sources if x in gradients)]
 
     def run_theirs() -> list[Any]:

@@ -74,16 +74,11 @@ class _Composite:
                 kept.update(positions)
         self._is_tuple = type(result) is tuple
         # For each result, whether it lies in a reshape's copy, and each tensor from that memory's own to the result.
-        self._results = [
-            (
-                lineage.is_copied(),
-                [
-                    (arrays[id(x._data)], x._spec, nodes[id(x._node)], x is not lineage.root and x._origin[1])
-                    for x in lineage.tensors
-                ],
-            )
-            for lineage in map(Lineage, result if self._is_tuple else [result])
-        ]
+        self._results: list[tuple[bool, list[Any]]] = []
+        for lineage in map(Lineage, result if self._is_tuple else [result]):
+            steps = zip(lineage.tensors, (None, *lineage.route), strict=True)
+            chain = [(arrays[id(x._data)], x._spec, nodes[id(x._node)], view_call) for x, view_call in steps]
+            self._results.append((lineage.is_copied(), chain))
         replay.finish({*kept, *(at for _, chain in self._results for at, *_ in chain)})
 
     def __call__(self, values: list[Any], nodes: list[Any]) -> Any:

@@ -90,7 +90,7 @@ def _step_by_step(f: Callable[..., Any], carry: Flat, xs: Flat, length: int) -> 
 
 def _row(x: AnyTensor, turn: int) -> AnyTensor:
     row = x[turn]
-    return as_member(row, x, row._spec.shape) if getattr(x, "_identity", None) is not None else row
+    return as_member(row, x, row._spec.shape) if x._identity is not None else row
 
 
 def _stacked(value: AnyTensor, like: AnyTensor, length: int) -> AnyTensor:

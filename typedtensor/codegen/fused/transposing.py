@@ -90,10 +90,15 @@ def _describe(target: Target, rank: int, operands: tuple[_Operand, ...], roots: 
     return loops.finish()
 
 
+def _memory_order(view: View) -> list[int]:
+    """Its axes, from the longest stride to the shortest."""
+    return sorted(range(len(view.shape)), key=lambda axis: -abs(view.strides[axis]))
+
+
 def _axes(source: View, views: Sequence[View]) -> list[Axis]:
     """The views' merged axes, ending with the source's contiguous one and the last view's. Empty if those are one."""
     result = views[-1]
-    order = sorted(range(len(result.shape)), key=lambda axis: -abs(result.strides[axis]))
+    order = _memory_order(result)
     strides = [view.broadcast(result.shape).permuted(order).strides for view in (source, *views)]
     *outer, last = merge_axes(result.permuted(order).shape, strides) or [(1, (0,) * len(strides))]
     down = next((axis for axis in outer if axis[1][0] == 1), None)
@@ -138,6 +143,6 @@ def launch_transposing(steps: StepList, inputs: Sequence[View], outputs: Sequenc
 
 def turned(steps: StepList, view: View, like: View) -> View:
     """A copy of a view that `is_transposed`, with its axes in memory in the other's order."""
-    order = sorted(range(len(like.shape)), key=lambda axis: -abs(like.strides[axis]))
+    order = _memory_order(like)
     copy = steps.temporary(view.permuted(order).shape, view.dtype).permuted(list(map(order.index, range(len(order)))))
     return copy if launch_transposing(steps, [view], [(variable(0, view.dtype), copy)]) else view

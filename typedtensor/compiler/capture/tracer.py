@@ -197,7 +197,7 @@ class Tracer:
                 node = proxy._node if isinstance(node, tape.Record) else node
                 used[at] = operand = wrap(proxy._data, operand._spec, node)
             elif not isinstance(operand._data, Traced):
-                if getattr(operand, "_identity", None) is not None:  # A module's tensor, which may be moved or frozen.
+                if operand._identity is not None:  # A module's tensor, which may be moved or frozen.
                     self.observe(operand, "_data", operand._data)
                     self.observe(operand, "_node", node)
                 if isinstance(node, tape.Record) and node not in self._stand_ins.values():

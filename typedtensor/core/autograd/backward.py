@@ -183,7 +183,7 @@ def _independent(found: dict[Any, Any], seeded: Iterable[tuple[object, Any]]) ->
         owners.add(id(owner_of(seed._data)))
     for identity, gradient in found.items():
         data = gradient._data
-        owner = id(data if data.base is None else owner_of(data))
+        owner = id(owner_of(data))
         if gradient._spec.device is not META and (owner in owners or 0 in getattr(data, "strides", ())):
             found[identity] = apply(CLONE, gradient)
         elif gradient._views is not None:

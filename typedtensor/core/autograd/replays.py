@@ -15,18 +15,17 @@ from typedtensor.core.autograd.tape import WRITES, DeadEnd, Leaf, Record
 from typedtensor.core.base import wrap
 from typedtensor.core.planning import runnable
 from typedtensor.core.replay import Replay, Slot
-from typedtensor.primitives.base import Call, Part, Pullback, RecordedCall
+from typedtensor.primitives.base import Call, Part, Primitive, Pullback, RecordedCall, once_per_call
 from typedtensor.runtime import settings
 from typedtensor.runtime.devices import CPU, Array
 
 MOST_RECORDS = 1 << 16  # In all the tapes that are remembered. One tape may have a quarter.
 
 
-def _pullback(call: Call, positions: tuple[int, ...]) -> Pullback | None:
-    if (key := (_pullback, positions)) not in call.derived:
-        pullback = call.primitive.gradients(call, positions)
-        call.derived[key] = pullback and pullback._replace(call=runnable(pullback.call))
-    return call.derived[key]  # type: ignore[return-value]
+@once_per_call
+def _pullback(primitive: Primitive, call: Call, positions: tuple[int, ...]) -> Pullback | None:
+    pullback = primitive.gradients(call, positions)
+    return pullback and pullback._replace(call=runnable(pullback.call))
 
 
 def _rehearsed(replay: Replay, call: Call, parents: Sequence[object], first: int, g: Slot) -> list[tuple[int, Any]]:
@@ -34,7 +33,7 @@ def _rehearsed(replay: Replay, call: Call, parents: Sequence[object], first: int
     primitive, positions = call.primitive, tuple([at for at, parent in enumerate(parents) if parent])
     values = [Slot(at, spec) for at, spec in enumerate((*call.inputs, call.output), first)]
     found: dict[int, Any] = {}
-    if (pullback := _pullback(call, positions)) is not None:
+    if (pullback := _pullback(primitive, call, positions)) is not None:
         operands = [x.position for x in (g, *(values[at] for at in pullback.used))]
         found = dict(zip(pullback.positions, replay.add(pullback.call, operands, unpacks=True), strict=True))
     if rest := [at for at in positions if at not in found]:
@@ -46,8 +45,8 @@ def _rehearsed(replay: Replay, call: Call, parents: Sequence[object], first: int
 
 
 def _suits(call: Call) -> bool:
-    is_plain = call.output.device is CPU and not call.is_complex and all(all(x.shape) for x in call.inputs)
-    return call.primitive.is_replayable and is_plain
+    """Of a primitive that `is_replayable`."""
+    return call.output.device is CPU and not call.is_complex and all(all(x.shape) for x in call.inputs)
 
 
 def _tensor(values: list[Any], x: Any) -> Any:
@@ -70,7 +69,7 @@ class _RecordReplay:
         for at, x in self._found:
             if type(x) is Part:
                 x = Part(x.join, _tensor(values, x.place), _tensor(values, x.value))
-            gradients.append((at, wrap(values[x.position], x._spec) if type(x) is Slot else x))
+            gradients.append((at, _tensor(values, x)))
         return gradients
 
 

@@ -112,10 +112,8 @@ class Convolution(Primitive[Convolving]):
 
         def to_image(w: Array, y: Array) -> Array:
             def part(y: Array) -> Array:
-                taps, cells = (
-                    math.prod(window.kernel),
-                    xp.matmul(w.reshape(groups, width, depth).swapaxes(1, 2), rows(y)),
-                )
+                cells = xp.matmul(w.reshape(groups, width, depth).swapaxes(1, 2), rows(y))
+                taps = math.prod(window.kernel)
                 cells = as_images(cells, len(y), image[1] * taps).reshape(len(y), image[1], taps, *features[2:])
                 return fold(xp, cells, window, image[2:])
 
