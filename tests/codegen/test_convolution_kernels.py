@@ -10,7 +10,7 @@ from typedtensor.codegen import builder
 from typedtensor.codegen.ir.targets import AVX2, AVX512, NEON
 from typedtensor.codegen.kernels.convolution import direct as convolution
 from typedtensor.core.ops.layers import convolve
-from typedtensor.primitives.layers import windows
+from typedtensor.runtime.array_kernels import convolution as array_kernels
 from typedtensor.shapes.rules.windows import Window
 
 
@@ -72,9 +72,19 @@ on_every_target = pytest.mark.parametrize(
 )
 
 
-def test_random_shapes():
-    with tt.use_kernels("compiled"):
-        check_random_shapes(40)
+def test_random_shapes(kernels):
+    check_random_shapes(40)
+
+
+@pytest.mark.parametrize("stride", [1, 2, 4])
+def test_an_infinite_weight_reaches_only_the_pixels_that_it_meets(stride):
+    window = Window((3, 3), (stride, stride), (1, 0), (0, 1), (1, 1))
+    x, w, g = np.ones((2, 5, 7, 7)), np.ones((3, 5, 3, 3)), np.ones((2, 3, *window.positions("convolve", (7, 7))))
+    w[1, :, 0, 0] = np.inf
+    with tt.use_kernels("numpy"), np.errstate(invalid="ignore"):
+        image = tt.tensor(x).trace()
+        slope = convolve(image, tt.tensor(w), window, 1).backward(tt.tensor(g))[image]
+        np.testing.assert_array_equal(slope.numpy(), by_loops(x, w, g, window, 1)[1])
 
 
 @pytest.mark.slow
@@ -139,6 +149,6 @@ def test_winograds_form_rounds_no_more_than_a_long_sum_does():
 
 
 def test_array_kernels_that_unfold_an_image_at_a_time(monkeypatch):
-    monkeypatch.setattr(windows, "_MOST_CELLS", 1)
+    monkeypatch.setattr(array_kernels, "_MOST_CELLS", 1)
     with tt.use_kernels("numpy"):
         check_random_shapes(8)

@@ -13,6 +13,7 @@ from typedtensor.expr.evaluate import identity_of
 from typedtensor.primitives.base import A_CALL, ArrayFunction, Batch, Call, Primitive, RecordedCall, Rows, TensorLike
 from typedtensor.primitives.products import has_generated_products, widening_work
 from typedtensor.primitives.reductions import moved, reshaped
+from typedtensor.runtime.array_kernels.convolution import Shapes, convolver
 from typedtensor.runtime.array_kernels.order import place_of_extreme
 from typedtensor.runtime.array_kernels.windows import cells_of, fold, unfold
 from typedtensor.runtime.devices import Array
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
 IMAGE, FILTERS, FEATURES = range(3)
 Convolving: TypeAlias = tuple[Window, int, Dims]  # The window, the number of groups, and the result's shape.
 _JOBS: tuple[planes.Job, ...] = ("image", "filters", "features")
-_MOST_CELLS = 1 << 22  # The array kernels unfold as many images at a time as fit in this, or else one.
 
 
 class Convolution(Primitive[Convolving]):
@@ -74,52 +74,9 @@ class Convolution(Primitive[Convolving]):
     def kernel(self, call: Call[Convolving]) -> ArrayFunction:
         if self.twin(call):
             return self._depthwise_kernel(call)
-        xp, (window, groups, shape) = call.xp, call.params
-        image, filters, features = self.shapes(call)
-        places, width, depth = math.prod(features[2:]), filters[0] // groups, math.prod(filters[1:])
-        step = max(1, _MOST_CELLS // max(1, groups * depth * places))
-        batches = [slice(first, first + step) for first in range(0, max(1, image[0]), step)]
-
-        # NumPy is slow over short rows, so many small images are laid out with the batch last, and are one product.
-        is_batch_last = min(step, image[0]) > 2 * features[3]
-        order, back = ((1, 2, 3, 0), (3, 0, 1, 2)) if is_batch_last else ((0, 1, 2, 3),) * 2
-
-        def stack_of(count: int, height: int) -> Dims:
-            return (1, groups, height, places * count) if is_batch_last else (count, groups, height, places)
-
-        def columns(x: Array) -> Array:
-            cells = cells_of(xp, xp.ascontiguousarray(x.transpose(order)).transpose(back), window)
-            return xp.stack([cell.transpose(order) for cell in cells], back[1] + 1).reshape(stack_of(len(x), depth))
-
-        def rows(y: Array) -> Array:
-            return y.transpose(order).reshape(stack_of(len(y), width))
-
-        def as_images(matrices: Array, count: int, channels: int) -> Array:
-            return matrices.reshape([(count, channels, *features[2:])[axis] for axis in order]).transpose(back)
-
-        def joined(parts: list[Array]) -> Array:
-            return xp.ascontiguousarray(xp.concatenate(parts) if parts[1:] else parts[0])
-
-        def to_features(x: Array, w: Array) -> Array:
-            def part(x: Array) -> Array:
-                return as_images(xp.matmul(w.reshape(groups, width, depth), columns(x)), len(x), filters[0])
-
-            return joined([part(x[some]) for some in batches])
-
-        def to_filters(x: Array, y: Array) -> Array:
-            parts = (xp.matmul(rows(y[some]), columns(x[some]).swapaxes(2, 3)).sum(0) for some in batches)
-            return reduce(xp.add, parts).reshape(shape)
-
-        def to_image(w: Array, y: Array) -> Array:
-            def part(y: Array) -> Array:
-                cells = xp.matmul(w.reshape(groups, width, depth).swapaxes(1, 2), rows(y))
-                taps = math.prod(window.kernel)
-                cells = as_images(cells, len(y), image[1] * taps).reshape(len(y), image[1], taps, *features[2:])
-                return fold(xp, cells, window, image[2:])
-
-            return joined([part(y[some]) for some in batches])
-
-        kernels: list[ArrayFunction] = [to_image, to_filters, to_features]
+        window, groups, _ = call.params
+        ways = convolver(call.xp, window, groups, Shapes(*self.shapes(call)))
+        kernels: list[ArrayFunction] = [ways.image, ways.filters, ways.features]
         return computed_wide(kernels[self.result], call.output.dtype)
 
     def generates(self, call: Call[Convolving]) -> bool:
