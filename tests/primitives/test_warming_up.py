@@ -185,3 +185,32 @@ def test_recurrences(warm, make, shape):
     assert moved >= 2
     for result, each in zip(results, wanted, strict=True):
         np.testing.assert_allclose(result, each.detach(), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "dtype"), [((19, 17), 1, tt.f32), ((300,), 0, tt.f64), ((9, 70), 0, tt.bf16)]
+)
+def test_the_gradient_of_a_running_product(warm, shape, axis, dtype):
+    step = with_gradients(lambda x: x.cumprod(axis), (1 + tt.randn(shape) / 8).astype(dtype))
+    with tt.use_kernels("numpy"):
+        wanted = step()[1]
+    (_, slope), moved = warm(step)
+    assert moved >= 2
+    np.testing.assert_allclose(slope.astype(float), wanted.astype(tt.f64), atol=0.1 if dtype is tt.bf16 else 1e-5)
+
+
+@pytest.mark.parametrize("dtype", [tt.f32, tt.f64, tt.bf16])
+def test_sparse_products(warm, dtype):
+    positions = tt.tensor(np.random.default_rng(0).integers(-1, 9, (21, 13)))
+    inputs = [tt.randn(shape).astype(dtype) for shape in ((9, 37), (21, 13), (37,))]
+    assert (
+        warm(with_gradients(lambda w, values, bias: tt.Sparse(positions, 9, values).affine(w, bias), *inputs))[1] >= 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"), [((7, 5, 11, 3), (4, 9)), ((3, 19, 2, 300), (5, 290)), ((1, 2, 9, 9), (3, 3))]
+)
+@pytest.mark.parametrize("mode", ["nearest", "cubic"])
+def test_resizing_few_or_many_lines(warm, shape, size, mode):
+    assert warm(with_gradients(lambda x: nn.interpolate(x, size, mode), tt.randn(shape)))[1] >= 4

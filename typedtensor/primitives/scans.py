@@ -24,6 +24,7 @@ from typedtensor.shapes.dtypes import ElementType, Floating
 Direction: TypeAlias = tuple[int, bool]  # The axis, and whether to run from its end.
 
 _NARROWEST_STRIP, _WIDEST_STRIP = 64, 2048  # Columns that go down an axis together. Their last row stays in cache.
+_LONGEST_IN_TURN = 1 << 11  # Steps that Python may take while a recurrence warms up.
 
 
 class Scan(Primitive[Direction]):
@@ -34,9 +35,9 @@ class Scan(Primitive[Direction]):
 
     stacks, axis_params, is_replayable = True, (0,), True
 
-    def __init__(self, name: str, *roles: str) -> None:
+    def __init__(self, name: str, *roles: str, is_exact: bool = True) -> None:
         super().__init__(name, lambda first, *_: first)
-        self.roles, self.is_exact = roles, len(roles) == 1
+        self.roles, self.is_exact = roles, is_exact
         self.start = 0 if "terms" in roles else 1  # What comes before the first position.
 
     def kernel(self, call: Call[Direction]) -> ArrayFunction:
@@ -46,8 +47,9 @@ class Scan(Primitive[Direction]):
 
         def scan(*arrays: Array) -> Array:
             if len(arrays) == 2:
-                factors, terms = (array[key].swapaxes(0, axis).astype("float64") for array in arrays)
-                result = _by_doubling(factors, terms).swapaxes(0, axis)
+                solve, dtype = (_in_turn, wide) if self.is_exact else (_by_doubling, "float64")
+                factors, terms = (array[key].swapaxes(0, axis).astype(dtype) for array in arrays)
+                result = solve(factors, terms).swapaxes(0, axis)
             else:
                 result = getattr(xp, self.name)(arrays[0][key], axis, wide)
             return result[key].astype(arrays[0].dtype, order="C", copy=False)
@@ -59,7 +61,14 @@ class Scan(Primitive[Direction]):
         return not call.output.device.is_cuda and prod(call.output.shape) > 0
 
     def work(self, call: Call[Direction]) -> int:
-        return prod(call.output.shape) * (16 if self.is_exact else 128) + 3 * A_CALL  # NumPy takes one at a time.
+        each = 16 if len(self.roles) == 1 else 128  # NumPy takes one at a time.
+        return each * prod(call.output.shape) + 3 * A_CALL
+
+    def twin(self, call: Call[Direction]) -> Call | None:
+        if self.is_exact:
+            return call
+        is_short = call.output.shape[call.params[0]] <= _LONGEST_IN_TURN
+        return Call(_EXACT_RECURRENCE, call.inputs, call.params, call.output) if is_short else None
 
     def lower(self, call: Call[Direction], builder: Builder, inputs: Sequence[View], output: View) -> None:
         (axis, reverse), target = call.params, builder.target
@@ -105,6 +114,14 @@ def _delayed(step: RecordedCall[Direction], x: TensorLike, reverse: bool, first:
     edge = step.apply(FULL, params=(checks.replaced(spec.shape, axis, 1), first, spec.dtype, spec.device))
     rest = step.apply(NARROW, x, params=(axis, int(reverse), spec.shape[axis] - 1))
     return step.apply(CONCAT, *((rest, edge) if reverse else (edge, rest)), params=(axis,))
+
+
+def _in_turn(factors: Array, terms: Array) -> Array:
+    """The recurrence down axis 0, in place, with the generated kernel's roundings."""
+    last = -0.0
+    for at in range(len(terms)):
+        terms[at] = last = last * factors[at] + terms[at]
+    return terms
 
 
 def _by_doubling(factors: Array, terms: Array) -> Array:
@@ -162,4 +179,5 @@ def _describe(
 
 CUMSUM = Scan("cumsum", "terms")
 CUMPROD = Scan("cumprod", "factors")
-RECURRENCE = Scan("recurrence", "factors", "terms")
+RECURRENCE = Scan("recurrence", "factors", "terms", is_exact=False)
+_EXACT_RECURRENCE = Scan("recurrence", "factors", "terms")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typedtensor.codegen.kernels.indexing import sparse as kernels
 from typedtensor.expr.evaluate import evaluator
+from typedtensor.expr.exact import exactly
 from typedtensor.expr.nodes import Expr, as_expr, variable
 from typedtensor.expr.rewrite import widened
 from typedtensor.primitives.addressing.indexing import EMBEDDING
@@ -77,6 +78,10 @@ class SparseAffine(Primitive[tuple[Affine]]):
         (rows, slots), width = call.inputs[0].shape, call.output.shape[1]
         return 8 * slots * (rows * width + A_CALL)  # The array kernel takes a slot at a time.
 
+    def twin(self, call: Call[tuple[Affine]]) -> Call | None:
+        activated = call.params[0].activated(call.output.dtype)
+        return call if exactly(activated) is activated else None
+
     def lower(self, call: Call[tuple[Affine]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         affine = call.params[0]
         kernels.sparse_affine(builder, *affine.unpack(inputs), affine.activated(output.dtype), output)
@@ -126,7 +131,10 @@ class SparseTranspose(Primitive[tuple[int]]):
         return all(prod(spec.shape) for spec in (*call.inputs, call.output))
 
     def work(self, call: Call[tuple[int]]) -> int:
-        return max(16 * prod(call.inputs[0].shape), call.output.shape[0]) * call.output.shape[1]
+        return max(16 * prod(call.inputs[0].shape), call.output.shape[0]) * call.output.shape[1] + 8 * A_CALL
+
+    def twin(self, call: Call[tuple[int]]) -> Call | None:
+        return call if kernels.shares_of(call.inputs[0].shape, call.output.shape) == 1 else None
 
     def lower(self, call: Call[tuple[int]], builder: Builder, inputs: Sequence[View], output: View) -> None:
         with builder.accumulating(output) as sums:

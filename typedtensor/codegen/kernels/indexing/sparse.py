@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from math import prod
 from typing import Any, NamedTuple
 
 from typedtensor.codegen.builder import Builder
@@ -14,6 +15,7 @@ from typedtensor.codegen.kernels.indexing.gathering import outside
 from typedtensor.codegen.program.steps import chunks_for
 from typedtensor.expr.nodes import Expr, variable
 from typedtensor.expr.rewrite import substitute, widened
+from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import ElementType, i64
 
 
@@ -92,7 +94,7 @@ def sparse_affine(
     layout, arguments = _prepare(builder, positions, values, w)
     rows, kernel = positions.shape[0], _describe_affine(layout, bias is not None, activated)
     arguments |= {"bias": bias and builder.dense(bias), "output": output, "length": w.shape[0]}
-    builder.launch(kernel, rows, chunks_for(positions.size * w.shape[1] // 4, rows), **arguments)
+    builder.launch(kernel, rows, chunks_for(_work_of(positions.shape, w.shape), rows), **arguments)
 
 
 @lru_cache(maxsize=256)
@@ -129,17 +131,26 @@ def _describe_transpose(layout: _Layout, sum_dtype: ElementType) -> Kernel:
     return loops.finish()
 
 
+def _work_of(positions: Dims, table: Dims) -> int:
+    return prod(positions) * table[1] // 4
+
+
+def shares_of(positions: Dims, table: Dims) -> int:
+    """How many copies of its table `sparse_transpose` adds into on the CPU. With one, it adds row after row."""
+    work = _work_of(positions, table)
+    return chunks_for(work, min(positions[0], work // (4 * prod(table))), most=8)
+
+
 def sparse_transpose(builder: Builder, positions: View, g: View, values: View | None, output: View) -> None:
     layout, arguments = _prepare(builder, positions, values, g)
     rows, length = positions.shape[0], output.shape[0]
-    work = positions.size * g.shape[1] // 4
     if not builder.target.is_cpu:
         builder.fill(output, 0)
         shares, blocks, copies = rows, 1, output
     else:
         # A small table is copied for each share of the batch. A large one is cut into blocks, which all scan it.
-        shares = chunks_for(work, min(rows, work // (4 * output.size)), most=8)
-        blocks = 1 if shares > 1 else chunks_for(work + output.size, length, most=8)
+        shares = shares_of(positions.shape, output.shape)
+        blocks = 1 if shares > 1 else chunks_for(_work_of(positions.shape, output.shape) + output.size, length, most=8)
         copies = builder.temporary((shares, *output.shape), output.dtype) if shares > 1 else output
     arguments |= {"output": copies, "spacing": 0 if copies is output else output.size, "length": length, "rows": rows}
     arguments |= {"share": -(-rows // shares), "blocks": blocks, "block": -(-length // blocks)}
