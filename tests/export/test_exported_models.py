@@ -29,7 +29,7 @@ LAYERS = {
     "Linear": (lambda: nn.Linear(4, 3), (5, 2, 4), "MatMul"),
     "LayerNorm": (lambda: nn.LayerNorm(4), (5, 4), "LayerNormalization"),
     "RMSNorm": (lambda: nn.RMSNorm(4), (5, 4), "RMSNormalization"),
-    "GroupNorm": (lambda: nn.GroupNorm(2, 4), (2, 4, 3, 3), "LayerNormalization"),
+    "GroupNorm": (lambda: nn.GroupNorm(2, 4), (2, 4, 3, 3), "ReduceSum"),
     "BatchNorm2d": (lambda: nn.BatchNorm2d(4), (2, 4, 3, 3), "Mul"),
     "Conv1d": (lambda: nn.Conv1d(4, 2, 3, padding=1), (2, 4, 7), "Conv"),
     "Conv2d": (lambda: nn.Conv2d(4, 6, (3, 2), 2, (2, 1), dilation=2, groups=2), (2, 4, 9, 8), "Conv"),

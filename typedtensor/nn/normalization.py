@@ -103,17 +103,12 @@ def _per_channel(x: AnyTensor, *values: AnyTensor) -> list[AnyTensor]:
     return [each.reshape(shape) if shape[1:] else each for each in values if each is not NO_WEIGHT]
 
 
-def _affine(x: Expr, weight: Expr, bias: Expr) -> Expr:
-    return x * weight + bias
-
-
 @composite
 def _by_group(x: AnyTensor, shape: Dims, groups: int, eps: float, weight: AnyTensor, bias: AnyTensor) -> AnyTensor:
-    grouped = widen(x).reshape((shape[0], groups, prod(shape[1:]) // groups))
-    result = layers.layer_norm(grouped, None, None, eps).reshape(shape)
-    if weight is not NO_WEIGHT:
-        result = apply_formula("GroupNorm", _affine, result, *_per_channel(x, weight, bias))
-    return result.astype(x.dtype)
+    channels, pixels = shape[1] // groups, prod(shape[2:])
+    affine = [each.reshape((groups, channels, 1)) for each in (weight, bias) if each is not NO_WEIGHT]
+    grouped, share = x.reshape((shape[0], groups, channels, pixels)), 1 / max(channels * pixels, 1)
+    return apply_along_axes("GroupNorm", rows.layer_norm, (2, 3), grouped, share, eps, *affine).reshape(shape)
 
 
 class GroupNorm(Layer, Generic[Width, E]):

@@ -33,12 +33,14 @@ def apply_along_axes(
     keepdims: bool = True,
     backward: Callable[..., Expr] | None = None,
 ) -> Tensor[Any, Any]:
-    """A formula whose row reductions run along some axes of `x`, in order. Smaller tensors have a value a row."""
+    """A formula whose row reductions run along some axes of `x`, in order. Other tensors broadcast to `x`."""
     spec = x._spec
     kinds = [(spec.dtype, ELEMENT)]
     for other in others:
         if isinstance(other, TensorBase):
-            kinds.append((other._spec.dtype, ELEMENT if other._spec.bare is spec.bare else ROW))
+            sizes = (1,) * (len(spec.shape) - len(other._spec.shape)) + other._spec.shape
+            moves = other._spec.bare is spec.bare or any(sizes[axis] != 1 for axis in axes)
+            kinds.append((other._spec.dtype, ELEMENT if moves else ROW))
         else:
             kinds.append((spec.dtype.working.real, UNIFORM))
     primitive = along(op, function, tuple(kinds), axes, keepdims, backward)
