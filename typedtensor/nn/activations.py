@@ -7,7 +7,6 @@ from typing_extensions import TypeVar
 from typedtensor.core.dispatch import apply
 from typedtensor.core.methods.formulas import apply_formula
 from typedtensor.core.ops import layers
-from typedtensor.core.ops.makers import ones
 from typedtensor.core.tensor import Tensor
 from typedtensor.expr.nodes import Expr
 from typedtensor.nn.arguments import finite, probability
@@ -326,7 +325,5 @@ class Dropout2d(Dropout):
 
     def __call__(self, x: Tensor[S, F]) -> Tensor[S, F]:
         self._check(x)
-        if not (self.training and self.p):
-            return x
-        channels: Tensor[Any, F] = ones((*x.shape[:2], *(1 for _ in x.shape[2:])), x.dtype, x.device)
-        return x * layers.dropout(channels, self.p)
+        channels = *x.shape[:2], *[1] * (x.ndim - 2)
+        return layers.dropout(x, self.p, channels) if self.training and self.p else x

@@ -106,7 +106,8 @@ def label_losses(
     return losses if ignored is None else losses.masked_fill(ignored, 0)
 
 
-def dropout(x: Tensor[S, E], p: float) -> Tensor[S, E]:
-    """Zero each element with probability `p`, and scale the rest to keep the mean."""
-    boost, key = 1 / (1 - p) if p < 1 else 0.0, dropout_key(x.shape, x.device)
-    return draw("dropout", random.dropout, x.shape, x.device, x, float(p), boost, key=key)
+def dropout(x: Tensor[S, E], p: float, mask_shape: Dims | None = None) -> Tensor[S, E]:
+    """Zero each element with probability `p`, and scale the rest to keep the mean. A smaller mask is broadcast."""
+    shape, device = x.shape if mask_shape is None else mask_shape, x.device
+    boost = 1 / (1 - p) if p < 1 else 0.0
+    return draw("dropout", random.dropout, shape, device, x, float(p), boost, key=dropout_key(shape, device))
