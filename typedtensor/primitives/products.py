@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -10,7 +11,7 @@ from typedtensor.codegen.kernels.factors import QuantizedView, column_blocks
 from typedtensor.codegen.kernels.matmul.products import matrix_product
 from typedtensor.expr.nodes import variable
 from typedtensor.expr.rewrite import widened
-from typedtensor.primitives.base import ArrayFunction, Batch, Call, NoParams, Primitive, RecordedCall, TensorLike
+from typedtensor.primitives.base import Apply, ArrayFunction, Batch, Call, NoParams, Primitive, RecordedCall, TensorLike
 from typedtensor.primitives.fusible.elementwise import CONJUGATE, MULTIPLY, cast
 from typedtensor.primitives.reductions import BROADCAST, SUM, moved, reshaped, unbroadcast
 from typedtensor.runtime.devices import Array
@@ -42,6 +43,10 @@ def has_generated_products(call: Call) -> bool:
 def widening_work(call: Call) -> int:
     """What an array kernel spends on converting narrow floats, which NumPy does one at a time."""
     return sum(4 * prod(spec.shape) for spec in (*call.inputs, call.output) if spec.dtype.is_narrow)
+
+
+def _turned(apply: Apply, x: TensorLike) -> TensorLike:
+    return moved(apply, x, len(x.shape) - 1, len(x.shape) - 2)
 
 
 def _integer_product(a: Array, b: Array) -> Array:
@@ -101,11 +106,11 @@ class Product(Primitive[Transposes]):
             matmul = _integer_product if len(b_shape) > 2 or transpose_a else matmul
         if self.depth(call) == 1:  # NumPy's own outer product is ten times slower.
             matmul = call.xp.multiply
-        flat = len(a_shape) > len(b_shape) == 2 and not transpose_a
+        flat = len(a_shape) > len(b_shape) == 2
         matmul = computed_wide(matmul, call.output.dtype)
         if not (transpose_a or transpose_b or flat):
             return matmul
-        rows, shape = (prod(a_shape[:-1]), a_shape[-1]), call.output.shape
+        rows, shape = (prod(call.output.shape[:-1]), self.depth(call)), call.output.shape
 
         def product(a: Array, b: Array) -> Array:
             a, b = a.swapaxes(-1, -2) if transpose_a else a, b.swapaxes(-1, -2) if transpose_b else b
@@ -160,8 +165,9 @@ class Product(Primitive[Transposes]):
         if position == 0:
             pair, flags = ((b, g), (transpose_b, True)) if transpose_a else ((g, b), (False, not transpose_b))
         else:
-            if len(shape) == 2 and not transpose_a:
+            if len(shape) == 2 < len(g.shape):
                 # One tall product sums over the stack as it goes.
+                a, transpose_a = _turned(apply, a) if transpose_a else a, False
                 a, g = (reshaped(apply, x, (prod(x.shape[:-1]), x.shape[-1])) for x in (a, g))
             pair, flags = ((g, a), (True, transpose_a)) if transpose_b else ((a, g), (not transpose_a, False))
         slope = unbroadcast(apply, apply(GEMM, *pair, params=flags), shape)
@@ -175,9 +181,7 @@ class Product(Primitive[Transposes]):
         (a, b), (transpose_a, transpose_b), (rows, columns) = batch.operands, self.flags(call), shape[-2:]
         rank, depth = len(shape), self.depth(call)
 
-        def turned(x: TensorLike) -> TensorLike:
-            return moved(apply, x, len(x.shape) - 1, len(x.shape) - 2)
-
+        turned = partial(_turned, apply)
         if len(b.shape) == 2:
             a, transpose_a = (turned(a), False) if transpose_a and 1 in (rows, depth) else (a, transpose_a)
             return apply(GEMM, a, b, params=(transpose_a, transpose_b))
