@@ -52,23 +52,27 @@ def test_vector_functions_are_within_4_ulp_of_the_exact_value(name):
     check_accuracy(name)
 
 
-@pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf", "sin", "cos"])
+WIDE = "exp log log2 log10 log1p erf sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
+
+
+@pytest.mark.parametrize("name", WIDE.split())
 def test_wide_vector_functions_are_within_4_ulp_of_numpys(name):
-    random, edges = np.random.default_rng(0), [*EDGES, 709.78, 709.79, -745.1, -745.2, 5e-324, 1.7e308]
+    random, edges = np.random.default_rng(0), [*EDGES, 709.78, 709.79, 710.4, -710.5, -745.1, -745.2, 5e-324, 1.7e308]
     anywhere = random.integers(0, 2**64, 10**5, np.uint64).view(np.float64)
     x = np.concatenate(
         [
             anywhere,
             random.normal(size=10**5),
+            1 + random.normal(size=10**4) * 10 ** random.uniform(-16, 0, 10**4),
             random.uniform(-750, 750, 10**5),
             np.arange(0, 10**6, 7) * np.pi / 2,
             edges,
         ]
     )
     with tt.use_kernels("compiled"), np.errstate(all="ignore"):
-        ours, wanted = getattr(tt.tensor(x), name)().numpy(), FUNCTIONS[name](x)
+        ours, wanted = getattr(tt.tensor(x), name)().numpy(), (FUNCTIONS.get(name) or getattr(np, name))(x)
     finite = np.isfinite(wanted)
-    for each in (ours, *([] if name in ("sin", "cos") else [on_numpy_exactly(name, x)])):
+    for each in (ours, *([] if name in ("sin", "cos", "tan") else [on_numpy_exactly(name, x)])):
         np.testing.assert_array_equal(each[~finite], wanted[~finite])
         np.testing.assert_array_max_ulp(each[finite], wanted[finite], 4)
 
@@ -83,6 +87,30 @@ def test_functions_of_two_floats_are_within_an_ulp(ours, theirs):
         ours, wanted = ours(tt.tensor(a), tt.tensor(b)).numpy(), np.float32(theirs(a.astype(float), b))
     np.testing.assert_allclose(ours, wanted, rtol=2**-23, atol=1e-45)
     assert np.array_equal(np.signbit(ours[wanted == 0]), np.signbit(wanted[wanted == 0]))
+
+
+@pytest.mark.parametrize(("ours", "theirs", "ulps"), [(pow, pow, 1), (tt.atan2, np.arctan2, 4)])
+def test_wide_functions_of_two_floats(ours, theirs, ulps):
+    random, edges = np.random.default_rng(0), [*EDGES, 1, -1, 2, 3, -3, 0.5, -0.5, 2.5, 5e-324, 1.7e308, 2.0**53 + 2]
+    a, b = random.normal(size=(2, 10**5)) * [[9], [20]]
+    b[::3], b[1::3] = b[::3].round(), random.uniform(-760, 760, len(b) // 3) / np.log(abs(a[1::3]))
+    a[: len(edges) ** 2], b[: len(edges) ** 2] = (x.ravel() for x in np.meshgrid(edges, edges))
+    with tt.use_kernels("compiled"), np.errstate(all="ignore"):
+        ours, wanted = ours(tt.tensor(a), tt.tensor(b)).numpy(), theirs(a, b)
+    finite = np.isfinite(wanted)
+    np.testing.assert_array_equal(ours[~finite], wanted[~finite])
+    np.testing.assert_array_max_ulp(ours[finite], wanted[finite], ulps)
+    assert np.array_equal(np.signbit(ours[wanted == 0]), np.signbit(wanted[wanted == 0]))
+
+
+def test_wide_powers_and_logarithms_are_exact_where_they_can_be():
+    pairs = [(base, power) for base in range(-999, 1000) for power in range(54) if abs(base**power) < 2**53]
+    bases, powers = (tt.tensor(each, tt.f64) for each in zip(*pairs, strict=True))
+    tens, twos = range(-300, 300), range(-1074, 1024)
+    with tt.use_kernels("compiled"):
+        assert (bases**powers).tolist() == [base**power for base, power in pairs]
+        assert tt.tensor([float(f"1e{power}") for power in tens], tt.f64).log10().tolist() == list(tens)
+        assert tt.tensor([2.0**power for power in twos], tt.f64).log2().tolist() == list(twos)
 
 
 def test_the_remainder_of_floats_is_exact():

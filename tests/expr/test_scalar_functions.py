@@ -113,3 +113,13 @@ def test_f64_keeps_its_digits_near_0(device, name):
     x = np.concatenate([sizes, -sizes[sizes < 1]])
     ours = tt.jit(getattr(tt, name))(tt.tensor(x, device=device))
     np.testing.assert_array_max_ulp(ours.numpy(), getattr(np, name)(x), 4)
+
+
+@pytest.mark.parametrize("dtype", [tt.f16, tt.bf16])
+def test_functions_of_a_closures_own_narrow_values(device, dtype):
+    x = np.float32([0.25, 0.5, 0.875])
+    for name in ("sin", "tan", "asin", "sinh", "log2", "log1p", "sqrt"):
+        ours = tt.tensor(x, device=device).apply_fn(
+            lambda v, name=name: getattr(v.astype(dtype), name)().astype(tt.f32)
+        )
+        np.testing.assert_allclose(ours.numpy(), getattr(np, name)(x), rtol=2**-7, err_msg=name)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from typedtensor.expr import vector_math, wide_vector_math
 from typedtensor.expr.scalars import NO_GRADIENT, ScalarFunction
-from typedtensor.expr.wide_vector_math import atan2, narrowly, odd
+from typedtensor.expr.wide_vector_math import narrowly, odd
 
 if TYPE_CHECKING:
     from typedtensor.expr.nodes import Expr
@@ -157,7 +157,7 @@ class ScalarMethods:
     @ScalarFunction(
         numpy="log1p",
         slopes=(lambda t, y, x: t / (1 + x),),
-        vector=_log1p,
+        vector=wide_vector_math.log1p,
         float32=vector_math.log1p,
         cuda="log1p",
         onnx=_log1p,
@@ -173,6 +173,7 @@ class ScalarMethods:
     @ScalarFunction(
         numpy="log2",
         slopes=(lambda t, y, x: t / (x * math.log(2)),),
+        vector=wide_vector_math.logarithm(2),
         float32=narrowly(lambda x: x.log() / math.log(2)),
         cuda="log2",
         onnx=lambda x: x.log() / math.log(2),
@@ -188,6 +189,7 @@ class ScalarMethods:
     @ScalarFunction(
         numpy="log10",
         slopes=(lambda t, y, x: t / (x * math.log(10)),),
+        vector=wide_vector_math.logarithm(10),
         float32=narrowly(lambda x: x.log() / math.log(10)),
         cuda="log10",
         onnx=lambda x: x.log() / math.log(10),
@@ -259,6 +261,7 @@ class ScalarMethods:
         numpy="tan",
         slopes=(lambda t, y, x: t * (1 + y * y),),
         float32=lambda x: x.sin() / x.cos(),
+        usually=(_is_modest, wide_vector_math.tan),
         cuda="tan",
         onnx="Tan",
     )
@@ -273,9 +276,10 @@ class ScalarMethods:
     @ScalarFunction(
         numpy="arcsin",
         slopes=(lambda t, y, x: t / ((1 - x) * (1 + x)).sqrt(),),
-        float32=narrowly(lambda x: atan2(x, ((1 - x) * (1 + x)).sqrt())),
+        vector=wide_vector_math.asin,
         cuda="asin",
         onnx="Asin",
+        cost=4,
     )
     def asin(self) -> Self:
         """The inverse sine, from -π/2 to π/2.
@@ -288,9 +292,10 @@ class ScalarMethods:
     @ScalarFunction(
         numpy="arccos",
         slopes=(lambda t, y, x: -t / ((1 - x) * (1 + x)).sqrt(),),
-        float32=narrowly(lambda x: atan2(((1 - x) * (1 + x)).sqrt(), x)),
+        vector=wide_vector_math.acos,
         cuda="acos",
         onnx="Acos",
+        cost=4,
     )
     def acos(self) -> Self:
         """The inverse cosine, from 0 to π.
@@ -303,9 +308,10 @@ class ScalarMethods:
     @ScalarFunction(
         numpy="arctan",
         slopes=(lambda t, y, x: t / (1 + x * x),),
-        float32=narrowly(lambda x: atan2(x, x._like(1))),
+        vector=lambda x: wide_vector_math.atan2(x, x._like(1)),
         cuda="atan",
         onnx="Atan",
+        cost=4,
     )
     def atan(self) -> Self:
         """The inverse tangent, from -π/2 to π/2.
@@ -318,6 +324,7 @@ class ScalarMethods:
     @ScalarFunction(
         numpy="sinh",
         slopes=(lambda t, y, x: t * x.cosh(),),
+        vector=wide_vector_math.sinh,
         float32=odd(lambda x: (x.exp() - 1 / x.exp()) * 0.5),
         cuda="sinh",
         onnx="Sinh",
@@ -333,6 +340,7 @@ class ScalarMethods:
     @ScalarFunction(
         numpy="cosh",
         slopes=(lambda t, y, x: t * x.sinh(),),
+        vector=wide_vector_math.cosh,
         float32=narrowly(lambda x: (x.exp() + 1 / x.exp()) * 0.5),
         cuda="cosh",
         onnx="Cosh",
@@ -364,6 +372,7 @@ class ScalarMethods:
     @ScalarFunction(
         numpy="arcsinh",
         slopes=(lambda t, y, x: t / y.cosh(),),
+        vector=wide_vector_math.asinh,
         float32=odd(lambda x: (x + (x * x + 1).sqrt()).log()),
         cuda="asinh",
         onnx="Asinh",
@@ -379,6 +388,7 @@ class ScalarMethods:
     @ScalarFunction(
         numpy="arccosh",
         slopes=(lambda t, y, x: t / ((x - 1).sqrt() * (x + 1).sqrt()),),
+        vector=wide_vector_math.acosh,
         float32=narrowly(lambda x: (x + (x - 1).sqrt() * (x + 1).sqrt()).log()),
         cuda="acosh",
         onnx="Acosh",
@@ -394,6 +404,7 @@ class ScalarMethods:
     @ScalarFunction(
         numpy="arctanh",
         slopes=(lambda t, y, x: t / ((1 - x) * (1 + x)),),
+        vector=wide_vector_math.atanh,
         float32=odd(lambda x: ((1 + x) / (1 - x)).log() * 0.5),
         cuda="atanh",
         onnx="Atanh",

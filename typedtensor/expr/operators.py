@@ -157,18 +157,20 @@ OPERATORS = {
             lambda t, y, a, b: (b == 0).where(0, t * (b * a ** (b - 1))),
             lambda t, y, a, b: ((a == 0) & (b >= 0)).where(0, t * (y * a.log())),
         ),
-        float32=wide_vector_math.power,
+        vector=wide_vector_math.power,
         cuda="pow",
         onnx="Pow",
+        cost=4,
     ),
     "maximum": _extreme("maximum", "Max", lambda a, b: a > b),
     "minimum": _extreme("minimum", "Min", lambda a, b: a < b),
     "atan2": ScalarFunction(
         numpy="arctan2",
         slopes=(lambda t, y, a, b: t * _over_square_radius(b, a), lambda t, y, a, b: -t * _over_square_radius(a, b)),
-        float32=wide_vector_math.narrowly(wide_vector_math.atan2),
+        vector=wide_vector_math.atan2,
         cuda="atan2",
         onnx=_atan2,
+        cost=4,
     ),
     "logaddexp": _spelt(
         "logaddexp", _logaddexp, (lambda t, y, a, b: t * _share(a, b), lambda t, y, a, b: t * _share(b, a))
@@ -201,5 +203,7 @@ OPERATORS = {
     "copy_sign": ScalarFunction(numpy="copysign", vector="copysign", cuda="copysign"),
     "scale": ScalarFunction(float32=vector_math.scale),
     "scale_in_range": ScalarFunction(float32=vector_math.scale_in_range),
-    "exp_in_range": ScalarFunction(numpy="exp", float32=vector_math.exp_in_range, cuda="exp"),
+    "exp_in_range": ScalarFunction(
+        numpy="exp", vector=wide_vector_math.exp, float32=vector_math.exp_in_range, cuda="exp"
+    ),
 }

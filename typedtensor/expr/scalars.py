@@ -25,10 +25,10 @@ class ScalarFunction:
     - `numpy`: its name in NumPy and CuPy, or a function of that module and the arrays.
     - `slopes`: for each operand, (that operand's tangent, the result, *operands) -> the result's tangent; or
       `NO_GRADIENT`. If it is left out, asking for a gradient raises.
-    - `vector`: for the CPU, an LLVM intrinsic's name or a spelling. If it is left out, each lane calls the C
-      library's function that `cuda` names.
+    - `vector`: for the CPU, an LLVM intrinsic's name or a spelling.
     - `float32`: a spelling for the CPU that takes the place of that for `f32`.
-    - `usually`: for `f64` on the CPU, a test and a spelling that serves wherever that holds.
+    - `usually`: for `f64` on the CPU, a test and a spelling that serves wherever that holds. The other lanes call
+      the C library's function that `cuda` names.
     - `cuda`: its name in CUDA's C library, or a spelling.
     - `onnx`: the name of ONNX's operator, or a spelling. If it is left out, a spelling for CUDA or the CPU serves.
     - `cost`: roughly how many additions' time NumPy takes for it.
@@ -51,9 +51,6 @@ class ScalarFunction:
 
     def on_cpu(self, dtype: ElementType) -> str | Spelling | None:
         return self.float32 if self.float32 and dtype is f32 else self.vector
-
-    def goes_lane_by_lane(self, dtype: ElementType) -> bool:
-        return self.on_cpu(dtype) is None and isinstance(self.cuda, str) and not self.usually
 
 
 # By the name that an `Expr` has as its `op`.

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from decimal import Context, Decimal
+from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from typedtensor.expr.vector_math import at_most, fused, polynomial
@@ -16,7 +18,9 @@ _LN2_HIGH, _LN2_LOW = 2977044472 / 2**32, -4.2009150726810846e-11
 _ROUNDER, _ROUNDER_BITS = 1.5 * 2**52, 0x4338 << 48
 _ONE_BIT = 1 << 52  # Of the exponent.
 _EXP = tuple(1 / math.factorial(at) for at in range(2, 14))
-_ATAN = tuple((-1) ** at / (2 * at + 1) for at in range(10))
+_ATAN = tuple((-1) ** at / (2 * at + 1) for at in range(21))
+_ATANH = tuple(2 / (2 * at + 1) for at in range(1, 13))  # (2 atanh(s) - 2s) / s³, in s².
+_SINH = tuple(1 / math.factorial(2 * at + 1) for at in range(1, 10))
 _SINE = tuple((-1) ** at / math.factorial(2 * at + 1) for at in range(1, 12))
 # π / 2 in parts of 32 bits, whose products with a number of quarter turns are exact.
 _HALF_PI = (1.5707963267341256, 6.07710049817245e-11, 8.333742917250222e-20, 1.2706558760139879e-29)
@@ -47,26 +51,114 @@ def _reduced(x: Expr) -> tuple[Expr, Expr]:
     return n, fused(r * r, polynomial(r, _EXP), r)
 
 
+def _scaled(x: Expr, n: Expr) -> Expr:
+    """x · 2ⁿ. The power is in two factors, so that the result overflows and goes subnormal by itself."""
+    half = (n * 0.5).floor()
+    return x * _power_of_two(half) * _power_of_two(n - half)
+
+
+def _leading(x: Expr, bits: int = 26) -> Expr:
+    """With only its first `bits` significant bits. The product of two that have 26 is exact."""
+    return (x._reinterpreted(i64) & -(1 << (53 - bits)))._reinterpreted(f64)
+
+
+def _split(number: Fraction) -> tuple[float, float]:
+    """A constant near 1 as 26 bits at most, and the rest."""
+    high = Fraction(math.floor(number * 2**25), 2**25)
+    return float(high), float(number - high)
+
+
 def exp(x: Expr) -> Expr:
-    """The power is in two factors, so that the result overflows and goes subnormal by itself."""
     wide = x.astype(f64)
     n, q = _reduced(at_most((wide < -746).where(-746, wide), 710))
-    half = (n * 0.5).floor()
-    return ((q + 1) * _power_of_two(half) * _power_of_two(n - half)).astype(x.dtype)
+    return _scaled(q + 1, n).astype(x.dtype)
+
+
+def _exponent_and_fraction(x: Expr) -> tuple[Expr, Expr]:
+    """A whole n and an f with x = 2ⁿ (1 + f), where 1 + f is between √½ and √2."""
+    subnormal = x < 2.0**-1022
+    bits = subnormal.where(x * 2.0**54, x)._reinterpreted(i64)
+    exponent = (bits - 0x3FE6A09E667F3BCD)._call("shift_right_signed", 52)
+    n = (exponent + _ROUNDER_BITS)._reinterpreted(f64) - _ROUNDER - subnormal.where(54, 0)
+    return n, (bits - exponent * _ONE_BIT)._reinterpreted(f64) - 1
+
+
+def _with_edges(x: Expr, logarithm: Expr) -> Expr:
+    """A logarithm of `x` that was right only if that is positive and finite."""
+    return (x > 0).where((x == math.inf).where(x, logarithm), (x == 0).where(-math.inf, math.nan))
 
 
 def log(x: Expr) -> Expr:
-    wide = x.astype(f64)
-    subnormal = wide < 2.0**-1022
-    bits = subnormal.where(wide * 2.0**54, wide)._reinterpreted(i64)
-    exponent = (bits - 0x3FE6A09E667F3BCD)._call("shift_right_signed", 52)  # Leaves a mantissa between √½ and √2.
-    f = (bits - exponent * _ONE_BIT)._reinterpreted(f64) - 1
-    n = (exponent + _ROUNDER_BITS)._reinterpreted(f64) - _ROUNDER - subnormal.where(54, 0)
+    n, f = _exponent_and_fraction(wide := x.astype(f64))
     s = f / (2 + f)  # log(1 + f) = 2 atanh(s), and 2s = f - s f.
-    tail = s * s * polynomial(s * s, [2 / (2 * at + 3) for at in range(10)])
-    result = fused(n, _LN2_HIGH, fused(n, _LN2_LOW, fused(s, tail - f, f)))
-    edge = (wide == 0).where(-math.inf, math.nan)
-    return (wide > 0).where((wide == math.inf).where(wide, result), edge).astype(x.dtype)
+    tail = s * s * polynomial(s * s, _ATANH[:10])
+    return _with_edges(wide, fused(n, _LN2_HIGH, fused(n, _LN2_LOW, fused(s, tail - f, f)))).astype(x.dtype)
+
+
+def _long_log(x: Expr) -> tuple[Expr, Expr]:
+    """log(x) to 64 bits, as the first 26 and the rest. It needs no fused product, which NumPy could not repeat."""
+    n, f = _exponent_and_fraction(x)
+    # atanh(f / (2 + f)) = atanh(s) + atanh(d), for an s so short that its cube is exact.
+    s = _leading(f / (2 + f), 17)
+    d = (f - 2 * s - s * _leading(f) - s * (f - _leading(f))) / (2 + f - f * s)
+    cube, (factor, rest) = s * s * s, _split(Fraction(2, 3))
+    whole, third = n * _LN2_HIGH, _leading(cube) * factor
+    small = n * _LN2_LOW + (cube - _leading(cube)) * factor + cube * rest + d * d * d * _ATANH[0]
+    small = small + 2 * d + cube * (s * s) * polynomial(s * s, _ATANH[1:])
+    high = _leading(whole + 2 * s + third + small)
+    return high, whole - high + 2 * s + third + small
+
+
+def logarithm(base: int) -> Callable[[Expr], Expr]:
+    """The logarithm to a base, which is exact at its powers."""
+    factor, rest = _split(1 / Fraction(Decimal(base).ln(Context(prec=40))))
+
+    def function(x: Expr) -> Expr:
+        high, low = _long_log(x)
+        return _with_edges(x, high * factor + (high * rest + low * (factor + rest)))
+
+    return function
+
+
+def log1p(x: Expr) -> Expr:
+    """The last term makes up for the rounding of the sum."""
+    total = 1 + x
+    mended = (total > 0) & (total < 2.0**53)
+    return (total == 1).where(x, total.log() + mended.where((x - (total - 1)) / total, 0))
+
+
+def _half_of_exp(x: Expr) -> Expr:
+    """exp(|x|) / 2, which overflows later than exp does."""
+    n, q = _reduced(at_most(x.abs(), 711))
+    return _scaled(q + 1, n - 1)
+
+
+def sinh(x: Expr) -> Expr:
+    size, half = x.abs(), _half_of_exp(x)
+    near = fused(size * (x * x), polynomial(x * x, _SINH), size)
+    return (size < 1).where(near, half - 0.25 / half)._call("copy_sign", x)
+
+
+def cosh(x: Expr) -> Expr:
+    return _half_of_exp(x) + 0.25 / _half_of_exp(x)
+
+
+def _log1p_or_of_double(rest: Expr, x: Expr) -> Expr:
+    """log(1 + rest); but log(2x) for a large x, where the two agree and `rest` may have overflowed."""
+    is_large = x > 2.0**60
+    return log1p(is_large.where(x, rest)) + is_large.where(x._like(math.log(2)), 0)
+
+
+def asinh(x: Expr) -> Expr:
+    return _log1p_or_of_double(x.abs() + x * x / (1 + (1 + x * x).sqrt()), x.abs())._call("copy_sign", x)
+
+
+def acosh(x: Expr) -> Expr:
+    return (x < 1).where(math.nan, _log1p_or_of_double(x - 1 + ((x - 1) * (x + 1)).sqrt(), x))
+
+
+def atanh(x: Expr) -> Expr:
+    return (log1p(2 * x.abs() / (1 - x.abs())) * 0.5)._call("copy_sign", x)
 
 
 def tanh(x: Expr) -> Expr:
@@ -83,9 +175,23 @@ def erf(x: Expr) -> Expr:
     return (size >= 1).where(far, near).astype(x.dtype)._call("copy_sign", x)
 
 
+def _long_power(size: Expr, exponent: Expr) -> Expr:
+    """Of a size that is not negative. Only the last sum rounds much, so a power that a float can hold is exact."""
+    high, low = _long_log(size)
+    first = _leading(exponent) * high
+    n = (first * (1 / math.log(2))).round()
+    r, rest = first - n * _LN2_HIGH, (exponent - _leading(exponent)) * high + exponent * low - n * _LN2_LOW
+    tail = (r + rest) * (r + rest) * polynomial(r + rest, _EXP)
+    result = _scaled((1 + r) + (1 - (1 + r) + r + rest + tail), n)
+    roughly = exponent * _with_edges(size, high)
+    return (roughly.abs() < 750).where(result, (roughly < 0).where(0, roughly * math.inf))
+
+
 def power(base: Expr, exponent: Expr) -> Expr:
-    """For float32, whose digits the error of a logarithm in float64 does not reach."""
-    size = exp(exponent.astype(f64) * log(base.abs().astype(f64))).astype(base.dtype)
+    if base.dtype is f64:
+        size = _long_power(base.abs(), exponent)
+    else:  # The error of a logarithm in float64 does not reach its digits.
+        size = exp(exponent.astype(f64) * log(base.abs().astype(f64))).astype(base.dtype)
     is_whole, half = exponent == exponent.floor(), exponent * 0.5
     size = ((exponent == 0) | (base == 1) | ((base == -1) & is_whole)).where(1, size)
     signed = (is_whole & (half != half.floor())).where(size._call("copy_sign", base), size)
@@ -103,15 +209,25 @@ def odd(function: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
 
 
 def atan2(y: Expr, x: Expr) -> Expr:
-    """To float32's digits. The smaller side over the larger is taken about tan(π / 8), where the series is short."""
+    """The smaller side over the larger is taken about tan(π / 8), where the series is short."""
+    series, dtype = _ATAN if x.dtype is f64 else _ATAN[:10], x.dtype
+    x, y = x.astype(f64), y.astype(f64)
     is_steep = y.abs() > x.abs()
     low, high = is_steep.where(x, y).abs(), is_steep.where(y, x).abs()
     ratio = (low == high).where(high > 0, low / high)
     is_far = ratio > math.tan(math.pi / 8)
     t = is_far.where((ratio - 1) / (ratio + 1), ratio)
-    angle = t * polynomial(t * t, _ATAN) + is_far * (math.pi / 4)
+    angle = t * polynomial(t * t, series) + is_far * (math.pi / 4)
     angle = is_steep.where(math.pi / 2 - angle, angle)
-    return (x._like(1)._call("copy_sign", x) < 0).where(math.pi - angle, angle)._call("copy_sign", y)
+    return (x._like(1)._call("copy_sign", x) < 0).where(math.pi - angle, angle)._call("copy_sign", y).astype(dtype)
+
+
+def asin(x: Expr) -> Expr:
+    return atan2(x, ((1 - x) * (1 + x)).sqrt())
+
+
+def acos(x: Expr) -> Expr:
+    return atan2(((1 - x) * (1 + x)).sqrt(), x)
 
 
 def _sine_from(x: Expr, quarters: int) -> Expr:
@@ -132,6 +248,10 @@ def cos(x: Expr) -> Expr:
     return _sine_from(x, 1)
 
 
+def tan(x: Expr) -> Expr:
+    return sin(x) / cos(x)
+
+
 def has_short_quotient(a: Expr, b: Expr) -> Expr:
     """A divisor of 0, as the unused lanes of a short vector have, counts too: it gives NaN either way."""
     return ((a.abs() < b.abs() * 2.0**26) & (b.abs() > 2.0**-900) & (b.abs() < 2.0**900)) | (b == 0)
@@ -140,7 +260,7 @@ def has_short_quotient(a: Expr, b: Expr) -> Expr:
 def remainder(a: Expr, b: Expr) -> Expr:
     """C's `fmod`, where it `has_short_quotient`, whose products with each half of `b` are exact."""
     rest, size = a.abs(), b.abs()
-    high = (size._reinterpreted(i64) & -(1 << 27))._reinterpreted(f64)
+    high = _leading(size)
     whole = (rest / size).floor()
     rest = rest - whole * high - whole * (size - high)
     return (rest < 0).where(rest + size, rest)._call("copy_sign", a)  # The quotient may have been rounded up.

@@ -90,7 +90,8 @@ class Instructions:
             return self._dot(op, operands)
         if op in ("pair", "adjacent_pairs"):
             return self._pairs(operands, are_adjacent=op != "pair")
-        if source is bf16 and op not in ("cast", "where", "reinterpret"):  # To LLVM it is only 16 bits to store.
+        # To LLVM `bf16` is only 16 bits to store, and no function is written for `f16`.
+        if (source is bf16 or (source is f16 and op in FUNCTIONS)) and op not in ("cast", "where", "reinterpret"):
             wide = [self.compute("cast", [operand], f32) for operand in operands]
             return self.compute("cast", [self.compute(op, wide, dtype.working)], dtype)
         if op in FUNCTIONS and callable(spelling := FUNCTIONS[op].on_cpu(source)):

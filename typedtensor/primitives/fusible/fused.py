@@ -45,8 +45,6 @@ def _cost(node: Expr) -> int:
 def work_of(roots: Sequence[Expr], domain: Dims, shapes: Sequence[Dims]) -> int:
     """Roughly how many additions' time NumPy takes for some formulas, of inputs with these shapes."""
     nodes = walk(roots)
-    if any(node.op in FUNCTIONS and FUNCTIONS[node.op].goes_lane_by_lane(node.dtype) for node in nodes):
-        return 0  # NumPy has vector code for it, and we have not.
     passes = max(1, sum(map(_cost, nodes)))
     calls = sum(3 if node.op in ROW_OPS else bool(node.operands) for node in nodes)
     if any(shape not in ((), domain) for shape in shapes) or any(node.op in ROW_OPS for node in nodes):
