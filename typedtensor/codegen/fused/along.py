@@ -25,7 +25,7 @@ from typedtensor.shapes.dtypes import ElementType, f32
 
 _AHEAD = 512  # Bytes along a row.
 _FEWEST_ITEMS = 4  # For threads to share.
-_WIDEST, _MOST_STREAMS = 64, 32
+_WIDEST, _MOST_STREAMS, _FEW_TERMS = 64, 32, 64
 _SIDE_BY_SIDE = 4  # Cache lines of each row that an item takes, where every lane is a result.
 
 
@@ -221,11 +221,19 @@ def _by_depth(
 def launch_formulas(
     steps: StepList, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output], follow: bool = False
 ) -> None:
-    """`launch_fused`. But on a CPU, folds alone go through memory as it lies, with their totals in registers."""
-    are_folds = all(combine and view.is_dense and view.shape == outputs[0][1].shape for _, view, combine in outputs)
-    has_rows = are_folds and any(node.op in ROW_OPS for node in walk(root for root, _, _ in outputs))
-    if not (steps.target.is_cpu and outputs and are_folds and all(domain)) or has_rows:
+    """`launch_fused`. But on a CPU, folds alone go through memory as it lies, with their totals in registers.
+
+    So do folds of few terms beside other results, since threads could not each afford a copy of their totals.
+    """
+    folds = [view for _, view, combine in outputs if combine]
+    are_alike = all(x.is_dense and x.shape == (folds[0].shape if combine else domain) for _, x, combine in outputs)
+    suits = steps.target.is_cpu and folds and are_alike and all(domain)
+    if not suits or any(node.op in ROW_OPS for node in walk(root for root, _, _ in outputs)):
         launch_fused(steps, domain, inputs, outputs, follow)
+        return
+    if len(folds) < len(outputs):
+        if prod(domain) > _FEW_TERMS * folds[0].size or not _fold_short_runs(steps, domain, inputs, outputs):
+            launch_fused(steps, domain, inputs, outputs, follow)
         return
     whole = [view.strides for view in inputs if view.shape == domain and view.size > 1]
     moving = [at for at, size in enumerate(domain) if size > 1]
@@ -246,8 +254,9 @@ def launch_formulas(
 
 
 def _fold_short_runs(steps: StepList, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output]) -> bool:
-    """Launch some folds if their runs are short or few, and say whether they were."""
-    kept, roots = outputs[0][1].shape, [build(ROW_OP_OF[str(combine)], root) for root, _, combine in outputs]
+    """Launch some outputs if their folds' runs are short or few, and say whether they were."""
+    kept = next(view.shape for _, view, combine in outputs if combine)
+    roots = [build(ROW_OP_OF[combine], root) if combine else root for root, _, combine in outputs]
     axes = tuple(at for at, size in enumerate(domain) if size != kept[at])
     used = [inputs[node.value] for node in variables(roots)]
     order = order_of(domain, axes, [view.shape for view in used])
