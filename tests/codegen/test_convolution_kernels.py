@@ -76,6 +76,11 @@ def test_random_shapes(kernels):
     check_random_shapes(40)
 
 
+@pytest.mark.parametrize(("images", "groups", "size"), [(3, 1, (5, 4)), (2, 3, (1, 7)), (9, 2, (2, 2))])
+def test_a_window_of_one_pixel(kernels, images, groups, size):
+    check(np.random.default_rng(0), images, 5, 7, groups, size, Window((1, 1), (1, 1), (0, 0), (0, 0), (1, 1)))
+
+
 @pytest.mark.parametrize("stride", [1, 2, 4])
 def test_an_infinite_weight_reaches_only_the_pixels_that_it_meets(stride):
     window = Window((3, 3), (stride, stride), (1, 0), (0, 1), (1, 1))

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typedtensor.expr.evaluate import Folding, evaluator
 from typedtensor.expr.exact import Order, exactly, kept_shape, order_of
-from typedtensor.expr.nodes import ROW, ROW_OPS, Expr, fit_number, row_sum, variable
+from typedtensor.expr.nodes import ROW, ROW_OPS, Expr, fit_number, integer_range, row_sum, variable
 from typedtensor.expr.rewrite import shared_parts, substitute, variables, walk
 from typedtensor.expr.scalars import FUNCTIONS
 from typedtensor.primitives.base import A_CALL, ArrayFunction, Bundle, Call, NoParams, Primitive
 from typedtensor.runtime.devices import BY_VALUE, Array, placed
 from typedtensor.runtime.dtypes import NUMPY_DTYPES
 from typedtensor.shapes.dims import Dims
-from typedtensor.shapes.dtypes import Floating, f64
+from typedtensor.shapes.dtypes import ElementType, Floating, f64
 from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:
@@ -52,22 +52,29 @@ def work_of(roots: Sequence[Expr], domain: Dims, shapes: Sequence[Dims]) -> int:
     return prod(domain) * min(passes, MOST_PASSES) + A_CALL * min(calls, 8)
 
 
+def _fitting(dtype: ElementType) -> tuple[bool, int, int]:
+    """The numbers that need no check: whether all floats, and the least and the greatest int."""
+    return (True, -(1 << 53), 1 << 53) if issubclass(dtype, Floating) else (False, *integer_range(dtype))
+
+
 def with_numbers(call: Call, kernel: ArrayFunction) -> ArrayFunction:
     """`kernel`, with each Python number among its arguments first turned into a NumPy scalar."""
-    numbers = [(at, spec.dtype, NUMPY_DTYPES[spec.dtype].type) for at, spec in enumerate(call.inputs)]
-    numbers = [each for each, spec in zip(numbers, call.inputs, strict=True) if spec.device is BY_VALUE]
+    numbers = [
+        (at, spec.dtype, NUMPY_DTYPES[spec.dtype].type, *_fitting(spec.dtype))
+        for at, spec in enumerate(call.inputs)
+        if spec.device is BY_VALUE
+    ]
     if not numbers:
         return kernel
-    name, floats = call.primitive.name, {dtype for _, dtype, _ in numbers if issubclass(dtype, Floating)}
 
     def run(*arguments: Any) -> Array:
         arrays = list(arguments)
-        for position, dtype, scalar in numbers:
+        for position, dtype, scalar, is_floating, low, high in numbers:
             number = arrays[position]
-            if dtype in floats and (type(number) is float or (type(number) is int and 0 <= number < 1 << 53)):
+            if (is_floating and type(number) is float) or (type(number) is int and low <= number <= high):
                 arrays[position] = scalar(number)
             elif isinstance(number, int | float):  # A program hands over its numbers as arrays.
-                arrays[position] = scalar(fit_number(name, number, dtype))
+                arrays[position] = scalar(fit_number(call.primitive.name, number, dtype))
         return kernel(*arrays)
 
     return run

@@ -88,7 +88,7 @@ class Convolution(Primitive[Convolving]):
         if self.by_planes(call):
             return 4 * terms + A_CALL * taps
         cells = terms * call.params[1] // filters[0]  # Of the unfolded image. With few filters, they are the cost.
-        return max(terms // 16, cells) + widening_work(call)
+        return max(terms * call.output.dtype.working.itemsize // 64, cells) + widening_work(call)
 
     def lower(self, call: Call[Convolving], builder: Builder, inputs: Sequence[View], output: View) -> None:
         if self.by_planes(call):

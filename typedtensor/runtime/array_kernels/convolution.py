@@ -137,11 +137,32 @@ class ByTable:
         return self._channels_first(np.add.reduce(cells.take(table, 2), 2), self._shapes.image)
 
 
-def convolver(xp: Any, window: Window, groups: int, shapes: Shapes) -> ByRows | ByTable:
+class Pointwise:
+    """A window of one pixel, at every pixel, has nothing to unfold."""
+
+    def __init__(self, groups: int, shapes: Shapes) -> None:
+        self._shapes, (count, _, *size) = shapes, shapes.image
+        self._matrices = groups, shapes.filters[0] // groups, shapes.filters[1]
+        self._stack = count, groups, -1, prod(size)
+
+    def features(self, x: Array, w: Array) -> Array:
+        return (w.reshape(self._matrices) @ x.reshape(self._stack)).reshape(self._shapes.features)
+
+    def filters(self, x: Array, y: Array) -> Array:
+        return (y.reshape(self._stack) @ x.reshape(self._stack).swapaxes(2, 3)).sum(0).reshape(self._shapes.filters)
+
+    def image(self, w: Array, y: Array) -> Array:
+        return (w.reshape(self._matrices).swapaxes(1, 2) @ y.reshape(self._stack)).reshape(self._shapes.image)
+
+
+def convolver(xp: Any, window: Window, groups: int, shapes: Shapes) -> ByRows | ByTable | Pointwise:
     """Its methods each give one of the three tensors from the other two."""
     image, filters, features = shapes
-    table = prod(window.kernel) * max(prod(features[2:]), prod(image[2:]))
-    is_small = table <= _MOST_IN_A_TABLE and table * prod(image[:2]) <= _MOST_CELLS and all(map(prod, shapes))
-    if xp is np and is_small and filters[1] >= _FEWEST_CHANNELS and prod(window.kernel) > 1:
-        return ByTable(window, groups, shapes)
+    taps, places = prod(window.kernel), prod(features[2:])
+    table = taps * max(places, prod(image[2:]))
+    if xp is np and all(map(prod, shapes)) and table * prod(image[:2]) <= _MOST_CELLS:
+        if taps > 1 and table <= _MOST_IN_A_TABLE and filters[1] >= _FEWEST_CHANNELS:
+            return ByTable(window, groups, shapes)
+        if taps == 1 and window.padded(image[2:]) == image[2:] == features[2:] and places >= image[0]:
+            return Pointwise(groups, shapes)
     return ByRows(xp, window, groups, shapes)
