@@ -106,6 +106,11 @@ def _tensor(array: np.ndarray[Any, Any], is_strided: bool) -> Any:
     return tt.tensor(array.T.copy()).permute(*backwards) if is_strided and array.ndim > 1 else tt.tensor(array)
 
 
+def _for_pytorch(x: Any) -> torch.Tensor:
+    """A copy with the same strides. While any memory is shared, each op that we record checks its inputs for that."""
+    return torch.from_dlpack(x).clone()
+
+
 def _first(result: Any) -> Any:
     return members(result)[0]
 
@@ -125,13 +130,13 @@ def _own(gradient: torch.Tensor, seed: torch.Tensor) -> torch.Tensor:
 
 def _case(row: Row, is_strided: bool) -> Case:
     ours = [_tensor(array, is_strided) for array in row.arrays]
-    theirs = [torch.from_dlpack(_tensor(array, is_strided)) for array in row.arrays]
+    theirs = [_for_pytorch(_tensor(array, is_strided)) for array in row.arrays]
     sample = _first(row.ours(*ours))
     floats = [at for at, x in enumerate(theirs) if x.is_floating_point()]
     if not (row.has_gradient and torch.from_dlpack(sample.detach().clone()).is_floating_point()):
         floats, row = [], row._replace(our_weights=[], their_weights=[])
     seed = tt.randn(sample.shape).astype(sample.dtype)
-    their_seed = torch.from_dlpack(seed.clone())
+    their_seed = _for_pytorch(seed)
     leaves = [*(theirs[at].requires_grad_() for at in floats), *row.their_weights]
 
     function, weights = row.ours, row.our_weights  # `tt.jit` could not follow PyTorch's, which the row holds too.
