@@ -205,6 +205,7 @@ def indexing(draw):
         lambda table, x: x.gather(each),
         lambda table, x: x.segment_sum(index, length),
         lambda table, x: tt.Sparse(positions, length, tt.ones(positions.shape, table.dtype)).affine(table, None),
+        lambda table, x: tt.Sparse(positions, length, x.sum(1, True).broadcast_to(positions.shape)).affine(table, None),
     ]
     return draw.one_of(*ops), [draw.floats(length, width), draw.floats(count, width)]
 

@@ -86,3 +86,11 @@ def test_an_extreme_does_not_pass_over_nan(name, tmp_path):
 def test_an_inverse_is_refused_by_its_own_name(size, tmp_path):
     with pytest.raises(NotImplementedError, match=r"cannot hold the op .*\binv\b"):
         Exported(tmp_path, tt.linalg.inv, tt.eye(size))
+
+
+def test_the_gradients_of_a_sparse_product(tmp_path):
+    def slopes(positions, values, w):
+        return tt.grad(lambda pair: (tt.Sparse(positions, 5, pair[0]) @ pair[1]).square().sum())((values, w))
+
+    inputs = tt.tensor([[0, -1, 4], [2, 2, -1]]), tt.randn((2, 3)), tt.randn((5, 7))
+    assert_same(Exported(tmp_path, slopes, *inputs)(*inputs), list(slopes(*inputs)), 1e-5)

@@ -11,16 +11,23 @@ from typedtensor.expr.evaluate import evaluator
 from typedtensor.expr.exact import exactly
 from typedtensor.expr.nodes import Expr, as_expr, variable
 from typedtensor.expr.rewrite import widened
-from typedtensor.primitives.addressing.indexing import EMBEDDING
-from typedtensor.primitives.base import A_CALL, OUTPUT, ArrayFunction, Call, Primitive, RecordedCall, TensorLike
-from typedtensor.primitives.fusible.elementwise import ACTIVATIONS, CLAMP_BELOW, LESS, MASKED_FILL, MULTIPLY, cast
+from typedtensor.primitives.base import (
+    A_CALL,
+    OUTPUT,
+    ArrayFunction,
+    Call,
+    NoParams,
+    Primitive,
+    RecordedCall,
+    TensorLike,
+)
+from typedtensor.primitives.fusible.elementwise import ACTIVATIONS
 from typedtensor.primitives.fusible.formulas import Formula
-from typedtensor.primitives.reductions import SUM, unbroadcast
-from typedtensor.primitives.views import UNSQUEEZE
+from typedtensor.primitives.reductions import unbroadcast
 from typedtensor.runtime.array_kernels import indexing
 from typedtensor.runtime.devices import Array
 from typedtensor.runtime.dtypes import computed_wide, working_dtype
-from typedtensor.shapes.dtypes import ElementType, i64
+from typedtensor.shapes.dtypes import ElementType
 from typedtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:
@@ -95,14 +102,14 @@ class SparseAffine(Primitive[tuple[Affine]]):
         activation = step.call.params[0].activation
         return step.apply(_SLOPES[activation], g, step.values[OUTPUT]) if activation else g
 
-    def gradient(self, step: RecordedCall[tuple[Affine]], position: int, g: TensorLike) -> TensorLike | None:
+    def gradient(self, step: RecordedCall[tuple[Affine]], position: int, g: TensorLike) -> TensorLike:
         call, operands, apply = step
         affine = call.params[0]
         positions, w, values, _ = affine.unpack(operands)
         if position == 1:
             return apply(SPARSE_TRANSPOSE, positions, g, *[values] * affine.values, params=(call.inputs[1].shape[0],))
         if affine.values and position == 2:
-            return _value_gradient(step, positions, w, g)
+            return apply(SPARSE_DOTS, positions, w, g)
         return unbroadcast(apply, g, call.inputs[position].shape)
 
 
@@ -143,24 +150,49 @@ class SparseTranspose(Primitive[tuple[int]]):
     def needs(self, call: Call[tuple[int]], position: int) -> Collection[int]:
         return [at for at in range(len(call.inputs)) if at != position]
 
-    def gradient(self, step: RecordedCall[tuple[int]], position: int, g: TensorLike) -> TensorLike | None:
+    def gradient(self, step: RecordedCall[tuple[int]], position: int, g: TensorLike) -> TensorLike:
         positions, dense, *values = step.values[:OUTPUT]
         if position == 2:
-            return _value_gradient(step, positions, g, dense)
+            return step.apply(SPARSE_DOTS, positions, g, dense)
         return step.apply(SPARSE_AFFINE, positions, g, *values, params=(Affine(values=bool(values)),))
 
 
-def _value_gradient(
-    step: RecordedCall, positions: TensorLike, table: TensorLike, rows: TensorLike
-) -> TensorLike | None:
-    """For each slot, the dot product of its row of `rows` with its position's row of `table`."""
-    apply = step.apply
-    if not table.shape[0]:
-        return None
-    positions = apply(cast(i64), positions)
-    picked = apply(EMBEDDING, table, apply(CLAMP_BELOW, positions, 0))
-    dots = apply(SUM, apply(MULTIPLY, picked, apply(UNSQUEEZE, rows, params=(1,))), params=(2, False))
-    return apply(MASKED_FILL, dots, apply(LESS, positions, 0), 0)
+class SparseDots(Primitive[NoParams]):
+    """For each slot, the dot product of its position's row of a table with its own row of a dense matrix."""
+
+    checks_indices = is_replayable = True
+
+    def recheck(self, call: Call[NoParams], arrays: Sequence[Array]) -> None:
+        indexing.check_range("Sparse", arrays[0], PADDING, call.inputs[1].shape[0])
+
+    def kernel(self, call: Call[NoParams]) -> ArrayFunction:
+        xp = call.xp
+
+        def dots(positions: Array, table: Array, dense: Array) -> Array:
+            self.recheck(call, (positions,))
+            if not table.size:
+                return xp.zeros(positions.shape, table.dtype)
+            return xp.where(positions >= 0, (table.take(xp.maximum(positions, 0), 0) @ dense[:, :, None])[..., 0], 0)
+
+        return computed_wide(dots, call.output.dtype)
+
+    def generates(self, call: Call[NoParams]) -> bool:
+        return all(prod(spec.shape) for spec in call.inputs)
+
+    def work(self, call: Call[NoParams]) -> int:
+        return 4 * prod(call.output.shape) * (8 + call.inputs[1].shape[1])
+
+    def lower(self, call: Call[NoParams], builder: Builder, inputs: Sequence[View], output: View) -> None:
+        kernels.sparse_dots(builder, inputs[0], inputs[1], inputs[2], output)
+
+    def needs(self, call: Call[NoParams], position: int) -> Collection[int]:
+        return 0, 3 - position
+
+    def gradient(self, step: RecordedCall[NoParams], position: int, g: TensorLike) -> TensorLike:
+        call, (positions, table, dense, _), apply = step
+        if position == 1:
+            return apply(SPARSE_TRANSPOSE, positions, dense, g, params=(call.inputs[1].shape[0],))
+        return apply(SPARSE_AFFINE, positions, table, g, params=(Affine(values=True),))
 
 
 _SLOPES = {
@@ -170,3 +202,4 @@ _SLOPES = {
 }
 SPARSE_AFFINE = SparseAffine("affine", lambda positions, w, *_: Spec((positions.shape[0], w.shape[1]), w.dtype))
 SPARSE_TRANSPOSE = SparseTranspose("affine'", lambda positions, g, *rest: Spec((rest[-1], g.shape[1]), g.dtype))
+SPARSE_DOTS = SparseDots("affine'", lambda positions, table, dense: Spec(positions.shape, table.dtype))

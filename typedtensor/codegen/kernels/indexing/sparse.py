@@ -157,3 +157,31 @@ def sparse_transpose(builder: Builder, positions: View, g: View, values: View | 
     builder.launch(_describe_transpose(layout, output.dtype), shares * blocks, shares * blocks, **arguments)
     if copies is not output:
         fold_copies(builder, copies, output)
+
+
+@lru_cache(maxsize=256)
+def _describe_dots(target: Target, index_dtype: ElementType, dtype: ElementType) -> Kernel:
+    """An item is a slot."""
+    loops = Loops("sparse_dots", target)
+    size, width = loops.size, loops.size("width")
+    with loops.items() as slot:
+        position = loops.load(loops.array("positions", index_dtype), slot).astype(i64)
+        loops.fail_if(outside(position, -1, size("length")))
+        starts = {
+            "table": loops.value(position * width),
+            "dense": loops.value(unsigned_divide(slot, size("slots")) * width),
+        }
+        total = loops.accumulator("add", dtype.working)
+        with loops.when(~outside(position, 0, size("length"))), loops.lanes(0, width) as lane:
+            left, right = (widened(loops.load(loops.array(name, dtype), at + lane)) for name, at in starts.items())
+            loops.accumulate(total, "add", left * right)
+        loops.store(loops.array("output", dtype), slot, loops.across("add", total))
+    return loops.finish()
+
+
+def sparse_dots(builder: Builder, positions: View, table: View, dense: View, output: View) -> None:
+    views = {"positions": builder.dense(positions), "table": builder.dense(table), "dense": builder.dense(dense)}
+    sizes = {"slots": positions.shape[1], "length": table.shape[0], "width": table.shape[1]}
+    chunks = chunks_for(4 * _work_of(positions.shape, table.shape), output.size)
+    kernel = _describe_dots(builder.target, positions.dtype, table.dtype)
+    builder.launch(kernel, output.size, chunks, output=output, **views, **sizes)

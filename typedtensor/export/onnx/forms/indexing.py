@@ -8,7 +8,7 @@ from typedtensor.export.onnx.writer import Value, Writer
 from typedtensor.expr.nodes import variable
 from typedtensor.primitives.addressing.indexing import ScatterAdd, Take
 from typedtensor.primitives.addressing.scattering import Scatter
-from typedtensor.primitives.addressing.sparse import SparseAffine, SparseTranspose
+from typedtensor.primitives.addressing.sparse import SparseAffine, SparseDots, SparseTranspose
 from typedtensor.shapes.dims import Dims
 from typedtensor.shapes.dtypes import bool_, i64
 
@@ -77,3 +77,11 @@ def _sparse_transpose(site: Site, positions: Value, g: Value, values: Value | No
         (prod(site.call.inputs[0].shape), whole[1]),
     )
     return _scattered(writer, writer.full(whole, 0, g.dtype), _slots(writer, positions), terms, shape, 0, "add")
+
+
+@form(SparseDots)
+def _sparse_dots(site: Site, positions: Value, table: Value, dense: Value) -> Value:
+    writer = site.writer
+    rows = writer.wide(writer.op("Gather", table, _slots(writer, positions)))
+    terms = _terms(writer, positions, writer.op("Mul", rows, writer.unsqueezed(writer.wide(dense), 1)), None)
+    return writer.op("ReduceSum", terms, writer.ints([2]), keepdims=0)
