@@ -57,7 +57,10 @@ WIDE = "exp log log2 log10 log1p erf sin cos tan asin acos atan sinh cosh tanh a
 
 @pytest.mark.parametrize("name", WIDE.split())
 def test_wide_vector_functions_are_within_4_ulp_of_numpys(name):
-    random, edges = np.random.default_rng(0), [*EDGES, 709.78, 709.79, 710.4, -710.5, -745.1, -745.2, 5e-324, 1.7e308]
+    random, edges = (
+        np.random.default_rng(0),
+        [*EDGES, 709.78, 709.79, 710.4, -710.5, -745.1, -745.2, 5e-324, 1.7e308, 155252.8595221312],
+    )
     anywhere = random.integers(0, 2**64, 10**5, np.uint64).view(np.float64)
     x = np.concatenate(
         [
@@ -91,7 +94,10 @@ def test_functions_of_two_floats_are_within_an_ulp(ours, theirs):
 
 @pytest.mark.parametrize(("ours", "theirs", "ulps"), [(pow, pow, 1), (tt.atan2, np.arctan2, 4)])
 def test_wide_functions_of_two_floats(ours, theirs, ulps):
-    random, edges = np.random.default_rng(0), [*EDGES, 1, -1, 2, 3, -3, 0.5, -0.5, 2.5, 5e-324, 1.7e308, 2.0**53 + 2]
+    random, edges = (
+        np.random.default_rng(0),
+        [*EDGES, 1, -1, 2, 3, -3, 0.5, -0.5, 2.5, 5e-324, 1e-323, 1.7e308, 2.0**53 + 2],
+    )
     a, b = random.normal(size=(2, 10**5)) * [[9], [20]]
     b[::3], b[1::3] = b[::3].round(), random.uniform(-760, 760, len(b) // 3) / np.log(abs(a[1::3]))
     a[: len(edges) ** 2], b[: len(edges) ** 2] = (x.ravel() for x in np.meshgrid(edges, edges))
@@ -111,6 +117,18 @@ def test_wide_powers_and_logarithms_are_exact_where_they_can_be():
         assert (bases**powers).tolist() == [base**power for base, power in pairs]
         assert tt.tensor([float(f"1e{power}") for power in tens], tt.f64).log10().tolist() == list(tens)
         assert tt.tensor([2.0**power for power in twos], tt.f64).log2().tolist() == list(twos)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((13, 40, 37), 0), ((6, 3, 1001), 1), ((9, 5, 4, 3), (0, 3))])
+def test_a_fold_of_few_terms_beside_what_it_folds(shape, axis):
+    def step(x):
+        x.write(doubled := x * 2)
+        return doubled + 1, doubled.sum(axis), doubled.max(axis)
+
+    values = np.random.default_rng(0).integers(-9, 9, shape).astype(np.float32)
+    x, twice = tt.tensor(values), 2 * values
+    for ours, wanted in zip((*tt.jit(step)(x), x), (twice + 1, twice.sum(axis), twice.max(axis), twice), strict=True):
+        np.testing.assert_array_equal(ours.numpy(), wanted)
 
 
 def test_the_remainder_of_floats_is_exact():

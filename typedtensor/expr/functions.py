@@ -37,7 +37,7 @@ def _expm1(x: Expr) -> Expr:
     return (grown == 1).where(x, (x.abs() < 1).where((grown - 1) * x / grown.log(), grown - 1))
 
 
-def _log1p(x: Expr) -> Expr:
+def _log1p_for_onnx(x: Expr) -> Expr:
     """Near 0, the quotient cancels the rounding of the sum."""
     total = 1 + x
     return (total == 1).where(x, (x.abs() < 1).where(total.log() * x / (total - 1), total.log()))
@@ -160,7 +160,7 @@ class ScalarMethods:
         vector=wide_vector_math.log1p,
         float32=vector_math.log1p,
         cuda="log1p",
-        onnx=_log1p,
+        onnx=_log1p_for_onnx,
     )
     def log1p(self) -> Self:
         """log(1 + x), accurate for small x.

@@ -18,10 +18,11 @@ _LN2_HIGH, _LN2_LOW = 2977044472 / 2**32, -4.2009150726810846e-11
 _ROUNDER, _ROUNDER_BITS = 1.5 * 2**52, 0x4338 << 48
 _ONE_BIT = 1 << 52  # Of the exponent.
 _EXP = tuple(1 / math.factorial(at) for at in range(2, 14))
-_ATAN = tuple((-1) ** at / (2 * at + 1) for at in range(21))
+_ATAN = tuple((-1) ** at / (2 * at + 1) for at in range(1, 21))
 _ATANH = tuple(2 / (2 * at + 1) for at in range(1, 13))  # (2 atanh(s) - 2s) / s³, in s².
 _SINH = tuple(1 / math.factorial(2 * at + 1) for at in range(1, 10))
 _SINE = tuple((-1) ** at / math.factorial(2 * at + 1) for at in range(1, 12))
+_COSINE = tuple((-1) ** at / math.factorial(2 * at) for at in range(10))  # Up to π / 4.
 # π / 2 in parts of 32 bits, whose products with a number of quarter turns are exact.
 _HALF_PI = (1.5707963267341256, 6.07710049817245e-11, 8.333742917250222e-20, 1.2706558760139879e-29)
 LARGEST_ANGLE = 2.0**20
@@ -91,7 +92,7 @@ def _with_edges(x: Expr, logarithm: Expr) -> Expr:
 def log(x: Expr) -> Expr:
     n, f = _exponent_and_fraction(wide := x.astype(f64))
     s = f / (2 + f)  # log(1 + f) = 2 atanh(s), and 2s = f - s f.
-    tail = s * s * polynomial(s * s, _ATANH[:10])
+    tail = s * s * polynomial(s * s, _ATANH[:10])  # The rest are for `_long_log`.
     return _with_edges(wide, fused(n, _LN2_HIGH, fused(n, _LN2_LOW, fused(s, tail - f, f)))).astype(x.dtype)
 
 
@@ -210,14 +211,15 @@ def odd(function: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
 
 def atan2(y: Expr, x: Expr) -> Expr:
     """The smaller side over the larger is taken about tan(π / 8), where the series is short."""
-    series, dtype = _ATAN if x.dtype is f64 else _ATAN[:10], x.dtype
+    series, dtype = _ATAN if x.dtype is f64 else _ATAN[:9], x.dtype  # A float32 needs fewer terms.
     x, y = x.astype(f64), y.astype(f64)
     is_steep = y.abs() > x.abs()
     low, high = is_steep.where(x, y).abs(), is_steep.where(y, x).abs()
-    ratio = (low == high).where(high > 0, low / high)
-    is_far = ratio > math.tan(math.pi / 8)
-    t = is_far.where((ratio - 1) / (ratio + 1), ratio)
-    angle = t * polynomial(t * t, series) + is_far * (math.pi / 4)
+    scale = (high > 1).where(high._like(0.5), 2.0**60)  # So that nothing overflows, or is rounded as a subnormal.
+    less, more = low * scale, high * scale
+    is_far = (less >= more * math.tan(math.pi / 8)) & (low > 0)
+    t = (low == high).where(0, is_far.where(less - more, low) / is_far.where(less + more, high))
+    angle = fused(t * t * t, polynomial(t * t, series), t) + is_far * (math.pi / 4)
     angle = is_steep.where(math.pi / 2 - angle, angle)
     return (x._like(1)._call("copy_sign", x) < 0).where(math.pi - angle, angle)._call("copy_sign", y).astype(dtype)
 
@@ -230,14 +232,26 @@ def acos(x: Expr) -> Expr:
     return atan2(((1 - x) * (1 + x)).sqrt(), x)
 
 
-def _sine_from(x: Expr, quarters: int) -> Expr:
-    """sin(x + quarters · π / 2), for |x| up to `LARGEST_ANGLE`."""
-    n = (x * (1 / math.pi) + quarters / 2).round()
-    r, turned = x, 2 * n - quarters
+def _turned_back(x: Expr, quarters: Expr) -> Expr:
+    """x - quarters · π / 2, for |x| up to `LARGEST_ANGLE`."""
     for part in _HALF_PI:
-        r = fused(turned, -part, r)
-    sine = fused(r * r * r, polynomial(r * r, _SINE), r)
-    return (n * 0.5 == (n * 0.5).floor()).where(sine, -sine)
+        x = fused(quarters, -part, x)
+    return x
+
+
+def _sine(r: Expr) -> Expr:
+    return fused(r * r * r, polynomial(r * r, _SINE), r)
+
+
+def _is_even(n: Expr) -> Expr:
+    return n * 0.5 == (n * 0.5).floor()
+
+
+def _sine_from(x: Expr, quarters: int) -> Expr:
+    """sin(x + quarters · π / 2)."""
+    n = (x * (1 / math.pi) + quarters / 2).round()
+    sine = _sine(_turned_back(x, 2 * n - quarters))
+    return _is_even(n).where(sine, -sine)
 
 
 def sin(x: Expr) -> Expr:
@@ -249,7 +263,10 @@ def cos(x: Expr) -> Expr:
 
 
 def tan(x: Expr) -> Expr:
-    return sin(x) / cos(x)
+    n = (x * (2 / math.pi)).round()
+    r = _turned_back(x, n)
+    sine, cosine = _sine(r), polynomial(r * r, _COSINE)
+    return (x == 0).where(x, _is_even(n).where(sine, -cosine) / _is_even(n).where(cosine, sine))
 
 
 def has_short_quotient(a: Expr, b: Expr) -> Expr:

@@ -30,7 +30,8 @@ _LONGEST_IN_TURN = 1 << 11  # Steps that Python may take while a recurrence warm
 class Scan(Primitive[Direction]):
     """`out[i] = factors[i] * out[i - 1] + terms[i]` along an axis. `roles` says which of the two are operands.
 
-    Nothing divides, so the gradient of a product is right at zeros, to every order.
+    Nothing divides, so the gradient of a product is right at zeros, to every order. With both operands, NumPy goes
+    step by step if it `is_exact`, and otherwise by doubling, which is quicker along a long axis.
     """
 
     stacks, axis_params, is_replayable = True, (0,), True
@@ -180,4 +181,4 @@ def _describe(
 CUMSUM = Scan("cumsum", "terms")
 CUMPROD = Scan("cumprod", "factors")
 RECURRENCE = Scan("recurrence", "factors", "terms", is_exact=False)
-_EXACT_RECURRENCE = Scan("recurrence", "factors", "terms")
+_EXACT_RECURRENCE = Scan("recurrence", "factors", "terms", is_exact=True)

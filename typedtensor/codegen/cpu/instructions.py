@@ -188,7 +188,7 @@ class Instructions:
         if record.vector is not None:
             return self.call(f"llvm.{record.vector}.{_suffix(kind)}", kind, *codes)
         if not isinstance(kind, ir.VectorType):
-            return self.call(str(record.cuda) + "f" * (kind == _FLOATS[f32]), kind, *codes)
+            return self.call(str(record.cuda), kind, *codes)
         result = ir.Constant(kind, ir.Undefined)
         for lane in map(INT32, range(self.lanes)):  # The C library takes one element at a time.
             one = self._floating(op, [builder.extract_element(code, lane) for code in codes])

@@ -225,35 +225,35 @@ def launch_formulas(
 
     So do folds of few terms beside other results, since threads could not each afford a copy of their totals.
     """
+    if not (steps.target.is_cpu and all(domain) and _as_folds(steps, domain, inputs, outputs)):
+        launch_fused(steps, domain, inputs, outputs, follow)
+
+
+def _as_folds(steps: StepList, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output]) -> bool:
+    """Launch the outputs with an item for each result of their folds, if that suits, and say whether it did."""
     folds = [view for _, view, combine in outputs if combine]
     are_alike = all(x.is_dense and x.shape == (folds[0].shape if combine else domain) for _, x, combine in outputs)
-    suits = steps.target.is_cpu and folds and are_alike and all(domain)
-    if not suits or any(node.op in ROW_OPS for node in walk(root for root, _, _ in outputs)):
-        launch_fused(steps, domain, inputs, outputs, follow)
-        return
+    if not (folds and are_alike) or any(node.op in ROW_OPS for node in walk(root for root, _, _ in outputs)):
+        return False
     if len(folds) < len(outputs):
-        if prod(domain) > _FEW_TERMS * folds[0].size or not _fold_short_runs(steps, domain, inputs, outputs):
-            launch_fused(steps, domain, inputs, outputs, follow)
-        return
+        return prod(domain) <= _FEW_TERMS * folds[0].size and _in_short_runs(steps, domain, inputs, outputs)
     whole = [view.strides for view in inputs if view.shape == domain and view.size > 1]
     moving = [at for at, size in enumerate(domain) if size > 1]
     by_stride = (
         sorted(moving, key=lambda at: -abs(whole[0][at])) if whole and all(whole[0][at] for at in moving) else moving
     )
-    if by_stride != moving:
-        order = [*(at for at in range(len(domain)) if at not in moving), *by_stride]
-        turned = [(root, steps.temporary(view.permuted(order).shape, view.dtype), op) for root, view, op in outputs]
-        inputs = [
-            view.broadcast((1,) * (len(domain) - len(view.shape)) + view.shape).permuted(order) for view in inputs
-        ]
-        launch_formulas(steps, tuple(domain[at] for at in order), inputs, turned)
-        for (_, total, _), (_, view, _) in zip(turned, outputs, strict=True):
-            launch_fused(steps, total.shape, [total], [(variable(0, total.dtype), view.permuted(order), None)])
-    elif not _fold_short_runs(steps, domain, inputs, outputs):
-        launch_fused(steps, domain, inputs, outputs, follow)
+    if by_stride == moving:
+        return _in_short_runs(steps, domain, inputs, outputs)
+    order = [*(at for at in range(len(domain)) if at not in moving), *by_stride]
+    turned = [(root, steps.temporary(view.permuted(order).shape, view.dtype), op) for root, view, op in outputs]
+    inputs = [view.broadcast((1,) * (len(domain) - len(view.shape)) + view.shape).permuted(order) for view in inputs]
+    launch_formulas(steps, tuple(domain[at] for at in order), inputs, turned)
+    for (_, total, _), (_, view, _) in zip(turned, outputs, strict=True):
+        launch_fused(steps, total.shape, [total], [(variable(0, total.dtype), view.permuted(order), None)])
+    return True
 
 
-def _fold_short_runs(steps: StepList, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output]) -> bool:
+def _in_short_runs(steps: StepList, domain: Dims, inputs: Sequence[View], outputs: Sequence[Output]) -> bool:
     """Launch some outputs if their folds' runs are short or few, and say whether they were."""
     kept = next(view.shape for _, view, combine in outputs if combine)
     roots = [build(ROW_OP_OF[combine], root) if combine else root for root, _, combine in outputs]

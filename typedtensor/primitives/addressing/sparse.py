@@ -202,4 +202,4 @@ _SLOPES = {
 }
 SPARSE_AFFINE = SparseAffine("affine", lambda positions, w, *_: Spec((positions.shape[0], w.shape[1]), w.dtype))
 SPARSE_TRANSPOSE = SparseTranspose("affine'", lambda positions, g, *rest: Spec((rest[-1], g.shape[1]), g.dtype))
-SPARSE_DOTS = SparseDots("affine'", lambda positions, table, dense: Spec(positions.shape, table.dtype))
+SPARSE_DOTS = SparseDots("sparse_dots", lambda positions, table, dense: Spec(positions.shape, table.dtype))

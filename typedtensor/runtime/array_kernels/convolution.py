@@ -133,7 +133,8 @@ class ByTable:
         table = _cells_over(self._window, self._size)
         cells = self._channels_last(y, 1).reshape(self._groups, -1, self._width) @ self._matrices(w)
         cells = cells.reshape(self._groups, len(y), -1, w.shape[1])
-        cells[:, :, -prod(self._window.kernel)] = 0  # An infinite weight has made NaN of the spare place.
+        filler = -prod(self._window.kernel)  # The first cell of the spare place, which an infinite weight makes NaN.
+        cells[:, :, filler] = 0
         return self._channels_first(np.add.reduce(cells.take(table, 2), 2), self._shapes.image)
 
 
