@@ -329,12 +329,3 @@ def test_each_rank_drops_its_share_of_the_whole_batch_s_weights(wrap, monkeypatc
     whole = attended(q)
     monkeypatch.setattr("typedtensor.core.ops.random._rank", 1)
     tt.testing.assert_close(attended(q[2:]), whole[2:])
-
-
-def test_a_dropped_channel_is_zero_whatever_it_held(device):
-    x = tt.full((9, 7, 3, 2), np.inf, device=device).trace()
-    y = nn.Dropout2d(0.25)(x)
-    is_kept = y.detach().numpy()[:, :, :1, :1] != 0
-    assert 30 < is_kept.sum() < 60
-    np.testing.assert_array_equal(y.detach().numpy(), np.where(is_kept, x.detach().numpy(), 0))
-    np.testing.assert_allclose(y.backward(tt.ones_like(y))[x].numpy(), np.broadcast_to(is_kept / 0.75, x.shape), 1e-6)

@@ -179,3 +179,12 @@ def test_weighted_losses_by_hand_with_classes_and_rows_that_are_ruled_out(wrap):
         values, gradient = losses(logits, tt.tensor([2.0, 4.0, 8.0]))
     assert values.tolist() == pytest.approx(np.log(2) * np.array([3.5, 1, 1.5]))
     assert gradient[:, 0].tolist() == pytest.approx([0.625 - 1 / 6, 0.625 + 1 / 3, 0])
+
+
+def test_a_dropped_channel_is_zero_whatever_it_held(device):
+    x = tt.full((9, 7, 3, 2), np.inf, device=device).trace()
+    y = nn.Dropout2d(0.25)(x)
+    is_kept = y.detach().numpy()[:, :, :1, :1] != 0
+    assert 30 < is_kept.sum() < 60
+    np.testing.assert_array_equal(y.detach().numpy(), np.where(is_kept, x.detach().numpy(), 0))
+    np.testing.assert_allclose(y.backward(tt.ones_like(y))[x].numpy(), np.broadcast_to(is_kept / 0.75, x.shape), 1e-6)
