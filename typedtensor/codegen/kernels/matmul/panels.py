@@ -24,6 +24,7 @@ _LANES = AVX512.lanes
 _DEPTHS = {PLAIN: 384, PAIRS: 256}
 _BAND = 96  # Rows of `a` that are copied at a time, if it must be. Lanes and every tile's rows divide it.
 _CALL = 50_000  # Multiplications that take as long as calling BLAS does.
+_MOST_PADDING = 3  # BLAS too is far from its best on a thin result, so tiles may cover this many times its area.
 LARGEST = 1 << 21  # Elements of `b`. A larger one is never copied whole: each chunk copies the block that it is at.
 
 
@@ -36,7 +37,7 @@ def beats_blas(target: Target, arithmetic: Arithmetic, rows: int, columns: int, 
     if rows < 5 or depth < 8:
         return False
     cost = tile_for(target, rows, columns).cost(target, rows, columns) / arithmetic.terms
-    return cost < rows * columns + _CALL / depth
+    return cost < _MOST_PADDING * rows * columns + _CALL / depth
 
 
 def prepare(
