@@ -15,6 +15,8 @@ if not find_spec("mypy"):
     collect_ignore += ["typedtensor/cli/check", "typedtensor/mypy_plugin"]
 if not find_spec("torch"):
     collect_ignore += ["typedtensor/export/pytorch.py"]
+if not find_spec("libcst"):
+    collect_ignore += ["typedtensor/porting", "typedtensor/cli/port.py"]
 if not find_spec("pygls"):
     collect_ignore += ["typedtensor/cli/editor/server.py"]
 
